@@ -1,0 +1,51 @@
+# The development environment: `make env` builds it in .venv/.
+name: tokenlane
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - pip
+  - numpy
+  - pyarrow=25
+  - tqdm
+  # Building the extension
+  - cxx-compiler
+  - cmake
+  - ninja
+  - ccache
+  - scikit-build-core
+  - nanobind
+  - libarrow=25
+  - libparquet=25
+  - aws-sdk-cpp
+  - libhwy
+  - libdeflate
+  # Tests
+  - pytest
+  - pytest-xdist
+  - pytest-timeout
+  - hypothesis
+  - doctest
+  - minio-server
+  - boto3
+  - python-duckdb
+  - polars
+  - pandas
+  - pytorch-cpu=2.13
+  - torchdata
+  - lightning
+  - accelerate
+  - transformers
+  - datasets
+  - tokenizers
+  - huggingface_hub
+  - matplotlib-base
+  # Linters and sanitizers
+  - ruff
+  - mypy
+  - types-tqdm
+  - clang=22
+  - clangxx=22
+  - clang-tools=22
+  - compiler-rt=22
