@@ -1,0 +1,44 @@
+cmake_minimum_required(VERSION 3.24)
+project(tokenlane LANGUAGES CXX)
+
+option(TOKENLANE_WERROR "Treat compiler warnings as errors" OFF)
+option(TOKENLANE_NATIVE_TESTS "Build the C++ tests and fuzzers instead of the extension" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Threads REQUIRED)
+
+add_library(tokenlane_warnings INTERFACE)
+target_compile_options(tokenlane_warnings INTERFACE
+  -Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${TOKENLANE_WERROR}>:-Werror>)
+
+# The core is a library of its own: it knows no Python, and nanobind would compile it with -Os.
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS ext/*.cpp)
+list(FILTER core_sources EXCLUDE REGEX "/ext/bindings/[^/]*$")
+add_library(tokenlane_core STATIC ${core_sources})
+target_include_directories(tokenlane_core PUBLIC ext)
+target_link_libraries(tokenlane_core PUBLIC Threads::Threads tokenlane_warnings ${CMAKE_DL_LIBS})
+
+include(cmake/Arrow.cmake)
+include(cmake/Accelerators.cmake)
+include(cmake/S3.cmake)
+
+if(TOKENLANE_NATIVE_TESTS)
+  add_subdirectory(tests/native)
+  return()
+endif()
+
+execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB binding_sources CONFIGURE_DEPENDS ext/bindings/*.cpp)
+nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS ${binding_sources})
+target_link_libraries(_core PRIVATE tokenlane_core)
+set_target_properties(_core PROPERTIES INSTALL_RPATH "${TOKENLANE_RPATH}")
+install(TARGETS _core LIBRARY DESTINATION tokenlane)

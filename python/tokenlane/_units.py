@@ -1,0 +1,29 @@
+"""Sizes as people write and read them."""
+
+import re
+from fractions import Fraction
+
+from tokenlane.errors import ConfigError
+
+_SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+
+
+def parse_bytes(name: str, size: int | str) -> int:
+    """The bytes in a setting such as 4096, "512MB" or "4GiB"."""
+    match = _SIZE.fullmatch(str(size).removesuffix(".0"))
+    if match:
+        number, prefix, binary = match.groups()
+        power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
+        count = int(Fraction(number) * (1024 if binary else 1000) ** power)
+        if 0 < count < 2**62:
+            return count
+    raise ConfigError(f'{name} is {size!r}; give a number of bytes or a size such as "4GiB".')
+
+
+def format_bytes(count: float) -> str:
+    """A size to three or four figures, such as "1.5 GiB"."""
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if count < 1024:
+            return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
+        count /= 1024
+    return f"{count:,.1f} TiB"

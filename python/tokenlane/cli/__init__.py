@@ -1,0 +1,59 @@
+"""The `tokenlane` command.
+
+Each public module of this package is one subcommand, named for it. Its docstring is the help,
+`configure(parser)` adds its arguments, and `run(args)` returns the exit status.
+"""
+
+import argparse
+import importlib
+import os
+import pkgutil
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import NoReturn
+
+from tokenlane import __version__
+from tokenlane.errors import TokenlaneError
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}. See `{self.prog} --help`.\n")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="tokenlane", description="Stream pre-tokenized Parquet into training.")
+    parser.add_argument("--version", action="version", version=f"tokenlane {__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for found in pkgutil.iter_modules(__path__):
+        if not found.name.startswith("_"):
+            module = importlib.import_module(f"{__name__}.{found.name}")
+            summary = (module.__doc__ or "").partition("\n")[0]
+            command = commands.add_parser(found.name, help=summary, description=module.__doc__)
+            module.configure(command)
+            command.set_defaults(run=module.run)
+    return parser
+
+
+def _say(message: object) -> None:
+    print("tokenlane:", " ".join(str(message).splitlines()), file=sys.stderr)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command. A user's mistake gets one line and a non-zero status."""
+    args = _parser().parse_args(argv)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+            return int(args.run(args))
+    except BrokenPipeError:
+        # The reader left, as `head` does. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (TokenlaneError, OSError) as error:
+        _say(error)
+        return 1
+    except KeyboardInterrupt:
+        _say("interrupted.")
+        return 130

@@ -1,0 +1,37 @@
+"""What every test shares: no way out to real AWS, and no use of the user's caches."""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+for name in [name for name in os.environ if name.startswith(("AWS_", "SLURM_"))]:
+    del os.environ[name]
+for name in ("RANK", "WORLD_SIZE"):
+    os.environ.pop(name, None)
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ACCESS_KEY_ID="dummy-key",
+    AWS_SECRET_ACCESS_KEY="dummy-secret",
+    AWS_ENDPOINT_URL="http://127.0.0.1:9",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    HF_HUB_DISABLE_TELEMETRY="1",
+    MODULAR_TELEMETRY_ENABLED="0",
+    MODULAR_CRASH_REPORTING_ENABLED="0",
+)
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def private_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
