@@ -1,0 +1,108 @@
+"""Turn text into shards of token ids, in parallel and resumably.
+
+Run the same command again to go on after any interruption.
+"""
+
+import argparse
+import re
+import sys
+from typing import get_args
+
+from tokenlane.pretokenize import Summary, tokenize
+from tokenlane.pretokenize._settings import Dtype, InputFormat, OutputFormat, TextUnit
+
+
+def _token(text: str) -> str | int:
+    return int(text) if re.fullmatch("-?[0-9]+", text) else text
+
+
+def _part(text: str) -> tuple[int, int]:
+    match = re.fullmatch("([0-9]+)/([0-9]+)", text)
+    if not match or int(match[1]) >= int(match[2]):
+        raise argparse.ArgumentTypeError(f"{text!r} is not I/N, where I counts from 0 to N - 1")
+    return int(match[1]), int(match[2])
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.argument_default = argparse.SUPPRESS  # The defaults are those of `tokenize`.
+    add = parser.add_argument
+    add("source", nargs="+", metavar="INPUT", help="file, folder, glob, s3:// or hf://datasets/")
+    add("out", metavar="OUT", help="a new or empty folder, or that of an unfinished run")
+
+    add = parser.add_argument_group("tokenizer").add_argument
+    add("--tokenizer", required=True, metavar="NAME", help="a Hub name or a tokenizer.json")
+    add("--bos", type=_token, metavar="TOKEN", help="token or id that begins every document")
+    add("--eos", type=_token, metavar="TOKEN", help="token or id that ends every document")
+    add(
+        "--no-special-tokens",
+        dest="add_special_tokens",
+        action="store_false",
+        help="leave out what the tokenizer itself puts round a text",
+    )
+
+    add = parser.add_argument_group("input").add_argument
+    add("--text-column", metavar="NAME", help="default: text")
+    add("--text-unit", choices=get_args(TextUnit), help="a document in plain text (default: line)")
+    add("--input-format", choices=get_args(InputFormat), help="default: by the file's name")
+    add("--encoding", help="of files with no byte-order mark (default: utf-8)")
+    add("--files", metavar="GLOB", help="pick among the files of a folder or a Hub dataset")
+    add("--skip-bad", action="store_true", help="skip and count bad records")
+
+    add = parser.add_argument_group("Hub datasets").add_argument
+    add("--config", help="default: the dataset's own")
+    add("--split", help="default: train")
+    add("--revision", help="a branch, tag or commit (default: main)")
+    add("--cache-dir", metavar="FOLDER", help="for downloads (default: the Hub's cache)")
+
+    add = parser.add_argument_group("output").add_argument
+    add("--format", choices=get_args(OutputFormat), help="default: parquet")
+    add("--dtype", choices=get_args(Dtype), help="default: the smallest that holds every id")
+    add("--keep", type=_names, action="extend", metavar="A,B", help="columns to carry along")
+    add("--shard-size", metavar="SIZE", help="about how large a shard is (default: 512MB)")
+    add("--shuffle-buffer", type=int, metavar="N", help="documents (default: 10000; 0 for none)")
+    add("--seed", type=int, help="of the shuffle (default: 42)")
+
+    add = parser.add_argument_group("work").add_argument
+    add("--workers", type=int, metavar="N", help="default: the cores that this job may use")
+    add("--part", type=_part, metavar="I/N", help="share I of N, from 0 (default: the job array's)")
+    add("--quiet", dest="progress", action="store_false", help="show no progress")
+
+
+def run(args: argparse.Namespace) -> int:
+    try:
+        summary = tokenize(**{name: value for name, value in vars(args).items() if name != "run"})
+    except KeyboardInterrupt:
+        print(
+            "tokenlane: interrupted. The work so far is saved: run the same command to go on.",
+            file=sys.stderr,
+        )
+        return 130
+    print(_describe(args.out, summary))
+    return 0
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _describe(out: str, summary: Summary) -> str:
+    if not summary.finished:
+        return (
+            f"This part is done. {out} lacks {_count(summary.shards_left, 'shard')} of other "
+            "parts, and the last of them to finish writes the index."
+        )
+    lines = [
+        f"{out} is {'already ' if summary.already_finished else ''}finished: "
+        f"{_count(summary.tokens, 'token')} of {_count(summary.documents, 'document')} "
+        f"in {_count(summary.shards, 'shard')}."
+    ]
+    if summary.empty or summary.bad:
+        empty, bad = _count(summary.empty, "empty text"), _count(summary.bad, "bad record")
+        lines.append(f"Skipped {empty} and {bad}.")
+    if summary.eos is None:
+        lines.append("No token ends the documents. If the model needs one, give the Loader eos=.")
+    return "\n".join(lines)

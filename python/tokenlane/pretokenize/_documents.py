@@ -1,0 +1,37 @@
+"""Tables of tokenized documents: the ids, then the kept columns."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tokenlane.pretokenize._encoder import Encoder, Integers
+from tokenlane.pretokenize._kept import kept_columns
+from tokenlane.pretokenize._records import Records
+from tokenlane.pretokenize._settings import IDS_COLUMN
+
+
+def encode_records(records: Records, encoder: Encoder, kept: pa.Schema) -> pa.Table:
+    """A row for each text that gives a token."""
+    ids, lengths = encoder.encode(records.texts)
+    offsets = np.concatenate([[0], np.cumsum(lengths)])
+    lists = pa.LargeListArray.from_arrays(_wrap(offsets), _wrap(ids))
+    table = pa.Table.from_arrays([lists, *kept_columns(records, kept)], [IDS_COLUMN, *kept.names])
+    return table if lengths.all() else take(table, np.flatnonzero(lengths))
+
+
+def take(documents: pa.Table, rows: Integers) -> pa.Table:
+    return documents.take(_wrap(rows))
+
+
+def ids_and_offsets(documents: pa.Table) -> tuple[Integers, Integers]:
+    """All ids end to end, and where each document begins, with the end as a last entry."""
+    lists = documents[IDS_COLUMN].combine_chunks()
+    offsets = np.from_dlpack(lists.offsets)
+    return np.from_dlpack(lists.values)[offsets[0] : offsets[-1]], offsets - offsets[0]
+
+
+def _wrap(values: Integers) -> Any:
+    """As `pa.array`, which would first import pandas if it is installed, in every worker."""
+    buffers = [None, pa.py_buffer(np.ascontiguousarray(values))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)

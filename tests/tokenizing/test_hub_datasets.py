@@ -1,0 +1,127 @@
+"""The real Hub client, against a stand-in on loopback."""
+
+import os
+
+import pytest
+from hub_stand_in import Hub
+from text_kit import jsonl, numbered_texts, texts_of
+
+import needs
+from tokenlane import ConfigError, StorageError
+
+URL = "hf://datasets/org/web"
+REPO = "datasets/org/web"
+
+
+@pytest.fixture
+def hub(desk, monkeypatch):
+    constants = needs.module("huggingface_hub.constants")
+    with Hub() as hub:
+        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, hub.url)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "ENDPOINT", hub.url)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(desk.folder / "hub"))
+        monkeypatch.setenv("HF_ENDPOINT", hub.url)
+        monkeypatch.setenv("HF_HOME", str(desk.folder / "home"))
+        yield hub
+        hub.shutdown()
+
+
+def named(*names):
+    """Files whose one document is their name, beside those that every repository has."""
+    return {"README.md": "A card", ".gitattributes": ""} | {name: jsonl([name]) for name in names}
+
+
+CARD = [
+    {
+        "config_name": "default",
+        "data_files": [
+            {"split": "train", "path": "en/a-*"},
+            {"split": "held", "path": ["en/b.jsonl", "de/b.jsonl"]},
+        ],
+    },
+    {"config_name": "de", "data_dir": "de"},
+    {"config_name": "all", "data_files": "**/b.jsonl"},
+]
+FILES = named("en/a-0.jsonl", "en/a-1.jsonl", "en/b.jsonl", "de/b.jsonl", "de/c é.jsonl")
+
+
+@pytest.mark.parametrize(
+    ("below", "choice", "found"),
+    [
+        ("", {}, ["en/a-0.jsonl", "en/a-1.jsonl"]),
+        ("", {"split": "held"}, ["de/b.jsonl", "en/b.jsonl"]),
+        ("", {"config": "de"}, ["de/b.jsonl", "de/c é.jsonl"]),
+        ("", {"config": "all"}, ["de/b.jsonl", "en/b.jsonl"]),
+        ("", {"split": "train", "files": "*-1.*"}, ["en/a-1.jsonl"]),
+        ("", {"files": "c*"}, ["de/c é.jsonl"]),
+        ("/de", {}, ["de/b.jsonl", "de/c é.jsonl"]),
+        ("@main/*/b.jsonl", {}, ["de/b.jsonl", "en/b.jsonl"]),
+    ],
+)
+def test_only_the_chosen_files_are_downloaded_and_read(desk, hub, below, choice, found):
+    hub.commit(REPO, FILES, configs=CARD)
+    assert desk.read(URL + below, **choice) == found == sorted(hub.downloads)
+
+
+@pytest.mark.parametrize(
+    ("names", "choice", "found"),
+    [
+        (["a.jsonl", "latest.jsonl"], {}, [0, 1]),
+        (["train.jsonl", "test.jsonl", "x_valid.jsonl"], {}, [0]),
+        (["train.jsonl", "test.jsonl", "x_valid.jsonl"], {"split": "validation"}, [2]),
+        (
+            ["data/train-00000-of-00001.jsonl", "data/odd-00000-of-00001.jsonl"],
+            {"split": "odd"},
+            [1],
+        ),
+        (["en/train/0.jsonl", "en/test/0.jsonl", "de/train/0.jsonl"], {"config": "en"}, [0]),
+    ],
+)
+def test_without_a_card_the_paths_tell_the_splits(desk, hub, names, choice, found):
+    hub.commit(REPO, named(*names))
+    assert desk.read(URL, **choice) == [names[number] for number in found]
+
+
+@pytest.mark.parametrize(
+    ("url", "choice", "error", "message"),
+    [
+        (URL, {}, ConfigError, "--config with one of: de, all"),
+        (URL, {"config": "de", "split": "test"}, ConfigError, "--split with one of: train"),
+        (URL, {"files": "*.csv"}, StorageError, "no file that --files"),
+        (URL, {"revision": "v9"}, StorageError, "Revision Not Found"),
+        (URL + "@v1", {"revision": "v2"}, ConfigError, "disagree"),
+        (URL + "s", {}, StorageError, "Repository Not Found.*hf auth login"),
+        ("hf://org/web", {}, ConfigError, "write hf://datasets/org/name"),
+        (URL, {"tokenizer": "org/absent"}, StorageError, "tokenizer.json of org/absent"),
+    ],
+)
+def test_a_wrong_choice_says_what_there_is(desk, hub, url, choice, error, message):
+    hub.commit(REPO, FILES, configs=CARD[1:])
+    with pytest.raises(error, match=message):
+        desk.read(url, **choice)
+
+
+def test_a_run_outlives_a_new_card_but_new_data_needs_the_old_revision(desk, hub):
+    files = {"a.jsonl": jsonl(numbered_texts(60))}
+    first = hub.commit(REPO, files)
+    desk.tokenize(URL, shard_size=6000, part=(0, 3))
+    hub.commit(REPO, files | {"README.md": "New"})
+    desk.tokenize(URL, shard_size=6000, part=(1, 3))
+    hub.commit(REPO, {"a.jsonl": files["a.jsonl"].replace("lane", "lame")})
+    with pytest.raises(ConfigError, match=r"a\.jsonl was modified"):
+        desk.tokenize(URL, shard_size=6000)
+    assert desk.tokenize(URL, shard_size=6000, revision=first).documents == 60
+
+
+def test_the_command_takes_both_from_the_hub_and_its_workers_fill_the_cache(desk, hub):
+    texts = numbered_texts(600)
+    files = {f"{number}.jsonl": jsonl(texts[number::6]) for number in range(6)}
+    hub.commit(REPO, files, branch="refs/pr/1")
+    hub.commit("org/model", {"tokenizer.json": desk.tokenizer.read_text()}, branch="v1")
+    desk.tokenizer, cache = "org/model@v1", desk.folder / "cache"
+    result = desk.run(f"{URL}@refs/pr/1", desk.out, "--cache-dir", cache, "--workers", 2)
+    assert result.returncode == 0, result.stderr
+    assert sorted(texts_of(desk.out)) == sorted(texts)
+    assert sorted(hub.downloads) == [*files, "tokenizer.json"]
+    assert "datasets--org--web" in os.listdir(cache)

@@ -1,0 +1,85 @@
+"""Which files a source names, and in what order."""
+
+import os
+
+import pytest
+from text_kit import jsonl
+
+from tokenlane import ConfigError, StorageError, TokenlaneWarning
+
+NAMES = ["B.jsonl", "a [1] %+é.jsonl", "a/x.jsonl", "a/y/z.jsonl", "b.jsonl"]
+
+
+@pytest.fixture
+def folder(desk):
+    for name in [*NAMES, "_SUCCESS", ".hidden/c.jsonl", "._b.jsonl"]:
+        desk.write(f"in/{name}", jsonl([name]))
+    return desk.folder / "in"
+
+
+@pytest.mark.parametrize(
+    ("below", "files", "found"),
+    [
+        ("", None, NAMES),
+        ("a [1] %+é.jsonl", None, NAMES[1:2]),
+        ("*.jsonl", None, [*NAMES[:2], NAMES[4]]),
+        ("a/**/*.jsonl", None, NAMES[2:4]),
+        ("?", None, NAMES[2:4]),
+        ("", "[xz].*", NAMES[2:4]),
+        ("", "a/y/*", NAMES[3:4]),
+    ],
+)
+def test_files_folders_and_globs_are_read_in_the_order_of_their_names(
+    desk, folder, below, files, found
+):
+    assert desk.read(folder / below, files=files) == found
+
+
+def test_several_sources_keep_their_order_and_may_differ_in_format(desk, folder):
+    assert desk.read([desk.write("z.txt", "text"), folder / "a"]) == ["text", *NAMES[2:4]]
+
+
+def test_links_are_followed_but_not_in_circles(desk, folder):
+    (folder / "a/up").symlink_to(folder)
+    (folder / "c").symlink_to(desk.write("more/d.jsonl", jsonl(["linked"])).parent)
+    assert desk.read(folder) == [*NAMES, "linked"]
+
+
+def test_a_name_that_is_not_utf8_is_read(desk):
+    assert desk.read(desk.write(os.fsdecode(b"in/caf\xe9.txt"), "a").parent) == ["a"]
+
+
+def test_the_output_may_lie_inside_the_input(desk, folder):
+    desk.tokenize(folder, folder / "tokens")
+    assert desk.tokenize(folder, folder / "tokens").already_finished
+
+
+def test_files_of_no_known_format_are_left_out_with_a_warning_or_read_as_told(desk, folder):
+    desk.write("in/c.dat", jsonl(["c.dat"]))
+    with pytest.warns(TokenlaneWarning, match="left out 1 of 6 files, such as c.dat"):
+        assert desk.tokenize(folder, desk.folder / "first").documents == 5
+    with pytest.raises(ConfigError, match="--input-format"):
+        desk.read(folder / "c.dat")
+    assert desk.read(folder, input_format="jsonl") == [*NAMES, "c.dat"]
+
+
+def test_a_licence_among_the_data_is_not_taken_for_text(desk, folder):
+    desk.write("in/LICENSE.txt", "Permission is granted")
+    with pytest.raises(ConfigError, match=r"several formats.*LICENSE\.txt.*--files"):
+        desk.read(folder)
+    assert desk.read(folder, files="*.jsonl") == NAMES
+
+
+def test_sources_that_would_lose_or_repeat_text_are_refused(desk, folder):
+    with pytest.raises(ConfigError, match=r"b\.jsonl is in the input twice"):
+        desk.read([folder, folder / "a/../b.jsonl"])
+    with pytest.raises(StorageError, match="absent: there is no file"):
+        desk.read([folder, folder / "absent"])
+    with pytest.raises(ConfigError, match="only s3:// and hf://"):
+        desk.read("gs://bucket/a.jsonl")
+    os.mkfifo(desk.folder / "pipe.txt")
+    with pytest.raises(StorageError, match="is a pipe"):
+        desk.read(desk.folder / "pipe.txt")
+    (folder / "dead.jsonl").symlink_to("nowhere")
+    with pytest.raises(StorageError, match=r"dead\.jsonl cannot be read"):
+        desk.read(folder)

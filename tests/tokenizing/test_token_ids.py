@@ -1,0 +1,100 @@
+"""Special tokens are never doubled or guessed, and no id is cut off or narrowed."""
+
+import pytest
+from text_kit import BOS, EOS, byte_tokenizer, ids_of, index_of, jsonl, word_tokenizer
+
+from tokenlane import ConfigError
+
+A = ord("a")
+
+
+@pytest.mark.parametrize(
+    ("adds", "asked", "document"),
+    [
+        (("", ""), {}, [A]),
+        (("", ""), {"bos": "<s>", "eos": EOS}, [BOS, A, EOS]),
+        (("", ""), {"eos": 0}, [A, 0]),
+        (("<s>", ""), {"eos": "</s>"}, [BOS, A, EOS]),
+        (("<s>", ""), {"bos": BOS}, [BOS, A]),
+        (("<s>", "</s>"), {}, [BOS, A, EOS]),
+        (("<s>", "</s>"), {"bos": "<s>", "eos": "</s>"}, [BOS, A, EOS]),
+        (("<s>", "</s>"), {"add_special_tokens": False, "eos": BOS}, [A, BOS]),
+    ],
+)
+def test_each_document_gets_its_special_tokens_exactly_once(desk, adds, asked, document):
+    byte_tokenizer(desk.tokenizer, adds=adds)
+    desk.tokenize(desk.write("a.jsonl", jsonl(["a", "", "a"])), **asked)
+    assert ids_of(desk.out) == [document] * 2
+    index = index_of(desk.out)
+    assert [index["bos"], index["eos"]] == [
+        None if end == A else end for end in (document[0], document[-1])
+    ]
+
+
+def test_a_text_that_has_its_special_tokens_gets_no_second_ones(desk):
+    source = desk.write("a.txt", "<s>a</s>\na</s>\n<s>a\na</s>a\n</s>\n")
+    desk.tokenize(source, bos=BOS, eos=EOS, shuffle_buffer=0)
+    assert ids_of(desk.out) == [*[[BOS, A, EOS]] * 3, [BOS, A, EOS, A, EOS], [BOS, EOS]]
+
+
+def test_truncation_padding_and_dropout_saved_in_the_tokenizer_are_off(desk):
+    byte_tokenizer(
+        desk.tokenizer,
+        truncation={"max_length": 4, "strategy": "LongestFirst", "stride": 0, "direction": "Right"},
+        padding={"strategy": {"Fixed": 4}, "direction": "Right", "pad_to_multiple_of": None}
+        | {"pad_id": EOS, "pad_type_id": 0, "pad_token": "</s>"},
+        model={"vocab": {"aa": 258}, "merges": ["a a"], "dropout": 0.5},
+    )
+    desk.tokenize(desk.write("a.txt", "a\n" + "aa" * 50), shuffle_buffer=0)
+    assert ids_of(desk.out) == [[A], [258] * 50]
+
+
+@pytest.mark.parametrize(
+    ("largest", "dtype"),
+    [
+        (255, "uint8"),
+        (32_768, "uint16"),
+        (65_535, "uint16"),
+        (65_536, "uint32"),
+        (128_255, "uint32"),
+    ],
+)
+def test_the_default_dtype_is_the_smallest_that_holds_every_id(desk, largest, dtype):
+    word_tokenizer(desk.tokenizer, [1, largest])
+    desk.tokenize(desk.write("a.txt", f"1 {largest}"))
+    assert (ids_of(desk.out), index_of(desk.out)["dtype"]) == ([[1, largest]], dtype)
+
+
+def test_a_text_with_no_token_is_counted_as_empty(desk):
+    word_tokenizer(desk.tokenizer, [1, 2])
+    summary = desk.tokenize(desk.write("a.jsonl", jsonl([" ", "1", "\n"])), eos=2)
+    assert (ids_of(desk.out), summary.empty) == ([[1, 2]], 2)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"dtype": "uint8"}, "holds ids up to 255.* has 257. Use uint16"),
+        ({"dtype": "float32"}, "choose from"),
+        ({"eos": "<eos>"}, "does not have.* </s>"),
+        ({"eos": 258}, "--eos is 258"),
+        ({"bos": EOS}, "itself puts id 256 there.*--no-special-tokens"),
+        ({"tokenizer": "absent.json"}, "absent.json does not exist"),
+        ({"tokenizer": __file__}, "is not a tokenizer.json"),
+        ({"shard_size": "big"}, "--shard-size"),
+        ({"shuffle_buffer": -1}, "--shuffle-buffer"),
+        ({"workers": 0}, "--workers"),
+        ({"part": (2, 2)}, "--part"),
+        ({"encoding": "base64"}, "--encoding"),
+        ({"split": "train"}, "only to hf://"),
+        ({"keep": ["id"], "format": "npy"}, "only ids"),
+        ({"keep": ["input_ids"]}, "each column once"),
+        ({"keep": ["id"]}, "plain text"),
+        ({"out": "s3://bucket/tokens"}, "local or shared disk"),
+    ],
+)
+def test_a_wrong_setting_is_refused_before_any_work(desk, settings, message):
+    byte_tokenizer(desk.tokenizer, adds=("<s>", ""))
+    with pytest.raises(ConfigError, match=message):
+        desk.tokenize(desk.write("a.txt", "a"), **settings)
+    assert not desk.out.exists()

@@ -1,0 +1,64 @@
+"""The command as a user meets it."""
+
+import contextlib
+import os
+import pty
+import subprocess
+import sys
+import termios
+
+import pytest
+from text_kit import contents, ids_of, jsonl, numbered_texts
+
+from tokenlane.cli import main
+
+
+def test_the_command_reports_its_counts_and_then_that_it_has_finished(desk, capsys):
+    source = desk.write("a.jsonl", '{"body": "a", "id": 1, "url": "u"}\n{"body": null}\nbad\n')
+    options = ["--text-column", "body", "--keep", "id,url", "--bos", "<s>", "--eos", "257"]
+    arguments = desk.command(source, desk.out, *options, "--skip-bad")[3:]
+    assert main(arguments) == 0
+    counts = "3 tokens of 1 document in 1 shard.\nSkipped 1 empty text and 1 bad record.\n"
+    assert capsys.readouterr() == (
+        f"{desk.out} is finished: {counts}",
+        "files 1/1, shards 1/1, tokens 3\n",
+    )
+    assert ids_of(desk.out) == [[256, 97, 257]]
+    before = contents(desk.out)
+    assert main(arguments) == 0
+    assert capsys.readouterr() == (f"{desk.out} is already finished: {counts}", "")
+    assert contents(desk.out) == before
+
+
+@pytest.mark.parametrize("wrong", [["--part", "2/2"], ["--dtype", "uint8"], ["--workers", "0"]])
+def test_a_mistake_gets_one_line(desk, wrong):
+    result = desk.run(desk.write("a.txt", "a"), desk.out, *wrong)
+    assert result.returncode != 0
+    assert result.stderr.count("\n") == 1 and wrong[0] in result.stderr
+
+
+def test_a_terminal_gets_bars_of_files_and_tokens(desk):
+    for name in "ab":
+        desk.write(f"in/{name}.jsonl", jsonl(numbered_texts(100)))
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 100))
+    shown = b""
+    with subprocess.Popen(desk.command(desk.folder / "in", desk.out), stderr=terminal):
+        os.close(terminal)
+        with contextlib.suppress(OSError), open(screen, "rb", buffering=0) as reader:
+            while more := reader.read(4096):
+                shown += more
+    assert b"files 2/2, shards 1/1 100%" in shown and b" tokens/s" in shown
+
+
+def test_a_script_needs_no_main_guard_and_importing_loads_no_heavy_package(desk):
+    desk.write("a.jsonl", jsonl(numbered_texts(300)))
+    script = desk.write(
+        "script.py",
+        "import sys\n"
+        "from tokenlane.pretokenize import tokenize\n"
+        "print({'pyarrow', 'tokenizers', 'huggingface_hub'} & set(sys.modules))\n"
+        "print(tokenize('a.jsonl', 'out', tokenizer='.', workers=2).documents)\n",
+    )
+    printed = subprocess.check_output([sys.executable, script], cwd=desk.folder, text=True)
+    assert printed == "set()\n300\n"
