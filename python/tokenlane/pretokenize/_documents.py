@@ -14,21 +14,35 @@ from tokenlane.pretokenize._settings import IDS_COLUMN
 def encode_records(records: Records, encoder: Encoder, kept: pa.Schema) -> pa.Table:
     """A row for each text that gives a token."""
     ids, lengths = encoder.encode(records.texts)
-    offsets = np.concatenate([[0], np.cumsum(lengths)])
-    lists = pa.LargeListArray.from_arrays(_wrap(offsets), _wrap(ids))
+    lists = _lists(ids, np.concatenate([[0], np.cumsum(lengths)]))
     table = pa.Table.from_arrays([lists, *kept_columns(records, kept)], [IDS_COLUMN, *kept.names])
     return table if lengths.all() else take(table, np.flatnonzero(lengths))
 
 
 def take(documents: pa.Table, rows: Integers) -> pa.Table:
-    return documents.take(_wrap(rows))
+    """Arrow takes lists id by id but strings whole, so the ids go through as strings of bytes."""
+    ids, offsets = ids_and_offsets(documents)
+    buffers = [None, pa.py_buffer(offsets * ids.itemsize), pa.py_buffer(ids)]
+    strings = pa.Array.from_buffers(pa.large_binary(), len(documents), buffers)
+    taken = documents.set_column(0, IDS_COLUMN, strings).take(_wrap(rows))
+    _, byte_offsets, data = _whole(taken[IDS_COLUMN]).buffers()
+    offsets = np.frombuffer(byte_offsets, np.int64, len(rows) + 1) // ids.itemsize
+    return taken.set_column(0, IDS_COLUMN, _lists(np.frombuffer(data, ids.dtype), offsets))
 
 
 def ids_and_offsets(documents: pa.Table) -> tuple[Integers, Integers]:
     """All ids end to end, and where each document begins, with the end as a last entry."""
-    lists = documents[IDS_COLUMN].combine_chunks()
+    lists = _whole(documents[IDS_COLUMN])
     offsets = np.from_dlpack(lists.offsets)
     return np.from_dlpack(lists.values)[offsets[0] : offsets[-1]], offsets - offsets[0]
+
+
+def _whole(column: pa.ChunkedArray) -> Any:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def _lists(ids: Integers, offsets: Integers) -> Any:
+    return pa.LargeListArray.from_arrays(_wrap(offsets), _wrap(ids))
 
 
 def _wrap(values: Integers) -> Any:

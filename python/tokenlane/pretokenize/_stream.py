@@ -116,10 +116,5 @@ class TextStream:
 
 def split_lines(text: bytes) -> list[bytes]:
     """Lines that end in LF, CRLF or CR, without the byte-order marks of files that were joined."""
-    if b"\r" in text:
-        lines = text.splitlines()
-    else:  # Several times faster.
-        lines = text.split(b"\n")
-        if not lines[-1]:
-            lines.pop()
-    return [line.removeprefix(codecs.BOM_UTF8) for line in lines]
+    lines = text.splitlines() if b"\r" in text else io.BytesIO(text)  # Which is far faster.
+    return [line.removesuffix(b"\n").removeprefix(codecs.BOM_UTF8) for line in lines]
