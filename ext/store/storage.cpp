@@ -5,9 +5,11 @@
 
 namespace tokenlane {
 
-Storage::Storage(const std::optional<StorageOptions>& s3_options)
-    : local_(open_local_store(traffic_)),
-      s3_(s3_options ? open_s3_store(*s3_options, traffic_) : nullptr) {}
+Storage::Storage() : local_(open_local_store(traffic_)) {}
+
+void Storage::open_s3(const StorageOptions& options) {
+  if (!s3_) s3_ = open_s3_store(options, traffic_);
+}
 
 std::optional<Entry> Storage::find(const std::string& path, const std::stop_token& stop) {
   return store_of(path).find(path, stop);

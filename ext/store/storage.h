@@ -10,8 +10,10 @@ namespace tokenlane {
 // All the stores of one loader behind one interface: each path goes to the store that it names.
 class Storage final : public Store {
  public:
-  // Without `s3_options` only local paths may be used.
-  explicit Storage(const std::optional<StorageOptions>& s3_options);
+  Storage();
+
+  // Allows s3:// paths from now on. Call it before other threads use the storage.
+  void open_s3(const StorageOptions& options);
 
   std::optional<Entry> find(const std::string& path, const std::stop_token& stop) override;
   std::vector<Entry> list(const std::string& folder, bool deep,

@@ -1,0 +1,84 @@
+// What every binding shares: the GIL, signals, paths and arrays.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+
+#include <initializer_list>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "prefetch/parallel.h"
+
+namespace tokenlane::bindings {
+
+namespace nb = nanobind;
+
+// Each of these adds one topic to the module.
+void bind_errors(nb::module_& module);
+void bind_store(nb::module_& module);
+void bind_index(nb::module_& module);
+void bind_order(nb::module_& module);
+void bind_prefetcher(nb::module_& module);
+void bind_token_array(nb::module_& module);
+void bind_tokens(nb::module_& module);
+
+// Drops the GIL for its scope. A daemon thread that would take it back while the interpreter shuts
+// down is parked instead: Python would unwind it, and that aborts the process.
+class WithoutGil {
+ public:
+  WithoutGil() : state_(PyEval_SaveThread()) {}
+  WithoutGil(const WithoutGil&) = delete;
+  WithoutGil& operator=(const WithoutGil&) = delete;
+  ~WithoutGil() { take_back(); }
+
+  // Holds the GIL for one call.
+  void with_gil(const std::function<void()>& call);
+
+ private:
+  void take_back();
+
+  PyThreadState* state_;
+};
+
+// Returns `work(watcher)`, run without the GIL. The watcher lets Ctrl-C through, and tells
+// `progress`, unless that is None, how many jobs are done.
+template <typename Work>
+auto watched(nb::handle progress, const Work& work) {
+  WithoutGil released;
+  return work([&](int64_t done) {
+    released.with_gil([&] {
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+      if (!progress.is_none()) progress(done);
+    });
+  });
+}
+
+// Returns `work(workspace)`, run on another thread, so that Ctrl-C gets through a stalled read.
+template <typename Work>
+auto interruptibly(const Work& work) {
+  std::optional<std::invoke_result_t<Work, Workspace&>> result;
+  watched(nb::none(), [&](const Watcher& watcher) {
+    run_parallel(1, 1, watcher, [&](int64_t, Workspace& space) { result.emplace(work(space)); });
+  });
+  return std::move(*result);  // NOLINT(bugprone-unchecked-optional-access): else it threw.
+}
+
+// Paths are any bytes, so they cross as os.fsencode() and os.fsdecode() would have them.
+std::string path_from(const nb::str& path);
+nb::str path_to_str(const std::string& path);
+// For messages, in which bytes that are not UTF-8 become escapes.
+nb::str text_to_str(const std::string& text);
+
+// A Python object that keeps `owner` alive.
+nb::capsule keep_alive(std::shared_ptr<const void> owner);
+
+// A NumPy view of memory that `owner` holds.
+template <typename T>
+nb::ndarray<nb::numpy, T> numpy_view(T* data, std::initializer_list<size_t> shape,
+                                     std::shared_ptr<const void> owner) {
+  return {data, shape, keep_alive(std::move(owner))};
+}
+
+}  // namespace tokenlane::bindings

@@ -1,0 +1,16 @@
+#include "bindings/common.h"
+#include "decode/kernels.h"
+
+NB_MODULE(_core, module) {
+  using namespace tokenlane::bindings;  // NOLINT(google-build-using-namespace)
+  // A batch that a program still holds at exit is no leak worth a page of output.
+  nb::set_leak_warnings(false);
+  module.attr("SIMD_TARGET") = tokenlane::best_kernels().name;
+  bind_errors(module);
+  bind_store(module);
+  bind_index(module);
+  bind_order(module);
+  bind_prefetcher(module);
+  bind_token_array(module);
+  bind_tokens(module);
+}

@@ -1,0 +1,62 @@
+#include "order/order.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/common.h"
+#include "order/dealer.h"
+#include "pack/source.h"
+#include "store/storage.h"
+
+namespace tokenlane::bindings {
+namespace {
+
+using namespace nb::literals;  // NOLINT(google-build-using-namespace)
+
+int64_t units_taken(const Order& order, int32_t source, int64_t sequences) {
+  int64_t units = 0;
+  for (int32_t lane = 0; lane < order.lanes(); ++lane) {
+    units += order.position(source, lane, sequences);
+  }
+  return units;
+}
+
+void bind_sources(nb::module_& module) {
+  nb::enum_<Packing>(module, "Packing")
+      .value("CONCAT", Packing::kConcat)
+      .value("ROWS", Packing::kRows)
+      .value("BEST_FIT", Packing::kBestFit);
+  nb::class_<Cut>(module, "Cut")
+      .def(nb::init<Packing, int64_t, std::optional<int32_t>, int64_t>(), "packing"_a,
+           "block_tokens"_a, "eos"_a.none(), "seq_len"_a);
+
+  nb::class_<Source>(module, "Source")
+      .def(nb::init<std::shared_ptr<Storage>, Index, Cut>())
+      .def_prop_ro("units", [](const Source& source) { return source.starts()->back(); })
+      .def_prop_ro("blocks", [](const Source& source) { return source.starts()->size() - 1; })
+      .def("ring", [](const Source& source, const std::string& name, OrderSettings settings) {
+        return Ring(source.starts(), name, settings);
+      });
+}
+
+}  // namespace
+
+void bind_order(nb::module_& module) {
+  module.attr("CIRCLE") = kCircle;
+  nb::class_<Range>(module, "Range").def(nb::init<int64_t, int64_t>());
+  nb::class_<OrderSettings>(module, "OrderSettings")
+      .def(nb::init<uint64_t, int32_t, bool, int64_t>(), "seed"_a, "lanes"_a, "shuffle"_a,
+           "stride"_a);
+  nb::class_<Ring>(module, "Ring").def_prop_ro("units", &Ring::units);
+  nb::class_<Stage>(module, "Stage").def(nb::init<int64_t, int64_t, std::vector<Range>>());
+  nb::class_<Pace>(module, "Pace").def(nb::init<int64_t, int64_t, int64_t>());
+  nb::class_<Share>(module, "Share").def(nb::init<std::vector<Pace>, Range, int32_t, int32_t>());
+  nb::class_<Order>(module, "Order")
+      .def(nb::init<OrderSettings, std::vector<Ring>, std::vector<Stage>, bool>())
+      .def("units_taken", units_taken);
+  bind_sources(module);
+}
+
+}  // namespace tokenlane::bindings

@@ -1,0 +1,58 @@
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/common.h"
+#include "store/storage.h"
+
+namespace tokenlane::bindings {
+namespace {
+
+std::optional<Entry> find(Storage& storage, const nb::str& path) {
+  const std::string bytes = path_from(path);
+  return interruptibly([&](const Workspace& space) { return storage.find(bytes, space.stop); });
+}
+
+std::vector<Entry> list(Storage& storage, const nb::str& folder, bool deep) {
+  const std::string bytes = path_from(folder);
+  return interruptibly(
+      [&](const Workspace& space) { return storage.list(bytes, deep, space.stop); });
+}
+
+nb::bytes read(Storage& storage, const FileInfo& file, int64_t offset, size_t count) {
+  std::vector<uint8_t> bytes(count);
+  interruptibly([&](const Workspace& space) {
+    storage.read(file, offset, bytes, space.stop);
+    return true;
+  });
+  return nb::bytes(bytes.data(), bytes.size());
+}
+
+}  // namespace
+
+void bind_store(nb::module_& module) {
+  nb::class_<FileInfo>(module, "FileInfo")
+      .def_prop_ro("path", [](const FileInfo& file) { return path_to_str(file.path); })
+      .def_ro("size", &FileInfo::size);
+
+  nb::class_<Entry>(module, "Entry")
+      .def_ro("info", &Entry::info)
+      .def_prop_ro("is_folder", [](const Entry& it) { return it.kind == Entry::Kind::kFolder; })
+      .def_prop_ro("is_broken_link",
+                   [](const Entry& it) { return it.kind == Entry::Kind::kBrokenLink; });
+
+  nb::class_<Storage>(module, "Storage")
+      .def(nb::init<>())
+      .def("open_s3", &Storage::open_s3)
+      .def("find", find)
+      .def("list", list)
+      .def("read", read)
+      .def_prop_ro("bytes_read", [](const Storage& it) { return it.traffic().bytes_read.load(); })
+      .def_prop_ro("requests", [](const Storage& it) { return it.traffic().requests.load(); })
+      .def_prop_ro("retries", [](const Storage& it) { return it.traffic().retries.load(); });
+
+  module.def("shut_down_s3", shut_down_s3, nb::call_guard<WithoutGil>());
+}
+
+}  // namespace tokenlane::bindings

@@ -1,0 +1,73 @@
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/common.h"
+#include "bindings/token_array.h"
+#include "pack/find.h"
+#include "pack/token_packer.h"
+
+namespace tokenlane::bindings {
+namespace {
+
+using namespace nb::literals;  // NOLINT(google-build-using-namespace)
+
+template <auto kVector>
+nb::object vector_view(TokenBatch& batch) {
+  auto& values = batch.*kVector;
+  return nb::cast(numpy_view(values.data(), {values.size()}, batch.shared_from_this()));
+}
+
+nb::object matrix_view(const TokenBatch& batch, const Buffer& buffer) {
+  if (buffer.size() == 0) return nb::none();
+  return nb::cast(numpy_view(buffer.data<int32_t>(),
+                             {static_cast<size_t>(batch.rows), static_cast<size_t>(batch.width)},
+                             batch.shared_from_this()));
+}
+
+TokenArray tokens_of(const TokenBatch& batch) {
+  return {std::static_pointer_cast<const TokenBatch>(batch.shared_from_this())};
+}
+
+nb::list origins(const TokenBatch& batch) {
+  nb::list all;
+  for (const PieceOrigin& it : batch.origins) {
+    all.append(
+        nb::make_tuple(it.sequence, it.source, it.file, it.row, it.tokens.begin, it.tokens.end));
+  }
+  return all;
+}
+
+}  // namespace
+
+void bind_tokens(nb::module_& module) {
+  nb::class_<TokenBatch, Batch>(module, "TokenBatch")
+      .def_ro("step", &TokenBatch::step)
+      .def_prop_ro("tokens", tokens_of)
+      .def_prop_ro("labels", [](const TokenBatch& it) { return matrix_view(it, it.labels); })
+      .def("aligned",
+           [](const TokenBatch& it, size_t i) { return matrix_view(it, it.aligned.at(i)); })
+      .def_prop_ro("boundaries", vector_view<&TokenBatch::boundaries>)
+      .def_prop_ro("lengths", vector_view<&TokenBatch::lengths>)
+      .def_prop_ro("sequences", vector_view<&TokenBatch::sequences>)
+      .def_ro("sources", &TokenBatch::sources)
+      .def("origins", origins);
+
+  const nb::class_<Transform> transform(module, "Transform");
+  nb::class_<Fill>(module, "Fill").def(nb::init<int32_t, int32_t>());
+  nb::class_<TokenFormat>(module, "TokenFormat")
+      .def(nb::init<int32_t, std::vector<Fill>, bool, bool, bool, std::shared_ptr<const Transform>,
+                    uint64_t>(),
+           "pad"_a, "aligned"_a, "lookahead"_a, "truncate"_a, "trace"_a, "transform"_a.none(),
+           "seed"_a);
+  nb::class_<TokenPacker, Packer>(module, "TokenPacker")
+      .def(nb::init<std::vector<std::shared_ptr<const Source>>, TokenFormat>());
+
+  module.def("find_row", [](const Order& order, int32_t number, const Source& source, int64_t file,
+                            int64_t row, int64_t sequences) {
+    return interruptibly([&](Workspace& workspace) {
+      return find_row(order, number, source, file, row, sequences, workspace);
+    });
+  });
+}
+
+}  // namespace tokenlane::bindings

@@ -1,0 +1,45 @@
+// From a page's stored bytes to its levels and values.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "format/leaf.h"
+#include "format/page_header.h"
+#include "support/workspace.h"
+
+namespace arrow::util {
+class Codec;
+}
+
+namespace tokenlane {
+
+// Each section is still encoded, and has kBufferPadding readable bytes after it.
+struct Page {
+  PageHeader header;
+  Bytes repetition;
+  Bytes definition;
+  Bytes values;
+};
+
+// Checks and decompresses the pages of one column chunk. For one thread.
+class PageOpener {
+ public:
+  // `codec` is an arrow::Compression::type.
+  PageOpener(Leaf leaf, int codec, Workspace& workspace);
+  ~PageOpener();
+
+  // `body` must lie in a Buffer. The page is valid while that is, until the next call. Throws
+  // Malformed.
+  Page open(const PageHeader& header, Bytes body);
+
+ private:
+  Bytes decompress(Bytes stored, int64_t size);
+
+  Leaf leaf_;
+  Workspace& workspace_;
+  std::unique_ptr<arrow::util::Codec> codec_;
+  Buffer decompressed_;
+};
+
+}  // namespace tokenlane

@@ -1,0 +1,140 @@
+#include "index/schema.h"
+
+#include <arrow/type.h>
+#include <arrow/type_traits.h>
+#include <parquet/arrow/schema.h>
+#include <parquet/metadata.h>
+#include <parquet/properties.h>
+
+#include <algorithm>
+
+#include "support/errors.h"
+
+namespace tokenlane {
+namespace {
+
+using parquet::arrow::SchemaField;
+
+void collect(const SchemaField& field, const std::string& name,
+             const parquet::SchemaDescriptor& descriptor, std::vector<Schema::Field>& fields) {
+  const SchemaField* bottom = &field;
+  while (!bottom->children.empty()) bottom = &bottom->children.front();
+  if (!bottom->is_leaf()) return;
+  const parquet::ColumnDescriptor& column = *descriptor.Column(bottom->column_index);
+  const arrow::DataType& item = *bottom->field->type();
+  fields.push_back({name,
+                    field.field->type(),
+                    bottom->column_index,
+                    {.physical_type = column.physical_type(),
+                     .max_repetition = column.max_repetition_level(),
+                     .max_definition = column.max_definition_level(),
+                     .item_definition = bottom->level_info.repeated_ancestor_def_level,
+                     .is_unsigned = static_cast<uint8_t>(arrow::is_unsigned_integer(item.id())),
+                     .bits = static_cast<uint8_t>(std::clamp(item.bit_width(), 0, 64))}});
+  if (field.field->type()->id() != arrow::Type::STRUCT) return;
+  for (const SchemaField& child : field.children) {
+    collect(child, name + "." + child.field->name(), descriptor, fields);
+  }
+}
+
+// NA unless `type` is a list.
+arrow::Type::type item_type(const arrow::DataType& type) {
+  return arrow::is_list(type.id()) ? type.field(0)->type()->id() : arrow::Type::NA;
+}
+
+bool fits(const arrow::DataType& type, Role role) {
+  const arrow::Type::type item = item_type(type);
+  return arrow::is_integer(item) || (role == Role::kAligned && item == arrow::Type::BOOL);
+}
+
+// What people have usually done when their tokens come as `type`.
+const char* likely_cause(const arrow::DataType& type) {
+  if (arrow::is_string(type.id())) return " It holds text: `tokenlane tokenize` makes ids of that.";
+  if (arrow::is_binary_like(type.id()) || type.id() == arrow::Type::FIXED_SIZE_BINARY) {
+    return " It holds bytes, or JSON text as fastparquet writes lists: save real lists, as pyarrow"
+           " does.";
+  }
+  if (arrow::is_integer(type.id())) return " It has one integer a row: save a list a document.";
+  if (arrow::is_floating(item_type(type))) return " It holds floats: cast them to integers.";
+  if (arrow::is_list(item_type(type))) return " It holds lists of lists: flatten each row.";
+  return "";
+}
+
+std::string quoted(const std::vector<std::string>& names) {
+  constexpr size_t kMostShown = 20;
+  std::string list;
+  for (size_t i = 0; i < std::min(names.size(), kMostShown); ++i) {
+    list += text(i > 0 ? ", " : "", '"', names[i], '"');
+  }
+  return names.size() > kMostShown ? list + " and more" : list;
+}
+
+}  // namespace
+
+Schema::Schema(const parquet::FileMetaData& footer, std::string path) : path_(std::move(path)) {
+  // The Arrow schema that some writers add is left out: the Parquet types say what is stored.
+  parquet::arrow::SchemaManifest manifest;
+  const arrow::Status status = parquet::arrow::SchemaManifest::Make(
+      footer.schema(), nullptr, parquet::default_arrow_reader_properties(), &manifest);
+  if (!status.ok()) throw Malformed(status.message());
+  for (const SchemaField& field : manifest.schema_fields) {
+    collect(field, field.field->name(), *footer.schema(), fields_);
+  }
+}
+
+std::string Schema::default_column() const {
+  for (const char* usual : {"input_ids", "tokens"}) {
+    if (named(usual) != nullptr) return usual;
+  }
+  const std::vector<std::string> lists = integer_lists();
+  return lists.size() == 1 ? lists.front() : "";
+}
+
+const Schema::Field& Schema::find(const std::string& name, Role role) const {
+  const std::string wanted = name.empty() ? default_column() : name;
+  if (wanted.empty()) {
+    throw DataError(
+        text(path_, ": no column is named \"input_ids\" or \"tokens\". ", advice(role)));
+  }
+  const Field* field = named(wanted);
+  if (field == nullptr) {
+    throw DataError(text(path_, ": column \"", wanted, "\" is missing. ", advice(role)));
+  }
+  if (std::ranges::count(fields_, wanted, &Field::name) > 1) {
+    throw DataError(text(path_, ": several columns are named \"", wanted, "\". Rename them."));
+  }
+  if (!fits(*field->type, role)) {
+    throw DataError(text(path_, ": column \"", wanted, "\" is ", field->type->ToString(),
+                         ", not a list of integers", role == Role::kAligned ? " or booleans." : ".",
+                         likely_cause(*field->type), " ", advice(role)));
+  }
+  return *field;
+}
+
+const Schema::Field* Schema::named(const std::string& name) const {
+  const auto found = std::ranges::find(fields_, name, &Field::name);
+  return found == fields_.end() ? nullptr : &*found;
+}
+
+std::vector<std::string> Schema::integer_lists() const {
+  std::vector<std::string> names;
+  for (const Field& field : fields_) {
+    if (fits(*field.type, Role::kTokens)) names.push_back(field.name);
+  }
+  return names;
+}
+
+std::string Schema::advice(Role role) const {
+  const std::vector<std::string> lists = integer_lists();
+  if (!lists.empty()) {
+    return text("The file's integer lists are ", quoted(lists), "; pass ",
+                role == Role::kTokens ? "one as column=" : "those to extra_columns=",
+                ", which every file must have.");
+  }
+  std::vector<std::string> names;
+  names.reserve(fields_.size());
+  for (const Field& field : fields_) names.push_back(field.name + ": " + field.type->ToString());
+  return text("The file has no list of integers; its columns are ", quoted(names), ".");
+}
+
+}  // namespace tokenlane

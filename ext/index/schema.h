@@ -1,0 +1,54 @@
+// Finding a column in a file's schema, whichever way the writer laid its lists out.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "format/leaf.h"
+
+namespace arrow {
+class DataType;
+}
+namespace parquet {
+class FileMetaData;
+}
+
+namespace tokenlane {
+
+// What a column is wanted for, which decides what it may hold.
+enum class Role : uint8_t {
+  kTokens,   // A list of integers from 0 to 2^31 - 1.
+  kAligned,  // A list of 32-bit integers or booleans, one for each token.
+};
+
+class Schema {
+ public:
+  // A column as users name it: at the top, or "a.b" inside a struct.
+  struct Field {
+    std::string name;
+    std::shared_ptr<arrow::DataType> type;
+    int leaf_number = -1;  // Of its first leaf.
+    Leaf leaf;
+  };
+
+  // `path` is for messages.
+  Schema(const parquet::FileMetaData& footer, std::string path);
+
+  // "input_ids", else "tokens", else the only list of integers, else empty.
+  [[nodiscard]] std::string default_column() const;
+
+  // An empty name asks for the default column. Throws DataError if there is none that fits.
+  [[nodiscard]] const Field& find(const std::string& name, Role role) const;
+
+ private:
+  [[nodiscard]] const Field* named(const std::string& name) const;
+  [[nodiscard]] std::vector<std::string> integer_lists() const;
+  [[nodiscard]] std::string advice(Role role) const;
+
+  std::string path_;
+  std::vector<Field> fields_;
+};
+
+}  // namespace tokenlane

@@ -1,0 +1,87 @@
+#include "order/dealer.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+namespace tokenlane {
+namespace {
+
+// For lanes, which are under 2^16.
+uint32_t reverse_bits(uint32_t x) {
+  x = ((x & 0x5555) << 1) | ((x >> 1) & 0x5555);
+  x = ((x & 0x3333) << 2) | ((x >> 2) & 0x3333);
+  x = ((x & 0x0F0F) << 4) | ((x >> 4) & 0x0F0F);
+  return ((x & 0x00FF) << 8) | (x >> 8);
+}
+
+}  // namespace
+
+void Dealer::deal(int64_t step, std::vector<int64_t>& sequences) {
+  const Pace& pace = *(std::ranges::upper_bound(share_.paces, step, {}, &Pace::first_step) - 1);
+  const int64_t first = pace.first_sequence + ((step - pace.first_step) * pace.step_size);
+  find_offsets(share_.world_size == 1 ? 0 : first % lanes_, pace.step_size);
+  sequences.clear();
+  for (const int64_t offset : offsets_) sequences.push_back(first + offset);
+}
+
+int32_t Dealer::lanes_used() {
+  std::vector<bool> used(lanes_);
+  int32_t count = 0;
+  std::vector<int64_t> sequences;
+  for (size_t pace = 0; pace < share_.paces.size(); ++pace) {
+    const Range steps = steps_at(pace);
+    const int64_t period = lanes_ / std::gcd<int64_t>(lanes_, share_.paces[pace].step_size);
+    for (int64_t i = 0; i < std::min(steps.size(), period) && count < lanes_; ++i) {
+      deal(steps.begin + i, sequences);
+      for (const int64_t sequence : sequences) {
+        if (!used[sequence % lanes_]) ++count;
+        used[sequence % lanes_] = true;
+      }
+    }
+  }
+  return count;
+}
+
+int64_t Dealer::largest_batch() const {
+  int64_t largest = 0;
+  for (size_t pace = 0; pace < share_.paces.size(); ++pace) {
+    if (!steps_at(pace).empty()) largest = std::max(largest, share_.paces[pace].step_size);
+  }
+  return largest / share_.world_size;
+}
+
+Range Dealer::steps_at(size_t number) const {
+  const auto& paces = share_.paces;
+  const int64_t end = number + 1 < paces.size() ? paces[number + 1].first_step : share_.steps.end;
+  return share_.steps.within({paces[number].first_step, end});
+}
+
+void Dealer::find_offsets(int64_t first_lane, int64_t step_size) {
+  if (first_lane == first_lane_ && step_size == step_size_) return;
+  first_lane_ = first_lane;
+  step_size_ = step_size;
+
+  // The first place of each lane in the step; its others follow at intervals of `lanes_`.
+  std::vector<std::pair<uint32_t, int64_t>> firsts;
+  for (int64_t offset = 0; offset < std::min<int64_t>(step_size, lanes_); ++offset) {
+    firsts.emplace_back(reverse_bits((first_lane + offset) % lanes_), offset);
+  }
+  std::ranges::sort(firsts);
+
+  const int64_t batch_size = step_size / share_.world_size;
+  const Range mine{share_.rank * batch_size, (share_.rank + 1) * batch_size};
+  offsets_.clear();
+  int64_t dealt = 0;
+  for (const auto& [key, first] : firsts) {
+    const int64_t count = divide_up(step_size - first, lanes_);
+    const Range taken = mine.within({dealt, dealt + count});
+    for (int64_t i = taken.begin; i < taken.end; ++i) {
+      offsets_.push_back(first + ((i - dealt) * lanes_));
+    }
+    dealt += count;
+  }
+  std::ranges::sort(offsets_);
+}
+
+}  // namespace tokenlane

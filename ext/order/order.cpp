@@ -1,0 +1,83 @@
+#include "order/order.h"
+
+#include <algorithm>
+#include <limits>
+#include <ranges>
+
+#include "support/errors.h"
+
+namespace tokenlane {
+
+Order::Order(OrderSettings settings, std::vector<Ring> rings, std::vector<Stage> stages,
+             bool single_pass)
+    : settings_(settings), rings_(std::move(rings)), mixture_(settings, std::move(stages)) {
+  if (!single_pass) return;
+  pass_starts_.push_back(0);
+  for (const Ring& ring : rings_) {
+    pass_starts_.push_back(pass_starts_.back() + divide_up(ring.units(), settings.stride));
+  }
+}
+
+int64_t Order::last_position(int32_t source, int32_t lane) const {
+  return pass_starts_.empty() ? std::numeric_limits<int64_t>::max()
+                              : rings_[source].positions(lane, 0).end;
+}
+
+int64_t Order::position(int32_t source, int32_t lane, int64_t sequences) const {
+  if (pass_starts_.empty()) {
+    return mixture_.position(source, lane, mixture_.rounds_before(lane, sequences));
+  }
+  const int64_t rounds = mixture_.rounds_before(lane, sequences - pass_starts_[source]);
+  return std::min(rounds * settings_.stride, last_position(source, lane));
+}
+
+int64_t Order::sequence_at(int32_t source, int32_t lane, int64_t at, int64_t sequences) const {
+  return *std::ranges::partition_point(
+      std::views::iota(int64_t{0}, sequences),
+      [&](int64_t sequence) { return position(source, lane, sequence + 1) <= at; });
+}
+
+Draw Order::draw_in_single_pass(int64_t sequence) const {
+  if (sequence >= pass_starts_.back()) return {.sequence = sequence};
+  const auto start = std::ranges::upper_bound(pass_starts_, sequence) - 1;
+  const auto source = static_cast<int32_t>(start - pass_starts_.begin());
+  const auto lane = static_cast<int32_t>((sequence - *start) % lanes());
+  return {sequence,
+          source,
+          lane,
+          {position(source, lane, sequence), position(source, lane, sequence + 1)}};
+}
+
+Draw Order::Cursor::draw(int64_t sequence) {
+  if (!order_.pass_starts_.empty()) return order_.draw_in_single_pass(sequence);
+  const auto lane = static_cast<int32_t>(sequence % order_.lanes());
+  const int64_t round = sequence / order_.lanes();
+  const Stage& stage = order_.mixture_.stage_of(sequence);
+  const int32_t source = order_.mixture_.source_of(stage, lane, round);
+  if (source == Mixture::kDropped) {
+    throw ConfigError(text("sequence ", sequence, " came from a source that this loader does not",
+                           " have. Give it that source again, with weight=0 if need be."));
+  }
+  advance(lane, round);
+  int64_t& position = lanes_[lane].positions[source];
+  if (position < 0) position = order_.mixture_.position(source, lane, round);
+  return {sequence, source, lane, {position, position + stage.length}};
+}
+
+void Order::Cursor::advance(int32_t number, int64_t round) {
+  constexpr int64_t kLongestWalk = 64;  // Further than this, a floor sum is quicker.
+  Lane& lane = lanes_[number];
+  if (lane.positions.empty() || round < lane.round || round > lane.round + kLongestWalk) {
+    lane.positions.assign(order_.rings_.size(), -1);
+    lane.round = round;
+  }
+  for (; lane.round < round; ++lane.round) {
+    const Stage& stage = order_.mixture_.stage_of((lane.round * order_.lanes()) + number);
+    const int32_t source = order_.mixture_.source_of(stage, number, lane.round);
+    if (source != Mixture::kDropped && lane.positions[source] >= 0) {
+      lane.positions[source] += stage.length;
+    }
+  }
+}
+
+}  // namespace tokenlane

@@ -1,0 +1,71 @@
+// Sequence number i as a pure function of the data's counts, the settings and i.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "order/mixture.h"
+#include "order/ring.h"
+
+namespace tokenlane {
+
+// Where one sequence's units come from.
+struct Draw {
+  static constexpr int32_t kFiller = -1;
+
+  int64_t sequence = 0;
+  int32_t source = kFiller;  // Filler comes after the end of a single pass, and has no units.
+  int32_t lane = 0;
+  Range positions;
+};
+
+// Immutable.
+class Order {
+ public:
+  // A `single_pass` gives the first epoch of each source in turn, then filler. It has one stage,
+  // whose arcs play no part.
+  Order(OrderSettings settings, std::vector<Ring> rings, std::vector<Stage> stages,
+        bool single_pass);
+
+  [[nodiscard]] int32_t lanes() const { return settings_.lanes; }
+  [[nodiscard]] const std::vector<Ring>& rings() const { return rings_; }
+  [[nodiscard]] int64_t length_of(int64_t sequence) const {
+    return mixture_.stage_of(sequence).length;
+  }
+  // The position that no draw goes past.
+  [[nodiscard]] int64_t last_position(int32_t source, int32_t lane) const;
+  // The position at which the lane stands once the job has taken `sequences`.
+  [[nodiscard]] int64_t position(int32_t source, int32_t lane, int64_t sequences) const;
+  // The sequence that holds a position, which must be one of the first `sequences`.
+  [[nodiscard]] int64_t sequence_at(int32_t source, int32_t lane, int64_t at,
+                                    int64_t sequences) const;
+
+  // Makes draws in constant time each, by remembering where the lanes stand. For one thread.
+  class Cursor {
+   public:
+    explicit Cursor(const Order& order) : order_(order), lanes_(order.lanes()) {}
+
+    // Throws ConfigError if the sequence came from a source that has been dropped.
+    Draw draw(int64_t sequence);
+
+   private:
+    struct Lane {
+      int64_t round = 0;
+      std::vector<int64_t> positions;  // By source, at `round`; -1 where not known.
+    };
+    void advance(int32_t number, int64_t round);
+
+    const Order& order_;
+    std::vector<Lane> lanes_;
+  };
+
+ private:
+  [[nodiscard]] Draw draw_in_single_pass(int64_t sequence) const;
+
+  OrderSettings settings_;
+  std::vector<Ring> rings_;
+  Mixture mixture_;
+  std::vector<int64_t> pass_starts_;  // Each source's first sequence, then the end. Else empty.
+};
+
+}  // namespace tokenlane

@@ -1,0 +1,55 @@
+#include "order/stretch.h"
+
+#include <numeric>
+
+namespace tokenlane {
+
+Stretch::Stretch(const Ring& ring, int32_t lane, int64_t epoch, int64_t start)
+    : ring_(ring),
+      epoch_(epoch),
+      positions_(ring.positions(lane, epoch)),
+      arc_{start, start + positions_.size()},
+      first_block_(ring.block_at(start)) {
+  const int64_t last = arc_.end - 1;
+  const int64_t last_block = last < ring.units()
+                                 ? ring.block_at(last)
+                                 : ring.blocks() + ring.block_at(last - ring.units());
+  order_.resize(last_block - first_block_ + 1);
+  std::iota(order_.begin(), order_.end(), 0);
+
+  int64_t skipped = 0;
+  if (auto random = ring.random_for_parts(lane, epoch)) {
+    random->shuffle(std::span(order_));
+    skipped = random->below(arc_.size());
+  }
+  Part first = part(0);
+  while (skipped >= first.units.size()) {
+    skipped -= first.units.size();
+    first = part(++place_);
+  }
+  leg_ = {first, {skipped, first.units.size()}, positions_.begin};
+}
+
+const Leg& Stretch::leg_at(int64_t position) {
+  while (position >= leg_.positions().end) {
+    if (++place_ == order_.size()) place_ = 0;
+    const Part next = part(place_);
+    const int64_t begin = leg_.positions().end;
+    leg_ = {next, {0, std::min(next.units.size(), positions_.end - begin)}, begin};
+  }
+  return leg_;
+}
+
+Part Stretch::part(size_t place) const {
+  int64_t block = first_block_ + order_[place];
+  int64_t lap = 0;
+  if (block >= ring_.blocks()) {
+    block -= ring_.blocks();
+    lap = ring_.units();
+  }
+  const Range whole = ring_.block(block);
+  const int64_t origin = lap + whole.begin;
+  return {epoch_, block, Range{0, whole.size()}.within({arc_.begin - origin, arc_.end - origin})};
+}
+
+}  // namespace tokenlane

@@ -1,0 +1,124 @@
+#include "pack/find.h"
+
+#include <algorithm>
+#include <set>
+
+#include "order/stretch.h"
+#include "pack/line.h"
+
+namespace tokenlane {
+namespace {
+
+// A row's place in its row group, along the axis of its source's blocks. Empty if it has no token.
+Range locate_row(const Source& source, const ChunkRef& chunk, int64_t row, Workspace& workspace) {
+  const Slice slice = read_slice(source.store(), source.page_maps(),
+                                 {chunk, Axis::kRows, {row, row + 1}}, workspace);
+  if (slice.pieces.empty()) return {};
+  Place place = slice.before;
+  const int64_t begin = along(source.cut().axis(), place);
+  place.tokens += slice.pieces.front().tokens;
+  ++place.documents;
+  return {begin, along(source.cut().axis(), place)};
+}
+
+class Search {
+ public:
+  Search(const Order& order, int32_t number, const Source& source, int64_t sequences,
+         Workspace& workspace)
+      : order_(order),
+        number_(number),
+        ring_(order.rings()[number]),
+        source_(source),
+        sequences_(sequences),
+        workspace_(workspace) {}
+
+  std::vector<int64_t> run(const ChunkRef& chunk, Range blocks, int64_t row) {
+    row_ = row;
+    range_ = locate_row(source_, chunk, row, workspace_);
+    for (int64_t block = blocks.begin; block < blocks.end; ++block) {
+      if (!source_.block(block).range.within(range_).empty()) search_block(block);
+    }
+    return {found_.begin(), found_.end()};
+  }
+
+ private:
+  void search_block(int64_t block) {
+    std::vector<int64_t> reached(order_.lanes());
+    int64_t epochs = 0;
+    for (int32_t lane = 0; lane < order_.lanes(); ++lane) {
+      reached[lane] = order_.position(number_, lane, sequences_);
+      if (reached[lane] > 0) epochs = std::max(epochs, ring_.epoch_at(lane, reached[lane] - 1) + 1);
+    }
+    for (int64_t epoch = 0; epoch < epochs; ++epoch) {
+      if (workspace_.stop.stop_requested()) throw Cancelled();
+      const std::vector<int64_t> starts = ring_.stretch_starts(epoch);
+      for (int32_t lane = 0; lane < order_.lanes(); ++lane) {
+        const Range positions = ring_.positions(lane, epoch);
+        if (positions.empty() || !touches({starts[lane], starts[lane] + positions.size()}, block)) {
+          continue;
+        }
+        Stretch stretch(ring_, lane, epoch, starts[lane]);
+        for (int64_t at = positions.begin; at < std::min(positions.end, reached[lane]);) {
+          const Leg& leg = stretch.leg_at(at);
+          if (leg.part.block == block) search_leg(leg, lane, reached[lane]);
+          at = leg.positions().end;
+        }
+      }
+    }
+  }
+
+  [[nodiscard]] bool touches(Range arc, int64_t block) const {
+    const Range units = ring_.block(block);
+    return !arc.within(units).empty() || arc.end - ring_.units() > units.begin;
+  }
+
+  void search_leg(const Leg& leg, int32_t lane, int64_t reached) {
+    SliceRequest request = request_for(source_, leg.part);
+    if (request.range.within(range_).empty()) return;
+    request.need_rows = true;
+    Slice slice = read_slice(source_.store(), source_.page_maps(), request, workspace_);
+    const Cut& cut = source_.cut();
+    for (const Piece& piece : lay_out(std::move(slice.pieces), source_, ring_, leg.part)) {
+      if (piece.row != row_) continue;
+      const Range units = cut.packing == Packing::kConcat
+                              ? Range{piece.place, piece.place + piece.size()}
+                              : Range{piece.place / cut.seq_len, (piece.place / cut.seq_len) + 1};
+      const int64_t shift = leg.position - leg.line.begin;
+      const Range positions = Range{units.begin + shift, units.end + shift}
+                                  .within(leg.positions())
+                                  .within({0, reached});
+      for (int64_t at = positions.begin; at < positions.end;) {
+        const int64_t sequence = order_.sequence_at(number_, lane, at, sequences_);
+        found_.insert(sequence);
+        at = order_.position(number_, lane, sequence + 1);
+      }
+    }
+  }
+
+  const Order& order_;
+  int32_t number_;
+  const Ring& ring_;
+  const Source& source_;
+  int64_t sequences_;
+  Workspace& workspace_;
+  int64_t row_ = 0;
+  Range range_;
+  std::set<int64_t> found_;
+};
+
+}  // namespace
+
+std::vector<int64_t> find_row(const Order& order, int32_t source_number, const Source& source,
+                              int64_t file, int64_t row, int64_t sequences, Workspace& workspace) {
+  ChunkRef chunk{source.index().files.at(file).get()};
+  if (row < 0 || row >= chunk.file->rows) {
+    throw ConfigError(text(chunk.file->info.path, ": has ", chunk.file->rows, " rows, counted from",
+                           " 0, so no row ", row, "."));
+  }
+  for (; row >= chunk.chunk().rows; ++chunk.row_group) row -= chunk.chunk().rows;
+  if (chunk.chunk().tokens == 0) return {};
+  return Search(order, source_number, source, sequences, workspace)
+      .run(chunk, source.blocks_of(file, chunk.row_group), row);
+}
+
+}  // namespace tokenlane

@@ -1,0 +1,96 @@
+// Works out, with no I/O, which windows each coming batch needs, and keeps them within the budget.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <exception>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "order/dealer.h"
+#include "order/stretch.h"
+#include "pack/packer.h"
+#include "prefetch/budget.h"
+
+namespace tokenlane {
+
+// A window from the time that it is planned. It counts against the budget until it is destroyed.
+class Resident {
+ public:
+  Resident(const Window& planned, int64_t bytes, std::atomic<int64_t>& account)
+      : window(planned), account_(account) {
+    charge(bytes);
+  }
+  Resident(const Resident&) = delete;
+  Resident& operator=(const Resident&) = delete;
+  ~Resident() { charge(0); }
+
+  // Replaces what it was charged before.
+  void charge(int64_t bytes) { account_ += bytes - std::exchange(bytes_, bytes); }
+
+  const Window window;
+  // Loading sets one of these.
+  std::unique_ptr<Contents> contents;
+  std::exception_ptr error;
+
+ private:
+  std::atomic<int64_t>& account_;
+  int64_t bytes_ = 0;
+};
+
+struct PlannedBatch {
+  BatchPlan plan;                                  // Its spans have no contents yet.
+  std::vector<std::shared_ptr<Resident>> sources;  // Of each span.
+  std::vector<std::shared_ptr<Resident>> to_load;  // Those that no earlier batch needs.
+};
+
+// For one thread at a time, except for resident_bytes(). It must outlive what it plans.
+class Planner {
+ public:
+  Planner(const Order& order, const Packer& packer, const Share& share, const Budget& budget,
+          Meter& meter);
+
+  [[nodiscard]] bool finished() const { return step_ == end_step_; }
+  [[nodiscard]] int64_t resident_bytes() const { return resident_bytes_; }
+
+  // The next batch, or nothing if a window that it needs does not fit yet; asking again goes on
+  // from there. When it is `urgent`, no earlier batch is left to free memory, and windows shrink.
+  std::optional<PlannedBatch> next(bool urgent);
+
+ private:
+  struct Lane {
+    std::optional<Stretch> stretch;
+    std::shared_ptr<Resident> held;
+  };
+  struct SourceState {
+    std::vector<std::unique_ptr<Lane>> lanes;
+    std::map<int64_t, std::vector<int64_t>> stretch_starts;  // Of the last few epochs.
+  };
+
+  void begin_batch();
+  bool plan_row(const Draw& draw, bool urgent);
+  Lane& lane_at(const Draw& draw, int64_t position);
+  std::shared_ptr<Resident> admit(int32_t source, const Leg& leg, Range needed, bool urgent);
+
+  const Order& order_;
+  const Packer& packer_;
+  Budget budget_;
+  Meter& meter_;
+  Dealer dealer_;
+  Order::Cursor cursor_;
+  std::atomic<int64_t> resident_bytes_ = 0;
+  int64_t windows_held_;  // One for each source in each lane of the rank.
+  std::vector<SourceState> sources_;
+  int64_t step_;
+  int64_t end_step_;
+
+  // The batch being planned, and how far it has come.
+  PlannedBatch batch_;
+  std::vector<int64_t> sequences_;
+  int32_t row_ = 0;
+  int64_t units_done_ = 0;
+};
+
+}  // namespace tokenlane

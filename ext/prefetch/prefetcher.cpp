@@ -1,0 +1,332 @@
+#include "prefetch/prefetcher.h"
+
+#include <algorithm>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <thread>
+#include <tuple>
+
+#include "prefetch/planner.h"
+
+namespace tokenlane {
+
+// Each worker takes whichever job is most pressing: planning, then packing, then loading a window.
+// A remote store gets threads of its own for the part of loading that only waits.
+//
+// `slots_` holds the batches in order: first those packed or being packed, then those only planned.
+class Prefetcher::Pipeline {
+ public:
+  Pipeline(std::shared_ptr<const Order> order, std::shared_ptr<const Packer> packer,
+           const Share& share, Resources resources, std::shared_ptr<Meter> meter)
+      : order_(std::move(order)),
+        packer_(std::move(packer)),
+        batch_bytes_(largest_batch_bytes(share)),
+        budget_(resources.memory_budget, batch_bytes_),
+        fetchers_(packer_->requests_in_flight()),
+        most_windows_ahead_(std::max(4, 2 * std::max(resources.threads, fetchers_))),
+        workspace_(stop_.get_token(), resources.memory_budget, budget_.scratch_bytes,
+                   std::move(meter)),
+        planner_(std::in_place, *order_, *packer_, share, budget_, *workspace_.meter),
+        all_planned_(planner_->finished()) {}
+
+  ~Pipeline() { close(); }
+
+  void start(int threads) {
+    for (int i = 0; i < threads; ++i) threads_.emplace_back([this] { work(); });
+    for (int i = 0; i < fetchers_; ++i) threads_.emplace_back([this] { fetch_remotely(); });
+  }
+
+  bool wait(std::chrono::milliseconds patience) {
+    Lock lock(mutex_);
+    return batch_ready_.wait_for(lock, patience, [&] { return ended() || front_ready(); });
+  }
+
+  std::shared_ptr<Batch> pop() {
+    Lock lock(mutex_);
+    if (ended()) throw Cancelled();
+    if (!front_ready()) return nullptr;
+    if (slots_.front().error) std::rethrow_exception(slots_.front().error);
+    std::shared_ptr<Batch> batch = std::move(slots_.front().batch);
+    slots_.pop_front();
+    --claimed_;
+    // Workers sleep until half the batches are gone, so most calls wake nobody.
+    const bool wake = idle_workers_ > 0 && claimed_ <= budget_.batches_ahead / 2 && can_pack();
+    lock.unlock();
+    if (wake) work_ready_.notify_one();
+    return batch;
+  }
+
+  void close() {
+    const std::scoped_lock one_at_a_time(closing_);
+    stop_.request_stop();
+    {
+      const Lock lock(mutex_);
+      closed_ = true;
+    }
+    work_ready_.notify_all();
+    fetch_ready_.notify_all();
+    batch_ready_.notify_all();
+    threads_.clear();
+    const Lock lock(mutex_);
+    slots_.clear();
+    to_fetch_.clear();
+    to_decode_.clear();
+    planner_.reset();
+    workspace_.pool->close();
+  }
+
+  int64_t resident_bytes() {
+    const Lock lock(mutex_);
+    return closed_ ? 0 : planner_->resident_bytes() + (claimed_ * batch_bytes_);
+  }
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+
+  struct Slot {
+    PlannedBatch planned;
+    int64_t new_windows = 0;
+    int64_t loading = 0;  // Of those.
+    bool ready = false;
+    std::shared_ptr<Batch> batch;
+    std::exception_ptr error;
+  };
+
+  struct Load {
+    std::shared_ptr<Resident> resident;
+    Slot* slot = nullptr;  // The first that needs it.
+    std::unique_ptr<Fetched> fetched;
+  };
+
+  // Planning ahead costs a little memory for each row, and finds the next windows to load.
+  static constexpr int64_t kMostRowsAhead = 32'768;
+  static constexpr int64_t kRowsPlannedAtOnce = 512;
+
+  int64_t largest_batch_bytes(const Share& share) const {
+    const Pace& pace =
+        *(std::ranges::upper_bound(share.paces, share.steps.begin, {}, &Pace::first_step) - 1);
+    const int64_t first =
+        pace.first_sequence + ((share.steps.begin - pace.first_step) * pace.step_size);
+    return packer_->batch_bytes(Dealer(share, order_->lanes()).largest_batch(),
+                                order_->length_of(first));
+  }
+
+  bool front_ready() const { return !slots_.empty() && slots_.front().ready; }
+  bool ended() const { return closed_ || (all_planned_ && slots_.empty()); }
+
+  bool can_plan() const {
+    if (planning_ || all_planned_ || stuck_at_ == packs_done_) return false;
+    if (claimed_ == std::ssize(slots_)) return true;
+    return rows_ahead_ < kMostRowsAhead &&
+           windows_ahead_ - slots_[claimed_].new_windows < most_windows_ahead_;
+  }
+
+  // Batches are claimed in order, so the windows that came with earlier ones are loaded too.
+  bool can_pack() const {
+    return claimed_ < std::min(std::ssize(slots_), budget_.batches_ahead) &&
+           slots_[claimed_].loading == 0;
+  }
+
+  std::deque<Load>& loads() { return fetchers_ > 0 ? to_decode_ : to_fetch_; }
+
+  void work() {
+    Lock lock(mutex_);
+    while (!closed_) {
+      if (can_plan()) {
+        plan(lock);
+      } else if (can_pack()) {
+        pack(lock);
+      } else if (!loads().empty()) {
+        load(lock);
+      } else {
+        ++idle_workers_;
+        work_ready_.wait(lock);
+        --idle_workers_;
+      }
+    }
+  }
+
+  // Runs a job that has been claimed, and wakes another worker if there is more to do.
+  void unlocked(Lock& lock, const auto& job) {
+    const bool wake = idle_workers_ > 0 && (can_plan() || can_pack() || !loads().empty());
+    lock.unlock();
+    if (wake) work_ready_.notify_one();
+    job();
+    lock.lock();
+  }
+
+  void plan(Lock& lock) {
+    planning_ = true;
+    const int64_t packs_done = packs_done_;
+    const bool urgent = packing_ == 0 && claimed_ == std::ssize(slots_);
+    std::vector<Slot> slots;
+    bool stuck = false;
+    unlocked(lock, [&] {
+      try {
+        for (int64_t rows = 0; rows < kRowsPlannedAtOnce && !planner_->finished();) {
+          auto planned = planner_->next(urgent && slots.empty());
+          stuck = !planned;
+          if (stuck) break;
+          rows += std::ssize(planned->plan.rows);
+          slots.push_back({.planned = std::move(*planned)});
+          if (!slots.back().planned.to_load.empty()) break;
+        }
+      } catch (...) {
+        slots.push_back({.error = std::current_exception()});
+      }
+    });
+    planning_ = false;
+    if (stuck) stuck_at_ = packs_done;
+    all_planned_ = planner_->finished() || (!slots.empty() && slots.back().error);
+    for (Slot& planned : slots) enqueue(std::move(planned));
+  }
+
+  void enqueue(Slot&& planned) {
+    Slot& slot = slots_.emplace_back(std::move(planned));
+    slot.new_windows = slot.loading = std::ssize(slot.planned.to_load);
+    windows_ahead_ += slot.new_windows;
+    rows_ahead_ += std::ssize(slot.planned.plan.rows);
+    for (auto& resident : std::exchange(slot.planned.to_load, {})) {
+      to_fetch_.push_back({std::move(resident), &slot});
+      fetch_ready_.notify_one();
+    }
+  }
+
+  // Takes several batches at once, so that the consumer is woken once for all of them.
+  void pack(Lock& lock) {
+    std::vector<Slot*> slots;
+    while (can_pack() && std::ssize(slots) <= budget_.batches_ahead / 4) {
+      Slot& slot = slots_[claimed_++];
+      windows_ahead_ -= slot.new_windows;
+      rows_ahead_ -= std::ssize(slot.planned.plan.rows);
+      slots.push_back(&slot);
+    }
+    ++packing_;
+    unlocked(lock, [&] {
+      const Stopwatch stopwatch(*workspace_.meter, Activity::kPack);
+      for (Slot* slot : slots) pack(*slot);
+    });
+    --packing_;
+    ++packs_done_;
+    for (Slot* slot : slots) slot->ready = true;
+    if (front_ready()) batch_ready_.notify_all();
+  }
+
+  void pack(Slot& slot) {
+    if (slot.error) return;
+    PlannedBatch planned = std::move(slot.planned);
+    try {
+      for (size_t i = 0; i < planned.sources.size(); ++i) {
+        if (planned.sources[i]->error) std::rethrow_exception(planned.sources[i]->error);
+        planned.plan.spans[i].contents = planned.sources[i]->contents.get();
+      }
+      slot.batch = packer_->pack(planned.plan, workspace_);
+    } catch (...) {
+      slot.error = std::current_exception();
+    }
+  }
+
+  void load(Lock& lock) {
+    Load job = std::move(loads().front());
+    loads().pop_front();
+    unlocked(lock, [&] {
+      if (fetchers_ == 0) fetch(job);
+      decode(job);
+      job.resident = nullptr;
+    });
+    --job.slot->loading;
+  }
+
+  void fetch_remotely() {
+    Lock lock(mutex_);
+    while (true) {
+      fetch_ready_.wait(lock, [&] { return closed_ || !to_fetch_.empty(); });
+      if (closed_) return;
+      Load job = std::move(to_fetch_.front());
+      to_fetch_.pop_front();
+      lock.unlock();
+      fetch(job);
+      lock.lock();
+      to_decode_.push_back(std::move(job));
+      work_ready_.notify_one();
+    }
+  }
+
+  void fetch(Load& job) try {
+    const Window& window = job.resident->window;
+    job.fetched = packer_->fetch(window, order_->rings()[window.source], workspace_);
+  } catch (...) {
+    job.resident->error = std::current_exception();
+  }
+
+  void decode(Load& job) try {
+    if (const std::unique_ptr<Fetched> fetched = std::move(job.fetched)) {
+      job.resident->contents = fetched->decode(workspace_);
+      job.resident->charge(job.resident->contents->bytes);
+    }
+  } catch (...) {
+    job.resident->error = std::current_exception();
+  }
+
+  const std::shared_ptr<const Order> order_;
+  const std::shared_ptr<const Packer> packer_;
+  const int64_t batch_bytes_;
+  const Budget budget_;
+  const int fetchers_;
+  const int64_t most_windows_ahead_;
+  std::stop_source stop_;
+  Workspace workspace_;
+  std::optional<Planner> planner_;  // Used by whoever has set `planning_`.
+
+  std::mutex closing_;
+  std::mutex mutex_;  // Guards all below, but for a slot that is being packed.
+  std::condition_variable work_ready_;
+  std::condition_variable fetch_ready_;
+  std::condition_variable batch_ready_;
+  std::deque<Slot> slots_;
+  std::deque<Load> to_fetch_;
+  std::deque<Load> to_decode_;
+  int64_t claimed_ = 0;        // Slots packed or being packed.
+  int64_t windows_ahead_ = 0;  // Those new in the other slots.
+  int64_t rows_ahead_ = 0;
+  int64_t packs_done_ = 0;
+  int64_t stuck_at_ = -1;  // Only packing frees memory, so a planner that is stuck waits for that.
+  int packing_ = 0;
+  int idle_workers_ = 0;
+  bool planning_ = false;
+  bool all_planned_;
+  bool closed_ = false;
+  std::vector<std::jthread> threads_;
+};
+
+Prefetcher::Prefetcher(std::shared_ptr<const Order> order, std::shared_ptr<const Packer> packer,
+                       const Share& share, Resources resources, std::shared_ptr<Meter> meter)
+    : meter_(std::move(meter)),
+      pipeline_(std::make_unique<Pipeline>(std::move(order), std::move(packer), share, resources,
+                                           meter_)) {
+  pipeline_->start(resources.threads);
+}
+
+Prefetcher::~Prefetcher() {
+  if (inherited()) std::ignore = pipeline_.release();
+}
+
+bool Prefetcher::wait(std::chrono::milliseconds patience) {
+  const Stopwatch stopwatch(*meter_, Activity::kWait);
+  return pipeline_->wait(patience);
+}
+
+std::shared_ptr<Batch> Prefetcher::pop() {
+  std::shared_ptr<Batch> batch = pipeline_->pop();
+  if (batch) batch->count(*meter_);
+  return batch;
+}
+
+void Prefetcher::close() {
+  if (!inherited()) pipeline_->close();
+}
+
+int64_t Prefetcher::resident_bytes() const { return inherited() ? 0 : pipeline_->resident_bytes(); }
+
+}  // namespace tokenlane
