@@ -6,6 +6,7 @@ import csv
 import gzip
 import io
 import json
+import random
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -77,6 +78,7 @@ LAYOUTS = {
     "excel.csv": "sep=;\n" + as_csv(TEXTS, delimiter=";", quoting=csv.QUOTE_ALL),
     "header-case.csv": as_csv(TEXTS, header=("ID", " Text ")),
     "trailing-separator.csv": as_csv(TEXTS).replace("\n", ",\n"),
+    "spaced.csv": as_csv(TEXTS, quoting=csv.QUOTE_ALL).replace('","', '", "'),
     "key-case.jsonl": jsonl(TEXTS).replace('"text"', '"Text"'),
     "indented.ndjson": jsonl(TEXTS).replace("{", "  {"),
     "extras.json": "\n".join(
@@ -155,6 +157,15 @@ def test_a_cut_at_any_byte_of_a_line_loses_nothing(desk):
     texts = [f"{number:0{number % 4 + 1}}" for number in range(6000)]
     source = desk.write("a.txt", "\r\n".join(texts))
     assert desk.read(source, shard_size=1) == texts
+
+
+def test_a_packed_file_too_large_to_measure_is_read_to_its_end(desk):
+    """Its tail is far more repetitive than its start, and so far longer than its estimate."""
+    pads = [random.Random(number).randbytes(5000).hex() for number in range(3600)]
+    pads += ["x" * 10_000] * 1000
+    lines = (f'{{"text": "{number}", "pad": "{pad}"}}\n' for number, pad in enumerate(pads))
+    source = desk.write("a.jsonl.zst", zstd("".join(lines).encode()))
+    assert desk.read(source) == [str(number) for number in range(len(pads))]
 
 
 @pytest.mark.parametrize("longer", [True, False])

@@ -3,7 +3,7 @@
 import pytest
 from text_kit import BOS, EOS, byte_tokenizer, ids_of, index_of, jsonl, word_tokenizer
 
-from tokenlane import ConfigError
+from tokenlane import ConfigError, DataError
 
 A = ord("a")
 
@@ -63,6 +63,14 @@ def test_the_default_dtype_is_the_smallest_that_holds_every_id(desk, largest, dt
     word_tokenizer(desk.tokenizer, [1, largest])
     desk.tokenize(desk.write("a.txt", f"1 {largest}"))
     assert (ids_of(desk.out), index_of(desk.out)["dtype"]) == ([[1, largest]], dtype)
+
+
+def test_a_text_that_the_tokenizer_cannot_encode_is_located(desk):
+    word_tokenizer(desk.tokenizer, [1])
+    desk.write("tokenizer.json", desk.tokenizer.read_text().replace('"?": 0', '"!": 0'))
+    refusal = r"a\.txt, line 1 or soon after|not a tokenizer"  # 1.x finds the fault at once.
+    with pytest.raises((ConfigError, DataError), match=refusal):
+        desk.tokenize(desk.write("a.txt", "2"))
 
 
 def test_a_text_with_no_token_is_counted_as_empty(desk):

@@ -110,7 +110,7 @@ def tokenize(
     )
     return run(
         selection,
-        Path(out),
+        Path(out).expanduser(),
         settings,
         encoder,
         skip_bad=skip_bad,

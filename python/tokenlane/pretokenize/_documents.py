@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tokenlane.errors import DataError
 from tokenlane.pretokenize._encoder import Encoder, Integers
 from tokenlane.pretokenize._kept import kept_columns
 from tokenlane.pretokenize._records import Records
@@ -13,7 +14,10 @@ from tokenlane.pretokenize._settings import IDS_COLUMN
 
 def encode_records(records: Records, encoder: Encoder, kept: pa.Schema) -> pa.Table:
     """A row for each text that gives a token."""
-    ids, lengths = encoder.encode(records.texts)
+    try:
+        ids, lengths = encoder.encode(records.texts)
+    except DataError as error:
+        raise DataError(f"{records.locate(records.places[0])} or soon after: {error}") from None
     lists = _lists(ids, np.concatenate([[0], np.cumsum(lengths)]))
     table = pa.Table.from_arrays([lists, *kept_columns(records, kept)], [IDS_COLUMN, *kept.names])
     return table if lengths.all() else take(table, np.flatnonzero(lengths))

@@ -54,7 +54,10 @@ class Encoder:
         except MemoryError:
             raise
         except Exception as error:  # `tokenizers` raises nothing narrower.
-            raise DataError(f"the tokenizer {self.name} cannot encode a text: {error}") from None
+            raise DataError(
+                f"the tokenizer {self.name} cannot encode a text ({error}). "
+                "Give it a token for unknown words, or choose another."
+            ) from None
         ids = ids.astype(self.dtype)
         if self.suffix:
             ends = np.cumsum(lengths)

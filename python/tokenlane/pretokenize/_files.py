@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.fs
 
 from tokenlane.errors import StorageError
-from tokenlane.pretokenize._globs import is_hidden
+from tokenlane.pretokenize._globs import is_hidden, leads_to, matches
 
 
 @dataclass(frozen=True)
@@ -70,12 +70,12 @@ class LocalFile(File):
         return cls(path, name, status.st_size, str(status.st_mtime_ns))
 
     @classmethod
-    def names_below(cls, folder: str, *, outside: Path) -> list[str]:
-        """The files at any depth that are not hidden, nor in the folder `outside`."""
+    def names_below(cls, folder: str, pattern: str, *, outside: Path) -> list[str]:
+        """The files that match, but are not hidden or in the folder `outside`."""
         if not os.path.isdir(folder):
             return []
         with _reaching(folder, cls._ADVICE):
-            return list(_walk(Path(folder), "", (outside.resolve(),)))
+            return list(_walk(Path(folder), "", pattern, (outside.resolve(),)))
 
     def open(self) -> pa.NativeFile:
         with _reaching(self.path, self._ADVICE):
@@ -85,15 +85,17 @@ class LocalFile(File):
         return self.find(self.path, self.name)
 
 
-def _walk(folder: Path, prefix: str, avoided: tuple[Path, ...]) -> Iterator[str]:
+def _walk(folder: Path, prefix: str, pattern: str, avoided: tuple[Path, ...]) -> Iterator[str]:
     avoided = (*avoided, folder.resolve())  # A link may lead back up.
     for entry in os.scandir(folder):
-        if is_hidden(entry.name):
+        name = prefix + entry.name
+        if is_hidden(entry.name) or not leads_to(pattern, name):
             continue
-        if not entry.is_dir():
-            yield prefix + entry.name
-        elif Path(entry).resolve() not in avoided:
-            yield from _walk(Path(entry), f"{prefix}{entry.name}/", avoided)
+        if entry.is_dir():
+            if Path(entry).resolve() not in avoided:
+                yield from _walk(Path(entry), f"{name}/", pattern, avoided)
+        elif matches(pattern, name):
+            yield name
 
 
 class S3File(File):
@@ -106,13 +108,13 @@ class S3File(File):
         return cls._of(info, name) if info.is_file else None
 
     @classmethod
-    def below(cls, folder: str) -> list["S3File"]:
+    def below(cls, folder: str, pattern: str) -> list["S3File"]:
         prefix = _key(folder).rstrip("/")
         with _reaching(folder, cls._ADVICE):
             selector = pa.fs.FileSelector(prefix, recursive=True, allow_not_found=True)
             infos = _s3(folder).get_file_info(selector)
         files = (cls._of(info, info.path[len(prefix) + 1 :]) for info in infos if info.is_file)
-        return [file for file in files if not is_hidden(file.name)]
+        return [file for file in files if matches(pattern, file.name) and not is_hidden(file.name)]
 
     @classmethod
     def _of(cls, info: pa.fs.FileInfo, name: str) -> "S3File":

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 _WILDCARD = re.compile(r"[*?\[]")
 
 
-def split_glob(path: str) -> tuple[str, str | None]:
-    """The folder before the first wildcard and the pattern below it, or the path and None."""
+def split_glob(path: str) -> tuple[str, str]:
+    """The folder before the first wildcard, and the pattern below it."""
     wildcard = _WILDCARD.search(path)
     if not wildcard:
-        return path, None
+        return path, "*"
     cut = path.rfind("/", 0, wildcard.start()) + 1
     return path[:cut], path[cut:]
 
@@ -31,6 +31,16 @@ def _matches(pattern: Sequence[str], names: Sequence[str]) -> bool:
         and fnmatch.fnmatchcase(names[0], pattern[0])
         and _matches(pattern[1:], names[1:])
     )
+
+
+def leads_to(pattern: str, folder: str) -> bool:
+    """Whether `pattern` may name something in `folder`."""
+    for wanted, name in zip(pattern.split("/"), folder.split("/"), strict=False):
+        if wanted in ("**", ""):
+            break
+        if not fnmatch.fnmatchcase(name, wanted):
+            return False
+    return True
 
 
 def picks(pattern: str | None, path: str) -> bool:

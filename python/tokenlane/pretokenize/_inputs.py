@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tokenlane.errors import ConfigError, StorageError, TokenlaneWarning
 from tokenlane.pretokenize._files import File, LocalFile, S3File
-from tokenlane.pretokenize._globs import matches, picks, split_glob
+from tokenlane.pretokenize._globs import picks, split_glob
 from tokenlane.pretokenize._hub import list_dataset
 from tokenlane.pretokenize._settings import InputFormat, Selection
 
@@ -70,15 +70,17 @@ def _list(source: str, selection: Selection, out: Path) -> Sequence[File]:
     source = os.path.expanduser(source)
     if file := (S3File if remote else LocalFile).find(source, os.path.basename(source)):
         return [file]
-    folder, pattern = (source, None) if os.path.isdir(source) else split_glob(source)
-
-    def wanted(name: str) -> bool:
-        return (pattern is None or matches(pattern, name)) and picks(selection.pattern, name)
-
+    folder, pattern = (source, "*") if os.path.isdir(source) else split_glob(source)
     if remote:
-        return [file for file in S3File.below(folder) if wanted(file.name)]
-    names = filter(wanted, LocalFile.names_below(folder or ".", outside=out))
-    return [file for name in names if (file := LocalFile.find(os.path.join(folder, name), name))]
+        return [
+            file for file in S3File.below(folder, pattern) if picks(selection.pattern, file.name)
+        ]
+    found = (
+        LocalFile.find(os.path.join(folder, name), name)
+        for name in LocalFile.names_below(folder or ".", pattern, outside=out)
+        if picks(selection.pattern, name)
+    )
+    return list(filter(None, found))
 
 
 def _with_formats(source: str, files: list[File], told: InputFormat | None) -> list[Input]:

@@ -44,14 +44,11 @@ class TextStream:
         self.file = file
         self.position = 0
         self._told_encoding = encoding
-        self._stored = file.open()
-        compression = _look_up(_COMPRESSIONS, self._stored.read(_HEAD_BYTES))
-        self._stored.seek(0)
+        self._text = self._stored = io.BufferedReader(file.open(), _BUFFER_BYTES)
+        compression = _look_up(_COMPRESSIONS, self._stored.peek(_HEAD_BYTES))
         if compression:
-            self._stored = pa.BufferedInputStream(self._stored, _BUFFER_BYTES)
-            self._text = io.BufferedReader(pa.CompressedInputStream(self._stored, compression))
-        else:
-            self._text = io.BufferedReader(self._stored, _BUFFER_BYTES)
+            unpacked = pa.CompressedInputStream(pa.PythonFile(self._stored, "r"), compression)
+            self._text = io.BufferedReader(unpacked)
         encoding = self._encoding(self._text.peek(_HEAD_BYTES)[:_HEAD_BYTES])
         if encoding != "utf-8":
             recoded = pa.transcoding_input_stream(pa.PythonFile(self._text, "r"), encoding, "utf-8")
