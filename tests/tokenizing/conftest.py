@@ -2,6 +2,7 @@ import pytest
 from text_kit import Desk
 
 import needs
+from slurm_cluster import slurm  # noqa: F401
 
 
 @pytest.fixture
