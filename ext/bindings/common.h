@@ -23,6 +23,7 @@ void bind_order(nb::module_& module);
 void bind_prefetcher(nb::module_& module);
 void bind_token_array(nb::module_& module);
 void bind_tokens(nb::module_& module);
+void bind_kernel(nb::module_& module);
 
 // Drops the GIL for its scope. A daemon thread that would take it back while the interpreter shuts
 // down is parked instead: Python would unwind it, and that aborts the process.

@@ -13,4 +13,5 @@ NB_MODULE(_core, module) {
   bind_prefetcher(module);
   bind_token_array(module);
   bind_tokens(module);
+  bind_kernel(module);
 }

@@ -8,6 +8,7 @@ from tokenlane.errors import (
     TokenlaneError,
     TokenlaneWarning,
 )
+from tokenlane.kernel import Kernel
 
 __version__ = "0.1.0"
 
@@ -15,6 +16,7 @@ __all__ = [
     "CheckpointError",
     "ConfigError",
     "DataError",
+    "Kernel",
     "StorageError",
     "TokenlaneError",
     "TokenlaneWarning",

@@ -1,0 +1,147 @@
+"""Native functions that change each sequence in the prefetch threads."""
+
+from __future__ import annotations
+
+import numbers
+import os
+import re
+import struct
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from tokenlane.errors import ConfigError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from tokenlane import _core
+
+__all__ = ["Kernel", "get_include"]
+
+_MAX_ID = 2**31 - 1
+
+
+def get_include() -> str:
+    """The folder of `tokenlane_kernel.h`, for a C compiler's `-I`."""
+    return str(_shipped("include"))
+
+
+class Kernel:
+    """A native function that a loader given it as `transform=` calls on each sequence.
+
+    It may change the tokens, and fills `batch.labels`. Nothing is compiled or loaded until a
+    loader is made.
+
+    Args:
+        library: A shared library built with `tokenlane_kernel.h`, or a `.mojo` file.
+        name: The function.
+        parameters: What the function gets with each sequence. They are copied now.
+    """
+
+    def __init__(
+        self, library: str | os.PathLike[str], name: str, parameters: bytes | NDArray[Any] = b""
+    ) -> None:
+        if not isinstance(library, str | os.PathLike):
+            raise ConfigError(f"library={library!r}: pass the path of a library or a .mojo file.")
+        self._library = Path(library).expanduser().absolute()
+        if not os.path.isfile(self._library):
+            raise ConfigError(
+                f"{self._library}: no such file. Pass the path of a shared library or a .mojo file."
+            )
+        if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+            raise ConfigError(f"name={name!r}: pass the name of a function in {self._library}.")
+        self._name = name
+        self._parameters = _as_bytes(parameters)
+
+    @classmethod
+    def masked_lm(
+        cls,
+        *,
+        mask_id: int,
+        vocab_size: int,
+        special_ids: Iterable[int] = (),
+        rate: float = 0.15,
+        mask_share: float = 0.8,
+        random_share: float = 0.1,
+    ) -> Self:
+        """BERT's corruption, as a Mojo kernel.
+
+        Each token that is not in `special_ids` is chosen with probability `rate`, and is then its
+        own label. Of the chosen, `mask_share` become `mask_id`, `random_share` become any id under
+        `vocab_size`, and the rest stay.
+        """
+        vocab_size = _whole("vocab_size", vocab_size, 1, _MAX_ID + 1)
+        mask_id = _whole("mask_id", mask_id, 0, _MAX_ID)
+        if not isinstance(special_ids, Iterable):
+            raise ConfigError(f"special_ids={special_ids!r}: pass a list of ids.")
+        special = {_whole("an id in special_ids", id_, 0, _MAX_ID) for id_ in special_ids}
+        rate = _share("rate", rate)
+        mask_share = _share("mask_share", mask_share)
+        changed = mask_share + _share("random_share", random_share)
+        if changed > 1 + 1e-9:
+            raise ConfigError(
+                f"mask_share={mask_share} and random_share={random_share}: their sum must not "
+                "be over 1."
+            )
+        bounds = [round(rate * share * 2**31) for share in (mask_share, min(changed, 1), 1)]
+        words = [*bounds, mask_id, vocab_size, *_runs(special)]
+        parameters = struct.pack(f"{len(words)}I", *words)
+        return cls(_shipped("mojo") / "masked_lm.mojo", "masked_lm", parameters)
+
+    def load(self, cache_dir: Path) -> _core.Transform:
+        """Load the function, after compiling a `.mojo` file that `cache_dir` does not have.
+
+        A loader calls this as it is made.
+        """
+        from tokenlane import _core, _mojo
+
+        origin = library = str(self._library)
+        if self._library.suffix.lower() == ".mojo":
+            interface = _shipped("mojo") / "tokenlane.mojo"
+            library = _mojo.library_for(self._library, self._name, interface, cache_dir)
+        return _core.Kernel(library, origin, self._name, self._parameters)
+
+    def __repr__(self) -> str:
+        return f"Kernel({str(self._library)!r}, {self._name!r}, <{len(self._parameters)} bytes>)"
+
+
+def _shipped(folder: str) -> Path:
+    """A folder of ext/: inside an installed package, or where it lies in a checkout."""
+    package = Path(__file__).resolve().parent
+    installed = package / folder
+    return installed if installed.is_dir() else package.parents[1] / "ext" / folder
+
+
+def _as_bytes(parameters: Any) -> bytes:
+    advice = "Pass bytes, as from struct.pack, or a NumPy array of numbers."
+    try:
+        view = memoryview(parameters)
+    except (TypeError, ValueError):
+        raise ConfigError(
+            f"parameters: {type(parameters).__name__} is no buffer. {advice}"
+        ) from None
+    if view.format == "O":
+        raise ConfigError(f"parameters: the array holds Python objects. {advice}")
+    return view.tobytes()
+
+
+def _whole(name: str, value: Any, least: int, most: int) -> int:
+    whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    if not whole or not least <= value <= most:
+        raise ConfigError(f"{name} is {value!r}: pass an integer from {least} to {most}.")
+    return int(value)
+
+
+def _share(name: str, value: Any) -> float:
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
+        raise ConfigError(f"{name} is {value!r}: pass a number from 0 to 1.")
+    return float(value)
+
+
+def _runs(ids: set[int]) -> list[int]:
+    """The first id and the count of each run, since tokenizers reserve hundreds in a row."""
+    firsts = sorted(id_ for id_ in ids if id_ - 1 not in ids)
+    lasts = sorted(id_ for id_ in ids if id_ + 1 not in ids)
+    runs = zip(firsts, lasts, strict=True)
+    return [word for first, last in runs for word in (first, last - first + 1)]
