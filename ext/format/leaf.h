@@ -4,6 +4,15 @@
 
 namespace tokenlane {
 
+// What a column is wanted for, which decides what it may hold.
+enum class Role : uint8_t {
+  kTokens,   // A list of integers from 0 to 2^31 - 1.
+  kAligned,  // A list of 32-bit integers or booleans, one for each token.
+  // Numbers or booleans: alone, in lists, or in lists of lists. Its chunks count every row as a
+  // document and every level as a token, so that no page is read to index them.
+  kTable,
+};
+
 // How one file stores a column's values: the leaf of its schema.
 struct Leaf {
   int32_t physical_type = 0;  // A parquet::Type::type.
@@ -13,6 +22,10 @@ struct Leaf {
   int16_t item_definition = 0;
   uint8_t is_unsigned = 0;
   uint8_t bits = 0;  // Of the logical type: 1 for a boolean.
+  // For lists of lists: as `item_definition`, of the outer list.
+  int16_t outer_definition = 0;
+  uint8_t is_float = 0;
+  Role role = Role::kTokens;  // That it was indexed for. An entry serves no other.
 };
 
 }  // namespace tokenlane

@@ -24,6 +24,8 @@ constexpr int64_t kMagicBytes = 4;
 constexpr int64_t kTrailerBytes = 4 + kMagicBytes;
 // Smaller chunks are seldom read in part, and their page headers are few.
 constexpr int64_t kLargeChunkValues = int64_t{1} << 21;
+// A table's row group is cut by the size of all its columns, so even a short one is read in part.
+constexpr int64_t kLargeTableChunkBytes = 64 * kKiB;
 
 std::vector<uint8_t> read_range(Store& store, const FileInfo& info, Range range,
                                 const Workspace& workspace) {
@@ -136,6 +138,7 @@ void count_levels(Store& store, ChunkRef ref, Chunk& chunk, Workspace& workspace
 void add_column(Store& store, const parquet::FileMetaData& footer, const Schema::Field& field,
                 Role role, IndexedFile& file, Workspace& workspace) {
   Column& column = file.columns.emplace_back(field.name, field.type->ToString(), field.leaf);
+  column.leaf.role = role;
   column.chunks.resize(footer.num_row_groups());
   for (int32_t group = 0; group < footer.num_row_groups(); ++group) {
     const auto row_group = footer.RowGroup(group);
@@ -144,11 +147,16 @@ void add_column(Store& store, const parquet::FileMetaData& footer, const Schema:
     Chunk& chunk = column.chunks[group];
     chunk = locate_chunk(*meta, row_group->num_rows(), file.info);
     chunk.flags = flags_from_statistics(*meta, field.leaf, role);
-    if (!count_from_footer(*meta, footer.created_by(), field.leaf, chunk)) {
+    if (role == Role::kTable) {
+      chunk.tokens = meta->num_values();
+      chunk.documents = chunk.rows;
+    } else if (!count_from_footer(*meta, footer.created_by(), field.leaf, chunk)) {
       const auto column_number = static_cast<int32_t>(file.columns.size() - 1);
       count_levels(store, {&file, column_number, group}, chunk, workspace);
     }
-    if (meta->num_values() > kLargeChunkValues && meta->GetOffsetIndexLocation()) {
+    const bool large = role == Role::kTable ? chunk.stored_bytes > kLargeTableChunkBytes
+                                            : meta->num_values() > kLargeChunkValues;
+    if (large && meta->GetOffsetIndexLocation()) {
       column.page_index.resize(column.chunks.size());
       column.page_index[group] = locate_page_index(*meta, file.info);
     }

@@ -95,10 +95,11 @@ int32_t flags_from_statistics(const parquet::ColumnChunkMetaData& meta, const Le
   const auto statistics = meta.encoded_statistics();
   const auto least = statistics ? statistic(statistics->min(), leaf) : std::nullopt;
   const auto most = statistics ? statistic(statistics->max(), leaf) : std::nullopt;
-  if (!least || !most) return narrow_type ? Chunk::kNarrow : 0;
+  if (!least || !most || leaf.is_float != 0) return narrow_type ? Chunk::kNarrow : 0;
   const int64_t floor = role == Role::kTokens ? 0 : std::numeric_limits<int32_t>::min();
-  if (*least < floor || *most > kMaxTokenId) return Chunk::kSuspect;
-  return *least >= 0 && *most <= std::numeric_limits<uint16_t>::max() ? Chunk::kNarrow : 0;
+  if (*least < floor || *most > kMaxTokenId) return role == Role::kTable ? 0 : Chunk::kSuspect;
+  if (*least >= 0 && *most <= std::numeric_limits<uint16_t>::max()) return Chunk::kNarrow;
+  return role == Role::kTable ? kFitsInt32 : 0;
 }
 
 }  // namespace tokenlane

@@ -17,7 +17,11 @@ namespace tokenlane {
 bool count_from_footer(const parquet::ColumnChunkMetaData& meta, const std::string& writer,
                        const Leaf& leaf, Chunk& chunk);
 
-// Chunk::kNarrow and Chunk::kSuspect. Both are only hints: decoding checks every value.
+// Among the flags of a table's chunk: the footer says that every value is an int32.
+inline constexpr int32_t kFitsInt32 = 4;
+
+// Chunk::kNarrow, and Chunk::kSuspect or kFitsInt32. All are only hints: decoding checks every
+// value.
 int32_t flags_from_statistics(const parquet::ColumnChunkMetaData& meta, const Leaf& leaf,
                               Role role);
 

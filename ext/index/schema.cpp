@@ -18,7 +18,11 @@ using parquet::arrow::SchemaField;
 void collect(const SchemaField& field, const std::string& name,
              const parquet::SchemaDescriptor& descriptor, std::vector<Schema::Field>& fields) {
   const SchemaField* bottom = &field;
-  while (!bottom->children.empty()) bottom = &bottom->children.front();
+  int16_t outer_definition = 0;
+  while (!bottom->children.empty()) {
+    bottom = &bottom->children.front();
+    if (outer_definition == 0) outer_definition = bottom->level_info.repeated_ancestor_def_level;
+  }
   if (!bottom->is_leaf()) return;
   const parquet::ColumnDescriptor& column = *descriptor.Column(bottom->column_index);
   const arrow::DataType& item = *bottom->field->type();
@@ -30,7 +34,9 @@ void collect(const SchemaField& field, const std::string& name,
                      .max_definition = column.max_definition_level(),
                      .item_definition = bottom->level_info.repeated_ancestor_def_level,
                      .is_unsigned = static_cast<uint8_t>(arrow::is_unsigned_integer(item.id())),
-                     .bits = static_cast<uint8_t>(std::clamp(item.bit_width(), 0, 64))}});
+                     .bits = static_cast<uint8_t>(std::clamp(item.bit_width(), 0, 64)),
+                     .outer_definition = outer_definition,
+                     .is_float = static_cast<uint8_t>(arrow::is_floating(item.id()))}});
   if (field.field->type()->id() != arrow::Type::STRUCT) return;
   for (const SchemaField& child : field.children) {
     collect(child, name + "." + child.field->name(), descriptor, fields);
@@ -42,7 +48,20 @@ arrow::Type::type item_type(const arrow::DataType& type) {
   return arrow::is_list(type.id()) ? type.field(0)->type()->id() : arrow::Type::NA;
 }
 
+// What is inside up to two levels of lists.
+const arrow::DataType& cell_type(const arrow::DataType& type) {
+  const arrow::DataType* cell = &type;
+  for (int depth = 0; depth < 2 && arrow::is_list(cell->id()); ++depth) {
+    cell = cell->field(0)->type().get();
+  }
+  return *cell;
+}
+
 bool fits(const arrow::DataType& type, Role role) {
+  if (role == Role::kTable) {
+    const arrow::Type::type cell = cell_type(type).id();
+    return arrow::is_integer(cell) || arrow::is_floating(cell) || cell == arrow::Type::BOOL;
+  }
   const arrow::Type::type item = item_type(type);
   return arrow::is_integer(item) || (role == Role::kAligned && item == arrow::Type::BOOL);
 }
@@ -57,6 +76,17 @@ const char* likely_cause(const arrow::DataType& type) {
   if (arrow::is_integer(type.id())) return " It has one integer a row: save a list a document.";
   if (arrow::is_floating(item_type(type))) return " It holds floats: cast them to integers.";
   if (arrow::is_list(item_type(type))) return " It holds lists of lists: flatten each row.";
+  return "";
+}
+
+// How to make numbers of a table's column.
+const char* likely_cure(const arrow::DataType& type) {
+  const arrow::Type::type cell = cell_type(type).id();
+  if (arrow::is_base_binary_like(cell)) return " Encode its values as integer ids.";
+  if (arrow::is_temporal(cell)) return " Cast it to integers.";
+  if (arrow::is_decimal(cell)) return " Cast it to floats or integers.";
+  if (cell == arrow::Type::NA) return " It has only nulls here: write the file with its real type.";
+  if (type.id() == arrow::Type::STRUCT) return " Name its fields, as in \"a.b\".";
   return "";
 }
 
@@ -103,6 +133,11 @@ const Schema::Field& Schema::find(const std::string& name, Role role) const {
   if (std::ranges::count(fields_, wanted, &Field::name) > 1) {
     throw DataError(text(path_, ": several columns are named \"", wanted, "\". Rename them."));
   }
+  if (role == Role::kTable && !fits(*field->type, role)) {
+    throw DataError(text(path_, ": column \"", wanted, "\" is ", field->type->ToString(),
+                         ", but a table takes numbers and booleans: alone, in lists, or in lists",
+                         " of lists.", likely_cure(*field->type)));
+  }
   if (!fits(*field->type, role)) {
     throw DataError(text(path_, ": column \"", wanted, "\" is ", field->type->ToString(),
                          ", not a list of integers", role == Role::kAligned ? " or booleans." : ".",
@@ -125,6 +160,7 @@ std::vector<std::string> Schema::integer_lists() const {
 }
 
 std::string Schema::advice(Role role) const {
+  if (role == Role::kTable) return advice_for_tables();
   const std::vector<std::string> lists = integer_lists();
   if (!lists.empty()) {
     return text("The file's integer lists are ", quoted(lists), "; pass ",
@@ -135,6 +171,15 @@ std::string Schema::advice(Role role) const {
   names.reserve(fields_.size());
   for (const Field& field : fields_) names.push_back(field.name + ": " + field.type->ToString());
   return text("The file has no list of integers; its columns are ", quoted(names), ".");
+}
+
+std::string Schema::advice_for_tables() const {
+  std::vector<std::string> names;
+  for (const Field& field : fields_) {
+    if (fits(*field.type, Role::kTable)) names.push_back(field.name);
+  }
+  if (names.empty()) return "The file has no column of numbers or booleans.";
+  return text("Every file must have it. This one's usable columns are ", quoted(names), ".");
 }
 
 }  // namespace tokenlane

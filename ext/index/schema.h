@@ -1,7 +1,6 @@
 // Finding a column in a file's schema, whichever way the writer laid its lists out.
 #pragma once
 
-#include <cstdint>
 #include <memory>
 #include <string>
 #include <vector>
@@ -16,12 +15,6 @@ class FileMetaData;
 }
 
 namespace tokenlane {
-
-// What a column is wanted for, which decides what it may hold.
-enum class Role : uint8_t {
-  kTokens,   // A list of integers from 0 to 2^31 - 1.
-  kAligned,  // A list of 32-bit integers or booleans, one for each token.
-};
 
 class Schema {
  public:
@@ -46,6 +39,7 @@ class Schema {
   [[nodiscard]] const Field* named(const std::string& name) const;
   [[nodiscard]] std::vector<std::string> integer_lists() const;
   [[nodiscard]] std::string advice(Role role) const;
+  [[nodiscard]] std::string advice_for_tables() const;
 
   std::string path_;
   std::vector<Field> fields_;

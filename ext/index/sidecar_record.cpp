@@ -10,7 +10,7 @@ namespace tokenlane {
 namespace {
 
 // These are stored byte for byte, so changing one makes a new format version.
-static_assert(sizeof(Leaf) == 12 && sizeof(Chunk) == 48 && sizeof(Place) == 40 &&
+static_assert(sizeof(Leaf) == 16 && sizeof(Chunk) == 48 && sizeof(Place) == 40 &&
               sizeof(PageIndex) == 32);
 
 template <typename T>
@@ -156,7 +156,7 @@ bool sound(const Column& column, const IndexedFile& file) {
   const Leaf& leaf = column.leaf;
   return leaf.physical_type >= 0 && leaf.physical_type < 8 && leaf.max_repetition >= 0 &&
          leaf.max_definition >= leaf.max_repetition && leaf.item_definition >= 0 &&
-         leaf.item_definition <= leaf.max_definition &&
+         leaf.item_definition <= leaf.max_definition && leaf.role <= Role::kTable &&
          column.chunks.size() == file.columns.front().chunks.size() &&
          (column.page_index.empty() || column.page_index.size() == column.chunks.size()) &&
          std::ranges::all_of(
