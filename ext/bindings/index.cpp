@@ -46,6 +46,16 @@ bool rows_average(const IndexedFile& file, int64_t length) {
                              [&](const Chunk& it) { return it.tokens == it.documents * length; });
 }
 
+// How many page maps and counts of bins it holds.
+size_t prepared(const Index& index) {
+  size_t count = 0;
+  for (const auto& file : index.files) {
+    count += file->bins.size();
+    for (const Column& column : file->columns) count += column.page_maps.size();
+  }
+  return count;
+}
+
 void bind_files(nb::module_& module) {
   nb::class_<IndexedFile>(module, "IndexedFile")
       .def_ro("info", &IndexedFile::info)
@@ -115,6 +125,7 @@ void bind_index(nb::module_& module) {
       .def(nb::init<>())
       .def_ro("columns", &Index::columns)
       .def_ro("files", &Index::files)
+      .def_prop_ro("prepared", prepared)
       .def("same_as", [](const Index& a, const Index& b) { return a.files == b.files; });
 
   module.def(

@@ -42,6 +42,7 @@ int64_t counted(const Meter& meter) {
 void bind_prefetcher(nb::module_& module) {
   nb::class_<Meter>(module, "Meter")
       .def(nb::init<>())
+      .def("mute", &Meter::mute)
       .def_prop_ro("read_seconds", seconds<Activity::kRead>)
       .def_prop_ro("decompress_seconds", seconds<Activity::kDecompress>)
       .def_prop_ro("decode_seconds", seconds<Activity::kDecode>)
@@ -63,7 +64,6 @@ void bind_prefetcher(nb::module_& module) {
                     Resources, std::shared_ptr<Meter>>())
       .def("next", next_batch)
       .def("close", &Prefetcher::close, nb::call_guard<WithoutGil>())
-      .def_prop_ro("inherited", &Prefetcher::inherited)
       .def_prop_ro("resident_bytes", &Prefetcher::resident_bytes);
 }
 

@@ -38,6 +38,11 @@ class Meter {
     slot.unread = true;
   }
 
+  // Drops every later warning.
+  void mute() {
+    for (Slot& slot : notices_) slot.raised = true;
+  }
+
   std::optional<std::string> take_notice() {
     for (Slot& slot : notices_) {
       if (slot.unread && slot.unread.exchange(false)) return slot.message;

@@ -1,5 +1,9 @@
 """Packed, exactly resumable training batches from pre-tokenized Parquet."""
 
+import importlib
+from typing import TYPE_CHECKING
+
+from tokenlane.checkpoint import merge
 from tokenlane.errors import (
     CheckpointError,
     ConfigError,
@@ -8,16 +12,46 @@ from tokenlane.errors import (
     TokenlaneError,
     TokenlaneWarning,
 )
-from tokenlane.kernel import Kernel
+
+if TYPE_CHECKING:
+    from tokenlane.batch import Batch as Batch
+    from tokenlane.loader import Loader as Loader
+    from tokenlane.pretokenize import tokenize as tokenize
+    from tokenlane.provenance import Piece as Piece
+    from tokenlane.source import Source as Source
+    from tokenlane.stats import Stats as Stats
 
 __version__ = "0.1.0"
+
+# Each is imported when first used, so that checkpoints can be merged without the extension.
+_MODULE_OF = {
+    "Batch": "batch",
+    "Loader": "loader",
+    "Piece": "provenance",
+    "Source": "source",
+    "Stats": "stats",
+    "tokenize": "pretokenize",
+}
 
 __all__ = [
     "CheckpointError",
     "ConfigError",
     "DataError",
-    "Kernel",
     "StorageError",
     "TokenlaneError",
     "TokenlaneWarning",
+    "merge",
 ]
+__all__ += _MODULE_OF
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name == "torch":
+            return importlib.import_module("tokenlane.torch")
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module 'tokenlane' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"tokenlane.{_MODULE_OF[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

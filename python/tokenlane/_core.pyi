@@ -1,0 +1,223 @@
+"""The C++ extension. Its headers, under ext/, have the contracts."""
+
+import enum
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+CIRCLE: int
+SIMD_TARGET: str
+
+_Progress = Callable[[int], object] | None
+
+# ext/store
+
+class FileInfo:
+    path: str
+    size: int
+
+class Entry:
+    info: FileInfo
+    is_folder: bool
+    is_broken_link: bool
+
+class Storage:
+    bytes_read: int
+    requests: int
+    retries: int
+    def open_s3(self, options: Mapping[str, str], /) -> None: ...
+    def find(self, path: str, /) -> Entry | None: ...
+    def list(self, folder: str, deep: bool, /) -> Sequence[Entry]: ...
+    def read(self, file: FileInfo, offset: int, count: int, /) -> bytes: ...
+
+def shut_down_s3() -> None: ...
+
+# ext/index
+
+class Role(enum.Enum):
+    TOKENS = 0
+    ALIGNED = 1
+    TABLE = 2
+
+class WantedColumn:
+    def __init__(self, name: str, role: Role, /) -> None: ...
+
+class ListedFile:
+    info: FileInfo
+    def __init__(self, info: FileInfo, must_be_parquet: bool, /) -> None: ...
+
+class IndexedFile:
+    info: FileInfo
+    is_parquet: bool
+    footer_hash: int
+    rows: int
+    recorded_eos: int
+    writer: str
+    # Of the first column.
+    row_groups: int
+    tokens: int
+    documents: int
+    stored_bytes: int
+    largest_row_group: int
+    codec: str
+    def column_type(self, number: int, /) -> str: ...
+    def rows_average(self, length: int, /) -> bool: ...
+
+class Index:
+    columns: list[str]
+    files: list[IndexedFile]
+    prepared: int
+    def same_as(self, other: Index, /) -> bool: ...
+
+class Fault:
+    message: str
+    row_group: int
+    row: int
+    position: int
+
+class Verdict:
+    file: IndexedFile | None
+    faults: list[Fault]
+
+def build_index(
+    storage: Storage,
+    files: Sequence[ListedFile],
+    columns: Sequence[WantedColumn],
+    known: Index,
+    progress: _Progress,
+) -> Index: ...
+def prepare_index(
+    storage: Storage, index: Index, cut: Cut, page_maps: bool, progress: _Progress
+) -> Index: ...
+def verify_files(
+    storage: Storage, files: Sequence[ListedFile], column: str, vocabulary: int, progress: _Progress
+) -> list[Verdict]: ...
+def save_sidecar(index: Index, path: str, /) -> None: ...
+def is_sidecar(storage: Storage, file: FileInfo, /) -> bool: ...
+def load_sidecar(storage: Storage, file: FileInfo, /) -> Index: ...
+
+# ext/order
+
+class Range:
+    def __init__(self, begin: int, end: int, /) -> None: ...
+
+class OrderSettings:
+    def __init__(self, seed: int, lanes: int, shuffle: bool, stride: int) -> None: ...
+
+class Ring:
+    units: int
+
+class Stage:
+    def __init__(self, first_sequence: int, length: int, arcs: Sequence[Range], /) -> None: ...
+
+class Pace:
+    def __init__(self, first_step: int, first_sequence: int, step_size: int, /) -> None: ...
+
+class Share:
+    def __init__(self, paces: Sequence[Pace], steps: Range, rank: int, ranks: int, /) -> None: ...
+
+class Order:
+    def __init__(
+        self,
+        settings: OrderSettings,
+        rings: Sequence[Ring],
+        stages: Sequence[Stage],
+        single_pass: bool,
+        /,
+    ) -> None: ...
+    def units_taken(self, source: int, sequences: int, /) -> int: ...
+
+# ext/pack
+
+class Packing(enum.Enum):
+    CONCAT = 0
+    ROWS = 1
+    BEST_FIT = 2
+
+class Cut:
+    def __init__(
+        self, packing: Packing, block_tokens: int, eos: int | None, seq_len: int
+    ) -> None: ...
+
+class Source:
+    units: int
+    blocks: int
+    def __init__(self, storage: Storage, index: Index, cut: Cut, /) -> None: ...
+    def ring(self, name: str, settings: OrderSettings, /) -> Ring: ...
+
+class Batch: ...
+
+class Packer:
+    def least_budget(self, rows: int, length: int, /) -> int: ...
+
+class Transform: ...
+
+class Kernel(Transform):
+    def __init__(self, library: str, origin: str, name: str, parameters: bytes, /) -> None: ...
+
+class Fill:
+    def __init__(self, padding: int, eos: int, /) -> None: ...
+
+class TokenFormat:
+    def __init__(
+        self,
+        pad: int,
+        aligned: Sequence[Fill],
+        lookahead: bool,
+        truncate: bool,
+        trace: bool,
+        transform: Transform | None,
+        seed: int,
+    ) -> None: ...
+
+class TokenPacker(Packer):
+    def __init__(self, sources: Sequence[Source], format: TokenFormat, /) -> None: ...
+
+class TokenArray:
+    shape: tuple[int, int]
+    def __len__(self) -> int: ...
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+    def __dlpack__(self, **options: Any) -> Any: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+    def __arrow_c_array__(self, requested_schema: object = None) -> tuple[object, object]: ...
+
+class TokenBatch(Batch):
+    step: int
+    tokens: TokenArray
+    labels: NDArray[np.int32] | None
+    boundaries: NDArray[np.int32]
+    lengths: NDArray[np.int32]
+    sequences: NDArray[np.int64]
+    sources: list[int]
+    def aligned(self, number: int, /) -> NDArray[np.int32]: ...
+    def origins(self) -> list[tuple[int, int, int, int, int, int]]: ...
+
+def find_row(
+    order: Order, number: int, source: Source, file: int, row: int, sequences: int, /
+) -> list[int]: ...
+
+# ext/prefetch
+
+class Meter:
+    read_seconds: float
+    decompress_seconds: float
+    decode_seconds: float
+    pack_seconds: float
+    wait_seconds: float
+    padding_tokens: int
+    truncated_documents: int
+    truncated_tokens: int
+    def mute(self) -> None: ...
+
+class Resources:
+    def __init__(self, threads: int, memory_budget: int, /) -> None: ...
+
+class Prefetcher:
+    resident_bytes: int
+    def __init__(
+        self, order: Order, packer: Packer, share: Share, resources: Resources, meter: Meter, /
+    ) -> None: ...
+    def next(self) -> Any: ...
+    def close(self) -> None: ...

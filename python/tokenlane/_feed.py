@@ -1,0 +1,74 @@
+"""A prefetcher's life: started when first needed, replaced after a move, an error or a fork."""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from tokenlane import _core
+from tokenlane.errors import TokenlaneError
+
+_feeds: "weakref.WeakSet[Feed]" = weakref.WeakSet()
+
+
+class Feed:
+    """Hands out batches from `step` on. Several threads may take them, and any may close it."""
+
+    def __init__(self, start: Callable[[int], _core.Prefetcher], step: int = 0) -> None:
+        """`start(step)` makes a prefetcher whose first batch is that step's."""
+        self.step = step
+        self.closed = False
+        self._start = start
+        self._prefetcher: _core.Prefetcher | None = None
+        self._taking = threading.Lock()
+        _feeds.add(self)
+
+    def take(self, end: int) -> Any:
+        """The next batch, or None at step `end`. If it raises, the feed has not moved."""
+        with self._taking:
+            if self.closed:
+                raise TokenlaneError(
+                    "the loader is closed. Make a new one, and resume it from this one's "
+                    "checkpoint()."
+                )
+            if self.step >= end:
+                return None
+            try:
+                if self._prefetcher is None:
+                    self._prefetcher = self._start(self.step)
+                batch = self._prefetcher.next()
+            except BaseException:
+                # Ctrl-C may have come with a batch in hand, and a failed read may work next time.
+                self._stop()
+                raise
+            self.step += 1
+            return batch
+
+    @property
+    def resident_bytes(self) -> int:
+        prefetcher = self._prefetcher
+        return 0 if prefetcher is None else prefetcher.resident_bytes
+
+    def close(self) -> None:
+        self.closed = True
+        self._stop()
+
+    def _stop(self) -> None:
+        prefetcher, self._prefetcher = self._prefetcher, None
+        if prefetcher is not None:
+            prefetcher.close()
+
+
+def _forget_the_parents_threads() -> None:
+    for feed in list(_feeds):
+        feed._taking = threading.Lock()
+        feed._prefetcher = None
+
+
+def close_all_feeds() -> None:
+    for feed in list(_feeds):
+        feed.close()
+
+
+os.register_at_fork(after_in_child=_forget_the_parents_threads)

@@ -1,0 +1,51 @@
+"""What names say about the files of a dataset."""
+
+import re
+from collections.abc import Sequence
+
+from tokenlane._globs import matches
+
+_PARQUET = re.compile(
+    r".*\.(parquet|parq|pq)(\.(snappy|sz|gzip|gz|zstd|zst|lz4|brotli|br))?",
+    re.IGNORECASE | re.DOTALL,
+)
+_UNFINISHED = re.compile(
+    r".*(\.(tmp|temp|part|partial|incomplete|inprogress|download|crdownload|_copying_|gstmp)|~)"
+    r"|.*\.parquet\.([0-9a-f]{8}|bak|orig|old)",  # The AWS CLI downloads to the first of these.
+    re.IGNORECASE | re.DOTALL,
+)
+_SIDE = re.compile(
+    r".*\.(md|rst|txt|html|pdf|png|jpg|json|jsonl|csv|tsv|yaml|yml|toml|py|sh|sbatch|ipynb"
+    r"|log|out|err|lock|crc|md5|sha256|metadata)|.*_\$folder\$",
+    re.IGNORECASE | re.DOTALL,
+)
+_TRAIN = re.compile(r"(?<![a-z])train(ing)?(?![a-z])", re.IGNORECASE)
+_HELD_OUT = re.compile(r"(?<![a-z])(test|validation|valid|val|dev|eval)(?![a-z])", re.IGNORECASE)
+
+
+def claims_parquet(name: str) -> bool:
+    return bool(_PARQUET.fullmatch(name))
+
+
+def is_hidden(name: str) -> bool:
+    """Writers keep markers and work in such names. `_day=3` is a hive partition, though."""
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
+
+
+def is_side_file(name: str) -> bool:
+    return bool(_SIDE.fullmatch(name) or _UNFINISHED.fullmatch(name))
+
+
+def shape_of(path: str) -> str:
+    """The same for `000001_0` and `000002_0`, as for any two files of one writer."""
+    return re.sub(r"[0-9a-f]{8}[0-9a-f-]*|\d+", "#", path.rpartition("/")[2])
+
+
+def glob_for_train_split(names: Sequence[str]) -> str | None:
+    """If held-out files lie among those for training, a pattern for the latter."""
+    train = [(name, found) for name in names if (found := _TRAIN.search(name))]
+    if not train or not any(_HELD_OUT.search(name) and not _TRAIN.search(name) for name in names):
+        return None
+    first, found = train[0]
+    close = first[: found.end()] + "*"
+    return close if all(matches(close, name) for name, _ in train) else f"**/*{found[0]}*"

@@ -1,0 +1,80 @@
+"""A source, indexed and cut into blocks for a loader's settings."""
+
+from tokenlane import _core
+from tokenlane._access import Access
+from tokenlane._indexing import Catalog, Progress, Wanted
+from tokenlane._settings import Packing, Settings
+from tokenlane._warn import warn
+from tokenlane.checkpoint import SourceRecord
+from tokenlane.errors import ConfigError, DataError
+from tokenlane.source import Source
+
+
+class OpenSource:
+    def __init__(
+        self, source: Source, settings: Settings, access: Access, progress: Progress | None = None
+    ) -> None:
+        columns: list[Wanted] = [(source.column or settings.column, _core.Role.TOKENS)]
+        columns += [(name, _core.Role.ALIGNED) for name in settings.extra_columns]
+        self.weight = source.weight
+        self.catalog = Catalog(access, source.paths, columns, progress)
+        self.column = self.catalog.index.columns[0]
+        files = [file for file in self.catalog.files if file.tokens]
+        if not files:
+            raise DataError(
+                f"{self.catalog.where}: holds no token: it has no rows, or only empty ones. "
+                "Check the path and the column."
+            )
+        self.added_eos = eos_to_add(files, settings.eos)
+        self.documents = sum(file.documents for file in files)
+        self.tokens = sum(file.tokens for file in files)
+        if self.added_eos is not None:
+            self.tokens += self.documents
+        self.boolean_columns = {
+            name
+            for number, name in enumerate(settings.extra_columns, 1)
+            if all("bool" in file.column_type(number).rpartition(":")[2] for file in files)
+        }
+        self._blocks: dict[tuple[int, int], _core.Source] = {}
+        self._packing = settings.packing
+
+        seq_len = settings.seq_len
+        if self._packing == "concat" and all(file.rows_average(seq_len) for file in files):
+            warn(
+                f"{self.catalog.where}: its rows have seq_len={seq_len} tokens, so it seems packed "
+                'already. packing="concat" cuts them at other places; packing="rows" keeps them '
+                "whole."
+            )
+
+    def blocks(self, block_tokens: int, seq_len: int) -> _core.Source:
+        key = block_tokens, 0 if self._packing == "concat" else seq_len
+        if key not in self._blocks:
+            cut = make_cut(self._packing, block_tokens, self.added_eos, seq_len)
+            self._blocks[key] = _core.Source(self.catalog.storage, self.catalog.prepare(cut), cut)
+        return self._blocks[key]
+
+    def record(self, blocks: _core.Source) -> SourceRecord:
+        return SourceRecord(self.column, self.tokens, blocks.units, self.catalog.fingerprint)
+
+
+def make_cut(packing: Packing, block_tokens: int, eos: int | None, seq_len: int) -> _core.Cut:
+    return _core.Cut(_core.Packing[packing.upper()], block_tokens, eos, seq_len)
+
+
+def eos_to_add(files: list[_core.IndexedFile], eos: int | None) -> int | None:
+    """None where `tokenlane tokenize` has ended each document with it already."""
+    recorded = {file.recorded_eos: file.info.path for file in files}
+    if eos is None or recorded.keys() <= {-1}:
+        return eos
+    for other, path in recorded.items():
+        if other not in (eos, -1):
+            raise ConfigError(
+                f"{path}: its documents already end with the EOS {other}, and eos is {eos}. "
+                "Leave eos out, or check the tokenizer."
+            )
+    if -1 in recorded:
+        raise ConfigError(
+            f"{recorded[eos]} already ends its documents with the EOS, and {recorded[-1]} does "
+            "not. Make them two sources."
+        )
+    return None

@@ -1,0 +1,54 @@
+"""The envelope of a checkpoint: JSON with a format, a version and a checksum."""
+
+import hashlib
+import json
+from typing import Any
+
+from tokenlane.errors import CheckpointError
+
+FORMAT = "tokenlane-checkpoint"
+VERSION = 1
+
+_LARGEST = 2**28
+
+
+def seal(body: dict[str, Any]) -> bytes:
+    content = {"format": FORMAT, "version": VERSION, **body}
+    return json.dumps({**content, "checksum": _checksum(content)}, separators=(",", ":")).encode()
+
+
+def unseal(data: bytes | str) -> dict[str, Any]:
+    """The body. An editor or a copy may have changed white space and the encoding."""
+    if not isinstance(data, bytes | bytearray | memoryview | str):
+        hint = " Give a state dict to load_state_dict()." if isinstance(data, dict) else ""
+        raise CheckpointError(
+            f"a checkpoint is the bytes that checkpoint() gave, not {type(data).__name__}.{hint}"
+        )
+    if len(data) > _LARGEST:
+        raise damaged(f"it has {len(data):,} bytes, far more than any has")
+    try:
+        content = json.loads(data.removeprefix("\ufeff") if isinstance(data, str) else bytes(data))
+    except (ValueError, RecursionError) as error:
+        raise damaged(f"it is not JSON ({error})" if data else "it is empty") from None
+    if not isinstance(content, dict) or content.get("format") != FORMAT:
+        raise damaged(f'it does not say "format": "{FORMAT}"')
+    if content.get("version") != VERSION:
+        raise CheckpointError(
+            f"the checkpoint has format version {content.get('version')!r}, and this tokenlane "
+            f"reads version {VERSION}. Install the release that wrote it, or a later one."
+        )
+    if content.pop("checksum", None) != _checksum(content):
+        raise damaged("its checksum does not match")
+    return content
+
+
+def damaged(cause: str) -> CheckpointError:
+    return CheckpointError(
+        f"the checkpoint is damaged, or is something else: {cause}. Use another copy of it, or "
+        "an earlier one."
+    )
+
+
+def _checksum(content: dict[str, Any]) -> str:
+    canonical = json.dumps(content, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(canonical.encode()).hexdigest()[:32]

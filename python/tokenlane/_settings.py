@@ -1,0 +1,135 @@
+"""A loader's settings once they are checked, and the rules that hold between them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from tokenlane._checks import MAX_ID, check_int, check_name
+from tokenlane._schedule import Schedule, check_schedule
+from tokenlane.errors import ConfigError
+
+if TYPE_CHECKING:
+    from tokenlane.kernel import Kernel
+
+Packing = Literal["concat", "best_fit", "rows"]
+BatchSize = int | Mapping[int, int]
+
+DEFAULT_LANES = 256
+DEFAULT_BLOCK_TOKENS = 2**21
+MAX_LANES = 2**16
+MAX_BATCH_TOKENS = 2**30
+MAX_THREADS = 256
+IGNORED_LABEL = -100
+
+
+@dataclass(frozen=True)
+class Settings:
+    seq_len: int
+    step_sizes: Schedule[int]
+    rank: int
+    world_size: int
+    seed: int
+    column: str | None
+    lanes: int | None  # None leaves this and the next to a checkpoint, or else to the default.
+    block_tokens: int | None
+    shuffle: bool
+    repeat: bool
+    eos: int | None
+    packing: Packing
+    pad: int
+    truncate: bool
+    lookahead: bool
+    extra_columns: Mapping[str, int]  # Each with its fill.
+    transform: "Kernel | None"
+    memory_budget: int
+    threads: int
+
+    def __post_init__(self) -> None:
+        if self.lookahead and self.packing != "concat":
+            raise ConfigError(f'lookahead=True needs packing="concat", not "{self.packing}".')
+        if self.lookahead and self.transform is not None:
+            raise ConfigError(
+                "lookahead=True cannot go with a transform, which would change the last token one "
+                "way here and another way in the lane's next row. Leave one of them out."
+            )
+        if self.truncate and self.packing != "rows":
+            raise ConfigError(
+                f'truncate=True is for packing="rows". With "{self.packing}" no token is dropped.'
+            )
+        if self.transform is not None and not hasattr(self.transform, "load"):
+            raise ConfigError(f"transform is {self.transform!r}; give a tokenlane.Kernel.")
+        check_batch_tokens(self.largest_batch, self.seq_len)
+
+    @property
+    def largest_batch(self) -> int:
+        return max(self.step_sizes.values) // self.world_size
+
+    def order_settings(self) -> dict[str, str | int | bool | None]:
+        """Those that no resume may change."""
+        return {
+            "packing": self.packing,
+            "seed": self.seed,
+            "shuffle": self.shuffle,
+            "repeat": self.repeat,
+            "eos": self.eos,
+            "lanes": self.lanes_used,
+            "block_tokens": self.block_tokens_used,
+        }
+
+    @property
+    def lanes_used(self) -> int:
+        return self.lanes or (DEFAULT_LANES if self.shuffle else 1)
+
+    @property
+    def block_tokens_used(self) -> int:
+        return self.block_tokens or DEFAULT_BLOCK_TOKENS
+
+
+def check_batch_tokens(rows: int, seq_len: int) -> None:
+    if rows * seq_len > MAX_BATCH_TOKENS:
+        raise ConfigError(
+            f"a batch of {rows:,} sequences of {seq_len:,} tokens is over the limit of "
+            f"{MAX_BATCH_TOKENS:,} tokens. Lower batch_size, which counts sequences, or seq_len."
+        )
+
+
+def check_step_sizes(
+    batch_size: BatchSize | None, global_batch_size: BatchSize | None, world_size: int
+) -> Schedule[int]:
+    """The sequences that the whole job takes in a step."""
+
+    def of_a_rank(name: str, size: int) -> int:
+        return check_int(name, size, 1, MAX_ID) * world_size
+
+    def of_the_job(name: str, size: int) -> int:
+        size = check_int(name, size, 1, MAX_ID)
+        if size % world_size:
+            raise ConfigError(f"{name} is {size}, which {world_size} ranks cannot share evenly.")
+        return size
+
+    if (batch_size is None) == (global_batch_size is None):
+        raise ConfigError(
+            "give either batch_size, the sequences of one rank in a step, or global_batch_size, "
+            "those of all ranks."
+        )
+    if batch_size is not None:
+        return check_schedule("batch_size", batch_size, of_a_rank)
+    return check_schedule("global_batch_size", global_batch_size, of_the_job)
+
+
+def check_extra_columns(columns: Sequence[str] | Mapping[str, int] | None) -> dict[str, int]:
+    """Each column with what it holds at padding and at an added EOS."""
+    if isinstance(columns, Mapping):
+        return {
+            check_name("an extra column", name): check_int(
+                f"the fill of {name!r}", int(fill) if fill in (0, 1) else fill, -MAX_ID - 1, MAX_ID
+            )
+            for name, fill in columns.items()
+        }
+    if not isinstance(columns, Sequence | None):
+        raise ConfigError(f"extra_columns is {columns!r}; give a list of names.")
+    names = [columns] if isinstance(columns, str) else columns or ()
+    return {
+        check_name("an extra column", name): IGNORED_LABEL if name == "labels" else 0
+        for name in names
+    }

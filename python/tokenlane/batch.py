@@ -1,0 +1,90 @@
+"""What one rank gets in one step."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenlane import _core
+from tokenlane._run import Run
+
+
+class Batch:
+    """Packed sequences and where they stand. Its arrays are valid for as long as they are held."""
+
+    def __init__(self, packed: _core.TokenBatch, run: Run) -> None:
+        self._packed = packed
+        self._run = run
+
+    @property
+    def tokens(self) -> _core.TokenArray:
+        """int32, a row for each sequence. DLPack, Arrow and buffer consumers get it uncopied."""
+        return self._packed.tokens
+
+    @property
+    def step(self) -> int:
+        return self._packed.step
+
+    @property
+    def epoch(self) -> int:
+        """That of the step's first token."""
+        return self._run.epoch_of(self.step)
+
+    @property
+    def sequence_ids(self) -> NDArray[np.int64]:
+        """Each row's number in the job's one stream."""
+        return self._packed.sequences
+
+    @cached_property
+    def sources(self) -> list[str | None]:
+        """Each row's source. Filler at the end of a single pass has None."""
+        return [self._run.names[it] if it >= 0 else None for it in self._packed.sources]
+
+    @property
+    def lengths(self) -> NDArray[np.int32]:
+        """Each row's real tokens. The rest of the row is padding."""
+        return self._packed.lengths
+
+    @property
+    def cu_seqlens(self) -> NDArray[np.int32]:
+        """Where pieces start in the flattened batch, then its size.
+
+        A row's edge is a boundary, and a row's padding is a piece of its own.
+        """
+        return self._packed.boundaries
+
+    @cached_property
+    def max_seqlen(self) -> int:
+        """The length of the longest piece."""
+        return int(np.diff(self.cu_seqlens).max())
+
+    @cached_property
+    def position_ids(self) -> NDArray[np.int32]:
+        """Each token's place in its piece, in the shape of `tokens`."""
+        edges = self.cu_seqlens
+        positions = np.arange(edges[-1], dtype=np.int32)
+        positions -= np.repeat(edges[:-1], np.diff(edges))
+        return positions.reshape(self.tokens.shape)
+
+    @cached_property
+    def extra(self) -> dict[str, NDArray[Any]]:
+        """The `extra_columns`, in the shape of `tokens`: int32, or bool if stored as such."""
+        arrays: dict[str, NDArray[Any]] = {}
+        for number, name in enumerate(self._run.settings.extra_columns):
+            values = self._packed.aligned(number)
+            is_boolean = all(name in it.boolean_columns for it in self._run.sources.values())
+            arrays[name] = values.astype(bool) if is_boolean else values
+        return arrays
+
+    @property
+    def labels(self) -> NDArray[np.int32] | None:
+        """What the `transform` wrote, -100 elsewhere. None without a transform."""
+        return self._packed.labels
+
+    def checkpoint(self) -> bytes:
+        """Resumes right after this batch, whatever the loader has handed out since."""
+        return self._run.checkpoint(self.step + 1).to_bytes()
+
+    def __repr__(self) -> str:
+        return f"<Batch of step {self.step}, tokens {self.tokens.shape}>"

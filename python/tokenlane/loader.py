@@ -1,0 +1,330 @@
+"""The loader of packed token batches."""
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, get_args
+
+from tokenlane import _checks, _core, _settings, provenance
+from tokenlane._access import Access
+from tokenlane._checks import MAX_ID, check_bool, check_int, check_optional_int
+from tokenlane._feed import Feed
+from tokenlane._open_source import OpenSource
+from tokenlane._paths import PathName, check_cache_dir
+from tokenlane._ranks import among_workers, default_threads, find_ranks
+from tokenlane._resume import resumed
+from tokenlane._run import Run
+from tokenlane._settings import BatchSize, Packing, Settings
+from tokenlane._units import parse_bytes
+from tokenlane._warn import warn
+from tokenlane.batch import Batch
+from tokenlane.checkpoint import Checkpoint, from_state_dict, to_state_dict
+from tokenlane.errors import ConfigError
+from tokenlane.source import Source, Sources, check_sources
+from tokenlane.stats import Stats
+
+if TYPE_CHECKING:
+    from tokenlane.kernel import Kernel
+
+
+class Loader:
+    """Streams one rank's batches. A `for` runs to the end of the epoch; the next goes on.
+
+    Sequence number `i` depends only on the data, `i` and the settings from `seq_len` to
+    `block_tokens`, leaving out the batch size and the ranks. So a checkpoint resumes exactly on
+    any number of GPUs.
+
+    Args:
+        source: A folder, file, glob, s3:// URL or saved index, a list of them, or a mapping of
+            names to `Source`s to mix.
+        batch_size: Sequences for each rank and step. A mapping such as `{0: 4, 10**9: 8}` changes
+            it once the job has had that many tokens.
+        global_batch_size: The same for all ranks together, in place of `batch_size`.
+        column: By default `input_ids`, else `tokens`, else the only list of integers.
+        rank: With `world_size`, the data-parallel ones. By default those of `torch.distributed`,
+            else of RANK and WORLD_SIZE, else of an `srun` step, else 0 of 1.
+        lanes: How many places of the data are read at once. By default the checkpoint's, else
+            256, or 1 without shuffling.
+        eos: An id to end each document with, unless the shards record that they have it.
+        packing: "concat" joins documents and cuts them at each row's end. "best_fit" cuts only
+            those longer than a row. "rows" gives each a row of its own.
+        repeat: False makes each `for` the same single pass, filled up with `pad`, for evaluation.
+        block_tokens: Row groups with more tokens are cut. By default the checkpoint's, else 2**21.
+        truncate: For "rows": cut a row longer than `seq_len`, instead of raising.
+        lookahead: Add the lane's next token to each row, for labels that are shifted.
+        extra_columns: Columns to pack along with the tokens, as `batch.extra`. At padding and at
+            an added EOS, "labels" holds -100 and others 0; a mapping gives each its own fill.
+        transform: A kernel to run on each sequence, which also fills `batch.labels`.
+        memory_budget: A cap on this loader's buffers. It never changes a batch.
+        cache_dir: Where the index is cached. By default in the user's cache folder.
+        storage_options: For S3, where the standard variables and profiles do not suffice.
+
+    Raises:
+        ConfigError: A setting is wrong.
+        DataError: A file is damaged, or lacks the column.
+        StorageError: A file or folder cannot be reached.
+    """
+
+    def __init__(
+        self,
+        source: Sources,
+        seq_len: int,
+        batch_size: BatchSize | None = None,
+        *,
+        global_batch_size: BatchSize | None = None,
+        seed: int = 0,
+        column: str | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        lanes: int | None = None,
+        shuffle: bool = True,
+        eos: int | None = None,
+        packing: Packing = "concat",
+        repeat: bool = True,
+        block_tokens: int | None = None,
+        pad: int = 0,
+        truncate: bool = False,
+        lookahead: bool = False,
+        extra_columns: Sequence[str] | Mapping[str, int] | None = None,
+        transform: "Kernel | None" = None,
+        memory_budget: int | str = "4GiB",
+        threads: int | None = None,
+        cache_dir: PathName | None = None,
+        storage_options: Mapping[str, object] | None = None,
+    ) -> None:
+        self._made_for_worker = rank is not None and among_workers()
+        rank, world_size = find_ranks(rank, world_size)
+        settings = Settings(
+            seq_len=check_int("seq_len", seq_len, 1),
+            step_sizes=_settings.check_step_sizes(batch_size, global_batch_size, world_size),
+            rank=rank,
+            world_size=world_size,
+            seed=check_int("seed", seed, 0, 2**64 - 1),
+            column=None if column is None else _checks.check_name("column", column),
+            lanes=check_optional_int("lanes", lanes, 1, _settings.MAX_LANES),
+            block_tokens=check_optional_int("block_tokens", block_tokens, 1, MAX_ID),
+            shuffle=check_bool("shuffle", shuffle),
+            repeat=check_bool("repeat", repeat),
+            eos=check_optional_int("eos", eos, 0, MAX_ID),
+            packing=_checks.check_choice("packing", packing, get_args(Packing)),
+            pad=check_int("pad", pad, -MAX_ID - 1, MAX_ID),
+            truncate=check_bool("truncate", truncate),
+            lookahead=check_bool("lookahead", lookahead),
+            extra_columns=_settings.check_extra_columns(extra_columns),
+            transform=transform,
+            memory_budget=parse_bytes("memory_budget", memory_budget),
+            threads=check_optional_int("threads", threads, 1, _settings.MAX_THREADS)
+            or default_threads(),
+        )
+        sources = check_sources(source)
+        if not settings.repeat and any(it.weight for it in sources.values()):
+            raise ConfigError("repeat=False gives every token once, so leave the weights out.")
+        self._open(sources, settings, check_cache_dir(cache_dir), storage_options)
+        if world_size > settings.lanes_used:
+            warn(
+                f"{world_size} ranks share lanes={settings.lanes_used}, so the job reads the data "
+                f"{world_size / settings.lanes_used:.3g} times. In a new run, raise lanes to "
+                f"{world_size} or more."
+            )
+
+    def _open(
+        self,
+        sources: dict[str, Source],
+        settings: Settings,
+        cache_dir: Path,
+        storage_options: Mapping[str, object] | None,
+    ) -> None:
+        self._arguments = sources, settings, cache_dir, storage_options
+        self._given = settings
+        self._access = Access(cache_dir, storage_options)
+        self._meter = _core.Meter()
+        transform = settings.transform and settings.transform.load(cache_dir)
+        opened = {name: OpenSource(it, settings, self._access) for name, it in sources.items()}
+        self._run = Run(settings, opened, transform)
+        self._run.check_budget()
+        self._feed = Feed(functools.partial(self._run.prefetch, self._meter))
+        self._placed_at = 0  # By the last resume or seek.
+
+    # Streaming
+
+    def __iter__(self) -> Iterator[Batch]:
+        if not self._given.repeat and (self.step != self._placed_at or self._pass_is_over()):
+            self.seek(0)
+        return _Batches(self, whole_run=False)
+
+    def stream(self) -> Iterator[Batch]:
+        """Batches without end, across epochs. With `repeat=False`, the rest of the pass."""
+        return _Batches(self, whole_run=True)
+
+    def __len__(self) -> int:
+        """The steps in the whole of the current epoch."""
+        return len(self._run.epoch_around(self.step))
+
+    @property
+    def step(self) -> int:
+        """That of the next batch."""
+        return self._feed.step
+
+    @property
+    def epoch(self) -> int:
+        """That of the next batch."""
+        return self._run.epoch_of(self.step)
+
+    @property
+    def num_tokens(self) -> int:
+        """The tokens in one epoch, with each added EOS."""
+        return sum(source.tokens for source in self._run.sources.values())
+
+    @property
+    def rank(self) -> int:
+        return self._given.rank
+
+    @property
+    def world_size(self) -> int:
+        return self._given.world_size
+
+    @property
+    def stats(self) -> Stats:
+        storage, meter = self._access.storage, self._meter
+        return Stats(
+            bytes_read=storage.bytes_read,
+            requests=storage.requests,
+            retries=storage.retries,
+            resident_bytes=self._feed.resident_bytes,
+            wait_seconds=meter.wait_seconds,
+            read_seconds=meter.read_seconds,
+            decompress_seconds=meter.decompress_seconds,
+            decode_seconds=meter.decode_seconds,
+            pack_seconds=meter.pack_seconds,
+            padding_tokens=meter.padding_tokens,
+            truncated_documents=meter.truncated_documents,
+            truncated_tokens=meter.truncated_tokens,
+            _count_epochs=functools.partial(self._run.epochs_by_source, self.step),
+            _source_tokens={name: it.tokens for name, it in self._run.sources.items()},
+        )
+
+    def close(self) -> None:
+        """Stop the threads and free the buffers. Batches and `checkpoint()` stay good."""
+        self._feed.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    # Moving
+
+    def seek(self, step: int) -> None:
+        """Make `step` the next, with no replay.
+
+        Before the step of a resume, the run goes on from there with this loader's batch size.
+        """
+        run = self._run
+        step = check_int("step", step, 0, run.end_step)
+        self._move(run.rewound(step) if step < run.timeline.first_new_step else run, step)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Move on to an epoch's first step. It never moves back, so it cannot undo a resume."""
+        if check_int("epoch", epoch, 0) > self.epoch and self._given.repeat:
+            self.seek(self._run.epochs.first_step(int(epoch)))
+
+    def checkpoint(self) -> bytes:
+        """The state after the last batch handed out. It is the same on every rank."""
+        return self._run.checkpoint(self.step).to_bytes()
+
+    def resume(self, state: bytes | str, allow_changes: bool = False) -> None:
+        """Go on from a checkpoint of any world size and batch size.
+
+        Args:
+            allow_changes: Accept other weights, sources or `seq_len`. Each lane goes on at its
+                next unread token of each source.
+
+        Raises:
+            CheckpointError: It is damaged or of another run. The loader stays as it was.
+        """
+        saved = Checkpoint.from_bytes(state)
+        allow_changes = check_bool("allow_changes", allow_changes)
+        self._move(resumed(self._run, self._given, saved, allow_changes=allow_changes), saved.step)
+
+    def state_dict(self) -> dict[str, Any]:
+        return to_state_dict(self.checkpoint())
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], allow_changes: bool = False) -> None:
+        self.resume(from_state_dict(state_dict), allow_changes)
+
+    def _move(self, run: Run, step: int) -> None:
+        self._placed_at = step
+        old = self._feed
+        if run is not self._run or step != old.step:
+            self._run, self._feed = run, Feed(functools.partial(run.prefetch, self._meter), step)
+            self._feed.closed = old.closed
+            old.close()
+
+    def _pass_is_over(self) -> bool:
+        return self.step >= self._run.end_step
+
+    # Looking
+
+    def batch_at(self, step: int, rank: int | None = None, world_size: int | None = None) -> Batch:
+        """Any step's batch, without moving the loader. `world_size=1` gives the whole job's."""
+        return Batch(provenance.pack_step(self._run, step, rank, world_size, trace=False), self._run)
+
+    def documents(
+        self, step: int, rank: int | None = None, world_size: int | None = None
+    ) -> list[provenance.Piece]:
+        """Where each piece of `batch_at(step, rank, world_size)` came from, in its order."""
+        traced = provenance.pack_step(self._run, step, rank, world_size, trace=True)
+        return provenance.pieces_of(self._run, traced)
+
+    def find(self, file: PathName, row: int, before: int | None = None) -> list[int]:
+        """The steps in which any rank sees some of a file's row.
+
+        Args:
+            file: Its path, or as much of the path's end as names one file.
+            before: The step to stop at. By default the end of the current epoch.
+        """
+        if before is None:
+            before = self._run.epoch_around(self.step).stop
+        return provenance.find_steps(self._run, file, row, before)
+
+    def __getstate__(self) -> tuple[Any, bytes]:
+        return self._arguments, self.checkpoint()
+
+    def __setstate__(self, state: tuple[Any, bytes]) -> None:
+        self._made_for_worker = False
+        self._open(*state[0])
+        self.resume(state[1])
+
+    def __repr__(self) -> str:
+        sources = {name: it.catalog.where for name, it in self._run.sources.items()}
+        return f"<Loader of {sources}, rank {self.rank} of {self.world_size}, at step {self.step}>"
+
+
+class _Batches:
+    """Follows the loader through a resume or a seek. Unlike a generator, it outlives an error."""
+
+    def __init__(self, loader: Loader, *, whole_run: bool) -> None:
+        if among_workers() and not loader._made_for_worker:
+            raise ConfigError(
+                "each worker of this DataLoader has a copy of the loader, so every batch would "
+                "come several times. Use tokenlane.torch.Dataset, or num_workers=0."
+            )
+        self._loader = loader
+        self._whole_run = whole_run
+        self._feed: Feed | None = None
+        self._end = 0
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Batch:
+        loader = self._loader
+        feed, run = loader._feed, loader._run
+        if feed is not self._feed:
+            self._end = run.end_step if self._whole_run else run.epoch_around(feed.step).stop
+            self._feed = feed
+        packed = feed.take(self._end)
+        if packed is None:
+            raise StopIteration
+        return Batch(packed, run)

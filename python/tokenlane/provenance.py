@@ -1,0 +1,93 @@
+"""Looking at any step of a run, and finding a document in it, without streaming."""
+
+import os
+from typing import NamedTuple
+
+from tokenlane import _core
+from tokenlane._checks import check_int
+from tokenlane._paths import PathName, check_paths
+from tokenlane._run import Run
+from tokenlane._settings import check_batch_tokens
+from tokenlane.errors import ConfigError
+
+
+class Piece(NamedTuple):
+    """Tokens `start` to `end` of a file's row. An added EOS counts as the row's last token."""
+
+    sequence: int
+    source: str
+    file: str
+    row: int
+    start: int
+    end: int
+
+
+def pack_step(
+    run: Run, step: int, rank: int | None, world_size: int | None, *, trace: bool
+) -> _core.TokenBatch:
+    """One step's batch, from threads that read only what it needs."""
+    settings = run.settings
+    step = check_int("step", step, 0, run.end_step - 1)
+    ranks = settings.world_size if world_size is None else check_int("world_size", world_size, 1)
+    if rank is None and ranks not in (1, settings.world_size):
+        raise ConfigError(f"world_size is {ranks}, which is not this loader's. Give rank= too.")
+    rank = check_int("rank", settings.rank % ranks if rank is None else rank, 0, ranks - 1)
+    phase = run.timeline.phase_at(step)
+    if phase.step_size % ranks:
+        raise ConfigError(
+            f"step {step} had {phase.step_size} sequences, which {ranks} ranks cannot share evenly."
+            " Give the world_size of that time, or world_size=1 for the whole job."
+        )
+    rows = phase.step_size // ranks
+    check_batch_tokens(rows, phase.seq_len)
+    packer = run.packer(phase.seq_len, trace=trace)
+    # The loader's own budget may be in use, and nothing here is needed twice.
+    least = packer.least_budget(rows, run.units_in_sequence(phase.seq_len))
+    resources = _core.Resources(settings.threads, max(min(settings.memory_budget, 2**26), least))
+    share = run.share(range(step, step + 1), rank, ranks)
+    meter = _core.Meter()
+    meter.mute()
+    prefetcher = _core.Prefetcher(run.order, packer, share, resources, meter)
+    try:
+        packed: _core.TokenBatch = prefetcher.next()
+    finally:
+        prefetcher.close()
+    return packed
+
+
+def pieces_of(run: Run, traced: _core.TokenBatch) -> list[Piece]:
+    files = [source.catalog.index.files for source in run.sources.values()]
+    return [
+        Piece(sequence, run.names[source], files[source][file].info.path, row, start, end)
+        for sequence, source, file, row, start, end in traced.origins()
+    ]
+
+
+def find_steps(run: Run, file: PathName, row: int, before: int) -> list[int]:
+    row = check_int("row", row, 0)
+    sequences = run.timeline.first_sequence(check_int("before", before, 0, run.end_step))
+    return sorted(
+        {
+            run.timeline.step_of(sequence)
+            for source, number in _places_of(run, file)
+            for sequence in _core.find_row(
+                run.order, source, run.blocks[source], number, row, sequences
+            )
+        }
+    )
+
+
+def _places_of(run: Run, file: PathName) -> list[tuple[int, int]]:
+    """The sources that have the file, with its number in each."""
+    places: dict[str, list[tuple[int, int]]] = {}
+    for source, opened in enumerate(run.sources.values()):
+        for number, indexed in enumerate(opened.catalog.index.files):
+            places.setdefault(indexed.info.path, []).append((source, number))
+    (whole,) = check_paths("file", file)
+    if whole in places:
+        return places[whole]
+    paths = [path for path in places if path.endswith(f"/{os.fspath(file)}")]
+    if len(paths) != 1:
+        found = f"both {paths[0]} and {paths[1]}" if paths else "none of the loader's files"
+        raise ConfigError(f"{os.fspath(file)}: names {found}. Give its whole path.")
+    return places[paths[0]]

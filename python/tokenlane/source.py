@@ -1,0 +1,69 @@
+"""One dataset of a mixture."""
+
+import math
+import numbers
+from collections.abc import Mapping
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any
+
+from tokenlane._checks import check_name
+from tokenlane._paths import Paths, check_paths
+from tokenlane._schedule import check_schedule
+from tokenlane.errors import ConfigError
+
+LONE_NAME = "default"
+
+
+class Source:
+    """A dataset and its share of a mixture: `Loader({"web": Source(path, weight=0.7), ...})`.
+
+    Args:
+        path: A folder, file, glob, s3:// URL or saved index, or a list of them.
+        weight: Its share of the tokens, against the other sources' weights. A mapping such as
+            `{0: 0.7, 10**11: 0.2}` changes it once the job has had that many tokens. If no source
+            has one, they count by their size.
+        column: Its column of tokens, if that is not the loader's.
+    """
+
+    def __init__(
+        self,
+        path: Paths,
+        weight: float | Mapping[int, float] | None = None,
+        column: str | None = None,
+    ) -> None:
+        self.paths = check_paths("source", path)
+        self.weight = None if weight is None else check_schedule("weight", weight, _check_weight)
+        self.column = None if column is None else check_name("column", column)
+
+    def __repr__(self) -> str:
+        weight = self.weight and {key: float(value) for key, value in self.weight.points()}
+        return f"Source({list(self.paths)!r}, weight={weight!r}, column={self.column!r})"
+
+
+Sources = Paths | Source | Mapping[str, Paths | Source]
+
+
+def check_sources(sources: Sources) -> dict[str, Source]:
+    """By name, and sorted, so that the order does not depend on how the mapping was written."""
+    named = sources if isinstance(sources, Mapping) else {LONE_NAME: sources}
+    if not named:
+        raise ConfigError("the mixture has no source. Give {name: Source(path), ...}.")
+    checked = {
+        check_name("a source's name", name): it if isinstance(it, Source) else Source(it)
+        for name, it in named.items()
+    }
+    unweighted = [name for name, source in checked.items() if source.weight is None]
+    if 0 < len(unweighted) < len(checked):
+        raise ConfigError(
+            f"source {unweighted[0]!r} has no weight, and others have. Give each one, or none."
+        )
+    return dict(sorted(checked.items()))
+
+
+def _check_weight(name: str, weight: Any) -> Fraction:
+    """As it is written, so that 0.7 against 0.3 is the same mixture as 7 against 3."""
+    is_number = isinstance(weight, numbers.Real | Decimal) and not isinstance(weight, bool)
+    if not is_number or not math.isfinite(weight) or float(weight) < 0:
+        raise ConfigError(f"{name} is {weight!r}; give a finite number, 0 or more.")
+    return Fraction(str(weight))
