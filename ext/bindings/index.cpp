@@ -78,7 +78,10 @@ void bind_files(nb::module_& module) {
       .def(nb::init<FileInfo, bool>())
       .def_ro("info", &ListedFile::info);
 
-  nb::enum_<Role>(module, "Role").value("TOKENS", Role::kTokens).value("ALIGNED", Role::kAligned);
+  nb::enum_<Role>(module, "Role")
+      .value("TOKENS", Role::kTokens)
+      .value("ALIGNED", Role::kAligned)
+      .value("TABLE", Role::kTable);
   nb::class_<WantedColumn>(module, "WantedColumn").def(nb::init<std::string, Role>());
 }
 

@@ -49,6 +49,10 @@ class GivenPages final : public parquet::PageReader {
   std::deque<std::shared_ptr<parquet::Page>> pages_;
 };
 
+// A float16 is passed on as its bits.
+uint16_t number(parquet::FixedLenByteArray half) { return load_unaligned<uint16_t>(half.ptr); }
+auto number(auto value) { return value; }
+
 // `Meant` is the type that the stored bits stand for.
 template <typename Physical, typename Meant>
 void read_values(parquet::ColumnReader& column, Range wanted, const OnValue& on_value) {
@@ -60,7 +64,7 @@ void read_values(parquet::ColumnReader& column, Range wanted, const OnValue& on_
                      values.data(), &count);
     if (count == 0) throw Malformed("it has fewer values than its levels say");
     for (int64_t i = std::max<int64_t>(wanted.begin - first, 0); i < count; ++i) {
-      on_value(first + i, static_cast<Meant>(values[i]));
+      on_value(first + i, static_cast<Meant>(number(values[i])));
     }
     first += count;
   }
@@ -72,7 +76,9 @@ void decode_with_arrow(const Leaf& leaf, const Page* dictionary, const Page& pag
                        Range wanted, const OnValue& on_value) try {
   const auto type = static_cast<parquet::Type::type>(leaf.physical_type);
   const parquet::ColumnDescriptor flat(
-      parquet::schema::PrimitiveNode::Make("item", parquet::Repetition::REQUIRED, type), 0, 0);
+      parquet::schema::PrimitiveNode::Make("item", parquet::Repetition::REQUIRED, type,
+                                           parquet::ConvertedType::NONE, leaf.bits / 8),
+      0, 0);
   const auto reader =
       parquet::ColumnReader::Make(&flat, std::make_unique<GivenPages>(dictionary, page, count));
   const bool is_unsigned = leaf.is_unsigned != 0;
@@ -87,6 +93,10 @@ void decode_with_arrow(const Leaf& leaf, const Page* dictionary, const Page& pag
       break;
     case parquet::Type::BOOLEAN:
       read_values<parquet::BooleanType, bool>(*reader, wanted, on_value);
+      break;
+    case parquet::Type::FIXED_LEN_BYTE_ARRAY:
+      if (leaf.bits != 16) throw Malformed("its values are not numbers");
+      read_values<parquet::FLBAType, uint16_t>(*reader, wanted, on_value);
       break;
     default:
       throw Malformed("its values are not integers");

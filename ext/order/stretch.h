@@ -26,7 +26,9 @@ class Stretch {
   [[nodiscard]] Range positions() const { return positions_; }
   [[nodiscard]] size_t parts() const { return order_.size(); }
 
-  // The leg that holds `position`, which must not lie before the leg last returned.
+  // The positions from the leg last returned on.
+  [[nodiscard]] Range ahead() const { return {leg_.position, positions_.end}; }
+  // The leg that holds `position`, which must be one of those.
   const Leg& leg_at(int64_t position);
 
  private:

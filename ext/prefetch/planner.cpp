@@ -76,7 +76,7 @@ Planner::Lane& Planner::lane_at(const Draw& draw, int64_t position) {
   source.lanes.resize(order_.lanes());
   std::unique_ptr<Lane>& lane = source.lanes[draw.lane];
   if (!lane) lane = std::make_unique<Lane>();
-  if (lane->stretch && lane->stretch->positions().holds(position)) return *lane;
+  if (lane->stretch && lane->stretch->ahead().holds(position)) return *lane;
 
   const Ring& ring = order_.rings()[draw.source];
   const int64_t epoch = ring.epoch_at(draw.lane, position);

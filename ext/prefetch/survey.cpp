@@ -35,7 +35,8 @@ void refuse_evident_faults(Store& store, const IndexedFile& file,
 bool has_columns(const IndexedFile& file, const std::vector<WantedColumn>& columns) {
   return file.rows == 0 ||
          std::ranges::equal(file.columns, columns, [&](const Column& has, const WantedColumn& is) {
-           return has.name == (is.name.empty() ? file.default_column : is.name);
+           return has.name == (is.name.empty() ? file.default_column : is.name) &&
+                  has.leaf.role == is.role;
          });
 }
 

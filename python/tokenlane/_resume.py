@@ -64,7 +64,9 @@ def refuse_other_data(name: str, saved: SourceRecord, column: str, catalog: Cata
     if old.digest != new.digest:
         paths = [catalog.files[i].info.path for i in old.first_difference(catalog.file_marks())[:1]]
         if paths:
-            place = f"The first that differs is {'' if old.files <= 32 else 'or follows '}{paths[0]}"
+            place = (
+                f"The first that differs is {'' if old.files <= 32 else 'or follows '}{paths[0]}"
+            )
         else:
             place = f"Files are missing after {catalog.files[-1].info.path}"
         raise CheckpointError(

@@ -138,7 +138,7 @@ class Loader:
         self._given = settings
         self._access = Access(cache_dir, storage_options)
         self._meter = _core.Meter()
-        transform = settings.transform and settings.transform.load(cache_dir)
+        transform = settings.transform.load(cache_dir) if settings.transform else None
         opened = {name: OpenSource(it, settings, self._access) for name, it in sources.items()}
         self._run = Run(settings, opened, transform)
         self._run.check_budget()
@@ -268,7 +268,9 @@ class Loader:
 
     def batch_at(self, step: int, rank: int | None = None, world_size: int | None = None) -> Batch:
         """Any step's batch, without moving the loader. `world_size=1` gives the whole job's."""
-        return Batch(provenance.pack_step(self._run, step, rank, world_size, trace=False), self._run)
+        return Batch(
+            provenance.pack_step(self._run, step, rank, world_size, trace=False), self._run
+        )
 
     def documents(
         self, step: int, rank: int | None = None, world_size: int | None = None

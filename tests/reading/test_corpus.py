@@ -4,12 +4,12 @@ import hashlib
 import json
 import shutil
 
-import needs
 import numpy as np
 import pytest
-from making import pieces_of, read_documents
 
+import needs
 import tokenlane
+from making import pieces_of, read_documents
 
 CORPUS = needs.corpus()
 CASES = json.loads((CORPUS / "writers/expected.json").read_text())["cases"]

@@ -1,0 +1,61 @@
+# Each target first makes .venv/, so each works on a fresh machine. docs/developing.md has more.
+
+ENV := $(CURDIR)/.venv
+CONDA := $(firstword $(foreach client,micromamba mamba conda,$(shell command -v $(client))))
+RUN := $(CURDIR)/tools/in-env
+JOBS ?= $(shell nproc)
+
+NATIVE_SOURCES := $(shell find ext cmake -type f) CMakeLists.txt pyproject.toml
+CPP_FILES = $(shell find ext tests/native python -name '*.cpp' -o -name '*.h')
+
+.PHONY: demo env test test-full lint format bench clean
+
+demo: env
+	$(RUN) tokenlane demo $(DATA)
+
+env: $(ENV)/.installed
+
+test: env
+	$(RUN) pytest -q -n $(JOBS) --dist loadfile
+
+test-full: env native-test tsan fuzz
+	$(RUN) python -m pip install -q 'mojo>=1.2,<2'
+	$(RUN) pytest -q -m full --durations=10
+
+lint: env
+	$(RUN) ruff check
+	$(RUN) ruff format --check
+	$(RUN) mypy
+	$(RUN) clang-format --dry-run --Werror $(CPP_FILES)
+	$(RUN) tools/tidy $(JOBS)
+
+format: env
+	$(RUN) ruff check --fix
+	$(RUN) ruff format
+	$(RUN) clang-format -i $(CPP_FILES)
+
+bench: env
+	$(RUN) python bench/peers.py $(DATA)
+
+clean:
+	rm -rf build dist $(ENV)
+
+$(ENV)/.made: environment.yml
+ifneq ($(CONDA),)
+	rm -rf $(ENV)
+	CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true $(CONDA) env create -q -p $(ENV) -f environment.yml
+else
+	python3 -m venv $(ENV)
+	$(RUN) python -m pip install -q 'pip>=25.1'
+	$(RUN) python -m pip install -q --group dev
+endif
+	touch $@
+
+# Editable: a change to Python needs no new install, and one to C++ rebuilds only what it touches.
+$(ENV)/.installed: $(ENV)/.made $(NATIVE_SOURCES)
+	$(RUN) python -m pip install -q --no-build-isolation --no-deps --editable . \
+	  -C build-dir=build/env -C cmake.define.TOKENLANE_WERROR=$(if $(CI),ON,OFF) \
+	  -C cmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON
+	touch $@
+
+-include tests/native/native.mk conda-recipe/conda.mk
