@@ -1,8 +1,141 @@
-"""Checking the user's `storage_options`."""
+"""Checking the user's `storage_options`. A value may be a secret, so no message shows one."""
 
-from collections.abc import Mapping
+import difflib
+import os
+import re
+from collections.abc import Callable, Mapping
+from urllib.parse import urlsplit
+
+from tokenlane.errors import ConfigError
+
+
+class _UnfitError(Exception):
+    """Says what a value should have been."""
+
+
+def _word(value: object) -> str:
+    # A key that was read from a file often ends in a newline.
+    if not isinstance(value, str) or not re.fullmatch(r"[^\x00-\x1f\ud800-\udfff]+", value.strip()):
+        raise _UnfitError("one line of text, not empty")
+    return value.strip()
+
+
+def _url(value: object) -> str:
+    url = _word(value).rstrip("/")
+    try:
+        parts = urlsplit(url)
+        fits = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        fits = False
+    if not fits or re.search(r"[@?#\s]", url):
+        raise _UnfitError('a URL such as "https://s3.example.org:9000", with no user name or query')
+    return url
+
+
+def _style(value: object) -> str:
+    if value not in ("path", "virtual"):
+        raise _UnfitError('"path" or "virtual"')
+    return str(value)
+
+
+def _file(value: object) -> str:
+    if isinstance(value, str | os.PathLike):
+        path = os.path.abspath(os.path.expanduser(value))
+        if os.path.isfile(path):
+            return path
+    raise _UnfitError("the path of a file that exists")
+
+
+def _flag(value: object) -> str:
+    word = str(value).lower()
+    if word not in ("true", "false", "1", "0"):
+        raise _UnfitError("True or False")
+    return str(word in ("true", "1"))
+
+
+def _seconds(least: float) -> Callable[[object], str]:
+    def check(value: object) -> str:
+        try:
+            if (seconds := float(str(value))) >= least:
+                return str(min(seconds, 1e9))
+        except ValueError:
+            pass
+        raise _UnfitError(f"a number of seconds, {least} or more")
+
+    return check
+
+
+def _count(value: object) -> str:
+    if not re.fullmatch("[0-9]{1,4}", str(value)) or not 1 <= int(str(value)) <= 1024:
+        raise _UnfitError("a whole number from 1 to 1024")
+    return str(value)
+
+
+_CHECKS: dict[str, Callable[[object], str]] = {
+    "endpoint_url": _url,
+    "region": _word,
+    "access_key_id": _word,
+    "secret_access_key": _word,
+    "session_token": _word,
+    "profile": _word,
+    "anonymous": _flag,
+    "requester_pays": _flag,
+    "addressing_style": _style,
+    "ca_bundle": _file,
+    "connect_timeout": _seconds(0.01),
+    "read_timeout": _seconds(0.01),
+    "retry_seconds": _seconds(0),
+    "requests_in_flight": _count,
+}
+
+# What s3fs, pyarrow and boto3 call them, where spelling alone would not find the match.
+_OTHER_NAMES = {
+    "key": "access_key_id",
+    "secret": "secret_access_key",
+    "secret_key": "secret_access_key",
+    "token": "session_token",
+    "anon": "anonymous",
+    "skip_signature": "anonymous",
+    "endpoint_override": "endpoint_url",
+    "client_kwargs": "endpoint_url",
+    "verify": "ca_bundle",
+    "max_concurrency": "requests_in_flight",
+}
 
 
 def check_storage_options(options: Mapping[str, object] | None) -> dict[str, str]:
-    """The options as the text that the extension takes."""
-    return {name: str(value) for name, value in (options or {}).items()}
+    """The options as the text that the extension takes. One that is None counts as left out."""
+    if options is None:
+        return {}
+    if not isinstance(options, Mapping):
+        raise ConfigError(f"storage_options is a {type(options).__name__}; give a dict.")
+    checked = {}
+    for name, value in options.items():
+        if name not in _CHECKS:
+            raise ConfigError(_unknown(str(name)))
+        if value is not None:
+            try:
+                checked[name] = _CHECKS[name](value)
+            except _UnfitError as wanted:
+                raise ConfigError(f'storage_options["{name}"] must be {wanted}.') from None
+    _check_identity(checked)
+    return checked
+
+
+def _unknown(name: str) -> str:
+    spelling = name.lower().removeprefix("aws_")
+    close = difflib.get_close_matches(spelling, [*_CHECKS, *_OTHER_NAMES], n=1)
+    guess = f' Did you mean "{_OTHER_NAMES.get(close[0], close[0])}"?' if close else ""
+    return f'storage_options has the unknown key "{name}".{guess} It takes {", ".join(_CHECKS)}.'
+
+
+def _check_identity(options: Mapping[str, str]) -> None:
+    pair = {"access_key_id", "secret_access_key"}
+    keys = options.keys() & {*pair, "session_token"}
+    if keys and not pair <= keys:
+        raise ConfigError(
+            f"storage_options has {' and '.join(sorted(keys))} but not "
+            f"{' or '.join(sorted(pair - keys))}. Give the whole set of keys, or none."
+        )
+    if keys and options.get("anonymous") == "True":
+        raise ConfigError("storage_options has both keys and anonymous=True. Give only one.")
