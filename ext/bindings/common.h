@@ -21,6 +21,7 @@ void bind_store(nb::module_& module);
 void bind_index(nb::module_& module);
 void bind_order(nb::module_& module);
 void bind_prefetcher(nb::module_& module);
+void bind_forecast(nb::module_& module);
 void bind_token_array(nb::module_& module);
 void bind_tokens(nb::module_& module);
 void bind_kernel(nb::module_& module);

@@ -11,6 +11,7 @@ NB_MODULE(_core, module) {
   bind_index(module);
   bind_order(module);
   bind_prefetcher(module);
+  bind_forecast(module);
   bind_token_array(module);
   bind_tokens(module);
   bind_kernel(module);

@@ -36,6 +36,7 @@ void bind_sources(nb::module_& module) {
       .def(nb::init<std::shared_ptr<Storage>, Index, Cut>())
       .def_prop_ro("units", [](const Source& source) { return source.starts()->back(); })
       .def_prop_ro("blocks", [](const Source& source) { return source.starts()->size() - 1; })
+      .def("file_of", [](const Source& source, int64_t block) { return source.block(block).file; })
       .def("ring", [](const Source& source, const std::string& name, OrderSettings settings) {
         return Ring(source.starts(), name, settings);
       });

@@ -34,7 +34,8 @@ nb::bytes read(Storage& storage, const FileInfo& file, int64_t offset, size_t co
 void bind_store(nb::module_& module) {
   nb::class_<FileInfo>(module, "FileInfo")
       .def_prop_ro("path", [](const FileInfo& file) { return path_to_str(file.path); })
-      .def_ro("size", &FileInfo::size);
+      .def_ro("size", &FileInfo::size)
+      .def_ro("version", &FileInfo::version);
 
   nb::class_<Entry>(module, "Entry")
       .def_ro("info", &Entry::info)

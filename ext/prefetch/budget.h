@@ -12,6 +12,11 @@ struct Budget {
   // One batch, and the tokens that it is packed from.
   static int64_t least(int64_t batch_bytes) { return 2 * batch_bytes; }
 
+  // About the least with which so many windows can each be a whole part.
+  static int64_t enough(int64_t windows, int64_t part_bytes, int64_t batch_bytes) {
+    return (windows * part_bytes * 3 / 2) + (16 * batch_bytes);
+  }
+
   Budget(int64_t total_bytes, int64_t batch_bytes)
       : scratch_bytes(total_bytes / 8),
         // Enough to spare most wake-ups, and few enough to stay in the CPU's cache.

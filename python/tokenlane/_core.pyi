@@ -17,6 +17,7 @@ _Progress = Callable[[int], object] | None
 class FileInfo:
     path: str
     size: int
+    version: str
 
 class Entry:
     info: FileInfo
@@ -129,6 +130,8 @@ class Order:
     ) -> None: ...
     def units_taken(self, source: int, sequences: int, /) -> int: ...
 
+def locate(order: Order, sequences: Sequence[Range], /) -> list[tuple[int, int]]: ...
+
 # ext/pack
 
 class Packing(enum.Enum):
@@ -145,6 +148,7 @@ class Source:
     units: int
     blocks: int
     def __init__(self, storage: Storage, index: Index, cut: Cut, /) -> None: ...
+    def file_of(self, block: int, /) -> int: ...
     def ring(self, name: str, settings: OrderSettings, /) -> Ring: ...
 
 class Batch: ...
@@ -210,6 +214,16 @@ class Meter:
     truncated_documents: int
     truncated_tokens: int
     def mute(self) -> None: ...
+
+class Forecast:
+    lanes: int
+    part_bytes: int
+    enough_budget: int
+    part_reads: list[float]
+
+def forecast(
+    order: Order, packer: Packer, share: Share, length: int, memory_budget: int, /
+) -> Forecast: ...
 
 class Resources:
     def __init__(self, threads: int, memory_budget: int, /) -> None: ...

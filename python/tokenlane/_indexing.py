@@ -5,7 +5,7 @@ import functools
 import hashlib
 import json
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from tokenlane import _core
@@ -14,10 +14,9 @@ from tokenlane._discovery import Listing, list_files, no_parquet
 from tokenlane._file_names import shape_of
 from tokenlane._fingerprint import Fingerprint
 from tokenlane._manifest import check_manifest
+from tokenlane._progress import counter
 from tokenlane.errors import DataError, TokenlaneError
 
-# Told how many files are done, and of how many.
-Progress = Callable[[int, int], None]
 # A column's name, or None for the default one, and what it is wanted for.
 Wanted = tuple[str | None, _core.Role]
 
@@ -27,16 +26,9 @@ _ABANDONED_SECONDS = 24 * 3600
 class Catalog:
     """The files that some paths name, indexed for some columns."""
 
-    def __init__(
-        self,
-        access: Access,
-        paths: Sequence[str],
-        columns: Sequence[Wanted],
-        progress: Progress | None = None,
-    ) -> None:
+    def __init__(self, access: Access, paths: Sequence[str], columns: Sequence[Wanted]) -> None:
         self.storage = access.storage
         self.where = paths[0] if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1} more"
-        self._progress = progress
         listing = list_files(access, paths)
         saved = listing.saved_index
         if saved is not None and saved.columns and columns[0][0] is None:
@@ -48,7 +40,7 @@ class Catalog:
             listing.files,
             [_core.WantedColumn(name or "", role) for name, role in columns],
             known,
-            self._counter(len(listing.files)),
+            counter(len(listing.files)),
         )
         if not self.index.same_as(known) or not listing.files:
             check_listing(self.storage, listing, self.index.files, self.where)
@@ -69,16 +61,13 @@ class Catalog:
 
     def prepare(self, cut: _core.Cut, *, page_maps: bool = False) -> _core.Index:
         """The index with what `cut` needs, which may take a pass over the files."""
-        counter = self._counter(len(self.index.files))
         known = self.index
-        self.index = _core.prepare_index(self.storage, known, cut, page_maps, counter)
+        self.index = _core.prepare_index(
+            self.storage, known, cut, page_maps, counter(len(known.files))
+        )
         if not self.index.same_as(known):
             self._save_cache()
         return self.index
-
-    def _counter(self, total: int) -> Callable[[int], None] | None:
-        progress = self._progress
-        return None if progress is None else lambda done: progress(done, total)
 
     def _load_cache(self) -> _core.Index | None:
         storage = _core.Storage()  # Apart, since a loader's counts are of the data alone.

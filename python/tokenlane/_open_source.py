@@ -2,7 +2,7 @@
 
 from tokenlane import _core
 from tokenlane._access import Access
-from tokenlane._indexing import Catalog, Progress, Wanted
+from tokenlane._indexing import Catalog, Wanted
 from tokenlane._settings import Packing, Settings
 from tokenlane._warn import warn
 from tokenlane.checkpoint import SourceRecord
@@ -11,13 +11,11 @@ from tokenlane.source import Source
 
 
 class OpenSource:
-    def __init__(
-        self, source: Source, settings: Settings, access: Access, progress: Progress | None = None
-    ) -> None:
+    def __init__(self, source: Source, settings: Settings, access: Access) -> None:
         columns: list[Wanted] = [(source.column or settings.column, _core.Role.TOKENS)]
         columns += [(name, _core.Role.ALIGNED) for name in settings.extra_columns]
         self.weight = source.weight
-        self.catalog = Catalog(access, source.paths, columns, progress)
+        self.catalog = Catalog(access, source.paths, columns)
         self.column = self.catalog.index.columns[0]
         files = [file for file in self.catalog.files if file.tokens]
         if not files:

@@ -1,0 +1,21 @@
+#include "prefetch/forecast.h"
+
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/common.h"
+#include "order/locate.h"
+
+namespace tokenlane::bindings {
+
+void bind_forecast(nb::module_& module) {
+  nb::class_<Forecast>(module, "Forecast")
+      .def_ro("lanes", &Forecast::lanes)
+      .def_ro("part_bytes", &Forecast::part_bytes)
+      .def_ro("enough_budget", &Forecast::enough_budget)
+      .def_ro("part_reads", &Forecast::part_reads);
+  module.def("forecast", forecast);
+  module.def("locate", locate, nb::call_guard<WithoutGil>());
+}
+
+}  // namespace tokenlane::bindings

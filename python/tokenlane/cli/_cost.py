@@ -1,0 +1,37 @@
+"""Reporting what given settings cost, for `inspect` and `plan`."""
+
+import math
+
+from tokenlane._forecast import Cost
+from tokenlane._run import Run
+from tokenlane._units import format_bytes
+
+
+def cost_rows(cost: Cost) -> list[tuple[str, str]]:
+    return [
+        ("memory a rank", f"about {format_bytes(cost.memory_bytes)}, for {cost.lanes} lanes"),
+        ("reads a rank", f"up to about {format_bytes(cost.epoch_bytes)} an epoch"),
+        ("reads of the job", f"up to about {cost.job_reads:.2f} times the column's bytes"),
+    ]
+
+
+def cost_advice(run: Run, cost: Cost) -> list[str]:
+    settings, advice = run.settings, []
+    if cost.reads_of_a_part > 1.1:
+        advice.append(
+            f"Within memory_budget each part is read {cost.reads_of_a_part:.1f} times. "
+            f"{math.ceil(cost.enough_budget / 2**20)}MiB, or fewer lanes, avoids that."
+        )
+    sharing = cost.lanes * settings.world_size / settings.lanes_used
+    if sharing > 1.5:
+        advice.append(
+            f"About {sharing:.1f} ranks read each lane. That falls to 1 if lanes is at least the "
+            "world size and divides the global batch size."
+        )
+    blocks = sum(it.blocks for it in run.blocks)
+    if blocks < settings.lanes_used:
+        advice.append(
+            f"The data has {blocks:,} blocks for {settings.lanes_used} lanes, so several lanes "
+            "decode the same pages. Fewer lanes read less."
+        )
+    return advice

@@ -1,0 +1,48 @@
+"""What the commands print: tables for people, JSON for programs, and progress on a terminal."""
+
+import argparse
+import contextlib
+import json
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tokenlane._progress import watching
+
+
+def add_json_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def print_json(result: Any) -> None:
+    print(json.dumps(result, indent=2))
+
+
+def say(line: str = "") -> None:
+    """Names and texts are the user's, so what a terminal would obey or cannot show is escaped."""
+    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
+    encoding = sys.stdout.encoding or "utf-8"
+    print(shown.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def print_table(rows: Sequence[Sequence[object]], indent: str = "") -> None:
+    cells = [[f"{it:,}" if isinstance(it, int) else str(it) for it in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        say(indent + "  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+@contextlib.contextmanager
+def progress_bar(doing: str) -> Iterator[None]:
+    """Shows the files done by whatever indexing or checking happens inside."""
+    from tqdm import tqdm
+
+    with tqdm(desc=doing, unit=" files", disable=None, leave=False, delay=0.2) as bar:
+
+        def show(done: int, total: int) -> None:
+            if done < bar.n or total != bar.total:
+                bar.reset(total)
+            bar.update(done - bar.n)
+
+        with watching(show):
+            yield

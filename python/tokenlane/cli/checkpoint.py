@@ -1,0 +1,83 @@
+"""Show a checkpoint, or merge the ranks' checkpoints into the job's."""
+
+import argparse
+import json
+import os
+from pathlib import Path
+
+from tokenlane._timeline import Weights, count_tokens
+from tokenlane.checkpoint import Checkpoint, merge
+from tokenlane.cli._output import add_json_option, print_json, print_table, say
+from tokenlane.errors import CheckpointError
+
+_LARGEST = 2**28
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(metavar="ACTION", required=True)
+    show = actions.add_parser("show", help="print where a job stands")
+    show.add_argument("file", metavar="FILE")
+    show.set_defaults(action=_show)
+    join = actions.add_parser("merge", help="check that the ranks agree, and write the job's")
+    join.add_argument("files", nargs="+", metavar="FILE")
+    join.add_argument("-o", "--output", metavar="FILE", help="default: print it")
+    join.set_defaults(action=_merge)
+    for action in (show, join):
+        add_json_option(action)
+
+
+def run(args: argparse.Namespace) -> int:
+    args.action(args)
+    return 0
+
+
+def read_checkpoint(path: str) -> Checkpoint:
+    with open(path, "rb") as file:
+        data = file.read(_LARGEST + 1)
+    try:
+        if data.startswith(b"PK"):
+            raise CheckpointError("looks like torch.save's. Write loader.checkpoint() to a file.")
+        return Checkpoint.from_bytes(data)
+    except CheckpointError as error:
+        raise CheckpointError(f"{path}: {error}") from None
+
+
+def _show(args: argparse.Namespace) -> None:
+    saved = read_checkpoint(args.file)
+    place = {"step": saved.step, "sequences": saved.sequences, "tokens": count_tokens(saved.phases)}
+    if args.json:
+        print_json(place | json.loads(saved.to_bytes()))
+        return
+    settings = {"seq_len": saved.seq_len, **saved.settings}
+    print_table([*place.items(), *((name, str(value)) for name, value in settings.items())])
+    say()
+    sources = [
+        (name, it.column, it.fingerprint.files, it.tokens, it.fingerprint.digest[:12])
+        for name, it in saved.sources.items()
+    ]
+    print_table([("source", "column", "files", "tokens", "fingerprint"), *sources])
+    say()
+    phases = [(it.sequences, it.step_size, it.seq_len, _shares(it.weights)) for it in saved.phases]
+    print_table([("sequences", "step size", "seq_len", "weights"), *phases])
+
+
+def _shares(weights: Weights) -> str:
+    return ", ".join(f"{name} {float(share):.4g}" for name, share in weights.items())
+
+
+def _merge(args: argparse.Namespace) -> None:
+    merged = merge(read_checkpoint(path).to_bytes() for path in args.files)
+    if args.output is None:
+        print(merged.decode())
+        return
+    draft = Path(f"{args.output}.{os.getpid()}.tmp")
+    try:
+        draft.write_bytes(merged)
+        draft.replace(args.output)
+    finally:
+        draft.unlink(missing_ok=True)
+    step = Checkpoint.from_bytes(merged).step
+    if args.json:
+        print_json({"output": args.output, "parts": len(args.files), "step": step})
+    else:
+        say(f"{len(args.files)} checkpoints agree on step {step:,}. Wrote {args.output}.")

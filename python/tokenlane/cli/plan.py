@@ -1,0 +1,90 @@
+"""Forecast a run from the index alone: each source's epochs, the cost, and the mixing."""
+
+import argparse
+import dataclasses
+import statistics
+from typing import TYPE_CHECKING
+
+from tokenlane._checks import check_int
+from tokenlane._extras import require
+from tokenlane._warn import warn
+from tokenlane.cli._loader_options import add_loader_options, count, open_loader
+from tokenlane.cli._output import add_json_option, print_json, print_table, say
+from tokenlane.errors import ConfigError
+
+if TYPE_CHECKING:
+    from tokenlane._forecast import Mixing
+
+_HEAVY_REPEATS = 4  # Up to about here, repeated text teaches nearly as much as new text.
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_loader_options(parser)
+    parser.add_argument("--tokens", type=count, metavar="N", help="the budget (default: an epoch)")
+    parser.add_argument("--plot", metavar="FILE", help="draw the mixing, as PNG, SVG or PDF")
+    add_json_option(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from tokenlane._forecast import forecast_cost, forecast_mixing
+    from tokenlane.cli._cost import cost_advice, cost_rows
+
+    loader = open_loader(args)
+    planned, steps = loader._run, len(loader)
+    if args.tokens is not None:
+        steps = planned.timeline.step_from(
+            -(-check_int("--tokens", args.tokens, 1) // args.seq_len)
+        )
+    loader.seek(steps)
+    stats, cost, mixing = loader.stats, forecast_cost(planned), forecast_mixing(planned, steps)
+    for name, epochs in stats.epochs.items():
+        if epochs > _HEAVY_REPEATS:
+            warn(f"source {name!r} repeats {epochs:,.1f} times. Lower its weight, or add data.")
+    if args.plot:
+        _plot(mixing, args.plot)
+    advice = cost_advice(planned, cost)
+    ours, perfect = mixing.distances, mixing.shuffle_distances
+    if args.json:
+        sources = {
+            it: {"tokens": stats.tokens[it], "epochs": stats.epochs[it]} for it in stats.tokens
+        }
+        print_json(
+            {"steps": steps, "sources": sources, "cost": dataclasses.asdict(cost)}
+            | {"mixing": dataclasses.asdict(mixing), "advice": advice}
+        )
+        return 0
+    rows = [(name, stats.tokens[name], f"{it:,.2f}") for name, it in stats.epochs.items()]
+    print_table([("source", "tokens", "epochs"), *rows])
+    say()
+    print_table([("steps", steps), *cost_rows(cost)])
+    say()
+    say(f"A step's distance from the true mix of {len(mixing.regions)} runs of files (0 is best):")
+    spreads = [("this order", ours), ("a perfect shuffle", perfect)]
+    print_table(
+        [(name, f"mean {statistics.mean(it):.3f}", f"worst {max(it):.3f}") for name, it in spreads],
+        indent="  ",
+    )
+    for line in advice:
+        say(f"Advice: {line}")
+    return 0
+
+
+def _plot(mixing: "Mixing", path: str) -> None:
+    figures = require("matplotlib.figure", extra="plot", conda="matplotlib-base")
+    figure = figures.Figure(figsize=(10, 7), layout="constrained")
+    above, below = figure.subplots(2, sharex=True, height_ratios=(2, 1))
+    colors = require("matplotlib", extra="plot", conda="matplotlib-base").colormaps["tab20"].colors
+    areas = above.stackplot(mixing.steps, *zip(*mixing.shares, strict=True), colors=colors)
+    above.set(ylabel="share of a step", ylim=(0, 1))
+    above.margins(x=0)
+    legend = figure.legend(areas[:20], mixing.regions[:20], loc="outside right upper", fontsize=8)
+    for label in legend.get_texts():
+        label.set_parse_math(False)  # A $ in a file's name is no formula.
+    below.plot(mixing.steps, mixing.shuffle_distances, color="gray", label="a perfect shuffle")
+    below.plot(mixing.steps, mixing.distances, label="this order")
+    below.set(xlabel="step", ylabel="distance from the true mix", ylim=(0, None))
+    below.legend()
+    try:
+        figure.savefig(path)
+    except ValueError as error:
+        raise ConfigError(f"--plot is {path}: {error}") from None
