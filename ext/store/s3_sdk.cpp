@@ -8,6 +8,7 @@
 #include <condition_variable>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <utility>
 
 #include "store/s3_store.h"
@@ -18,7 +19,13 @@ namespace tokenlane::s3 {
 namespace {
 
 using namespace std::chrono_literals;
-using Bootstrap = std::shared_ptr<Aws::Crt::Io::ClientBootstrap>;
+namespace io = Aws::Crt::Io;
+
+// The thread on which the SDK assumes roles. Left to itself, it starts one for every two cores.
+struct EventLoop {
+  io::EventLoopGroup group{1};
+  io::DefaultHostResolver resolver{group, 8, 30};
+};
 
 struct Process {
   std::shared_timed_mutex no_fork;
@@ -27,24 +34,17 @@ struct Process {
   std::mutex mutex;  // Guards all below.
   std::condition_variable unused;
   int uses = 0;
-  bool ready = false;
-  bool started_sdk = false;  // As against having inherited it.
-  Bootstrap bootstrap;       // Held here so that no child destroys it, and waits for its thread.
+  enum class Sdk : uint8_t { kUntouched, kStarted, kInherited, kEnded } sdk = Sdk::kUntouched;
+  std::optional<EventLoop> loop;
   std::map<const void*, std::shared_ptr<void>> kept;
 };
+
+bool running = false;  // Whether this process or an ancestor has started the SDK.
 
 // Never destroyed: threads may outlive static destructors.
 Process& process() {
   static const auto* const kProcess = new PerProcess<Process>;
   return kProcess->get();
-}
-
-// The thread on which the SDK assumes roles. Left to itself, the SDK starts one for every two
-// cores.
-Bootstrap new_bootstrap() {
-  Aws::Crt::Io::EventLoopGroup loops(1);
-  Aws::Crt::Io::DefaultHostResolver resolver(loops, 8, 30);
-  return std::make_shared<Aws::Crt::Io::ClientBootstrap>(loops, resolver);
 }
 
 void hold_forks_until_idle() {
@@ -59,22 +59,43 @@ void hold_forks_until_idle() {
 }
 
 // The SDK counts its starts, and heeds only the options of the first, which may be pyarrow's.
-void prepare(Process& here) {
-  static bool started = false;  // A child inherits these two.
-  static bool own_bootstrap = false;
-  if (!std::exchange(started, true)) {
-    Aws::SDKOptions options;
-    options.ioOptions.clientBootstrap_create_fn = [&] { return here.bootstrap = new_bootstrap(); };
-    Aws::InitAPI(options);
-    Aws::Http::SetCompliantRfc3986Encoding(true);
-    Aws::Http::SetPreservePathSeparators(true);  // Or the key a//b would be read as a/b.
-    hold_forks_until_idle();
-    own_bootstrap = here.bootstrap != nullptr;
-    here.started_sdk = true;
-  } else if (own_bootstrap) {
-    Aws::SetDefaultClientBootstrap(here.bootstrap = new_bootstrap());
+void start(Process& here) {
+  Aws::SDKOptions options;
+  options.ioOptions.clientBootstrap_create_fn = [&] {
+    EventLoop& loop = here.loop.emplace();
+    return std::make_shared<io::ClientBootstrap>(loop.group, loop.resolver);
+  };
+  Aws::InitAPI(options);
+  Aws::Http::SetCompliantRfc3986Encoding(true);
+  Aws::Http::SetPreservePathSeparators(true);  // Or the key a//b would be read as a/b.
+  hold_forks_until_idle();
+  running = true;
+  here.sdk = Process::Sdk::kStarted;
+}
+
+// The parent's event loop has no thread here, and to destroy it, as the SDK does at exit, is to
+// join one that is not there. So a new one is built in its place, and the old one is never let go.
+void inherit(Process& here) {
+  if (io::ClientBootstrap* bootstrap = Aws::GetDefaultClientBootstrap()) {
+    EventLoop& loop = here.loop.emplace();
+    std::construct_at(bootstrap, loop.group, loop.resolver);
   }
-  here.ready = true;
+  here.sdk = Process::Sdk::kInherited;
+}
+
+void shut_down() {
+  Process& here = process();
+  here.shutdown.request_stop();
+  std::unique_lock lock(here.mutex);
+  if (here.sdk == Process::Sdk::kUntouched && running) inherit(here);
+  // A use that stays is waiting for a credential provider, and the SDK must outlive it.
+  if (!here.unused.wait_for(lock, 2s, [&] { return here.uses == 0; })) return;
+  here.kept.clear();
+  if (std::exchange(here.sdk, Process::Sdk::kEnded) == Process::Sdk::kStarted) {
+    here.loop.reset();
+    Aws::ShutdownAPI({});
+    running = false;
+  }
 }
 
 }  // namespace
@@ -88,7 +109,7 @@ SdkUse::SdkUse(const std::stop_token& stop)
   if (here.shutdown.stop_requested()) {
     throw StorageError("S3 cannot be read any more, since the process is exiting.");
   }
-  if (!here.ready) prepare(here);
+  if (here.sdk == Process::Sdk::kUntouched) (running ? inherit : start)(here);
   ++here.uses;
 }
 
@@ -121,15 +142,4 @@ void drop_kept(const void* owner) {
 
 }  // namespace tokenlane::s3
 
-void tokenlane::shut_down_s3() {
-  s3::Process& here = s3::process();
-  here.shutdown.request_stop();
-  std::unique_lock lock(here.mutex);
-  // A use that stays is waiting for a credential provider, and the SDK must outlive it.
-  if (!here.unused.wait_for(lock, std::chrono::seconds(2), [&] { return here.uses == 0; })) return;
-  here.kept.clear();
-  if (std::exchange(here.started_sdk, false)) {
-    here.bootstrap = nullptr;
-    Aws::ShutdownAPI({});
-  }
-}
+void tokenlane::shut_down_s3() { s3::shut_down(); }

@@ -81,14 +81,8 @@ std::optional<Fault> Session::persist(SdkUse& sdk, const std::string& bucket,
     const Remedy remedy =
         follow(bucket, region, *fault) ? Remedy{.cured = true} : remedy_for(*fault, used);
     if (remedy.cured && ++cures <= kMostCures) continue;
-    const Seconds limit = remedy.patience;
-    if (backoff->elapsed() >= limit) {
-      if (limit > Seconds(0) && limit == settings_.retry_time) {
-        fault->found += text(", still after ", limit.count(), " s of retries (retry_seconds)");
-      }
-      return reported(std::move(*fault), used);
-    }
-    backoff->pause(sdk, limit);
+    if (backoff->elapsed() >= remedy.patience) return reported(*fault, remedy.patience, used);
+    backoff->pause(sdk, remedy.patience);
   }
   throw Cancelled();
 }
@@ -130,7 +124,10 @@ const Aws::S3::S3Client& Session::client_in(const std::string& region) {
   return client;
 }
 
-Fault Session::reported(Fault fault, const AWSCredentials& used) const {
+Fault Session::reported(Fault fault, Seconds retried, const AWSCredentials& used) const {
+  if (retried > Seconds(0) && retried == settings_.retry_time) {
+    fault.found += text(", still after ", retried.count(), " s of retries (retry_seconds)");
+  }
   hide(fault.found, used.GetAWSSecretKey());
   hide(fault.found, used.GetSessionToken());
   hide(fault.found, used.GetAWSAccessKeyId());

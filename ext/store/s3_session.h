@@ -44,7 +44,8 @@ class Session {
 
   Remedy remedy_for(const Fault& fault, const Aws::Auth::AWSCredentials& used);
 
-  [[nodiscard]] Fault reported(Fault fault, const Aws::Auth::AWSCredentials& used) const;
+  [[nodiscard]] Fault reported(Fault fault, Seconds retried,
+                               const Aws::Auth::AWSCredentials& used) const;
 
   const Settings& settings_;
   Traffic& traffic_;

@@ -1,17 +1,30 @@
+# ruff: noqa: F811
 import pytest
+from s3_kit import STEPS, open_loader, open_store
 
+import making
+import needs
 from fault_proxy import FaultProxy
 from minio_server import minio  # noqa: F401
+from tokenlane import ConfigError
+
+
+@pytest.fixture(autouse=True, scope="session")
+def built_with_s3():
+    try:
+        open_store()
+    except ConfigError:
+        needs.missing("a build with the AWS SDK")
 
 
 @pytest.fixture
-def proxy(minio):  # noqa: F811
+def proxy(minio):
     with FaultProxy(minio.port) as proxy:
         yield proxy
 
 
 @pytest.fixture
-def options(minio, proxy):  # noqa: F811
+def options(minio, proxy):
     """The `storage_options` that lead through the proxy."""
     return {**minio.storage_options, "endpoint_url": proxy.endpoint}
 
@@ -25,3 +38,23 @@ def aws_files(proxy, tmp_path, monkeypatch):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
     return tmp_path
+
+
+@pytest.fixture(scope="session")
+def folder(tmp_path_factory):
+    """Far more row groups than a loader reads ahead."""
+    folder = tmp_path_factory.mktemp("s3") / "data"
+    making.write_folder(folder, sizes=(300, 70, 430))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def url(minio, folder):
+    """A copy of `folder` that no test changes."""
+    return minio.upload(folder)
+
+
+@pytest.fixture(scope="session")
+def reference(folder):
+    with open_loader(folder) as loader:
+        return making.take(loader, STEPS)

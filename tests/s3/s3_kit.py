@@ -3,10 +3,18 @@
 import random
 
 from fault_proxy import refuse, when
-from tokenlane import _core
+from tokenlane import Loader, _core
 from tokenlane._storage_options import check_storage_options
 
 BLOB = random.Random(0).randbytes(100_000)
+SETTINGS = {"seq_len": 64, "batch_size": 4, "lanes": 4}
+STEPS = 120  # A little over an epoch of the `folder` fixture.
+
+
+def open_loader(source, options=None, **settings):
+    """Without an option for it, this reads little ahead, so that faults set later are met."""
+    options = {"requests_in_flight": 4, **(options or {})}
+    return Loader(source, storage_options=options, **{**SETTINGS, "threads": 2, **settings})
 
 
 def open_store(options=None, **more):
