@@ -15,6 +15,7 @@ from tokenlane.errors import (
 
 if TYPE_CHECKING:
     from tokenlane.batch import Batch as Batch
+    from tokenlane.kernel import Kernel as Kernel
     from tokenlane.loader import Loader as Loader
     from tokenlane.pretokenize import tokenize as tokenize
     from tokenlane.provenance import Piece as Piece
@@ -26,6 +27,7 @@ __version__ = "0.1.0"
 # Each is imported when first used, so that checkpoints can be merged without the extension.
 _MODULE_OF = {
     "Batch": "batch",
+    "Kernel": "kernel",
     "Loader": "loader",
     "Piece": "provenance",
     "Source": "source",

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from tokenlane._checks import MAX_ID, check_int
 from tokenlane.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
 
 __all__ = ["Kernel", "get_include"]
 
-_MAX_ID = 2**31 - 1
 
 
 def get_include() -> str:
@@ -71,11 +71,11 @@ class Kernel:
         own label. Of the chosen, `mask_share` become `mask_id`, `random_share` become any id under
         `vocab_size`, and the rest stay.
         """
-        vocab_size = _whole("vocab_size", vocab_size, 1, _MAX_ID + 1)
-        mask_id = _whole("mask_id", mask_id, 0, _MAX_ID)
+        vocab_size = check_int("vocab_size", vocab_size, 1, MAX_ID + 1)
+        mask_id = check_int("mask_id", mask_id, 0, MAX_ID)
         if not isinstance(special_ids, Iterable):
             raise ConfigError(f"special_ids={special_ids!r}: pass a list of ids.")
-        special = {_whole("an id in special_ids", id_, 0, _MAX_ID) for id_ in special_ids}
+        special = {check_int("an id in special_ids", id_, 0, MAX_ID) for id_ in special_ids}
         rate = _share("rate", rate)
         mask_share = _share("mask_share", mask_share)
         changed = mask_share + _share("random_share", random_share)
@@ -126,16 +126,9 @@ def _as_bytes(parameters: Any) -> bytes:
     return view.tobytes()
 
 
-def _whole(name: str, value: Any, least: int, most: int) -> int:
-    whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
-    if not whole or not least <= value <= most:
-        raise ConfigError(f"{name} is {value!r}: pass an integer from {least} to {most}.")
-    return int(value)
-
-
 def _share(name: str, value: Any) -> float:
     if not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
-        raise ConfigError(f"{name} is {value!r}: pass a number from 0 to 1.")
+        raise ConfigError(f"{name} is {value!r}; give a number from 0 to 1.")
     return float(value)
 
 
