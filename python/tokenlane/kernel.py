@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import hashlib
 import numbers
 import os
 import re
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Kernel", "get_include"]
 
+_digests: dict[Path, bytes] = {}
 
 
 def get_include() -> str:
@@ -100,6 +103,8 @@ class Kernel:
         if self._library.suffix.lower() == ".mojo":
             interface = _shipped("mojo") / "tokenlane.mojo"
             library = _mojo.library_for(self._library, self._name, interface, cache_dir)
+        else:
+            _refuse_if_changed(self._library)
         return _core.Kernel(library, origin, self._name, self._parameters)
 
     def __repr__(self) -> str:
@@ -111,6 +116,17 @@ def _shipped(folder: str) -> Path:
     package = Path(__file__).resolve().parent
     installed = package / folder
     return installed if installed.is_dir() else package.parents[1] / "ext" / folder
+
+
+def _refuse_if_changed(library: Path) -> None:
+    """Asked for a path that it has loaded, dlopen gives the old code, whatever lies there now."""
+    with contextlib.suppress(OSError), library.open("rb") as file:  # Else dlopen will say why.
+        digest = hashlib.file_digest(file, "sha256").digest()
+        if _digests.setdefault(library, digest) != digest:
+            raise ConfigError(
+                f"{library}: it has changed since this process loaded it. Start Python again, or "
+                "give the new build another name."
+            )
 
 
 def _as_bytes(parameters: Any) -> bytes:
