@@ -4,6 +4,7 @@ import os
 import sys
 
 from tokenlane._checks import MAX_ID, check_int
+from tokenlane._slurm import runs_alone
 from tokenlane.errors import ConfigError
 
 _MOST_THREADS = 4  # Enough for billions of tokens a second. The trainer needs cores too.
@@ -34,7 +35,9 @@ def find_ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
 def default_threads() -> int:
     """This process's share of the cores that it may use, up to a few."""
     local_ranks = max(_number("LOCAL_WORLD_SIZE") or 1, 1)
-    return max(1, min(_MOST_THREADS, len(os.sched_getaffinity(0)) // local_ranks))
+    cores = len(os.sched_getaffinity(0))
+    cores = min(cores, _number("SLURM_CPUS_PER_TASK") or cores)  # Not every cluster binds tasks.
+    return max(1, min(_MOST_THREADS, cores // local_ranks))
 
 
 def among_workers() -> bool:
@@ -69,7 +72,9 @@ def _of_srun() -> tuple[int, int] | None:
     if step is not None:
         size = (size or _number("SLURM_NTASKS")) if 0 <= step < _FIRST_SPECIAL_STEP else None
     rank = _number("SLURM_PROCID")
-    return None if rank is None or size is None else (rank, size)
+    if rank is None or size is None or (size > 1 and runs_alone()):
+        return None
+    return rank, size
 
 
 def _number(variable: str) -> int | None:

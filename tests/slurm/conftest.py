@@ -1,0 +1,1 @@
+from slurm_cluster import slurm  # noqa: F401
