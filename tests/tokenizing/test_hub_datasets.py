@@ -105,13 +105,13 @@ def test_a_wrong_choice_says_what_there_is(desk, hub, url, choice, error, messag
 def test_a_run_outlives_a_new_card_but_new_data_needs_the_old_revision(desk, hub):
     files = {"a.jsonl": jsonl(numbered_texts(60))}
     first = hub.commit(REPO, files)
-    desk.tokenize(URL, shard_size=6000, part=(0, 3))
+    desk.tokenize(URL, shard_size=5000, part=(0, 3))
     hub.commit(REPO, files | {"README.md": "New"})
-    desk.tokenize(URL, shard_size=6000, part=(1, 3))
+    desk.tokenize(URL, shard_size=5000, part=(1, 3))
     hub.commit(REPO, {"a.jsonl": files["a.jsonl"].replace("lane", "lame")})
     with pytest.raises(ConfigError, match=r"a\.jsonl was modified"):
-        desk.tokenize(URL, shard_size=6000)
-    assert desk.tokenize(URL, shard_size=6000, revision=first).documents == 60
+        desk.tokenize(URL, shard_size=5000)
+    assert desk.tokenize(URL, shard_size=5000, revision=first).documents == 60
 
 
 def test_the_command_takes_both_from_the_hub_and_its_workers_fill_the_cache(desk, hub):

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from text_kit import EOS, ids_of, index_of, jsonl, numbered_texts, table_of, texts_of
+from text_kit import EOS, TEXTS, ids_of, index_of, jsonl, numbered_texts, table_of, texts_of
 
 from tokenlane import DataError
 
@@ -47,9 +47,10 @@ def test_the_index_describes_shards_of_about_the_size_asked_for(desk, format):
     assert sorted(found) == sorted([*text.encode(), EOS] for text in texts)
 
 
-def test_row_groups_hold_about_a_million_tokens_in_indexed_and_checksummed_pages(desk):
+@pytest.mark.parametrize("keep", [[], ["text"]])
+def test_row_groups_hold_about_a_million_tokens_in_indexed_and_checksummed_pages(desk, keep):
     texts = [f"{number:04}" + "lane" * 249 for number in range(2200)]
-    assert desk.read(desk.write("a.txt", "\n".join(texts))) == texts
+    assert desk.read(desk.write("a.jsonl", jsonl(texts)), keep=keep) == texts
     path = desk.out / "shard-00000.parquet"
     metadata = pq.read_metadata(path)
     columns = [metadata.row_group(group).column(0) for group in range(metadata.num_row_groups)]
@@ -57,7 +58,7 @@ def test_row_groups_hold_about_a_million_tokens_in_indexed_and_checksummed_pages
     for column in columns:
         assert column.has_offset_index and column.has_dictionary_page and column.is_stats_set
         assert column.compression == "UNCOMPRESSED"
-    assert b"tokenlane.eos" not in metadata.metadata
+    assert b"tokenlane.eos" not in (metadata.metadata or {})
     damaged = bytearray(path.read_bytes())
     damaged[columns[0].data_page_offset + 5000] ^= 1
     with pytest.raises(OSError, match="CRC"):
@@ -81,6 +82,11 @@ def test_the_shuffle_reaches_as_far_as_its_buffer(desk, buffer):
 def test_a_buffer_that_holds_the_shard_mixes_it_by_the_seed(desk):
     first, second = order(desk, 1000, seed=1), order(desk, 1000, seed=2)
     assert np.abs(np.corrcoef([first, second, range(1000)]) - np.eye(3)).max() < 0.12
+
+
+def test_a_shard_is_the_same_bytes_in_every_release(desk):
+    desk.tokenize(desk.write("a.jsonl", jsonl(TEXTS)), eos=EOS)
+    assert index_of(desk.out)["shards"][0]["sha256"][:16] == "16bb0d35d4cabfb8"
 
 
 def test_the_shuffle_is_the_same_in_every_release(desk):

@@ -16,7 +16,7 @@ from text_kit import EOS, Desk, byte_tokenizer, contents, jsonl, numbered_texts,
 import needs
 from tokenlane import ConfigError, DataError, StorageError, TokenlaneWarning
 
-SIZE = "1200KB"
+SIZE = "1000KB"
 
 
 @pytest.fixture(scope="module")

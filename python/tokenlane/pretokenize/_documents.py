@@ -28,7 +28,7 @@ def take(documents: pa.Table, rows: Integers) -> pa.Table:
     ids, offsets = ids_and_offsets(documents)
     buffers = [None, pa.py_buffer(offsets * ids.itemsize), pa.py_buffer(ids)]
     strings = pa.Array.from_buffers(pa.large_binary(), len(documents), buffers)
-    taken = documents.set_column(0, IDS_COLUMN, strings).take(_wrap(rows))
+    taken = documents.set_column(0, IDS_COLUMN, strings).take(as_arrow(rows))
     _, byte_offsets, data = _whole(taken[IDS_COLUMN]).buffers()
     offsets = np.frombuffer(byte_offsets, np.int64, len(rows) + 1) // ids.itemsize
     return taken.set_column(0, IDS_COLUMN, _lists(np.frombuffer(data, ids.dtype), offsets))
@@ -46,10 +46,10 @@ def _whole(column: pa.ChunkedArray) -> Any:
 
 
 def _lists(ids: Integers, offsets: Integers) -> Any:
-    return pa.LargeListArray.from_arrays(_wrap(offsets), _wrap(ids))
+    return pa.LargeListArray.from_arrays(as_arrow(offsets), as_arrow(ids))
 
 
-def _wrap(values: Integers) -> Any:
+def as_arrow(values: Integers) -> Any:
     """As `pa.array`, which would first import pandas if it is installed, in every worker."""
     buffers = [None, pa.py_buffer(np.ascontiguousarray(values))]
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)

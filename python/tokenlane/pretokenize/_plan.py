@@ -118,7 +118,5 @@ def _bytes_from(records: Records, settings: Settings, encoder: Encoder, kept: pa
         places=records.places[::step],
         kept={name: values[::step] for name, values in records.kept.items()},
     )
-    written = estimate_bytes(
-        encode_records(few, encoder, kept), settings.format, encoder.largest_id
-    )
+    written = estimate_bytes(encode_records(few, encoder, kept), settings.format)
     return written * characters / max(1, sum(map(len, few.texts)))

@@ -1,7 +1,9 @@
 """Writing one shard, as Parquet or as NumPy arrays."""
 
+import contextlib
 import hashlib
-from collections.abc import Iterable, Iterator
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -11,11 +13,10 @@ import pyarrow.parquet as pq
 
 from tokenlane.pretokenize._atomic import replacing
 from tokenlane.pretokenize._documents import ids_and_offsets
+from tokenlane.pretokenize._ids_writer import IDS_PATH, PAGE_TOKENS, IdsWriter
 from tokenlane.pretokenize._settings import IDS_COLUMN, OutputFormat
 
 _ROW_GROUP_TOKENS = 1 << 20
-_PAGE_BYTES = 256 << 10
-_IDS_LEAF = f"{IDS_COLUMN}.list.element"
 
 
 def write_shard(
@@ -44,19 +45,19 @@ def write_shard(
     }
 
 
-def estimate_bytes(documents: pa.Table, output_format: OutputFormat, largest_id: int) -> float:
+def estimate_bytes(documents: pa.Table, output_format: OutputFormat) -> float:
     """About the bytes that these documents add to a large shard."""
     ids, offsets = ids_and_offsets(documents)
     if output_format == "npy":
         return ids.nbytes + offsets.nbytes
     # A row group seldom holds more than 2^16 different ids, whatever the vocabulary.
-    bits = min(largest_id.bit_length(), 16)
+    token_bytes = 1 if ids.max(initial=0) < 256 else 2.1
     kept = b"".join(
         pa.record_batch(batch.columns[1:], batch.schema.names[1:]).serialize()
         for batch in documents.to_batches()
         if batch.num_columns > 1
     )
-    return len(ids) * bits / 8 + 4 * len(documents) + len(pa.compress(kept, "zstd"))
+    return len(ids) * token_bytes + 4 * len(documents) + len(pa.compress(kept, "zstd"))
 
 
 def _checksum(path: Path) -> dict[str, Any]:
@@ -66,30 +67,48 @@ def _checksum(path: Path) -> dict[str, Any]:
 
 
 def _write_parquet(tables: Iterable[pa.Table], eos: int | None, file: BinaryIO) -> tuple[int, int]:
+    # So that the loader adds no second EOS, even to a lone shard.
+    metadata = {} if eos is None else {"tokenlane.eos": str(eos)}
     groups = _row_groups(tables)
-    group = next(groups)
-    ids_type = group.schema.field(0).type.value_type
-    ids = pa.field(IDS_COLUMN, pa.list_(pa.field("element", ids_type, False)), False)
-    schema = group.schema.set(0, ids)
+    first = next(groups)
+    open_writer = _writer_of_all_columns if first.num_columns > 1 else _writer_of_ids
     documents = tokens = 0
+    with open_writer(file, first.schema, metadata) as write_row_group:
+        for group in itertools.chain([first], groups):
+            write_row_group(group)
+            documents += len(group)
+            tokens += len(ids_and_offsets(group)[0])
+    return documents, tokens
+
+
+@contextlib.contextmanager
+def _writer_of_ids(
+    file: BinaryIO, schema: pa.Schema, metadata: dict[str, str]
+) -> Iterator[Callable[[pa.Table], None]]:
+    writer = IdsWriter(file, np.dtype(str(schema.field(IDS_COLUMN).type.value_type)))
+    yield lambda group: writer.write_row_group(*ids_and_offsets(group))
+    writer.finish(metadata)
+
+
+@contextlib.contextmanager
+def _writer_of_all_columns(
+    file: BinaryIO, schema: pa.Schema, metadata: dict[str, str]
+) -> Iterator[Callable[[pa.Table], None]]:
+    """Arrow's, which takes any type, set as near to `IdsWriter` as it goes."""
+    element = pa.field(IDS_PATH[-1], schema.field(IDS_COLUMN).type.value_type, nullable=False)
+    schema = schema.set(0, pa.field(IDS_COLUMN, pa.list_(element), nullable=False))
     with pq.ParquetWriter(
         file,
         schema,
-        compression=dict.fromkeys(schema.names[1:], "zstd") | {_IDS_LEAF: "none"},
+        compression=dict.fromkeys(schema.names[1:], "zstd") | {".".join(IDS_PATH): "none"},
         dictionary_pagesize_limit=1 << 30,  # Never fall back to plain pages.
-        data_page_size=_PAGE_BYTES,
+        data_page_size=2 * PAGE_TOKENS,
         data_page_version="2.0",
         write_page_index=True,
         write_page_checksum=True,
     ) as writer:
-        if eos is not None:  # So that the loader adds no second one, even to a lone shard.
-            writer.add_key_value_metadata({"tokenlane.eos": str(eos)})
-        while group is not None:
-            writer.write_table(group.cast(schema), row_group_size=len(group))
-            documents += len(group)
-            tokens += len(ids_and_offsets(group)[0])
-            group = next(groups, None)
-    return documents, tokens
+        writer.add_key_value_metadata(metadata)
+        yield lambda group: writer.write_table(group.cast(schema), row_group_size=len(group))
 
 
 def _row_groups(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:

@@ -1,0 +1,62 @@
+"""From text to batches with two commands."""
+
+import itertools
+
+import numpy as np
+import pytest
+from text_kit import BOS, EOS, byte_tokenizer, jsonl, numbered_texts, word_tokenizer
+
+import tokenlane
+
+
+def first_epoch(source, **settings):
+    with tokenlane.Loader(source, seq_len=64, batch_size=4, shuffle=False, **settings) as loader:
+        batches = [np.from_dlpack(batch.tokens).ravel() for batch in loader]
+        return np.concatenate(batches)[: loader.num_tokens].tolist()
+
+
+def joined(texts, before=(), after=()):
+    return list(itertools.chain.from_iterable([*before, *text.encode(), *after] for text in texts))
+
+
+@pytest.mark.parametrize("dtype", ["uint16", "uint32", "int16", "int32", "int64"])
+@pytest.mark.parametrize("keep", [[], ["text"]])
+def test_the_loader_gives_every_token_of_the_text(desk, dtype, keep):
+    texts = numbered_texts(200)
+    source = desk.write("a.jsonl", jsonl(texts))
+    summary = desk.tokenize(source, dtype=dtype, keep=keep, shard_size="20KB", shuffle_buffer=0)
+    assert summary.shards > 1
+    assert first_epoch(desk.out) == joined(texts)
+
+
+@pytest.mark.parametrize("ids", [[1, 127, 128, 255], [32_768, 65_536, 128_255, 2**31 - 1]])
+def test_large_ids_survive_tokenizing_and_loading(desk, ids):
+    word_tokenizer(desk.tokenizer, ids)
+    desk.tokenize(desk.write("a.txt", " ".join(map(str, ids * 100))))
+    assert first_epoch(desk.out) == ids * 100
+
+
+@pytest.mark.parametrize("given_to", [["tokenize"], ["loader"], ["tokenize", "loader"]])
+def test_a_document_has_one_bos_and_one_eos_whoever_is_asked_for_it(desk, given_to):
+    texts = numbered_texts(20)
+    byte_tokenizer(desk.tokenizer, adds=("<s>", ""))
+    early, late = (EOS if step in given_to else None for step in ("tokenize", "loader"))
+    desk.tokenize(desk.write("a.jsonl", jsonl(texts)), eos=early, shuffle_buffer=0)
+    assert first_epoch(desk.out, eos=late) == joined(texts, [BOS], [EOS])
+
+
+def test_an_eos_inside_a_text_is_no_boundary(desk):
+    desk.tokenize(desk.write("a.txt", "a</s>b\ncde\n"), eos=EOS, shuffle_buffer=0)
+    with tokenlane.Loader(desk.out, seq_len=8, batch_size=1, shuffle=False) as loader:
+        assert next(iter(loader)).cu_seqlens.tolist() == [0, 4, 8]
+
+
+@pytest.mark.parametrize("below", ["out", "out/*.parquet", "."])
+def test_the_loader_refuses_unfinished_output(desk, below):
+    texts = numbered_texts(100)
+    source = desk.write("a.jsonl", jsonl(texts))
+    desk.tokenize(source, shard_size="10KB", shuffle_buffer=0, part=(0, 2))
+    with pytest.raises(tokenlane.DataError, match="finish"):
+        first_epoch(desk.folder / below)
+    desk.tokenize(source, shard_size="10KB", shuffle_buffer=0, part=(1, 2))
+    assert first_epoch(desk.folder / below) == joined(texts)
