@@ -1,0 +1,9 @@
+"""Batches as tensors. The modules `lightning` and `transformers` fit them to those trainers."""
+
+from tokenlane._extras import require
+
+require("torch", extra="torch", conda="pytorch")
+
+from tokenlane.torch.dataset import Dataset  # noqa: E402
+
+__all__ = ["Dataset"]

@@ -1,0 +1,198 @@
+"""What datasets of tokens and of tables share: iteration, state, ranks and devices."""
+
+import abc
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
+
+import torch.distributed as dist
+from torch.utils.data import IterableDataset
+
+from tokenlane._checks import check_int
+from tokenlane.checkpoint import from_state_dict, to_state_dict
+from tokenlane.errors import ConfigError
+from tokenlane.stats import Stats
+from tokenlane.torch import _callers
+from tokenlane.torch._cursor import AnyLoader, Cursor
+from tokenlane.torch._placement import Device, Placement
+
+if TYPE_CHECKING:
+    from torch.distributed.device_mesh import DeviceMesh
+
+Item = dict[str, Any]
+Group: TypeAlias = "dist.ProcessGroup | DeviceMesh"
+
+
+class BaseDataset(IterableDataset[Item], abc.ABC):
+    """Whole batches of one rank. Its position is always that of the batches handed out.
+
+    Args:
+        open_loader: Makes the loader from `rank=` and `world_size=`. It must pickle.
+        repeat: False if the loader's each `for` is the same single pass.
+    """
+
+    def __init__(
+        self,
+        open_loader: Callable[..., AnyLoader],
+        *,
+        rank: int | None = None,
+        world_size: int | None = None,
+        group: "Group | None" = None,
+        device: Device | None = None,
+        pin_memory: bool = False,
+        repeat: bool = True,
+    ) -> None:
+        if group is not None:
+            if rank is not None or world_size is not None:
+                raise ConfigError("give either group, or rank and world_size.")
+            rank, world_size = _ranks_in(group)
+        self._placement = Placement.checked(device, pin_memory)
+        self._cursor = Cursor(open_loader, rank, world_size, repeat)
+
+    @abc.abstractmethod
+    def _item(self, batch: Any) -> Item:
+        """A batch of the loader as tensors on the CPU."""
+
+    @abc.abstractmethod
+    def _checkpoint_at(self, loader: AnyLoader, step: int) -> bytes:
+        """The checkpoint whose next step is `step`."""
+
+    def _resume(self, loader: AnyLoader, state: bytes | str) -> None:
+        loader.resume(state)
+
+    # Streaming
+
+    def __iter__(self) -> Iterator[Item]:
+        """To the end of the epoch. The next `for` goes on from the last batch handed out."""
+        _callers.refuse_batching(self)
+        return self._items(iter)
+
+    def stream(self) -> Iterator[Item]:
+        """Batches without end, across epochs. With `repeat=False`, the rest of the pass."""
+        return self._items(lambda loader: loader.stream())
+
+    def _items(self, batches_of: Callable[[AnyLoader], Iterator[Any]]) -> Iterator[Item]:
+        _callers.refuse_accelerate()
+        if self._cursor.idle:
+            return iter(())
+        self._placement.refuse_worker()
+        loader = self._cursor.begin()
+        return _Items(self, loader, batches_of(loader))
+
+    def __len__(self) -> int:
+        """The steps in the whole of the current epoch."""
+        return len(self._cursor.loader)
+
+    @property
+    def step(self) -> int:
+        """That of the next batch."""
+        return int(self._cursor.exact_loader.step)
+
+    @property
+    def epoch(self) -> int:
+        """That of the next batch."""
+        return int(self._cursor.exact_loader.epoch)
+
+    @property
+    def rank(self) -> int:
+        return int(self._cursor.loader.rank)
+
+    @property
+    def world_size(self) -> int:
+        return int(self._cursor.loader.world_size)
+
+    @property
+    def stats(self) -> Stats:
+        """Of this process's reading, which leaves out a DataLoader's workers."""
+        stats: Stats = self._cursor.loader.stats
+        return stats
+
+    def close(self) -> None:
+        """Stop the threads and free the buffers. Items and `state_dict()` stay good."""
+        self._cursor.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    # Moving
+
+    def seek(self, step: int) -> None:
+        """Make `step` the next, with no replay."""
+        if not self._cursor.idle:
+            self._cursor.move(lambda loader: loader.seek(step))
+
+    def set_epoch(self, epoch: int) -> None:
+        """Move on to an epoch's first step. It never moves back, so it cannot undo a resume."""
+        _callers.refuse_accelerate()
+        if not self._cursor.idle and check_int("epoch", epoch, 0) > self._cursor.loader.epoch:
+            self._cursor.move(lambda loader: loader.set_epoch(epoch))
+
+    def state_dict(self, step: int | None = None) -> dict[str, Any]:
+        """The state after the last batch handed out. It is the same on every rank.
+
+        Args:
+            step: For a loop that reads ahead of its training: the step to resume at, which is the
+                number of batches trained on since the run began.
+        """
+        if self._cursor.idle:
+            return {}
+        if step is None:
+            return to_state_dict(self._cursor.exact_loader.checkpoint())
+        return to_state_dict(self._checkpoint_at(self._cursor.loader, step))
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Go on from a state of any world size and batch size, a `Loader`'s too."""
+        if not self._cursor.idle:
+            self._cursor.move(lambda loader: self._resume(loader, from_state_dict(state_dict)))
+
+
+class _Items:
+    """Like the loader's own iterator, it follows a move and outlives an error."""
+
+    def __init__(self, dataset: BaseDataset, loader: AnyLoader, batches: Iterator[Any]) -> None:
+        self._dataset = dataset
+        self._loader = loader
+        self._batches = batches
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Item:
+        dataset = self._dataset
+        batch = next(self._batches)
+        try:
+            item = dataset._item(batch)
+            if dataset._placement.moves:
+                item = dataset._placement(item)
+            dataset._cursor.note_batch()
+        except BaseException:
+            self._loader.seek(batch.step)  # It was not handed out.
+            raise
+        return item
+
+
+def _ranks_in(group: Any) -> tuple[int, int]:
+    """A mesh of several dimensions, such as HSDP's, counts through all of them."""
+    if hasattr(group, "get_coordinate"):
+        names = group.mesh_dim_names or ()
+        if others := [name for name in names if name.lower() in _NOT_DATA_PARALLEL]:
+            raise ConfigError(
+                f"group is a mesh with the dimension {others[0]!r}, whose ranks need equal "
+                'batches. Give only its data-parallel part, such as mesh["dp"].'
+            )
+        if (place := group.get_coordinate()) is not None:
+            rank = 0
+            for index, size in zip(place, group.shape, strict=True):
+                rank = rank * size + index
+            return rank, group.size()
+    elif dist.is_available() and isinstance(group, dist.ProcessGroup):
+        return group.rank(), group.size()
+    raise ConfigError(
+        f"group is {group!r}; give the ProcessGroup or DeviceMesh of the data-parallel ranks that "
+        "this process is one of."
+    )
+
+
+_NOT_DATA_PARALLEL = {"tp", "pp", "cp", "sp", "tensor_parallel", "pipeline_parallel"}

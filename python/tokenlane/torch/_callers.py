@@ -1,0 +1,105 @@
+"""Who is calling a dataset, as the stack shows it. No framework says so in any other way.
+
+This is the only file that knows their private names. Should those change, a worker's batches go
+uncounted, which is an error where it matters. The stream itself never depends on them.
+"""
+
+import inspect
+import weakref
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+from tokenlane._warn import warn
+from tokenlane.errors import CheckpointError, ConfigError
+
+
+def _frames(*packages: str) -> Iterator[FrameType]:
+    """The calls in progress from modules whose names start so, innermost first."""
+    frame = inspect.currentframe()
+    while frame is not None:
+        if str(frame.f_globals.get("__name__")).startswith(packages):
+            yield frame
+        frame = frame.f_back
+
+
+# torch and torchdata
+
+
+def iterator_starting_workers(is_its_dataset: Callable[[Any], bool]) -> Any | None:
+    """The iterator of a DataLoader that is now starting workers for the dataset."""
+    for frame in _frames("torch.utils.data.dataloader", "torchdata.stateful_dataloader"):
+        if frame.f_code.co_name == "__init__":
+            caller: Any = frame.f_locals.get("self")
+            known = all(hasattr(caller, name) for name in ("_dataset", "_next_data", "_reset"))
+            if known and is_its_dataset(caller._dataset):
+                return caller
+    return None
+
+
+def follow(iterator: Any, on_restart: Callable[[], None], on_batch: Callable[[], None]) -> None:
+    """Have one iterator report each batch as it hands it out, and each further `for`.
+
+    The references are weak, so that dropping the iterator still ends its workers at once.
+    """
+    kind, weak = type(iterator), weakref.ref(iterator)
+
+    def reset(loader: Any, first_iter: bool = False, **options: Any) -> None:
+        if not first_iter:
+            on_restart()
+        kind._reset(weak(), loader, first_iter, **options)
+
+    def next_data() -> Any:
+        batch = kind._next_data(weak())
+        on_batch()
+        return batch
+
+    iterator._reset, iterator._next_data = reset, next_data
+
+
+def refuse_batching(dataset: object) -> None:
+    for frame in _frames("torch.utils.data._utils.fetch"):
+        if frame.f_locals.get("dataset") is dataset and frame.f_locals.get("auto_collation"):
+            raise ConfigError(
+                "this DataLoader would stack the dataset's items, which are whole batches already. "
+                "Give it batch_size=None."
+            )
+
+
+# Accelerate, and transformers through it
+
+
+def refuse_accelerate() -> None:
+    if any(_frames("accelerate.data_loader")):
+        raise ConfigError(
+            "Accelerate has wrapped a DataLoader around this dataset. It would share out batches "
+            "that are already this rank's, and read ahead of the checkpoint. Iterate over the "
+            "dataset itself, with device=accelerator.device, and give it to "
+            "accelerator.register_for_checkpointing(). In place of transformers.Trainer, use "
+            "tokenlane.torch.transformers.Trainer."
+        )
+
+
+# Lightning
+
+
+def check_lightning(*, was_placed: bool) -> None:
+    """For a dataset's first batch, if Lightning trains on it without our DataModule."""
+    frames = _frames("lightning.pytorch.loops", "pytorch_lightning.loops")
+    loops: Iterator[Any] = (frame.f_locals.get("self") for frame in frames)
+    trainer = next((it.trainer for it in loops if hasattr(it, "trainer")), None)
+    if trainer is None or not trainer.training:
+        return
+    trained = trainer.fit_loop.total_batch_idx + 1
+    if trainer.ckpt_path and trained and not was_placed:
+        raise CheckpointError(
+            f"Lightning resumed after {trained:,} batches but did not restore the dataset, which "
+            "would start again. It saves nothing of a plain DataLoader, and loads nothing at an "
+            "epoch's end. Use tokenlane.torch.lightning.DataModule. To go on from this checkpoint "
+            f"with the same global batch size, call dataset.seek({trained}) before fit()."
+        )
+    if trainer.enable_validation and trainer.val_check_batch == trainer.num_training_batches:
+        warn(
+            "Lightning validates after as many batches as the first epoch has, so not at all in an "
+            "epoch that has one fewer. Use tokenlane.torch.lightning.DataModule."
+        )

@@ -1,0 +1,172 @@
+"""A batch as the keys that a model expects."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from tokenlane._settings import IGNORED_LABEL
+from tokenlane.batch import Batch
+from tokenlane.errors import ConfigError
+
+Format = Literal["plain", "transformers", "shifted"]
+Array = NDArray[Any]
+
+
+class _Inputs:
+    """A batch as the model's inputs see it: without the lookahead's token."""
+
+    def __init__(self, batch: Batch, lookahead: bool) -> None:
+        self.batch = batch
+        self.tokens = np.from_dlpack(batch.tokens)
+        self.width = self.tokens.shape[1] - lookahead
+        self.lengths = batch.lengths
+        self.cu_seqlens = batch.cu_seqlens
+        if lookahead:
+            self.lengths = np.minimum(batch.lengths, self.width)
+            # A piece that is only a row's last token falls onto the next row's edge.
+            edges = batch.cu_seqlens
+            self.cu_seqlens = np.unique(edges - edges // (self.width + 1))
+
+    def cut(self, values: Array) -> Array:
+        return np.ascontiguousarray(values[:, : self.width])
+
+    def shift(self, values: Array, fill: int) -> Array:
+        """What follows each input."""
+        shifted = np.empty((len(values), self.width), values.dtype)
+        shifted[:, -1] = fill
+        shifted[:, : values.shape[1] - 1] = values[:, 1:]
+        return shifted
+
+    def max_seqlen(self) -> int:
+        return int(np.diff(self.cu_seqlens).max())
+
+    def position_ids(self) -> Array:
+        edges = self.cu_seqlens
+        positions = np.arange(edges[-1], dtype=np.int64)
+        positions -= np.repeat(edges[:-1], np.diff(edges))
+        return positions.reshape(-1, self.width)
+
+    def attention_mask(self) -> Array:
+        return np.arange(self.width) < self.lengths[:, None]
+
+    def targets(self) -> Array:
+        """Each token as a label, or what the data's own columns make of it."""
+        extra, width = self.batch.extra, self.tokens.shape[1]
+        labels: Array = extra.get("labels", self.tokens).astype(np.int64)
+        if "loss_mask" in extra:
+            labels[extra["loss_mask"] == 0] = IGNORED_LABEL
+        if self.batch.lengths.min() < width:
+            labels[np.arange(width) >= self.batch.lengths[:, None]] = IGNORED_LABEL
+        return labels
+
+
+_INCLUDABLE: dict[str, Callable[[_Inputs], Any]] = {
+    "attention_mask": _Inputs.attention_mask,
+    "cu_seqlens": lambda it: it.cu_seqlens,
+    "epoch": lambda it: it.batch.epoch,
+    "lengths": lambda it: it.lengths,
+    "max_seqlen": _Inputs.max_seqlen,
+    "position_ids": _Inputs.position_ids,
+    "sequence_ids": lambda it: it.batch.sequence_ids,
+    "sources": lambda it: it.batch.sources,
+    "step": lambda it: it.batch.step,
+}
+_FLASH_KEYS = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k")
+_OWN_KEYS = {
+    "plain": ("input_ids",),
+    "transformers": ("input_ids", "position_ids", "use_cache", *_FLASH_KEYS),
+    "shifted": ("input_ids", "position_ids", "cu_seqlens", "max_seqlen"),
+}
+
+
+@dataclass(frozen=True)
+class Formatter:
+    format: Format
+    include: tuple[str, ...]
+    dtype: torch.dtype
+    flatten: bool
+    lookahead: bool
+
+    def check(self, extra_columns: Collection[str], has_transform: bool) -> None:
+        if self.dtype not in (torch.int32, torch.int64):
+            raise ConfigError(f"dtype is {self.dtype!r}; give torch.int32 or torch.int64.")
+        for name in self.include:
+            if not isinstance(name, str) or name not in _INCLUDABLE:
+                raise ConfigError(f"include has {name!r}; choose from {', '.join(_INCLUDABLE)}.")
+        taken = {*_OWN_KEYS[self.format], *self.include, *["labels"] * has_transform}
+        for name in extra_columns:
+            if name in taken:
+                raise ConfigError(
+                    f"extra_columns has {name!r}, and these settings give the item a key of that "
+                    "name already. Leave the column out."
+                )
+        if self.format != "transformers":
+            return
+        if self.lookahead:
+            raise ConfigError(
+                'format="transformers" leaves shifting to the model. Leave out lookahead, or use '
+                'format="shifted".'
+            )
+        if "attention_mask" in (*self.include, *extra_columns):
+            raise ConfigError(
+                "with an attention_mask, transformers lets packed documents attend to each other. "
+                'Leave it out: format="transformers" keeps padding apart without it.'
+            )
+
+    def __call__(self, batch: Batch) -> dict[str, Any]:
+        inputs = _Inputs(batch, self.lookahead and self.format == "shifted")
+        item = _MAKERS[self.format](inputs)
+        if batch.labels is not None:
+            item["labels"] = batch.labels
+        if "labels" in item:
+            item["labels"] = item["labels"].astype(np.int64, copy=False)
+        if self.dtype == torch.int64:
+            item["input_ids"] = item["input_ids"].astype(np.int64)
+        for name in self.include:
+            item[name] = _INCLUDABLE[name](inputs)
+        return {
+            key: self._tensor(it) if isinstance(it, np.ndarray) else it for key, it in item.items()
+        }
+
+    def _tensor(self, values: Array) -> torch.Tensor:
+        flatten = self.flatten and values.ndim == 2
+        return torch.from_numpy(values.reshape(1, -1) if flatten else values)
+
+
+def _plain(inputs: _Inputs) -> dict[str, Any]:
+    return {"input_ids": inputs.tokens, **inputs.batch.extra}
+
+
+def _for_transformers(inputs: _Inputs) -> dict[str, Any]:
+    edges, longest = inputs.cu_seqlens, inputs.max_seqlen()
+    labels = inputs.targets()
+    labels.reshape(-1)[edges[:-1]] = IGNORED_LABEL  # The model shifts: nothing predicts these.
+    return {
+        **_plain(inputs),
+        "labels": labels,
+        "position_ids": inputs.position_ids(),
+        **dict(zip(_FLASH_KEYS, (edges, edges, longest, longest), strict=True)),
+        "use_cache": False,  # With a cache, transformers ignores the pieces unless it uses flash.
+    }
+
+
+def _shifted(inputs: _Inputs) -> dict[str, Any]:
+    extra = {
+        name: inputs.shift(values, 0) if name == "loss_mask" else inputs.cut(values)
+        for name, values in inputs.batch.extra.items()
+    }
+    return {
+        "input_ids": inputs.cut(inputs.tokens),
+        **extra,
+        "labels": inputs.shift(inputs.targets(), IGNORED_LABEL),
+        "position_ids": inputs.position_ids(),
+        "cu_seqlens": inputs.cu_seqlens,
+        "max_seqlen": inputs.max_seqlen(),
+    }
+
+
+_MAKERS = {"plain": _plain, "transformers": _for_transformers, "shifted": _shifted}

@@ -1,0 +1,56 @@
+"""Putting an item's tensors where the model wants them."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from torch.utils.data import get_worker_info
+
+from tokenlane._checks import check_bool
+from tokenlane._warn import warn
+from tokenlane.errors import ConfigError
+
+Device = torch.device | str | int
+
+
+@dataclass(frozen=True)
+class Placement:
+    device: torch.device | None
+    pin_memory: bool
+
+    @classmethod
+    def checked(cls, device: Device | None, pin_memory: bool) -> Self:
+        try:
+            place = None if device is None else torch.device(device)
+        except (RuntimeError, TypeError) as error:
+            raise ConfigError(f'device is {device!r}; give one such as "cuda:0". {error}') from None
+        if check_bool("pin_memory", pin_memory) and not _has_accelerator():
+            warn("pin_memory=True does nothing, since torch finds no accelerator.")
+            pin_memory = False
+        return cls(None if place is None or place.type == "cpu" else place, bool(pin_memory))
+
+    @property
+    def moves(self) -> bool:
+        return self.pin_memory or self.device is not None
+
+    def refuse_worker(self) -> None:
+        if self.moves and get_worker_info() is not None:
+            raise ConfigError(
+                "a DataLoader's worker cannot pin memory or use a device. Iterate over the dataset "
+                "itself, or leave out its device and pin_memory and give the DataLoader "
+                "pin_memory=True."
+            )
+
+    def __call__(self, value: Any) -> Any:
+        """Tensors, also inside dicts. The copy from pinned memory does not wait for the device."""
+        if isinstance(value, dict):
+            return {key: self(it) for key, it in value.items()}
+        if not isinstance(value, torch.Tensor):
+            return value
+        if self.pin_memory:
+            value = value.pin_memory()
+        return value if self.device is None else value.to(self.device, non_blocking=self.pin_memory)
+
+
+def _has_accelerator() -> bool:
+    return bool(getattr(torch, "accelerator", torch.cuda).is_available())

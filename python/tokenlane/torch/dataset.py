@@ -1,0 +1,94 @@
+"""Packed token batches as tensors."""
+
+import functools
+from collections.abc import Iterable
+from typing import Any, get_args
+
+import torch
+
+from tokenlane._checks import check_bool, check_choice, check_int
+from tokenlane._settings import BatchSize, check_extra_columns
+from tokenlane.batch import Batch
+from tokenlane.loader import Loader
+from tokenlane.source import Sources
+from tokenlane.torch._base import BaseDataset, Group, Item
+from tokenlane.torch._formats import Format, Formatter
+from tokenlane.torch._placement import Device
+
+
+class Dataset(BaseDataset):
+    """A `Loader` whose items are whole batches: dicts of tensors, for this rank.
+
+    Iterate over it directly, which is fastest, or in a `DataLoader(batch_size=None)`.
+
+    Args:
+        format: "plain" gives `input_ids`, any `extra_columns` and a transform's `labels`.
+            "transformers" adds what its models take for packed documents, for `model(**batch)`.
+            "shifted" adds each input's next token as `labels`, with `position_ids`, `cu_seqlens`
+            and `max_seqlen`, and turns `lookahead` on where the other settings allow it.
+        include: More keys: "attention_mask", "cu_seqlens", "epoch", "lengths", "max_seqlen",
+            "position_ids", "sequence_ids", "sources" or "step".
+        flatten: Join a batch's rows into one, for flash attention.
+        dtype: Of `input_ids`. int32 shares the loader's memory. Labels are always int64.
+        device: Where to copy the tensors. With `pin_memory`, the copy does not wait.
+        group: The data-parallel ranks, as a process group or a mesh, in place of `rank` and
+            `world_size`. With none of these, they are the job's, even if its process group is
+            made after the dataset.
+        allow_changes: Let `load_state_dict` accept other weights, sources or `seq_len`.
+        settings: Those of `Loader`.
+    """
+
+    def __init__(
+        self,
+        source: Sources,
+        seq_len: int,
+        batch_size: BatchSize | None = None,
+        *,
+        format: Format = "plain",
+        include: Iterable[str] = (),
+        flatten: bool = False,
+        dtype: torch.dtype = torch.int32,
+        device: Device | None = None,
+        pin_memory: bool = False,
+        group: "Group | None" = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        allow_changes: bool = False,
+        **settings: Any,
+    ) -> None:
+        has_transform = settings.get("transform") is not None
+        if format == "shifted" and settings.get("packing", "concat") == "concat":
+            settings.setdefault("lookahead", not has_transform)
+        self._formatter = Formatter(
+            format=check_choice("format", format, get_args(Format)),
+            include=(include,) if isinstance(include, str) else tuple(include),
+            dtype=dtype,
+            flatten=check_bool("flatten", flatten),
+            lookahead=check_bool("lookahead", settings.get("lookahead", False)),
+        )
+        self._formatter.check(check_extra_columns(settings.get("extra_columns")), has_transform)
+        self._allow_changes = check_bool("allow_changes", allow_changes)
+        super().__init__(
+            functools.partial(Loader, source, seq_len, batch_size, **settings),
+            rank=rank,
+            world_size=world_size,
+            group=group,
+            device=device,
+            pin_memory=pin_memory,
+            repeat=settings.get("repeat", True),
+        )
+
+    @property
+    def num_tokens(self) -> int:
+        """The tokens in one epoch, with each added EOS."""
+        return int(self._cursor.loader.num_tokens)
+
+    def _item(self, batch: Batch) -> Item:
+        return self._formatter(batch)
+
+    def _checkpoint_at(self, loader: Loader, step: int) -> bytes:
+        run = loader._run
+        return run.checkpoint(check_int("step", step, 0, run.end_step)).to_bytes()
+
+    def _resume(self, loader: Loader, state: bytes | str) -> None:
+        loader.resume(state, self._allow_changes)
