@@ -26,12 +26,13 @@ target_link_libraries(tokenlane_core PUBLIC Threads::Threads tokenlane_warnings 
 
 include(cmake/Arrow.cmake)
 include(cmake/Accelerators.cmake)
-include(cmake/S3.cmake)
 
 if(TOKENLANE_NATIVE_TESTS)
   add_subdirectory(tests/native)
   return()
 endif()
+
+include(cmake/S3.cmake)
 
 execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)

@@ -15,6 +15,7 @@
 #include "index/footer_counts.h"
 #include "index/level_scan.h"
 #include "support/hash.h"
+#include "support/small_scale.h"
 
 namespace tokenlane {
 namespace {
@@ -23,7 +24,7 @@ constexpr int64_t kTailGuess = 64 * kKiB;  // Most footers come with the first r
 constexpr int64_t kMagicBytes = 4;
 constexpr int64_t kTrailerBytes = 4 + kMagicBytes;
 // Smaller chunks are seldom read in part, and their page headers are few.
-constexpr int64_t kLargeChunkValues = int64_t{1} << 21;
+constexpr int64_t kLargeChunkValues = small_in_tests(int64_t{1} << 21);
 // A table's row group is cut by the size of all its columns, so even a short one is read in part.
 constexpr int64_t kLargeTableChunkBytes = 64 * kKiB;
 

@@ -6,15 +6,16 @@
 #include "index/level_scan.h"
 #include "index/page_index.h"
 #include "index/page_stream.h"
+#include "support/small_scale.h"
 
 namespace tokenlane {
 namespace {
 
 // Places closer than this would save no time, and cost memory.
-constexpr int64_t kLeastSpacingBytes = 16 * kKiB;
+constexpr int64_t kLeastSpacingBytes = small_in_tests(16 * kKiB);
 // Up to these sizes it is quicker to read a whole chunk than to find its pages.
-constexpr int64_t kSmallLocalChunkBytes = 64 * kKiB;
-constexpr int64_t kSmallRemoteChunkBytes = 4 * kMiB;
+constexpr int64_t kSmallLocalChunkBytes = small_in_tests(64 * kKiB);
+constexpr int64_t kSmallRemoteChunkBytes = small_in_tests(4 * kMiB);
 // 40 MB of maps. Past that they are all dropped, and built again as needed.
 constexpr size_t kMostPlacesKept = size_t{1} << 20;
 

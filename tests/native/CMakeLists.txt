@@ -1,0 +1,52 @@
+# Sanitizer builds of the core, with the programs that exercise it. native.mk runs them.
+
+set(TOKENLANE_SANITIZER address CACHE STRING "address, which includes UBSan, or thread")
+if(TOKENLANE_SANITIZER STREQUAL "thread")
+  set(sanitize -fsanitize=thread)
+else()
+  set(sanitize -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all)
+endif()
+target_compile_options(tokenlane_core PUBLIC ${sanitize} -O1 -gline-tables-only)
+target_link_options(tokenlane_core PUBLIC ${sanitize})
+target_compile_definitions(tokenlane_core PUBLIC TOKENLANE_SMALL_SCALE _GLIBCXX_ASSERTIONS)
+
+# The tests bring a store of their own, and compile no layer that they do not use.
+get_target_property(sources tokenlane_core SOURCES)
+list(FILTER sources INCLUDE REGEX "/ext/(decode|format|index|order|pack|prefetch|support)/[^/]*$")
+list(FILTER sources EXCLUDE REGEX "/(find|forecast|kernel|locate)\\.cpp$")
+file(GLOB kit CONFIGURE_DEPENDS kit/*.cpp)
+set_target_properties(tokenlane_core PROPERTIES SOURCES "${sources};${kit}")
+target_include_directories(tokenlane_core PUBLIC .)
+# Half of a cold build's time would go on parsing these again and again.
+target_precompile_headers(tokenlane_core PRIVATE
+  <algorithm> <chrono> <condition_variable> <deque> <functional> <map> <memory> <mutex> <optional>
+  <span> <sstream> <stop_token> <thread> <vector>)
+
+find_package(doctest CONFIG REQUIRED)
+add_library(doctest_main OBJECT doctest_main.cpp)
+target_link_libraries(doctest_main PUBLIC doctest::doctest)
+
+function(add_program name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE tokenlane_core)
+  target_precompile_headers(${name} REUSE_FROM tokenlane_core)
+  # Position-independent code, as in the library: a precompiled header needs the same flags.
+  target_compile_options(${name} PRIVATE -fPIC)
+  set_target_properties(${name} PROPERTIES
+    POSITION_INDEPENDENT_CODE OFF RUNTIME_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}")
+endfunction()
+
+if(TOKENLANE_SANITIZER STREQUAL "thread")
+  add_program(thread_tests test_prefetcher.cpp)
+  target_link_libraries(thread_tests PRIVATE doctest_main)
+  return()
+endif()
+
+add_program(native_tests test_simd.cpp)
+target_link_libraries(native_tests PRIVATE doctest_main)
+
+add_program(derive_seeds fuzz/derive_seeds.cpp)
+foreach(target page_header levels values parquet sidecar)
+  add_program(fuzz_${target} fuzz/${target}.cpp)
+  target_link_options(fuzz_${target} PRIVATE -fsanitize=fuzzer)
+endforeach()

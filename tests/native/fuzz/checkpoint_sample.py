@@ -1,0 +1,25 @@
+"""The loaders that the checkpoint target's inputs come from and go to."""
+
+import warnings
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import tokenlane
+
+
+def sample_loaders(folder):
+    """The files are the same each time, and so are their fingerprints."""
+    warnings.simplefilter("ignore", tokenlane.TokenlaneWarning)
+    folder.mkdir(parents=True, exist_ok=True)
+    a, b = folder / "a.parquet", folder / "b.parquet"
+    for path, rows in (a, 20), (b, 9):
+        pq.write_table(pa.table({"input_ids": [[row] * row for row in range(rows)]}), path)
+    mixture = {"a": tokenlane.Source(a, {0: 3, 150: 1}), "b": tokenlane.Source(b, 1)}
+    shared = {"seq_len": 8, "threads": 1, "cache_dir": folder / "cache"}
+    return [
+        tokenlane.Loader(a, batch_size=2, **shared),
+        tokenlane.Loader(mixture, batch_size={0: 2, 100: 3}, lanes=4, eos=1, **shared),
+        tokenlane.Loader(a, batch_size=2, packing="best_fit", lanes=2, **shared),
+        tokenlane.Loader(b, batch_size=2, repeat=False, lanes=2, **shared),
+    ]

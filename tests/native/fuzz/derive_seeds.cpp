@@ -1,0 +1,90 @@
+// `derive_seeds FOLDER` fills the other targets' folders from the files in FOLDER/parquet.
+#include <filesystem>
+#include <fstream>
+#include <initializer_list>
+
+#include "format/levels.h"
+#include "fuzz/sidecar_sample.h"
+#include "fuzz/streams.h"
+#include "fuzz/target.h"
+#include "index/page_stream.h"
+#include "index/sidecar.h"
+
+namespace tokenlane::kit {
+namespace {
+
+namespace fs = std::filesystem;
+
+template <typename T>
+Bytes bytes_of(const T& value) {
+  return {reinterpret_cast<const uint8_t*>(&value), sizeof(T)};
+}
+
+uint16_t small(auto number) { return static_cast<uint16_t>(number); }
+
+void save(const fs::path& path, std::initializer_list<Bytes> parts) {
+  fs::create_directories(path.parent_path());
+  std::ofstream out(path, std::ios::binary);
+  for (const Bytes part : parts) {
+    out.write(reinterpret_cast<const char*>(part.data()), std::ssize(part));
+  }
+}
+
+void split_into_pages(const fs::path& path, const fs::path& folder) {
+  std::ifstream in(path, std::ios::binary);
+  const FileBytes file(std::istreambuf_iterator<char>(in), {});
+  MemoryStore store(file);
+  const Index index = index_of(store);
+  const ChunkRef chunk{index.files[0].get()};
+  const Leaf& leaf = chunk.column().leaf;
+  Workspace workspace{std::stop_token()};
+  FileBytes dictionary;
+  int32_t dictionary_size = 0;
+  PageRows rows;
+  for (PageStream pages(store, chunk, PageStream::kWholePages, workspace); pages.next();) {
+    const std::string name = text(path.stem().string(), "-", pages.offset());
+    const Page page = pages.open();
+    save(folder / "page_header" / name,
+         {Bytes(file).subspan(pages.offset(), page.header.header_bytes)});
+    if (!page.header.is_data()) {
+      dictionary.assign(page.values.begin(), page.values.end());
+      dictionary_size = page.header.values;
+      continue;
+    }
+    read_levels(page, leaf, chunk.chunk().rows, rows);
+    const LevelsInput levels{small(page.header.values), small(chunk.chunk().rows),
+                             small(page.repetition.size()),
+                             static_cast<uint8_t>(leaf.item_definition),
+                             static_cast<uint8_t>(leaf.max_definition - leaf.item_definition)};
+    save(folder / "levels" / name, {bytes_of(levels), page.repetition, page.definition});
+    const ValuesInput values{.physical_type = static_cast<uint8_t>(leaf.physical_type),
+                             .is_unsigned = leaf.is_unsigned,
+                             .encoding = static_cast<int16_t>(page.header.encoding),
+                             .count = small(rows.items - rows.null_count),
+                             .dictionary_size = small(dictionary_size),
+                             .dictionary_bytes = small(dictionary.size())};
+    save(folder / "values" / name, {bytes_of(values), dictionary, page.values});
+  }
+}
+
+void save_sidecars(const fs::path& folder) {
+  fs::create_directories(folder);
+  MemoryStore store(sidecar_sample());
+  for (const bool labels : {false, true}) {
+    for (const bool maps : {false, true}) {
+      save_sidecar(index_of(store, kBestFitCut, labels, maps), folder / text(labels, maps));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace tokenlane::kit
+
+int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
+  if (argc != 2) return 2;
+  const std::filesystem::path folder = argv[1];
+  for (const auto& entry : std::filesystem::directory_iterator(folder / "parquet")) {
+    tokenlane::kit::split_into_pages(entry.path(), folder);
+  }
+  tokenlane::kit::save_sidecars(folder / "sidecar");
+}
