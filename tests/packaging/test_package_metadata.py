@@ -1,0 +1,54 @@
+"""The places that describe the package agree, and the sdist has all that a build needs."""
+
+import re
+import tarfile
+import tomllib
+
+from installing import copy_checkout, project_files
+
+import needs
+import tokenlane
+from doc_blocks import ROOT
+from making import python
+
+PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+PROJECT = PYPROJECT["project"]
+RECIPE = (ROOT / "conda-recipe/meta.yaml").read_text()
+
+
+def test_there_is_one_version():
+    assert tokenlane.__version__ == PROJECT["version"]
+
+
+def test_every_build_and_run_takes_one_release_of_arrow():
+    [release] = re.findall(r"set\(arrow_release (\S+)\)", (ROOT / "cmake/Arrow.cmake").read_text())
+    assert f"pyarrow=={release}.*" in PYPROJECT["build-system"]["requires"]
+    assert f"pyarrow=={release}.*" in PROJECT["dependencies"]
+    assert re.findall(r"- (?:libarrow|libparquet|pyarrow) (\S+)", RECIPE) == [f"{release}.*"] * 3
+
+
+def test_the_conda_package_has_the_wheels_requirements():
+    run = RECIPE.partition("\n  run:\n")[2].partition("\n  run_constrained:")[0]
+    listed = {line.removeprefix("    - ").replace(" ", "") for line in run.splitlines()}
+    assert {it.replace("==", "") for it in PROJECT["dependencies"]} <= listed
+
+
+def test_each_extra_that_a_message_names_exists_and_is_documented():
+    source = "".join(path.read_text() for path in (ROOT / "python").rglob("*.py"))
+    documented = re.findall(r"`\.\[(\w+)\]`", (ROOT / "docs/installing.md").read_text())
+    named = re.findall(r'\bextra="(\w+)"', source)
+    assert set(named) == set(documented) == set(PROJECT["optional-dependencies"])
+
+
+def test_the_sdist_has_every_source_and_nothing_built(tmp_path):
+    needs.module("scikit_build_core")
+    checkout = tmp_path / "checkout"
+    copy_checkout(checkout)
+    for name in (".venv/pyvenv.cfg", "build/a.o", "dist/a.conda", "python/tokenlane/_core.so"):
+        (checkout / name).parent.mkdir(exist_ok=True)
+        (checkout / name).touch()
+    python("from scikit_build_core.build import build_sdist; build_sdist('..')", cwd=checkout)
+    [sdist] = tmp_path.glob("*.tar.gz")
+    with tarfile.open(sdist) as archive:
+        names = {it.name.partition("/")[2] for it in archive if it.isfile()}
+    assert names == {*project_files(), "PKG-INFO"}
