@@ -36,9 +36,11 @@ std::optional<PageMap> map_from_headers(Store& store, ChunkRef chunk, bool need_
     while (pages.next()) {
       const PageHeader& header = pages.header();
       if (!header.is_data() || header.values == 0) continue;
-      map.has_rows = map.has_rows && header.kind == PageHeader::Kind::kDataV2 &&
-                     starts_with_row(pages.peek(std::min(header.repetition_bytes, 16)));
       const int64_t empty = header.nulls.value_or(0);
+      // Null items count as empty rows here, and must not make the documents run backwards.
+      map.has_rows = map.has_rows && header.kind == PageHeader::Kind::kDataV2 &&
+                     empty <= header.rows &&
+                     starts_with_row(pages.peek(std::min(header.repetition_bytes, 16)));
       if ((need_rows && !map.has_rows) || empty < 0 || empty > header.values) return std::nullopt;
       place.offset = pages.offset();
       add_place(map, place);

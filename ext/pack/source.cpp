@@ -96,7 +96,10 @@ Source::Source(std::shared_ptr<Store> store, Index index, Cut cut)
       if (cut_.packing == Packing::kBestFit) {
         const bool counted = bins != file.bins.end() && next_bins < bins->second.size();
         units = counted ? bins->second[next_bins++] : 0;
-        if (units <= 0) throw DataError(text(chunk.name(), ": the index lacks its bins."));
+        if (units <= 0 || units > cut_.tokens_in(chunk.chunk())) {
+          throw DataError(text(chunk.name(), ": the index lacks its bins, or miscounts them.",
+                               " Delete the cached index and start again."));
+        }
       }
       starts.push_back(starts.back() + units);
     });

@@ -42,8 +42,13 @@ def write_parquet(folder):
     for number, (name, options) in enumerate(PYARROW.items()):
         item = (pa.int32(), pa.int64(), pa.uint16())[number % 3]
         write(name, {"input_ids": pa.array(rows, pa.list_(item))}, **options)
+    # The page index is used only for chunks of some size.
+    indexed = {"write_page_index": True, "max_rows_per_page": 3}
+    write("long_rows", {"input_ids": [row and [row[0]] * 11 * len(row) for row in rows]}, **indexed)
     write("wide_ids", {"tokens": [row and [i * 5000 for i in row] for row in rows]})
     write("null_items", {"input_ids": [*rows, [1, None, 2]]})
+    rows_with_nulls = [*rows[:6], [None] * 5 + [1], *rows[6:]]
+    write("null_items_v2", {"input_ids": rows_with_nulls}, data_page_version="2.0")
     write("struct", {"a": [{"b": row} for row in rows]})
     write("labels", {"input_ids": rows, "labels": [row and [i - 9 for i in row] for row in rows]})
     write("flags", {"input_ids": rows, "labels": [row and [i > 9 for i in row] for row in rows]})

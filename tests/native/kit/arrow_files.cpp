@@ -37,10 +37,13 @@ void write_rows(parquet::ColumnWriter& column, std::span<const std::vector<int64
   std::vector<int16_t> repetition;
   std::vector<typename Physical::c_type> values;
   for (const auto& row : rows) {
-    definition.insert(definition.end(), std::max<size_t>(row.size(), 1), row.empty() ? 1 : 3);
+    if (row.empty()) definition.push_back(1);
+    for (const int64_t id : row) {
+      definition.push_back(id == kNull ? 2 : 3);
+      if (id != kNull) values.push_back(id);
+    }
     repetition.push_back(0);
     repetition.resize(definition.size(), 1);
-    values.insert(values.end(), row.begin(), row.end());
   }
   static_cast<parquet::TypedColumnWriter<Physical>&>(column).WriteBatch(
       std::ssize(definition), definition.data(), repetition.data(), values.data());

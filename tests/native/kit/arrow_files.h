@@ -11,6 +11,9 @@ namespace tokenlane::kit {
 
 using Rows = std::vector<std::vector<int64_t>>;
 
+// Written as a null item.
+inline constexpr int64_t kNull = INT64_MIN;
+
 struct Layout {
   int64_t rows_a_group = 1 << 20;
   int64_t page_bytes = 1 << 20;
