@@ -1,9 +1,12 @@
 """`tokenlane bench`, which needs no Slurm."""
 
 import json
+import re
 
 import pytest
+from documented import documented
 
+from doc_blocks import ROOT
 from making import write, write_folder
 from tokenlane.cli import main
 
@@ -53,6 +56,15 @@ def test_it_counts_what_was_delivered(measure):
     assert result["tokens_per_second"] == pytest.approx(result["tokens"] / result["seconds"])
     assert result["first_batch_seconds"] + result["wait_seconds"] <= result["seconds"]
     assert result["bytes_read"] > 0 and result["requests"] > 0
+
+
+def test_the_documented_command_gives_the_documented_keys(bench, data, monkeypatch):
+    monkeypatch.chdir(data.rename(data.with_name("my data")).parent)
+    _, *arguments = documented("Measuring your storage")
+    result = json.loads(bench(*arguments, "--lanes=32", "--steps=1", "--json"))
+    table = (ROOT / "docs/clusters.md").read_text().partition("| Key of `--json` |")[2]
+    keys = "".join(re.findall(r"^\| (`.*?) \|", table, re.MULTILINE))
+    assert set(re.findall(r"\w+", keys)) == set(result)
 
 
 def test_padding_is_not_counted(bench, tmp_path):

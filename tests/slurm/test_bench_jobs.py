@@ -1,23 +1,25 @@
 """The job scripts in bench/slurm/, on a real Slurm."""
 
 import json
-from pathlib import Path
 
 import pytest
+from documented import documented
 
+from doc_blocks import ROOT
 from making import write_folder
 
 pytestmark = pytest.mark.full
 
-SCRIPTS = Path(__file__).parents[2] / "bench/slurm"
 SETTINGS = ["--seq-len=16", "--batch-size=2", "--lanes=6", "--steps=20"]
 
 
-@pytest.mark.parametrize(("name", "results"), [("bench", "{}.jsonl"), ("scaling", "{}-1.jsonl")])
-def test_the_ranks_results_come_together_in_one_table(slurm, tmp_path, name, results):
+@pytest.mark.parametrize(
+    ("block", "name", "results"), [(0, "bench", "{}.jsonl"), (1, "scaling", "{}-1.jsonl")]
+)
+def test_the_ranks_results_come_together_in_one_table(slurm, tmp_path, block, name, results):
     write_folder(tmp_path / "my data")
-    script = SCRIPTS / f"{name}.sbatch"
-    job = slurm.sbatch("--ntasks-per-node=3", script, "my data", *SETTINGS, cwd=tmp_path)
+    command = documented("Measuring many nodes", block)
+    job = slurm.sbatch("--ntasks-per-node=3", *command, *SETTINGS, cwd=tmp_path)
     states, log = slurm.wait(job), (tmp_path / f"{name}-{job}.log").read_text()
     assert states == ["COMPLETED"], log
 
@@ -33,7 +35,7 @@ def test_the_ranks_results_come_together_in_one_table(slurm, tmp_path, name, res
 
 
 def test_a_job_whose_ranks_fail_gives_the_reason_and_no_table(slurm, tmp_path):
-    job = slurm.sbatch("-n2", SCRIPTS / "bench.sbatch", "missing", cwd=tmp_path)
+    job = slurm.sbatch("-n2", ROOT / "bench/slurm/bench.sbatch", "missing", cwd=tmp_path)
     assert slurm.wait(job) == ["FAILED"]
     log = (tmp_path / f"bench-{job}.log").read_text()
     assert "tokenlane: " in log and "missing" in log and "Mtokens" not in log
