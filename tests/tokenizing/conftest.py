@@ -2,6 +2,7 @@ import pytest
 from text_kit import Desk
 
 import needs
+from minio_server import minio  # noqa: F401
 from slurm_cluster import slurm  # noqa: F401
 
 

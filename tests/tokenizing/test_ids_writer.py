@@ -108,10 +108,11 @@ def test_the_page_index_leads_to_a_page_without_those_before_it(tmp_path):
     with path.open("r+b") as file:
         file.seek(pq.read_metadata(path).row_group(0).column(0).data_page_offset)
         file.write(bytes(100))
-    settings = {"seq_len": PAGE_TOKENS // 4, "batch_size": 1, "block_tokens": PAGE_TOKENS}
+    settings = {"seq_len": PAGE_TOKENS // 2, "batch_size": 1, "block_tokens": PAGE_TOKENS}
     with tokenlane.Loader(path, shuffle=False, **settings) as loader:
-        loader.seek(9)
-        np.testing.assert_array_equal(np.from_dlpack(next(iter(loader)).tokens)[0], written[9])
+        loader.seek(5)
+        found = np.from_dlpack(next(iter(loader)).tokens)[0]
+    np.testing.assert_array_equal(found, np.concatenate(written[10:12]))
 
 
 @given(

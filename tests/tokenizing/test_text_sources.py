@@ -39,6 +39,19 @@ def test_several_sources_keep_their_order_and_may_differ_in_format(desk, folder)
     assert desk.read([desk.write("z.txt", "text"), folder / "a"]) == ["text", *NAMES[2:4]]
 
 
+def test_no_data_is_lost_to_a_name_that_looks_hidden_or_like_a_glob(desk):
+    desk.write("run[1]/_day=3/a.txt", "a")
+    assert desk.read(desk.folder / "run[1]/**/*.txt") == ["a"]
+
+
+def test_held_out_files_among_the_input_get_a_warning_that_says_how_to_leave_them_out(desk):
+    for name in ("train-0", "train-1", "test-0"):
+        desk.write(f"in/{name}.txt", name)
+    with pytest.warns(TokenlaneWarning, match=r"held-out.*--files 'train\*'"):
+        assert desk.tokenize(desk.folder / "in", desk.folder / "all").documents == 3
+    assert desk.read(desk.folder / "in", files="train*") == ["train-0", "train-1"]
+
+
 def test_links_are_followed_but_not_in_circles(desk, folder):
     (folder / "a/up").symlink_to(folder)
     (folder / "c").symlink_to(desk.write("more/d.jsonl", jsonl(["linked"])).parent)
@@ -50,7 +63,9 @@ def test_a_name_that_is_not_utf8_is_read(desk):
 
 
 def test_the_output_may_lie_inside_the_input(desk, folder):
-    desk.tokenize(folder, folder / "tokens")
+    with pytest.warns(TokenlaneWarning, match="nothing to do"):
+        assert not desk.tokenize(folder, folder / "tokens", part=(1, 2)).finished
+    assert desk.tokenize(folder, folder / "tokens").documents == len(NAMES)
     assert desk.tokenize(folder, folder / "tokens").already_finished
 
 
@@ -73,13 +88,13 @@ def test_a_licence_among_the_data_is_not_taken_for_text(desk, folder):
 def test_sources_that_would_lose_or_repeat_text_are_refused(desk, folder):
     with pytest.raises(ConfigError, match=r"b\.jsonl is in the input twice"):
         desk.read([folder, folder / "a/../b.jsonl"])
-    with pytest.raises(StorageError, match="absent: there is no file"):
+    with pytest.raises(StorageError, match="absent: there is no such file"):
         desk.read([folder, folder / "absent"])
-    with pytest.raises(ConfigError, match="only s3:// and hf://"):
+    with pytest.raises(ConfigError, match="gs:// URLs cannot be read"):
         desk.read("gs://bucket/a.jsonl")
     os.mkfifo(desk.folder / "pipe.txt")
     with pytest.raises(StorageError, match="is a pipe"):
         desk.read(desk.folder / "pipe.txt")
     (folder / "dead.jsonl").symlink_to("nowhere")
-    with pytest.raises(StorageError, match=r"dead\.jsonl cannot be read"):
+    with pytest.raises(StorageError, match=r"dead\.jsonl: is a link that leads nowhere"):
         desk.read(folder)

@@ -4,6 +4,7 @@ import pytest
 from text_kit import BOS, EOS, byte_tokenizer, ids_of, index_of, jsonl, word_tokenizer
 
 from tokenlane import ConfigError, DataError
+from tokenlane.pretokenize._encoder import open_decoder
 
 A = ord("a")
 
@@ -73,6 +74,12 @@ def test_a_text_that_the_tokenizer_cannot_encode_is_located(desk):
         desk.tokenize(desk.write("a.txt", "2"))
 
 
+def test_the_decoder_gives_the_text_back_with_its_special_tokens(desk):
+    flags = dict.fromkeys(["add_prefix_space", "trim_offsets"], False)
+    byte_tokenizer(desk.tokenizer, decoder={"type": "ByteLevel", **flags})
+    assert open_decoder(str(desk.tokenizer))([BOS, *"a é".encode(), EOS]) == "<s>a é</s>"
+
+
 def test_a_text_with_no_token_is_counted_as_empty(desk):
     word_tokenizer(desk.tokenizer, [1, 2])
     summary = desk.tokenize(desk.write("a.jsonl", jsonl([" ", "1", "\n"])), eos=2)
@@ -83,7 +90,7 @@ def test_a_text_with_no_token_is_counted_as_empty(desk):
     ("settings", "message"),
     [
         ({"dtype": "uint8"}, "holds ids up to 255.* has 257. Use uint16"),
-        ({"dtype": "float32"}, "choose from"),
+        ({"dtype": "float32"}, "give one of"),
         ({"eos": "<eos>"}, "does not have.* </s>"),
         ({"eos": 258}, "--eos is 258"),
         ({"bos": EOS}, "itself puts id 256 there.*--no-special-tokens"),
@@ -91,6 +98,8 @@ def test_a_text_with_no_token_is_counted_as_empty(desk):
         ({"tokenizer": __file__}, "is not a tokenizer.json"),
         ({"shard_size": "big"}, "--shard-size"),
         ({"shuffle_buffer": -1}, "--shuffle-buffer"),
+        ({"skip_bad": "false"}, "skip_bad"),
+        ({"storage_options": {"endpoint": "a"}}, "endpoint_url"),
         ({"workers": 0}, "--workers"),
         ({"part": (2, 2)}, "--part"),
         ({"encoding": "base64"}, "--encoding"),

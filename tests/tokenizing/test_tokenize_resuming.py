@@ -15,6 +15,7 @@ from text_kit import EOS, Desk, byte_tokenizer, contents, jsonl, numbered_texts,
 
 import needs
 from tokenlane import ConfigError, DataError, StorageError, TokenlaneWarning
+from tokenlane.pretokenize._machine import usable_cores
 
 SIZE = "1000KB"
 
@@ -88,6 +89,7 @@ def test_a_killed_worker_is_reported(clean, desk):
         os.kill(int(children.split()[0]), signal.SIGKILL)
         assert "a worker ended with status -9" in process.stderr.read()
         assert process.wait() == 1
+    resume(clean, desk.out)
 
 
 @pytest.fixture
@@ -174,8 +176,15 @@ def test_the_part_comes_from_a_job_array_with_any_start_and_step(desk, small, mo
     assert small(part=(0, 1)).finished
 
 
+def test_the_workers_default_to_the_cores_that_the_job_may_use(monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    assert 1 <= usable_cores() <= len(os.sched_getaffinity(0))
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
+    assert usable_cores() == 1
+
+
 def test_more_parts_than_shards_get_a_warning(small):
-    with pytest.warns(TokenlaneWarning, match="2 shards.*smaller --shard-size"):
+    with pytest.warns(TokenlaneWarning, match="2 shard.*smaller --shard-size"):
         assert [small(part=(part, 4)).finished for part in range(3)] == [False, False, True]
 
 
@@ -188,8 +197,8 @@ CHANGES = {
     "the tokenizer was": lambda desk: (
         byte_tokenizer(desk.tokenizer, model={"vocab": {"aa": 258}}) and {}
     ),
-    "input (c.jsonl was added|was 2 files)": lambda desk: desk.write("in/c.jsonl", "") and {},
-    "input (b.jsonl was removed|was 2 files)": lambda desk: (desk.folder / "in/b.jsonl").unlink(),
+    "input (c.jsonl was added|was 2 file)": lambda desk: desk.write("in/c.jsonl", "") and {},
+    "input (b.jsonl was removed|was 2 file)": lambda desk: (desk.folder / "in/b.jsonl").unlink(),
     "input (a.jsonl )?was modified": lambda desk: (
         desk.write("in/a.jsonl", jsonl(numbered_texts(30)).replace("lane", "lame")) and {}
     ),

@@ -86,10 +86,9 @@ def _sources(args: argparse.Namespace, saved: Checkpoint) -> dict[str, Source]:
 
 
 def _decoder(tokenizer: str) -> Callable[[list[int]], str]:
-    from tokenlane.pretokenize._encoder import _compile, open_encoder
+    from tokenlane.pretokenize._encoder import open_decoder
 
-    encoder = open_encoder(tokenizer, bos=None, eos=None, add_special_tokens=False, dtype=None)
-    return lambda ids: _compile(encoder.definition).decode(ids, skip_special_tokens=False)
+    return open_decoder(tokenizer)
 
 
 def _add_texts(

@@ -8,6 +8,8 @@ import re
 import sys
 from typing import get_args
 
+from tokenlane.cli._loader_options import _PAIRS, count
+from tokenlane.cli._output import say
 from tokenlane.pretokenize import Summary, tokenize
 from tokenlane.pretokenize._settings import Dtype, InputFormat, OutputFormat, TextUnit
 
@@ -51,6 +53,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--encoding", help="of files with no byte-order mark (default: utf-8)")
     add("--files", metavar="GLOB", help="pick among the files of a folder or a Hub dataset")
     add("--skip-bad", action="store_true", help="skip and count bad records")
+    add("--storage-option", metavar="KEY=VALUE", **_PAIRS, help="for S3; may be repeated")
 
     add = parser.add_argument_group("Hub datasets").add_argument
     add("--config", help="default: the dataset's own")
@@ -63,46 +66,49 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--dtype", choices=get_args(Dtype), help="default: the smallest that holds every id")
     add("--keep", type=_names, action="extend", metavar="A,B", help="columns to carry along")
     add("--shard-size", metavar="SIZE", help="about how large a shard is (default: 512MB)")
-    add("--shuffle-buffer", type=int, metavar="N", help="documents (default: 10000; 0 for none)")
-    add("--seed", type=int, help="of the shuffle (default: 42)")
+    add("--shuffle-buffer", type=count, metavar="N", help="documents (default: 10000; 0 for none)")
+    add("--seed", type=count, help="of the shuffle (default: 42)")
 
     add = parser.add_argument_group("work").add_argument
-    add("--workers", type=int, metavar="N", help="default: the cores that this job may use")
+    add("--workers", type=count, metavar="N", help="default: the cores that this job may use")
     add("--part", type=_part, metavar="I/N", help="share I of N, from 0 (default: the job array's)")
     add("--quiet", dest="progress", action="store_false", help="show no progress")
 
 
 def run(args: argparse.Namespace) -> int:
+    settings = {name: value for name, value in vars(args).items() if name != "run"}
+    settings["storage_options"] = dict(settings.pop("storage_option"))
     try:
-        summary = tokenize(**{name: value for name, value in vars(args).items() if name != "run"})
+        summary = tokenize(**settings)
     except KeyboardInterrupt:
         print(
             "tokenlane: interrupted. The work so far is saved: run the same command to go on.",
             file=sys.stderr,
         )
         return 130
-    print(_describe(args.out, summary))
+    for line in _describe(args.out, summary):
+        say(line)
     return 0
 
 
-def _count(number: int, noun: str) -> str:
+def _counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def _describe(out: str, summary: Summary) -> str:
+def _describe(out: str, summary: Summary) -> list[str]:
     if not summary.finished:
-        return (
-            f"This part is done. {out} lacks {_count(summary.shards_left, 'shard')} of other "
+        return [
+            f"This part is done. {out} lacks {_counted(summary.shards_left, 'shard')} of other "
             "parts, and the last of them to finish writes the index."
-        )
+        ]
     lines = [
         f"{out} is {'already ' if summary.already_finished else ''}finished: "
-        f"{_count(summary.tokens, 'token')} of {_count(summary.documents, 'document')} "
-        f"in {_count(summary.shards, 'shard')}."
+        f"{_counted(summary.tokens, 'token')} of {_counted(summary.documents, 'document')} "
+        f"in {_counted(summary.shards, 'shard')}."
     ]
     if summary.empty or summary.bad:
-        empty, bad = _count(summary.empty, "empty text"), _count(summary.bad, "bad record")
+        empty, bad = _counted(summary.empty, "empty text"), _counted(summary.bad, "bad record")
         lines.append(f"Skipped {empty} and {bad}.")
     if summary.eos is None:
         lines.append("No token ends the documents. If the model needs one, give the Loader eos=.")
-    return "\n".join(lines)
+    return lines

@@ -1,9 +1,9 @@
 """From raw text to the shards that the loader reads best."""
 
-import os
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 
+from tokenlane._checks import check_bool, check_int, check_optional_int
+from tokenlane._paths import PathName, Paths, check_path
 from tokenlane._units import parse_bytes
 from tokenlane.pretokenize._machine import choose_share
 from tokenlane.pretokenize._settings import (
@@ -13,8 +13,8 @@ from tokenlane.pretokenize._settings import (
     Selection,
     Settings,
     TextUnit,
-    check_count,
     check_out,
+    check_sources,
 )
 from tokenlane.pretokenize._summary import Summary
 
@@ -22,10 +22,10 @@ __all__ = ["Summary", "tokenize"]
 
 
 def tokenize(
-    source: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
-    out: str | os.PathLike[str],
+    source: Paths,
+    out: PathName,
     *,
-    tokenizer: str | os.PathLike[str],
+    tokenizer: PathName,
     bos: str | int | None = None,
     eos: str | int | None = None,
     add_special_tokens: bool = True,
@@ -38,7 +38,8 @@ def tokenize(
     config: str | None = None,
     split: str | None = None,
     revision: str | None = None,
-    cache_dir: str | os.PathLike[str] | None = None,
+    cache_dir: PathName | None = None,
+    storage_options: Mapping[str, object] | None = None,
     format: OutputFormat = "parquet",
     dtype: Dtype | None = None,
     keep: Sequence[str] = (),
@@ -65,6 +66,7 @@ def tokenize(
         skip_bad: Count bad records and go on, instead of stopping at the first.
         files: A glob that picks among the files of each folder or Hub dataset.
         config: With `split`, `revision` and `cache_dir`, for Hub datasets only.
+        storage_options: For S3, as `Loader` takes them.
         dtype: By default the smallest that holds the tokenizer's largest id.
         keep: Other columns to carry along. `"name:string"` stores any value as text.
         shuffle_buffer: In documents. 0 keeps the input's order.
@@ -76,15 +78,15 @@ def tokenize(
         DataError: An input is damaged or holds no text.
         StorageError: An input cannot be read or changed, or `out` cannot be written.
     """
-    sources = [source] if isinstance(source, str | os.PathLike) else source
     selection = Selection(
-        sources=tuple(os.fspath(each) for each in sources),
+        sources=check_sources(source),
         pattern=files,
         input_format=input_format,
         config=config,
         split=split,
         revision=revision,
-        cache_dir=None if cache_dir is None else os.fspath(cache_dir),
+        cache_dir=None if cache_dir is None else check_path("--cache-dir", cache_dir),
+        storage_options=storage_options,
     )
     settings = Settings(
         text_column=text_column,
@@ -93,12 +95,11 @@ def tokenize(
         keep=[keep] if isinstance(keep, str) else list(keep),
         format=format,
         shard_size=parse_bytes("--shard-size", shard_size),
-        shuffle_buffer=shuffle_buffer,
-        seed=seed,
+        shuffle_buffer=check_int("--shuffle-buffer", shuffle_buffer, 0),
+        seed=check_int("--seed", seed, 0, 2**64 - 1),
     )
-    check_out(os.fspath(out))
-    if workers is not None:
-        check_count("--workers", workers, least=1)
+    out = check_out(out)
+    workers = check_optional_int("--workers", workers, 1)
     share = choose_share(part)
 
     # These bring in pyarrow, which `import tokenlane` does without.
@@ -106,14 +107,18 @@ def tokenize(
     from tokenlane.pretokenize._run import run
 
     encoder = open_encoder(
-        os.fspath(tokenizer), bos=bos, eos=eos, add_special_tokens=add_special_tokens, dtype=dtype
+        check_path("--tokenizer", tokenizer),
+        bos=bos,
+        eos=eos,
+        add_special_tokens=check_bool("add_special_tokens", add_special_tokens),
+        dtype=dtype,
     )
     return run(
         selection,
-        Path(out).expanduser(),
+        out,
         settings,
         encoder,
-        skip_bad=skip_bad,
+        skip_bad=check_bool("skip_bad", skip_bad),
         workers=workers,
         share=share,
         progress=progress,

@@ -6,23 +6,23 @@ import functools
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenlane._checks import MAX_ID, check_choice
 from tokenlane._extras import require
 from tokenlane.errors import ConfigError, DataError
 from tokenlane.pretokenize._hub import download_tokenizer
-from tokenlane.pretokenize._settings import Dtype, check_choice
+from tokenlane.pretokenize._settings import Dtype
 
 Integers = NDArray[Any]
 
-_LARGEST_LOADABLE_ID = 2**31 - 1
 _TEXTS_PER_CALL = 64  # An encoding of 0.2x takes about 100 bytes a token.
 _CHARACTERS_WORTH_DLPACK = 1000  # From here on, 1.x hands over an array faster than a list.
 
@@ -173,6 +173,12 @@ def open_encoder(
     )
 
 
+def open_decoder(name: str) -> Callable[[list[int]], str]:
+    """From ids back to text, with the special tokens shown. `name` is as for `open_encoder`."""
+    encoder = open_encoder(name, bos=None, eos=None, add_special_tokens=False, dtype=None)
+    return functools.partial(_compile(encoder.definition).decode, skip_special_tokens=False)
+
+
 def _find_file(name: str) -> Path:
     path = Path(name).expanduser()
     if path.is_dir():
@@ -222,6 +228,8 @@ def _settle(
         return own
     if isinstance(asked, str) and asked in vocabulary:
         asked = vocabulary[asked]
+    elif isinstance(asked, np.integer):
+        asked = int(asked)
     if type(asked) is not int or asked not in vocabulary.values():
         likely = sorted(token for token in vocabulary if _looks_special(token))[:8]
         hint = f", such as {' '.join(likely)}" if likely else ""
@@ -244,15 +252,15 @@ def _looks_special(token: str) -> bool:
 
 
 def _choose_dtype(name: str, dtype: Dtype | None, largest_id: int) -> str:
-    if largest_id > _LARGEST_LOADABLE_ID:
+    if largest_id > MAX_ID:
         raise ConfigError(
             f"the tokenizer {name} has the id {largest_id:,}, but batches are int32. "
-            f"Renumber its tokens to end at {_LARGEST_LOADABLE_ID:,} or below."
+            f"Renumber its tokens to end at {MAX_ID:,} or below."
         )
     smallest = np.min_scalar_type(largest_id).name
     if dtype is None:
         return smallest
-    check_choice("--dtype", dtype, Dtype)
+    check_choice("--dtype", dtype, get_args(Dtype))
     if np.iinfo(dtype).max < largest_id:
         raise ConfigError(
             f"--dtype {dtype} holds ids up to {np.iinfo(dtype).max:,}, but the tokenizer {name} "

@@ -12,9 +12,10 @@ from typing import Any
 import pyarrow as pa
 
 from tokenlane._extras import require
+from tokenlane._file_names import is_hidden
+from tokenlane._globs import matches
 from tokenlane.errors import ConfigError, StorageError
 from tokenlane.pretokenize._files import File
-from tokenlane.pretokenize._globs import is_hidden, matches, picks
 from tokenlane.pretokenize._settings import Selection
 
 _URL = re.compile(
@@ -91,9 +92,7 @@ def list_dataset(url: str, selection: Selection) -> list[HubFile]:
         tree = api.list_repo_tree(repo, repo_type="dataset", revision=info.sha, recursive=True)
         entries = {entry.path: entry for entry in tree if hasattr(entry, "blob_id")}
 
-    names = [
-        name for name in entries if not is_hidden(name) and os.path.basename(name) not in _NOT_DATA
-    ]
+    names = list(filter(_may_be_data, entries))
     if selection.config or selection.split or not (pattern or selection.pattern):
         configs = (info.card_data or {}).get("configs") or []
         names = _choose_split(url, _splits(url, names, configs, selection.config), selection.split)
@@ -109,8 +108,13 @@ def list_dataset(url: str, selection: Selection) -> list[HubFile]:
             cache_dir=selection.cache_dir,
         )
         for name in names
-        if (not pattern or matches(pattern, name)) and picks(selection.pattern, name)
+        if (not pattern or matches(pattern, name)) and selection.picks(name)
     ]
+
+
+def _may_be_data(name: str) -> bool:
+    parts = name.split("/")
+    return parts[-1] not in _NOT_DATA and not any(map(is_hidden, parts))
 
 
 def _splits(

@@ -1,16 +1,15 @@
 """From what the user named to a list of files in a fixed order, each with its format."""
 
 import os
-import warnings
-from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tokenlane.errors import ConfigError, StorageError, TokenlaneWarning
-from tokenlane.pretokenize._files import File, LocalFile, S3File
-from tokenlane.pretokenize._globs import picks, split_glob
+from tokenlane._file_names import glob_for_train_split
+from tokenlane._warn import warn
+from tokenlane.errors import ConfigError, StorageError
+from tokenlane.pretokenize._files import File, Store
 from tokenlane.pretokenize._hub import list_dataset
-from tokenlane.pretokenize._settings import InputFormat, Selection
+from tokenlane.pretokenize._settings import InputFormat, Selection, is_on_hub
 
 _FORMATS: dict[str, InputFormat] = {
     ".parquet": "parquet",
@@ -50,37 +49,26 @@ def _suffixes(name: str) -> tuple[str, str]:
 
 def list_inputs(selection: Selection, out: Path) -> list[Input]:
     """The sources as given, and in each the files by the bytes of their names."""
+    store = Store(selection.storage_options)
     inputs: list[Input] = []
     for source in selection.sources:
-        files = sorted(_list(source, selection, out), key=lambda file: os.fsencode(file.name))
+        files: list[File]
+        if is_on_hub(source):
+            files = [*list_dataset(source, selection)]
+        else:
+            files = [it for it in store.list_files(source, outside=out) if selection.picks(it.name)]
+        files.sort(key=lambda file: os.fsencode(file.name))
         if not files:
             picked = f' that --files "{selection.pattern}" picks' if selection.pattern else ""
             raise StorageError(f"{source}: there is no file{picked}. Check the path.")
         inputs += _with_formats(source, files, selection.input_format)
+        if train := glob_for_train_split([file.name for file in files]):
+            warn(
+                f"{source}: its names show training and held-out files together, and all of them "
+                f"are read. For the training split alone, pass --files '{train}'."
+            )
     _refuse_repeats(inputs)
     return inputs
-
-
-def _list(source: str, selection: Selection, out: Path) -> Sequence[File]:
-    if source.startswith("hf://"):
-        return list_dataset(source, selection)
-    remote = source.startswith("s3://")
-    if "://" in source and not remote:
-        raise ConfigError(f"{source}: only s3:// and hf://datasets/ URLs are read. Download it.")
-    source = os.path.expanduser(source)
-    if file := (S3File if remote else LocalFile).find(source, os.path.basename(source)):
-        return [file]
-    folder, pattern = (source, "*") if os.path.isdir(source) else split_glob(source)
-    if remote:
-        return [
-            file for file in S3File.below(folder, pattern) if picks(selection.pattern, file.name)
-        ]
-    found = (
-        LocalFile.find(os.path.join(folder, name), name)
-        for name in LocalFile.names_below(folder or ".", pattern, outside=out)
-        if picks(selection.pattern, name)
-    )
-    return list(filter(None, found))
 
 
 def _with_formats(source: str, files: list[File], told: InputFormat | None) -> list[Input]:
@@ -101,11 +89,9 @@ def _with_formats(source: str, files: list[File], told: InputFormat | None) -> l
             "or give each format as an input of its own."
         )
     if others:
-        warnings.warn(
+        warn(
             f"{source}: left out {len(others):,} of {len(files):,} files, such as {others[0]}, "
-            "whose names tell no format. --input-format reads them all.",
-            TokenlaneWarning,
-            stacklevel=5,
+            "whose names tell no format. --input-format reads them all."
         )
     return inputs
 
@@ -113,7 +99,7 @@ def _with_formats(source: str, files: list[File], told: InputFormat | None) -> l
 def _refuse_repeats(inputs: list[Input]) -> None:
     seen: set[str] = set()
     for file, _ in inputs:
-        place = os.path.realpath(file.path) if isinstance(file, LocalFile) else file.path
+        place = file.path if "://" in file.path else os.path.realpath(file.path)
         if place in seen:
             raise ConfigError(f"{file.path} is in the input twice; name each file once.")
         seen.add(place)

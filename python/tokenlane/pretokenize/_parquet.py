@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenlane.errors import DataError
-from tokenlane.pretokenize._files import File
+from tokenlane.pretokenize._files import READ_BYTES, File
 from tokenlane.pretokenize._records import Records, find_column, no_such_column
 from tokenlane.pretokenize._settings import Settings
 
@@ -23,7 +23,7 @@ class ParquetReader:
     def __init__(self, file: File, settings: Settings) -> None:
         self._path = file.path
         self._file = pq.ParquetFile(
-            file.open(), buffer_size=_BATCH_BYTES, pre_buffer=False, page_checksum_verification=True
+            file.open(), buffer_size=READ_BYTES, pre_buffer=False, page_checksum_verification=True
         )
         self._text = self._find(settings.text_column, is_text=True)
         self._kept = {name: self._find(name, is_text=False) for name in settings.kept_names}

@@ -55,7 +55,7 @@ def reading(source: Input) -> Iterator[None]:
         ) from None
     except (OSError, pa.ArrowException) as error:
         source.file.check_unchanged()
-        if getattr(error, "errno", None) or "AWS Error" in str(error):
+        if getattr(error, "errno", None):
             raise StorageError(
                 f"{path} cannot be read ({error}). Run the same command again to go on."
             ) from None

@@ -63,7 +63,7 @@ def differences(saved: Json, asked: Json, file_change: str | None = None) -> lis
     )
     if saved["input"]["fingerprint"] != asked["input"]["fingerprint"]:
         then, now = (
-            f"{each['input']['files']:,} files of {each['input']['bytes']:,} bytes from "
+            f"{each['input']['files']:,} file(s) of {each['input']['bytes']:,} bytes from "
             f"{each['input']['first_file']} on"
             for each in (saved, asked)
         )

@@ -2,11 +2,11 @@
 
 import contextlib
 import errno
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-from tokenlane.errors import DataError, StorageError, TokenlaneWarning
+from tokenlane._warn import warn
+from tokenlane.errors import DataError, StorageError
 from tokenlane.pretokenize._encoder import Encoder, one_thread
 from tokenlane.pretokenize._folder import Folder
 from tokenlane.pretokenize._inputs import list_inputs
@@ -66,11 +66,9 @@ def _make_shards(job: Job, share: Share, workers: int | None, shown: bool) -> in
     """Make what is missing of this run's share, and give the number of new tokens."""
     plan = job.plan
     if plan.shards < share.parts:
-        warnings.warn(
-            f"the input makes {plan.shards} shards, so some of the {share.parts} parts have "
-            "nothing to do. A smaller --shard-size spreads the work.",
-            TokenlaneWarning,
-            stacklevel=4,
+        warn(
+            f"the input makes {plan.shards} shard(s), so some of the {share.parts} parts have "
+            "nothing to do. A smaller --shard-size spreads the work."
         )
     shards = share.of(plan.shards)
     complete = {
@@ -104,14 +102,20 @@ def _conclude(job: Job, recipe: Json, new_tokens: int) -> Summary:
             return _summarize(index, new_tokens=new_tokens, shards_left=left)
         if not index["documents"]:
             folder.drop_work()
-            raise DataError(
-                f"the input, from {job.inputs[0].file.path} on, has no text: "
-                f"{index['skipped']['empty']:,} records are empty and {index['skipped']['bad']:,} "
-                "are bad. Check --text-column, and run without --skip-bad to see a bad record."
-            )
+            raise _no_text(job, **index["skipped"])
         folder.write_index(index)
     folder.drop_work()
     return _summarize(index, new_tokens=new_tokens)
+
+
+def _no_text(job: Job, empty: int, bad: int) -> DataError:
+    if bad:
+        cause = f"{empty:,} records are empty and {bad:,} are bad. Drop --skip-bad to see why"
+    elif empty:
+        cause = f"all {empty:,} records are empty. Check --text-column"
+    else:
+        cause = "there is no record in it. Check that the files were written or copied whole"
+    return DataError(f"the input, from {job.inputs[0].file.path} on, has no text: {cause}.")
 
 
 def _make_index(recipe: Json, receipts: list[Json]) -> Json:

@@ -1,9 +1,14 @@
 """The user's choices, checked before any work."""
 
 import codecs
-from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, get_args
 
+from tokenlane._checks import check_choice
+from tokenlane._globs import matches
+from tokenlane._paths import PathName, Paths, check_path, check_paths
 from tokenlane.errors import ConfigError
 
 InputFormat = Literal["parquet", "jsonl", "csv", "text"]
@@ -26,18 +31,22 @@ class Selection:
     split: str | None
     revision: str | None
     cache_dir: str | None
+    storage_options: Mapping[str, object] | None = field(repr=False)
 
     def __post_init__(self) -> None:
-        if not self.sources or not all(self.sources):
-            raise ConfigError("the input is empty; give a file, a folder, a glob or a URL.")
         if self.input_format is not None:
-            check_choice("--input-format", self.input_format, InputFormat)
-        if not any(source.startswith("hf://") for source in self.sources):
+            check_choice("--input-format", self.input_format, get_args(InputFormat))
+        if not any(map(is_on_hub, self.sources)):
             for name in ("config", "split", "revision", "cache_dir"):
                 if getattr(self, name) is not None:
                     raise ConfigError(
                         f"{option(name)} applies only to hf://datasets/ inputs; leave it out."
                     )
+
+    def picks(self, name: str) -> bool:
+        """Whether `--files` picks a file. A pattern with no `/` applies at any depth."""
+        pattern = self.pattern
+        return pattern is None or matches(pattern if "/" in pattern else f"**/{pattern}", name)
 
 
 @dataclass(frozen=True)
@@ -54,10 +63,8 @@ class Settings:
     seed: int
 
     def __post_init__(self) -> None:
-        check_choice("--text-unit", self.text_unit, TextUnit)
-        check_choice("--format", self.format, OutputFormat)
-        check_count("--shuffle-buffer", self.shuffle_buffer, least=0)
-        check_count("--seed", self.seed, least=0)
+        check_choice("--text-unit", self.text_unit, get_args(TextUnit))
+        check_choice("--format", self.format, get_args(OutputFormat))
         if self.encoding is not None:
             _check_encoding(self.encoding)
         if self.keep and self.format == "npy":
@@ -78,22 +85,27 @@ def option(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def check_choice(name: str, value: object, literal: Any) -> None:
-    if value not in get_args(literal):
-        raise ConfigError(f"{name} is {value!r}; choose from {', '.join(get_args(literal))}.")
+def is_on_hub(source: str) -> bool:
+    return source.startswith("hf://")
 
 
-def check_count(name: str, value: object, *, least: int) -> None:
-    if type(value) is not int or value < least:
-        raise ConfigError(f"{name} is {value!r}; give a whole number, {least} or more.")
+def check_sources(source: Paths) -> tuple[str, ...]:
+    """As the loader takes paths, and the Hub's addresses too."""
+    if isinstance(source, str) and is_on_hub(source):
+        return (source,)
+    if isinstance(source, list | tuple) and source:
+        return tuple(path for each in source for path in check_sources(each))
+    return check_paths("the input", source)
 
 
-def check_out(out: str) -> None:
-    if not out or "://" in out:
+def check_out(out: PathName) -> Path:
+    path = check_path("the output", out)
+    if "://" in path or path.startswith("s3:/"):  # pathlib drops the second slash.
         raise ConfigError(
-            f"the output is {out!r}; give a folder on a local or shared disk. "
+            "the output is a URL; give a folder on a local or shared disk. "
             "It can be copied to an object store once it is finished."
         )
+    return Path(path).expanduser()
 
 
 def _check_encoding(encoding: str) -> None:

@@ -6,7 +6,7 @@ import io
 import pyarrow as pa
 
 from tokenlane.errors import DataError
-from tokenlane.pretokenize._files import File
+from tokenlane.pretokenize._files import READ_BYTES, File
 
 _COMPRESSIONS = {
     b"\x1f\x8b": "gzip",
@@ -44,7 +44,7 @@ class TextStream:
         self.file = file
         self.position = 0
         self._told_encoding = encoding
-        self._text = self._stored = io.BufferedReader(file.open(), _BUFFER_BYTES)
+        self._text = self._stored = io.BufferedReader(file.open(), READ_BYTES)
         compression = _look_up(_COMPRESSIONS, self._stored.peek(_HEAD_BYTES))
         if compression:
             unpacked = pa.CompressedInputStream(pa.PythonFile(self._stored, "r"), compression)
