@@ -106,6 +106,13 @@ class MinioServer:
             time.sleep(0.05)
         return False
 
+    def become_the_only_s3(self):
+        """Put this server in place of the user's own AWS settings, here and in child processes."""
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            del os.environ[name]
+        files = {"AWS_CONFIG_FILE": os.devnull, "AWS_SHARED_CREDENTIALS_FILE": os.devnull}
+        os.environ.update(self.environment, no_proxy="127.0.0.1", **files)
+
     def new_bucket(self):
         """The name of a new, empty bucket."""
         bucket = f"bucket-{next(self._buckets)}"

@@ -17,6 +17,8 @@ constexpr const char* kCheckEndpoint =
     "Check the endpoint (AWS_ENDPOINT_URL, or endpoint_url in storage_options), the network and "
     "any proxy variables.";
 constexpr const char* kCheckServer = "Check the server and the network.";
+constexpr const char* kSetRegion =
+    "Name the bucket's region in AWS_REGION, or as region in storage_options.";
 constexpr const char* kRenew =
     "The credentials have expired. For a long run, take them from a role, a credential_process or "
     "a credentials file that is kept fresh.";
@@ -41,6 +43,7 @@ constexpr auto kKnownCodes = std::to_array<KnownCode>({
     {"InvalidTokenId", kDenied, kCheckKeys},
     {"InvalidAccessKeyId", kDenied, kCheckKeys},
     {"SignatureDoesNotMatch", kDenied, kCheckKeys},
+    {"IllegalLocationConstraintException", kElsewhere, kSetRegion},
     {"InvalidObjectState", kLasting, "The object is archived. Restore it first."},
     {"NoSuchBucket", kLasting, "Check the bucket's name and the endpoint."},
     // The SDK has by now set its clock by the server's.
@@ -69,6 +72,7 @@ Fault diagnose_break(const std::string& found, Exchange::Break where) {
 Fault diagnose_status(int status, const std::string& code, const std::string& found) {
   const auto* known = std::ranges::find(kKnownCodes, code, &KnownCode::code);
   if (known != kKnownCodes.end()) return {known->kind, found, known->advice};
+  if (status == 301) return {kElsewhere, found, kSetRegion};
   if (status == 401 || status == 403) {
     return {kDenied, found,
             "Check that the credentials in use allow s3:ListBucket and s3:GetObject here (and "
@@ -100,10 +104,12 @@ Fault diagnose(const Aws::S3::S3Error& error, const Exchange& exchange) {
   std::string found = text("HTTP ", status);
   if (!code.empty()) found += text(" ", code, " (", servers_words(error.GetMessage()), ")");
   Fault fault = diagnose_status(status, code, found);
-  if (status == 301 || status == 307 || status == 400) {
-    fault.region = Aws::Client::S3ErrorMarshaller().ExtractRegion(error);
-  }
+  if (status == 301 || status == 307 || status == 400) fault.region = region_in(error);
   return fault;
+}
+
+std::string region_in(const Aws::S3::S3Error& error) {
+  return Aws::Client::S3ErrorMarshaller().ExtractRegion(error);
 }
 
 Fault object_changed(const std::string& evidence) {

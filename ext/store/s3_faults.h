@@ -12,10 +12,11 @@ namespace tokenlane::s3 {
 
 struct Fault {
   enum class Kind : uint8_t {
-    kPassing,   // Worth retrying.
-    kNoAccess,  // A wrong setting at the start; an outage once any request has succeeded.
-    kExpired,   // The credentials ran out, and their provider may soon have new ones.
-    kDenied,    // Lasting, unless the provider has other credentials by now.
+    kPassing,    // Worth retrying.
+    kNoAccess,   // A wrong setting at the start; an outage once any request has succeeded.
+    kExpired,    // The credentials ran out, and their provider may soon have new ones.
+    kDenied,     // Lasting, unless the provider has other credentials by now.
+    kElsewhere,  // The bucket is in another region.
     kMissing,
     kLasting,
   };
@@ -23,10 +24,13 @@ struct Fault {
   Kind kind;
   std::string found;
   std::string advice;
-  std::string region;  // The bucket's, if the reply named it.
+  std::string region;  // Where to try instead, if the reply says.
 };
 
 Fault diagnose(const Aws::S3::S3Error& error, const Exchange& exchange);
+
+// The bucket's, if the reply names it.
+std::string region_in(const Aws::S3::S3Error& error);
 
 Fault object_changed(const std::string& evidence);
 Fault bad_reply(const std::string& found);  // As a faulty server or proxy gives now and then.

@@ -1,5 +1,7 @@
 #include "store/s3_session.h"
 
+#include <aws/s3/model/HeadBucketRequest.h>
+
 #include <algorithm>
 #include <condition_variable>
 #include <random>
@@ -101,9 +103,17 @@ Session::Remedy Session::remedy_for(const Fault& fault, const AWSCredentials& us
 }
 
 bool Session::follow(const std::string& bucket, const std::string& tried, const Fault& fault) {
-  if (fault.region.empty() || fault.region == tried) return false;
+  std::string region = fault.region;
+  if (region.empty() && fault.kind == kElsewhere) {
+    // Any reply to this names the region, even a refusal.
+    ++traffic_.requests;
+    const auto head =
+        client_in(tried).HeadBucket(Aws::S3::Model::HeadBucketRequest().WithBucket(bucket));
+    region = head.IsSuccess() ? head.GetResult().GetBucketRegion() : region_in(head.GetError());
+  }
+  if (region.empty() || region == tried) return false;
   const std::scoped_lock lock(mutex_);
-  regions_[bucket] = fault.region;
+  regions_[bucket] = region;
   return true;
 }
 

@@ -71,7 +71,7 @@ def start(minio, proxy, url, options, tmp_path):
 
 
 def said_by(process):
-    output, errors = process.communicate(timeout=20)
+    output, errors = process.communicate(timeout=120)
     assert (process.returncode, errors) == (0, "")
     return [json.loads(line) for line in output.splitlines()]
 

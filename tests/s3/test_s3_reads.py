@@ -180,3 +180,11 @@ def test_a_bucket_in_another_region_is_found_there_once(blob, proxy, options, re
     assert reads_blob(store, blob)
     assert reads_blob(store, blob)
     assert [call.region for call in proxy.calls] == ["us-east-1", "eu-north-1", "eu-north-1"]
+
+
+def test_a_redirect_that_names_no_region_is_followed_too(blob, proxy, options):
+    named = refuse(403, headers={"x-amz-bucket-region": "eu-north-1"})
+    redirect = when(lambda call: call.is_read, refuse(301, "PermanentRedirect"), named)
+    proxy.rule = when(lambda call: call.region != "eu-north-1", redirect)
+    assert reads_blob(open_store(options), blob)
+    assert [call.method for call in proxy.calls] == ["GET", "HEAD", "GET"]

@@ -1,0 +1,146 @@
+"""The loader on S3 against bare ranged GETs, with a delay added to each request.
+
+    python bench/s3.py
+
+It starts MinIO and a relay on loopback. The bare client repeats the requests that the loader has
+just made, as many at once, and drops the bytes, whereas the loader decodes and packs them.
+"""
+
+import argparse
+import json
+import os
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPResponse
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import tokenlane
+from s3_relay import Relay
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from minio_server import MinioServer
+
+SEQ_LEN, BATCH_SIZE, LANES = 2048, 32, 32  # The lanes are what one of 8 ranks has by default.
+FILE_TOKENS = 2**25
+
+
+def write_file(path: Path, row_group_tokens: int) -> None:
+    """Documents of 1,024 Zipf ids, as pyarrow writes them."""
+    ids = np.exp(np.random.default_rng(0).random(FILE_TOKENS) * np.log(50_257)).astype(np.int32)
+    rows = pa.ListArray.from_arrays(np.arange(0, FILE_TOKENS + 1, 1024, dtype=np.int32), ids)
+    pq.write_table(pa.table({"input_ids": rows}), path, row_group_size=row_group_tokens // 1024)
+
+
+def bare_bytes_per_second(port: int, requests: list[bytes], in_flight: int) -> float:
+    """Each connection is timed by itself, so that the end, when some are idle, costs nothing."""
+    todo = iter(requests)
+
+    def fetch(_: int) -> float:
+        buffer, total = bytearray(1 << 20), 0
+        with socket.create_connection(("127.0.0.1", port)) as link:
+            started = time.perf_counter()
+            for request in todo:
+                link.sendall(request)
+                reply = HTTPResponse(link)
+                reply.begin()
+                if reply.status != 206:
+                    raise RuntimeError(f"a bare GET gave HTTP {reply.status}")
+                while count := reply.readinto(buffer):
+                    total += count
+            return total / (time.perf_counter() - started)
+
+    with ThreadPoolExecutor(in_flight) as pool:
+        return sum(pool.map(fetch, range(in_flight)))
+
+
+def loader_bytes_per_second(loader: tokenlane.Loader, seconds: float) -> float:
+    before, started = loader.stats.bytes_read, time.perf_counter()
+    for _ in loader.stream():
+        if (elapsed := time.perf_counter() - started) >= seconds:
+            break
+    return (loader.stats.bytes_read - before) / elapsed
+
+
+def share_waited(loader: tokenlane.Loader, tokens_per_second: float, seconds: float) -> float:
+    """The share of a consumer's time that it spends in `next`, after the first round of lanes."""
+    batches = loader.stream()
+    for _ in range(-(-LANES // BATCH_SIZE)):
+        next(batches)
+    waited, started = 0.0, time.perf_counter()
+    while time.perf_counter() - started < seconds:
+        time.sleep(SEQ_LEN * BATCH_SIZE / tokens_per_second)
+        asked = time.perf_counter()
+        next(batches)
+        waited += time.perf_counter() - asked
+    return waited / (time.perf_counter() - started)
+
+
+def measure(minio: MinioServer, file: Path, args: argparse.Namespace) -> dict[str, float]:
+    url, index = f"s3://{minio.new_bucket()}/tokens", file.with_suffix(".index")
+    for number in range(args.files):
+        minio.upload(file, f"{url}/{number}.parquet")
+    command = [sys.executable, "-m", "tokenlane", "index", url, "--output", str(index)]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    relay = Relay(minio.port, args.delay, None if args.through_minio else file)
+    options = {
+        "endpoint_url": f"http://127.0.0.1:{relay.port}",
+        "requests_in_flight": args.in_flight,
+    }
+
+    def open_loader(seed: int) -> tokenlane.Loader:
+        return tokenlane.Loader(
+            index, SEQ_LEN, BATCH_SIZE, seed=seed, lanes=LANES, storage_options=options
+        )
+
+    rounds = []
+    for seed in range(args.rounds):
+        with open_loader(seed) as loader:
+            loader_bytes_per_second(loader, 1)  # Until it has its buffers.
+            relay.take_requests()
+            ours = loader_bytes_per_second(loader, args.seconds)
+        requests = relay.take_requests()
+        rounds.append((ours, bare_bytes_per_second(relay.port, requests, args.in_flight)))
+    with open_loader(0) as loader:
+        waited = share_waited(loader, args.tokens_per_second, args.consumer_seconds)
+    return {
+        "loader_mb_per_s": round(statistics.median(ours for ours, _ in rounds) / 1e6),
+        "bare_mb_per_s": round(statistics.median(bare for _, bare in rounds) / 1e6),
+        "ratio": round(statistics.median(ours / bare for ours, bare in rounds), 3),
+        "consumer_waits_percent": round(100 * waited, 2),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    add = parser.add_argument
+    add("--row-group-tokens", type=int, nargs="+", default=[2**18, 2**20, 2**25])
+    add("--files", type=int, default=8, help="of 34 million tokens each")
+    add("--delay", type=float, default=0.03, help="seconds added to each request")
+    add("--through-minio", action="store_true", help="let MinIO serve the ranges, on these cores")
+    add("--in-flight", type=int, default=16)
+    add("--rounds", type=int, default=3)
+    add("--seconds", type=float, default=2, help="of the loader in each round")
+    add("--tokens-per-second", type=float, default=5e6, help="of the consumer")
+    add("--consumer-seconds", type=float, default=15)
+    args = parser.parse_args()
+    for row_group_tokens in args.row_group_tokens:
+        with MinioServer() as minio, tempfile.TemporaryDirectory() as folder:
+            minio.become_the_only_s3()
+            os.environ["XDG_CACHE_HOME"] = folder
+            file = Path(folder, "tokens.parquet")
+            write_file(file, row_group_tokens)
+            figures = {"row_group_tokens": row_group_tokens, **measure(minio, file, args)}
+            print(json.dumps(figures), flush=True)
+
+
+if __name__ == "__main__":
+    main()

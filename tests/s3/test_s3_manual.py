@@ -1,0 +1,36 @@
+"""The S3 page of the manual."""
+
+import re
+from pathlib import Path
+
+import making
+from tokenlane import _storage_options
+
+PAGE = (Path(__file__).parents[2] / "docs" / "s3.md").read_text()
+
+
+def test_its_code_runs(minio, tmp_path, monkeypatch):
+    making.write_folder(tmp_path / "data")
+    minio.client.create_bucket(Bucket="corpus")
+    minio.upload(tmp_path / "data", "s3://corpus/web")
+    monkeypatch.chdir(tmp_path)
+    for name, value in minio.environment.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("SITE_KEY", minio.storage_options["access_key_id"])
+    monkeypatch.setenv("SITE_SECRET", minio.storage_options["secret_access_key"])
+    blocks = re.findall(r"```(python|sh)\n(.*?)```", PAGE, re.DOTALL)
+    namespace = {}
+    for language, block in blocks:
+        if language == "python":
+            exec(block.replace("https://s3.example.org", minio.endpoint), namespace)
+        else:
+            done = making.command(*block.removeprefix("tokenlane").split())
+            assert done.returncode == 0, done.stderr
+    with namespace["loader"] as loader:
+        assert making.take(loader, 1)
+
+
+def test_it_lists_every_option():
+    table = PAGE.partition("## Options")[2].partition("\n## ")[0]
+    first_cells = "".join(re.findall(r"^\|([^|]*)", table, re.MULTILINE))
+    assert re.findall(r"`(\w+)`", first_cells) == list(_storage_options._CHECKS)
