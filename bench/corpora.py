@@ -1,0 +1,72 @@
+"""The benchmarks' datasets: seeded, shaped like FineWeb-Edu, and written once."""
+
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from tokenlane._synthetic import write_web_like
+
+DATA = Path(os.environ.get("TOKENLANE_BENCH_DATA") or Path(__file__).parent / "data")
+
+FILES = 5
+ROWS_IN_FILE = 50_000  # About 50 million tokens.
+
+# Options for pyarrow's writer, beside 1,000 rows a group.
+LAYOUTS: dict[str, dict[str, Any]] = {
+    "dictionary-snappy": {},
+    "huge-row-group": {"row_group_size": ROWS_IN_FILE * FILES},
+    "dictionary-zstd": {"compression": "zstd"},
+    "plain-zstd": {"compression": "zstd", "use_dictionary": False},
+}
+
+
+def made(name: str, fill: Callable[[Path], object]) -> Path:
+    """The folder of that name, which `fill` writes unless an earlier call finished it."""
+    folder = DATA / name
+    if not folder.exists():
+        draft = DATA / f".{name}.{os.getpid()}"
+        draft.mkdir(parents=True)
+        try:
+            fill(draft)
+            draft.rename(folder)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+    return folder
+
+
+def web(layout: str = "dictionary-snappy") -> Path:
+    """250 million tokens."""
+
+    def fill(folder: Path) -> None:
+        files = 1 if layout == "huge-row-group" else FILES
+        for number in range(files):
+            rows = ROWS_IN_FILE * FILES // files
+            write_web_like(folder / f"part-{number}.parquet", rows, number, **LAYOUTS[layout])
+
+    return made(layout, fill)
+
+
+def linked(folder: Path, copies: int = 40) -> Path:
+    """A dataset so many times as large, of links. A loader cannot tell, and decodes each."""
+
+    def fill(links: Path) -> None:
+        for copy in range(copies):
+            for file in files_in(folder):
+                (links / f"{copy:05}-{file.name}").symlink_to(file)
+
+    return made(f"{folder.name}-x{copies}", fill)
+
+
+def files_in(folder: Path) -> list[Path]:
+    return sorted(folder.absolute().glob("*.parquet"))
+
+
+def warm(folder: Path) -> None:
+    """Bring the files into the page cache, which drops idle ones within minutes."""
+    buffer = bytearray(2**22)
+    for path in {path.resolve() for path in folder.rglob("*") if path.is_file()}:
+        with path.open("rb", buffering=0) as file:
+            while file.readinto(buffer):
+                pass

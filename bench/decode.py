@@ -1,0 +1,98 @@
+"""The loader's whole job against pyarrow, over the first two billion tokens of ten billion."""
+
+import argparse
+import functools
+import itertools
+import random
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+import corpora
+import tokenlane
+from timing import in_turns, report
+
+SEQ_LEN, BATCH_SIZE = 2048, 32
+# How many times less CPU than pyarrow takes only to decode.
+GOALS = {"dictionary-snappy": 5, "huge-row-group": 3.5, "dictionary-zstd": 2.5, "plain-zstd": 1.3}
+
+
+def stream(folder: Path, tokens: int, **settings: Any) -> int:
+    steps = tokens // (SEQ_LEN * BATCH_SIZE)
+    with tokenlane.Loader(folder, SEQ_LEN, BATCH_SIZE, **settings) as loader:
+        for batch in itertools.islice(loader.stream(), steps):
+            np.from_dlpack(batch.tokens)
+    return steps * SEQ_LEN * BATCH_SIZE
+
+
+def pyarrow_decode(folder: Path) -> int:
+    tokens = 0
+    for file in map(pq.ParquetFile, corpora.files_in(folder)):
+        for group in range(file.num_row_groups):
+            column = file.read_row_group(group, use_threads=False).column(0)
+            tokens += sum(len(chunk.values) for chunk in column.chunks)
+    return tokens
+
+
+def pyarrow_loop(folder: Path) -> int:
+    """What a user would write: two threads decode and shuffle row groups, and one cuts batches."""
+    footers = {path: pq.read_metadata(path) for path in corpora.files_in(folder)}
+    groups = [(path, i) for path, footer in footers.items() for i in range(footer.num_row_groups)]
+    random.Random(0).shuffle(groups)
+
+    def shuffled(path: Path, group: int) -> NDArray[np.int32]:
+        file = pq.ParquetFile(path, metadata=footers[path])
+        rows = file.read_row_group(group, use_threads=False).column(0).chunk(0)
+        return rows.take(np.random.default_rng(group).permutation(len(rows))).flatten().to_numpy()
+
+    tokens, rest, size = 0, np.empty(0, np.int32), SEQ_LEN * BATCH_SIZE
+    with ThreadPoolExecutor(2) as pool:
+        ahead = deque(pool.submit(shuffled, *it) for it in groups[:4])
+        for following in [*groups[4:], *[None] * 4]:
+            rest = np.concatenate([rest, ahead.popleft().result()])
+            if following:
+                ahead.append(pool.submit(shuffled, *following))
+            while len(rest) >= size:
+                tokens += rest[:size].reshape(BATCH_SIZE, SEQ_LEN).size
+                rest = rest[size:]
+    return tokens
+
+
+def compare(layout: str, tokens: int, rounds: int) -> None:
+    files = corpora.web(layout)
+    run = functools.partial(stream, corpora.linked(files), tokens)
+    contenders = {"tokenlane": run, "pyarrow, decode only": lambda: pyarrow_decode(files)}
+    if layout == "dictionary-snappy":
+        contenders["pyarrow loop"] = lambda: pyarrow_loop(files)
+        contenders["tokenlane, 1 thread"] = lambda: run(threads=1)
+        contenders["tokenlane, 2 threads"] = lambda: run(threads=2)
+    corpora.warm(files)
+    found = in_turns(contenders, rounds)
+    print(f"\n{layout}")
+    for name, (rate, cpu) in found.items():
+        print(f"  {name:22} {rate / 1e6:7,.0f} Mtokens/s {cpu:6.2f} CPU ns a token")
+    rate, cpu = found["tokenlane"]
+    report("  times less CPU", found["pyarrow, decode only"].cpu_ns_a_token / cpu, GOALS[layout])
+    if "pyarrow loop" in found:
+        report("  times the loop's rate", rate / found["pyarrow loop"].tokens_per_second, 4)
+        one, two = found["tokenlane, 1 thread"], found["tokenlane, 2 threads"]
+        report("  two threads against one", two.tokens_per_second / one.tokens_per_second, 1.7)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("layouts", nargs="*", default=list(GOALS), help=", ".join(GOALS))
+    parser.add_argument("--tokens", type=float, default=2e9)
+    parser.add_argument("--rounds", type=int, default=3)
+    args = parser.parse_args()
+    for layout in args.layouts:
+        compare(layout, int(args.tokens), args.rounds)
+
+
+if __name__ == "__main__":
+    main()
