@@ -1,6 +1,7 @@
 """What every test shares: no way out to real AWS, and no use of the user's caches."""
 
 import os
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -35,3 +36,13 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True, scope="session")
 def private_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def small(tmp_path_factory):
+    """Three files of unequal size, which no test may change, and their documents."""
+    from making import write_folder
+
+    folder = tmp_path_factory.mktemp("small")
+    documents = write_folder(folder)
+    return SimpleNamespace(folder=folder, documents=documents, tokens=sum(map(len, documents)))

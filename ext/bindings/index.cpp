@@ -41,11 +41,6 @@ std::string codec(const IndexedFile& file) {
       static_cast<arrow::Compression::type>(std::ranges::max(chunks, {}, &Chunk::tokens).codec));
 }
 
-bool rows_average(const IndexedFile& file, int64_t length) {
-  return std::ranges::all_of(chunks_of(file),
-                             [&](const Chunk& it) { return it.tokens == it.documents * length; });
-}
-
 // How many page maps and counts of bins it holds.
 size_t prepared(const Index& index) {
   size_t count = 0;
@@ -71,8 +66,7 @@ void bind_files(nb::module_& module) {
       .def_prop_ro("largest_row_group", largest_row_group)
       .def_prop_ro("codec", codec)
       .def("column_type",
-           [](const IndexedFile& file, size_t i) { return text_to_str(file.columns.at(i).type); })
-      .def("rows_average", rows_average);
+           [](const IndexedFile& file, size_t i) { return text_to_str(file.columns.at(i).type); });
 
   nb::class_<ListedFile>(module, "ListedFile")
       .def(nb::init<FileInfo, bool>())

@@ -7,6 +7,7 @@
 
 #include "bindings/common.h"
 #include "order/dealer.h"
+#include "pack/packed_rows.h"
 #include "pack/source.h"
 #include "store/storage.h"
 
@@ -37,6 +38,11 @@ void bind_sources(nb::module_& module) {
       .def_prop_ro("units", [](const Source& source) { return source.starts()->back(); })
       .def_prop_ro("blocks", [](const Source& source) { return source.starts()->size() - 1; })
       .def("file_of", [](const Source& source, int64_t block) { return source.block(block).file; })
+      .def("rows_are_packed",
+           [](const Source& source, int64_t length) {
+             return interruptibly(
+                 [&](Workspace& it) { return rows_are_packed(source, length, it); });
+           })
       .def("ring", [](const Source& source, const std::string& name, OrderSettings settings) {
         return Ring(source.starts(), name, settings);
       });

@@ -27,10 +27,12 @@ uint64_t floor_sum(int64_t count, int64_t modulus, int64_t slope, int64_t offset
 
 Mixture::Mixture(OrderSettings settings, std::vector<Stage> stages)
     : stages_(std::move(stages)), origins_(settings.lanes) {
+  Random random(Key(settings.seed).with(Purpose::kMixture));
+  const int64_t turn = random.below(kCircle);  // Else the first arc is hit at once, however short.
   for (int32_t lane = 0; lane < settings.lanes; ++lane) {
-    origins_[lane] = scale(kCircle, lane, settings.lanes);
+    origins_[lane] = (turn + scale(kCircle, lane, settings.lanes)) % kCircle;
   }
-  Random(Key(settings.seed).with(Purpose::kMixture)).shuffle(std::span(origins_));
+  random.shuffle(std::span(origins_));
 }
 
 const Stage& Mixture::stage_of(int64_t sequence) const {

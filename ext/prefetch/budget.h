@@ -17,8 +17,9 @@ struct Budget {
     return (windows * part_bytes * 3 / 2) + (16 * batch_bytes);
   }
 
-  Budget(int64_t total_bytes, int64_t batch_bytes)
-      : scratch_bytes(total_bytes / 8),
+  Budget(int64_t total_bytes, int64_t bytes_a_batch)
+      : batch_bytes(bytes_a_batch),
+        scratch_bytes(total_bytes / 8),
         // Enough to spare most wake-ups, and few enough to stay in the CPU's cache.
         batches_ahead(std::clamp<int64_t>(std::min(total_bytes / 8, 8 * kMiB) / batch_bytes,
                                           total_bytes >= 16 * batch_bytes ? 2 : 1, 256)),
@@ -28,6 +29,7 @@ struct Budget {
   // What each of so many windows may take. The rest is for those that are read ahead.
   [[nodiscard]] int64_t share(int64_t windows) const { return window_bytes / 8 * 7 / windows; }
 
+  int64_t batch_bytes;
   int64_t scratch_bytes;  // Pages being read and decompressed.
   int64_t batches_ahead;  // Packed, and not yet handed out.
   // Decoded parts. The next batch may go over this by the tokens that it holds itself.

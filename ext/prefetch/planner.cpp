@@ -10,11 +10,11 @@ constexpr size_t kEpochsKept = 4;
 }  // namespace
 
 Planner::Planner(const Order& order, const Packer& packer, const Share& share, const Budget& budget,
-                 Meter& meter)
+                 const Workspace& workspace)
     : order_(order),
       packer_(packer),
       budget_(budget),
-      meter_(meter),
+      workspace_(workspace),
       dealer_(share, order.lanes()),
       cursor_(order),
       windows_held_(std::max(dealer_.lanes_used(), 1) * std::ssize(order.rings())),
@@ -91,6 +91,7 @@ Planner::Lane& Planner::lane_at(const Draw& draw, int64_t position) {
 
 std::shared_ptr<Resident> Planner::admit(int32_t source, const Leg& leg, Range needed,
                                          bool urgent) {
+  if (workspace_.stop.stop_requested()) throw Cancelled();
   Window window{source, leg.part, {0, leg.part.units.size()}};
   const int64_t whole_bytes = packer_.window_bytes(window);
   const auto shrink_to = [&](int64_t bytes) {
@@ -110,13 +111,14 @@ std::shared_ptr<Resident> Planner::admit(int32_t source, const Leg& leg, Range n
     bytes = shrink_to(std::min(room, share));
   }
   if (window.line.end < leg.line.end) {
-    meter_.raise(Notice::kTightBudget, [&] {
+    workspace_.meter->raise(Notice::kTightBudget, [&] {
       return text("memory_budget has room for only ",
                   window.line.size() * 100 / leg.part.units.size(), "% of a part in each of the ",
                   windows_held_, " lanes that this rank reads, so", " each part is read about ",
                   divide_up(leg.part.units.size(), window.line.size()),
                   " times. The batches are the same. A memory_budget of about ",
-                  divide_up(whole_bytes * windows_held_ * 3 / 2, kMiB) + 1, "MiB avoids it.");
+                  divide_up(Budget::enough(windows_held_, whole_bytes, budget_.batch_bytes), kMiB),
+                  "MiB avoids it.");
     });
   }
   return std::make_shared<Resident>(window, bytes, resident_bytes_);

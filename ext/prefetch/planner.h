@@ -50,7 +50,7 @@ struct PlannedBatch {
 class Planner {
  public:
   Planner(const Order& order, const Packer& packer, const Share& share, const Budget& budget,
-          Meter& meter);
+          const Workspace& workspace);
 
   [[nodiscard]] bool finished() const { return step_ == end_step_; }
   [[nodiscard]] int64_t resident_bytes() const { return resident_bytes_; }
@@ -77,7 +77,7 @@ class Planner {
   const Order& order_;
   const Packer& packer_;
   Budget budget_;
-  Meter& meter_;
+  const Workspace& workspace_;
   Dealer dealer_;
   Order::Cursor cursor_;
   std::atomic<int64_t> resident_bytes_ = 0;

@@ -21,13 +21,12 @@ class Prefetcher::Pipeline {
            const Share& share, Resources resources, std::shared_ptr<Meter> meter)
       : order_(std::move(order)),
         packer_(std::move(packer)),
-        batch_bytes_(largest_batch_bytes(share)),
-        budget_(resources.memory_budget, batch_bytes_),
+        budget_(resources.memory_budget, largest_batch_bytes(share)),
         fetchers_(packer_->requests_in_flight()),
         most_windows_ahead_(std::max(4, 2 * std::max(resources.threads, fetchers_))),
         workspace_(stop_.get_token(), resources.memory_budget, budget_.scratch_bytes,
                    std::move(meter)),
-        planner_(std::in_place, *order_, *packer_, share, budget_, *workspace_.meter),
+        planner_(std::in_place, *order_, *packer_, share, budget_, workspace_),
         all_planned_(planner_->finished()) {}
 
   ~Pipeline() { close(); }
@@ -78,7 +77,7 @@ class Prefetcher::Pipeline {
 
   int64_t resident_bytes() {
     const Lock lock(mutex_);
-    return closed_ ? 0 : planner_->resident_bytes() + (claimed_ * batch_bytes_);
+    return closed_ ? 0 : planner_->resident_bytes() + (claimed_ * budget_.batch_bytes);
   }
 
  private:
@@ -271,7 +270,6 @@ class Prefetcher::Pipeline {
 
   const std::shared_ptr<const Order> order_;
   const std::shared_ptr<const Packer> packer_;
-  const int64_t batch_bytes_;
   const Budget budget_;
   const int fetchers_;
   const int64_t most_windows_ahead_;

@@ -37,9 +37,10 @@ class OpenSource:
         self._packing = settings.packing
 
         seq_len = settings.seq_len
-        if self._packing == "concat" and all(file.rows_average(seq_len) for file in files):
+        blocks = self.blocks(settings.block_tokens_used, seq_len)
+        if self._packing == "concat" and _rows_are_packed(blocks, seq_len):
             warn(
-                f"{self.catalog.where}: its rows have seq_len={seq_len} tokens, so it seems packed "
+                f"{self.catalog.where}: its rows have seq_len={seq_len} tokens, so it is packed "
                 'already. packing="concat" cuts them at other places; packing="rows" keeps them '
                 "whole."
             )
@@ -53,6 +54,13 @@ class OpenSource:
 
     def record(self, blocks: _core.Source) -> SourceRecord:
         return SourceRecord(self.column, self.tokens, blocks.units, self.catalog.fingerprint)
+
+
+def _rows_are_packed(blocks: _core.Source, seq_len: int) -> bool:
+    try:
+        return blocks.rows_are_packed(seq_len)
+    except DataError:
+        return False  # The batch that needs those rows will raise it.
 
 
 def make_cut(packing: Packing, block_tokens: int, eos: int | None, seq_len: int) -> _core.Cut:

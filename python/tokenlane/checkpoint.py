@@ -49,10 +49,12 @@ class Checkpoint:
     def to_bytes(self) -> bytes:
         return seal(
             {
-                "settings": dict(self.settings),
+                "settings": dict(sorted(self.settings.items())),
                 "seq_len": self.seq_len,
                 "weights": [[key, _write_weights(it)] for key, it in self.weights.points()],
-                "sources": {name: dataclasses.asdict(it) for name, it in self.sources.items()},
+                "sources": {
+                    it: dataclasses.asdict(self.sources[it]) for it in sorted(self.sources)
+                },
                 "phases": [
                     {**vars(phase), "weights": _write_weights(phase.weights)}
                     for phase in self.phases
@@ -161,7 +163,7 @@ def _describe_difference(one: Checkpoint, other: Checkpoint) -> str:
 
 
 def _write_weights(weights: Weights) -> dict[str, str]:
-    return {name: str(share) for name, share in weights.items()}
+    return {name: str(share) for name, share in sorted(weights.items())}
 
 
 def _read_weights(written: dict[str, str]) -> Weights:

@@ -2,7 +2,7 @@
 
 import argparse
 from collections.abc import Callable
-from fractions import Fraction
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 from tokenlane._settings import Packing
@@ -23,10 +23,9 @@ _SETTINGS = (
 
 def count(text: str) -> int:
     """An integer, also as 1e9 or 1_000."""
-    number = Fraction(text.replace("_", "")) if len(text.lower().partition("e")[2]) < 4 else None
-    if number is None or number.denominator != 1:
+    if not float(text).is_integer():
         raise ValueError(text)
-    return int(number)
+    return int(Decimal(text))  # A float would round a 64-bit seed.
 
 
 def add_storage_options(parser: argparse.ArgumentParser) -> None:

@@ -1,0 +1,97 @@
+"""A checkpoint's bytes, and merging them."""
+
+import json
+
+import pytest
+
+from making import python, take
+from tokenlane import CheckpointError, Loader, merge
+from tokenlane._sealed import seal
+
+
+def state_at(small, steps, **settings):
+    loader = Loader(small.folder, 8, 2, **settings)
+    loader.seek(steps)
+    return loader.checkpoint()
+
+
+def test_every_flipped_bit_and_every_cut_is_refused(small):
+    loader, state = Loader(small.folder, 8, 2), state_at(small, 5)
+    flipped = [
+        state[:at] + bytes([state[at] ^ 1 << bit]) + state[at + 1 :]
+        for at in range(len(state))
+        for bit in range(8)
+    ]
+    for damaged in flipped + [state[:size] for size in range(len(state))]:
+        with pytest.raises(CheckpointError):
+            loader.resume(damaged)
+    assert loader.step == 0
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_checkpoint_saved_again_by_an_editor_resumes(small, encoding):
+    state = state_at(small, 5)
+    text = json.dumps(json.loads(state), indent=2, sort_keys=True).replace("\n", "\r\n") + "\r\n"
+    assert merge([text.encode(encoding), text]) == state
+
+
+def test_another_format_version_is_named(small):
+    with pytest.raises(CheckpointError, match="format version 2"):
+        merge([state_at(small, 5).replace(b'"version":1', b'"version":2')])
+
+
+@pytest.mark.parametrize("junk", [None, 7, {}, b"[]", b"[" * 100_000, b"\xff\xfe\x00"])
+def test_what_is_no_checkpoint_is_refused(small, junk):
+    loader = Loader(small.folder, 8, 2)
+    with pytest.raises(CheckpointError):
+        loader.resume(junk)
+    with pytest.raises(CheckpointError):
+        loader.load_state_dict(junk)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda it: it["phases"][0].update(sequences=3),
+        lambda it: it["phases"][0].update(step_size=0),
+        lambda it: it["phases"][0].update(weights={"other": "1"}),
+        lambda it: it["phases"][0].update(weights={"default": "1e999999999"}),
+        lambda it: it["settings"].update(lanes=-1),
+        lambda it: it.update(weights=[]),
+        lambda it: it.pop("sources"),
+    ],
+)
+def test_nonsense_with_a_right_checksum_is_refused(small, change):
+    body = json.loads(state_at(small, 5))
+    del body["checksum"]
+    change(body)
+    with pytest.raises(CheckpointError, match="damaged"):
+        Loader(small.folder, 8, 2).resume(seal(body))
+
+
+def test_merge_names_the_parts_that_differ_and_how(small):
+    usual = state_at(small, 5)
+    with pytest.raises(CheckpointError, match=r"part 2 against parts 0, 1, 3: step 6 against 5"):
+        merge([usual, usual, state_at(small, 6), usual])
+    with pytest.raises(CheckpointError, match=r"seed 1 against 0"):
+        merge([usual, state_at(small, 5, seed=1)])
+    with pytest.raises(CheckpointError, match=r"part 1: .*damaged"):
+        merge([usual, usual[:-9]])
+    for wrong in ([], usual):
+        with pytest.raises(CheckpointError, match="each rank"):
+            merge(wrong)
+
+
+def test_merging_needs_neither_the_extension_nor_numpy(small, tmp_path):
+    loader = Loader(small.folder, 8, 2)
+    take(loader, 3)
+    (tmp_path / "state").write_bytes(loader.checkpoint())
+    code = """
+        import sys
+        sys.modules["tokenlane._core"] = sys.modules["numpy"] = None
+        import tokenlane
+        from tokenlane.cli import main
+        print(tokenlane.merge([open(sys.argv[1], "rb").read()] * 2).decode())
+        sys.exit(main(["checkpoint", "merge", sys.argv[1]]))
+    """
+    assert python(code, tmp_path / "state").encode().splitlines() == [loader.checkpoint()] * 2
