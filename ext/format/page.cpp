@@ -35,8 +35,11 @@ Bytes take_v1_levels(ByteReader& body, int max_level, int32_t encoding) {
 PageOpener::PageOpener(Leaf leaf, int codec, Workspace& workspace)
     : leaf_(leaf), workspace_(workspace) {
   auto made = arrow::util::Codec::Create(static_cast<arrow::Compression::type>(codec));
-  if (!made.ok()) throw Malformed(text("its codec is not supported: ", made.status().message()));
-  codec_ = made.MoveValueUnsafe();  // Null for no compression.
+  if (made.ok()) {
+    codec_ = made.MoveValueUnsafe();  // Null for no compression.
+  } else {
+    why_no_codec_ = made.status().message();
+  }
 }
 
 PageOpener::~PageOpener() = default;
@@ -68,6 +71,7 @@ Page PageOpener::open(const PageHeader& header, Bytes body) {
 }
 
 Bytes PageOpener::decompress(Bytes stored, int64_t size) {
+  if (why_no_codec_) throw Malformed(text("its codec is not supported: ", *why_no_codec_));
   if (!codec_) return stored;
   if (size == 0) return stored.first(0);
   if (decompressed_.size() < size) {

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
+#include <string>
 
 #include "format/leaf.h"
 #include "format/page_header.h"
@@ -39,6 +41,7 @@ class PageOpener {
   Leaf leaf_;
   Workspace& workspace_;
   std::unique_ptr<arrow::util::Codec> codec_;
+  std::optional<std::string> why_no_codec_;  // Told by open(), whose callers name the file.
   Buffer decompressed_;
 };
 

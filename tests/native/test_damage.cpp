@@ -36,6 +36,15 @@ TEST_CASE("an index that gives a block more bins than tokens is refused") {
   }
 }
 
+TEST_CASE("an index that names a codec which this build lacks gives an error with the file") {
+  Sample sample(random_rows(50, 30, 100));
+  sample.file.columns[0].chunks[0].codec = 15;
+  for (const Cut& cut : {Cut{.block_tokens = 100, .seq_len = 8}, Cut{Packing::kRows, 9999, 1, 8}}) {
+    CHECK_THROWS_WITH_AS(Loading(sample.store, sample.index(), {.cut = cut}).next(),
+                         doctest::Contains("memory.parquet"), DataError);
+  }
+}
+
 TEST_CASE("a page with more null items than rows is refused, not mapped backwards") {
   Rows rows(60, std::vector<int64_t>(64, 1));
   std::fill_n(rows[30].begin(), 25, kNull);
