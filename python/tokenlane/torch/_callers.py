@@ -83,22 +83,27 @@ def refuse_accelerate() -> None:
 # Lightning
 
 
-def check_lightning(*, was_placed: bool) -> None:
-    """For a dataset's first batch, if Lightning trains on it without our DataModule."""
+def check_lightning(*, untouched: bool, even_epochs: bool) -> None:
+    """For an epoch's first batch, in case Lightning is training on it.
+
+    Args:
+        untouched: Nothing has read or moved the dataset since it was made.
+    """
     frames = _frames("lightning.pytorch.loops", "pytorch_lightning.loops")
     loops: Iterator[Any] = (frame.f_locals.get("self") for frame in frames)
     trainer = next((it.trainer for it in loops if hasattr(it, "trainer")), None)
     if trainer is None or not trainer.training:
         return
     trained = trainer.fit_loop.total_batch_idx + 1
-    if trainer.ckpt_path and trained and not was_placed:
+    if trainer.ckpt_path and trained and untouched:
         raise CheckpointError(
             f"Lightning resumed after {trained:,} batches but did not restore the dataset, which "
             "would start again. It saves nothing of a plain DataLoader, and loads nothing at an "
             "epoch's end. Use tokenlane.torch.lightning.DataModule. To go on from this checkpoint "
             f"with the same global batch size, call dataset.seek({trained}) before fit()."
         )
-    if trainer.enable_validation and trainer.val_check_batch == trainer.num_training_batches:
+    at_epochs_end = trainer.val_check_batch == trainer.num_training_batches
+    if trainer.enable_validation and at_epochs_end and not even_epochs:
         warn(
             "Lightning validates after as many batches as the first epoch has, so not at all in an "
             "epoch that has one fewer. Use tokenlane.torch.lightning.DataModule."

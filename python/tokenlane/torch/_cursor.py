@@ -45,7 +45,7 @@ class Cursor:
         repeat: bool,
     ) -> None:
         self._open_loader = open_loader
-        self._repeat = repeat
+        self.repeat = repeat
         self._follows_job = rank is None and world_size is None
         self._every_worker_reads = rank is not None and get_worker_info() is not None
         self._ranks: Ranks | None = None
@@ -56,8 +56,10 @@ class Cursor:
                 raise
         self._loader: AnyLoader | None = self._open(self._ranks or (0, 1))
         self._pickled_at = b""  # Where a copy stands until it needs a loader.
-        self._placed = False  # Moved on purpose since the last batch.
-        self._fresh = True  # No batch yet.
+        self.placed = False  # Moved on purpose since the last batch.
+        self.even_epochs = False  # Whether the trainer reads through EvenEpochs.
+        self._untouched = True  # No batch has been handed out yet.
+        self._first_of_for = False  # The next batch is the first of a `for`.
 
         self._slate: Slate | None = None
         self._process = os.getpid()  # The training process, which made the slate.
@@ -70,15 +72,8 @@ class Cursor:
     @property
     def loader(self) -> AnyLoader:
         """Up to date, except that its step may be behind a lost position."""
-        if self._ranks is None or (self._follows_job and _has_process_group()):
-            self._take_ranks(find_ranks(None, None))
-        if self._loader is None:
-            self._loader = self._open(self._ranks or (0, 1), self._pickled_at)
-        slate = self._own_slate()
-        if slate is not None and (news := slate.read_news()):
-            self._loader.resume(news)
-            self._placed = True
-        return self._loader
+        # A worker may still be reading for one `for` when news comes that is meant for the next.
+        return self._caught_up() if get_worker_info() is None else self._open_for_this_rank()
 
     @property
     def exact_loader(self) -> AnyLoader:
@@ -88,10 +83,15 @@ class Cursor:
             self._refuse_lost()
         return loader
 
+    def first_epoch_steps(self) -> int:
+        """Those of a new run with these settings, so the same before and after a resume."""
+        self._open_for_this_rank()
+        return self._first_epoch_steps
+
     def move(self, how: Callable[[AnyLoader], object]) -> None:
-        loader = self.loader
+        loader = self._caught_up()
         how(loader)
-        self._placed, self._reader = True, None
+        self.placed, self._reader = True, None
         if self._slate is not None:
             self._slate.write(loader.checkpoint())
 
@@ -108,39 +108,47 @@ class Cursor:
 
     def begin(self) -> AnyLoader:
         """The loader, placed for a new `for`."""
-        loader = self.loader
+        loader, self._first_of_for = self._caught_up(), True
         lost = self._slate is not None and self._slate.lost
-        if not self._repeat and (lost or not self._placed or loader.step >= len(loader)):
+        if not self.repeat and (lost or not self.placed or loader.step >= len(loader)):
             if lost or loader.step:
                 self.move(lambda it: it.seek(0))
         elif lost:
             self._refuse_lost()
         return loader
 
-    def note_batch(self, *, by_adapter: bool = False) -> None:
+    def note_batch(self) -> None:
         """This process's loader is about to hand out a batch."""
-        if get_worker_info() is not None:
-            if self._slate is not None and not self._followed:
+        if self._first_of_for:
+            if get_worker_info() is None:
+                _callers.check_lightning(
+                    untouched=self._untouched and not self.placed, even_epochs=self.even_epochs
+                )
+            elif self._slate is not None and not self._followed:
                 self._slate.mark_lost()
-        elif self._fresh and not by_adapter:
-            _callers.check_lightning(was_placed=self._placed)
-        self._placed, self._fresh, self._reader = False, False, None
+        self.placed = self._first_of_for = self._untouched = False
+        self._reader = None
 
     # Ranks
 
     def _open(self, ranks: Ranks, checkpoint: bytes | None = None) -> AnyLoader:
         loader = self._open_loader(rank=ranks[0], world_size=ranks[1])
         loader._made_for_worker = True
+        self._first_epoch_steps = len(loader)
         if checkpoint:
             loader.resume(checkpoint)
         return loader
 
-    def _take_ranks(self, ranks: Ranks) -> None:
+    def _open_for_this_rank(self) -> AnyLoader:
+        if self._ranks is None or (self._follows_job and _has_process_group()):
+            self._ranks = find_ranks(None, None)
         old = self._loader
-        if old is not None and ranks != (old.rank, old.world_size):
-            self._loader = self._open(ranks, old.checkpoint())
+        if old is None:
+            self._loader = self._open(self._ranks, self._pickled_at)
+        elif self._ranks != (old.rank, old.world_size):
+            self._loader = self._open(self._ranks, old.checkpoint())
             old.close()
-        self._ranks = ranks
+        return self._loader
 
     # Workers
 
@@ -148,6 +156,13 @@ class Cursor:
         if self._process != os.getpid() and get_worker_info() is None:
             self._process, self._slate = os.getpid(), None  # A new rank, not a worker.
         return self._slate
+
+    def _caught_up(self) -> AnyLoader:
+        loader, slate = self._open_for_this_rank(), self._own_slate()
+        if slate is not None and (news := slate.read_news()):
+            loader.resume(news)
+            self.placed = True
+        return loader
 
     def _refuse_lost(self) -> None:
         if self._slate is not None and self._slate.lost:
@@ -192,7 +207,7 @@ class Cursor:
             loader.resume(checkpoint)  # Frees the buffers: the budget is the worker's now.
         assert self._slate is not None
         self._slate.write(checkpoint)
-        self._reader, self._placed = reader, self._placed or not self._repeat
+        self._reader, self.placed = reader, self.placed or not self.repeat
 
     def _count(self, reader: object) -> None:
         if reader is not self._reader:

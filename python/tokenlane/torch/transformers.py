@@ -1,0 +1,105 @@
+"""Training under the Trainer of transformers."""
+
+from typing import TYPE_CHECKING, Any
+
+from tokenlane._extras import require
+from tokenlane._warn import warn
+from tokenlane.errors import CheckpointError, ConfigError
+from tokenlane.torch._base import BaseDataset
+from tokenlane.torch._epochs import EvenEpochs
+
+__all__ = ["Trainer"]
+
+if TYPE_CHECKING:
+    import transformers
+else:
+    transformers = require("transformers", extra="transformers", conda="transformers accelerate")
+
+_STATE_KEY = "tokenlane"  # Among the callbacks' states in trainer_state.json.
+
+
+class Trainer(transformers.Trainer):  # type: ignore[misc]
+    """A Trainer that takes a `Dataset`'s batches as they are, and resumes with no replay.
+
+    The dataset's batch size counts, not that of the arguments, and no collator runs. Datasets of
+    other kinds are handled as usual. To extend another Trainer, list this class first among the
+    bases.
+    """
+
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(self.train_dataset, BaseDataset):
+            return super().train(*args, **kwargs)
+        self.add_callback(_KeepPosition(self.train_dataset))
+        as_given, self.args.ignore_data_skip = self.args.ignore_data_skip, True
+        try:
+            return super().train(*args, **kwargs)
+        finally:
+            self.args.ignore_data_skip = as_given
+            self.remove_callback(_KeepPosition)
+
+    def get_train_dataloader(self) -> Any:
+        if not isinstance(self.train_dataset, BaseDataset):
+            return super().get_train_dataloader()
+        dataset = self._checked(self.train_dataset)
+        return EvenEpochs(dataset, together=self.args.gradient_accumulation_steps)
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        dataset: Any = self.eval_dataset
+        if eval_dataset is not None:
+            dataset = dataset[eval_dataset] if isinstance(eval_dataset, str) else eval_dataset
+        if isinstance(dataset, BaseDataset):
+            return self._checked(dataset)
+        return super().get_eval_dataloader(eval_dataset)
+
+    def get_test_dataloader(self, test_dataset: Any) -> Any:
+        if isinstance(test_dataset, BaseDataset):
+            return self._checked(test_dataset)
+        return super().get_test_dataloader(test_dataset)
+
+    def _checked(self, dataset: BaseDataset) -> BaseDataset:
+        args = self.args
+        per_rank = self._train_batch_size * args.gradient_accumulation_steps
+        ranks = self.get_total_train_batch_size(args) // per_rank
+        if dataset.world_size != ranks:
+            raise ConfigError(
+                f"the dataset has world_size={dataset.world_size} and the Trainer {ranks} "
+                "data-parallel ranks. Give the dataset their mesh as group=, or their rank= and "
+                "world_size=."
+            )
+        collator = self.data_collator
+        by_default = isinstance(collator, transformers.DataCollatorWithPadding)
+        if not by_default and collator is not transformers.default_data_collator:
+            warn(
+                "the Trainer's data_collator is not used, since the dataset's items are whole "
+                'batches. For labels, give the dataset format="transformers" or a transform.'
+            )
+        return dataset
+
+
+class _KeepPosition(transformers.TrainerCallback):  # type: ignore[misc]
+    """Has the Trainer's state hold the dataset's as of the last update, so every save has it."""
+
+    def __init__(self, dataset: BaseDataset) -> None:
+        self._dataset = dataset
+        self._updates_per_epoch = 1
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if _STATE_KEY in state.stateful_callbacks:
+            self._dataset.load_state_dict(state.stateful_callbacks[_STATE_KEY])
+        elif state.global_step and not self._dataset._cursor.placed:
+            batches = state.global_step * args.gradient_accumulation_steps
+            raise CheckpointError(
+                "the checkpoint's trainer_state.json has no state of a tokenlane dataset. Before "
+                "train(), say where to go on: dataset.seek(0) for data that is new to the model, "
+                f"or dataset.seek({batches}) to leave out as many batches as it has had."
+            )
+        state.stateful_callbacks[_STATE_KEY] = self._dataset.state_dict()
+
+        epochs, together = kwargs["train_dataloader"], args.gradient_accumulation_steps
+        self._updates_per_epoch = len(epochs) // together
+        epochs.done_already = state.global_step % self._updates_per_epoch * together
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        state.stateful_callbacks[_STATE_KEY] = self._dataset.state_dict()
+        # Told not to skip, the Trainer would count a resumed epoch from its beginning.
+        state.epoch = state.global_step / self._updates_per_epoch

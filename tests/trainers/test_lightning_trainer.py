@@ -1,0 +1,157 @@
+"""Under Lightning, a resume from any checkpoint goes on with the stream, or says what to use."""
+
+import pytest
+from trainer_kit import (
+    LOOPBACK,
+    dataset,
+    free_port,
+    joined,
+    on_ranks,
+    reference,
+    refused,
+    some_full,
+    torch,
+)
+
+import needs
+import tokenlane
+
+L = needs.module("lightning.pytorch")
+DataModule = needs.module("tokenlane.torch.lightning").DataModule
+StatefulDataLoader = needs.module("torchdata.stateful_dataloader").StatefulDataLoader
+
+pytestmark = pytest.mark.filterwarnings("ignore:::lightning", "ignore:.*fork")
+
+
+class Recorder(L.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.ones(()))
+        self.seen, self.validated = [], []
+
+    def training_step(self, batch):
+        self.seen.append(batch["input_ids"].tolist())
+        return self.weight * batch["input_ids"].float().mean()
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), lr=0.0)
+
+
+class Validating(Recorder):
+    def validation_step(self, batch):
+        if not self.trainer.sanity_checking:
+            self.validated.append(batch["input_ids"].tolist())
+
+
+def fit(data, folder, *, resume=None, val=None, save=None, model=None, **options):
+    """Checkpoints are named for their step. By default there is one at each epoch's end."""
+    model = model or Recorder()
+    saver = L.callbacks.ModelCheckpoint(
+        folder, "{step}", auto_insert_metric_name=False, save_top_k=-1, every_n_train_steps=save
+    )
+    trainer = L.Trainer(
+        accelerator="cpu",
+        default_root_dir=folder,
+        callbacks=[saver],
+        logger=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+        **options,
+    )
+    trainer.fit(model, data, val, ckpt_path=resume and folder / f"{resume}.ckpt")
+    return model
+
+
+@pytest.mark.parametrize("limit", [{"max_epochs": 3}, {"max_steps": 24}], ids=str)
+@pytest.mark.parametrize(("save", "cuts"), [(None, [8, 16]), (1, [1, 7, 8, 9, 16])], ids=str)
+def test_the_datamodule_resumes_from_any_checkpoint(corpus, stream, tmp_path, limit, save, cuts):
+    assert fit(DataModule(dataset(corpus)), tmp_path, save=save, **limit).seen == stream[:24]
+    for cut in cuts:
+        assert (
+            fit(DataModule(dataset(corpus)), tmp_path, resume=cut, **limit).seen == stream[cut:24]
+        )
+
+
+def test_the_datamodule_validates_after_every_epoch_and_accumulates(corpus, stream, tmp_path):
+    def run(**options):
+        data = DataModule(dataset(corpus), dataset(corpus, repeat=False), steps_per_epoch=6)
+        settings = {"max_epochs": 3, "accumulate_grad_batches": 2, **options}
+        return fit(data, tmp_path, model=Validating(), **settings)
+
+    model = run()
+    assert (model.seen, model.validated) == (stream[:18], reference(corpus, repeat=False) * 3)
+    assert run(resume=3).seen == stream[6:18]
+
+
+READERS = {
+    "dataset": lambda data: data,
+    "stateful": lambda data: StatefulDataLoader(data, batch_size=None, num_workers=1),
+    "dataloader": lambda data: torch.utils.data.DataLoader(data, batch_size=None, num_workers=1),
+}
+
+
+@pytest.mark.parametrize("reader", some_full(READERS, "stateful"))
+def test_without_the_datamodule_a_resume_is_right_or_refused(corpus, stream, tmp_path, reader):
+    def run(folder, data=None, **options):
+        data = READERS[reader](dataset(corpus) if data is None else data)
+        return fit(data, tmp_path / folder, max_epochs=3, **options).seen
+
+    assert run("epochs") == run("steps", save=5) == stream[:22]
+    with refused(tokenlane.CheckpointError, match=r"DataModule.*dataset.seek\(8\)"):
+        run("epochs", resume=8)
+    (data := dataset(corpus)).seek(8)
+    assert run("epochs", data, resume=8) == stream[8:22]
+
+    if reader == "dataloader":
+        with refused(tokenlane.CheckpointError, match=r"dataset.seek\(10\)"):
+            run("steps", resume=10)
+    else:
+        assert run("steps", resume=10) == stream[10:22]
+
+
+def test_the_datamodule_does_not_start_again_from_a_checkpoint_that_lacks_it(corpus, tmp_path):
+    fit(dataset(corpus), tmp_path, max_epochs=1)
+    with refused(tokenlane.CheckpointError, match=r"dataset.seek\(8\)"):
+        fit(DataModule(dataset(corpus)), tmp_path, resume=8, max_epochs=2)
+
+
+def test_without_the_datamodule_skipped_validation_is_warned_of(corpus, tmp_path):
+    val = dataset(corpus, repeat=False)
+    with pytest.warns(tokenlane.TokenlaneWarning, match="one fewer"):
+        model = fit(dataset(corpus), tmp_path, val=val, model=Validating(), max_epochs=2)
+    assert len(model.validated) == len(val)
+
+
+def test_the_datamodule_refuses_what_it_cannot_train_on(corpus, tmp_path):
+    with refused(tokenlane.ConfigError, match="Dataset itself"):
+        DataModule(READERS["dataloader"](dataset(corpus)))
+    with refused(tokenlane.ConfigError, match="repeat=False is for evaluation"):
+        fit(DataModule(dataset(corpus, repeat=False)), tmp_path, max_epochs=1)
+
+
+def fit_as_a_rank(corpus, folder, ranks, resume):
+    options = {"strategy": "ddp", "devices": ranks, "max_steps": 12, "save": 5}
+    return fit(DataModule(dataset(corpus)), folder, resume=resume, **options).seen
+
+
+@pytest.mark.full
+def test_a_run_on_two_ranks_resumes_on_three(corpus, stream, tmp_path):
+    expected = [sorted(step) for step in stream[:12]]
+    assert joined(on_ranks(2, fit_as_a_rank, corpus, tmp_path, 2, None)) == expected
+    assert joined(on_ranks(3, fit_as_a_rank, corpus, tmp_path, 3, 5)) == expected[5:]
+
+
+class Reporting(Recorder):
+    def on_train_end(self):
+        torch.save(self.seen, f"{self.trainer.default_root_dir}/seen-{self.global_rank}")
+
+
+@pytest.mark.full
+def test_ranks_that_lightning_spawns_get_their_own_shares(corpus, stream, tmp_path, monkeypatch):
+    for name, value in LOOPBACK.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("MASTER_PORT", str(free_port()))
+    options = {"strategy": "ddp_spawn", "devices": 2, "max_steps": 3}
+    fit(DataModule(dataset(corpus)), tmp_path, model=Reporting(), **options)
+    found = [torch.load(tmp_path / f"seen-{rank}") for rank in range(2)]
+    assert joined(found) == [sorted(step) for step in stream[:3]]

@@ -1,0 +1,215 @@
+"""A dataset gives one stream and knows its place, whoever reads it."""
+
+import copy
+import functools
+import gc
+import multiprocessing
+import pickle
+import time
+
+import pytest
+from trainer_kit import EPOCHS, dataset, reference, refused, rows, some_full, torch
+
+import making
+import needs
+import tokenlane
+
+StatefulDataLoader = needs.module("torchdata.stateful_dataloader").StatefulDataLoader
+DataLoader = torch.utils.data.DataLoader
+
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*fork")
+
+
+def unchanged(item):
+    return {"input_ids": item["input_ids"].clone()}
+
+
+WAYS = {
+    "directly": None,
+    "no workers": {},
+    "one worker": {"num_workers": 1},
+    "three workers": {"num_workers": 3},
+    "persistent": {"num_workers": 2, "persistent_workers": True},
+    "out of order": {"num_workers": 3, "in_order": False},
+    "far ahead, with a collator": {"num_workers": 2, "prefetch_factor": 9, "collate_fn": unchanged},
+    "stateful": {"kind": StatefulDataLoader, "num_workers": 2},
+    "spawned": {"num_workers": 2, "persistent_workers": True, "multiprocessing_context": "spawn"},
+}
+
+
+def wrap(data, kind=DataLoader, **options):
+    return kind(data, batch_size=None, **options)
+
+
+def reader_of(data, way):
+    return data if WAYS[way] is None else wrap(data, **WAYS[way])
+
+
+@pytest.mark.parametrize("way", some_full(WAYS, "spawned", "out of order"))
+def test_each_for_goes_on_from_the_last_batch_handed_out(corpus, stream, way):
+    data = dataset(corpus)
+    reader = reader_of(data, way)
+    assert len(reader) == EPOCHS[0]
+    assert rows(reader) == stream[:8]
+    assert (data.step, data.epoch, len(reader)) == (8, 1, EPOCHS[1])
+    assert rows(reader, 6) == stream[8:14]  # Workers have read to the epoch's end by now.
+    state = data.state_dict()
+    assert rows(reader) == stream[14:15]
+
+    data.set_epoch(3)
+    assert rows(reader, 2) == stream[22:24]
+    data.load_state_dict(state)
+    data.set_epoch(0)
+    assert rows(reader) == stream[14:15]
+
+
+@pytest.mark.parametrize("way", ["directly", "one worker", "persistent"])
+def test_a_single_pass_starts_again_unless_it_was_just_resumed(corpus, way):
+    whole, data = reference(corpus, repeat=False), dataset(corpus, repeat=False)
+    reader = reader_of(data, way)
+    assert rows(reader) == whole
+    assert rows(reader, 3) == whole[:3]
+    state = data.state_dict()
+    assert rows(reader) == whole
+    data.load_state_dict(state)
+    assert rows(reader) == whole[3:]
+    assert rows(reader) == whole
+
+
+def slowly_looking(item):
+    time.sleep(0.05)
+    assert len(torch.utils.data.get_worker_info().dataset)
+    return item
+
+
+def test_a_move_is_not_spent_on_what_a_worker_still_reads_for_the_last_for(corpus, stream):
+    data = dataset(corpus)
+    reader = wrap(data, num_workers=1, persistent_workers=True, collate_fn=slowly_looking)
+    rows(reader, 1)
+    data.seek(5)
+    assert rows(reader, 1) == stream[5:6]
+
+
+def bytes_read(_):
+    return torch.utils.data.get_worker_info().dataset.stats.bytes_read
+
+
+def test_workers_read_no_more_than_one_loader_and_the_training_process_holds_no_buffers(corpus):
+    alone, data = dataset(corpus, repeat=False), dataset(corpus, repeat=False)
+    list(alone)
+    assert list(wrap(data, num_workers=3, collate_fn=bytes_read))[-1] <= alone.stats.bytes_read
+
+    data = dataset(corpus)
+    next(iter(data))
+    assert data.stats.resident_bytes > 0
+    next(iter(wrap(data, num_workers=1)))
+    assert data.stats.resident_bytes == 0
+
+
+def test_a_load_after_iter_gives_the_resumed_batch_or_an_error(corpus, stream):
+    data = dataset(corpus)
+    state, items = data.state_dict(step=5), iter(wrap(data))
+    data.load_state_dict(state)
+    assert rows(items, 1) == stream[5:6]
+
+    reader = wrap(data, num_workers=1)
+    items = iter(reader)
+    data.load_state_dict(state)
+    with refused(tokenlane.TokenlaneError, match="Start a new `for`"):
+        next(items)
+    assert rows(reader, 1) == stream[5:6]
+
+
+def test_two_iterations_at_once_do_not_repeat_batches(corpus, stream):
+    reader = wrap(dataset(corpus), num_workers=1)
+    first, second = iter(reader), iter(reader)
+    assert rows(second, 1) == stream[:1]
+    with refused(tokenlane.TokenlaneError, match="out of date"):
+        next(first)
+
+
+def test_dropping_an_iterator_ends_its_workers_at_once(corpus):
+    before = set(multiprocessing.active_children())
+    gc.disable()
+    try:
+        next(iter(wrap(dataset(corpus), num_workers=2)))
+        assert set(multiprocessing.active_children()) <= before
+    finally:
+        gc.enable()
+
+
+class Wrapper(torch.utils.data.IterableDataset):
+    def __init__(self, make):
+        self.make = make
+
+    def __iter__(self):
+        yield from self.make()
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_inside_another_dataset_it_says_that_it_has_lost_count(corpus, stream, persistent):
+    data = dataset(corpus)
+    reader = wrap(Wrapper(lambda: data), num_workers=2, persistent_workers=persistent)
+    assert rows(reader) == stream[:8]
+    data.set_epoch(0)
+    for look in (data.state_dict, lambda: data.step, lambda: rows(reader), lambda: rows(data)):
+        with refused(tokenlane.TokenlaneError, match=r"state_dict\(step\).*set_epoch"):
+            look()
+    assert data.state_dict(8) == dataset(corpus).state_dict(8)
+    data.set_epoch(1)
+    assert rows(reader) == stream[8:15]
+
+
+def test_a_dataset_made_in_each_worker_gives_each_batch_once(corpus, stream):
+    assert rows(wrap(Wrapper(functools.partial(dataset, corpus)), num_workers=2)) == stream[:8]
+
+    def as_a_rank():
+        return dataset(corpus, rank=torch.utils.data.get_worker_info().id, world_size=2)
+
+    halves = rows(wrap(Wrapper(as_a_rank), num_workers=2), 2)
+    assert sorted(halves[0] + halves[1]) == sorted(stream[0])
+
+
+def test_another_dataloaders_workers_leave_a_dataset_alone(corpus, stream):
+    data, other = dataset(corpus), dataset(corpus, repeat=False)
+    found = []
+    for item in wrap(data, num_workers=1):
+        found += rows([item])
+        if data.step == 3:
+            list(wrap(other, num_workers=1))
+    assert (found, data.step) == (stream[:8], 8)
+
+
+def test_a_forked_process_that_is_no_worker_has_a_position_of_its_own(corpus):
+    data = dataset(corpus)
+    child = multiprocessing.get_context("fork").Process(target=data.seek, args=[5])
+    child.start()
+    child.join()
+    assert (child.exitcode, data.step) == (0, 0)
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda it: pickle.loads(pickle.dumps(it))])
+def test_a_copy_goes_on_from_the_same_place_by_itself(corpus, stream, clone):
+    data = dataset(corpus)
+    rows(wrap(data, num_workers=1), 3)
+    assert rows(clone(clone(data))) == stream[3:8]
+    assert data.step == 3
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_dataloader_that_would_stack_batches_is_refused(corpus, workers):
+    with refused(tokenlane.ConfigError, match="batch_size=None"):
+        next(iter(DataLoader(dataset(corpus), num_workers=workers)))
+
+
+def test_a_worker_refuses_a_device(corpus):
+    with refused(tokenlane.ConfigError, match="give the DataLoader pin_memory"):
+        next(iter(wrap(dataset(corpus, device="meta"), num_workers=1)))
+
+
+def test_a_workers_error_keeps_its_kind_and_loses_no_batch(tmp_path):
+    making.write(tmp_path / "a.parquet", [[1], [2], [3] * 9])
+    data = dataset(tmp_path, batch_size=1, packing="rows", shuffle=False, lanes=1)
+    with refused(tokenlane.DataError, match="row 2"):
+        list(wrap(data, num_workers=2))
+    assert data.step == 2

@@ -1,0 +1,179 @@
+"""Accelerate, and the models and Trainer of transformers."""
+
+import itertools
+import json
+
+import pytest
+from trainer_kit import VOCAB, dataset, joined, on_ranks, refused, rows, torch
+
+import needs
+import tokenlane
+
+accelerate = needs.module("accelerate")
+transformers = needs.module("transformers")
+Trainer = needs.module("tokenlane.torch.transformers").Trainer
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork", "ignore:.*pin_memory")
+
+
+def llama(**config):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+    config = transformers.LlamaConfig(vocab_size=VOCAB, num_attention_heads=2, **sizes, **config)
+    return transformers.LlamaForCausalLM(config)
+
+
+@pytest.mark.parametrize("flatten", [False, True])
+@torch.no_grad()
+def test_a_model_treats_packed_pieces_as_if_each_came_alone(corpus, flatten):
+    model = llama(initializer_range=1.0).eval()
+    settings = {"seq_len": 29, "packing": "best_fit", "include": ["lengths"]}
+    item = next(iter(dataset(corpus, format="transformers", flatten=flatten, **settings)))
+    assert item.pop("lengths").min() < 29  # There is padding, too.
+    tokens = item["input_ids"].flatten().long()
+    pieces = [tokens[None, a:b] for a, b in itertools.pairwise(item["cu_seq_lens_q"])]
+    alone = [model(it, labels=it, num_items_in_batch=1).loss for it in pieces if it.all()]
+    assert model(**item, num_items_in_batch=1).loss.item() == pytest.approx(sum(alone), rel=1e-4)
+
+
+# Accelerate
+
+
+def accelerated(corpus, folder, resume):
+    accelerator = accelerate.Accelerator(cpu=True)
+    data = accelerator.prepare(dataset(corpus, device=accelerator.device))
+    accelerator.register_for_checkpointing(data)
+    if resume:
+        accelerator.load_state(folder)
+    found = rows(data, 3)
+    if not resume:
+        accelerator.save_state(folder)
+    return found
+
+
+def test_accelerate_saves_and_resumes_the_dataset_itself(corpus, stream, tmp_path):
+    assert accelerated(corpus, tmp_path, False) + accelerated(corpus, tmp_path, True) == stream[:6]
+
+
+def prepare_dataloaders(corpus):
+    for dispatch, stateful, workers in itertools.product([None, False], [False, True], [0, 1]):
+        config = accelerate.DataLoaderConfiguration(
+            dispatch_batches=dispatch, use_stateful_dataloader=stateful
+        )
+        accelerator = accelerate.Accelerator(cpu=True, dataloader_config=config)
+        reader = torch.utils.data.DataLoader(dataset(corpus), batch_size=None, num_workers=workers)
+        with refused(tokenlane.ConfigError, match="Iterate over the dataset itself"):
+            next(iter(accelerator.prepare(reader)))
+
+
+def test_a_dataloader_that_accelerate_would_share_out_again_is_refused(corpus):
+    prepare_dataloaders(corpus)
+
+
+@pytest.mark.full
+def test_accelerate_goes_from_two_ranks_to_three(corpus, stream, tmp_path):
+    head = joined(on_ranks(2, accelerated, corpus, tmp_path, False))
+    tail = joined(on_ranks(3, accelerated, corpus, tmp_path, True))
+    assert head + tail == [sorted(step) for step in stream[:6]]
+    on_ranks(2, prepare_dataloaders, corpus)
+
+
+# The Trainer
+
+
+def trainer_for(data, folder, kind=Trainer, collator=None, **arguments):
+    arguments = {"save_steps": 1, "logging_steps": 1, "learning_rate": 0.01, **arguments}
+    arguments = transformers.TrainingArguments(folder, use_cpu=True, disable_tqdm=True, **arguments)
+    model, seen = llama(), []
+    model.register_forward_pre_hook(
+        lambda model, _, inputs: seen.append(inputs["input_ids"].tolist()), with_kwargs=True
+    )
+    trainer = kind(model, arguments, data_collator=collator, train_dataset=data)
+    trainer.seen = seen
+    return trainer
+
+
+def train(corpus, folder, resume=None, **arguments):
+    """The batches, and each update's loss and epoch."""
+    trainer = trainer_for(dataset(corpus, format="transformers"), folder, **arguments)
+    trainer.train(resume and str(folder / f"checkpoint-{resume}"))
+    assert not trainer.args.ignore_data_skip
+    logs = [it for it in trainer.state.log_history if "loss" in it]
+    return trainer.seen, [it["loss"] for it in logs], [it["epoch"] for it in logs]
+
+
+LIMITS = [{"num_train_epochs": 2}, pytest.param({"max_steps": 6}, marks=pytest.mark.full)]
+
+
+@pytest.mark.parametrize("limit", LIMITS, ids=str)
+def test_the_trainer_resumes_with_the_same_batches_and_losses(corpus, stream, tmp_path, limit):
+    seen, losses, epochs = train(corpus, tmp_path, gradient_accumulation_steps=3, **limit)
+    assert (seen, epochs) == (stream[:18], pytest.approx([n / 3 for n in range(1, 7)]))
+    for cut in (2, 3, 4):
+        again = train(corpus, tmp_path, cut, gradient_accumulation_steps=3, **limit)
+        assert again == (stream[3 * cut : 18], pytest.approx(losses), epochs)
+
+
+def test_a_checkpoint_without_the_datasets_state_needs_a_seek(corpus, stream, tmp_path):
+    train(corpus, tmp_path, max_steps=2)
+    path = tmp_path / "checkpoint-1" / "trainer_state.json"
+    state = json.loads(path.read_text())
+    del state["stateful_callbacks"]["tokenlane"]
+    path.write_text(json.dumps(state))
+
+    trainer = trainer_for(data := dataset(corpus, format="transformers"), tmp_path, max_steps=2)
+    with refused(tokenlane.CheckpointError, match=r"dataset.seek\(1\)"):
+        trainer.train(str(path.parent))
+    data.seek(1)
+    trainer.train(str(path.parent))
+    assert trainer.seen == stream[1:2]
+
+
+def evaluate(corpus, folder):
+    data, trainer = dataset(corpus, format="transformers", repeat=False), trainer_for(None, folder)
+    loss = trainer.evaluate(data)["eval_loss"]
+    assert trainer.seen == rows(data)
+    return loss
+
+
+def test_the_trainer_evaluates_and_predicts_on_a_single_pass(corpus, tmp_path):
+    assert evaluate(corpus, tmp_path) == pytest.approx(5.3, abs=0.1)  # The log of VOCAB.
+    data = dataset(corpus, format="transformers", repeat=False)
+    assert trainer_for(None, tmp_path).predict(data).predictions.shape == (48, 8, VOCAB)
+
+
+def test_the_trainer_takes_other_datasets_as_usual(tmp_path):
+    data = [{"input_ids": [1, 2, 3], "labels": [1, 2, 3]}] * 2
+    trainer = trainer_for(data, tmp_path, max_steps=1, save_strategy="no")
+    trainer.train()
+    assert trainer.seen == [[[1, 2, 3]] * 2]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_the_plain_trainer_says_what_to_use(corpus, tmp_path, workers):
+    data = dataset(corpus, format="transformers")
+    trainer = trainer_for(data, tmp_path, transformers.Trainer, dataloader_num_workers=workers)
+    with refused(tokenlane.ConfigError, match=r"tokenlane\.torch\.transformers\.Trainer"):
+        trainer.train()
+
+
+def test_the_trainer_points_out_what_does_not_fit(corpus, tmp_path):
+    with refused(tokenlane.ConfigError, match="world_size=2 and the Trainer 1"):
+        trainer_for(dataset(corpus, rank=0, world_size=2), tmp_path).train()
+    with pytest.warns(tokenlane.TokenlaneWarning, match="data_collator is not used"):
+        trainer_for(dataset(corpus), tmp_path, collator=lambda it: it).get_train_dataloader()
+
+
+def train_as_a_rank(corpus, folder, resume):
+    return *train(corpus, folder, resume, max_steps=10)[:2], evaluate(corpus, folder)
+
+
+@pytest.mark.full
+def test_the_trainer_goes_from_two_ranks_to_three(corpus, stream, tmp_path):
+    expected = [sorted(step) for step in stream[:10]]
+    before = on_ranks(2, train_as_a_rank, corpus, tmp_path, None)
+    after = on_ranks(3, train_as_a_rank, corpus, tmp_path, 4)
+    assert joined(it[0] for it in before) == expected
+    assert joined(it[0] for it in after) == expected[4:]
+    assert after[0][1] == pytest.approx(before[0][1], rel=1e-4)
+    assert after[0][2] == pytest.approx(before[0][2], rel=1e-5)
