@@ -15,23 +15,41 @@ from tokenlane.errors import (
 
 if TYPE_CHECKING:
     from tokenlane.batch import Batch as Batch
+    from tokenlane.column import Column as Column
+    from tokenlane.documents import Documents as Documents
     from tokenlane.kernel import Kernel as Kernel
     from tokenlane.loader import Loader as Loader
+    from tokenlane.prefix_crop import PrefixCrop as PrefixCrop
     from tokenlane.pretokenize import tokenize as tokenize
     from tokenlane.provenance import Piece as Piece
+    from tokenlane.sampler import LengthSampler as LengthSampler
+    from tokenlane.shard import Shard as Shard
     from tokenlane.source import Source as Source
     from tokenlane.stats import Stats as Stats
+    from tokenlane.tables import TableBatch as TableBatch
+    from tokenlane.tables import TableLoader as TableLoader
+    from tokenlane.token_file import TokenFile as TokenFile
+    from tokenlane.windows import Windows as Windows
 
 __version__ = "0.1.0"
 
 # Each is imported when first used, so that checkpoints can be merged without the extension.
 _MODULE_OF = {
     "Batch": "batch",
+    "Column": "column",
+    "Documents": "documents",
     "Kernel": "kernel",
+    "LengthSampler": "sampler",
     "Loader": "loader",
     "Piece": "provenance",
+    "PrefixCrop": "prefix_crop",
+    "Shard": "shard",
     "Source": "source",
     "Stats": "stats",
+    "TableBatch": "tables",
+    "TableLoader": "tables",
+    "TokenFile": "token_file",
+    "Windows": "windows",
     "tokenize": "pretokenize",
 }
 

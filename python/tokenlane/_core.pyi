@@ -202,6 +202,36 @@ def find_row(
     order: Order, number: int, source: Source, file: int, row: int, sequences: int, /
 ) -> list[int]: ...
 
+# ext/table
+
+class Table:
+    rows: int
+    blocks: int
+    scratch_bytes: int
+    column_types: list[tuple[str, int, str]]
+    def __init__(self, storage: Storage, index: Index, block_values: int, /) -> None: ...
+    def ring(self, name: str, settings: OrderSettings, /) -> Ring: ...
+
+class Shape:
+    def __init__(self, lengths: Sequence[int], keep_last: bool, padding: int) -> None: ...
+
+class TablePacker(Packer):
+    def __init__(self, table: Table, shapes: Sequence[Shape], /) -> None: ...
+
+class TableBatch(Batch):
+    step: int
+    def arrays(self) -> list[NDArray[Any]]: ...
+    def rows_before(self, sequence: int, /) -> int: ...
+
+def block_starts(source: Source, /) -> NDArray[np.int64]: ...
+def row_group_blocks(source: Source, /) -> NDArray[np.int64]: ...
+def read_documents(
+    source: Source, blocks: Sequence[int], threads: int, /
+) -> list[tuple[NDArray[Any], NDArray[np.int32]]]: ...
+def read_document_lengths(
+    source: Source, blocks: Sequence[int], threads: int, /
+) -> list[NDArray[np.int64]]: ...
+
 # ext/prefetch
 
 class Meter:

@@ -1,0 +1,78 @@
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/common.h"
+#include "store/storage.h"
+#include "table/table_packer.h"
+
+namespace tokenlane::bindings {
+namespace {
+
+using namespace nb::literals;  // NOLINT(google-build-using-namespace)
+
+nb::dlpack::dtype dtype_of(const Leaf& leaf) {
+  using Code = nb::dlpack::dtype_code;
+  if (leaf.bits == 1) return nb::dtype<bool>();
+  const Code integer = leaf.is_unsigned != 0 ? Code::UInt : Code::Int;
+  return {static_cast<uint8_t>(leaf.is_float != 0 ? Code::Float : integer), leaf.bits, 1};
+}
+
+// As NumPy names it.
+std::string dtype_name(const Leaf& leaf) {
+  if (leaf.bits == 1) return "bool";
+  const char* integer = leaf.is_unsigned != 0 ? "uint" : "int";
+  return text(leaf.is_float != 0 ? "float" : integer, int{leaf.bits});
+}
+
+nb::ndarray<nb::numpy> view_of(const std::shared_ptr<Buffer>& buffer,
+                               const std::vector<size_t>& shape, nb::dlpack::dtype dtype) {
+  return {buffer->data(), shape.size(), shape.data(), keep_alive(buffer), nullptr, dtype};
+}
+
+// Each column's values, then its mask.
+nb::list arrays_of(const TableBatch& batch) {
+  nb::list arrays;
+  for (const PaddedColumn& column : batch.columns) {
+    arrays.append(view_of(column.values, column.shape, dtype_of(column.leaf)));
+    arrays.append(view_of(column.mask, column.shape, nb::dtype<bool>()));
+  }
+  return arrays;
+}
+
+// Each column's dtype, its levels of lists, and its type for people.
+nb::list column_types(const Table& table) {
+  nb::list types;
+  for (const Column& column : table.columns()) {
+    types.append(nb::make_tuple(dtype_name(column.leaf), column.leaf.max_repetition,
+                                text_to_str(column.type)));
+  }
+  return types;
+}
+
+}  // namespace
+
+void bind_tables(nb::module_& module) {
+  nb::class_<Table>(module, "Table")
+      .def(nb::init<std::shared_ptr<Storage>, Index, int64_t>())
+      .def_prop_ro("rows", [](const Table& table) { return table.starts()->back(); })
+      .def_prop_ro("blocks", [](const Table& table) { return table.starts()->size() - 1; })
+      .def_prop_ro("scratch_bytes", &Table::scratch_bytes)
+      .def_prop_ro("column_types", column_types)
+      .def("ring", [](const Table& table, const std::string& name, OrderSettings settings) {
+        return Ring(table.starts(), name, settings);
+      });
+  nb::class_<Shape>(module, "Shape")
+      .def(nb::init<std::vector<int32_t>, bool, uint64_t>(), "lengths"_a, "keep_last"_a,
+           "padding"_a);
+  nb::class_<TablePacker, Packer>(module, "TablePacker")
+      .def(nb::init<std::shared_ptr<const Table>, std::vector<Shape>>());
+  nb::class_<TableBatch, Batch>(module, "TableBatch")
+      .def_ro("step", &TableBatch::step)
+      .def("arrays", arrays_of)
+      .def("rows_before", [](const TableBatch& batch, int64_t sequence) {
+        return std::ranges::lower_bound(batch.sequences, sequence) - batch.sequences.begin();
+      });
+}
+
+}  // namespace tokenlane::bindings

@@ -1,0 +1,53 @@
+// An indexed table, cut into the blocks of rows that the order deals out.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "order/ring.h"
+#include "table/row_map.h"
+
+namespace tokenlane {
+
+// Some rows of one row group.
+struct RowBlock {
+  ChunkRef chunk;  // Of the first column.
+  Range rows;
+};
+
+// Immutable, but for its row maps, which are safe to share.
+class Table {
+ public:
+  // The index is of Role::kTable. A row group with more than `block_values` values in its columns
+  // together is cut evenly by rows. Throws DataError if there is no row, or if a column's type
+  // differs between files.
+  Table(std::shared_ptr<Store> store, Index index, int64_t block_values);
+
+  [[nodiscard]] Store& store() const { return *store_; }
+  [[nodiscard]] const RowMaps& row_maps() const { return row_maps_; }
+  [[nodiscard]] const std::shared_ptr<const BlockStarts>& starts() const { return starts_; }
+  // Those of the first file with rows, whose types all the others share.
+  [[nodiscard]] const std::vector<Column>& columns() const { return groups_[0].file->columns; }
+
+  // About the most that reading one block takes beside what is kept of it.
+  [[nodiscard]] int64_t scratch_bytes() const { return scratch_bytes_; }
+
+  [[nodiscard]] RowBlock rows_of(const Part& part) const;
+
+ private:
+  struct Group {
+    const IndexedFile* file;
+    int32_t number;
+    int64_t first_block;
+  };
+
+  std::shared_ptr<Store> store_;
+  Index index_;
+  std::vector<Group> groups_;  // The row groups with rows.
+  std::shared_ptr<const BlockStarts> starts_;
+  int64_t scratch_bytes_ = 0;
+  RowMaps row_maps_;
+};
+
+}  // namespace tokenlane

@@ -1,0 +1,168 @@
+#include "table/table_packer.h"
+
+#include <algorithm>
+
+#include "table/table_window.h"
+
+namespace tokenlane {
+namespace {
+
+// Where a row of the batch lies.
+struct Row {
+  const Cells* columns;
+  int64_t number;
+};
+
+// Writes one column of a batch. `Value` is the unsigned integer of its values' size.
+template <typename Value>
+class ColumnWriter {
+ public:
+  ColumnWriter(const Shape& shape, const PaddedColumn& column)
+      : shape_(shape),
+        padding_(static_cast<Value>(shape.padding)),
+        values_(column.values->data<Value>()),
+        mask_(column.mask->data()) {}
+
+  void write(std::span<const Row> rows, size_t column) const {
+    const int64_t width = shape_.width();
+    int64_t to = 0;
+    for (const Row& row : rows) {
+      const Cells& cells = row.columns[column];
+      if (shape_.lengths.empty()) {
+        write_value(cells, row.number, to);
+      } else if (shape_.lengths.size() == 1) {
+        write_list(cells, cells.list(0, row.number), to);
+      } else {
+        write_lists(cells, cells.list(0, row.number), to);
+      }
+      to += width;
+    }
+  }
+
+ private:
+  // Where `count` things start among `length` places.
+  [[nodiscard]] int64_t indent(int64_t count, int64_t length) const {
+    return shape_.keep_last ? length - count : 0;
+  }
+
+  void pad(int64_t to, int64_t count) const {
+    std::fill_n(values_ + to, count, padding_);
+    std::fill_n(mask_ + to, count, 0);
+  }
+
+  void write_value(const Cells& cells, int64_t item, int64_t to) const {
+    const bool valid = cells.valid.size() == 0 || cells.valid.data()[item] != 0;
+    const Value value = with_held_type(cells.held_bytes, [&]<typename Held>(Held) {
+      return static_cast<Value>(cells.values.data<Held>()[item]);
+    });
+    values_[to] = valid ? value : padding_;
+    mask_[to] = valid ? 1 : 0;
+  }
+
+  void write_list(const Cells& cells, Range items, int64_t to) const {
+    const int64_t length = shape_.lengths.back();
+    pad(to, length);
+    to += indent(items.size(), length);
+    if (cells.valid.size() > 0) {
+      for (int64_t item = items.begin; item < items.end; ++item) write_value(cells, item, to++);
+      return;
+    }
+    with_held_type(cells.held_bytes, [&]<typename Held>(Held) {
+      const Held* held = cells.values.data<Held>();
+      std::transform(held + items.begin, held + items.end, values_ + to,
+                     [](Held value) { return static_cast<Value>(value); });
+    });
+    std::fill_n(mask_ + to, items.size(), 1);
+  }
+
+  void write_lists(const Cells& cells, Range lists, int64_t to) const {
+    const int64_t outer = shape_.lengths[0];
+    const int64_t inner = shape_.lengths[1];
+    const int64_t first = indent(lists.size(), outer);
+    pad(to + (shape_.keep_last ? 0 : lists.size() * inner), (outer - lists.size()) * inner);
+    for (int64_t i = 0; i < lists.size(); ++i) {
+      write_list(cells, cells.list(1, lists.begin + i), to + ((first + i) * inner));
+    }
+  }
+
+  const Shape& shape_;
+  Value padding_;
+  Value* values_;
+  uint8_t* mask_;
+};
+
+void write_column(std::span<const Row> rows, size_t number, const Shape& shape,
+                  const PaddedColumn& column) {
+  switch (value_bytes(column.leaf)) {
+    case 1:
+      ColumnWriter<uint8_t>(shape, column).write(rows, number);
+      break;
+    case 2:
+      ColumnWriter<uint16_t>(shape, column).write(rows, number);
+      break;
+    case 4:
+      ColumnWriter<uint32_t>(shape, column).write(rows, number);
+      break;
+    default:
+      ColumnWriter<uint64_t>(shape, column).write(rows, number);
+  }
+}
+
+}  // namespace
+
+TablePacker::TablePacker(std::shared_ptr<const Table> table, std::vector<Shape> shapes)
+    : table_(std::move(table)), shapes_(std::move(shapes)) {
+  const auto suits = [](const Column& column, const Shape& shape) {
+    return std::ssize(shape.lengths) == column.leaf.max_repetition && shape.lengths.size() <= 2;
+  };
+  if (!std::ranges::equal(table_->columns(), shapes_, suits)) {
+    throw ConfigError("the shapes do not suit the table's columns.");
+  }
+}
+
+int64_t TablePacker::window_bytes(const Window& window) const {
+  return table_window_bytes(*table_, shapes_, window);
+}
+
+int64_t TablePacker::batch_bytes(int64_t rows, int64_t /*length*/) const {
+  int64_t bytes = rows * int64_t{sizeof(int64_t)};
+  for (size_t i = 0; i < shapes_.size(); ++i) {
+    const int64_t values = rows * shapes_[i].width();
+    bytes += BufferPool::capacity_for(values * value_bytes(table_->columns()[i].leaf)) +
+             BufferPool::capacity_for(values);
+  }
+  return bytes;
+}
+
+int TablePacker::requests_in_flight() const { return table_->store().requests_in_flight(); }
+
+std::unique_ptr<Fetched> TablePacker::fetch(const Window& window, const Ring& ring,
+                                            Workspace& workspace) const {
+  return fetch_table_window(*table_, shapes_, ring, window, workspace);
+}
+
+std::shared_ptr<Batch> TablePacker::pack(const BatchPlan& plan, Workspace& workspace) const {
+  auto batch = std::make_shared<TableBatch>();
+  batch->step = plan.step;
+  std::vector<Row> rows(plan.spans.size());
+  std::ranges::transform(plan.spans, rows.begin(), [](const Span& span) {
+    const auto& window = static_cast<const TableWindow&>(*span.contents);
+    return Row{window.columns.data(), span.line.begin - window.line.begin};
+  });
+  batch->sequences.resize(plan.rows.size());
+  std::ranges::transform(plan.rows, batch->sequences.begin(), &Draw::sequence);
+
+  for (size_t i = 0; i < shapes_.size(); ++i) {
+    PaddedColumn column{.leaf = table_->columns()[i].leaf, .shape = {rows.size()}};
+    for (const int32_t length : shapes_[i].lengths) column.shape.push_back(length);
+    const int64_t values = std::ssize(rows) * shapes_[i].width();
+    column.values =
+        std::make_shared<Buffer>(workspace.pool->take(values * value_bytes(column.leaf)));
+    column.mask = std::make_shared<Buffer>(workspace.pool->take(values));
+    write_column(rows, i, shapes_[i], column);
+    batch->columns.push_back(std::move(column));
+  }
+  return batch;
+}
+
+}  // namespace tokenlane

@@ -1,0 +1,44 @@
+// A page's values of any of a table's types, as the integers that hold them.
+#pragma once
+
+#include <cstdint>
+#include <exception>
+
+#include "format/page.h"
+#include "support/buffer.h"
+#include "support/range.h"
+
+namespace tokenlane {
+
+// The footer promised values that fit the held type, and was wrong.
+struct TooWide : std::exception {};
+
+bool uses_dictionary(const PageHeader& header);
+
+// Decodes the pages of one chunk, on one thread. `Held` is one of with_held_type()'s. All methods
+// throw Malformed or TooWide.
+template <typename Held>
+class ValueReader {
+ public:
+  ValueReader(Leaf leaf, BufferPool& pool) : leaf_(leaf), pool_(pool) {}
+
+  void set_dictionary(const Page& page);
+
+  // Writes the `wanted` of the page's `count` values.
+  void decode(const Page& page, int64_t count, Range wanted, Held* out) const;
+
+ private:
+  void decode_plain(Bytes values, Range wanted, Held* out) const;
+  template <typename Stored>
+  void convert(Bytes values, Range wanted, Held* out) const;
+  void decode_indices(Bytes values, Range wanted, Held* out) const;
+  void look_up(const uint8_t* packed, int width, Range wanted, Held* out) const;
+  void decode_rare(const Page& page, int64_t count, Range wanted, Held* out) const;
+
+  Leaf leaf_;
+  BufferPool& pool_;
+  Buffer dictionary_;
+  uint32_t entries_ = 0;
+};
+
+}  // namespace tokenlane

@@ -1,0 +1,150 @@
+"""A table's order and steps, from its settings and perhaps a checkpoint."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Self
+
+from tokenlane import _core
+from tokenlane._checks import MAX_COUNT, MAX_ID
+from tokenlane._indexing import Catalog
+from tokenlane._resume import _saved_count, refuse_other_data, refuse_other_settings
+from tokenlane._schedule import Schedule
+from tokenlane._sealed import damaged
+from tokenlane._settings import DEFAULT_LANES, MAX_LANES
+from tokenlane._table_steps import Steps, Stint
+from tokenlane._timeline import Phase, Weights
+from tokenlane._units import format_bytes
+from tokenlane.checkpoint import Checkpoint, SourceRecord
+from tokenlane.column import Column, shapes_for
+from tokenlane.errors import CheckpointError, ConfigError, DataError
+
+DEFAULT_BLOCK_VALUES = 2**22
+
+_FEWEST_LANES = 16
+_NAME = "default"
+_PACKING = "table"
+_WEIGHTS: Weights = {_NAME: Fraction(1)}
+
+
+@dataclass(frozen=True)
+class TableSettings:
+    columns: Mapping[str, Column]
+    keys: tuple[str, ...]  # Of a batch.
+    step_size: int
+    rank: int
+    world_size: int
+    seed: int
+    shuffle: bool
+    drop_last: bool
+    lanes: int | None  # None leaves this and the next to a checkpoint, or else to the default.
+    block_values: int | None
+    memory_budget: int
+    threads: int
+
+
+class TableRun:
+    """Immutable."""
+
+    def __init__(
+        self, catalog: Catalog, settings: TableSettings, past: Sequence[Stint] = ()
+    ) -> None:
+        rows = catalog.fingerprint.rows
+        if not rows:
+            raise DataError(f"{catalog.where}: holds no row. Check the path.")
+        if settings.drop_last and rows < settings.step_size:
+            raise ConfigError(
+                f"{catalog.where}: has {rows:,} rows and a step takes {settings.step_size:,}, so "
+                "drop_last=True leaves no step. Lower batch_size."
+            )
+        self.catalog = catalog
+        self.settings = settings
+        self.steps = Steps.after(past, rows, settings.step_size, settings.drop_last)
+        self.last_step = (MAX_COUNT - 1) // 2 // settings.step_size
+        self.block_values = settings.block_values or DEFAULT_BLOCK_VALUES
+        table = _core.Table(catalog.storage, catalog.index, self.block_values)
+        self.lanes = settings.lanes or (_default_lanes(table.blocks) if settings.shuffle else 1)
+
+        batch_size = settings.step_size // settings.world_size
+        self._packer = _core.TablePacker(table, shapes_for(settings.columns, table, batch_size))
+        if settings.memory_budget < (least := self._packer.least_budget(batch_size, 1)):
+            raise ConfigError(
+                f"memory_budget is {format_bytes(settings.memory_budget)}, and one step needs "
+                f"{least:,} bytes. Raise it, or lower batch_size."
+            )
+        self._budget = max(_budget_beside(table.scratch_bytes, settings.memory_budget), least)
+        order = _core.OrderSettings(settings.seed, self.lanes, settings.shuffle, stride=1)
+        only_stage = _core.Stage(0, 1, [_core.Range(0, _core.CIRCLE)])
+        self._order = _core.Order(order, [table.ring(_NAME, order)], [only_stage], False)
+
+    def prefetch(self, meter: _core.Meter, end_epoch: int, step: int) -> _core.Prefetcher:
+        """Start on this rank's batches, from `step` up to the start of `end_epoch`."""
+        settings = self.settings
+        share = _core.Share(
+            [_core.Pace(*pace) for pace in self.steps.paces(step, end_epoch)],
+            _core.Range(step, self.steps.end_of(end_epoch - 1)),
+            settings.rank,
+            settings.world_size,
+        )
+        resources = _core.Resources(settings.threads, self._budget)
+        return _core.Prefetcher(self._order, self._packer, share, resources, meter)
+
+    def checkpoint(self, step: int) -> bytes:
+        """As the token loader's, with a row for a sequence of one token."""
+        rows = self.steps.rows
+        record = SourceRecord(self._column_names(), rows, rows, self.catalog.fingerprint)
+        phases = tuple(
+            Phase(steps * step_size, step_size, 1, _WEIGHTS)
+            for steps, step_size in self.steps.stints_before(step)
+        )
+        weights = Schedule.of([(0, _WEIGHTS)])
+        return Checkpoint(self._order_settings(), 1, weights, {_NAME: record}, phases).to_bytes()
+
+    def rewound(self, step: int) -> Self:
+        return type(self)(self.catalog, self.settings, self.steps.stints_before(step))
+
+    def resumed(self, given: TableSettings, saved: Checkpoint) -> Self:
+        """The run that goes on from `saved`, with the `given` settings."""
+        if saved.settings.get("packing") != _PACKING or _NAME not in saved.sources:
+            raise CheckpointError(
+                "the checkpoint is a Loader's, not a TableLoader's. Give it to a tokenlane.Loader."
+            )
+        refuse_other_data(_NAME, saved.sources[_NAME], self._column_names(), self.catalog)
+        settings = replace(
+            given,
+            lanes=given.lanes or _saved_count(saved, "lanes", MAX_LANES),
+            block_values=given.block_values or _saved_count(saved, "block_values", MAX_ID),
+        )
+        refuse_other_settings(saved.settings, type(self)(self.catalog, settings)._order_settings())
+        past = [Stint(it.sequences // it.step_size, it.step_size) for it in saved.phases]
+        if sum(stint.steps for stint in past) != saved.step or (
+            settings.drop_last and any(stint.step_size > self.steps.rows for stint in past)
+        ):
+            raise damaged("it has steps that this table cannot have given")
+        return type(self)(self.catalog, settings, past)
+
+    def _order_settings(self) -> dict[str, str | int | bool | None]:
+        """Those that no resume may change."""
+        return {
+            "packing": _PACKING,
+            "seed": self.settings.seed,
+            "shuffle": self.settings.shuffle,
+            "drop_last": self.settings.drop_last,
+            "lanes": self.lanes,
+            "block_values": self.block_values,
+        }
+
+    def _column_names(self) -> str:
+        """They are part of the order, since their values decide where the blocks are cut."""
+        return json.dumps(sorted(self.settings.columns), ensure_ascii=False)
+
+
+def _budget_beside(scratch_bytes: int, budget: int) -> int:
+    """A prefetcher gives an eighth to reading, and lets one read that needs more go over it."""
+    return min(max((budget - scratch_bytes) * 8 // 7, budget // 4), budget)
+
+
+def _default_lanes(blocks: int) -> int:
+    """More lanes than blocks would cut them into parts that share their pages."""
+    return min(max(1 << (blocks.bit_length() - 1), _FEWEST_LANES), DEFAULT_LANES)

@@ -1,0 +1,128 @@
+"""What a column of a table becomes in a batch."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import numpy as np
+
+from tokenlane import _core
+from tokenlane._checks import MAX_ID, check_choice, check_int, check_name
+from tokenlane.errors import ConfigError
+
+Side = Literal["left", "right"]
+MaskName = str | Callable[[str], str]
+
+_MOST_BATCH_VALUES = 2**30
+_LENGTH_WANTED = (
+    "has one value a row, so leave its length out",
+    "is a list, so give it one length, as in Column(length=50)",
+    "is a list of lists, so give it two lengths, as in Column(length=(20, 5))",
+)
+
+
+@dataclass(frozen=True)
+class Column:
+    """How a `TableLoader` shapes one column.
+
+    Args:
+        length: None for one value a row, a number for a list, and the outer and the inner length
+            for a list of lists.
+        padding: The value at padding and at nulls. The column's type must hold it.
+        side: Where a short list is padded and a long one is cut. "left" keeps the last items.
+    """
+
+    length: int | Sequence[int] | None = None
+    padding: float = 0
+    side: Side = "left"
+
+
+def check_columns(columns: Mapping[str, Column] | Sequence[str]) -> dict[str, Column]:
+    """Each with its lengths as a tuple. They are checked here, where they have names."""
+    if isinstance(columns, Sequence):
+        names = [columns] if isinstance(columns, str) else columns
+        columns = {check_name("a column", name): Column() for name in names}
+    if not isinstance(columns, Mapping) or not columns:
+        raise ConfigError(
+            f'columns is {columns!r}; name those to read, as in {{"items": Column(length=50)}}.'
+        )
+    return {check_name("a column", name): _checked(name, it) for name, it in columns.items()}
+
+
+def _checked(name: str, column: Column) -> Column:
+    if not isinstance(column, Column):
+        raise ConfigError(f'column "{name}" is given as {column!r}; give a tokenlane.Column.')
+    padding = column.padding.item() if isinstance(column.padding, np.generic) else column.padding
+    if not isinstance(padding, int | float):
+        raise ConfigError(f'the padding of column "{name}" is {padding!r}; give a number.')
+    return Column(
+        tuple(
+            check_int(f'the length of column "{name}"', it, 1, MAX_ID) for it in _lengths(column)
+        ),
+        padding,
+        check_choice(f'the side of column "{name}"', column.side, get_args(Side)),
+    )
+
+
+def _lengths(column: Column) -> Sequence[int]:
+    if isinstance(column.length, Sequence) and not isinstance(column.length, str):
+        return column.length
+    return () if column.length is None else (column.length,)
+
+
+def name_arrays(columns: Sequence[str], mask_name: MaskName, row_mask: str) -> tuple[str, ...]:
+    """A batch's keys: each column and its mask, then the mask of the rows."""
+    if not callable(mask_name) and not (isinstance(mask_name, str) and "{}" in mask_name):
+        raise ConfigError(
+            f'mask_name is {mask_name!r}; give a pattern such as "{{}}_mask", or a function.'
+        )
+    keys = []
+    for name in columns:
+        mask = mask_name(name) if callable(mask_name) else mask_name.replace("{}", name)
+        keys += [name, check_name(f'the mask of column "{name}"', mask)]
+    keys.append(check_name("row_mask", row_mask))
+    seen = set()
+    for key in keys:
+        if key in seen:
+            raise ConfigError(
+                f'two arrays of a batch would be named "{key}". Give another mask_name, such as '
+                '"{}.mask", or another row_mask.'
+            )
+        seen.add(key)
+    return tuple(keys)
+
+
+def shapes_for(columns: Mapping[str, Column], table: _core.Table, rows: int) -> list[_core.Shape]:
+    """Hold the columns to the types that the table has, for batches of so many rows."""
+    shapes = []
+    for (name, column), (dtype, depth, kind) in zip(
+        columns.items(), table.column_types, strict=True
+    ):
+        lengths = _lengths(column)
+        if len(lengths) != depth:
+            raise ConfigError(f'column "{name}" ({kind}) {_LENGTH_WANTED[depth]}.')
+        if rows * math.prod(lengths) > _MOST_BATCH_VALUES:
+            raise ConfigError(
+                f'column "{name}" would have {rows * math.prod(lengths):,} values in a batch, over '
+                f"the limit of {_MOST_BATCH_VALUES:,}. Lower its length, or batch_size."
+            )
+        padding = _bits_of(column.padding, np.dtype(dtype))
+        if padding is None:
+            raise ConfigError(
+                f'the padding of column "{name}" is {column.padding!r}, which its type, {dtype}, '
+                "cannot hold. Give another, and tell padding by the mask."
+            )
+        shapes.append(_core.Shape(lengths, keep_last=column.side == "left", padding=padding))
+    return shapes
+
+
+def _bits_of(number: float, dtype: np.dtype[np.generic]) -> int | None:
+    """None unless the type holds the number. A float may be rounded, but not to infinity."""
+    try:
+        with np.errstate(all="ignore"):
+            held = np.array(number).astype(dtype)
+        fits = np.isfinite(held) == math.isfinite(number) if dtype.kind == "f" else False
+    except OverflowError:
+        return None
+    return int.from_bytes(held.tobytes(), "little") if fits or held.item() == number else None

@@ -1,0 +1,163 @@
+"""A Parquet token column as a map-style dataset."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, SupportsIndex
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenlane import _core
+from tokenlane._access import Access
+from tokenlane._checks import check_name
+from tokenlane._indexing import Catalog
+from tokenlane._keys import Indices, Int64s, check_index, check_indices
+from tokenlane._lru import Lru
+from tokenlane._paths import PathName, Paths, check_cache_dir, check_paths, is_remote
+from tokenlane._ranks import default_threads
+from tokenlane._units import parse_bytes
+from tokenlane.errors import DataError, StorageError
+
+# About a page. Less would save no reading, and more would decode tokens that nobody asked for.
+_BLOCK_TOKENS = 2**18
+_MOST_READS_AT_ONCE = 16
+_ENTRY_BYTES = 512  # What Python takes for an entry of the cache, beside its arrays.
+
+Tokens = NDArray[np.int32]
+
+
+class Documents:
+    """Each row that has a token, in storage order, as an int32 array.
+
+    A document that is not in the cache costs reading and decoding the pages round it, about a
+    millisecond from a local disk. For whole passes, `Loader` is far faster.
+
+    Args:
+        source: A folder, file, glob, s3:// URL or saved index, or a list of them.
+        column: By default `input_ids`, else `tokens`, else the only list of integers.
+        cache_bytes: A cap on the decoded tokens and lengths that each process keeps.
+        cache_dir: Where the index is cached. By default in the user's cache folder.
+        storage_options: For S3, where the standard variables and profiles do not suffice.
+    """
+
+    def __init__(
+        self,
+        source: Paths,
+        *,
+        column: str | None = None,
+        cache_bytes: int | str = "256MiB",
+        cache_dir: PathName | None = None,
+        storage_options: Mapping[str, object] | None = None,
+    ) -> None:
+        self._paths = check_paths("source", source)
+        self._column = None if column is None else check_name("column", column)
+        self._cache = Lru(0 if cache_bytes == 0 else parse_bytes("cache_bytes", cache_bytes))
+        self._cache_dir = check_cache_dir(cache_dir)
+        self._storage_options = storage_options
+        self._blocks: _Blocks | None = self._open()
+        self._length = int(self._blocks.starts[-1])
+        self._digest = self._blocks.digest
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: SupportsIndex) -> Tokens:
+        return self.__getitems__([check_index(index, self._length)])[0]
+
+    def __getitems__(self, indices: Indices) -> list[Tokens]:
+        """Reads each block that they need once, and several side by side."""
+        blocks, numbers = self._opened(), check_indices(indices, self._length)
+        found: dict[int, Tokens] = {}
+        for places, within, (tokens, offsets) in self._look_up(
+            numbers, blocks.starts, blocks.read_documents
+        ):
+            for place, number in zip(places.tolist(), within.tolist(), strict=True):
+                found[place] = tokens[offsets[number] : offsets[number + 1]].astype(np.int32)
+        return [found[place] for place in range(len(numbers))]
+
+    def lengths(self, indices: Indices | None = None) -> Int64s:
+        """The tokens in each of those documents, or in all. It decodes none of them."""
+        blocks, numbers = self._opened(), check_indices(indices, self._length)
+        found = np.empty(numbers.size, np.int64)
+        for places, within, (lengths,) in self._look_up(
+            numbers.ravel(), blocks.group_starts, blocks.read_lengths
+        ):
+            found[places] = lengths[within]
+        return found.reshape(numbers.shape)
+
+    @property
+    def resident_bytes(self) -> int:
+        """What counts against `cache_bytes` in this process."""
+        return self._cache.size
+
+    def _look_up(
+        self, numbers: Int64s, starts: Int64s, read: Callable[[list[int]], Sequence[Any]]
+    ) -> Iterator[tuple[Int64s, Int64s, Any]]:
+        """Group documents by the runs that begin at `starts`, which are cached whole.
+
+        Gives, for each run: its documents' places in `numbers` and in the run, and its arrays.
+        """
+        runs = np.searchsorted(starts, numbers, side="right") - 1
+        by_run = np.argsort(runs, kind="stable")
+        groups = np.split(by_run, np.flatnonzero(np.diff(runs[by_run])) + 1) if len(runs) else []
+        missing = []
+        for places in groups:
+            run = int(runs[places[0]])
+            if (arrays := self._cache.get((read.__name__, run))) is None:
+                missing.append((run, places))
+            else:
+                yield places, numbers[places] - starts[run], arrays
+        for first in range(0, len(missing), _MOST_READS_AT_ONCE):
+            some = missing[first : first + _MOST_READS_AT_ONCE]
+            for (run, places), arrays in zip(some, read([run for run, _ in some]), strict=True):
+                size = _ENTRY_BYTES + sum(array.nbytes for array in arrays)
+                self._cache.put((read.__name__, run), arrays, size)
+                yield places, numbers[places] - starts[run], arrays
+
+    def _open(self) -> "_Blocks":
+        access = Access(self._cache_dir, self._storage_options)
+        return _Blocks(Catalog(access, self._paths, [(self._column, _core.Role.TOKENS)]))
+
+    def _opened(self) -> "_Blocks":
+        """A copy opens the files at its first read, where a DataLoader passes errors on."""
+        if self._blocks is None:
+            blocks = self._open()
+            if blocks.digest != self._digest:
+                raise StorageError(
+                    f"{blocks.where}: files were added, removed or rewritten since this dataset "
+                    "was made. Restore them, or make it again."
+                )
+            self._blocks = blocks
+        return self._blocks
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_blocks": None}
+
+    def __repr__(self) -> str:
+        return f"<{self._length:,} Documents of {', '.join(self._paths[:3])}>"
+
+
+class _Blocks:
+    """The open files, cut into the blocks that are read and cached."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self.where = catalog.where
+        self.digest = catalog.fingerprint.digest
+        cut = _core.Cut(_core.Packing.ROWS, _BLOCK_TOKENS, None, 1)
+        self._source = _core.Source(catalog.storage, catalog.index, cut)
+        if not self._source.units:
+            raise DataError(
+                f"{catalog.where}: holds no token: it has no rows, or only empty ones. Check the "
+                "path and the column."
+            )
+        self._first_blocks = _core.row_group_blocks(self._source)
+        self.starts = _core.block_starts(self._source)
+        self.group_starts = self.starts[self._first_blocks]
+        remote = any(is_remote(file.info.path) for file in catalog.files)
+        self._threads = _MOST_READS_AT_ONCE if remote else default_threads()
+
+    def read_documents(self, blocks: list[int]) -> Sequence[tuple[NDArray[Any], ...]]:
+        return _core.read_documents(self._source, blocks, self._threads)
+
+    def read_lengths(self, groups: list[int]) -> Sequence[tuple[Int64s]]:
+        blocks = self._first_blocks[groups].tolist()
+        return [(it,) for it in _core.read_document_lengths(self._source, blocks, self._threads)]

@@ -1,0 +1,48 @@
+"""One rank's share of any map-style dataset."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tokenlane._checks import check_int
+from tokenlane._keys import Indices, Int64s, Key, check_index, check_indices, fetch, split_key
+from tokenlane.errors import ConfigError
+
+
+class Shard:
+    """Items `rank`, `rank + world_size`, and so on. The ranks' shards hold each item once.
+
+    So their lengths may differ by one. Keys of `(epoch, index)`, `set_epoch` and `window_lengths`
+    are passed on to a dataset that has them.
+    """
+
+    def __init__(self, dataset: Any, rank: int, world_size: int) -> None:
+        if not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")):
+            raise ConfigError(
+                f"dataset is a {type(dataset).__name__}; give a map-style one, with len() and [i]."
+            )
+        self.dataset = dataset
+        self.world_size = check_int("world_size", world_size, 1)
+        self.rank = check_int(f"rank (of world_size={world_size})", rank, 0, self.world_size - 1)
+
+    def __len__(self) -> int:
+        return len(range(self.rank, len(self.dataset), self.world_size))
+
+    def __getitem__(self, key: Key) -> Any:
+        return self.dataset[self._outer(key)]
+
+    def __getitems__(self, keys: Sequence[Key]) -> list[Any]:
+        return fetch(self.dataset, [self._outer(key) for key in keys])
+
+    def set_epoch(self, epoch: int) -> None:
+        if hasattr(self.dataset, "set_epoch"):
+            self.dataset.set_epoch(epoch)
+
+    def window_lengths(self, indices: Indices | None = None, epoch: int | None = None) -> Int64s:
+        outer = self.rank + check_indices(indices, len(self)) * self.world_size
+        lengths: Int64s = self.dataset.window_lengths(outer, epoch=epoch)
+        return lengths
+
+    def _outer(self, key: Key) -> Key:
+        epoch, index = split_key(key)
+        outer = self.rank + check_index(index, len(self)) * self.world_size
+        return outer if epoch is None else (epoch, outer)

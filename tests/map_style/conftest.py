@@ -1,0 +1,1 @@
+from minio_server import minio  # noqa: F401

@@ -1,0 +1,106 @@
+"""LengthSampler's batches, its ranks and its resume."""
+
+import itertools
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import making
+from tokenlane import CheckpointError, ConfigError, LengthSampler, PrefixCrop, Windows
+
+
+def crops_of(count, seed=0):
+    lengths = [1 + length for length in making.random_lengths(count, longest=100, seed=seed)]
+    return PrefixCrop(Windows(making.documents(lengths), 100), probability=0.9)
+
+
+def ranks_of(dataset, batch_size, world_size, **settings):
+    return [
+        LengthSampler(dataset, batch_size, rank=rank, world_size=world_size, **settings)
+        for rank in range(world_size)
+    ]
+
+
+def steps_of(samplers):
+    """The rest of the epoch: each step's keys over all ranks."""
+    return [sorted(itertools.chain(*step)) for step in zip(*map(list, samplers), strict=True)]
+
+
+@given(
+    items=st.integers(12, 60),
+    batch_size=st.integers(1, 4),
+    world_size=st.integers(1, 3),
+    drop_last=st.booleans(),
+)
+def test_ranks_get_equal_steps_and_each_item_once(items, batch_size, world_size, drop_last):
+    samplers = ranks_of(crops_of(items), batch_size, world_size, drop_last=drop_last)
+    rest = items % (batch_size * world_size)
+    for epoch in range(2):
+        batches = [list(sampler) for sampler in samplers]
+        assert {len(it) for it in batches} == {len(samplers[0])}
+        assert all(1 <= len(batch) <= batch_size for it in batches for batch in it)
+        keys = [key for it in batches for batch in it for key in batch]
+        assert set(keys) <= {(epoch, index) for index in range(items)}
+        assert len(set(keys)) == items - rest * drop_last
+        repeats = max(world_size - rest, 0) if rest and not drop_last else 0
+        assert len(keys) - len(set(keys)) == repeats
+
+
+def test_batches_need_little_padding_in_every_epoch():
+    dataset = crops_of(800)
+    sampler = LengthSampler(dataset, 8)
+    epochs = [list(sampler) for _ in range(2)]
+    for batches in epochs:
+        lengths = [[len(it["labels"]) for it in dataset.__getitems__(keys)] for keys in batches]
+        longest = list(map(max, lengths))
+        assert sum(map(sum, lengths)) > 0.95 * 8 * sum(longest)
+        assert 30 < sum(a < b for a, b in itertools.pairwise(longest)) < 70
+    first, second = ([index for keys in it for _, index in keys] for it in epochs)
+    assert first != second
+
+
+@pytest.mark.parametrize("step", range(9))
+def test_a_state_resumes_on_other_ranks(step):
+    dataset = crops_of(45)
+    samplers = ranks_of(dataset, 6, 2)
+    wanted = [keys for _ in range(3) for keys in steps_of(samplers)]
+    states = [sampler.state_dict(step) for sampler in samplers]
+    assert states[0] == states[1]
+    samplers = ranks_of(dataset, 4, 3)
+    for sampler in samplers:
+        sampler.load_state_dict(states[0])
+        sampler.set_epoch(step // 4)
+        assert sampler.state_dict() == states[0]
+    assert steps_of(samplers) == wanted[step : (step // 4 + 1) * 4]
+
+
+def test_the_order_never_changes():
+    """Saved states depend on it."""
+    assert list(LengthSampler(crops_of(10), 3, seed=5, bucket_steps=2)) == [
+        [(0, 5), (0, 0), (0, 1)],
+        [(0, 3), (0, 6), (0, 2)],
+        [(0, 8), (0, 9), (0, 7)],
+        [(0, 4)],
+    ]
+
+
+def test_a_state_of_another_order_is_refused():
+    state = LengthSampler(crops_of(20), 4).state_dict()
+    for other, name in [
+        (LengthSampler(crops_of(20), 5), "global_batch_size"),
+        (LengthSampler(crops_of(20), 4, seed=1), "seed"),
+        (LengthSampler(crops_of(21), 4), "items"),
+        (LengthSampler(crops_of(20, seed=1), 4), "lengths"),
+    ]:
+        with pytest.raises(CheckpointError, match=name):
+            other.load_state_dict(state)
+
+
+def test_bad_arguments_are_refused():
+    with pytest.raises(ConfigError, match="window_lengths"):
+        LengthSampler([1, 2], 1)
+    with pytest.raises(ConfigError, match="batch_size"):
+        LengthSampler(crops_of(3), 0)
+    with pytest.raises(ConfigError, match="leaves no step"):
+        LengthSampler(crops_of(3), 4, drop_last=True)
