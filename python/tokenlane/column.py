@@ -1,7 +1,7 @@
 """What a column of a table becomes in a batch."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -71,16 +71,19 @@ def _lengths(column: Column) -> Sequence[int]:
     return () if column.length is None else (column.length,)
 
 
-def name_arrays(columns: Sequence[str], mask_name: MaskName, row_mask: str) -> tuple[str, ...]:
-    """A batch's keys: each column and its mask, then the mask of the rows."""
-    if not callable(mask_name) and not (isinstance(mask_name, str) and "{}" in mask_name):
+def name_masks(columns: Iterable[str], mask_name: MaskName) -> dict[str, str]:
+    if callable(mask_name):
+        return {it: check_name(f'the mask of column "{it}"', mask_name(it)) for it in columns}
+    if not (isinstance(mask_name, str) and "{}" in mask_name):
         raise ConfigError(
             f'mask_name is {mask_name!r}; give a pattern such as "{{}}_mask", or a function.'
         )
-    keys = []
-    for name in columns:
-        mask = mask_name(name) if callable(mask_name) else mask_name.replace("{}", name)
-        keys += [name, check_name(f'the mask of column "{name}"', mask)]
+    return {name: mask_name.replace("{}", name) for name in columns}
+
+
+def name_arrays(columns: Iterable[str], mask_name: MaskName, row_mask: str) -> tuple[str, ...]:
+    """A batch's keys: each column and its mask, then the mask of the rows."""
+    keys = [key for pair in name_masks(columns, mask_name).items() for key in pair]
     keys.append(check_name("row_mask", row_mask))
     seen = set()
     for key in keys:

@@ -103,7 +103,7 @@ class TableLoader:
         )
         settings = TableSettings(
             columns=columns,
-            keys=name_arrays(list(columns), mask_name, row_mask),
+            keys=name_arrays(columns, mask_name, row_mask),
             step_size=step_sizes.values[0],
             rank=rank,
             world_size=world_size,

@@ -4,6 +4,8 @@ from tokenlane._extras import require
 
 require("torch", extra="torch", conda="pytorch")
 
+from tokenlane.torch.collate import pad_collate  # noqa: E402
 from tokenlane.torch.dataset import Dataset  # noqa: E402
+from tokenlane.torch.tables import TableDataset  # noqa: E402
 
-__all__ = ["Dataset"]
+__all__ = ["Dataset", "TableDataset", "pad_collate"]

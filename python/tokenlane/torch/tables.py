@@ -1,0 +1,64 @@
+"""A table's batches as tensors."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from tokenlane._checks import check_int
+from tokenlane._paths import Paths
+from tokenlane.column import Column, check_columns, name_masks
+from tokenlane.tables import TableBatch, TableLoader
+from tokenlane.torch._base import BaseDataset, Group, Item
+from tokenlane.torch._placement import Device
+
+
+class TableDataset(BaseDataset):
+    """A `TableLoader` whose items are whole batches: dicts of tensors, for this rank.
+
+    Iterate over it directly, which is fastest, or in a `DataLoader(batch_size=None)`. With any
+    number of workers, each rank gets the same batches, and the job each row once.
+
+    Args:
+        device: Where to copy the tensors. With `pin_memory`, the copy does not wait.
+        group: The data-parallel ranks, as a process group or a mesh, in place of `rank` and
+            `world_size`. With none of these, they are the job's, even if its process group is
+            made after the dataset.
+        settings: Those of `TableLoader`.
+    """
+
+    def __init__(
+        self,
+        source: Paths,
+        columns: Mapping[str, Column] | Sequence[str],
+        batch_size: int | None = None,
+        *,
+        device: Device | None = None,
+        pin_memory: bool = False,
+        group: "Group | None" = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        **settings: Any,
+    ) -> None:
+        columns = check_columns(columns)
+        if "mask_name" in settings:  # A lambda would not pickle for a spawned worker.
+            settings["mask_name"] = name_masks(columns, settings["mask_name"]).__getitem__
+        super().__init__(
+            functools.partial(TableLoader, source, columns, batch_size, **settings),
+            rank=rank,
+            world_size=world_size,
+            group=group,
+            device=device,
+            pin_memory=pin_memory,
+        )
+
+    @property
+    def num_rows(self) -> int:
+        return int(self._cursor.loader.num_rows)
+
+    def _item(self, batch: TableBatch) -> Item:
+        return {key: torch.from_numpy(array) for key, array in batch.items()}
+
+    def _checkpoint_at(self, loader: TableLoader, step: int) -> bytes:
+        return loader._run.checkpoint(check_int("step", step, 0, loader._run.last_step))

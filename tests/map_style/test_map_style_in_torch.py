@@ -1,0 +1,69 @@
+"""The map-style datasets, the sampler and the collate function in torch's DataLoader."""
+
+import functools
+import itertools
+
+import numpy as np
+import pytest
+
+import making
+import needs
+import tokenlane
+from tokenlane import Documents, LengthSampler, PrefixCrop, Shard, TokenFile, Windows
+
+torch = needs.module("torch")
+DataLoader = torch.utils.data.DataLoader
+pad_collate = tokenlane.torch.pad_collate
+
+
+@pytest.fixture
+def crops(tmp_path):
+    making.write_folder(tmp_path, sizes=(12, 9))
+    return PrefixCrop(Windows(Documents(tmp_path), 32), probability=0.8)
+
+
+def test_a_batch_is_padded_on_the_right():
+    items = list(Windows([[1, 2, 3, 4], [5, 6]], 8))
+    batch = functools.partial(pad_collate, pad=9, multiple_of=2)(items)
+    assert {key: tensor.tolist() for key, tensor in batch.items()} == {
+        "input_ids": [[1, 2, 3, 9], [5, 9, 9, 9]],
+        "labels": [[2, 3, 4, -100], [6, -100, -100, -100]],
+        "window_start": [0, 0],
+        "attention_mask": [[True, True, True, False], [True, False, False, False]],
+    }
+
+
+@pytest.mark.parametrize("start", ["fork", pytest.param("spawn", marks=pytest.mark.full)])
+def test_persistent_workers_give_each_epochs_crops(crops, start):
+    shard = Shard(crops, 1, 2)
+    workers = {"num_workers": 2, "persistent_workers": True, "multiprocessing_context": start}
+    sampler, twin = LengthSampler(shard, 4), LengthSampler(shard, 4)
+    loader = DataLoader(shard, batch_sampler=sampler, collate_fn=pad_collate, **workers)
+    for epoch in range(2):
+        for batch, keys in zip(loader, twin, strict=True):
+            torch.testing.assert_close(batch, pad_collate([shard[key] for key in keys]))
+            assert (batch["sample_epoch"] == epoch).all()
+
+
+@pytest.mark.parametrize("stateful", [False, True])
+def test_a_run_resumes_though_workers_fetched_ahead(crops, stateful):
+    kind = (
+        needs.module("torchdata.stateful_dataloader").StatefulDataLoader if stateful else DataLoader
+    )
+    wanted = [[index for _, index in keys] for keys in LengthSampler(crops, 2)]
+    state = None
+    for steps in (wanted[:3], wanted[3:]):
+        sampler = LengthSampler(crops, 2)
+        loader = kind(crops, batch_sampler=sampler, collate_fn=pad_collate, num_workers=1)
+        if state:
+            (loader if stateful else sampler).load_state_dict(state)
+        batches = itertools.islice(loader, None if state else 3)
+        assert [batch["sample_index"].tolist() for batch in batches] == steps
+        state = loader.state_dict() if stateful else sampler.state_dict(step=3)
+
+
+def test_a_token_file_needs_no_collate_function(tmp_path):
+    np.arange(100, dtype=np.uint16).tofile(tmp_path / "t.bin")
+    dataset = TokenFile(tmp_path / "t.bin", 10, "uint16")
+    batches = list(DataLoader(dataset, 4, num_workers=2))
+    torch.testing.assert_close(torch.cat(batches), torch.arange(100).reshape(10, 10))
