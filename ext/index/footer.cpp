@@ -12,6 +12,7 @@
 #include <optional>
 #include <string_view>
 
+#include "format/schema_depth.h"
 #include "index/footer_counts.h"
 #include "index/level_scan.h"
 #include "support/hash.h"
@@ -189,6 +190,9 @@ IndexedFile index_file(Store& store, const FileInfo& info, bool must_be_parquet,
   IndexedFile file{.info = info};
   const auto bytes = read_footer(store, info, must_be_parquet, workspace);
   if (!bytes) return file;
+  if (schema_is_too_deep(*bytes)) {
+    throw Malformed(text("its schema is nested over the limit of ", kMaxSchemaDepth, " levels"));
+  }
   auto size = static_cast<uint32_t>(bytes->size());
   const auto footer = parquet::FileMetaData::Make(bytes->data(), &size);
   file.is_parquet = true;

@@ -23,7 +23,36 @@ struct Sample {
   IndexedFile file;
 };
 
+// No rows, and a schema of `chains` columns, each an integer inside `depth` - 1 structs.
+MemoryStore nested_schema(uint32_t depth, char chains) {
+  using namespace std::string_literals;  // NOLINT(google-build-using-namespace)
+  const auto group = [](int children) {
+    return "\x35\x00\x18\x01g\x15"s + static_cast<char>(2 * children) + '\0';
+  };
+  std::string footer = "\x15\x02\x19\xfc";
+  const uint32_t nodes = 1 + (chains * depth);
+  for (const int shift : {0, 7, 14}) footer += static_cast<char>((nodes >> shift) | 0x80);
+  footer += static_cast<char>(nodes >> 21) + group(chains);
+  for (uint32_t i = 1; i < nodes; ++i) {
+    footer += i % depth == 0 ? "\x15\x02\x25\x00\x18\x01i\x00"s : group(1);
+  }
+  footer += "\x16\x00\x19\x0c\x00"s;
+  const auto size = static_cast<uint32_t>(footer.size());
+  const std::string file =
+      "PAR1" + footer + std::string(reinterpret_cast<const char*>(&size), 4) + "PAR1";
+  return MemoryStore({file.begin(), file.end()});
+}
+
 }  // namespace
+
+TEST_CASE("a schema nested deeply enough to overflow the stack is refused") {
+  MemoryStore deepest = nested_schema(256, 3);
+  CHECK(index_of(deepest).files[0]->is_parquet);
+  for (const uint32_t depth : {257, 200'000}) {
+    MemoryStore deeper = nested_schema(depth, 1);
+    CHECK_THROWS_WITH_AS(index_of(deeper), doctest::Contains("limit of 256 levels"), DataError);
+  }
+}
 
 TEST_CASE("an index that gives a block more bins than tokens is refused") {
   const Cut cut{Packing::kBestFit, 1000, std::nullopt, 1};
