@@ -1,10 +1,13 @@
 // Highway includes this file once for each target, and the CPU's features choose at run time.
 #ifdef TOKENLANE_HIGHWAY
 
+#include <algorithm>
 #include <array>
+#include <cstring>
 #include <limits>
 
 #include "decode/kernels.h"
+#include "format/byte_reader.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "decode/kernels_simd.cpp"
@@ -74,33 +77,58 @@ HWY_INLINE void store_as(D /*tag*/, hn::Vec<D> values, T* out) {
   }
 }
 
+// Returns the largest of the `8 * groups` values.
+HWY_INLINE uint32_t unpack(const uint8_t* packed, int width, int64_t groups, uint32_t* out) {
+  const Words words;
+  const hn::Repartition<uint8_t, Words> bytes;
+  const GroupLayout layout = kLayouts[width];
+  const auto mask = hn::Set(words, (1U << width) - 1);
+  auto highest = hn::Zero(words);
+  for (int64_t group = 0; group < groups; ++group, packed += width, out += 8) {
+    for (size_t first = 0; first < 8; first += kLanes) {
+      const auto spread = hn::TableLookupBytes(load_halves(bytes, packed, width, first),
+                                               hn::LoadU(bytes, &layout.bytes[4 * first]));
+      const auto values = hn::And(
+          hn::Shr(hn::BitCast(words, spread), hn::LoadU(words, &layout.shifts[first])), mask);
+      highest = hn::Max(highest, values);
+      hn::StoreU(values, words, out + first);
+    }
+  }
+  return hn::GetLane(hn::MaxOfLanes(words, highest));
+}
+
+// Plain loads, two entries to a store: a gather instruction takes twice as long on AMD's cores.
+template <typename T>
+HWY_INLINE void translate(const uint32_t* indices, int64_t groups, const T* dictionary, T* out) {
+  using Entry = hwy::MakeUnsigned<T>;
+  using Pair = hwy::MakeWide<Entry>;
+  for (int64_t group = 0; group < groups; ++group, indices += 8, out += 8) {
+    HWY_UNROLL(4)
+    for (size_t i = 0; i < 8; i += 2) {
+      const auto both = load_unaligned<uint64_t>(reinterpret_cast<const uint8_t*>(indices + i));
+      const Pair low = static_cast<Entry>(dictionary[static_cast<uint32_t>(both)]);
+      const Pair high = static_cast<Entry>(dictionary[both >> 32]);
+      Pair pair = low | (high << (8 * sizeof(T)));
+      asm("" : "+r"(pair));  // Keeps the compiler from putting a vector together again.
+      std::memcpy(out + i, &pair, sizeof(pair));
+    }
+  }
+}
+
 template <typename T>
 bool look_up(const uint8_t* packed, int width, int64_t groups, const T* dictionary, uint32_t size,
              T* out) {
   if (width > kWidestUnpacked) {
     return scalar_kernels().writing<T>().look_up(packed, width, groups, dictionary, size, out);
   }
-  const Words words;
-  const hn::Repartition<uint8_t, Words> bytes;
-  const hn::RebindToSigned<Words> offsets;
-  const GroupLayout layout = kLayouts[width];
-  const auto mask = hn::Set(words, (1U << width) - 1);
-  const auto last = hn::Set(words, size - 1);
-  auto highest = hn::Zero(words);
-  for (int64_t group = 0; group < groups; ++group, packed += width, out += 8) {
-    for (size_t first = 0; first < 8; first += kLanes) {
-      const auto spread = hn::TableLookupBytes(load_halves(bytes, packed, width, first),
-                                               hn::LoadU(bytes, &layout.bytes[4 * first]));
-      const auto indices = hn::And(
-          hn::Shr(hn::BitCast(words, spread), hn::LoadU(words, &layout.shifts[first])), mask);
-      highest = hn::Max(highest, indices);
-      // A 16-bit entry comes with its neighbour, which the store drops.
-      const auto at = hn::ShiftLeft<sizeof(T) / 2>(hn::BitCast(offsets, hn::Min(indices, last)));
-      store_as(words, hn::GatherOffset(words, reinterpret_cast<const uint32_t*>(dictionary), at),
-               out + first);
-    }
+  constexpr int64_t kGroupsAtOnce = 64;
+  alignas(64) std::array<uint32_t, 8 * kGroupsAtOnce> indices;  // NOLINT(*-member-init)
+  for (int64_t first = 0; first < groups; first += kGroupsAtOnce) {
+    const int64_t count = std::min(kGroupsAtOnce, groups - first);
+    if (unpack(packed + (first * width), width, count, indices.data()) >= size) return false;
+    translate(indices.data(), count, dictionary, out + (8 * first));
   }
-  return hn::GetLane(hn::MaxOfLanes(words, highest)) < size;
+  return true;
 }
 
 template <typename Stored, typename T>
@@ -124,11 +152,18 @@ void widen(const uint16_t* values, int64_t count, int32_t* out) {
   const hn::ScalableTag<int32_t> wide;
   const hn::Rebind<uint16_t, decltype(wide)> narrow;
   const auto lanes = static_cast<int64_t>(hn::Lanes(wide));
-  int64_t i = 0;
-  for (; i + lanes <= count; i += lanes) {
+  if (count < lanes) {
+    std::copy_n(values, count, out);
+    return;
+  }
+  // The first and the last vector overlap the others, none of which then straddles a cache line.
+  hn::StoreU(hn::PromoteTo(wide, hn::LoadU(narrow, values)), wide, out);
+  const int64_t last = count - lanes;
+  const auto askew = static_cast<int64_t>(reinterpret_cast<uintptr_t>(out) / sizeof(*out)) % lanes;
+  for (int64_t i = lanes - askew; i < last; i += lanes) {
     hn::StoreU(hn::PromoteTo(wide, hn::LoadU(narrow, values + i)), wide, out + i);
   }
-  for (; i < count; ++i) out[i] = values[i];
+  hn::StoreU(hn::PromoteTo(wide, hn::LoadU(narrow, values + last)), wide, out + last);
 }
 
 template <typename T>

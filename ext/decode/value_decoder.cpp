@@ -9,6 +9,29 @@
 #include "format/runs.h"
 
 namespace tokenlane {
+namespace {
+
+// Neither loop leaves early, so that the compiler vectorises both.
+template <typename T>
+bool counts_from_zero(const T* values, int32_t count) {
+  int32_t differences = 0;
+  for (int32_t i = 0; i < count; ++i) differences |= values[i] ^ i;
+  return differences == 0;
+}
+
+// Returns the largest.
+template <typename T>
+uint16_t copy_16_bit_values(const uint8_t* values, int64_t count, T* out) {
+  uint16_t largest = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const auto value = load_unaligned<uint16_t>(values + (2 * i));
+    largest = std::max(largest, value);
+    out[i] = value;
+  }
+  return largest;
+}
+
+}  // namespace
 
 void KeptDictionary::keep(const Page& page, const Leaf& leaf, BufferPool& pool) {
   const int64_t bits = leaf.physical_type == parquet::Type::BOOLEAN ? 1 : 32;
@@ -32,6 +55,7 @@ void ValueDecoder<T>::set_dictionary(const Page& page) {
   try {
     decode(*dictionary_.get(), size, {0, size}, table_.data<T>());
     table_size_ = static_cast<uint32_t>(size);
+    indices_are_values_ = counts_from_zero(table_.data<T>(), page.header.values);
   } catch (const BadValue&) {
     table_size_ = 0;  // It is a fault only where a row uses it.
   }
@@ -90,6 +114,9 @@ bool ValueDecoder<T>::decode_indices(Bytes values, Range wanted, T* out) const {
 
 template <typename T>
 bool ValueDecoder<T>::look_up(const uint8_t* packed, int width, Range wanted, T* out) const {
+  if (indices_are_values_ && width == 16) {
+    return copy_16_bit_values(packed + (2 * wanted.begin), wanted.size(), out) < table_size_;
+  }
   const T* table = table_.data<T>();
   const auto one_by_one = [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {

@@ -59,6 +59,8 @@ class ValueDecoder {
   KeptDictionary dictionary_;
   Buffer table_;             // The dictionary as T.
   uint32_t table_size_ = 0;  // 0 unless every entry is allowed.
+  // The dictionary is 0, 1, 2, ..., as `tokenlane tokenize` writes it.
+  bool indices_are_values_ = false;
 };
 
 }  // namespace tokenlane

@@ -2,6 +2,8 @@
 
 #include <arrow/util/compression.h>
 
+#include "format/snappy.h"
+
 #ifdef TOKENLANE_LIBDEFLATE
 #include <libdeflate.h>
 #else
@@ -78,6 +80,13 @@ Bytes PageOpener::decompress(Bytes stored, int64_t size) {
     decompressed_ = {};
     decompressed_ = workspace_.pool->take(size);
   }
+  const auto out = decompressed_.bytes().first(size);
+  // The library is quicker on pages that compress well, and it words the errors.
+  const bool mostly_literals = std::ssize(stored) > size / 4 * 3;
+  if (codec_->compression_type() == arrow::Compression::SNAPPY && mostly_literals &&
+      decompress_snappy(stored, out)) {
+    return out;
+  }
   const auto written =
       codec_->Decompress(std::ssize(stored), stored.data(), size, decompressed_.data());
   if (!written.ok())
@@ -85,7 +94,7 @@ Bytes PageOpener::decompress(Bytes stored, int64_t size) {
   if (*written != size) {
     throw Malformed(text("it decompresses to ", *written, " bytes, not ", size));
   }
-  return decompressed_.bytes().first(size);
+  return out;
 }
 
 }  // namespace tokenlane

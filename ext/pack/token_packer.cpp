@@ -14,6 +14,11 @@ class BatchWriter {
  public:
   BatchWriter(TokenBatch& batch, const TokenFormat& format) : batch_(batch), format_(format) {
     batch_.boundaries.reserve((4 * batch.rows) + 1);
+    batch_.lengths.reserve(batch.rows);
+    batch_.sequences.reserve(batch.rows);
+    batch_.sources.reserve(batch.rows);
+    copies_.reserve(4 * batch.rows);
+    rows_.reserve(batch.rows);
   }
 
   void write_row(const Draw& draw, std::span<const Span> spans, const Source* source) {
@@ -36,7 +41,7 @@ class BatchWriter {
     mark_boundary();
     for (size_t i = 0; i < copies_.size(); ++i) {
       // Each piece is somewhere else in memory, where no prefetcher of the CPU would look.
-      if (i + 1 < copies_.size()) prefetch(copies_[i + 1]);
+      if (i + 2 < copies_.size()) prefetch(copies_[i + 2]);
       run(copies_[i]);
     }
     if (format_.transform) transform();
@@ -89,7 +94,7 @@ class BatchWriter {
   static void prefetch(const Copy& copy) {
     constexpr int64_t kCacheLine = 64;
     const Values& tokens = copy.window->columns.front();
-    const int64_t bytes = std::min(copy.values.size() * tokens.item_bytes(), kKiB);
+    const int64_t bytes = std::min(copy.values.size() * tokens.item_bytes(), 4 * kKiB);
     for (int64_t i = 0; i < bytes; i += kCacheLine) {
       __builtin_prefetch(tokens.at(copy.values.begin) + i);
     }
@@ -189,6 +194,10 @@ std::shared_ptr<Batch> TokenPacker::pack(const BatchPlan& plan, Workspace& works
   if (format_.transform) batch->labels = workspace.pool->take(bytes);
   batch->aligned.resize(format_.aligned.size());
   for (Buffer& column : batch->aligned) column = workspace.pool->take(bytes);
+
+  // Each lane's window has left the CPU's caches since its last row. Fetch them side by side.
+  for (const Span& span : plan.spans) __builtin_prefetch(span.contents);
+  for (const Span& span : plan.spans) static_cast<const TokenWindow*>(span.contents)->prefetch();
 
   BatchWriter writer(*batch, format_);
   auto first = plan.spans.begin();

@@ -120,14 +120,20 @@ class FetchedTokens final : public Fetched {
 }  // namespace
 
 const Piece* TokenWindow::piece_at(int64_t place) const {
-  size_t at = last_found_.load(std::memory_order_relaxed);
-  const size_t near_end = std::min(at + 16, line.size());
-  if (line[at].place > place || (near_end < line.size() && line[near_end].place <= place)) {
+  size_t at = last_found.load(std::memory_order_relaxed);
+  const auto behind = [&] { return at + 1 < line.size() && line[at + 1].place <= place; };
+  for (int steps = 0; steps < 8 && behind(); ++steps) ++at;
+  if (line[at].place > place || behind()) {
     at = std::ranges::upper_bound(line, place, {}, &Piece::place) - line.begin() - 1;
   }
-  while (at + 1 < line.size() && line[at + 1].place <= place) ++at;
-  last_found_.store(at, std::memory_order_relaxed);
+  last_found.store(at, std::memory_order_relaxed);
   return &line[at];
+}
+
+void TokenWindow::prefetch() const {
+  const size_t at = last_found.load(std::memory_order_relaxed);
+  for (size_t i = at; i < std::min(at + 6, line.size()); i += 2) __builtin_prefetch(&line[i]);
+  __builtin_prefetch(columns.data());
 }
 
 int64_t token_window_bytes(const Source& source, const Window& window) {

@@ -12,16 +12,17 @@
 namespace tokenlane {
 
 struct TokenWindow final : Contents {
-  Block block;
+  // A lane reads on from where it was, so piece_at()'s last answer is a good guess.
+  mutable std::atomic<size_t> last_found = 0;
   std::vector<Piece> line;
   std::vector<Values> columns;  // The tokens, then the aligned columns.
+  Block block;
 
   // The last piece that starts at or before `place`.
   [[nodiscard]] const Piece* piece_at(int64_t place) const;
 
- private:
-  // A lane reads on from where it was, so the last answer is a good guess.
-  mutable std::atomic<size_t> last_found_ = 0;
+  // Starts loading what the next piece_at() is likely to read.
+  void prefetch() const;
 };
 
 int64_t token_window_bytes(const Source& source, const Window& window);

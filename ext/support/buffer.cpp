@@ -23,11 +23,25 @@ constexpr int64_t kSmallestMapped = std::numeric_limits<int64_t>::max();
 constexpr int64_t kSmallestMapped = 32 * kKiB;
 #endif
 
-uint8_t* map_memory(int64_t capacity) {
-  void* memory = ::mmap(nullptr, capacity, PROT_READ | PROT_WRITE,
-                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+constexpr int64_t kHugePage = 2 * kMiB;
+
+uint8_t* map_pages(int64_t bytes, int flags) {
+  void* memory =
+      ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
   if (memory == MAP_FAILED) throw std::bad_alloc();
   return static_cast<uint8_t*>(memory);
+}
+
+// Pieces are read in a random order, so with small pages each would cost a walk of the page tables.
+uint8_t* map_memory(int64_t capacity) {
+  if (capacity < kHugePage) return map_pages(capacity, MAP_POPULATE);
+  uint8_t* const roomy = map_pages(capacity + kHugePage, 0);
+  const auto skipped = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(roomy) % kHugePage);
+  uint8_t* const memory = roomy + skipped;
+  if (skipped > 0) ::munmap(roomy, skipped);
+  ::munmap(memory + capacity, kHugePage - skipped);
+  ::madvise(memory, capacity, MADV_HUGEPAGE);
+  return memory;
 }
 
 }  // namespace
