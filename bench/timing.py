@@ -1,9 +1,14 @@
 """Timing contenders in turns, so that only figures of one run are compared."""
 
+import multiprocessing
 import statistics
 import time
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+T = TypeVar("T")
 
 
 class Timing(NamedTuple):
@@ -31,3 +36,15 @@ def in_turns(contenders: Mapping[str, Callable[[], int]], rounds: int) -> dict[s
 def report(what: str, figure: float, goal: float, *, at_most: bool = False) -> None:
     met = figure <= goal if at_most else figure >= goal
     print(f"{what}: {figure:.3g} (goal {goal:g}: {'met' if met else 'MISSED'})", flush=True)
+
+
+def in_new_process(work: Callable[..., T], *arguments: object) -> T:
+    """For figures of memory and of a cold start."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(work, *arguments).result()
+
+
+def peak_memory() -> int:
+    """This process's, in bytes. getrusage() would count that of the process that started it."""
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024

@@ -1,0 +1,95 @@
+"""Time and memory at large sizes: one huge row group, and an index of millions of row groups."""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import corpora
+from timing import in_new_process, peak_memory, report
+from tokenlane import Loader, _core
+from tokenlane._synthetic import web_like_rows
+
+MIB = 2**20
+
+
+def one_row_group(rows: int) -> Path:
+    """As pyarrow writes Python's integers by default."""
+
+    def fill(folder: Path) -> None:
+        chunks = [web_like_rows(50_000, seed) for seed in range(rows // 50_000)]
+        table = pa.table({"input_ids": pa.chunked_array(chunks).cast(pa.list_(pa.int64()))})
+        pq.write_table(table, folder / "part-0.parquet")
+
+    return corpora.made(f"one-row-group-{rows}", fill)
+
+
+def stream_an_epoch(folder: Path, cache: str, eos: int | None) -> tuple[float, float, float, int]:
+    """Seconds to the first batch and to the last, the growth of memory, and the bytes read."""
+    before, start = peak_memory(), time.perf_counter()
+    with Loader(folder, 2048, 32, lanes=8, memory_budget="256MiB", cache_dir=cache, eos=eos) as it:
+        times = [time.perf_counter() - start for _ in it]
+        return times[0], times[-1], peak_memory() - before, it.stats.bytes_read
+
+
+def huge_row_group() -> None:
+    for rows, eos in [(50_000, None), (500_000, None), (500_000, 50_256)]:
+        folder = one_row_group(rows)
+        corpora.warm(folder)
+        with tempfile.TemporaryDirectory() as cache:
+            if eos:
+                command = [sys.executable, "-m", "tokenlane", "index", str(folder)]
+                subprocess.run([*command, "--cache-dir", cache], check=True, capture_output=True)
+            first, last, memory, read = in_new_process(stream_an_epoch, folder, cache, eos)
+        print(f"\nOne row group of {rows // 1000} million tokens, eos={eos}: epoch in {last:.2f} s")
+        report("  seconds to the first batch", first, 1, at_most=True)
+        report("  MiB of memory", memory / MIB, 256 + 96, at_most=True)
+        size = corpora.files_in(folder)[0].stat().st_size
+        report("  times its bytes read", read / size, 1.5, at_most=True)
+
+
+def thousand_row_groups(folder: Path) -> None:
+    """Each of a million tokens. They are all zero, since only the footer matters here."""
+    rows = pa.ListArray.from_arrays(np.arange(0, 10**6 + 1, 1000), np.zeros(10**6, np.int32))
+    table = pa.table({"input_ids": pa.chunked_array([rows] * 1000)})
+    pq.write_table(table, folder / "part-0.parquet", row_group_size=1000)
+
+
+def open_and_seek(folder: Path) -> tuple[float, float, list[float]]:
+    """Seconds to open, the growth of memory, and seconds to place a step's lanes, with no I/O."""
+    before, start = peak_memory(), time.perf_counter()
+    loader = Loader(folder, 2048, 32, cache_dir=corpora.DATA / "cache")
+    opened, seeks = time.perf_counter() - start, []
+    for step in (0, 10**6, len(loader) - 1, 10**12):
+        start = time.perf_counter()
+        loader.seek(step)
+        _core.locate(loader._run.order, [_core.Range(32 * step, 32 * step + 32)])
+        seeks.append(time.perf_counter() - start)
+    return opened, peak_memory() - before, seeks
+
+
+def large_index() -> None:
+    for files in (300, 3000):
+        folder = corpora.linked(corpora.made("thousand-row-groups", thousand_row_groups), files)
+        in_new_process(open_and_seek, folder)  # Fills the cache.
+        opened, memory, seeks = in_new_process(open_and_seek, folder)
+        print(f"\n{files * 1000:,} row groups, {files / 1000} trillion tokens")
+        report("  seconds to open from the cache", opened, 1, at_most=True)
+        report("  MB of memory", memory / 1e6, 300, at_most=True)
+        print("  ms to seek to steps 0, 10^6, the epoch's last and 10^12:", end=" ")
+        print(", ".join(f"{seconds * 1000:.1f}" for seconds in seeks))
+        report("  ms for the slowest", max(seeks) * 1000, 50, at_most=True)
+
+
+if __name__ == "__main__":
+    parts = {"row-group": huge_row_group, "index": large_index}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
+    for part in parser.parse_args().parts:
+        parts[part]()
