@@ -1,0 +1,79 @@
+"""What version 1 of each format stored. These files pin the order: never write them again."""
+
+import contextlib
+import itertools
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from making import quiet_loader, rows_of
+from tokenlane import Source, _core
+
+FOLDER = Path(__file__).parent.parent / "fixtures/tokens"
+WEB, CODE = FOLDER / "web", FOLDER / "code"
+MIXTURE = {"web": Source(WEB, {0: 0.7, 700: 0.2}), "code": Source(CODE, 0.3)}
+# Each run is a list of loaders. Each takes seven steps and hands its checkpoint to the next.
+RUNS = {
+    "defaults": [(WEB, {})],
+    "concat": [(WEB, {"lanes": 5, "seed": 2**63 + 1, "eos": 999, "block_tokens": 90})],
+    "unshuffled": [(WEB, {"shuffle": False})],
+    "best_fit": [(WEB, {"packing": "best_fit", "lanes": 3, "block_tokens": 150, "eos": 999})],
+    "rows": [(WEB, {"packing": "rows", "truncate": True, "lanes": 3, "block_tokens": 150})],
+    "single_pass": [({"web": WEB, "code": CODE}, {"repeat": False, "lanes": 4})],
+    "mixture": [(MIXTURE, {"lanes": 6, "batch_size": {0: 4, 200: 6}})],
+    "changed": [(MIXTURE, {"lanes": 6}), ({"code": CODE}, {"seq_len": 20, "batch_size": 2})],
+}
+
+
+def open_loader(source, settings, **ranks):
+    return quiet_loader(source, **{"seq_len": 12, "batch_size": 4, **settings, **ranks})
+
+
+def play(name):
+    state = None
+    for source, settings in RUNS[name]:
+        loader = open_loader(source, settings)
+        if state:
+            loader.resume(state, allow_changes=True)
+        state = list(itertools.islice(loader.stream(), 7))[-1].checkpoint()
+    return state
+
+
+def following(name, state):
+    """The next three batches of rank 1 of 3."""
+    loader = open_loader(*RUNS[name][-1], rank=1, world_size=3)
+    loader.resume(state)
+    return [
+        [batch.sequence_ids.tolist(), batch.cu_seqlens.tolist(), rows_of(batch)]
+        for batch in itertools.islice(loader.stream(), 3)
+    ]
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_stored_checkpoint_resumes_with_the_same_tokens(name):
+    expected = json.loads((FOLDER / f"{name}.batches.json").read_text())
+    assert following(name, (FOLDER / f"{name}.checkpoint").read_bytes()) == expected
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_the_same_run_gives_the_same_checkpoint_bytes(name):
+    assert play(name) == (FOLDER / f"{name}.checkpoint").read_bytes()
+
+
+def test_a_stored_index_opens_whole(tmp_path):
+    """Its paths are under /proc/self/cwd, so that it is of use in any checkout."""
+    storage = _core.Storage()
+    index = _core.load_sidecar(storage, storage.find(str(FOLDER / "web.index")).info)
+    assert index.prepared > 0
+    shutil.copytree(WEB, tmp_path / "web", copy_function=shutil.copy)
+    for file in index.files:
+        os.utime(tmp_path / "web" / Path(file.info.path).name, ns=(0, int(file.info.version)))
+    with contextlib.chdir(tmp_path):
+        loader = open_loader(FOLDER / "web.index", RUNS["best_fit"][0][1], rank=1, world_size=3)
+        loader.resume((FOLDER / "best_fit.checkpoint").read_bytes())
+        expected = json.loads((FOLDER / "best_fit.batches.json").read_text())
+        assert rows_of(next(loader.stream())) == expected[0][2]
+        loader.close()
