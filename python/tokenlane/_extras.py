@@ -5,6 +5,15 @@ from types import ModuleType
 
 from tokenlane.errors import ConfigError
 
+_ON_PYPI = {
+    "torch": "torch",
+    "lightning": "lightning",
+    "transformers": "transformers accelerate",
+    "tokenize": "tokenizers huggingface_hub",
+    "plot": "matplotlib",
+    "mojo": "'mojo>=1.2,<2'",
+}
+
 
 class MissingExtraError(ConfigError, ImportError):
     """An optional package is needed and not installed."""
@@ -23,9 +32,11 @@ def require(module: str, *, extra: str, conda: str | None) -> ModuleType:
         package = module.partition(".")[0]
         if error.name != package:
             raise
-        ways = [f"`pip install '.[{extra}]'` in tokenlane's checkout"]
+        # Installing tokenlane[extra] would build it again, over a conda user's package.
+        ways = [f"`pip install {_ON_PYPI[extra]}`"]
         if conda:
             ways.insert(0, f"`conda install -c conda-forge {conda}`")
         raise MissingExtraError(
-            f"this needs {package}, which is not installed. Run {', or '.join(ways)}."
+            f"this needs {package} (tokenlane's extra [{extra}]), which is not installed. Run "
+            f"{', or '.join(ways)}."
         ) from None

@@ -212,4 +212,4 @@ def test_without_mojo_the_error_says_how_to_get_it(data):
         except tokenlane.ConfigError as error:
             print(error)
     """
-    assert "pip install '.[mojo]'" in making.python(code, data)
+    assert "pip install 'mojo" in making.python(code, data)

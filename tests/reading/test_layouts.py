@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import needs
-from making import command, read_documents, rows_of, take, write
+from making import command, pieces_of, read_documents, rows_of, take, write
 from tokenlane import DataError, Loader, StorageError, TokenlaneError, TokenlaneWarning
 from tokenlane._synthetic import web_like_rows
 
@@ -80,7 +80,7 @@ def test_a_tight_budget_is_a_cap_and_one_warning(table, tmp_path):
 
 
 @pytest.mark.full
-def test_more_than_two_billion_tokens_in_one_row_group(tmp_path):
+def test_two_billion_tokens_in_one_row_group_and_ten_trillion_in_an_index(tmp_path):
     rows, length = 2200, 10**6
     schema = pa.schema({"input_ids": pa.large_list(pa.field("item", pa.int16(), nullable=False))})
     offsets = np.arange(0, 100 * length + 1, length)
@@ -92,6 +92,15 @@ def test_more_than_two_billion_tokens_in_one_row_group(tmp_path):
     loader.seek(2187 * 1000 - 1)
     assert take(loader, 2) == [[86] * 1000, [87] * 1000]
     assert loader.documents(2187 * 1000 + 5)[0][3:] == (2187, 5000, 6000)
+
+    for number in range(4600):
+        (tmp_path / f"link-{number}.parquet").symlink_to("a.parquet")
+    vast = Loader(tmp_path, 1000, 2)
+    assert vast.num_tokens > 10**13
+    for step in (0, 10**6, 10**9):
+        pieces = vast.documents(step)
+        expected = [[it.row % 100] * (it.end - it.start) for it in pieces]
+        assert pieces_of(vast.batch_at(step)) == expected
 
 
 def test_a_failed_read_raises_in_place_of_its_batch_and_can_be_tried_again(tmp_path):
