@@ -1,6 +1,6 @@
 """How fast `tokenlane tokenize` is, beside `datasets.map` and the bare tokenizer on equal cores.
 
-    python bench/tokenize_text.py /usr/share/dictd/gcide.dict.dz --megabytes 40
+    python bench/tokenize_text.py /usr/share/dictd/gcide.dict.dz
 
 The text, here Debian's dict-gcide, is cut into documents of about 700 words and repeated to the
 size asked for. All three use the release of `tokenizers` that is installed.
@@ -142,7 +142,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("text", type=Path, help="English text, plain or gzip")
-    parser.add_argument("--megabytes", type=int, default=40)
+    parser.add_argument("--megabytes", type=int, default=200)
     parser.add_argument("--shard-size", default="512MB")
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
     parser.add_argument("--rounds", type=int, default=3)
