@@ -42,6 +42,20 @@ def list_files(access: Access, paths: Sequence[str]) -> Listing:
     return listing
 
 
+def list_any_files(access: Access, path: str, *, outside: str) -> dict[str, _core.FileInfo]:
+    """The files of any format that `path` names, by their names below it, but for one folder's."""
+    access.reach(path)
+    entry = _find(access.storage, path)
+    if entry is not None and not entry.is_folder:
+        return {path.rpartition("/")[2]: entry.info}
+    root, pattern = (path, "**") if entry else _split(access.storage, path)
+    found = _Walk(access.storage, root, pattern, os.path.realpath(outside)).entries()
+    for entry in found.values():
+        if entry.is_broken_link:
+            raise _broken_link(entry.info.path)
+    return {name: entry.info for name, entry in found.items()}
+
+
 def _pinned(access: Access, index: _core.Index) -> Listing:
     files = [_core.ListedFile(file.info, True) for file in index.files if file.is_parquet]
     access.reach(max((file.info.path for file in files), key=is_remote, default=""))
@@ -95,14 +109,18 @@ def _refuse_twins(paths: Sequence[str]) -> None:
 class _Walk:
     """The files below one folder that a pattern names."""
 
-    def __init__(self, storage: _core.Storage, root: str, pattern: str) -> None:
+    def __init__(self, storage: _core.Storage, root: str, pattern: str, avoided: str = "") -> None:
         self._storage = storage
         self._root = root
         self._pattern = pattern
         self._parts = pattern.split("/")
+        self._avoided = avoided
+
+    def entries(self) -> dict[str, _core.Entry]:
+        return dict(self._files_in(self._root, ancestors=()))
 
     def add_to(self, listing: Listing) -> None:
-        found = dict(self._files_in(self._root, ancestors=()))
+        found = self.entries()
         names = []
         for name in sorted(found, key=os.fsencode):
             entry = found[name]
@@ -131,6 +149,8 @@ class _Walk:
         real = folder if is_remote(folder) else os.path.realpath(folder or "/")
         if real in ancestors:
             return  # A link back up, whose files have been seen.
+        if ancestors and real == self._avoided:
+            return
         depth = len(ancestors)
         deep = depth >= len(self._parts) or "**" in self._parts[: depth + 1]
         entries = {

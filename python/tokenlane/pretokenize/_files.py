@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from tokenlane import _core
 from tokenlane._access import Access
+from tokenlane._discovery import list_any_files
 from tokenlane._paths import is_remote
 from tokenlane.errors import StorageError
-from tokenlane.pretokenize._listing import list_any_files
 
 READ_BYTES = 4 << 20  # At a time. On S3 each read is a request.
 
@@ -59,7 +59,7 @@ class Store:
             raise StorageError(
                 f"{source} is a pipe or a device, which cannot be read twice. Save it to a file."
             )
-        found = list_any_files(self.reaching(source), source, outside)
+        found = list_any_files(self._access, source, outside=os.fspath(outside))
         return [_StoredFile(it.path, name, it.size, it.version, self) for name, it in found.items()]
 
 
