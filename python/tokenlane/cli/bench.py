@@ -8,6 +8,7 @@ import argparse
 import dataclasses
 import json
 import math
+import os
 import resource
 import socket
 import time
@@ -89,7 +90,7 @@ def _measure(args: argparse.Namespace) -> Result:
         cpu_seconds, after = time.process_time() - cpu_start, loader.stats
         tokens = drain.rows * args.seq_len - after.padding_tokens
         return Result(
-            host=socket.gethostname(),
+            host=os.environ.get("SLURMD_NODENAME") or socket.gethostname(),
             rank=rank,
             world_size=world_size,
             threads=loader._given.threads,
