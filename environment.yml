@@ -19,6 +19,7 @@ dependencies:
   - libarrow=25
   - libparquet=25
   - aws-sdk-cpp
+  - libcurl
   - libhwy
   - libdeflate
   # Tests

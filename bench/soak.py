@@ -155,11 +155,12 @@ def peaks(samples: list[dict[str, float]]) -> dict[str, list[float]]:
 def soak(url: str, reference: Reference, args: argparse.Namespace) -> dict[str, Any]:
     dice = random.Random(args.seed)
     steady = Job(url, Progress(), world_size=1, batch_size=16)
-    saved, samples, world_sizes = Progress(), [], []
+    saved, samples, world_sizes, fruitful = Progress(), [], [], 0
     end = time.monotonic() + 60 * args.minutes
     while time.monotonic() < end:
         world_sizes.append(dice.choice([1, 2, 3, 4, 6]))
         job = Job(url, saved, world_sizes[-1], batch_size=dice.choice([1, 2, 5]))
+        start = saved
         kill_at = min(end, time.monotonic() + dice.uniform(0.02, 1) * args.longest_life)
         while time.monotonic() < kill_at:
             time.sleep(0.25)
@@ -170,12 +171,14 @@ def soak(url: str, reference: Reference, args: argparse.Namespace) -> dict[str, 
             if steady.progress.sequences:
                 samples.append(usage_of(steady.ranks[0].pid))
         job.kill()
+        fruitful += job.progress != start
         print(f"killed {world_sizes[-1]} ranks; going on from {saved.sequences}", file=sys.stderr)
     steady.kill()
     if not saved.sequences or len(samples) < 4:
         sys.exit("the jobs got nowhere; give them more --minutes")
     return {
         "kills": len(world_sizes),
+        "resumes_that_finished_a_step": fruitful,
         "world_sizes": sorted(set(world_sizes)),
         "sequences_of_killed_job": saved.sequences,
         "sequences_of_steady_job": steady.progress.sequences,

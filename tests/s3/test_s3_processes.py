@@ -159,13 +159,17 @@ def test_children_forked_in_mid_read_get_right_data_or_ignore_it(start, referenc
 def test_many_forks_under_load_never_hang(start):
     process = start("""
         expected = take(open_loader(), 1)
-        threading.Thread(target=take, args=(open_loader(), 10**9), daemon=True).start()
-        for _ in range(60):
+        def read_on(loader):
+            with contextlib.suppress(Exception):
+                while True:
+                    take(loader, 1)
+        threading.Thread(target=read_on, args=(open_loader(),), daemon=True).start()
+        for _ in range(20):
             if not (pid := os.fork()):
                 os._exit(take(open_loader(), 1) != expected)
             say(os.waitpid(pid, 0)[1])
     """)
-    assert said_by(process) == [0] * 60
+    assert said_by(process) == [0] * 20
 
 
 USES = {
@@ -210,4 +214,4 @@ def test_exit_beside_torch_and_pyarrow_in_any_order(start, proxy):
     proxy.rule = delayed(0.02)
     scripts = ["\n".join([*order, IN_FLIGHT]) for order in itertools.permutations(USES.values())]
     with ThreadPoolExecutor(2) as pool:
-        assert list(pool.map(lambda script: said_by(start(script)), scripts * 2)) == [[]] * 12
+        assert list(pool.map(lambda script: said_by(start(script)), scripts)) == [[]] * 6

@@ -140,6 +140,7 @@ def test_an_overwritten_object_is_refused_even_by_a_server_that_ignores_if_match
         reads_blob(open_store(options), blob)
 
 
+@pytest.mark.full
 def test_a_server_that_goes_away_in_mid_run_is_waited_for(minio, blob):
     with FaultProxy(minio.port) as before:
         store = open_store(minio.storage_options, endpoint_url=before.endpoint)
