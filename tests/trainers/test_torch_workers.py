@@ -8,7 +8,7 @@ import pickle
 import time
 
 import pytest
-from trainer_kit import EPOCHS, dataset, reference, refused, rows, some_full, torch
+from trainer_kit import EPOCHS, SETTINGS, STEP, dataset, reference, refused, rows, some_full, torch
 
 import making
 import needs
@@ -70,6 +70,7 @@ def test_a_single_pass_starts_again_unless_it_was_just_resumed(corpus, way):
     assert rows(reader) == whole
     assert rows(reader, 3) == whole[:3]
     state = data.state_dict()
+    data.set_epoch(1)
     assert rows(reader) == whole
     data.load_state_dict(state)
     assert rows(reader) == whole[3:]
@@ -158,6 +159,18 @@ def test_inside_another_dataset_it_says_that_it_has_lost_count(corpus, stream, p
     assert data.state_dict(8) == dataset(corpus).state_dict(8)
     data.set_epoch(1)
     assert rows(reader) == stream[8:15]
+
+
+class Rows(tokenlane.torch.Dataset):
+    def __iter__(self):
+        return ({"input_ids": row} for item in super().__iter__() for row in item["input_ids"])
+
+
+def test_the_items_of_a_subclass_that_regroups_them_are_not_counted_as_batches(corpus, stream):
+    data = Rows(corpus, **SETTINGS, batch_size=STEP)
+    assert rows(DataLoader(data, batch_size=3, num_workers=1), 2) == [stream[0][:3], stream[0][3:]]
+    with refused(tokenlane.TokenlaneError, match="cannot tell how many"):
+        data.state_dict()
 
 
 def test_a_dataset_made_in_each_worker_gives_each_batch_once(corpus, stream):

@@ -63,7 +63,8 @@ class BaseDataset(IterableDataset[Item], abc.ABC):
 
     def __iter__(self) -> Iterator[Item]:
         """To the end of the epoch. The next `for` goes on from the last batch handed out."""
-        _callers.refuse_batching(self)
+        if self._cursor.is_read_as_it_is_by(self):
+            _callers.refuse_batching(self)
         return self._items(iter)
 
     def stream(self) -> Iterator[Item]:
@@ -126,8 +127,9 @@ class BaseDataset(IterableDataset[Item], abc.ABC):
     def set_epoch(self, epoch: int) -> None:
         """Move on to an epoch's first step. It never moves back, so it cannot undo a resume."""
         _callers.refuse_accelerate()
-        if not self._cursor.idle and check_int("epoch", epoch, 0) > self._cursor.loader.epoch:
-            self._cursor.move(lambda loader: loader.set_epoch(epoch))
+        cursor, epoch = self._cursor, check_int("epoch", epoch, 0)
+        if cursor.repeat and not cursor.idle and epoch > cursor.loader.epoch:
+            cursor.move(lambda loader: loader.set_epoch(epoch))
 
     def state_dict(self, step: int | None = None) -> dict[str, Any]:
         """The state after the last batch handed out. It is the same on every rank.

@@ -106,6 +106,12 @@ class Cursor:
         worker = get_worker_info()
         return worker is not None and worker.id > 0 and not self._every_worker_reads
 
+    def is_read_as_it_is_by(self, dataset: Any) -> bool:
+        """Whether a dataset's items are our batches. A wrapper or a subclass may regroup them."""
+        iterate = getattr(type(dataset), "__iter__", None)
+        is_ours = getattr(iterate, "__module__", None) == "tokenlane.torch._base"
+        return is_ours and dataset._cursor is self
+
     def begin(self) -> AnyLoader:
         """The loader, placed for a new `for`."""
         loader, self._first_of_for = self._caught_up(), True
@@ -179,9 +185,7 @@ class Cursor:
             return
         if self._own_slate() is None:
             self._slate = Slate()
-        iterator = _callers.iterator_starting_workers(
-            lambda dataset: getattr(dataset, "_cursor", None) is self
-        )
+        iterator = _callers.iterator_starting_workers(self.is_read_as_it_is_by)
         if iterator is not None and "_next_data" in vars(iterator):
             return  # For its second worker or a later one.
         self._followed = False
