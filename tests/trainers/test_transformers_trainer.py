@@ -165,6 +165,10 @@ def test_the_trainer_points_out_what_does_not_fit(corpus, tmp_path):
 
 
 def train_as_a_rank(corpus, folder, resume):
+    # On several CPU ranks any Trainer loads its optimizer onto "cpu:0", which torch does not know.
+    torch.serialization.register_package(
+        0, lambda _: None, lambda storage, place: storage if place == "cpu:0" else None
+    )
     return *train(corpus, folder, resume, max_steps=10)[:2], evaluate(corpus, folder)
 
 

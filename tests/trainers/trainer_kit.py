@@ -105,6 +105,7 @@ def _as_rank(inherited, rank, world_size, port, function, arguments):
     os.environ.update(inherited, **LOOPBACK, MASTER_PORT=str(port), TORCHELASTIC_RUN_ID="test")
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), GROUP_RANK="0")
     os.environ.update(WORLD_SIZE=str(world_size), LOCAL_WORLD_SIZE=str(world_size))
+    multiprocessing.set_start_method("fork", force=True)  # For a DataLoader's workers.
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
     try:
