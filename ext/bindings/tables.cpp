@@ -58,6 +58,7 @@ void bind_tables(nb::module_& module) {
       .def_prop_ro("rows", [](const Table& table) { return table.starts()->back(); })
       .def_prop_ro("blocks", [](const Table& table) { return table.starts()->size() - 1; })
       .def_prop_ro("scratch_bytes", &Table::scratch_bytes)
+      .def_prop_ro("page_bytes", &Table::page_bytes)
       .def_prop_ro("column_types", column_types)
       .def("ring", [](const Table& table, const std::string& name, OrderSettings settings) {
         return Ring(table.starts(), name, settings);
@@ -66,7 +67,8 @@ void bind_tables(nb::module_& module) {
       .def(nb::init<std::vector<int32_t>, bool, uint64_t>(), "lengths"_a, "keep_last"_a,
            "padding"_a);
   nb::class_<TablePacker, Packer>(module, "TablePacker")
-      .def(nb::init<std::shared_ptr<const Table>, std::vector<Shape>>());
+      .def(nb::init<std::shared_ptr<const Table>, std::vector<Shape>, bool>(), "table"_a,
+           "shapes"_a, "keep_pages"_a);
   nb::class_<TableBatch, Batch>(module, "TableBatch")
       .def_ro("step", &TableBatch::step)
       .def("arrays", arrays_of)

@@ -4,13 +4,11 @@
 #include <optional>
 
 #include "index/footer_counts.h"
-#include "table/outline.h"
-#include "table/value_reader.h"
+#include "table/cell_decoder.h"
 
 namespace tokenlane {
 namespace {
 
-// A dictionary is opened only once a page uses it, since it may be far larger than the rows wanted.
 struct StoredPage {
   int64_t offset = 0;
   PageHeader header;
@@ -27,20 +25,24 @@ int held_bytes(const ChunkRef& chunk) {
   return std::min(full_held_bytes(chunk.column().leaf), (flags & kFitsInt32) != 0 ? 4 : 8);
 }
 
-ColumnReader::ColumnReader(const Table& table, ChunkRef chunk, Range rows, Workspace& workspace)
+ColumnReader::ColumnReader(const Table& table, KeptPages* kept, ChunkRef chunk, Range rows,
+                           Workspace& workspace)
     : store_(table.store()),
       chunk_(chunk),
       rows_(rows),
-      extent_(table.row_maps().locate(store_, chunk, rows, workspace)) {}
+      kept_(kept != nullptr ? &kept->get(store_, chunk, workspace) : nullptr),
+      extent_(kept != nullptr ? RowExtent{}
+                              : table.row_maps().locate(store_, chunk, rows, workspace)) {}
 
 int64_t ColumnReader::decoding_bytes() const {
   const Chunk& chunk = chunk_.chunk();
   const int64_t page = scale(chunk.decompressed_bytes, extent_.page_bytes, chunk.stored_bytes);
-  return std::min(page, kMaxPageBytes) + (likely_items() * held_bytes(chunk_)) +
+  return std::min(page, kMaxPageBytes) + (likely_items(chunk_, rows_.size()) * held_bytes(chunk_)) +
          (rows_.size() * int64_t{sizeof(int32_t)});
 }
 
 void ColumnReader::fetch(Workspace& workspace) {
+  if (kept_ != nullptr) return;
   bytes_ = workspace.pool->take(extent_.bytes());
   const Stopwatch stopwatch(*workspace.meter, Activity::kRead);
   const FileInfo& file = chunk_.file->info;
@@ -55,76 +57,66 @@ void ColumnReader::fetch(Workspace& workspace) {
 
 Cells ColumnReader::decode(Workspace& workspace) {
   const Buffer spent = std::move(bytes_);
-  const auto decode_spent = [&]<typename Held>(Held) { return decode_as<Held>(spent, workspace); };
+  const auto decode_as = [&]<typename Held>(Held) {
+    return kept_ != nullptr ? decode_kept<Held>(workspace) : decode_fetched<Held>(spent, workspace);
+  };
   try {
-    return with_held_type(held_bytes(chunk_), decode_spent);
+    return with_held_type(held_bytes(chunk_), decode_as);
   } catch (const TooWide&) {
-    return with_held_type(full_held_bytes(chunk_.column().leaf), decode_spent);
+    return with_held_type(full_held_bytes(chunk_.column().leaf), decode_as);
   }
 }
 
 template <typename Held>
-Cells ColumnReader::decode_as(const Buffer& bytes, Workspace& workspace) const {
-  const Leaf& leaf = chunk_.column().leaf;
-  Cells cells{.held_bytes = sizeof(Held)};
-  int64_t decoded = 0;
-  Outline outline(leaf, rows_, extent_.from);
-  ValueReader<Held> reader(leaf, *workspace.pool);
+Cells ColumnReader::decode_fetched(const Buffer& bytes, Workspace& workspace) const {
+  CellDecoder<Held> decoder(chunk_, rows_, extent_.from, workspace);
   std::optional<StoredPage> dictionary;
   ByteReader pages(bytes.bytes());
   int64_t offset = extent_.from.offset;
   try {
-    PageOpener opener(leaf, chunk_.chunk().codec, workspace);
-    while (!pages.rest().empty() && outline.rows_begun() <= rows_.end) {
-      if (workspace.stop.stop_requested()) throw Cancelled();
+    PageOpener opener(chunk_.column().leaf, chunk_.chunk().codec, workspace);
+    const auto open = [&](const StoredPage& page) {
+      offset = page.offset;
+      return opener.open(page.header, page.body);
+    };
+    while (!pages.rest().empty() && !decoder.has_all()) {
       offset = offset_of(pages.rest());
       const PageHeader header = parse_page_header(pages.rest());
-      const Bytes body = pages.take(header.total_bytes()).subspan(header.header_bytes);
-      if (header.kind == PageHeader::Kind::kDictionary) dictionary = {offset, header, body};
+      const StoredPage page{offset, header,
+                            pages.take(header.total_bytes()).subspan(header.header_bytes)};
+      if (header.kind == PageHeader::Kind::kDictionary) dictionary = page;
       if (!header.is_data() || header.values == 0) continue;
-      if (dictionary && uses_dictionary(header)) {
-        const int64_t page_offset = std::exchange(offset, dictionary->offset);
-        reader.set_dictionary(opener.open(dictionary->header, dictionary->body));
-        dictionary.reset();
-        offset = page_offset;
-      }
-
-      const Page page = opener.open(header, body);
-      const Stopwatch stopwatch(*workspace.meter, Activity::kDecode);
-      const auto [count, wanted] = outline.add_page(page);
-      reserve<Held>(cells.values, decoded, outline.items(), *workspace.pool);
-      reader.decode(page, count, wanted, cells.values.data<Held>() + decoded);
-      decoded += wanted.size();
+      if (dictionary && decoder.lacks_dictionary_for(header))
+        decoder.set_dictionary(open(*dictionary));
+      decoder.add_page(open(page));
     }
   } catch (const Malformed& cause) {
     throw DataError(chunk_.damage(offset, cause));
   }
-  if (outline.rows_begun() < rows_.end || outline.rows_begun() > chunk_.chunk().rows) {
-    throw miscounted_rows(chunk_);
-  }
-  std::move(outline).finish(cells, *workspace.pool);
-  return cells;
-}
-
-// A footer can claim any count, so the guess is capped.
-int64_t ColumnReader::likely_items() const {
-  constexpr int64_t kLargestGuess = int64_t{1} << 24;
-  const int64_t average = scale(chunk_.chunk().tokens, rows_.size(), chunk_.chunk().rows);
-  return std::min(average + (average / 16) + 1, kLargestGuess);
+  return std::move(decoder).finish();
 }
 
 template <typename Held>
-void ColumnReader::reserve(Buffer& values, int64_t kept, int64_t items, BufferPool& pool) const {
-  const int64_t room = values.size() / int64_t{sizeof(Held)};
-  if (room > 0 && items <= room) return;
-  if (items > std::min(chunk_.chunk().tokens, kMaxSliceTokens)) {
-    if (items > chunk_.chunk().tokens) throw Malformed("it has more values than the footer says");
-    throw DataError(text(chunk_.name(), ": rows that are read together hold more than ",
-                         kMaxSliceTokens, " values. Shorten their lists, or lower block_values."));
+Cells ColumnReader::decode_kept(Workspace& workspace) const {
+  const auto& [dictionary, pages] = *kept_;
+  const auto rows_before = [](const KeptPage& page) { return page.place.rows; };
+  auto next = std::ranges::upper_bound(pages, rows_.begin, {}, rows_before) - 1;
+  CellDecoder<Held> decoder(chunk_, rows_, next->place, workspace);
+  int64_t offset = 0;
+  const auto open = [&](const KeptPage& kept) {
+    offset = kept.place.offset;
+    return kept.page;
+  };
+  try {
+    for (; next != pages.end() && !decoder.has_all(); ++next) {
+      if (dictionary && decoder.lacks_dictionary_for(next->page.header))
+        decoder.set_dictionary(open(*dictionary));
+      decoder.add_page(open(*next));
+    }
+  } catch (const Malformed& cause) {
+    throw DataError(chunk_.damage(offset, cause));
   }
-  Buffer larger = pool.take(std::max({items, 2 * room, likely_items()}) * int64_t{sizeof(Held)});
-  std::copy_n(values.data<Held>(), kept, larger.data<Held>());
-  values = std::move(larger);
+  return std::move(decoder).finish();
 }
 
 int64_t ColumnReader::offset_of(Bytes rest) const {

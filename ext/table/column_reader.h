@@ -6,6 +6,7 @@
 
 #include "format/byte_reader.h"
 #include "table/cells.h"
+#include "table/kept_pages.h"
 #include "table/table.h"
 
 namespace tokenlane {
@@ -16,8 +17,10 @@ int held_bytes(const ChunkRef& chunk);
 // All steps throw DataError or StorageError. The table must outlive the reader.
 class ColumnReader {
  public:
-  // Finds the pages, which may mean building a row map: hold no pass of the scratch gate.
-  ColumnReader(const Table& table, ChunkRef chunk, Range rows, Workspace& workspace);
+  // Finds the pages, among the `kept` ones unless that is null. That may mean a pass over them:
+  // hold no pass of the scratch gate.
+  ColumnReader(const Table& table, KeptPages* kept, ChunkRef chunk, Range rows,
+               Workspace& workspace);
 
   // Held from fetch() to decode().
   [[nodiscard]] int64_t fetched_bytes() const { return extent_.bytes(); }
@@ -29,19 +32,18 @@ class ColumnReader {
 
  private:
   template <typename Held>
-  Cells decode_as(const Buffer& bytes, Workspace& workspace) const;
-  [[nodiscard]] int64_t likely_items() const;
-  // Makes room in `values` for `items`, and keeps the first `kept`.
+  Cells decode_fetched(const Buffer& bytes, Workspace& workspace) const;
   template <typename Held>
-  void reserve(Buffer& values, int64_t kept, int64_t items, BufferPool& pool) const;
+  Cells decode_kept(Workspace& workspace) const;
   // Where in the file the fetched bytes that are still to be decoded begin.
   [[nodiscard]] int64_t offset_of(Bytes rest) const;
 
   Store& store_;
   ChunkRef chunk_;
   Range rows_;
-  RowExtent extent_;
-  Buffer bytes_;  // The dictionary, then the pages.
+  const KeptChunk* kept_;
+  RowExtent extent_;  // Empty if the chunk is kept.
+  Buffer bytes_;      // The dictionary, then the pages.
 };
 
 }  // namespace tokenlane

@@ -28,7 +28,7 @@ bool for_each_low_in(const Run& run, int64_t slot, uint32_t highest, const auto&
     }
     return true;
   }
-  const int width = static_cast<int>(std::bit_width(highest));
+  const int width = std::bit_width(highest);
   for (int64_t i = 0; i < run.count; ++i) {
     const uint32_t level = run.packed != nullptr ? unpack_one(run.packed, width, i) : run.value;
     if (level > highest) throw Malformed("a level is out of range");
@@ -41,7 +41,7 @@ bool for_each_low_in(const Run& run, int64_t slot, uint32_t highest, const auto&
 // Malformed.
 void for_each_low(const Levels& levels, const auto& visit) {
   if (levels.highest == 0) return;
-  RunReader runs(levels.encoded, static_cast<int>(std::bit_width(levels.highest)), levels.count);
+  RunReader runs(levels.encoded, std::bit_width(levels.highest), levels.count);
   int64_t slot = 0;
   for (Run run = runs.next(); run.count > 0; slot += run.count, run = runs.next()) {
     if (run.packed == nullptr && run.value == levels.highest) continue;

@@ -20,6 +20,7 @@ constexpr int64_t kLeastSpacingBytes = 16 * kKiB;
 constexpr int64_t kSmallChunkBytes = 64 * kKiB;
 // 24 MB of maps. Past that they are all dropped, and built again as needed.
 constexpr size_t kMostPlacesKept = size_t{1} << 20;
+constexpr size_t kPlacesInSlot = 10;  // What a map takes beside its places.
 
 void add_place(RowMap& map, const RowPlace& place) {
   if (map.places.empty() || place.offset - map.places.back().offset >= kLeastSpacingBytes) {
@@ -57,28 +58,16 @@ std::optional<RowMap> map_from_offset_index(Store& store, ChunkRef chunk,
   return std::nullopt;  // The pages themselves will say.
 }
 
-// Returns the rows that begin on the page, and notes whether it starts inside one.
-int64_t count_rows(PageStream& pages, const Leaf& leaf, RowPlace& place, BufferPool& pool) {
+// As count_rows(), reading no more of the page than it must.
+int64_t peek_rows(PageStream& pages, const Leaf& leaf, RowPlace& place, BufferPool& pool) {
   const PageHeader& header = pages.header();
   if (leaf.max_repetition == 0) return header.values;
-  Buffer padded;
-  Bytes repetition;
-  if (header.kind == PageHeader::Kind::kDataV2) {  // Its levels come first, and uncompressed.
-    padded = pool.take(header.repetition_bytes);
-    std::ranges::copy(pages.peek(header.repetition_bytes), padded.data());
-    repetition = padded.bytes();
-  } else {
-    repetition = pages.open().repetition;
+  if (header.kind == PageHeader::Kind::kDataV1) {
+    return count_rows(pages.open().repetition, header, leaf, place);
   }
-  int64_t rows = 0;
-  place.mid_row = true;
-  for_each_low({repetition, header.values, static_cast<uint32_t>(leaf.max_repetition)},
-               [&](int64_t slot, int level) {
-                 if (level == 0) ++rows;
-                 if (level == 0 && slot == 0) place.mid_row = false;
-                 return true;
-               });
-  return rows;
+  const Buffer padded = pool.take(header.repetition_bytes);
+  std::ranges::copy(pages.peek(header.repetition_bytes), padded.data());
+  return count_rows(padded.bytes(), header, leaf, place);
 }
 
 RowMap map_from_pages(Store& store, ChunkRef chunk, Workspace& workspace) {
@@ -95,8 +84,7 @@ RowMap map_from_pages(Store& store, ChunkRef chunk, Workspace& workspace) {
       if (!pages.header().is_data() || pages.header().values == 0) continue;
       if (uses_dictionary(pages.header())) map.plain_from = pages.offset() + 1;
       RowPlace place{pages.offset(), rows};
-      rows += count_rows(pages, chunk.column().leaf, place, *workspace.pool);
-      if (place.mid_row && place.rows == 0) throw Malformed("it continues a row that never began");
+      rows += peek_rows(pages, chunk.column().leaf, place, *workspace.pool);
       add_place(map, place);
     }
   } catch (const Malformed& cause) {
@@ -129,6 +117,20 @@ RowExtent find_extent(const RowMap& map, const ChunkRef& chunk, Range rows) {
 }
 
 }  // namespace
+
+int64_t count_rows(Bytes repetition, const PageHeader& header, const Leaf& leaf, RowPlace& place) {
+  if (leaf.max_repetition == 0) return header.values;
+  int64_t rows = 0;
+  place.mid_row = true;
+  for_each_low({repetition, header.values, static_cast<uint32_t>(leaf.max_repetition)},
+               [&](int64_t slot, int level) {
+                 if (level == 0) ++rows;
+                 if (level == 0 && slot == 0) place.mid_row = false;
+                 return true;
+               });
+  if (place.mid_row && place.rows == 0) throw Malformed("it continues a row that never began");
+  return rows;
+}
 
 DataError miscounted_rows(const ChunkRef& chunk) {
   return DataError{text(chunk.name(), ": its pages do not hold the ", chunk.chunk().rows,
@@ -164,7 +166,7 @@ std::shared_ptr<const RowMap> RowMaps::get(Store& store, ChunkRef chunk,
   if (slot->map.places.empty()) {
     slot->map = build_row_map(store, chunk, workspace);
     const std::scoped_lock lock(known.mutex);
-    known.places += slot->map.places.size() + (sizeof(Slot) / sizeof(RowPlace));
+    known.places += slot->map.places.size() + kPlacesInSlot;
   }
   return {slot, &slot->map};
 }

@@ -8,6 +8,7 @@
 #include <mutex>
 #include <vector>
 
+#include "format/page_header.h"
 #include "index/index.h"
 #include "support/process.h"
 #include "support/workspace.h"
@@ -35,6 +36,9 @@ struct RowExtent {
 
   [[nodiscard]] int64_t bytes() const { return dictionary.size() + end - from.offset; }
 };
+
+// Returns the rows that begin on the page at `place`, and sets its `mid_row`. Throws Malformed.
+int64_t count_rows(Bytes repetition, const PageHeader& header, const Leaf& leaf, RowPlace& place);
 
 // The error for a chunk whose pages have more or fewer rows than the file says.
 DataError miscounted_rows(const ChunkRef& chunk);

@@ -69,6 +69,17 @@ Table::Table(std::shared_ptr<Store> store, Index index, int64_t block_values)
   starts_ = std::make_shared<BlockStarts>(std::move(starts));
 }
 
+int64_t Table::page_bytes() const {
+  Int128 bytes = 0;
+  for (const Group& group : groups_) {
+    for (const Column& column : group.file->columns) {
+      const Chunk& chunk = column.chunks[group.number];
+      bytes += Int128{std::max(chunk.decompressed_bytes, chunk.stored_bytes)} + kKiB;
+    }
+  }
+  return static_cast<int64_t>(std::min(bytes / 8 * 9, Int128{1} << 62));
+}
+
 RowBlock Table::rows_of(const Part& part) const {
   const Group& group =
       *(std::ranges::upper_bound(groups_, part.block, {}, &Group::first_block) - 1);

@@ -32,6 +32,8 @@ class Table {
 
   // About the most that reading one block takes beside what is kept of it.
   [[nodiscard]] int64_t scratch_bytes() const { return scratch_bytes_; }
+  // About what all its pages take in memory, decompressed.
+  [[nodiscard]] int64_t page_bytes() const;
 
   [[nodiscard]] RowBlock rows_of(const Part& part) const;
 

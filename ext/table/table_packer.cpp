@@ -1,6 +1,7 @@
 #include "table/table_packer.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "table/table_window.h"
 
@@ -46,7 +47,11 @@ class ColumnWriter {
   }
 
   void pad(int64_t to, int64_t count) const {
-    std::fill_n(values_ + to, count, padding_);
+    if (padding_ == 0) {
+      std::memset(values_ + to, 0, count * sizeof(Value));  // It has the CPU's widest stores.
+    } else {
+      std::fill_n(values_ + to, count, padding_);
+    }
     std::fill_n(mask_ + to, count, 0);
   }
 
@@ -61,7 +66,7 @@ class ColumnWriter {
 
   void write_list(const Cells& cells, Range items, int64_t to) const {
     const int64_t length = shape_.lengths.back();
-    pad(to, length);
+    pad(to + (shape_.keep_last ? 0 : items.size()), length - items.size());
     to += indent(items.size(), length);
     if (cells.valid.size() > 0) {
       for (int64_t item = items.begin; item < items.end; ++item) write_value(cells, item, to++);
@@ -69,6 +74,10 @@ class ColumnWriter {
     }
     with_held_type(cells.held_bytes, [&]<typename Held>(Held) {
       const Held* held = cells.values.data<Held>();
+      // A lane's next rows follow these, but there are more lanes than the CPU can watch.
+      for (const int ahead : {256, 320, 384}) {
+        __builtin_prefetch(reinterpret_cast<const uint8_t*>(held + items.begin) + ahead);
+      }
       std::transform(held + items.begin, held + items.end, values_ + to,
                      [](Held value) { return static_cast<Value>(value); });
     });
@@ -110,8 +119,11 @@ void write_column(std::span<const Row> rows, size_t number, const Shape& shape,
 
 }  // namespace
 
-TablePacker::TablePacker(std::shared_ptr<const Table> table, std::vector<Shape> shapes)
-    : table_(std::move(table)), shapes_(std::move(shapes)) {
+TablePacker::TablePacker(std::shared_ptr<const Table> table, std::vector<Shape> shapes,
+                         bool keep_pages)
+    : table_(std::move(table)),
+      shapes_(std::move(shapes)),
+      kept_(keep_pages ? std::make_unique<KeptPages>() : nullptr) {
   const auto suits = [](const Column& column, const Shape& shape) {
     return std::ssize(shape.lengths) == column.leaf.max_repetition && shape.lengths.size() <= 2;
   };
@@ -138,7 +150,7 @@ int TablePacker::requests_in_flight() const { return table_->store().requests_in
 
 std::unique_ptr<Fetched> TablePacker::fetch(const Window& window, const Ring& ring,
                                             Workspace& workspace) const {
-  return fetch_table_window(*table_, shapes_, ring, window, workspace);
+  return fetch_table_window(*table_, kept_.get(), shapes_, ring, window, workspace);
 }
 
 std::shared_ptr<Batch> TablePacker::pack(const BatchPlan& plan, Workspace& workspace) const {

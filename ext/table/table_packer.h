@@ -7,6 +7,7 @@
 
 #include "pack/packer.h"
 #include "table/cells.h"
+#include "table/kept_pages.h"
 #include "table/table.h"
 
 namespace tokenlane {
@@ -29,7 +30,8 @@ struct TableBatch final : Batch {
 class TablePacker final : public Packer {
  public:
   // Throws ConfigError unless each column has a shape, with a length for each level of its lists.
-  TablePacker(std::shared_ptr<const Table> table, std::vector<Shape> shapes);
+  // With `keep_pages` it takes up to Table::page_bytes() that no prefetcher counts.
+  TablePacker(std::shared_ptr<const Table> table, std::vector<Shape> shapes, bool keep_pages);
 
   [[nodiscard]] int64_t window_bytes(const Window& window) const override;
   [[nodiscard]] int64_t batch_bytes(int64_t rows, int64_t length) const override;
@@ -41,6 +43,7 @@ class TablePacker final : public Packer {
  private:
   std::shared_ptr<const Table> table_;
   std::vector<Shape> shapes_;
+  std::unique_ptr<KeptPages> kept_;
 };
 
 }  // namespace tokenlane

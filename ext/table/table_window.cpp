@@ -10,15 +10,19 @@ namespace {
 
 class FetchedRows final : public Fetched {
  public:
-  FetchedRows(const Table& table, const std::vector<Shape>& shapes, const Ring& ring,
-              const Window& window, Workspace& workspace)
+  FetchedRows(const Table& table, KeptPages* kept, const std::vector<Shape>& shapes,
+              const Ring& ring, const Window& window, Workspace& workspace)
       : shapes_(shapes), ring_(ring), window_(window) {
     const RowBlock block = table.rows_of(window.part);
+    // Threads that come to one row group together share its columns out.
+    for (int32_t column = 0; kept != nullptr && column < std::ssize(shapes); ++column) {
+      kept->prepare(table.store(), block.chunk.in_column(column), workspace);
+    }
     int64_t fetched_bytes = 0;
     int64_t decoding_bytes = 0;  // Columns are decoded one at a time.
     for (int32_t column = 0; column < std::ssize(shapes); ++column) {
       const ColumnReader& reader =
-          readers_.emplace_back(table, block.chunk.in_column(column), block.rows, workspace);
+          readers_.emplace_back(table, kept, block.chunk.in_column(column), block.rows, workspace);
       fetched_bytes += reader.fetched_bytes();
       decoding_bytes = std::max(decoding_bytes, reader.decoding_bytes());
     }
@@ -71,10 +75,10 @@ int64_t table_window_bytes(const Table& table, const std::vector<Shape>& shapes,
   return bytes;
 }
 
-std::unique_ptr<Fetched> fetch_table_window(const Table& table, const std::vector<Shape>& shapes,
-                                            const Ring& ring, const Window& window,
-                                            Workspace& workspace) {
-  return std::make_unique<FetchedRows>(table, shapes, ring, window, workspace);
+std::unique_ptr<Fetched> fetch_table_window(const Table& table, KeptPages* kept,
+                                            const std::vector<Shape>& shapes, const Ring& ring,
+                                            const Window& window, Workspace& workspace) {
+  return std::make_unique<FetchedRows>(table, kept, shapes, ring, window, workspace);
 }
 
 }  // namespace tokenlane

@@ -6,6 +6,7 @@
 
 #include "pack/packer.h"
 #include "table/cells.h"
+#include "table/kept_pages.h"
 #include "table/table.h"
 
 namespace tokenlane {
@@ -19,9 +20,9 @@ struct TableWindow final : Contents {
 int64_t table_window_bytes(const Table& table, const std::vector<Shape>& shapes,
                            const Window& window);
 
-// All that is passed by reference, but for the window, must outlive the result.
-std::unique_ptr<Fetched> fetch_table_window(const Table& table, const std::vector<Shape>& shapes,
-                                            const Ring& ring, const Window& window,
-                                            Workspace& workspace);
+// All that is passed by reference, but for the window, must outlive the result. `kept` may be null.
+std::unique_ptr<Fetched> fetch_table_window(const Table& table, KeptPages* kept,
+                                            const std::vector<Shape>& shapes, const Ring& ring,
+                                            const Window& window, Workspace& workspace);
 
 }  // namespace tokenlane

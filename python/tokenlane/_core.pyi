@@ -208,6 +208,7 @@ class Table:
     rows: int
     blocks: int
     scratch_bytes: int
+    page_bytes: int
     column_types: list[tuple[str, int, str]]
     def __init__(self, storage: Storage, index: Index, block_values: int, /) -> None: ...
     def ring(self, name: str, settings: OrderSettings, /) -> Ring: ...
@@ -216,7 +217,7 @@ class Shape:
     def __init__(self, lengths: Sequence[int], keep_last: bool, padding: int) -> None: ...
 
 class TablePacker(Packer):
-    def __init__(self, table: Table, shapes: Sequence[Shape], /) -> None: ...
+    def __init__(self, table: Table, shapes: Sequence[Shape], keep_pages: bool) -> None: ...
 
 class TableBatch(Batch):
     step: int

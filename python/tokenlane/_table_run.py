@@ -1,5 +1,6 @@
 """A table's order and steps, from its settings and perhaps a checkpoint."""
 
+import functools
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -67,13 +68,21 @@ class TableRun:
         self.lanes = settings.lanes or (_default_lanes(table.blocks) if settings.shuffle else 1)
 
         batch_size = settings.step_size // settings.world_size
-        self._packer = _core.TablePacker(table, shapes_for(settings.columns, table, batch_size))
-        if settings.memory_budget < (least := self._packer.least_budget(batch_size, 1)):
+        shapes = shapes_for(settings.columns, table, batch_size)
+        self._packer = functools.partial(_core.TablePacker, table, shapes)
+        least = self._packer(keep_pages=False).least_budget(batch_size, 1)
+        if settings.memory_budget < least:
             raise ConfigError(
                 f"memory_budget is {format_bytes(settings.memory_budget)}, and one step needs "
                 f"{least:,} bytes. Raise it, or lower batch_size."
             )
-        self._budget = max(_budget_beside(table.scratch_bytes, settings.memory_budget), least)
+        # Among several ranks, each would end up holding what the others read.
+        keeps = (
+            settings.world_size == 1 and (4 * table.page_bytes + least) <= settings.memory_budget
+        )
+        self.kept_bytes = table.page_bytes if keeps else 0
+        rest = settings.memory_budget - self.kept_bytes
+        self._budget = max(_budget_beside(table.scratch_bytes, rest), least)
         order = _core.OrderSettings(settings.seed, self.lanes, settings.shuffle, stride=1)
         only_stage = _core.Stage(0, 1, [_core.Range(0, _core.CIRCLE)])
         self._order = _core.Order(order, [table.ring(_NAME, order)], [only_stage], False)
@@ -88,7 +97,8 @@ class TableRun:
             settings.world_size,
         )
         resources = _core.Resources(settings.threads, self._budget)
-        return _core.Prefetcher(self._order, self._packer, share, resources, meter)
+        packer = self._packer(keep_pages=self.kept_bytes > 0)
+        return _core.Prefetcher(self._order, packer, share, resources, meter)
 
     def checkpoint(self, step: int) -> bytes:
         """As the token loader's, with a row for a sequence of one token."""

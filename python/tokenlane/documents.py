@@ -28,8 +28,8 @@ Tokens = NDArray[np.int32]
 class Documents:
     """Each row that has a token, in storage order, as an int32 array.
 
-    A document that is not in the cache costs reading and decoding the pages round it, about a
-    millisecond from a local disk. For whole passes, `Loader` is far faster.
+    A document that is not in the cache costs reading and decoding the pages round it, a megabyte
+    or more. For whole passes, `Loader` is far faster.
 
     Args:
         source: A folder, file, glob, s3:// URL or saved index, or a list of them.

@@ -179,11 +179,12 @@ class TableLoader:
         storage, meter = self._run.catalog.storage, self._meter
         _, epoch, rows = self._run.steps.position(self.step)
         epochs = {"default": epoch + Fraction(rows, self.num_rows)}
+        resident_bytes = self._feed.resident_bytes
         return Stats(
             bytes_read=storage.bytes_read,
             requests=storage.requests,
             retries=storage.retries,
-            resident_bytes=self._feed.resident_bytes,
+            resident_bytes=resident_bytes and resident_bytes + self._run.kept_bytes,
             wait_seconds=meter.wait_seconds,
             read_seconds=meter.read_seconds,
             decompress_seconds=meter.decompress_seconds,

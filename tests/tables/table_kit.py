@@ -67,12 +67,20 @@ def run_job(source, world_size, steps, state=None, **settings):
 
 
 def read_all(source, columns, batch_size=64, **settings):
-    """One epoch, each array's batches joined, without the rows that only fill the last step."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", tokenlane.TokenlaneWarning)
-        with tokenlane.TableLoader(source, columns, batch_size, **settings) as loader:
+    """One epoch, each array's batches joined, without the rows that only fill the last step.
+
+    It is read twice: with the table's pages kept, and as if the table were too large for that.
+    """
+    found = []
+    for keep_pages in (True, False):
+        with open_table(source, columns, batch_size=batch_size, **settings) as loader:
+            loader._run.kept_bytes *= keep_pages
             batches = list(loader)
-    return {key: np.concatenate([it[key][it["row_mask"]] for it in batches]) for key in batches[0]}
+        found.append(
+            {key: np.concatenate([it[key][it["row_mask"]] for it in batches]) for key in batches[0]}
+        )
+    np.testing.assert_equal(*found)
+    return found[0]
 
 
 def shaped(cell, lengths, side):

@@ -34,6 +34,14 @@ def test_a_rank_reads_about_its_share(tmp_path, layout):
         assert (loader.stats.bytes_read - before) / 10 < 0.3 * path.stat().st_size
 
 
+def test_a_small_table_is_read_once_for_all_epochs(tmp_path):
+    path = write_lists(tmp_path / "t.parquet", 4000)
+    with open_table(path, COLUMNS, batch_size=1000) as loader:
+        before = loader.stats.bytes_read
+        take(loader, 20)
+        assert loader.stats.bytes_read - before < path.stat().st_size < loader.stats.resident_bytes
+
+
 def test_a_tight_budget_changes_no_batch(tmp_path):
     path = write_lists(tmp_path / "t.parquet", 4000)
     with open_table(path, COLUMNS, batch_size=32) as loader:
