@@ -1,7 +1,8 @@
 """The Mojo masking kernel against transformers' masking collator.
 
-The collator gets its best case: packed rows that are already in memory, with their special tokens
-marked ahead. tokenlane is timed for its whole job, from Parquet to masked batches, on one thread.
+The collator gets packed rows in memory, with their special tokens marked ahead: as lists, which a
+tokenized dataset gives, and for its best case as a ready tensor, so that only its masking is timed.
+tokenlane is timed for its whole job, from Parquet to masked batches, with one prefetch thread.
 """
 
 import argparse

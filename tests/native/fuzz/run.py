@@ -18,6 +18,7 @@ SHORT_RUNS = {
     "values": 10_000,
     "parquet": 4_000,
     "sidecar": 4_000,
+    "table": 6_000,
     "checkpoint": 30_000,
 }
 

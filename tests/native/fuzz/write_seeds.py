@@ -1,5 +1,6 @@
 """The fuzzers' first inputs: tiny files from real writers."""
 
+import itertools
 import random
 
 import duckdb
@@ -62,6 +63,29 @@ def write_parquet(folder):
     )
 
 
+def write_tables(folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    numbers = [None if i % 7 == 3 else i * i % 23 for i in range(60)]
+    lists = [None if i == 4 else numbers[i : i + i % 9] for i in range(20)]
+    columns = {
+        "int64": pa.array(numbers),
+        "float16": pa.array(numbers, pa.float32()).cast(pa.float16()),
+        "bool": pa.array([None if number is None else number > 9 for number in numbers]),
+        "required": pa.array(range(60), pa.uint8()),
+        "lists": pa.array(lists, pa.list_(pa.float64())),
+        "nested": pa.array([lists[i : i + i % 4] for i in range(16)] + [None]),
+    }
+    layouts = {
+        "v1": {"data_page_version": "1.0"},
+        "v2": {"data_page_version": "2.0", "row_group_size": 40} | PLAIN,
+        "indexed": {"write_page_index": True, "max_rows_per_page": 6},
+    }
+    for (name, column), layout in itertools.product(columns.items(), layouts):
+        schema = pa.schema([pa.field("x", column.type, nullable=name != "required")])
+        options = SMALL_PAGES | {"compression": "none"} | layouts[layout]
+        pq.write_table(pa.table([column], schema=schema), folder / f"{name}-{layout}", **options)
+
+
 def write_checkpoints(folder, data):
     folder.mkdir(parents=True, exist_ok=True)
     for number, loader in enumerate(sample_loaders(data)):
@@ -72,4 +96,5 @@ def write_checkpoints(folder, data):
 
 def write_seeds(folder):
     write_parquet(folder / "parquet")
+    write_tables(folder / "table")
     write_checkpoints(folder / "checkpoint", folder / "checkpoint_data")
