@@ -42,6 +42,7 @@ dependencies:
   - tokenizers
   - huggingface_hub
   - matplotlib-base
+  - psutil
   # Linters and sanitizers
   - ruff
   - mypy

@@ -8,7 +8,7 @@ from typing import Any
 
 from tokenlane._synthetic import write_web_like
 
-DATA = Path(os.environ.get("TOKENLANE_BENCH_DATA") or Path(__file__).parent / "data")
+DATA = Path(os.environ.get("TOKENLANE_BENCH_DATA") or Path(__file__).parent / "data").absolute()
 
 FILES = 5
 ROWS_IN_FILE = 50_000  # About 50 million tokens.
@@ -26,7 +26,7 @@ def made(name: str, fill: Callable[[Path], object]) -> Path:
     """The folder of that name, which `fill` writes unless an earlier call finished it."""
     folder = DATA / name
     if not folder.exists():
-        draft = DATA / f".{name}.{os.getpid()}"
+        draft = folder.with_name(f".{folder.name}.{os.getpid()}")
         draft.mkdir(parents=True)
         try:
             fill(draft)
@@ -50,13 +50,13 @@ def web(layout: str = "dictionary-snappy") -> Path:
 
 def linked(folder: Path, copies: int = 40) -> Path:
     """A dataset so many times as large, of links. A loader cannot tell, and decodes each."""
+    return made(f"{folder.name}-x{copies}", lambda links: link(folder, links, copies))
 
-    def fill(links: Path) -> None:
-        for copy in range(copies):
-            for file in files_in(folder):
-                (links / f"{copy:05}-{file.name}").symlink_to(file)
 
-    return made(f"{folder.name}-x{copies}", fill)
+def link(folder: Path, links: Path, copies: int) -> None:
+    for copy in range(copies):
+        for file in files_in(folder):
+            (links / f"{copy:05}-{file.name}").symlink_to(file)
 
 
 def files_in(folder: Path) -> list[Path]:

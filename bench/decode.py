@@ -3,21 +3,18 @@
 import argparse
 import functools
 import itertools
-import random
-from collections import deque
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow.parquet as pq
-from numpy.typing import NDArray
 
 import corpora
 import tokenlane
+from contest.adapters.pyarrow_loop import Stream as PyarrowLoop
+from contest.job import BATCH_SIZE, SEQ_LEN, Dataset, Job
 from timing import in_turns, report
 
-SEQ_LEN, BATCH_SIZE = 2048, 32
 # How many times less CPU than pyarrow takes only to decode.
 GOALS = {"dictionary-snappy": 5, "huge-row-group": 3.5, "dictionary-zstd": 2.5, "plain-zstd": 1.3}
 
@@ -40,27 +37,8 @@ def pyarrow_decode(folder: Path) -> int:
 
 
 def pyarrow_loop(folder: Path) -> int:
-    """What a user would write: two threads decode and shuffle row groups, and one cuts batches."""
-    footers = {path: pq.read_metadata(path) for path in corpora.files_in(folder)}
-    groups = [(path, i) for path, footer in footers.items() for i in range(footer.num_row_groups)]
-    random.Random(0).shuffle(groups)
-
-    def shuffled(path: Path, group: int) -> NDArray[np.int32]:
-        file = pq.ParquetFile(path, metadata=footers[path])
-        rows = file.read_row_group(group, use_threads=False).column(0).chunk(0)
-        return rows.take(np.random.default_rng(group).permutation(len(rows))).flatten().to_numpy()
-
-    tokens, rest, size = 0, np.empty(0, np.int32), SEQ_LEN * BATCH_SIZE
-    with ThreadPoolExecutor(2) as pool:
-        ahead = deque(pool.submit(shuffled, *it) for it in groups[:4])
-        for following in [*groups[4:], *[None] * 4]:
-            rest = np.concatenate([rest, ahead.popleft().result()])
-            if following:
-                ahead.append(pool.submit(shuffled, *following))
-            while len(rest) >= size:
-                tokens += rest[:size].reshape(BATCH_SIZE, SEQ_LEN).size
-                rest = rest[size:]
-    return tokens
+    job = Job(Dataset(folder, "input_ids", "int32", tokens=0), folder, cache=folder, workers=2)
+    return sum(batch.size for batch in PyarrowLoop(job, None))
 
 
 def compare(layout: str, tokens: int, rounds: int) -> None:

@@ -1,0 +1,54 @@
+"""Megatron-Core's `GPTDataset`, with attention masks off and its sampler's way of resuming."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+from megatron.core.datasets.blended_megatron_dataset_builder import BlendedMegatronDatasetBuilder
+from megatron.core.datasets.gpt_dataset import GPTDataset, GPTDatasetConfig
+from megatron.core.datasets.indexed_dataset import IndexedDatasetBuilder
+from megatron.core.tokenizers import MegatronTokenizer
+from torch.utils.data import DataLoader
+
+from contest.job import SEQ_LEN, CountedOrder, Dataset, Ids, Job
+
+
+def convert(dataset: Dataset, out: Path) -> None:
+    builder = IndexedDatasetBuilder(str(out / "tokens.bin"), np.dtype(dataset.dtype).type)
+    for file in dataset.files:
+        for ids, lengths in dataset.documents(file):
+            builder.add_document(ids, lengths.tolist())  # GPTDataset shuffles each of the lengths.
+    builder.finalize(str(out / "tokens.idx"))
+
+
+class Stream(CountedOrder):
+    def __init__(self, job: Job, state: int | None) -> None:
+        super().__init__(job, state)
+        vocabulary = np.iinfo(job.dataset.dtype).max
+        config = GPTDatasetConfig(
+            random_seed=0,
+            sequence_length=SEQ_LEN,
+            blend=([str(job.folder / "tokens")], None),
+            split="1,0,0",
+            path_to_cache=str(job.cache),
+            tokenizer=MegatronTokenizer.from_pretrained(
+                metadata_path={"library": "null-text"}, vocab_size=vocabulary
+            ),
+            reset_position_ids=False,
+            reset_attention_mask=False,
+            eod_mask_loss=False,
+            create_attention_mask=False,
+        )
+        builder = BlendedMegatronDatasetBuilder(GPTDataset, [None] * 3, lambda: True, config)
+        self._samples = builder.build()[0]
+        self._workers = job.workers
+
+    def __iter__(self) -> Iterator[Ids]:
+        loader = DataLoader(
+            self._samples,
+            batch_sampler=self.steps(np.arange(len(self._samples))),  # They come shuffled.
+            collate_fn=lambda samples: torch.stack([it["tokens"] for it in samples]),
+            num_workers=self._workers,
+        )
+        return self.counted(batch.numpy() for batch in loader)

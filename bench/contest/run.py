@@ -1,0 +1,174 @@
+"""The stages of a run. Every contender finishes one before any begins the next."""
+
+import contextlib
+import math
+import os
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import corpora
+from contest import closeups, inputs, trials
+from contest.entrant import LINKS, Entrant
+from contest.host import TrialError
+from contest.job import BATCH_SIZE, SEQ_LEN, Dataset, Job
+from contest.resumes import check_resumes
+from contest.roster import Contender
+
+CHECKPOINTS = {"early": 0.05, "late": 0.9}  # Of the epoch.
+
+# At scale 1.
+_TOKENS = 2e9
+_RATE_SECONDS = 2.0
+_TUNING_SECONDS = 1.5
+
+_QUICK_START_SECONDS = 0.5  # A start is timed again until its timings add up to this.
+
+
+class Contest:
+    def __init__(self, dataset: Dataset, scale: float, rounds: int) -> None:
+        self._dataset = dataset
+        self._scale = scale
+        self._rounds = rounds
+        self._cores = len(os.sched_getaffinity(0))
+        self._sample = inputs.first_files(dataset, self._cores)
+        self._origins = inputs.origins(scale)
+        self._entrants: list[Entrant] = []
+        self._stage_seconds: dict[str, float] = {}
+
+    def run(self, contenders: list[Contender], logs: Path) -> dict[str, Any]:
+        self._entrants = everyone = [Entrant(it) for it in contenders]
+        with contextlib.ExitStack() as stack:
+            self._stage("installing", lambda it: it.start(logs, stack), vital=True)
+            self._stage("importing", self._ask_version, vital=True)
+            self._stage("converting", self._convert, vital=True)
+            os.sync()  # Or the copies would be written out during a timing.
+            self._stage("choosing workers", self._choose_workers, vital=True)
+            for _ in range(self._rounds):
+                self._stage("streaming", self._stream, vital=True)
+            self._stage("starting and resuming", self._time_starts)
+            self._stage("checking resumes", self._check_resumes)
+            self._stage("looking closer", self._look_closer)
+        return {
+            "tokens": self._dataset.tokens,
+            "bytes": _size_of(self._dataset.folder),
+            "dtype": self._dataset.dtype,
+            "linked_tokens": self._dataset.tokens * LINKS,
+            "streamed_tokens": int(_TOKENS * self._scale),
+            "conversion_tokens": self._sample.tokens,
+            "origin_tokens": self._origins.tokens,
+            "rounds": self._rounds,
+            "stage_seconds": self._stage_seconds,
+            "loaders": {it.contender.name: it.figures for it in everyone},
+        }
+
+    def _stage(self, name: str, work: Callable[[Entrant], None], *, vital: bool = False) -> None:
+        """A failure is noted for the table. After a vital one, the entrant does no more."""
+        print(f"{name} ...", file=sys.stderr, flush=True)
+        start = time.perf_counter()
+        for entrant in self._entrants:
+            try:
+                work(entrant)
+            except TrialError as error:
+                print(f"  {entrant.contender.title}: {error}", file=sys.stderr)
+                entrant.figures["failures"][name] = str(error)
+                if vital:
+                    self._entrants = [it for it in self._entrants if it is not entrant]
+        self._stage_seconds[name] = self._stage_seconds.get(name, 0) + time.perf_counter() - start
+
+    def _ask_version(self, entrant: Entrant) -> None:
+        entrant.figures["version"] = entrant.run(trials.version, entrant.contender.package)
+
+    def _convert(self, entrant: Entrant) -> None:
+        """Whole copies are kept between runs, so each run times a fresh one of a file a core."""
+        if entrant.contender.converts:
+            entrant.figures["copy_bytes"] = _size_of(entrant.folder_of(self._dataset))
+            corpora.warm(self._sample.folder)
+            with tempfile.TemporaryDirectory(dir=corpora.DATA) as out:
+                seconds = entrant.run(trials.convert, self._sample, Path(out).absolute())
+            entrant.figures["conversion_seconds"] = seconds
+
+    def _choose_workers(self, entrant: Entrant) -> None:
+        if entrant.contender.is_ours:
+            return
+        corpora.warm(entrant.folder_of(self._dataset))
+        rates, errors = {}, {}
+        for workers in sorted({0, self._cores, *(2**it for it in range(self._cores.bit_length()))}):
+            job = entrant.job(self._dataset, workers=workers)
+            try:
+                timing = entrant.run(trials.rate, job, math.inf, _TUNING_SECONDS * self._scale)
+                rates[workers] = timing.tokens_per_second
+            except TrialError as error:
+                errors[workers] = str(error)
+        if not rates:
+            raise TrialError(errors[0])
+        entrant.workers = max(rates, key=rates.__getitem__)
+        entrant.figures |= {"workers": entrant.workers, "rate_by_workers": rates | errors}
+
+    def _stream(self, entrant: Entrant) -> None:
+        job = entrant.main_job(self._dataset)
+        corpora.warm(job.folder)
+        seconds = math.inf if entrant.contender.is_ours else _RATE_SECONDS * self._scale
+        timing = entrant.run(trials.rate, job, _TOKENS * self._scale, seconds)
+        rounds = entrant.figures.setdefault("rounds", [])
+        rounds.append(timing._asdict())
+        for key in timing._fields:
+            entrant.figures[key] = statistics.median(it[key] for it in rounds)
+
+    def _time_starts(self, entrant: Entrant) -> None:
+        dataset, name = self._dataset, entrant.contender.name
+        tokens = dataset.tokens * (LINKS if entrant.contender.is_ours else 1)
+        found, peak = self._starts(entrant, entrant.main_job(dataset), tokens)
+        entrant.figures |= {"start_seconds": found, "peak_bytes": peak}
+        # For the goal, these two get the same data, and HF no workers to wait for.
+        if name in ("tokenlane", "hf-map"):
+            job = entrant.job(dataset, workers=0)
+            entrant.figures["like_start_seconds"] = self._starts(entrant, job, dataset.tokens)[0]
+
+    def _starts(self, entrant: Entrant, job: Job, tokens: int) -> tuple[dict[str, float], int]:
+        """A first start has no cache of indexes. A resume has the one that the run left."""
+        corpora.warm(job.folder)
+        steps = [max(1, int(it * tokens / (BATCH_SIZE * SEQ_LEN))) for it in CHECKPOINTS.values()]
+        states, peak = entrant.run(trials.walk, job, steps)
+
+        def median_seconds(state: bytes | None) -> float:
+            seconds: list[float] = []
+            while len(seconds) < 2 * self._rounds - 1 and sum(seconds) < _QUICK_START_SECONDS:
+                cache = job.cache if state else Path(tempfile.mkdtemp(dir=entrant.scratch))
+                seconds.append(entrant.run(trials.first_batch, replace(job, cache=cache), state))
+            return statistics.median(seconds)
+
+        cases = zip(["first", *CHECKPOINTS], [None, *states], strict=True)
+        found = {}
+        for name, state in cases:
+            try:
+                found[name] = median_seconds(state)
+            except TrialError as error:
+                entrant.figures["failures"][f"starting ({name})"] = str(error)
+        return found, peak
+
+    def _check_resumes(self, entrant: Entrant) -> None:
+        entrant.figures["resumes"] = check_resumes(entrant, self._origins)
+
+    def _look_closer(self, entrant: Entrant) -> None:
+        if not entrant.contender.is_ours:
+            return
+        job, figures, scale = entrant.main_job(self._dataset), entrant.figures, self._scale
+        corpora.warm(job.folder)
+        figures["phase_ns_a_token"] = entrant.run(closeups.phases, job, _TOKENS * scale)
+        if not entrant.contender.converts:
+            figures["next_us"] = entrant.run(closeups.ready_next, job, max(500, int(5000 * scale)))
+            figures["reads"] = entrant.run(closeups.reads, job)
+            folder, shares = inputs.sorted_by_source(scale)
+            figures["mixing"] = entrant.run(
+                closeups.mixing, folder, shares, max(3, int(20 * scale))
+            )
+
+
+def _size_of(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
