@@ -85,19 +85,21 @@ void bind_verification(nb::module_& module) {
       .def_ro("row_group", &Fault::row_group)
       .def_ro("row", &Fault::row)
       .def_ro("position", &Fault::position);
+  nb::class_<Demands>(module, "Demands")
+      .def(nb::init<std::vector<WantedColumn>, int64_t, int64_t>());
   nb::class_<Verdict>(module, "Verdict")
       .def_ro("file", &Verdict::file)
       .def_ro("faults", &Verdict::faults);
 
   module.def(
       "verify_files",
-      [](Storage& storage, const std::vector<ListedFile>& files, const std::string& column,
-         int64_t vocabulary, nb::handle progress) {
+      [](Storage& storage, const std::vector<ListedFile>& files, const Demands& demands,
+         nb::handle progress) {
         return watched(progress, [&](const Watcher& watcher) {
-          return verify_files(storage, files, column, vocabulary, watcher);
+          return verify_files(storage, files, demands, watcher);
         });
       },
-      "storage"_a, "files"_a, "column"_a, "vocabulary"_a, "progress"_a.none());
+      "storage"_a, "files"_a, "demands"_a, "progress"_a.none());
 }
 
 void bind_sidecars(nb::module_& module) {

@@ -63,9 +63,9 @@ void bind_tokens(nb::module_& module) {
       .def(nb::init<std::vector<std::shared_ptr<const Source>>, TokenFormat>());
 
   module.def("find_row", [](const Order& order, int32_t number, const Source& source, int64_t file,
-                            int64_t row, int64_t sequences) {
+                            int64_t row, int64_t sequences, int64_t lookahead) {
     return interruptibly([&](Workspace& workspace) {
-      return find_row(order, number, source, file, row, sequences, workspace);
+      return find_row(order, number, source, file, row, sequences, lookahead, workspace);
     });
   });
 }

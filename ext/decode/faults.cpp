@@ -95,8 +95,9 @@ std::string why_not_allowed(Int128 value, Range allowed, Role role) {
   if (role != Role::kTokens)
     return text("the value ", number, " does not fit in int32. Correct it.");
   if (value < 0) {
-    return text("the id ", number, " is negative. Correct it; if these are labels, name the tokens",
-                " with column= and pass this one in extra_columns=.");
+    return text("the id ", number, " is negative. If ids overflowed a narrow type such as int16,",
+                " write them again; if these are labels, name the tokens with column= and pass",
+                " this one in extra_columns=.");
   }
   return text("the id ", number, " is over the largest allowed, ", allowed.end - 1,
               ". Check the column and the tokenizer.");

@@ -1,6 +1,7 @@
 #include "format/levels.h"
 
 #include <bit>
+#include <ranges>
 
 #include "format/runs.h"
 
@@ -52,9 +53,9 @@ void read_levels(const Page& page, const Leaf& leaf, int64_t max_rows, PageRows&
   lengths.clear();
   find_row_starts(page, max_rows, lengths);
   int32_t end = page.header.values;
-  for (auto row = lengths.rbegin(); row != lengths.rend(); ++row) {
-    *row = end - *row;
-    end -= *row;
+  for (int32_t& row : std::views::reverse(lengths)) {
+    row = end - row;
+    end -= row;
   }
   rows.continued = end;
   rows.nulls.clear();

@@ -63,7 +63,7 @@ struct Cursor {
       ++in;
     }
     if (offset == 0 || offset > out - out_begin || count > out_end - out) return false;
-    if (count <= 16 && count <= offset) [[likely]] {
+    if (count <= 16 && count <= offset) {
       move_fixed<16>(out - offset, out);
     } else {
       for (int64_t i = 0; i < count; ++i) out[i] = out[i - offset];

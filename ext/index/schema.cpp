@@ -15,6 +15,7 @@ namespace {
 
 using parquet::arrow::SchemaField;
 
+// NOLINTNEXTLINE(misc-no-recursion): a footer's depth is checked before it is parsed.
 void collect(const SchemaField& field, const std::string& name,
              const parquet::SchemaDescriptor& descriptor, std::vector<Schema::Field>& fields) {
   const SchemaField* bottom = &field;
@@ -63,7 +64,16 @@ bool fits(const arrow::DataType& type, Role role) {
     return arrow::is_integer(cell) || arrow::is_floating(cell) || cell == arrow::Type::BOOL;
   }
   const arrow::Type::type item = item_type(type);
-  return arrow::is_integer(item) || (role == Role::kAligned && item == arrow::Type::BOOL);
+  // pandas gives the items no type in a file whose lists are all empty.
+  const bool untyped = arrow::is_list(type.id()) && item == arrow::Type::NA;
+  return arrow::is_integer(item) || untyped ||
+         (role == Role::kAligned && item == arrow::Type::BOOL);
+}
+
+// Tokenizers save these beside the ids, and they would stream without any complaint.
+bool is_no_token_column(const std::string& name) {
+  return name.ends_with("mask") || name.ends_with("lengths") || name.ends_with("position_ids") ||
+         name.ends_with("token_type_ids");
 }
 
 // What people have usually done when their tokens come as `type`.
@@ -73,6 +83,7 @@ const char* likely_cause(const arrow::DataType& type) {
     return " It holds bytes, or JSON text as fastparquet writes lists: save real lists, as pyarrow"
            " does.";
   }
+  if (type.id() == arrow::Type::NA) return " It has only nulls: leave this file out.";
   if (arrow::is_integer(type.id())) return " It has one integer a row: save a list a document.";
   if (arrow::is_floating(item_type(type))) return " It holds floats: cast them to integers.";
   if (arrow::is_list(item_type(type))) return " It holds lists of lists: flatten each row.";
@@ -116,15 +127,14 @@ std::string Schema::default_column() const {
   for (const char* usual : {"input_ids", "tokens"}) {
     if (named(usual) != nullptr) return usual;
   }
-  const std::vector<std::string> lists = integer_lists();
+  const std::vector<std::string> lists = token_lists();
   return lists.size() == 1 ? lists.front() : "";
 }
 
 const Schema::Field& Schema::find(const std::string& name, Role role) const {
   const std::string wanted = name.empty() ? default_column() : name;
   if (wanted.empty()) {
-    throw DataError(
-        text(path_, ": no column is named \"input_ids\" or \"tokens\". ", advice(role)));
+    throw DataError(text(path_, R"(: no column is named "input_ids" or "tokens". )", advice(role)));
   }
   const Field* field = named(wanted);
   if (field == nullptr) {
@@ -151,26 +161,30 @@ const Schema::Field* Schema::named(const std::string& name) const {
   return found == fields_.end() ? nullptr : &*found;
 }
 
-std::vector<std::string> Schema::integer_lists() const {
+std::vector<std::string> Schema::token_lists() const {
   std::vector<std::string> names;
   for (const Field& field : fields_) {
-    if (fits(*field.type, Role::kTokens)) names.push_back(field.name);
+    if (fits(*field.type, Role::kTokens) && !is_no_token_column(field.name)) {
+      names.push_back(field.name);
+    }
   }
   return names;
 }
 
 std::string Schema::advice(Role role) const {
   if (role == Role::kTable) return advice_for_tables();
-  const std::vector<std::string> lists = integer_lists();
-  if (!lists.empty()) {
-    return text("The file's integer lists are ", quoted(lists), "; pass ",
-                role == Role::kTokens ? "one as column=" : "those to extra_columns=",
-                ", which every file must have.");
+  const std::vector<std::string> lists = token_lists();
+  if (role == Role::kTokens && !lists.empty()) {
+    return text("The file's integer lists are ", quoted(lists),
+                "; pass one as column=, which every",
+                " file must have. If this file is no data, leave it out with a glob.");
   }
   std::vector<std::string> names;
   names.reserve(fields_.size());
   for (const Field& field : fields_) names.push_back(field.name + ": " + field.type->ToString());
-  return text("The file has no list of integers; its columns are ", quoted(names), ".");
+  return text(role == Role::kTokens ? "The file has no list of token ids"
+                                    : "Every file of every source needs each of extra_columns",
+              "; its columns are ", quoted(names), ".");
 }
 
 std::string Schema::advice_for_tables() const {

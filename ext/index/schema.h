@@ -29,7 +29,7 @@ class Schema {
   // `path` is for messages.
   Schema(const parquet::FileMetaData& footer, std::string path);
 
-  // "input_ids", else "tokens", else the only list of integers, else empty.
+  // "input_ids", else "tokens", else the only list of integers that is no mask, else empty.
   [[nodiscard]] std::string default_column() const;
 
   // An empty name asks for the default column. Throws DataError if there is none that fits.
@@ -37,7 +37,7 @@ class Schema {
 
  private:
   [[nodiscard]] const Field* named(const std::string& name) const;
-  [[nodiscard]] std::vector<std::string> integer_lists() const;
+  [[nodiscard]] std::vector<std::string> token_lists() const;
   [[nodiscard]] std::string advice(Role role) const;
   [[nodiscard]] std::string advice_for_tables() const;
 

@@ -17,12 +17,17 @@ uint32_t reverse_bits(uint32_t x) {
 
 }  // namespace
 
-void Dealer::deal(int64_t step, std::vector<int64_t>& sequences) {
-  const Pace& pace = *(std::ranges::upper_bound(share_.paces, step, {}, &Pace::first_step) - 1);
+Range Share::sequences_of(int64_t step) const {
+  const Pace& pace = *(std::ranges::upper_bound(paces, step, {}, &Pace::first_step) - 1);
   const int64_t first = pace.first_sequence + ((step - pace.first_step) * pace.step_size);
-  find_offsets(share_.world_size == 1 ? 0 : first % lanes_, pace.step_size);
+  return {first, first + pace.step_size};
+}
+
+void Dealer::deal(int64_t step, std::vector<int64_t>& sequences) {
+  const Range all = share_.sequences_of(step);
+  find_offsets(share_.world_size == 1 ? 0 : all.begin % lanes_, all.size());
   sequences.clear();
-  for (const int64_t offset : offsets_) sequences.push_back(first + offset);
+  for (const int64_t offset : offsets_) sequences.push_back(all.begin + offset);
 }
 
 int32_t Dealer::lanes_used() {

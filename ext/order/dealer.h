@@ -21,6 +21,9 @@ struct Share {
   Range steps;
   int32_t rank = 0;
   int32_t world_size = 1;
+
+  // Those of all ranks.
+  [[nodiscard]] Range sequences_of(int64_t step) const;
 };
 
 // Sorts a step by its lanes' numbers with their bits reversed, and cuts it evenly. A rank so keeps

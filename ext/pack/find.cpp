@@ -24,12 +24,13 @@ Range locate_row(const Source& source, const ChunkRef& chunk, int64_t row, Works
 class Search {
  public:
   Search(const Order& order, int32_t number, const Source& source, int64_t sequences,
-         Workspace& workspace)
+         int64_t lookahead, Workspace& workspace)
       : order_(order),
         number_(number),
         ring_(order.rings()[number]),
         source_(source),
         sequences_(sequences),
+        lookahead_(lookahead),
         workspace_(workspace) {}
 
   std::vector<int64_t> run(const ChunkRef& chunk, Range blocks, int64_t row) {
@@ -46,7 +47,8 @@ class Search {
     std::vector<int64_t> reached(order_.lanes());
     int64_t epochs = 0;
     for (int32_t lane = 0; lane < order_.lanes(); ++lane) {
-      reached[lane] = order_.position(number_, lane, sequences_);
+      reached[lane] = std::min(order_.position(number_, lane, sequences_) + lookahead_,
+                               order_.last_position(number_, lane));
       if (reached[lane] > 0) epochs = std::max(epochs, ring_.epoch_at(lane, reached[lane] - 1) + 1);
     }
     for (int64_t epoch = 0; epoch < epochs; ++epoch) {
@@ -87,7 +89,9 @@ class Search {
       const Range positions = Range{units.begin + shift, units.end + shift}
                                   .within(leg.positions())
                                   .within({0, reached});
-      for (int64_t at = positions.begin; at < positions.end;) {
+      if (positions.empty()) continue;
+      const int64_t end = std::min(positions.end, order_.position(number_, lane, sequences_));
+      for (int64_t at = std::max<int64_t>(positions.begin - lookahead_, 0); at < end;) {
         const int64_t sequence = order_.sequence_at(number_, lane, at, sequences_);
         found_.insert(sequence);
         at = order_.position(number_, lane, sequence + 1);
@@ -100,6 +104,7 @@ class Search {
   const Ring& ring_;
   const Source& source_;
   int64_t sequences_;
+  int64_t lookahead_;
   Workspace& workspace_;
   int64_t row_ = 0;
   Range range_;
@@ -109,7 +114,8 @@ class Search {
 }  // namespace
 
 std::vector<int64_t> find_row(const Order& order, int32_t source_number, const Source& source,
-                              int64_t file, int64_t row, int64_t sequences, Workspace& workspace) {
+                              int64_t file, int64_t row, int64_t sequences, int64_t lookahead,
+                              Workspace& workspace) {
   ChunkRef chunk{source.index().files.at(file).get()};
   if (row < 0 || row >= chunk.file->rows) {
     throw ConfigError(text(chunk.file->info.path, ": has ", chunk.file->rows, " rows, counted from",
@@ -117,7 +123,7 @@ std::vector<int64_t> find_row(const Order& order, int32_t source_number, const S
   }
   for (; row >= chunk.chunk().rows; ++chunk.row_group) row -= chunk.chunk().rows;
   if (chunk.chunk().tokens == 0) return {};
-  return Search(order, source_number, source, sequences, workspace)
+  return Search(order, source_number, source, sequences, lookahead, workspace)
       .run(chunk, source.blocks_of(file, chunk.row_group), row);
 }
 

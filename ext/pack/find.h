@@ -12,6 +12,7 @@ namespace tokenlane {
 // Those of the first `sequences` that hold any of a file's row, in rising order. Reads only the
 // blocks that the row is in. `source_number` is the source's among the order's rings.
 std::vector<int64_t> find_row(const Order& order, int32_t source_number, const Source& source,
-                              int64_t file, int64_t row, int64_t sequences, Workspace& workspace);
+                              int64_t file, int64_t row, int64_t sequences, int64_t lookahead,
+                              Workspace& workspace);
 
 }  // namespace tokenlane

@@ -55,7 +55,7 @@ int64_t Cut::blocks_in(const Chunk& chunk) const {
 Range Cut::block_range(const ChunkRef& chunk, int64_t number) const {
   const int64_t total = along(axis(), chunk.end());
   const int64_t blocks = blocks_in(chunk.chunk());
-  if (blocks == 1) return {0, total};
+  if (blocks <= 1) return {0, total};
   return {scale(total, number, blocks), scale(total, number + 1, blocks)};
 }
 

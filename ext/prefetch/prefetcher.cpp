@@ -102,19 +102,15 @@ class Prefetcher::Pipeline {
   static constexpr int64_t kMostRowsAhead = 32'768;
   static constexpr int64_t kRowsPlannedAtOnce = 512;
 
-  int64_t largest_batch_bytes(const Share& share) const {
-    const Pace& pace =
-        *(std::ranges::upper_bound(share.paces, share.steps.begin, {}, &Pace::first_step) - 1);
-    const int64_t first =
-        pace.first_sequence + ((share.steps.begin - pace.first_step) * pace.step_size);
+  [[nodiscard]] int64_t largest_batch_bytes(const Share& share) const {
     return packer_->batch_bytes(Dealer(share, order_->lanes()).largest_batch(),
-                                order_->length_of(first));
+                                order_->length_of(share.sequences_of(share.steps.begin).begin));
   }
 
-  bool front_ready() const { return !slots_.empty() && slots_.front().ready; }
-  bool ended() const { return closed_ || (all_planned_ && slots_.empty()); }
+  [[nodiscard]] bool front_ready() const { return !slots_.empty() && slots_.front().ready; }
+  [[nodiscard]] bool ended() const { return closed_ || (all_planned_ && slots_.empty()); }
 
-  bool can_plan() const {
+  [[nodiscard]] bool can_plan() const {
     if (planning_ || all_planned_ || stuck_at_ == packs_done_) return false;
     if (claimed_ == std::ssize(slots_)) return true;
     return rows_ahead_ < kMostRowsAhead &&
@@ -122,7 +118,7 @@ class Prefetcher::Pipeline {
   }
 
   // Batches are claimed in order, so the windows that came with earlier ones are loaded too.
-  bool can_pack() const {
+  [[nodiscard]] bool can_pack() const {
     return claimed_ < std::min(std::ssize(slots_), budget_.batches_ahead) &&
            slots_[claimed_].loading == 0;
   }

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "index/alignment.h"
+#include "index/level_scan.h"
 
 namespace tokenlane {
 namespace {
@@ -67,6 +68,40 @@ std::vector<ChunkRef> unmapped_chunks(const IndexedFile& file, const Cut& cut) {
   return chunks;
 }
 
+void verify_row_group(Store& store, ChunkRef tokens, const Demands& demands, Workspace& workspace,
+                      std::vector<Fault>& faults) {
+  const size_t known = faults.size();
+  const auto columns = static_cast<int32_t>(demands.columns.size());
+  for (int32_t number = 0; number < columns; ++number) {
+    const Role role = demands.columns[number].role;
+    const Range allowed = number == 0 ? Range{0, demands.vocabulary} : allowed_values(role);
+    find_faults(store, tokens.in_column(number), role, allowed, workspace,
+                [&](Fault fault) { faults.push_back(std::move(fault)); });
+  }
+  const auto unreadable = [](const Fault& fault) { return fault.row < 0; };
+  if (std::ranges::any_of(std::span(faults).subspan(known), unreadable)) return;
+  if (tokens.chunk().rows == 0 || (columns == 1 && demands.longest_row == 0)) return;
+
+  const std::vector<int64_t> lengths = scan_row_lengths(store, tokens, workspace);
+  const int64_t first = tokens.first_row();
+  const auto add = [&](ChunkRef chunk, int64_t row, const auto&... words) {
+    faults.push_back({text(chunk.name(), ", row ", first + row, " of the file: it has ", words...),
+                      chunk.row_group, first + row});
+  };
+  for (int64_t row = 0; row < std::ssize(lengths) && demands.longest_row > 0; ++row) {
+    if (lengths[row] <= demands.longest_row) continue;
+    add(tokens, row, lengths[row], " tokens, more than ", demands.longest_row, ".");
+  }
+  for (int32_t number = 1; number < columns; ++number) {
+    const std::vector<int64_t> others =
+        scan_row_lengths(store, tokens.in_column(number), workspace);
+    for (int64_t row = 0; row < std::min(std::ssize(lengths), std::ssize(others)); ++row) {
+      if (others[row] == lengths[row]) continue;
+      add(tokens.in_column(number), row, others[row], " values for ", lengths[row], " tokens.");
+    }
+  }
+}
+
 }  // namespace
 
 Index build_index(Store& store, const std::vector<ListedFile>& files,
@@ -115,18 +150,18 @@ Index prepare_index(Store& store, Index index, const Cut& cut, bool page_maps,
 }
 
 std::vector<Verdict> verify_files(Store& store, const std::vector<ListedFile>& files,
-                                  std::string column, int64_t vocabulary, const Watcher& watcher) {
+                                  Demands demands, const Watcher& watcher) {
+  std::string& column = demands.columns.front().name;
   std::vector<Verdict> verdicts(files.size());
   for_each_file(store, std::ssize(files), column, watcher, [&](int64_t i, Workspace& workspace) {
     auto& [file, faults] = verdicts[i];
     try {
       file = std::make_shared<IndexedFile>(
-          index_file(store, files[i].info, files[i].must_be_parquet, {{column}}, workspace));
+          index_file(store, files[i].info, files[i].must_be_parquet, demands.columns, workspace));
       if (file->rows == 0) return;
       if (column.empty()) column = file->default_column;
       for (int32_t group = 0; group < std::ssize(file->columns[0].chunks); ++group) {
-        find_faults(store, {file.get(), 0, group}, Role::kTokens, {0, vocabulary}, workspace,
-                    [&](Fault fault) { faults.push_back(std::move(fault)); });
+        verify_row_group(store, {file.get(), 0, group}, demands, workspace, faults);
       }
     } catch (const DataError& error) {
       faults.push_back({error.what()});

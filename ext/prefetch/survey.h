@@ -31,8 +31,14 @@ struct Verdict {
   std::vector<Fault> faults;
 };
 
-// Decodes every token of each file, which must be under `vocabulary`, and goes on past faults.
+struct Demands {
+  std::vector<WantedColumn> columns;  // The tokens, then any aligned ones.
+  int64_t vocabulary = 0;
+  int64_t longest_row = 0;  // 0 for any length.
+};
+
+// Decodes every value of each file, and goes on past faults.
 std::vector<Verdict> verify_files(Store& store, const std::vector<ListedFile>& files,
-                                  std::string column, int64_t vocabulary, const Watcher& watcher);
+                                  Demands demands, const Watcher& watcher);
 
 }  // namespace tokenlane

@@ -17,7 +17,7 @@ constexpr int64_t kMaxIdleBytes = 256 * kMiB;
 
 // Smaller buffers come from the heap. Larger ones are mapped, so that freeing one really lowers the
 // process's memory. AddressSanitizer guards only the heap.
-#if defined(__SANITIZE_ADDRESS__)
+#ifdef __SANITIZE_ADDRESS__
 constexpr int64_t kSmallestMapped = std::numeric_limits<int64_t>::max();
 #else
 constexpr int64_t kSmallestMapped = 32 * kKiB;
@@ -75,8 +75,7 @@ Buffer BufferPool::take(int64_t size) {
   {
     const std::scoped_lock lock(mutex_);
     // The newest is the likeliest to be in the CPU's caches.
-    const auto found = std::find_if(idle_.rbegin(), idle_.rend(),
-                                    [&](const Idle& idle) { return idle.capacity == capacity; });
+    const auto found = std::ranges::find(idle_.rbegin(), idle_.rend(), capacity, &Idle::capacity);
     if (found != idle_.rend()) {
       memory = found->memory;
       idle_bytes_ -= capacity;

@@ -77,6 +77,11 @@ class Fault:
     row: int
     position: int
 
+class Demands:
+    def __init__(
+        self, columns: Sequence[WantedColumn], vocabulary: int, longest_row: int, /
+    ) -> None: ...
+
 class Verdict:
     file: IndexedFile | None
     faults: list[Fault]
@@ -92,7 +97,7 @@ def prepare_index(
     storage: Storage, index: Index, cut: Cut, page_maps: bool, progress: _Progress
 ) -> Index: ...
 def verify_files(
-    storage: Storage, files: Sequence[ListedFile], column: str, vocabulary: int, progress: _Progress
+    storage: Storage, files: Sequence[ListedFile], demands: Demands, progress: _Progress
 ) -> list[Verdict]: ...
 def save_sidecar(index: Index, path: str, /) -> None: ...
 def is_sidecar(storage: Storage, file: FileInfo, /) -> bool: ...
@@ -199,7 +204,14 @@ class TokenBatch(Batch):
     def origins(self) -> list[tuple[int, int, int, int, int, int]]: ...
 
 def find_row(
-    order: Order, number: int, source: Source, file: int, row: int, sequences: int, /
+    order: Order,
+    number: int,
+    source: Source,
+    file: int,
+    row: int,
+    sequences: int,
+    lookahead: int,
+    /,
 ) -> list[int]: ...
 
 # ext/table

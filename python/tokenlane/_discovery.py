@@ -133,10 +133,10 @@ class _Walk:
                 listing.manifests.append(entry.info)
         if not names:
             raise self._nothing_in(found)
-        if train := _file_names.glob_for_train_split(names):
+        if advice := _file_names.advice_on_splits(self._root, names):
             warn(
                 f"{self._root}: its names show training and held-out files together, and all of "
-                f'them are read. For the training split alone, give "{self._root}/{train}".'
+                f"them are read. For the training split alone, {advice}."
             )
 
     def _nothing_in(self, found: dict[str, _core.Entry]) -> DataError:
@@ -197,9 +197,11 @@ class _Walk:
 def no_parquet(where: str, other_file: str | None) -> DataError:
     if other_file is None:
         return DataError(f"{where}: there is no Parquet file here. Check the path.")
+    cure = "If they hold text, `tokenlane tokenize` makes Parquet of it"
+    if other_file.endswith(".arrow"):
+        cure = "Save them with datasets.load_from_disk(...).to_parquet(...)"
     return DataError(
-        f"{where}: there is no Parquet file here, only others such as {other_file}. If they "
-        "hold text, `tokenlane tokenize` makes Parquet of it."
+        f"{where}: there is no Parquet file here, only others such as {other_file}. {cure}."
     )
 
 

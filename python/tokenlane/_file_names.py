@@ -32,8 +32,8 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 
-def is_side_file(name: str) -> bool:
-    return bool(_SIDE.fullmatch(name) or _UNFINISHED.fullmatch(name))
+def is_side_file(path: str) -> bool:
+    return bool(_SIDE.fullmatch(path)) or any(map(_UNFINISHED.fullmatch, path.split("/")))
 
 
 def shape_of(path: str) -> str:
@@ -41,11 +41,18 @@ def shape_of(path: str) -> str:
     return re.sub(r"[0-9a-f]{8}[0-9a-f-]*|\d+", "#", path.rpartition("/")[2])
 
 
-def glob_for_train_split(names: Sequence[str]) -> str | None:
-    """If held-out files lie among those for training, a pattern for the latter."""
-    train = [(name, found) for name in names if (found := _TRAIN.search(name))]
-    if not train or not any(_HELD_OUT.search(name) and not _TRAIN.search(name) for name in names):
+def advice_on_splits(root: str, names: Sequence[str]) -> str | None:
+    """If held-out files lie among those for training, how to name the latter alone."""
+    held_out = [name for name in names if _HELD_OUT.search(name)]
+    train = [it for name in names if (it := _TRAIN.search(name)) and not _HELD_OUT.search(name)]
+    if not train or not held_out:
         return None
-    first, found = train[0]
-    close = first[: found.end()] + "*"
-    return close if all(matches(close, name) for name, _ in train) else f"**/*{found[0]}*"
+    first, start, end = train[0].string, train[0].start(), train[0].end()
+    near = [first[begin:stop] for begin in (start, max(start - 1, 0)) for stop in (end, end + 1)]
+    patterns = [f"{first[:end]}*", f"{first[: end + 1]}*", *(f"**/*{it}*" for it in near)]
+    for pattern in patterns:
+        if all(matches(pattern, it.string) for it in train) and not any(
+            matches(pattern, name) for name in held_out
+        ):
+            return f'give "{root}/{pattern}"'
+    return f"give a glob or a list that leaves out {held_out[0]}"

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from tokenlane._checks import MAX_ID
 from tokenlane._indexing import Catalog
 from tokenlane._run import Run
 from tokenlane._schedule import Schedule
@@ -21,7 +22,7 @@ def resumed(run: Run, given: Settings, saved: Checkpoint, *, allow_changes: bool
     settings = replace(
         given,
         lanes=given.lanes or _saved_count(saved, "lanes", MAX_LANES),
-        block_tokens=given.block_tokens or _saved_count(saved, "block_tokens", 2**31),
+        block_tokens=given.block_tokens or _saved_count(saved, "block_tokens", MAX_ID),
     )
     refuse_other_settings(saved.settings, settings.order_settings())
     if saved.seq_len != settings.seq_len and (settings.packing == "best_fit" or not given.repeat):

@@ -9,7 +9,8 @@ from tokenlane.errors import CheckpointError
 FORMAT = "tokenlane-checkpoint"
 VERSION = 1
 
-_LARGEST = 2**28
+STATE_KEY = "checkpoint"
+MAX_BYTES = 2**28
 
 
 def seal(body: dict[str, Any]) -> bytes:
@@ -20,16 +21,23 @@ def seal(body: dict[str, Any]) -> bytes:
 def unseal(data: bytes | str) -> dict[str, Any]:
     """The body. An editor or a copy may have changed white space and the encoding."""
     if not isinstance(data, bytes | bytearray | memoryview | str):
-        hint = " Give a state dict to load_state_dict()." if isinstance(data, dict) else ""
+        hint = f' A state dict has them under "{STATE_KEY}".' if isinstance(data, dict) else ""
         raise CheckpointError(
             f"a checkpoint is the bytes that checkpoint() gave, not {type(data).__name__}.{hint}"
         )
-    if len(data) > _LARGEST:
+    if isinstance(data, str) and (data.startswith(("b'", 'b"')) or "{" not in data):
+        raise CheckpointError(
+            f"a checkpoint is the bytes that checkpoint() gave, not {data[:60]!r}. If that is a "
+            "file's name, read the file; to keep the bytes as text, decode() them."
+        )
+    if len(data) > MAX_BYTES:
         raise damaged(f"it has {len(data):,} bytes, far more than any has")
     try:
         content = json.loads(data.removeprefix("\ufeff") if isinstance(data, str) else bytes(data))
     except (ValueError, RecursionError) as error:
         raise damaged(f"it is not JSON ({error})" if data else "it is empty") from None
+    if isinstance(content, dict) and isinstance(content.get(STATE_KEY), str):
+        return unseal(content[STATE_KEY])  # A state dict that was saved as JSON.
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise damaged(f'it does not say "format": "{FORMAT}"')
     if content.get("version") != VERSION:

@@ -11,13 +11,11 @@ from typing import Any, Self, TypeVar
 from tokenlane._checks import MAX_COUNT
 from tokenlane._fingerprint import Fingerprint
 from tokenlane._schedule import Schedule
-from tokenlane._sealed import damaged, seal, unseal
+from tokenlane._sealed import STATE_KEY, damaged, seal, unseal
 from tokenlane._timeline import Phase, Weights, count_steps, count_tokens
 from tokenlane.errors import CheckpointError
 
 T = TypeVar("T")
-
-STATE_KEY = "checkpoint"
 
 
 @dataclass(frozen=True)

@@ -30,8 +30,13 @@ def pack_step(
     step = check_int("step", step, 0, run.end_step - 1)
     ranks = settings.world_size if world_size is None else check_int("world_size", world_size, 1)
     if rank is None and ranks not in (1, settings.world_size):
-        raise ConfigError(f"world_size is {ranks}, which is not this loader's. Give rank= too.")
-    rank = check_int("rank", settings.rank % ranks if rank is None else rank, 0, ranks - 1)
+        raise ConfigError(f"the world size is {ranks}, so give the rank too.")
+    rank = check_int(
+        f"rank (of a world size of {ranks})",
+        settings.rank % ranks if rank is None else rank,
+        0,
+        ranks - 1,
+    )
     phase = run.timeline.phase_at(step)
     if phase.step_size % ranks:
         raise ConfigError(
@@ -71,7 +76,13 @@ def find_steps(run: Run, file: PathName, row: int, before: int) -> list[int]:
             run.timeline.step_of(sequence)
             for source, number in _places_of(run, file)
             for sequence in _core.find_row(
-                run.order, source, run.blocks[source], number, row, sequences
+                run.order,
+                source,
+                run.blocks[source],
+                number,
+                row,
+                sequences,
+                int(run.settings.lookahead),
             )
         }
     )
@@ -84,8 +95,9 @@ def _places_of(run: Run, file: PathName) -> list[tuple[int, int]]:
         for number, indexed in enumerate(opened.catalog.index.files):
             places.setdefault(indexed.info.path, []).append((source, number))
     (whole,) = check_paths("file", file)
-    if whole in places:
-        return places[whole]
+    by_normal_path = {os.path.normpath(path): path for path in places}
+    if found_path := by_normal_path.get(os.path.normpath(whole)):
+        return places[found_path]
     paths = [path for path in places if path.endswith(f"/{os.fspath(file)}")]
     if len(paths) != 1:
         found = f"both {paths[0]} and {paths[1]}" if paths else "none of the loader's files"

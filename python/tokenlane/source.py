@@ -46,6 +46,8 @@ Sources = Paths | Source | Mapping[str, Paths | Source]
 
 def check_sources(sources: Sources) -> dict[str, Source]:
     """By name, and sorted, so that the order does not depend on how the mapping was written."""
+    if isinstance(sources, list | tuple) and any(isinstance(it, Source) for it in sources):
+        raise ConfigError('each source of a mixture needs a name: {"web": Source(...), ...}.')
     named = sources if isinstance(sources, Mapping) else {LONE_NAME: sources}
     if not named:
         raise ConfigError("the mixture has no source. Give {name: Source(path), ...}.")

@@ -90,6 +90,19 @@ def test_verify_lists_every_fault(run, small, tmp_path):
     )
 
 
+def test_verify_finds_long_and_misaligned_rows_ahead(run, tmp_path):
+    write(
+        tmp_path / "a.parquet", {"input_ids": [[1], [2, 3, 4], [5]], "labels": [[1], [2], [-3] * 3]}
+    )
+    _, out, _ = run("verify", tmp_path, "--seq-len", 2, "--extra-columns", "labels", "--json")
+    faults = [(it["row"], it["message"].rpartition("has ")[2]) for it in json.loads(out)["faults"]]
+    assert faults == [
+        (1, "3 tokens, more than 2."),
+        (1, "1 values for 3 tokens."),
+        (2, "3 values for 1 tokens."),
+    ]
+
+
 def test_checkpoints_are_shown_and_merged(run, small, tmp_path):
     loader = Loader(small.folder, 8, 2)
     for name, step in [("a", 7), ("b", 7), ("late", 8)]:
@@ -123,7 +136,9 @@ def test_explain_prints_a_steps_documents_and_their_text(run, tmp_path, step):
     texts = [piece.pop("text") for piece in pieces]
     assert pieces == [piece._asdict() for piece in loader.documents(step)]
     assert texts == [" ".join(f"w{t}" for t in it) for it in pieces_of(loader.batch_at(step))]
-    assert len(run("explain", *flags, "--step", step)[1].splitlines()) == len(pieces) + 1
+    _, table, warnings = run("explain", *flags, "--step", step)
+    assert len(table.splitlines()) == len(pieces) + 1
+    assert ("4 sequences" in warnings) == (step > 5)
 
 
 def test_plan_reports_epochs_and_mixing_from_the_index_alone(run, tmp_path):
@@ -156,6 +171,7 @@ def test_plan_reports_epochs_and_mixing_from_the_index_alone(run, tmp_path):
         "index DATA --output DATA/part-0.parquet",
         "index DATA --cache-dir /dev/null/cache",
         "verify DATA --vocab-size 0",
+        "verify DATA --column \udcff",
         "checkpoint show DATA/part-0.parquet",
         "checkpoint show DATA",
         "explain DATA --checkpoint missing --step 1",

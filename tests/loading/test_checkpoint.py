@@ -35,6 +35,15 @@ def test_a_checkpoint_saved_again_by_an_editor_resumes(small, encoding):
     assert merge([text.encode(encoding), text]) == state
 
 
+def test_a_state_dict_saved_as_json_resumes_and_a_path_is_not_called_damaged(small):
+    loader = Loader(small.folder, 8, 2)
+    loader.resume(json.dumps({"checkpoint": state_at(small, 5).decode()}))
+    assert loader.step == 5
+    for mistake in ("run.checkpoint", str(state_at(small, 5))):
+        with pytest.raises(CheckpointError, match="read the file"):
+            loader.resume(mistake)
+
+
 def test_another_format_version_is_named(small):
     with pytest.raises(CheckpointError, match="format version 2"):
         merge([state_at(small, 5).replace(b'"version":1', b'"version":2')])

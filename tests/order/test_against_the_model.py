@@ -109,7 +109,8 @@ def test_find_gives_the_steps_whose_documents_hold_the_row(
     folder = tmp_path_factory.mktemp("data")
     rows = sum(map(len, dataset.write(folder)[:2]))
     seq_len = data.draw(strategies.seq_lens(packing))
-    with quiet_loader(folder, seq_len=seq_len, batch_size=4, packing=packing, **order) as loader:
+    order |= {"packing": packing, "lookahead": packing == "concat" and data.draw(st.booleans())}
+    with quiet_loader(folder, seq_len=seq_len, batch_size=4, **order) as loader:
         seen = [{(it.file, it.row) for it in loader.documents(step)} for step in range(12)]
         for row in range(rows):
             steps = [n for n, it in enumerate(seen) if (str(folder / "0.parquet"), row) in it]

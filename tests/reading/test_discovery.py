@@ -48,7 +48,9 @@ def test_globs(tmp_path, monkeypatch, pattern, expected):
 
 def test_side_files_and_unfinished_files_are_skipped(tmp_path):
     make(tmp_path, "_day=1/a.parquet", ".b.parquet", "_temporary/a.parquet", "c.parquet.tmp")
-    make(tmp_path, "d.parquet.incomplete", "e.parquet.1a2B3c4d", "f.parquet._COPYING_")
+    make(
+        tmp_path, "d.parquet.incomplete", "e.parquet.1a2B3c4d", "f.parquet._COPYING_", "g.tmp/a.pq"
+    )
     for name in ("README.md", "LICENSE", "_SUCCESS", "index.json", "slurm-1.out", "notes"):
         (tmp_path / name).write_text("words")
     (tmp_path / "gone.md").symlink_to("nowhere")
@@ -94,6 +96,8 @@ def test_a_damaged_data_file_is_never_skipped(tmp_path, name, content):
     [
         (["data/test-0.parquet", "data/train-0.parquet", "data/train-1.parquet"], "data/train*"),
         (["de/dev/a.parquet", "de/train/a.parquet", "en/train/a.parquet"], "**/*train*"),
+        (["pretrain_a_test.pq", "pretrain_train.pq", "sft_train.pq"], "**/*train.*"),
+        (["a/train_val/x.pq", "b/train/x.pq", "b/train/y.pq"], "b/train*"),
     ],
 )
 def test_splits_that_lie_together_are_a_warning_with_a_glob_that_works(tmp_path, names, glob):
@@ -131,3 +135,19 @@ def test_the_default_column_and_the_advice_when_there_is_none(tmp_path):
         assert found(path) == [token]
     with pytest.raises(DataError, match=r'"a".*"b".*column='):
         found(write(tmp_path / "two.parquet", {"a": [[0]], "b": [[1]]}))
+
+
+def test_a_mask_is_never_taken_for_the_tokens(tmp_path):
+    path = write(tmp_path / "a.parquet", {"ids": [[[5]]], "attention_mask": [[1]]})
+    with pytest.raises(DataError, match="no list of token ids"):
+        found(path)
+    assert found(write(path, {"ids": [[5]], "attention_mask": [[1]]})) == [5]
+
+
+def test_a_shard_of_empty_rows_gives_nothing_whatever_type_its_writer_guessed(tmp_path):
+    make(tmp_path, "b.parquet")
+    write(tmp_path / "a.parquet", {"input_ids": [[], [], None]})
+    assert found(tmp_path) == [0]
+    write(tmp_path / "a.parquet", {"input_ids": [[], [None]]})
+    with pytest.raises(DataError, match=r"a\.parquet.*row 1"):
+        found(tmp_path)

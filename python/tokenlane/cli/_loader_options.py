@@ -28,25 +28,29 @@ def count(text: str) -> int:
     return int(Decimal(text))  # A float would round a 64-bit seed.
 
 
+def names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
 def add_storage_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--column", help="default: input_ids, else tokens, else the only list of integers")
     add("--cache-dir", metavar="FOLDER", help="for the index (default: the user's cache folder)")
-    add("--storage-option", metavar="KEY=VALUE", **_PAIRS, help="for S3; may be repeated")
+    add("--storage-option", metavar="KEY=VALUE", **PAIRS, help="for S3; may be repeated")
 
 
 def add_source_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("data", nargs="*", metavar="DATA", help="folders, files, globs, s3:// URLs, a saved index")
-    add("--source", metavar="NAME=DATA", **_PAIRS, help="one source of a mixture, in place of DATA")
-    add("--source-column", metavar="NAME=COLUMN", **_PAIRS, help="that source's column")
+    add("--source", metavar="NAME=DATA", **PAIRS, help="one source of a mixture, in place of DATA")
+    add("--source-column", metavar="NAME=COLUMN", **PAIRS, help="that source's column")
     add_storage_options(parser)
 
 
 def add_loader_options(parser: argparse.ArgumentParser) -> None:
     add_source_options(parser)
     add = parser.add_argument_group("settings, as tokenlane.Loader takes them").add_argument
-    add("--weight", metavar="NAME=WEIGHT", **_PAIRS, help="0.7, or a schedule: 0:0.7,1e11:0.2")
+    add("--weight", metavar="NAME=WEIGHT", **PAIRS, help="0.7, or a schedule: 0:0.7,1e11:0.2")
     add("--seq-len", type=count, default=2048, help="default: 2048")
     add("--batch-size", type=batch_size, help="for each rank (default: 8), or a schedule")
     add("--global-batch-size", type=batch_size, help="for all ranks, in place of --batch-size")
@@ -58,7 +62,7 @@ def add_loader_options(parser: argparse.ArgumentParser) -> None:
     add("--packing", choices=get_args(Packing))
     add("--block-tokens", type=count)
     add("--truncate", action="store_const", const=True)
-    add("--extra-columns", type=lambda text: text.split(","), metavar="A,B")
+    add("--extra-columns", type=names, metavar="A,B")
     add("--memory-budget", metavar="SIZE", help="default: 4GiB")
     add("--threads", type=count)
 
@@ -99,10 +103,10 @@ def source_columns(args: argparse.Namespace) -> dict[str, str]:
     return by_source("--source-column", args.source_column, source_paths(args))
 
 
-def by_source(flag: str, pairs: list[tuple[str, str]], names: dict[str, Any]) -> dict[str, str]:
+def by_source(flag: str, pairs: list[tuple[str, str]], sources: dict[str, Any]) -> dict[str, str]:
     for name, _ in pairs:
-        if name not in names:
-            raise ConfigError(f"{flag} names {name!r}, and the sources are {', '.join(names)}.")
+        if name not in sources:
+            raise ConfigError(f"{flag} names {name!r}, and the sources are {', '.join(sources)}.")
     return dict(pairs)
 
 
@@ -131,4 +135,4 @@ def _pair(text: str) -> tuple[str, str]:
     return name, value
 
 
-_PAIRS: dict[str, Any] = {"action": "append", "default": [], "type": _pair}
+PAIRS: dict[str, Any] = {"action": "append", "default": [], "type": _pair}

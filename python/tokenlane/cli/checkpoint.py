@@ -5,12 +5,11 @@ import json
 import os
 from pathlib import Path
 
+from tokenlane._sealed import MAX_BYTES
 from tokenlane._timeline import Weights, count_tokens
 from tokenlane.checkpoint import Checkpoint, merge
 from tokenlane.cli._output import add_json_option, print_json, print_table, say
 from tokenlane.errors import CheckpointError
-
-_LARGEST = 2**28
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
 
 def read_checkpoint(path: str) -> Checkpoint:
     with open(path, "rb") as file:
-        data = file.read(_LARGEST + 1)
+        data = file.read(MAX_BYTES + 1)
     try:
         if data.startswith(b"PK"):
             raise CheckpointError("looks like torch.save's. Write loader.checkpoint() to a file.")
@@ -66,7 +65,13 @@ def _shares(weights: Weights) -> str:
 
 
 def _merge(args: argparse.Namespace) -> None:
-    merged = merge(read_checkpoint(path).to_bytes() for path in args.files)
+    parts = [read_checkpoint(path).to_bytes() for path in args.files]
+    try:
+        merged = merge(parts)
+    except CheckpointError as error:
+        examples = {part: number for number, part in reversed(list(enumerate(parts)))}
+        named = [f"Part {it} is {args.files[it]}." for it in sorted(examples.values())[:5]]
+        raise CheckpointError(f"{error} {' '.join(named)}") from None
     if args.output is None:
         print(merged.decode())
         return
@@ -74,6 +79,8 @@ def _merge(args: argparse.Namespace) -> None:
     try:
         draft.write_bytes(merged)
         draft.replace(args.output)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, args.output) from None
     finally:
         draft.unlink(missing_ok=True)
     step = Checkpoint.from_bytes(merged).step

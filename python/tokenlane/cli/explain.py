@@ -5,9 +5,11 @@ The settings come from the checkpoint. Steps after it are taken to go on as its 
 
 import argparse
 import itertools
+import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from tokenlane._warn import warn
 from tokenlane.checkpoint import Checkpoint
 from tokenlane.cli import _loader_options
 from tokenlane.cli._loader_options import count
@@ -53,32 +55,42 @@ def _reopen(args: argparse.Namespace, saved: Checkpoint) -> "Loader":
         raise ConfigError(f"{args.checkpoint}: is a table's checkpoint, and explain is for tokens.")
     if not saved.phases and args.global_batch_size is None:
         raise ConfigError(f"{args.checkpoint}: is of step 0, so give --global-batch-size too.")
+    step_size = args.global_batch_size
+    if step_size is None:
+        step_size = saved.phases[-1].step_size
+        if args.step >= saved.step:
+            warn(
+                f"the checkpoint ends before step {saved.step:,}, so later steps are taken to have "
+                f"{step_size} sequences too. If the batch size changed, give --global-batch-size."
+            )
     settings: dict[str, Any] = {**saved.settings, **_loader_options.storage_settings(args)}
     with progress_bar("indexing"):
         loader = Loader(
             _sources(args, saved),
             saved.seq_len,
-            global_batch_size=args.global_batch_size or saved.phases[-1].step_size,
+            global_batch_size=step_size,
             world_size=1,
             truncate=settings["packing"] == "rows",
             **settings,
         )
-    # A source that the run has dropped is given here for the sake of earlier steps.
+    # Giving a source that the run has dropped, for the sake of earlier steps, is no news.
+    logging.getLogger("tokenlane").addHandler(logging.NullHandler())
     loader.resume(saved.to_bytes(), allow_changes=args.step < saved.step)
     return loader
 
 
 def _sources(args: argparse.Namespace, saved: Checkpoint) -> dict[str, Source]:
     paths, columns = _loader_options.source_paths(args), _loader_options.source_columns(args)
-    if args.data and len(saved.sources) == 1:
-        paths = dict.fromkeys(saved.sources, args.data)
     live = saved.weights.values[0].keys()
-    if not live <= paths.keys() <= saved.sources.keys():
+    if args.data and len(live) == 1:
+        paths = dict.fromkeys(live, args.data)
+    needed = saved.sources.keys() if args.step < saved.step else live
+    if not needed <= paths.keys() <= saved.sources.keys():
         raise ConfigError(
-            f"the run's sources are {', '.join(saved.sources)}. Give --source NAME=DATA for each."
+            f"give --source NAME=DATA for each of the run's sources: {', '.join(needed)}."
         )
     sources = {}
-    for name in paths if args.step < saved.step else live:
+    for name in needed:
         weight: Any = {key: it.get(name, 0) for key, it in saved.weights.points()}
         column = columns.get(name) or args.column or saved.sources[name].column
         sources[name] = Source(paths[name], weight if saved.settings["repeat"] else None, column)

@@ -77,7 +77,8 @@ def _plot(mixing: "Mixing", path: str) -> None:
     areas = above.stackplot(mixing.steps, *zip(*mixing.shares, strict=True), colors=colors)
     above.set(ylabel="share of a step", ylim=(0, 1))
     above.margins(x=0)
-    legend = figure.legend(areas[:20], mixing.regions[:20], loc="outside right upper", fontsize=8)
+    names = [it.encode(errors="backslashreplace").decode() for it in mixing.regions[:20]]
+    legend = figure.legend(areas[:20], names, loc="outside right upper", fontsize=8)
     for label in legend.get_texts():
         label.set_parse_math(False)  # A $ in a file's name is no formula.
     below.plot(mixing.steps, mixing.shuffle_distances, color="gray", label="a perfect shuffle")

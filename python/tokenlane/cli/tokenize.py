@@ -8,7 +8,7 @@ import re
 import sys
 from typing import get_args
 
-from tokenlane.cli._loader_options import _PAIRS, count
+from tokenlane.cli._loader_options import PAIRS, count
 from tokenlane.cli._output import say
 from tokenlane.pretokenize import Summary, tokenize
 from tokenlane.pretokenize._settings import Dtype, InputFormat, OutputFormat, TextUnit
@@ -53,7 +53,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--encoding", help="of files with no byte-order mark (default: utf-8)")
     add("--files", metavar="GLOB", help="pick among the files of a folder or a Hub dataset")
     add("--skip-bad", action="store_true", help="skip and count bad records")
-    add("--storage-option", metavar="KEY=VALUE", **_PAIRS, help="for S3; may be repeated")
+    add("--storage-option", metavar="KEY=VALUE", **PAIRS, help="for S3; may be repeated")
 
     add = parser.add_argument_group("Hub datasets").add_argument
     add("--config", help="default: the dataset's own")

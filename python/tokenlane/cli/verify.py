@@ -3,10 +3,10 @@
 import argparse
 from typing import Any
 
-from tokenlane._checks import MAX_ID, check_int
+from tokenlane._checks import MAX_ID, check_int, check_name, check_optional_int
 from tokenlane._paths import check_paths
 from tokenlane._progress import counter
-from tokenlane.cli._loader_options import add_storage_options, count
+from tokenlane.cli._loader_options import add_storage_options, count, names
 from tokenlane.cli._output import add_json_option, print_json, progress_bar, say
 from tokenlane.errors import DataError
 
@@ -14,6 +14,8 @@ from tokenlane.errors import DataError
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", nargs="+", metavar="DATA", help="folders, files, globs or URLs")
     parser.add_argument("--vocab-size", type=count, metavar="N", help="ids must be under this")
+    parser.add_argument("--seq-len", type=count, help='no row may be longer, as for packing="rows"')
+    parser.add_argument("--extra-columns", type=names, default=[], metavar="A,B", help="check too")
     add_storage_options(parser)
     add_json_option(parser)
 
@@ -43,9 +45,14 @@ def _verify(args: argparse.Namespace) -> dict[str, Any]:
     access = Access(args.cache_dir, dict(args.storage_option))
     listing = list_files(access, check_paths("DATA", args.data))
     column = args.column or (listing.saved_index.columns[0] if listing.saved_index else "")
+    columns = [_core.WantedColumn(column and check_name("--column", column), _core.Role.TOKENS)]
+    for name in args.extra_columns:
+        columns.append(_core.WantedColumn(check_name("--extra-columns", name), _core.Role.ALIGNED))
+    longest_row = check_optional_int("--seq-len", args.seq_len, 1) or 0
+    demands = _core.Demands(columns, vocabulary, longest_row)
     with progress_bar("verifying"):
         verdicts = _core.verify_files(
-            access.storage, listing.files, column, vocabulary, counter(len(listing.files))
+            access.storage, listing.files, demands, counter(len(listing.files))
         )
     faults = [
         _fault(fault.message, listed.info.path, fault.row_group, fault.row, fault.position)
