@@ -15,12 +15,13 @@ _feeds: "weakref.WeakSet[Feed]" = weakref.WeakSet()
 class Feed:
     """Hands out batches from `step` on. Several threads may take them, and any may close it."""
 
-    def __init__(self, start: Callable[[int], _core.Prefetcher], step: int = 0) -> None:
-        """`start(step)` makes a prefetcher whose first batch is that step's."""
+    def __init__(self, start: Callable[[int], tuple[_core.Prefetcher, int]], step: int = 0) -> None:
+        """`start(step)` makes a prefetcher whose first batch is that step's, and says where it stops."""
         self.step = step
         self.closed = False
         self._start = start
         self._prefetcher: _core.Prefetcher | None = None
+        self._until = step
         self._taking = threading.Lock()
         _feeds.add(self)
 
@@ -28,6 +29,7 @@ class Feed:
         """The next batch, or None at step `end`. If it raises, the feed has not moved."""
         with self._taking:
             if self.closed:
+                _end_if_abandoned()
                 raise TokenlaneError(
                     "the loader is closed. Make a new one, and resume it from this one's "
                     "checkpoint()."
@@ -35,12 +37,16 @@ class Feed:
             if self.step >= end:
                 return None
             try:
-                if self._prefetcher is None:
-                    self._prefetcher = self._start(self.step)
-                batch = self._prefetcher.next()
+                prefetcher = self._prefetcher
+                if prefetcher is None or self.step == self._until:
+                    self._stop()
+                    prefetcher, self._until = self._start(self.step)
+                    self._prefetcher = prefetcher
+                batch = prefetcher.next()
             except BaseException:
                 # Ctrl-C may have come with a batch in hand, and a failed read may work next time.
                 self._stop()
+                _end_if_abandoned()
                 raise
             self.step += 1
             return batch
@@ -58,6 +64,12 @@ class Feed:
         prefetcher, self._prefetcher = self._prefetcher, None
         if prefetcher is not None:
             prefetcher.close()
+
+
+def _end_if_abandoned() -> None:
+    """A daemon thread that still takes batches at exit ends without a traceback."""
+    if threading.current_thread().daemon and not threading.main_thread().is_alive():
+        raise SystemExit
 
 
 def _forget_the_parents_threads() -> None:

@@ -1,5 +1,7 @@
 """A source, indexed and cut into blocks for a loader's settings."""
 
+from collections.abc import Mapping
+
 from tokenlane import _core
 from tokenlane._access import Access
 from tokenlane._indexing import Catalog, Wanted
@@ -54,6 +56,18 @@ class OpenSource:
 
     def record(self, blocks: _core.Source) -> SourceRecord:
         return SourceRecord(self.column, self.tokens, blocks.units, self.catalog.fingerprint)
+
+
+def warn_of_shared_files(sources: Mapping[str, OpenSource]) -> None:
+    readers: dict[tuple[str, str], str] = {}
+    for name, source in sources.items() if len(sources) > 1 else ():
+        for file in source.catalog.files:
+            if (other := readers.setdefault((file.info.path, source.column), name)) != name:
+                warn(
+                    f"{file.info.path}: is in both source {other!r} and source {name!r}, so its "
+                    "tokens come twice. If that is not meant, give each a glob of its own files."
+                )
+                return
 
 
 def _rows_are_packed(blocks: _core.Source, seq_len: int) -> bool:

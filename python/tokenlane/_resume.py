@@ -21,8 +21,8 @@ def resumed(run: Run, given: Settings, saved: Checkpoint, *, allow_changes: bool
     """The run that goes on from `saved`, with the sources of `run` and the `given` settings."""
     settings = replace(
         given,
-        lanes=given.lanes or _saved_count(saved, "lanes", MAX_LANES),
-        block_tokens=given.block_tokens or _saved_count(saved, "block_tokens", MAX_ID),
+        lanes=given.lanes or saved_count(saved, "lanes", MAX_LANES),
+        block_tokens=given.block_tokens or saved_count(saved, "block_tokens", MAX_ID),
     )
     refuse_other_settings(saved.settings, settings.order_settings())
     if saved.seq_len != settings.seq_len and (settings.packing == "best_fit" or not given.repeat):
@@ -83,7 +83,7 @@ def refuse_other_data(name: str, saved: SourceRecord, column: str, catalog: Cata
         )
 
 
-def _saved_count(saved: Checkpoint, name: str, most: int) -> int | None:
+def saved_count(saved: Checkpoint, name: str, most: int) -> int | None:
     value = saved.settings.get(name)
     if value is not None and not (isinstance(value, int) and 1 <= value <= most):
         raise damaged(f"its {name} is {value!r}")

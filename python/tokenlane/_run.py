@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
+from typing import Self
 
 from tokenlane import _core
 from tokenlane._open_source import OpenSource
@@ -25,6 +26,12 @@ class Run:
         past: Checkpoint | None = None,
     ) -> None:
         self.settings = settings
+        self.rank, self.world_size, self.lanes = (
+            settings.rank,
+            settings.world_size,
+            settings.lanes_used,
+        )
+        self.kept_bytes = 0
         self.sources = sources
         self.names = list(sources)
         self.transform = transform
@@ -38,6 +45,7 @@ class Run:
         course = Course(settings.seq_len, settings.step_sizes, self._weights())
         self.timeline = Timeline(past.phases if past else (), course)
         self.epochs = Epochs(self.timeline, self._share_of_epoch)
+        self.first_new_step = self.timeline.first_new_step
         self.end_step = self.timeline.steps - 1
         if not settings.repeat:
             length = self.units_in_sequence(settings.seq_len)
@@ -52,11 +60,11 @@ class Run:
             settings.order_settings(), settings.seq_len, weights, self.records, phases
         )
 
-    def rewound(self, step: int) -> "Run":
+    def rewound(self, step: int) -> Self:
         """The run whose past ends at `step`. Only the size of the later steps may change."""
         past = self.checkpoint(step)
-        earlier = Run(self.settings, self.sources, self.transform, past)
-        end = self.timeline.first_sequence(self.timeline.first_new_step)
+        earlier = type(self)(self.settings, self.sources, self.transform, past)
+        end = self.timeline.first_sequence(self.first_new_step)
         if earlier.timeline.mixes(end) != self.timeline.mixes(end):
             raise ConfigError(
                 f"step {step} lies before a change of weights, sources or seq_len. Resume from a "
@@ -74,15 +82,18 @@ class Run:
         epoch = self.epochs.of_step(step)
         return range(self.epochs.first_step(epoch), self.epochs.first_step(epoch + 1))
 
+    def first_step_of(self, epoch: int) -> int:
+        return self.epochs.first_step(epoch)
+
     def units_in_sequence(self, seq_len: int) -> int:
         return seq_len if self.settings.packing == "concat" else 1
 
-    def epochs_by_source(self, step: int) -> dict[str, Fraction]:
-        """How often the whole job has been through each source before `step`."""
+    def progress(self, step: int) -> dict[str, tuple[Fraction, int]]:
         sequences = self.timeline.first_sequence(step)
         return {
-            name: Fraction(self.order.units_taken(number, sequences), self.records[name].units)
+            name: (Fraction(self.order.units_taken(number, sequences), it.units), it.tokens)
             for number, name in enumerate(self.names)
+            for it in [self.records[name]]
         }
 
     @functools.cached_property
@@ -118,12 +129,12 @@ class Run:
         )
         return _core.TokenPacker(self._blocks_for(seq_len), token_format)
 
-    def prefetch(self, meter: _core.Meter, step: int) -> _core.Prefetcher:
-        """Start on this rank's batches from `step` on."""
+    def prefetch(self, meter: _core.Meter, step: int) -> tuple[_core.Prefetcher, int]:
         settings = self.settings
         share = self.share(range(step, self.end_step), settings.rank, settings.world_size)
         resources = _core.Resources(settings.threads, settings.memory_budget)
-        return _core.Prefetcher(self.order, self.packer(settings.seq_len), share, resources, meter)
+        packer = self.packer(settings.seq_len)
+        return _core.Prefetcher(self.order, packer, share, resources, meter), self.end_step
 
     def check_budget(self) -> None:
         settings = self.settings

@@ -10,7 +10,7 @@ from typing import Self
 from tokenlane import _core
 from tokenlane._checks import MAX_COUNT, MAX_ID
 from tokenlane._indexing import Catalog
-from tokenlane._resume import _saved_count, refuse_other_data, refuse_other_settings
+from tokenlane._resume import refuse_other_data, refuse_other_settings, saved_count
 from tokenlane._schedule import Schedule
 from tokenlane._sealed import damaged
 from tokenlane._settings import DEFAULT_LANES, MAX_LANES
@@ -20,13 +20,14 @@ from tokenlane._units import format_bytes
 from tokenlane.checkpoint import Checkpoint, SourceRecord
 from tokenlane.column import Column, shapes_for
 from tokenlane.errors import CheckpointError, ConfigError, DataError
+from tokenlane.source import LONE_NAME
 
 DEFAULT_BLOCK_VALUES = 2**22
 
+_EPOCHS_AT_ONCE = 64  # A prefetcher is told where each of its epochs starts.
 _FEWEST_LANES = 16
-_NAME = "default"
 _PACKING = "table"
-_WEIGHTS: Weights = {_NAME: Fraction(1)}
+_WEIGHTS: Weights = {LONE_NAME: Fraction(1)}
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,9 @@ class TableRun:
         self.catalog = catalog
         self.settings = settings
         self.steps = Steps.after(past, rows, settings.step_size, settings.drop_last)
-        self.last_step = (MAX_COUNT - 1) // 2 // settings.step_size
+        self.rank, self.world_size = settings.rank, settings.world_size
+        self.first_new_step = self.steps.start.step
+        self.end_step = (MAX_COUNT - 1) // 2 // settings.step_size
         self.block_values = settings.block_values or DEFAULT_BLOCK_VALUES
         table = _core.Table(catalog.storage, catalog.index, self.block_values)
         self.lanes = settings.lanes or (_default_lanes(table.blocks) if settings.shuffle else 1)
@@ -85,22 +88,37 @@ class TableRun:
         self._budget = max(_budget_beside(table.scratch_bytes, rest), least)
         order = _core.OrderSettings(settings.seed, self.lanes, settings.shuffle, stride=1)
         only_stage = _core.Stage(0, 1, [_core.Range(0, _core.CIRCLE)])
-        self._order = _core.Order(order, [table.ring(_NAME, order)], [only_stage], False)
+        self._order = _core.Order(order, [table.ring(LONE_NAME, order)], [only_stage], False)
 
-    def prefetch(self, meter: _core.Meter, end_epoch: int, step: int) -> _core.Prefetcher:
-        """Start on this rank's batches, from `step` up to the start of `end_epoch`."""
-        settings = self.settings
+    def epoch_of(self, step: int) -> int:
+        return self.steps.position(step).epoch
+
+    def epoch_around(self, step: int) -> range:
+        epoch = self.epoch_of(step)
+        end = self.steps.end_of(epoch)
+        return range(end - self.steps.length_of(epoch), end)
+
+    def first_step_of(self, epoch: int) -> int:
+        return self.steps.end_of(epoch - 1)
+
+    def progress(self, step: int) -> dict[str, tuple[Fraction, int]]:
+        _, epoch, rows = self.steps.position(step)
+        return {LONE_NAME: (epoch + Fraction(rows, self.steps.rows), self.steps.rows)}
+
+    def prefetch(self, meter: _core.Meter, step: int) -> tuple[_core.Prefetcher, int]:
+        settings, end_epoch = self.settings, self.epoch_of(step) + _EPOCHS_AT_ONCE
+        end = self.first_step_of(end_epoch)
         share = _core.Share(
             [_core.Pace(*pace) for pace in self.steps.paces(step, end_epoch)],
-            _core.Range(step, self.steps.end_of(end_epoch - 1)),
+            _core.Range(step, end),
             settings.rank,
             settings.world_size,
         )
         resources = _core.Resources(settings.threads, self._budget)
         packer = self._packer(keep_pages=self.kept_bytes > 0)
-        return _core.Prefetcher(self._order, packer, share, resources, meter)
+        return _core.Prefetcher(self._order, packer, share, resources, meter), end
 
-    def checkpoint(self, step: int) -> bytes:
+    def checkpoint(self, step: int) -> Checkpoint:
         """As the token loader's, with a row for a sequence of one token."""
         rows = self.steps.rows
         record = SourceRecord(self._column_names(), rows, rows, self.catalog.fingerprint)
@@ -109,22 +127,22 @@ class TableRun:
             for steps, step_size in self.steps.stints_before(step)
         )
         weights = Schedule.of([(0, _WEIGHTS)])
-        return Checkpoint(self._order_settings(), 1, weights, {_NAME: record}, phases).to_bytes()
+        return Checkpoint(self._order_settings(), 1, weights, {LONE_NAME: record}, phases)
 
     def rewound(self, step: int) -> Self:
         return type(self)(self.catalog, self.settings, self.steps.stints_before(step))
 
     def resumed(self, given: TableSettings, saved: Checkpoint) -> Self:
         """The run that goes on from `saved`, with the `given` settings."""
-        if saved.settings.get("packing") != _PACKING or _NAME not in saved.sources:
+        if saved.settings.get("packing") != _PACKING or LONE_NAME not in saved.sources:
             raise CheckpointError(
                 "the checkpoint is a Loader's, not a TableLoader's. Give it to a tokenlane.Loader."
             )
-        refuse_other_data(_NAME, saved.sources[_NAME], self._column_names(), self.catalog)
+        refuse_other_data(LONE_NAME, saved.sources[LONE_NAME], self._column_names(), self.catalog)
         settings = replace(
             given,
-            lanes=given.lanes or _saved_count(saved, "lanes", MAX_LANES),
-            block_values=given.block_values or _saved_count(saved, "block_values", MAX_ID),
+            lanes=given.lanes or saved_count(saved, "lanes", MAX_LANES),
+            block_values=given.block_values or saved_count(saved, "block_values", MAX_ID),
         )
         refuse_other_settings(saved.settings, type(self)(self.catalog, settings)._order_settings())
         past = [Stint(it.sequences // it.step_size, it.step_size) for it in saved.phases]

@@ -1,33 +1,29 @@
 """The loader of packed token batches."""
 
-import functools
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 from tokenlane import _checks, _core, _settings, provenance
 from tokenlane._access import Access
+from tokenlane._base_loader import BaseLoader, warn_of_shared_lanes
 from tokenlane._checks import MAX_ID, check_bool, check_int, check_optional_int
-from tokenlane._feed import Feed
-from tokenlane._open_source import OpenSource
+from tokenlane._open_source import OpenSource, warn_of_shared_files
 from tokenlane._paths import PathName, check_cache_dir
-from tokenlane._ranks import among_workers, default_threads, find_ranks
+from tokenlane._ranks import default_threads, find_ranks
 from tokenlane._resume import resumed
 from tokenlane._run import Run
 from tokenlane._settings import BatchSize, Packing, Settings
 from tokenlane._units import parse_bytes
-from tokenlane._warn import warn
 from tokenlane.batch import Batch
-from tokenlane.checkpoint import Checkpoint, from_state_dict, to_state_dict
+from tokenlane.checkpoint import Checkpoint, from_state_dict
 from tokenlane.errors import ConfigError
-from tokenlane.source import Source, Sources, check_sources
-from tokenlane.stats import Stats
+from tokenlane.source import Sources, check_sources
 
 if TYPE_CHECKING:
     from tokenlane.kernel import Kernel
 
 
-class Loader:
+class Loader(BaseLoader[Run, Batch]):
     """Streams one rank's batches. A `for` runs to the end of the epoch; the next goes on.
 
     Sequence number `i` depends only on the data, `i` and the settings from `seq_len` to
@@ -92,7 +88,7 @@ class Loader:
         cache_dir: PathName | None = None,
         storage_options: Mapping[str, object] | None = None,
     ) -> None:
-        self._made_for_worker = rank is not None and among_workers()
+        has_own_rank = rank is not None
         rank, world_size = find_ranks(rank, world_size)
         settings = Settings(
             seq_len=check_int("seq_len", seq_len, 1),
@@ -119,119 +115,40 @@ class Loader:
         sources = check_sources(source)
         if not settings.repeat and any(it.weight for it in sources.values()):
             raise ConfigError("repeat=False gives every token once, so leave the weights out.")
-        self._open(sources, settings, check_cache_dir(cache_dir), storage_options)
-        if world_size > settings.lanes_used:
-            warn(
-                f"{world_size} ranks share lanes={settings.lanes_used}, so the job reads the data "
-                f"{world_size / settings.lanes_used:.3g} times. In a new run, raise lanes to "
-                f"{world_size} or more."
-            )
+        arguments = sources, settings, check_cache_dir(cache_dir), storage_options
+        super().__init__(arguments, has_own_rank=has_own_rank)
+        warn_of_shared_lanes(self._run)
+        warn_of_shared_files(self._run.sources)
 
-    def _open(
-        self,
-        sources: dict[str, Source],
-        settings: Settings,
-        cache_dir: Path,
-        storage_options: Mapping[str, object] | None,
-    ) -> None:
-        self._arguments = sources, settings, cache_dir, storage_options
-        self._given = settings
-        self._access = Access(cache_dir, storage_options)
-        self._meter = _core.Meter()
+    def _open(self, *arguments: Any) -> Run:
+        sources, settings, cache_dir, storage_options = arguments
+        access = Access(cache_dir, storage_options)
+        self._storage = access.storage
+        self._given: Settings = settings
+        self._placed = False  # Whether a resume or a seek has come since the last `for`.
         transform = settings.transform.load(cache_dir) if settings.transform else None
-        opened = {name: OpenSource(it, settings, self._access) for name, it in sources.items()}
-        self._run = Run(settings, opened, transform)
-        self._run.check_budget()
-        self._feed = Feed(functools.partial(self._run.prefetch, self._meter))
-        self._placed_at = 0  # By the last resume or seek.
+        opened = {name: OpenSource(it, settings, access) for name, it in sources.items()}
+        run = Run(settings, opened, transform)
+        run.check_budget()
+        return run
 
-    # Streaming
+    def _wrap(self, packed: _core.TokenBatch, run: Run) -> Batch:
+        self._placed = False
+        return Batch(packed, run)
 
     def __iter__(self) -> Iterator[Batch]:
-        if not self._given.repeat and (self.step != self._placed_at or self._pass_is_over()):
+        if not self._given.repeat and not self._placed:
             self.seek(0)
-        return _Batches(self, whole_run=False)
-
-    def stream(self) -> Iterator[Batch]:
-        """Batches without end, across epochs. With `repeat=False`, the rest of the pass."""
-        return _Batches(self, whole_run=True)
-
-    def __len__(self) -> int:
-        """The steps in the whole of the current epoch."""
-        return len(self._run.epoch_around(self.step))
-
-    @property
-    def step(self) -> int:
-        """That of the next batch."""
-        return self._feed.step
-
-    @property
-    def epoch(self) -> int:
-        """That of the next batch."""
-        return self._run.epoch_of(self.step)
+        if self.step == self._run.end_step:
+            self._placed = False
+        return super().__iter__()
 
     @property
     def num_tokens(self) -> int:
         """The tokens in one epoch, with each added EOS."""
         return sum(source.tokens for source in self._run.sources.values())
 
-    @property
-    def rank(self) -> int:
-        return self._given.rank
-
-    @property
-    def world_size(self) -> int:
-        return self._given.world_size
-
-    @property
-    def stats(self) -> Stats:
-        storage, meter = self._access.storage, self._meter
-        return Stats(
-            bytes_read=storage.bytes_read,
-            requests=storage.requests,
-            retries=storage.retries,
-            resident_bytes=self._feed.resident_bytes,
-            wait_seconds=meter.wait_seconds,
-            read_seconds=meter.read_seconds,
-            decompress_seconds=meter.decompress_seconds,
-            decode_seconds=meter.decode_seconds,
-            pack_seconds=meter.pack_seconds,
-            padding_tokens=meter.padding_tokens,
-            truncated_documents=meter.truncated_documents,
-            truncated_tokens=meter.truncated_tokens,
-            _count_epochs=functools.partial(self._run.epochs_by_source, self.step),
-            _source_tokens={name: it.tokens for name, it in self._run.sources.items()},
-        )
-
-    def close(self) -> None:
-        """Stop the threads and free the buffers. Batches and `checkpoint()` stay good."""
-        self._feed.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    # Moving
-
-    def seek(self, step: int) -> None:
-        """Make `step` the next, with no replay.
-
-        Before the step of a resume, the run goes on from there with this loader's batch size.
-        """
-        run = self._run
-        step = check_int("step", step, 0, run.end_step)
-        self._move(run.rewound(step) if step < run.timeline.first_new_step else run, step)
-
-    def set_epoch(self, epoch: int) -> None:
-        """Move on to an epoch's first step. It never moves back, so it cannot undo a resume."""
-        if check_int("epoch", epoch, 0) > self.epoch and self._given.repeat:
-            self.seek(self._run.epochs.first_step(int(epoch)))
-
-    def checkpoint(self) -> bytes:
-        """The state after the last batch handed out. It is the same on every rank."""
-        return self._run.checkpoint(self.step).to_bytes()
+    # Resuming
 
     def resume(self, state: bytes | str, allow_changes: bool = False) -> None:
         """Go on from a checkpoint of any world size and batch size.
@@ -245,24 +162,14 @@ class Loader:
         """
         saved = Checkpoint.from_bytes(state)
         allow_changes = check_bool("allow_changes", allow_changes)
-        self._move(resumed(self._run, self._given, saved, allow_changes=allow_changes), saved.step)
-
-    def state_dict(self) -> dict[str, Any]:
-        return to_state_dict(self.checkpoint())
+        self._resume_as(resumed(self._run, self._given, saved, allow_changes=allow_changes))
 
     def load_state_dict(self, state_dict: Mapping[str, Any], allow_changes: bool = False) -> None:
         self.resume(from_state_dict(state_dict), allow_changes)
 
     def _move(self, run: Run, step: int) -> None:
-        self._placed_at = step
-        old = self._feed
-        if run is not self._run or step != old.step:
-            self._run, self._feed = run, Feed(functools.partial(run.prefetch, self._meter), step)
-            self._feed.closed = old.closed
-            old.close()
-
-    def _pass_is_over(self) -> bool:
-        return self.step >= self._run.end_step
+        super()._move(run, step)
+        self._placed = True
 
     # Looking
 
@@ -290,43 +197,13 @@ class Loader:
             before = self._run.epoch_around(self.step).stop
         return provenance.find_steps(self._run, file, row, before)
 
-    def __getstate__(self) -> tuple[Any, bytes]:
-        return self._arguments, self.checkpoint()
+    def __getstate__(self) -> tuple[Any, ...]:
+        return *super().__getstate__(), self._placed
 
-    def __setstate__(self, state: tuple[Any, bytes]) -> None:
-        self._made_for_worker = False
-        self._open(*state[0])
-        self.resume(state[1])
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        super().__setstate__(state)
+        self._placed = state[-1]
 
     def __repr__(self) -> str:
         sources = {name: it.catalog.where for name, it in self._run.sources.items()}
         return f"<Loader of {sources}, rank {self.rank} of {self.world_size}, at step {self.step}>"
-
-
-class _Batches:
-    """Follows the loader through a resume or a seek. Unlike a generator, it outlives an error."""
-
-    def __init__(self, loader: Loader, *, whole_run: bool) -> None:
-        if among_workers() and not loader._made_for_worker:
-            raise ConfigError(
-                "each worker of this DataLoader has a copy of the loader, so every batch would "
-                "come several times. Use tokenlane.torch.Dataset, or num_workers=0."
-            )
-        self._loader = loader
-        self._whole_run = whole_run
-        self._feed: Feed | None = None
-        self._end = 0
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Batch:
-        loader = self._loader
-        feed, run = loader._feed, loader._run
-        if feed is not self._feed:
-            self._end = run.end_step if self._whole_run else run.epoch_around(feed.step).stop
-            self._feed = feed
-        packed = feed.take(self._end)
-        if packed is None:
-            raise StopIteration
-        return Batch(packed, run)

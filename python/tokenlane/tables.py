@@ -1,30 +1,23 @@
 """The loader of a table's rows, as padded arrays with masks."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from fractions import Fraction
-from pathlib import Path
-from typing import Any, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from tokenlane import _core
 from tokenlane._access import Access
-from tokenlane._checks import MAX_COUNT, MAX_ID, check_bool, check_int, check_optional_int
-from tokenlane._feed import Feed
+from tokenlane._base_loader import BaseLoader, warn_of_shared_lanes
+from tokenlane._checks import MAX_ID, check_bool, check_int, check_optional_int
 from tokenlane._indexing import Catalog
 from tokenlane._paths import PathName, Paths, check_cache_dir, check_paths
-from tokenlane._ranks import among_workers, default_threads, find_ranks
+from tokenlane._ranks import default_threads, find_ranks
 from tokenlane._settings import MAX_LANES, MAX_THREADS, check_step_sizes
 from tokenlane._table_run import TableRun, TableSettings
 from tokenlane._units import parse_bytes
-from tokenlane._warn import warn
-from tokenlane.checkpoint import Checkpoint, from_state_dict, to_state_dict
+from tokenlane.checkpoint import Checkpoint, from_state_dict
 from tokenlane.column import Column, MaskName, check_columns, name_arrays
-from tokenlane.errors import ConfigError
-from tokenlane.stats import Stats
-
-_EPOCHS_AT_ONCE = 64  # A prefetcher is told where each of its epochs starts.
 
 
 class TableBatch(dict[str, Any]):
@@ -43,7 +36,7 @@ class TableBatch(dict[str, Any]):
         return TableBatch, (dict(self),), {**vars(self), "_checkpoint": saved}
 
 
-class TableLoader:
+class TableLoader(BaseLoader[TableRun, TableBatch]):
     """Streams one rank's batches of rows. A `for` runs to the end of the epoch; the next goes on.
 
     Each epoch starts on a fresh step and has each row once. The rows' order depends on neither
@@ -93,7 +86,7 @@ class TableLoader:
         cache_dir: PathName | None = None,
         storage_options: Mapping[str, object] | None = None,
     ) -> None:
-        self._made_for_worker = rank is not None and among_workers()
+        has_own_rank = rank is not None
         rank, world_size = find_ranks(rank, world_size)
         columns = check_columns(columns)
         step_sizes = check_step_sizes(
@@ -116,131 +109,31 @@ class TableLoader:
             threads=check_optional_int("threads", threads, 1, MAX_THREADS) or default_threads(),
         )
         paths = check_paths("source", source)
-        self._open(paths, settings, check_cache_dir(cache_dir), storage_options)
-        if world_size > self._run.lanes:
-            warn(
-                f"{world_size} ranks share lanes={self._run.lanes}, so the job reads the data "
-                f"{world_size / self._run.lanes:.3g} times. In a new run, raise lanes to "
-                f"{world_size} or more."
-            )
+        arguments = paths, settings, check_cache_dir(cache_dir), storage_options
+        super().__init__(arguments, has_own_rank=has_own_rank)
+        warn_of_shared_lanes(self._run)
 
-    def _open(
-        self,
-        paths: Iterable[str],
-        settings: TableSettings,
-        cache_dir: Path,
-        storage_options: Mapping[str, object] | None,
-    ) -> None:
-        self._arguments = paths, settings, cache_dir, storage_options
-        self._given = settings
-        self._meter = _core.Meter()
+    def _open(self, *arguments: Any) -> TableRun:
+        paths, settings, cache_dir, storage_options = arguments
+        access = Access(cache_dir, storage_options)
+        self._storage = access.storage
+        self._given: TableSettings = settings
         wanted = [(name, _core.Role.TABLE) for name in settings.columns]
-        catalog = Catalog(Access(cache_dir, storage_options), list(paths), wanted)
-        self._start(TableRun(catalog, settings), 0)
+        return TableRun(Catalog(access, paths, wanted), settings)
 
-    # Streaming
-
-    def __iter__(self) -> Iterator[TableBatch]:
-        return _Batches(self, whole_run=False)
-
-    def stream(self) -> Iterator[TableBatch]:
-        """Batches without end, across epochs."""
-        return _Batches(self, whole_run=True)
-
-    def __len__(self) -> int:
-        """The steps in the whole of the current epoch."""
-        return self._run.steps.length_of(self.epoch)
-
-    @property
-    def step(self) -> int:
-        """That of the next batch."""
-        return self._feed.step
-
-    @property
-    def epoch(self) -> int:
-        """That of the next batch."""
-        return self._run.steps.position(self.step).epoch
+    def _wrap(self, packed: _core.TableBatch, run: TableRun) -> TableBatch:
+        step = packed.step
+        epoch = run.epoch_of(step)
+        row_mask = np.zeros(run.settings.step_size // run.world_size, bool)
+        row_mask[: packed.rows_before((epoch + 1) * run.steps.rows)] = True
+        batch = TableBatch(zip(run.settings.keys, [*packed.arrays(), row_mask], strict=True))
+        batch.step, batch.epoch = step, epoch
+        batch._checkpoint = lambda: run.checkpoint(step + 1).to_bytes()
+        return batch
 
     @property
     def num_rows(self) -> int:
         return self._run.steps.rows
-
-    @property
-    def rank(self) -> int:
-        return self._given.rank
-
-    @property
-    def world_size(self) -> int:
-        return self._given.world_size
-
-    @property
-    def stats(self) -> Stats:
-        """As a `Loader`'s. Its `tokens` are rows, and padding and truncation are not counted."""
-        storage, meter = self._run.catalog.storage, self._meter
-        _, epoch, rows = self._run.steps.position(self.step)
-        epochs = {"default": epoch + Fraction(rows, self.num_rows)}
-        resident_bytes = self._feed.resident_bytes
-        return Stats(
-            bytes_read=storage.bytes_read,
-            requests=storage.requests,
-            retries=storage.retries,
-            resident_bytes=resident_bytes and resident_bytes + self._run.kept_bytes,
-            wait_seconds=meter.wait_seconds,
-            read_seconds=meter.read_seconds,
-            decompress_seconds=meter.decompress_seconds,
-            decode_seconds=meter.decode_seconds,
-            pack_seconds=meter.pack_seconds,
-            padding_tokens=0,
-            truncated_documents=0,
-            truncated_tokens=0,
-            _count_epochs=epochs.copy,
-            _source_tokens={"default": self.num_rows},
-        )
-
-    def close(self) -> None:
-        """Stop the threads and free the buffers. Batches and `checkpoint()` stay good."""
-        self._feed.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def _take(self, end: int) -> TableBatch | None:
-        if self.step == self._feed_end < end:
-            self._restart(self._run, self.step)
-        run = self._run
-        packed: _core.TableBatch | None = self._feed.take(end)
-        if packed is None:
-            return None
-        epoch = run.steps.position(packed.step).epoch
-        row_mask = np.zeros(run.settings.step_size // run.settings.world_size, bool)
-        row_mask[: packed.rows_before((epoch + 1) * run.steps.rows)] = True
-        batch = TableBatch(zip(run.settings.keys, [*packed.arrays(), row_mask], strict=True))
-        batch.step, batch.epoch = packed.step, epoch
-        batch._checkpoint = functools.partial(run.checkpoint, packed.step + 1)
-        return batch
-
-    # Moving
-
-    def seek(self, step: int) -> None:
-        """Make `step` the next, with no replay.
-
-        Before the step of a resume, the run goes on from there with this loader's batch size.
-        """
-        run = self._run
-        step = check_int("step", step, 0, run.last_step)
-        self._move(run.rewound(step) if step < run.steps.start.step else run, step)
-
-    def set_epoch(self, epoch: int) -> None:
-        """Move on to an epoch's first step. It never moves back, so it cannot undo a resume."""
-        if check_int("epoch", epoch, 0) > self.epoch:
-            self.seek(self._run.steps.end_of(int(epoch) - 1))
-
-    def checkpoint(self) -> bytes:
-        """The state after the last batch handed out. It is the same on every rank."""
-        return self._run.checkpoint(self.step)
 
     def resume(self, state: bytes | str) -> None:
         """Go on from a checkpoint of any world size and batch size.
@@ -248,67 +141,11 @@ class TableLoader:
         Raises:
             CheckpointError: It is damaged or of another run. The loader stays as it was.
         """
-        saved = Checkpoint.from_bytes(state)
-        self._move(self._run.resumed(self._given, saved), saved.step)
-
-    def state_dict(self) -> dict[str, Any]:
-        return to_state_dict(self.checkpoint())
+        self._resume_as(self._run.resumed(self._given, Checkpoint.from_bytes(state)))
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         self.resume(from_state_dict(state_dict))
 
-    def _move(self, run: TableRun, step: int) -> None:
-        if run is not self._run or step != self.step:
-            self._restart(run, step)
-
-    def _restart(self, run: TableRun, step: int) -> None:
-        old = self._feed
-        self._start(run, step)
-        self._feed.closed = old.closed
-        old.close()
-
-    def _start(self, run: TableRun, step: int) -> None:
-        end_epoch = run.steps.position(step).epoch + _EPOCHS_AT_ONCE
-        self._run = run
-        self._feed = Feed(functools.partial(run.prefetch, self._meter, end_epoch), step)
-        self._feed_end = run.steps.end_of(end_epoch - 1)
-
-    def __getstate__(self) -> tuple[Any, bytes]:
-        return self._arguments, self.checkpoint()
-
-    def __setstate__(self, state: tuple[Any, bytes]) -> None:
-        self._made_for_worker = False
-        self._open(*state[0])
-        self.resume(state[1])
-
     def __repr__(self) -> str:
         place = f"rank {self.rank} of {self.world_size}, at step {self.step}"
         return f"<TableLoader of {self._run.catalog.where}, {place}>"
-
-
-class _Batches:
-    """Follows the loader through a resume or a seek. Unlike a generator, it outlives an error."""
-
-    def __init__(self, loader: TableLoader, *, whole_run: bool) -> None:
-        if among_workers() and not loader._made_for_worker:
-            raise ConfigError(
-                "each worker of this DataLoader has a copy of the loader, so every batch would "
-                "come several times. Use tokenlane.torch.TableDataset, or num_workers=0."
-            )
-        self._loader = loader
-        self._whole_run = whole_run
-        self._feed: Feed | None = None
-        self._end = MAX_COUNT
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> TableBatch:
-        loader = self._loader
-        if not self._whole_run and loader._feed is not self._feed:
-            self._end = loader._run.steps.end_of(loader.epoch)
-        batch = loader._take(self._end)
-        self._feed = loader._feed
-        if batch is None:
-            raise StopIteration
-        return batch

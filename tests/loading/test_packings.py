@@ -1,6 +1,7 @@
 """Best-fit and row packing, aligned columns, lookahead and single passes."""
 
 import itertools
+import pickle
 import warnings
 
 import numpy as np
@@ -118,9 +119,10 @@ def test_real_fine_tuning_files_keep_their_labels():
 
 def test_lookahead_adds_the_next_token_of_the_same_lane_and_source(small):
     sources = {"a": Source(small.folder, 2), "b": Source(small.folder, 1)}
-    plain = Loader(sources, 8, 3, lanes=3)
+    with pytest.warns(TokenlaneWarning, match="both source 'a' and source 'b'"):
+        plain, ahead = (Loader(sources, 8, 3, lanes=3, lookahead=it) for it in (False, True))
     last = {}
-    for batch in itertools.islice(Loader(sources, 8, 3, lanes=3, lookahead=True).stream(), 400):
+    for batch in itertools.islice(ahead.stream(), 400):
         assert [row[:8] for row in rows_of(batch)] == take(plain, 1)
         for place, row in zip(enumerate(batch.sources), rows_of(batch), strict=True):
             assert last.get(place, row[0]) == row[0]
@@ -162,6 +164,14 @@ def test_a_single_pass_resumes_on_other_ranks(small):
     ]
     tokens = sorted(token for token in itertools.chain(*head, *tail) if token >= 0)
     assert tokens == list(itertools.chain(*small.documents))
+
+
+def test_a_single_pass_resumed_at_its_end_has_nothing_left_and_then_comes_again(small):
+    loader = Loader(small.folder, 64, 4, repeat=False)
+    last = list(loader)[-1]
+    assert len(list(pickle.loads(pickle.dumps(loader)))) == len(loader)
+    loader.resume(last.checkpoint())
+    assert [len(list(loader)) for _ in range(2)] == [0, len(loader)]
 
 
 def test_a_single_pass_refuses_weights(small):

@@ -59,11 +59,9 @@ def test_exit_is_clean_while_daemon_threads_wait_for_batches(small):
     code = """
         import sys, threading, time, tokenlane
         def consume():
-            try:
-                for _ in tokenlane.Loader(sys.argv[1], 4096, 64).stream():
-                    pass
-            except tokenlane.TokenlaneError:
+            for _ in tokenlane.Loader(sys.argv[1], 4096, 64).stream():
                 pass
+        threading.excepthook = lambda it: it.exc_type is SystemExit or print(it.exc_value)
         for _ in range(3):
             threading.Thread(target=consume, daemon=True).start()
         time.sleep(0.3)

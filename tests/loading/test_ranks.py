@@ -67,6 +67,9 @@ def test_more_ranks_than_lanes_is_a_warning(small):
     with pytest.warns(TokenlaneWarning, match=r"lanes=2.* 4 times") as caught:
         Loader(small.folder, 8, 2, rank=0, world_size=8, lanes=2)
     assert caught[0].filename == __file__
+    loader = Loader(small.folder, 8, 2, rank=0, world_size=8)
+    with pytest.warns(TokenlaneWarning, match="lanes=4"):
+        loader.resume(Loader(small.folder, 8, 2, lanes=4).checkpoint())
 
 
 def test_the_job_reads_the_data_about_once(tmp_path):

@@ -1,5 +1,6 @@
 """Stopping, and going on."""
 
+import dataclasses
 import itertools
 import json
 import pickle
@@ -200,6 +201,12 @@ def test_seek_and_set_epoch_jump_along_the_same_stream(small, loader, reference)
             loader.seek(step)
 
 
+def test_a_move_inside_a_for_never_adds_an_epoch_to_it(loader):
+    steps = len(loader)
+    assert len([loader.resume(loader.checkpoint()) for _ in loader]) == steps
+    assert [loader.seek(3 * steps) for _ in loader] == [None]
+
+
 def test_a_seek_to_before_a_resume_goes_on_with_the_new_batch_size(small, loader, reference):
     take(loader, 10)
     other = Loader(small.folder, batch_size=3, **SETTINGS)
@@ -217,6 +224,11 @@ def test_data_smaller_than_a_step_still_gives_a_batch_for_each_loop(tmp_path):
 def test_a_pickled_loader_goes_on_where_it_stood(loader, reference):
     take(loader, 3)
     assert take(pickle.loads(pickle.dumps(loader)), 2) == reference[12:20]
+
+
+def test_stats_are_plain_values(loader):
+    take(loader, 3)
+    assert json.loads(json.dumps(dataclasses.asdict(loader.stats)))["tokens"] == {"default": 192}
 
 
 def test_a_closed_loader_keeps_its_checkpoint_and_says_that_it_is_closed(loader):

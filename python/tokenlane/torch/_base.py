@@ -52,10 +52,6 @@ class BaseDataset(IterableDataset[Item], abc.ABC):
     def _item(self, batch: Any) -> Item:
         """A batch of the loader as tensors on the CPU."""
 
-    @abc.abstractmethod
-    def _checkpoint_at(self, loader: AnyLoader, step: int) -> bytes:
-        """The checkpoint whose next step is `step`."""
-
     def _resume(self, loader: AnyLoader, state: bytes | str) -> None:
         loader.resume(state)
 
@@ -142,7 +138,7 @@ class BaseDataset(IterableDataset[Item], abc.ABC):
             return {}
         if step is None:
             return to_state_dict(self._cursor.exact_loader.checkpoint())
-        return to_state_dict(self._checkpoint_at(self._cursor.loader, step))
+        return to_state_dict(self._cursor.loader._checkpoint_at(step))
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Go on from a state of any world size and batch size, a `Loader`'s too."""

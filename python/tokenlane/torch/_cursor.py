@@ -116,9 +116,11 @@ class Cursor:
         """The loader, placed for a new `for`."""
         loader, self._first_of_for = self._caught_up(), True
         lost = self._slate is not None and self._slate.lost
-        if not self.repeat and (lost or not self.placed or loader.step >= len(loader)):
+        if not self.repeat and (lost or not self.placed):
             if lost or loader.step:
                 self.move(lambda it: it.seek(0))
+        elif not self.repeat:
+            self.placed = loader.step < len(loader)  # Else this `for` is empty, and the next whole.
         elif lost:
             self._refuse_lost()
         return loader
@@ -211,7 +213,10 @@ class Cursor:
             loader.resume(checkpoint)  # Frees the buffers: the budget is the worker's now.
         assert self._slate is not None
         self._slate.write(checkpoint)
-        self._reader, self.placed = reader, self.placed or not self.repeat
+        self._reader, self.placed = (
+            reader,
+            self.placed or (not self.repeat and loader.step < len(loader)),
+        )
 
     def _count(self, reader: object) -> None:
         if reader is not self._reader:

@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 import torch
 
-from tokenlane._checks import check_bool, check_choice, check_int
+from tokenlane._checks import check_bool, check_choice
 from tokenlane._settings import BatchSize, check_extra_columns
 from tokenlane.batch import Batch
 from tokenlane.loader import Loader
@@ -85,10 +85,6 @@ class Dataset(BaseDataset):
 
     def _item(self, batch: Batch) -> Item:
         return self._formatter(batch)
-
-    def _checkpoint_at(self, loader: Loader, step: int) -> bytes:
-        run = loader._run
-        return run.checkpoint(check_int("step", step, 0, run.end_step)).to_bytes()
 
     def _resume(self, loader: Loader, state: bytes | str) -> None:
         loader.resume(state, self._allow_changes)

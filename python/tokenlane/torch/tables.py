@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 
-from tokenlane._checks import check_int
 from tokenlane._paths import Paths
 from tokenlane.column import Column, check_columns, name_masks
 from tokenlane.tables import TableBatch, TableLoader
@@ -59,6 +58,3 @@ class TableDataset(BaseDataset):
 
     def _item(self, batch: TableBatch) -> Item:
         return {key: torch.from_numpy(array) for key, array in batch.items()}
-
-    def _checkpoint_at(self, loader: TableLoader, step: int) -> bytes:
-        return loader._run.checkpoint(check_int("step", step, 0, loader._run.last_step))
