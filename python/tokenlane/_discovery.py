@@ -133,11 +133,7 @@ class _Walk:
                 listing.manifests.append(entry.info)
         if not names:
             raise self._nothing_in(found)
-        if advice := _file_names.advice_on_splits(self._root, names):
-            warn(
-                f"{self._root}: its names show training and held-out files together, and all of "
-                f"them are read. For the training split alone, {advice}."
-            )
+        _file_names.warn_of_splits(self._root, names, lambda it: f'give "{self._root}/{it}"')
 
     def _nothing_in(self, found: dict[str, _core.Entry]) -> DataError:
         where = self._root if self._pattern == "**" else f"{self._root}/{self._pattern}"

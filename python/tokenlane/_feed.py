@@ -16,7 +16,7 @@ class Feed:
     """Hands out batches from `step` on. Several threads may take them, and any may close it."""
 
     def __init__(self, start: Callable[[int], tuple[_core.Prefetcher, int]], step: int = 0) -> None:
-        """`start(step)` makes a prefetcher whose first batch is that step's, and says where it stops."""
+        """`start(step)` gives a prefetcher that begins at that step, and where it stops."""
         self.step = step
         self.closed = False
         self._start = start

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from tokenlane._file_names import glob_for_train_split
+from tokenlane._file_names import warn_of_splits
 from tokenlane._warn import warn
 from tokenlane.errors import ConfigError, StorageError
 from tokenlane.pretokenize._files import File, Store
@@ -62,11 +62,7 @@ def list_inputs(selection: Selection, out: Path) -> list[Input]:
             picked = f' that --files "{selection.pattern}" picks' if selection.pattern else ""
             raise StorageError(f"{source}: there is no file{picked}. Check the path.")
         inputs += _with_formats(source, files, selection.input_format)
-        if train := glob_for_train_split([file.name for file in files]):
-            warn(
-                f"{source}: its names show training and held-out files together, and all of them "
-                f"are read. For the training split alone, pass --files '{train}'."
-            )
+        warn_of_splits(source, [file.name for file in files], lambda it: f"pass --files '{it}'")
     _refuse_repeats(inputs)
     return inputs
 
