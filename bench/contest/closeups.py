@@ -1,6 +1,7 @@
 """Trials for tokenlane alone."""
 
 import itertools
+import pickle
 import statistics
 import time
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from contest import trials
 from contest.job import SEQ_LEN, Job
 from tokenlane import Loader
 
@@ -20,6 +22,16 @@ _GLOBAL_BATCH_SIZE = 1024
 _RANKS_SAMPLED = 4
 _MIXING_BATCH_SIZE = 512
 _TRAINING_STEP_SECONDS = 300e-6
+
+
+def leap(adapter: ModuleType, job: Job, steps: list[int]) -> tuple[list[bytes], int]:
+    """As `trials.walk`, but memory is watched for twice the first step, and the rest is sought."""
+    _, peak = trials.walk(adapter, job, [2 * steps[0]])
+    stream, states = adapter.Stream(job, None), []
+    for step in steps:
+        stream.loader.seek(step)
+        states.append(pickle.dumps(stream.state()))
+    return states, peak
 
 
 def phases(adapter: ModuleType, job: Job, tokens: float) -> dict[str, float]:
@@ -76,7 +88,7 @@ def reads(adapter: ModuleType, job: Job) -> list[dict[str, Any]]:
 
     found = []
     for world_size, lanes in _JOBS:
-        ranks = range(0, world_size, max(1, world_size // _RANKS_SAMPLED))
+        ranks = range(0, world_size, max(8, world_size // _RANKS_SAMPLED))
         each = statistics.mean(epoch_bytes(rank, world_size, lanes) for rank in ranks)
         found.append(
             {

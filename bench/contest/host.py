@@ -5,6 +5,7 @@ So no trial inherits another's threads, caches or memory, and none is charged fo
 
 import atexit
 import contextlib
+import gc
 import importlib
 import multiprocessing
 import os
@@ -90,6 +91,7 @@ def _serve(name: str, runner: Connection) -> None:
 def _forked(runner: Connection, *task: Any) -> tuple[Any, str | None]:
     reader, writer = multiprocessing.Pipe(duplex=False)
     child = multiprocessing.get_context("fork").Process(target=_attempt, args=(writer, *task))
+    gc.freeze()  # Or a collection in the child would copy the pages of every import.
     child.start()
     writer.close()
     try:

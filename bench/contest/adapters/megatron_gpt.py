@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import torch
 from megatron.core.datasets.blended_megatron_dataset_builder import BlendedMegatronDatasetBuilder
 from megatron.core.datasets.gpt_dataset import GPTDataset, GPTDatasetConfig
 from megatron.core.datasets.indexed_dataset import IndexedDatasetBuilder
-from megatron.core.tokenizers import MegatronTokenizer
 from torch.utils.data import DataLoader
 
 from contest.job import SEQ_LEN, CountedOrder, Dataset, Ids, Job
@@ -25,16 +25,17 @@ def convert(dataset: Dataset, out: Path) -> None:
 class Stream(CountedOrder):
     def __init__(self, job: Job, state: int | None) -> None:
         super().__init__(job, state)
-        vocabulary = np.iinfo(job.dataset.dtype).max
+        # All that the dataset asks of one. Megatron's own would import transformers.
+        tokenizer = SimpleNamespace(
+            vocab_size=np.iinfo(job.dataset.dtype).max, eod=0, unique_identifiers={}
+        )
         config = GPTDatasetConfig(
             random_seed=0,
             sequence_length=SEQ_LEN,
             blend=([str(job.folder / "tokens")], None),
             split="1,0,0",
             path_to_cache=str(job.cache),
-            tokenizer=MegatronTokenizer.from_pretrained(
-                metadata_path={"library": "null-text"}, vocab_size=vocabulary
-            ),
+            tokenizer=tokenizer,
             reset_position_ids=False,
             reset_attention_mask=False,
             eod_mask_loss=False,
