@@ -26,11 +26,8 @@ class Run:
         past: Checkpoint | None = None,
     ) -> None:
         self.settings = settings
-        self.rank, self.world_size, self.lanes = (
-            settings.rank,
-            settings.world_size,
-            settings.lanes_used,
-        )
+        self.rank, self.world_size = settings.rank, settings.world_size
+        self.lanes = settings.lanes_used
         self.kept_bytes = 0
         self.sources = sources
         self.names = list(sources)

@@ -46,7 +46,7 @@ add_program(native_tests test_simd.cpp test_damage.cpp)
 target_link_libraries(native_tests PRIVATE doctest_main)
 
 add_program(derive_seeds fuzz/derive_seeds.cpp)
-foreach(target page_header levels values parquet sidecar table)
+foreach(target page_header snappy levels values parquet sidecar table)
   add_program(fuzz_${target} fuzz/${target}.cpp)
   target_link_options(fuzz_${target} PRIVATE -fsanitize=fuzzer)
 endforeach()

@@ -108,7 +108,7 @@ def test_a_stateful_dataloader_resumes_a_single_pass(corpus, cut):
     )
     rows(first, cut)
     second.load_state_dict(first.state_dict())
-    assert rows(second) == (whole[cut:] or whole)
+    assert rows(second) == whole[cut:]
     assert rows(second) == whole
 
 

@@ -213,10 +213,8 @@ class Cursor:
             loader.resume(checkpoint)  # Frees the buffers: the budget is the worker's now.
         assert self._slate is not None
         self._slate.write(checkpoint)
-        self._reader, self.placed = (
-            reader,
-            self.placed or (not self.repeat and loader.step < len(loader)),
-        )
+        self._reader = reader
+        self.placed |= not self.repeat and loader.step < len(loader)
 
     def _count(self, reader: object) -> None:
         if reader is not self._reader:

@@ -14,6 +14,7 @@ from write_seeds import write_seeds
 # The short run counts inputs, not seconds, so that a slow machine checks as much as a fast one.
 SHORT_RUNS = {
     "page_header": 100_000,
+    "snappy": 200_000,
     "levels": 30_000,
     "values": 10_000,
     "parquet": 4_000,
@@ -26,7 +27,8 @@ SHORT_RUNS = {
 def fuzz(target, programs, folder, seconds):
     """Whether the target found nothing."""
     corpus = folder / ("corpus" if seconds else "short") / target
-    corpus.mkdir(parents=True, exist_ok=True)
+    for inputs in (corpus, folder / "seeds" / target):
+        inputs.mkdir(parents=True, exist_ok=True)
     program = [programs / f"fuzz_{target}"]
     if target == "checkpoint":
         program = [sys.executable, Path(__file__).with_name("checkpoint_target.py")]
