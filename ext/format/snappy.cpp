@@ -39,10 +39,9 @@ struct Cursor {
       in += bytes;
     }
     if (count > in_end - in || count > out_end - out) return false;
-    if (count <= kBufferPadding) {
-      std::memcpy(out, in, kBufferPadding);
-    } else {
-      std::memcpy(out, in, count);
+    std::memcpy(out, in, kBufferPadding);
+    for (int64_t at = kBufferPadding; at < count; at += kBufferPadding) {
+      std::memcpy(out + at, in + at, kBufferPadding);
     }
     in += count;
     out += count;
