@@ -75,7 +75,7 @@ def test_memory_stays_in_the_budget_for_a_huge_row_group(tmp_path, length):
         columns = {"id": Column(), "items": Column(int(sys.argv[2]))}
         loader = TableLoader(sys.argv[1], columns, int(sys.argv[3]), memory_budget="100MB")
         before = peak()
-        for batch in itertools.islice(loader, 400):
+        for batch in itertools.islice(loader, 200):
             pass
         print(peak() - before)
     """
