@@ -57,6 +57,7 @@ void Buffer::GiveBack::operator()(uint8_t* memory) const {
 int64_t BufferPool::capacity_for(int64_t size) {
   const int64_t padded = size + kBufferPadding;
   if (padded < kSmallestMapped) return padded;
+  if (padded <= kHugePage && padded > kHugePage / 9 * 8) return kHugePage;
   // Eight sizes to each doubling: few enough to find one idle, and at most an eighth wasted.
   const auto step = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(padded)) / 8);
   return divide_up(padded, step) * step;
