@@ -61,6 +61,10 @@ def cut(ids: Ids, length: int) -> tuple[Ids, Ids]:
     return ids[:end].reshape(-1, length), ids[end:]
 
 
+def widened(batch: Ids) -> Ids:
+    return batch.astype(np.int32, copy=False)
+
+
 class CountedOrder:
     """Resuming by hand over numbered sequences: the state is how many the whole job has had."""
 

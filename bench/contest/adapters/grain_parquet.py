@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import grain
-import numpy as np
 from absl import flags
 from grain import experimental
 
-from contest.job import SEQ_LEN, Ids, Job
+from contest.job import SEQ_LEN, Ids, Job, widened
 
 flags.FLAGS.mark_as_parsed()  # Grain reads absl's flags, and expects to run under `app.run`.
 
@@ -18,14 +17,13 @@ class Stream:
         column = job.dataset.column
         files = grain.MapDataset.source(list(map(str, job.dataset.files))).shuffle(seed=0)
         readers = files[job.rank :: job.world_size].map(experimental.ParquetIterDataset)
-        # One file at a time is several times quicker than more, whose threads fight for the GIL.
         rows = experimental.InterleaveIterDataset(readers, cycle_length=1, iter_buffer_size=1000)
         rows = rows.filter(lambda row: row[column] is not None).map(
             lambda row: {"ids": row[column]}
         )
         rows = experimental.WindowShuffleIterDataset(rows, window_size=1000, seed=0)
         packed = experimental.ConcatThenSplitIterDataset(rows, length_struct={"ids": SEQ_LEN})
-        batches = packed.map(lambda row: row["ids"].astype(np.int32, copy=False))
+        batches = packed.map(lambda row: widened(row["ids"]))
         self._batches = batches.batch(job.batch_size, drop_remainder=True)
         if job.workers:
             self._batches = self._batches.mp_prefetch(grain.MultiprocessingOptions(job.workers))

@@ -8,8 +8,8 @@ from pathlib import Path
 import datasets
 from torch.utils.data import DataLoader
 
-from contest.adapters.hf_packing import as_tensor, features, pack
-from contest.job import CountedOrder, Dataset, Ids, Job
+from contest.adapters.hf_packing import as_array, features, pack
+from contest.job import CountedOrder, Dataset, Ids, Job, widened
 
 
 def convert(dataset: Dataset, out: Path) -> None:
@@ -46,7 +46,7 @@ class Stream(CountedOrder):
             self._rows,
             batch_size=None,
             sampler=(step.tolist() for step in steps),
-            collate_fn=as_tensor,
+            collate_fn=as_array,
             num_workers=self._workers,
         )
-        return self.counted(batch.numpy() for batch in loader)
+        return self.counted(map(widened, loader))

@@ -2,9 +2,8 @@
 
 import datasets
 import pyarrow as pa
-import torch
 
-from contest.job import SEQ_LEN, Dataset, cut
+from contest.job import SEQ_LEN, Dataset, Ids, cut
 
 
 def features(dataset: Dataset) -> datasets.Features:
@@ -18,6 +17,5 @@ def pack(rows: pa.Table, dataset: Dataset) -> pa.Table:
     return pa.table({"input_ids": pa.FixedSizeListArray.from_arrays(sequences.ravel(), SEQ_LEN)})
 
 
-def as_tensor(sequences: pa.Table) -> torch.Tensor:
-    ids = sequences["input_ids"].combine_chunks().flatten().to_numpy()
-    return torch.from_numpy(ids.astype("int32").reshape(-1, SEQ_LEN))
+def as_array(sequences: pa.Table) -> Ids:
+    return sequences["input_ids"].combine_chunks().flatten().to_numpy().reshape(-1, SEQ_LEN)

@@ -8,8 +8,8 @@ import pyarrow as pa
 from datasets.distributed import split_dataset_by_node
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-from contest.adapters.hf_packing import as_tensor, features, pack
-from contest.job import Ids, Job
+from contest.adapters.hf_packing import as_array, features, pack
+from contest.job import Ids, Job, widened
 
 
 class Stream:
@@ -21,16 +21,16 @@ class Stream:
             split="train",
             streaming=True,
         )
-        # The default fills the buffer from ten shards at once, at several times the CPU.
-        rows = rows.reshard().shuffle(seed=0, max_buffer_input_shards=1)
-        rows = split_dataset_by_node(rows, job.rank, job.world_size)
+        rows = split_dataset_by_node(rows.reshard(), job.rank, job.world_size)
         sequences = rows.with_format("arrow").map(
             pack, fn_kwargs={"dataset": job.dataset}, batched=True, features=features(job.dataset)
         )
+        # The shuffle's cost is by the row, so it comes after packing. By default it fills its
+        # buffer from ten shards at once, at several times the CPU.
         self._loader = StatefulDataLoader(
-            sequences,
+            sequences.shuffle(seed=0, max_buffer_input_shards=1),
             job.batch_size,
-            collate_fn=lambda rows: as_tensor(pa.concat_tables(rows)),
+            collate_fn=lambda rows: as_array(pa.concat_tables(rows)),
             drop_last=True,
             num_workers=job.workers,
         )
@@ -38,7 +38,7 @@ class Stream:
             self._loader.load_state_dict(state)
 
     def __iter__(self) -> Iterator[Ids]:
-        return (batch.numpy() for batch in self._loader)
+        return map(widened, self._loader)
 
     def state(self) -> dict[str, Any]:
         return self._loader.state_dict()

@@ -9,8 +9,7 @@ from typing import Any
 import litdata
 import numpy as np
 
-from contest.adapters.stacking import stack
-from contest.job import SEQ_LEN, Dataset, Ids, Job
+from contest.job import SEQ_LEN, Dataset, Ids, Job, widened
 
 
 def convert(dataset: Dataset, out: Path) -> None:
@@ -40,13 +39,13 @@ class Stream:
             drop_last=True,
         )
         self._loader = litdata.StreamingDataLoader(
-            sequences, batch_size=job.batch_size, num_workers=job.workers, collate_fn=stack
+            sequences, batch_size=job.batch_size, num_workers=job.workers, collate_fn=np.array
         )
         if state is not None:
             self._loader.load_state_dict(state)
 
     def __iter__(self) -> Iterator[Ids]:
-        return (batch.numpy() for batch in self._loader)
+        return map(widened, self._loader)
 
     def state(self) -> dict[str, Any]:
         return self._loader.state_dict()

@@ -5,7 +5,6 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
-import torch
 from megatron.core.datasets.blended_megatron_dataset_builder import BlendedMegatronDatasetBuilder
 from megatron.core.datasets.gpt_dataset import GPTDataset, GPTDatasetConfig
 from megatron.core.datasets.indexed_dataset import IndexedDatasetBuilder
@@ -49,7 +48,7 @@ class Stream(CountedOrder):
         loader = DataLoader(
             self._samples,
             batch_sampler=self.steps(np.arange(len(self._samples))),  # They come shuffled.
-            collate_fn=lambda samples: torch.stack([it["tokens"] for it in samples]),
+            collate_fn=lambda samples: np.array([it["tokens"].numpy() for it in samples], np.int32),
             num_workers=self._workers,
         )
-        return self.counted(batch.numpy() for batch in loader)
+        return self.counted(iter(loader))

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from contest.ahead import map_ahead
-from contest.job import SEQ_LEN, CountedOrder, Dataset, Ids, Job
+from contest.job import SEQ_LEN, CountedOrder, Dataset, Ids, Job, widened
 
 _STEPS_A_TASK = 8  # One batch is too little work to hand to a thread.
 
@@ -34,4 +34,4 @@ class Stream(CountedOrder):
         return self.counted(itertools.chain.from_iterable(gathered))
 
     def _gather(self, numbers: Ids) -> Ids:
-        return self._rows[numbers].astype(np.int32, copy=False)
+        return widened(self._rows[numbers])

@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 # Its image datasets import torchvision, which PyPI has only for CUDA builds of torch.
 sys.modules["streaming.vision"] = types.ModuleType("streaming.vision")
 
 import streaming  # noqa: E402
 
-from contest.adapters.stacking import stack  # noqa: E402
-from contest.job import SEQ_LEN, Dataset, Ids, Job  # noqa: E402
+from contest.job import SEQ_LEN, Dataset, Ids, Job, widened  # noqa: E402
 
 # Ranks run one after another here, each as a node of its own, so there are none to wait for.
 streaming.base.dataset.maybe_init_dist = lambda: False
@@ -36,7 +37,7 @@ class Stream:
         self._loader = streaming.StreamingDataLoader(
             samples,
             batch_size=job.batch_size,
-            collate_fn=lambda samples: stack([it["tokens"] for it in samples]),
+            collate_fn=lambda samples: {"tokens": np.array([it["tokens"] for it in samples])},
             drop_last=True,
             num_workers=job.workers,
         )
@@ -44,7 +45,7 @@ class Stream:
             self._loader.load_state_dict(state)
 
     def __iter__(self) -> Iterator[Ids]:
-        return (batch.numpy() for batch in self._loader)
+        return (widened(batch["tokens"]) for batch in self._loader)
 
     def state(self) -> dict[str, Any]:
         return self._loader.state_dict()
