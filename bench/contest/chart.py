@@ -39,7 +39,7 @@ def draw(results: Figures, path: Path) -> None:
     axes.margins(x=0.1, y=0.02)
     axes.tick_params(left=False)
     axes.spines[:].set_visible(False)
-    kinds = {_IN_PLACE: "reads Parquet where it lies", _COPY: "needs a converted copy"}
+    kinds = {_IN_PLACE: "peer that reads Parquet", _COPY: "peer that needs a converted copy"}
     handles = [Patch(color=key, label=label) for key, label in kinds.items()]
     axes.legend(handles=handles, loc="lower right", frameon=False)
     figure.suptitle("Million tokens a second", x=0.01, ha="left", fontweight="bold", fontsize=13)
