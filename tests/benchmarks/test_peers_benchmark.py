@@ -54,7 +54,7 @@ def results(folder):
     (folder / "broken").mkdir()
     (folder / "broken/datasets.py").write_text("raise ImportError('broken on purpose')")
     paths = [str(folder / "broken"), *filter(None, [os.environ.get("PYTHONPATH")])]
-    names = ["tokenlane", "tokenlane-shards", "memmap", "pyarrow", "hf-map"]
+    names = ["tokenlane", "memmap", "pyarrow", "hf-map"]
     found = results_of(
         folder, folder / "own.parquet", "--only", *names, PYTHONPATH=os.pathsep.join(paths)
     )
@@ -62,7 +62,7 @@ def results(folder):
     return found
 
 
-@pytest.mark.parametrize("name", ["tokenlane", "tokenlane-shards", "memmap", "pyarrow"])
+@pytest.mark.parametrize("name", ["tokenlane", "memmap", "pyarrow"])
 def test_a_loader_gets_every_figure(results, name):
     figures = results["loaders"][name]
     assert figures["failures"] == {}
@@ -94,17 +94,20 @@ def test_a_peer_that_fails_stays_in_the_table_and_its_goal_is_not_judged(results
     table = (folder / "results/peers.md").read_text()
     assert "broken on purpose" in table
     assert "failed" in next(it for it in table.splitlines() if it.startswith("| HF datasets"))
-    assert [it["met"] is None for it in results["goals"]] == [False, False, True, False]
+    assert [it["met"] is None for it in results["goals"]] == [False, True, True, False]
     assert ElementTree.parse(folder / "results/peers.svg").getroot().tag.endswith("svg")
 
 
 @pytest.mark.full
-def test_both_ways_of_using_hugging_face_datasets_run(tmp_path):
+def test_the_other_loaders_of_this_environment_run(tmp_path):
     for package in ("datasets", "torchdata"):
         needs.module(package)
-    loaders = results_of(tmp_path, "--only", "hf-map", "hf-streaming")["loaders"]
-    assert loaders["hf-map"]["failures"] == {}
-    assert damage(loaders["hf-map"], ranks=4) == 0
+    loaders = results_of(tmp_path, "--only", "tokenlane-shards", "hf-map", "hf-streaming")[
+        "loaders"
+    ]
+    for name in ("tokenlane-shards", "hf-map"):
+        assert loaders[name]["failures"] == {}
+        assert damage(loaders[name], ranks=4) == 0
     assert loaders["hf-streaming"]["tokens_per_second"] > 0
     assert loaders["hf-streaming"]["resumes"]["left_out_unbroken"] < 3 * 32 * 2048
 
