@@ -1,6 +1,7 @@
 """What every test shares: no way out to real AWS, and no use of the user's caches."""
 
 import os
+import signal
 from types import SimpleNamespace
 
 import pytest
@@ -21,6 +22,9 @@ os.environ.update(
     MODULAR_TELEMETRY_ENABLED="0",
     MODULAR_CRASH_REPORTING_ENABLED="0",
 )
+
+# A shell starts background jobs with Ctrl-C ignored, and the tests' processes would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded",
