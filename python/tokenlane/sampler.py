@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tokenlane import _stack
 from tokenlane._checks import MAX_COUNT, MAX_ID, check_bool, check_int
 from tokenlane._keys import Int64s
 from tokenlane._ranks import find_ranks
@@ -13,6 +14,7 @@ from tokenlane._sealed import damaged, seal, unseal
 from tokenlane._splitmix import MAX_SEED, permutation
 from tokenlane.checkpoint import from_state_dict, to_state_dict
 from tokenlane.errors import CheckpointError, ConfigError
+from tokenlane.shard import Shard
 
 _KIND = "length-sampler"
 _SHUFFLE_ITEMS, _SHUFFLE_STEPS = 1, 2
@@ -52,6 +54,11 @@ class LengthSampler:
             )
         self.dataset = dataset
         self.rank, self.world_size = find_ranks(rank, world_size)
+        if self.world_size > 1 and isinstance(dataset, Shard) and dataset.world_size > 1:
+            raise ConfigError(
+                "dataset is one rank's Shard, and the sampler would share it out again. Give the "
+                "whole dataset, or world_size=1."
+            )
         self.batch_size = check_int("batch_size", batch_size, 1, MAX_ID)
         self.drop_last = check_bool("drop_last", drop_last)
         self._seed = check_int("seed", seed, 0, MAX_SEED)
@@ -73,6 +80,13 @@ class LengthSampler:
         return steps + (rest > 0 and not self.drop_last)
 
     def __iter__(self) -> Iterator[list[tuple[int, int]]]:
+        if self.world_size > 1 and _stack.inside_accelerate():
+            raise ConfigError(
+                "Accelerate would share out batches that are already this rank's, and lose the "
+                "others. Give the LengthSampler world_size=1, or do not prepare() its DataLoader."
+            )
+        if _stack.restoring_finished_iterator():
+            return
         epoch, order = -1, np.empty(0, np.int64)
         while True:
             if self.epoch != epoch:  # At first, and after a move.

@@ -9,7 +9,7 @@ import pytest
 import making
 import needs
 import tokenlane
-from tokenlane import Documents, LengthSampler, PrefixCrop, Shard, TokenFile, Windows
+from tokenlane import ConfigError, Documents, LengthSampler, PrefixCrop, Shard, TokenFile, Windows
 
 torch = needs.module("torch")
 DataLoader = torch.utils.data.DataLoader
@@ -67,3 +67,26 @@ def test_a_token_file_needs_no_collate_function(tmp_path):
     dataset = TokenFile(tmp_path / "t.bin", 10, "uint16")
     batches = list(DataLoader(dataset, 4, num_workers=2))
     torch.testing.assert_close(torch.cat(batches), torch.arange(100).reshape(10, 10))
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_a_state_saved_after_an_epoch_resumes_with_the_whole_next_one(crops, persistent):
+    kind = needs.module("torchdata.stateful_dataloader").StatefulDataLoader
+    options = {"collate_fn": pad_collate, "num_workers": 1, "persistent_workers": persistent}
+    first, second = (kind(crops, batch_sampler=LengthSampler(crops, 2), **options) for _ in "ab")
+    list(first)
+    second.load_state_dict(first.state_dict())
+    found, wanted = ([batch["sample_index"].tolist() for batch in it] for it in (second, first))
+    assert found == wanted
+    assert len(found) == len(first)
+
+
+def test_a_ranks_share_is_not_shared_out_again(crops):
+    with pytest.raises(ConfigError, match="Shard"):
+        LengthSampler(Shard(crops, 0, 2), 2, rank=0, world_size=2)
+    sampler = LengthSampler(crops, 2, rank=0, world_size=2)
+    prepared = needs.module("accelerate.data_loader").prepare_data_loader(
+        DataLoader(crops, batch_sampler=sampler), num_processes=2, process_index=0
+    )
+    with pytest.raises(ConfigError, match="Accelerate"):
+        list(prepared)

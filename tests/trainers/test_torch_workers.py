@@ -3,6 +3,7 @@
 import copy
 import functools
 import gc
+import itertools
 import multiprocessing
 import pickle
 import time
@@ -226,3 +227,16 @@ def test_a_workers_error_keeps_its_kind_and_loses_no_batch(tmp_path):
     with refused(tokenlane.DataError, match="row 2"):
         list(wrap(data, num_workers=2))
     assert data.step == 2
+
+
+def test_a_batch_that_the_users_collate_function_fails_on_is_counted(corpus):
+    calls = itertools.count()
+    data = dataset(corpus)
+    batches = iter(
+        DataLoader(data, batch_size=None, num_workers=1, collate_fn=lambda _: 1 / (next(calls) - 1))
+    )
+    next(batches)
+    with pytest.raises(ZeroDivisionError):
+        next(batches)
+    next(batches)
+    assert data.step == 3

@@ -1,34 +1,23 @@
-"""Who is calling a dataset, as the stack shows it. No framework says so in any other way.
+"""Who is calling a dataset, as the stack shows it.
 
-This is the only file that knows their private names. Should those change, a worker's batches go
-uncounted, which is an error where it matters. The stream itself never depends on them.
+This file and _stack.py alone know their private names. Should those change, a worker's batches
+go uncounted, which is an error where it matters. The stream itself never depends on them.
 """
 
-import inspect
 import weakref
 from collections.abc import Callable, Iterator
-from types import FrameType
 from typing import Any
 
+from tokenlane import _stack
 from tokenlane._warn import warn
-from tokenlane.errors import CheckpointError, ConfigError
-
-
-def _frames(*packages: str) -> Iterator[FrameType]:
-    """The calls in progress from modules whose names start so, innermost first."""
-    frame = inspect.currentframe()
-    while frame is not None:
-        if str(frame.f_globals.get("__name__")).startswith(packages):
-            yield frame
-        frame = frame.f_back
-
+from tokenlane.errors import CheckpointError, ConfigError, TokenlaneError
 
 # torch and torchdata
 
 
 def iterator_starting_workers(is_its_dataset: Callable[[Any], bool]) -> Any | None:
     """The iterator of a DataLoader that is now starting workers for the dataset."""
-    for frame in _frames("torch.utils.data.dataloader", "torchdata.stateful_dataloader"):
+    for frame in _stack.frames("torch.utils.data.dataloader", "torchdata.stateful_dataloader"):
         if frame.f_code.co_name == "__init__":
             caller: Any = frame.f_locals.get("self")
             known = all(hasattr(caller, name) for name in ("_dataset", "_next_data", "_reset"))
@@ -50,7 +39,13 @@ def follow(iterator: Any, on_restart: Callable[[], None], on_batch: Callable[[],
         kind._reset(weak(), loader, first_iter, **options)
 
     def next_data() -> Any:
-        batch = kind._next_data(weak())
+        try:
+            batch = kind._next_data(weak())
+        except Exception as error:
+            # After the user's collate_fn fails, the worker goes on with the next batch.
+            if "DataLoader worker process" in str(error) and not isinstance(error, TokenlaneError):
+                on_batch()
+            raise
         on_batch()
         return batch
 
@@ -58,7 +53,7 @@ def follow(iterator: Any, on_restart: Callable[[], None], on_batch: Callable[[],
 
 
 def refuse_batching(dataset: object) -> None:
-    for frame in _frames("torch.utils.data._utils.fetch"):
+    for frame in _stack.frames("torch.utils.data._utils.fetch"):
         if frame.f_locals.get("dataset") is dataset and frame.f_locals.get("auto_collation"):
             raise ConfigError(
                 "this DataLoader would stack the dataset's items, which are whole batches already. "
@@ -70,7 +65,7 @@ def refuse_batching(dataset: object) -> None:
 
 
 def refuse_accelerate() -> None:
-    if any(_frames("accelerate.data_loader")):
+    if _stack.inside_accelerate():
         raise ConfigError(
             "Accelerate has wrapped a DataLoader around this dataset. It would share out batches "
             "that are already this rank's, and read ahead of the checkpoint. Iterate over the "
@@ -89,7 +84,7 @@ def check_lightning(*, untouched: bool, even_epochs: bool) -> None:
     Args:
         untouched: Nothing has read or moved the dataset since it was made.
     """
-    frames = _frames("lightning.pytorch.loops", "pytorch_lightning.loops")
+    frames = _stack.frames("lightning.pytorch.loops", "pytorch_lightning.loops")
     loops: Iterator[Any] = (frame.f_locals.get("self") for frame in frames)
     trainer = next((it.trainer for it in loops if hasattr(it, "trainer")), None)
     if trainer is None or not trainer.training:
