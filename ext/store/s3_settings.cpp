@@ -81,6 +81,11 @@ Aws::S3::S3ClientConfiguration configure(const Settings& settings) {
                                from_profile("region"), "us-east-1"});
   config.endpointOverride = first_given(
       {settings.endpoint_url, Aws::Config::EndpointResolver::EndpointSource("s3", profile)});
+  if (config.endpointOverride.find('@') != Aws::String::npos) {
+    throw ConfigError(
+        "the S3 endpoint of AWS_ENDPOINT_URL or the profile holds a user name. Leave"
+        " it out, and give the keys in their own variables.");
+  }
   config.useVirtualAddressing = settings.addressing_style.empty()
                                     ? config.endpointOverride.empty()
                                     : settings.addressing_style == "virtual";

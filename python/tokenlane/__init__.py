@@ -67,8 +67,8 @@ __all__ += _MODULE_OF
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name == "torch":
-            return importlib.import_module("tokenlane.torch")
+        if name in ("kernel", "torch"):
+            return importlib.import_module(f"tokenlane.{name}")
         if name not in _MODULE_OF:
             raise AttributeError(f"module 'tokenlane' has no attribute {name!r}")
         return getattr(importlib.import_module(f"tokenlane.{_MODULE_OF[name]}"), name)

@@ -22,6 +22,7 @@ class AnyRun(Protocol):
     rank: int
     world_size: int
     lanes: int
+    repeat: bool  # If not, it is one pass, which ends at `end_step`.
     first_new_step: int  # Those before it were taken before a resume.
     end_step: int
     kept_bytes: int  # Held beside a prefetcher's own.
@@ -54,6 +55,7 @@ class BaseLoader(abc.ABC, Generic[RunT, BatchT]):
         self._run = self._open(*arguments)
         self._feed = Feed(functools.partial(self._run.prefetch, self._meter))
         self._jumps = 0  # The resumes so far that moved it.
+        self._placed = False  # Whether a resume or a seek has come since the last batch.
 
     @abc.abstractmethod
     def _open(self, *arguments: Any) -> RunT:
@@ -68,6 +70,10 @@ class BaseLoader(abc.ABC, Generic[RunT, BatchT]):
     # Streaming
 
     def __iter__(self) -> Iterator[BatchT]:
+        if not self._run.repeat and not self._placed:
+            self.seek(0)
+        if self.step == self._run.end_step:
+            self._placed = False  # This `for` is empty, and the next is whole.
         return _Batches(self, whole_run=False)
 
     def stream(self) -> Iterator[BatchT]:
@@ -141,8 +147,8 @@ class BaseLoader(abc.ABC, Generic[RunT, BatchT]):
     def set_epoch(self, epoch: int) -> None:
         """Move on to an epoch's first step. It never moves back, so it cannot undo a resume."""
         run = self._run
-        last = run.epoch_of(run.end_step)  # A single pass has only epoch 0.
-        if check_int("epoch", epoch, 0, last or MAX_COUNT) > self.epoch and last:
+        last = run.epoch_of(run.end_step) if run.repeat else MAX_COUNT
+        if check_int("epoch", epoch, 0, last) > self.epoch and run.repeat:
             self.seek(run.first_step_of(int(epoch)))
 
     def checkpoint(self) -> bytes:
@@ -162,7 +168,7 @@ class BaseLoader(abc.ABC, Generic[RunT, BatchT]):
         self._move(run, run.first_new_step)
 
     def _move(self, run: RunT, step: int) -> None:
-        old = self._feed
+        old, self._placed = self._feed, True
         if run is not self._run or step != old.step:
             feed = Feed(functools.partial(run.prefetch, self._meter), step)
             feed.closed = old.closed
@@ -170,11 +176,12 @@ class BaseLoader(abc.ABC, Generic[RunT, BatchT]):
             old.close()
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self._arguments, self.checkpoint()
+        return self._arguments, self.checkpoint(), self._placed
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         BaseLoader.__init__(self, state[0], has_own_rank=False)
         self.resume(state[1])
+        self._placed = state[2]
 
 
 def warn_of_shared_lanes(run: AnyRun) -> None:
@@ -217,6 +224,7 @@ class _Batches(Generic[BatchT]):
             return next(self)  # Another thread has moved the loader.
         if packed is None:
             raise StopIteration
+        loader._placed = False
         return loader._wrap(packed, run)
 
     def _follow(self, feed: Feed, run: AnyRun) -> None:

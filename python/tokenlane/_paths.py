@@ -60,6 +60,6 @@ def _locate(path: str) -> str:
             f"{scheme}:// URLs cannot be read. Download the files, or give an s3:// URL, with "
             "storage_options for a store other than AWS."
         )
-    if "@" in rest.partition("/")[0]:
+    if re.match(r"[^/]*@|[^/]*:.*@", rest):  # A secret key may hold a slash.
         raise ConfigError("an s3:// URL holds keys. Put them in storage_options instead.")
     return f"s3://{rest.rstrip('/')}"

@@ -19,6 +19,8 @@ _log = logging.getLogger("tokenlane")
 
 def resumed(run: Run, given: Settings, saved: Checkpoint, *, allow_changes: bool) -> Run:
     """The run that goes on from `saved`, with the sources of `run` and the `given` settings."""
+    if saved.settings.get("packing") == "table":
+        raise CheckpointError("the checkpoint is a table's. Give it to a tokenlane.TableLoader.")
     settings = replace(
         given,
         lanes=given.lanes or saved_count(saved, "lanes", MAX_LANES),

@@ -27,7 +27,7 @@ class Run:
     ) -> None:
         self.settings = settings
         self.rank, self.world_size = settings.rank, settings.world_size
-        self.lanes = settings.lanes_used
+        self.lanes, self.repeat = settings.lanes_used, settings.repeat
         self.kept_bytes = 0
         self.sources = sources
         self.names = list(sources)

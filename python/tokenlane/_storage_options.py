@@ -123,6 +123,7 @@ def check_storage_options(options: Mapping[str, object] | None) -> dict[str, str
 
 
 def _unknown(name: str) -> str:
+    name = re.sub(r"(?s)[^\w-].*", "...", name)  # What follows may be the value.
     spelling = name.lower().removeprefix("aws_")
     close = difflib.get_close_matches(spelling, [*_CHECKS, *_OTHER_NAMES], n=1)
     guess = f' Did you mean "{_OTHER_NAMES.get(close[0], close[0])}"?' if close else ""

@@ -40,6 +40,7 @@ class TableSettings:
     seed: int
     shuffle: bool
     drop_last: bool
+    repeat: bool
     lanes: int | None  # None leaves this and the next to a checkpoint, or else to the default.
     block_values: int | None
     memory_budget: int
@@ -65,7 +66,10 @@ class TableRun:
         self.steps = Steps.after(past, rows, settings.step_size, settings.drop_last)
         self.rank, self.world_size = settings.rank, settings.world_size
         self.first_new_step = self.steps.start.step
+        self.repeat = settings.repeat
         self.end_step = (MAX_COUNT - 1) // 2 // settings.step_size
+        if not self.repeat:
+            self.end_step = self.first_new_step if self.steps.start.epoch else self.steps.end_of(0)
         self.block_values = settings.block_values or DEFAULT_BLOCK_VALUES
         table = _core.Table(catalog.storage, catalog.index, self.block_values)
         self.lanes = settings.lanes or (_default_lanes(table.blocks) if settings.shuffle else 1)
@@ -91,9 +95,11 @@ class TableRun:
         self._order = _core.Order(order, [table.ring(LONE_NAME, order)], [only_stage], False)
 
     def epoch_of(self, step: int) -> int:
-        return self.steps.position(step).epoch
+        return self.steps.position(step).epoch if self.repeat else 0
 
     def epoch_around(self, step: int) -> range:
+        if not self.repeat:
+            return range(self.end_step)
         epoch = self.epoch_of(step)
         end = self.steps.end_of(epoch)
         return range(end - self.steps.length_of(epoch), end)
@@ -106,7 +112,10 @@ class TableRun:
         return {LONE_NAME: (epoch + Fraction(rows, self.steps.rows), self.steps.rows)}
 
     def prefetch(self, meter: _core.Meter, step: int) -> tuple[_core.Prefetcher, int]:
-        settings, end_epoch = self.settings, self.epoch_of(step) + _EPOCHS_AT_ONCE
+        settings, end_epoch = (
+            self.settings,
+            self.epoch_of(step) + (_EPOCHS_AT_ONCE if self.repeat else 1),
+        )
         end = self.first_step_of(end_epoch)
         share = _core.Share(
             [_core.Pace(*pace) for pace in self.steps.paces(step, end_epoch)],

@@ -51,6 +51,8 @@ class TokenArray:
 
 def find_arrays(path: Path, dtype: Dtype | None) -> list[TokenArray]:
     """Those of a file or of a folder, in order. A `dtype` must agree with any that they state."""
+    if path.name.endswith(".offsets.npy"):
+        raise ConfigError(f"{path}: holds the documents' offsets, not tokens. Give its folder.")
     return _shards_in(path, dtype) if path.is_dir() else [_array_in(path, dtype)]
 
 

@@ -1,6 +1,6 @@
 """The loader of packed token batches."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, get_args
 
 from tokenlane import _checks, _core, _settings, provenance
@@ -125,7 +125,6 @@ class Loader(BaseLoader[Run, Batch]):
         access = Access(cache_dir, storage_options)
         self._storage = access.storage
         self._given: Settings = settings
-        self._placed = False  # Whether a resume or a seek has come since the last `for`.
         transform = settings.transform.load(cache_dir) if settings.transform else None
         opened = {name: OpenSource(it, settings, access) for name, it in sources.items()}
         run = Run(settings, opened, transform)
@@ -133,15 +132,7 @@ class Loader(BaseLoader[Run, Batch]):
         return run
 
     def _wrap(self, packed: _core.TokenBatch, run: Run) -> Batch:
-        self._placed = False
         return Batch(packed, run)
-
-    def __iter__(self) -> Iterator[Batch]:
-        if not self._given.repeat and not self._placed:
-            self.seek(0)
-        if self.step == self._run.end_step:
-            self._placed = False
-        return super().__iter__()
 
     @property
     def num_tokens(self) -> int:
@@ -166,10 +157,6 @@ class Loader(BaseLoader[Run, Batch]):
 
     def load_state_dict(self, state_dict: Mapping[str, Any], allow_changes: bool = False) -> None:
         self.resume(from_state_dict(state_dict), allow_changes)
-
-    def _move(self, run: Run, step: int) -> None:
-        super()._move(run, step)
-        self._placed = True
 
     # Looking
 
@@ -196,13 +183,6 @@ class Loader(BaseLoader[Run, Batch]):
         if before is None:
             before = self._run.epoch_around(self.step).stop
         return provenance.find_steps(self._run, file, row, before)
-
-    def __getstate__(self) -> tuple[Any, ...]:
-        return *super().__getstate__(), self._placed
-
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        super().__setstate__(state)
-        self._placed = state[-1]
 
     def __repr__(self) -> str:
         sources = {name: it.catalog.where for name, it in self._run.sources.items()}

@@ -49,6 +49,7 @@ class TableLoader(BaseLoader[TableRun, TableBatch]):
         global_batch_size: The same for all ranks together, in place of `batch_size`.
         drop_last: Leave out the rows that do not fill an epoch's last step. If not, rows are
             repeated to fill it, and the array named `row_mask` is false for those.
+        repeat: False makes each `for` the same first epoch, for evaluation.
         mask_name: Names each column's mask: a pattern with `{}`, or a function.
         rank: With `world_size`, found as `Loader` finds them.
         lanes: How many places of the data are read at once. By default the checkpoint's, else 16
@@ -75,6 +76,7 @@ class TableLoader(BaseLoader[TableRun, TableBatch]):
         shuffle: bool = True,
         seed: int = 0,
         drop_last: bool = False,
+        repeat: bool = True,
         mask_name: MaskName = "{}_mask",
         row_mask: str = "row_mask",
         rank: int | None = None,
@@ -103,6 +105,7 @@ class TableLoader(BaseLoader[TableRun, TableBatch]):
             seed=check_int("seed", seed, 0, 2**64 - 1),
             shuffle=check_bool("shuffle", shuffle),
             drop_last=check_bool("drop_last", drop_last),
+            repeat=check_bool("repeat", repeat),
             lanes=check_optional_int("lanes", lanes, 1, MAX_LANES),
             block_values=check_optional_int("block_values", block_values, 1, MAX_ID),
             memory_budget=parse_bytes("memory_budget", memory_budget),

@@ -8,7 +8,7 @@ from typing import Any, SupportsIndex
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tokenlane._checks import check_int
+from tokenlane._checks import MAX_ID, check_int
 from tokenlane._keys import Int64s, check_index
 from tokenlane._lru import Lru
 from tokenlane._paths import Paths, check_paths, is_remote
@@ -67,6 +67,11 @@ class TokenFile:
             raise DataError(
                 f"{self._arrays[number - 1].path}: item {index} has the id {window.min()}, which "
                 "is negative. Check dtype: a signed type cannot hold what its unsigned twin can."
+            )
+        if window.max() > MAX_ID:
+            raise DataError(
+                f"{self._arrays[number - 1].path}: item {index} has the id {window.max()}, which "
+                "is too large. Check dtype: a type that is too wide joins several ids."
             )
         return window
 

@@ -201,3 +201,17 @@ def test_a_terminal_gets_a_progress_bar(small):
     subprocess.run([sys.executable, "-c", code], stderr=theirs, check=True)
     assert b"5/7" in os.read(ours, 4096)
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).stderr == b""
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "s3://KEY:HID/DEN@bucket/web",
+        "web --storage-options secret_access_key=HIDDEN",
+        "web --storage-option secret_access_key:HIDDEN==",
+    ],
+)
+def test_a_slip_does_not_print_a_secret(run, line):
+    status, _, error = run("inspect", *line.split())
+    assert status != 0
+    assert "HID" not in error

@@ -9,7 +9,16 @@ import pytest
 import making
 import needs
 import tokenlane
-from tokenlane import ConfigError, Documents, LengthSampler, PrefixCrop, Shard, TokenFile, Windows
+from tokenlane import (
+    ConfigError,
+    DataError,
+    Documents,
+    LengthSampler,
+    PrefixCrop,
+    Shard,
+    TokenFile,
+    Windows,
+)
 
 torch = needs.module("torch")
 DataLoader = torch.utils.data.DataLoader
@@ -90,3 +99,12 @@ def test_a_ranks_share_is_not_shared_out_again(crops):
     )
     with pytest.raises(ConfigError, match="Accelerate"):
         list(prepared)
+
+
+def test_what_cannot_be_tokens_is_refused(tmp_path):
+    np.arange(100, dtype=np.uint16).tofile(tmp_path / "t.bin")
+    with pytest.raises(DataError, match="too wide"):
+        TokenFile(tmp_path / "t.bin", 10, "int64")[0]
+    np.save(tmp_path / "shard-00000.offsets.npy", np.arange(9))
+    with pytest.raises(ConfigError, match="offsets"):
+        TokenFile(tmp_path / "shard-00000.offsets.npy", 2)

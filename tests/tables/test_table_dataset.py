@@ -5,6 +5,7 @@ import itertools
 import pytest
 from table_kit import COLUMNS, fresh_ids, open_table, take
 
+import making
 import needs
 import tokenlane
 from tokenlane import ConfigError
@@ -77,3 +78,14 @@ def test_a_bare_loader_in_several_workers_is_refused(table):
 
     with pytest.raises(ConfigError, match="TableDataset"):
         list(DataLoader(Wrapped(), batch_size=None, num_workers=2))
+
+
+def test_without_repeat_each_for_is_the_same_whole_epoch(tmp_path):
+    path = making.write(tmp_path / "a.parquet", {"id": list(range(53))})
+    data = TableDataset(path, ["id"], 10, repeat=False)
+    next(iter(data))
+    first, second = ([batch["id"][batch["row_mask"]].tolist() for batch in data] for _ in "ab")
+    assert first == second
+    assert sorted(row for batch in first for row in batch) == list(range(53))
+    data.load_state_dict(data.state_dict())
+    assert [len(list(data)) for _ in "ab"] == [0, 6]

@@ -181,3 +181,12 @@ def test_the_trainer_goes_from_two_ranks_to_three(corpus, stream, tmp_path):
     assert joined(it[0] for it in after) == expected[4:]
     assert after[0][1] == pytest.approx(before[0][1], rel=1e-4)
     assert after[0][2] == pytest.approx(before[0][2], rel=1e-5)
+
+
+def test_the_trainer_refuses_shifted_labels_and_evaluating_on_its_training_data(corpus, tmp_path):
+    args = transformers.TrainingArguments(tmp_path, use_cpu=True, report_to=[])
+    with pytest.raises(tokenlane.ConfigError, match="shift its labels again"):
+        Trainer(llama(), args, train_dataset=dataset(corpus, format="shifted")).train()
+    data = dataset(corpus, format="transformers")
+    with pytest.raises(tokenlane.ConfigError, match="repeat=False"):
+        Trainer(llama(), args, train_dataset=data).evaluate(data)

@@ -8,6 +8,7 @@ import argparse
 import importlib
 import os
 import pkgutil
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -19,6 +20,8 @@ from tokenlane.errors import TokenlaneError
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        if message.startswith("unrecognized"):
+            message = re.sub(r"=\S+", "=...", message)  # It may be a secret key.
         self.exit(2, f"{self.prog}: {message}. See `{self.prog} --help`.\n")
 
 

@@ -14,6 +14,7 @@ import pyarrow as pa
 from tokenlane._extras import require
 from tokenlane._file_names import is_hidden
 from tokenlane._globs import matches
+from tokenlane._warn import warn
 from tokenlane.errors import ConfigError, StorageError
 from tokenlane.pretokenize._files import File
 from tokenlane.pretokenize._settings import Selection
@@ -165,13 +166,16 @@ def _splits_by_path(names: list[str]) -> dict[str, list[str]]:
     for name in names:
         if sharded := re.fullmatch(r"data/(\w+)-\d{5}-of-\d{5}.*", name):
             splits.setdefault(sharded[1], []).append(name)
-    if splits:
-        return splits
-    for name in names:
+    for name in () if splits else names:
         for word in re.findall("[a-z]+", name.lower()):
             if split := next((key for key, words in _SPLIT_WORDS.items() if word in words), None):
                 splits.setdefault(split, []).append(name)
                 break
+    if splits and (others := sorted(set(names).difference(*splits.values()))):
+        warn(
+            f"{len(others):,} files of the dataset, such as {others[0]}, are named for no split, "
+            "and are left out. Pick files with --files to read them."
+        )
     return splits or {"train": names}
 
 

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import torch.distributed as dist
-from torch.utils.data import IterableDataset
+from torch.utils.data import IterableDataset, get_worker_info
 
 from tokenlane._checks import check_int
+from tokenlane._warn import warn
 from tokenlane.checkpoint import from_state_dict, to_state_dict
 from tokenlane.errors import ConfigError
 from tokenlane.stats import Stats
@@ -70,6 +71,13 @@ class BaseDataset(IterableDataset[Item], abc.ABC):
     def _items(self, batches_of: Callable[[AnyLoader], Iterator[Any]]) -> Iterator[Item]:
         _callers.refuse_accelerate()
         if self._cursor.idle:
+            if (worker := get_worker_info()) and not self._cursor.is_read_as_it_is_by(
+                worker.dataset
+            ):
+                warn(
+                    "only a DataLoader's first worker gets the dataset's batches. If the dataset "
+                    "round it shares them out among workers, most are lost: do not."
+                )
             return iter(())
         self._placement.refuse_worker()
         loader = self._cursor.begin()
@@ -144,6 +152,17 @@ class BaseDataset(IterableDataset[Item], abc.ABC):
         """Go on from a state of any world size and batch size, a `Loader`'s too."""
         if not self._cursor.idle:
             self._cursor.move(lambda loader: self._resume(loader, from_state_dict(state_dict)))
+
+
+def check_for_evaluation(dataset: object, training: object) -> None:
+    if not isinstance(dataset, BaseDataset) or not dataset._cursor.repeat:
+        return
+    if dataset is training:
+        raise ConfigError(
+            "evaluating on the training dataset would take its batches from training. Give "
+            "another, with repeat=False."
+        )
+    warn("each evaluation goes on where the last one stopped. Give its dataset repeat=False.")
 
 
 class _Items:

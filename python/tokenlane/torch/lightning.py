@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tokenlane._checks import check_optional_int
 from tokenlane._extras import require
 from tokenlane.errors import ConfigError
-from tokenlane.torch._base import BaseDataset
+from tokenlane.torch._base import BaseDataset, check_for_evaluation
 from tokenlane.torch._epochs import EvenEpochs
 
 __all__ = ["DataModule"]
@@ -45,6 +45,9 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
         super().__init__()
         if not isinstance(train, BaseDataset):
             raise ConfigError(f"train is {train!r}; give a tokenlane.torch.Dataset itself.")
+        for datasets in (val, test):
+            for dataset in datasets if isinstance(datasets, Sequence) else [datasets]:
+                check_for_evaluation(dataset, train)
         self._train = train
         self._steps_per_epoch = check_optional_int("steps_per_epoch", steps_per_epoch, 1)
         # Lightning runs a stage if its method is there.

@@ -50,6 +50,7 @@ class TableDataset(BaseDataset):
             group=group,
             device=device,
             pin_memory=pin_memory,
+            repeat=settings.get("repeat", True),
         )
 
     @property

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 from tokenlane._extras import require
 from tokenlane._warn import warn
 from tokenlane.errors import CheckpointError, ConfigError
-from tokenlane.torch._base import BaseDataset
+from tokenlane.torch._base import BaseDataset, check_for_evaluation
 from tokenlane.torch._epochs import EvenEpochs
+from tokenlane.torch.dataset import Dataset
 
 __all__ = ["Trainer"]
 
@@ -48,11 +49,13 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         if eval_dataset is not None:
             dataset = dataset[eval_dataset] if isinstance(eval_dataset, str) else eval_dataset
         if isinstance(dataset, BaseDataset):
+            check_for_evaluation(dataset, self.train_dataset)
             return self._checked(dataset)
         return super().get_eval_dataloader(eval_dataset)
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
         if isinstance(test_dataset, BaseDataset):
+            check_for_evaluation(test_dataset, self.train_dataset)
             return self._checked(test_dataset)
         return super().get_test_dataloader(test_dataset)
 
@@ -65,6 +68,11 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
                 f"the dataset has world_size={dataset.world_size} and the Trainer {ranks} "
                 "data-parallel ranks. Give the dataset their mesh as group=, or their rank= and "
                 "world_size=."
+            )
+        if isinstance(dataset, Dataset) and dataset._formatter.format == "shifted":
+            raise ConfigError(
+                'the dataset has format="shifted", and the model would shift its labels again. '
+                'Give it format="transformers".'
             )
         collator = self.data_collator
         by_default = isinstance(collator, transformers.DataCollatorWithPadding)
