@@ -20,7 +20,7 @@ test: env
 
 test-full: env native-test tsan fuzz
 	$(RUN) python -m pip install -q 'mojo>=1.2,<2'
-	$(RUN) pytest -q -m full --durations=10
+	$(RUN) pytest -q -m full -n 2 --dist loadfile --durations=10
 
 lint: env
 	$(RUN) ruff check

@@ -13,7 +13,8 @@ void stream(const std::shared_ptr<Store>& store, const Index& index, int64_t blo
   Prefetcher prefetcher(
       std::make_shared<Order>(order, std::vector{Ring(table->starts(), "default", order)},
                               std::vector{Stage{.arcs = {{0, kCircle}}}}, false),
-      std::make_shared<TablePacker>(table, std::vector{Shape{lengths, block_values % 2 == 0}}),
+      std::make_shared<TablePacker>(table, std::vector{Shape{lengths, block_values % 2 == 0}},
+                                    /*keep_pages=*/block_values < 100),
       Share{.paces = {{.step_size = table->starts()->back()}}, .steps = {0, 1}},
       {.memory_budget = kMiB}, std::make_shared<Meter>());
   promise(prefetcher.wait(std::chrono::seconds(60)), "it does not hang");
