@@ -10,6 +10,7 @@ from tokenlane import _core
 from tokenlane._checks import MAX_COUNT, check_int
 from tokenlane._feed import Feed
 from tokenlane._ranks import among_workers
+from tokenlane._sealed import damaged
 from tokenlane._warn import warn
 from tokenlane.checkpoint import Checkpoint, to_state_dict
 from tokenlane.errors import ConfigError, TokenlaneError
@@ -162,6 +163,8 @@ class BaseLoader(abc.ABC, Generic[RunT, BatchT]):
         return to_state_dict(self.checkpoint())
 
     def _resume_as(self, run: RunT) -> None:
+        if run.first_new_step > run.end_step:
+            raise damaged("it lies past the end of the run")
         if run.lanes != self._run.lanes:
             warn_of_shared_lanes(run)
         self._jumps += run.first_new_step != self.step

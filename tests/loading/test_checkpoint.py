@@ -78,6 +78,14 @@ def test_nonsense_with_a_right_checksum_is_refused(small, change):
         Loader(small.folder, 8, 2).resume(seal(body))
 
 
+def test_a_checkpoint_past_the_end_of_a_single_pass_is_refused(small):
+    body = json.loads(state_at(small, 5, repeat=False))
+    del body["checksum"]
+    body["phases"][0]["sequences"] = 10**6
+    with pytest.raises(CheckpointError, match="past the end"):
+        Loader(small.folder, 8, 2, repeat=False).resume(seal(body))
+
+
 def test_merge_names_the_parts_that_differ_and_how(small):
     usual = state_at(small, 5)
     with pytest.raises(CheckpointError, match=r"part 2 against parts 0, 1, 3: step 6 against 5"):

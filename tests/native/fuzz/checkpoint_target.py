@@ -1,6 +1,8 @@
 """The fuzz target for checkpoints, past their checksum and on into a loader that resumes."""
 
 import copy
+import gc
+import inspect
 import json
 import logging
 import random
@@ -8,14 +10,19 @@ import sys
 from pathlib import Path
 
 import atheris
+from checkpoint_sample import sample_loaders
 
-with atheris.instrument_imports(include=["tokenlane"]):
-    from checkpoint_sample import sample_loaders
+import tokenlane
+from tokenlane import CheckpointError, _sealed, merge
+from tokenlane.checkpoint import Checkpoint
 
-    from tokenlane import CheckpointError, _sealed, merge
-    from tokenlane.checkpoint import Checkpoint
+PACKAGE = str(Path(tokenlane.__file__).parent)
+LOADERS = sample_loaders(Path(__file__).parents[3] / "build/fuzz/checkpoint_data")
 
-    LOADERS = sample_loaders(Path(__file__).parents[3] / "build/fuzz/checkpoint_data")
+# An editable install has a loader of its own, which atheris's import hook passes over.
+for function in gc.get_objects():
+    if inspect.isfunction(function) and function.__code__.co_filename.startswith(PACKAGE):
+        atheris.instrument_func(function)
 
 ODD_VALUES = [
     *(None, True, False, 1.0, float("nan"), float("inf"), -1, 0, 1, 2, 3, [], {}),
