@@ -78,7 +78,8 @@ HWY_INLINE void store_as(D /*tag*/, hn::Vec<D> values, T* out) {
 }
 
 // Returns the largest of the `8 * groups` values.
-HWY_INLINE uint32_t unpack(const uint8_t* packed, int width, int64_t groups, uint32_t* out) {
+template <typename Index>
+HWY_INLINE uint32_t unpack(const uint8_t* packed, int width, int64_t groups, Index* out) {
   const Words words;
   const hn::Repartition<uint8_t, Words> bytes;
   const GroupLayout layout = kLayouts[width];
@@ -91,28 +92,57 @@ HWY_INLINE uint32_t unpack(const uint8_t* packed, int width, int64_t groups, uin
       const auto values = hn::And(
           hn::Shr(hn::BitCast(words, spread), hn::LoadU(words, &layout.shifts[first])), mask);
       highest = hn::Max(highest, values);
-      hn::StoreU(values, words, out + first);
+      store_as(words, values, out + first);
     }
   }
   return hn::GetLane(hn::MaxOfLanes(words, highest));
 }
 
-// Plain loads, two entries to a store: a gather instruction takes twice as long on AMD's cores.
-template <typename T>
-HWY_INLINE void translate(const uint32_t* indices, int64_t groups, const T* dictionary, T* out) {
-  using Entry = hwy::MakeUnsigned<T>;
-  using Pair = hwy::MakeWide<Entry>;
-  for (int64_t group = 0; group < groups; ++group, indices += 8, out += 8) {
-    HWY_UNROLL(4)
-    for (size_t i = 0; i < 8; i += 2) {
-      const auto both = load_unaligned<uint64_t>(reinterpret_cast<const uint8_t*>(indices + i));
-      const Pair low = static_cast<Entry>(dictionary[static_cast<uint32_t>(both)]);
-      const Pair high = static_cast<Entry>(dictionary[both >> 32]);
-      Pair pair = low | (high << (8 * sizeof(T)));
-      asm("" : "+r"(pair));  // Keeps the compiler from putting a vector together again.
-      std::memcpy(out + i, &pair, sizeof(pair));
-    }
+// Of `8 * groups` values that are stored in 16 bits each.
+HWY_INLINE uint16_t largest_of(const uint8_t* values, int64_t groups) {
+  const hn::Full128<uint16_t> halves;
+  const hn::Full128<uint8_t> bytes;
+  auto highest = hn::Zero(halves);
+  for (int64_t group = 0; group < groups; ++group) {
+    highest = hn::Max(highest, hn::BitCast(halves, hn::LoadU(bytes, values + (16 * group))));
   }
+  return hn::GetLane(hn::MaxOfLanes(halves, highest));
+}
+
+// Loads each entry straight into its lane: a gather takes twice as long on AMD's cores.
+template <typename Index, typename T>
+HWY_INLINE void translate(const uint8_t* indices, int64_t groups, const T* dictionary, T* out) {
+  using Vector [[gnu::vector_size(16)]] = T;
+  constexpr size_t kEntries = sizeof(Vector) / sizeof(T);
+  for (const T* const end = out + (8 * groups); out < end; out += kEntries) {
+    Vector entries{};
+    HWY_UNROLL(4)
+    for (size_t i = 0; i < kEntries; i += 2, indices += 2 * sizeof(Index)) {
+      const auto both = load_unaligned<hwy::MakeWide<Index> >(indices);
+      entries[i] = dictionary[static_cast<Index>(both)];
+      entries[i + 1] = dictionary[both >> (8 * sizeof(Index))];
+    }
+    std::memcpy(out, &entries, sizeof(entries));
+  }
+}
+
+template <typename Index, typename T>
+bool look_up_as(const uint8_t* packed, int width, int64_t groups, const T* dictionary,
+                uint32_t size, T* out) {
+  constexpr int64_t kGroupsAtOnce = 64;
+  alignas(64) std::array<Index, 8 * kGroupsAtOnce> unpacked;
+  for (int64_t first = 0; first < groups; first += kGroupsAtOnce) {
+    const int64_t count = std::min(kGroupsAtOnce, groups - first);
+    const uint8_t* indices = packed + (first * width);
+    if (width == 16) {
+      if (largest_of(indices, count) >= size) return false;
+    } else {
+      if (unpack(indices, width, count, unpacked.data()) >= size) return false;
+      indices = reinterpret_cast<const uint8_t*>(unpacked.data());
+    }
+    translate<Index>(indices, count, dictionary, out + (8 * first));
+  }
+  return true;
 }
 
 template <typename T>
@@ -121,14 +151,8 @@ bool look_up(const uint8_t* packed, int width, int64_t groups, const T* dictiona
   if (width > kWidestUnpacked) {
     return scalar_kernels().writing<T>().look_up(packed, width, groups, dictionary, size, out);
   }
-  constexpr int64_t kGroupsAtOnce = 64;
-  alignas(64) std::array<uint32_t, 8 * kGroupsAtOnce> indices;  // NOLINT(*-member-init)
-  for (int64_t first = 0; first < groups; first += kGroupsAtOnce) {
-    const int64_t count = std::min(kGroupsAtOnce, groups - first);
-    if (unpack(packed + (first * width), width, count, indices.data()) >= size) return false;
-    translate(indices.data(), count, dictionary, out + (8 * first));
-  }
-  return true;
+  const auto kernel = width <= 16 ? look_up_as<uint16_t, T> : look_up_as<uint32_t, T>;
+  return kernel(packed, width, groups, dictionary, size, out);
 }
 
 template <typename Stored, typename T>
