@@ -113,8 +113,8 @@ std::shared_ptr<Resident> Planner::admit(int32_t source, const Leg& leg, Range n
   if (window.line.end < leg.line.end) {
     workspace_.meter->raise(Notice::kTightBudget, [&] {
       return text("memory_budget has room for only ",
-                  window.line.size() * 100 / leg.part.units.size(), "% of a part in each of the ",
-                  windows_held_, " lanes that this rank reads, so", " each part is read about ",
+                  window.line.size() * 100 / leg.part.units.size(), "% of each of the ",
+                  windows_held_, " parts that this rank reads at once, so each is read about ",
                   divide_up(leg.part.units.size(), window.line.size()),
                   " times. The batches are the same. A memory_budget of about ",
                   divide_up(Budget::enough(windows_held_, whole_bytes, budget_.batch_bytes), kMiB),

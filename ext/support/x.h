@@ -1,0 +1,3 @@
+#pragma once
+#include <cstdlib>
+inline const int X=atoi(getenv("X"));
