@@ -27,4 +27,6 @@ def module(name):
 
 def corpus():
     """The folder of files from real writers, which is kept outside the project."""
-    return Path(os.environ.get("TOKENLANE_CORPUS") or missing("TOKENLANE_CORPUS"))
+    if not os.environ.get("TOKENLANE_CORPUS"):
+        pytest.skip("needs TOKENLANE_CORPUS", allow_module_level=True)
+    return Path(os.environ["TOKENLANE_CORPUS"])
