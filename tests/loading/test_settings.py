@@ -25,7 +25,7 @@ BAD = {
     "memory_budget": ["lots", 0, -5, "4 GiBs", 10, None],
     "threads": [0, 10**6],
     "cache_dir": ["", 5, "s3://bucket/cache"],
-    "source": [None, "", [], {}, {"a", "b"}, [5], {"": "a"}],
+    "source": [None, "", [], {}, {"a"}, [5], {"": "a"}],
 }
 
 

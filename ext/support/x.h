@@ -1,3 +1,0 @@
-#pragma once
-#include <cstdlib>
-inline const int X=atoi(getenv("X"));
