@@ -8,9 +8,8 @@ from typing import Self
 from tokenlane import _core
 from tokenlane._open_source import OpenSource
 from tokenlane._schedule import Schedule
-from tokenlane._settings import Settings
+from tokenlane._settings import Settings, check_budget
 from tokenlane._timeline import Course, Epochs, Phase, Timeline, Weights, count_tokens
-from tokenlane._units import format_bytes
 from tokenlane.checkpoint import Checkpoint, SourceRecord
 from tokenlane.errors import ConfigError
 
@@ -137,11 +136,7 @@ class Run:
         settings = self.settings
         length = self.units_in_sequence(settings.seq_len)
         least = self.packer(settings.seq_len).least_budget(settings.largest_batch, length)
-        if settings.memory_budget < least:
-            raise ConfigError(
-                f"memory_budget is {format_bytes(settings.memory_budget)}, and one step needs "
-                f"{least:,} bytes. Raise it, or lower batch_size."
-            )
+        check_budget(settings.memory_budget, least)
 
     def _blocks_for(self, seq_len: int) -> list[_core.Source]:
         return [it.blocks(self.settings.block_tokens_used, seq_len) for it in self.sources.values()]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 from tokenlane._checks import MAX_ID, check_int, check_name
 from tokenlane._schedule import Schedule, check_schedule
+from tokenlane._units import format_bytes
 from tokenlane.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -90,6 +91,14 @@ def check_batch_tokens(rows: int, seq_len: int) -> None:
         raise ConfigError(
             f"a batch of {rows:,} sequences of {seq_len:,} tokens is over the limit of "
             f"{MAX_BATCH_TOKENS:,} tokens. Lower batch_size, which counts sequences, or seq_len."
+        )
+
+
+def check_budget(memory_budget: int, least: int) -> None:
+    if memory_budget < least:
+        raise ConfigError(
+            f"memory_budget is {format_bytes(memory_budget)}, and one step needs {least:,} bytes. "
+            "Raise it, or lower batch_size."
         )
 
 

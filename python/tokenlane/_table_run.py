@@ -13,10 +13,9 @@ from tokenlane._indexing import Catalog
 from tokenlane._resume import refuse_other_data, refuse_other_settings, saved_count
 from tokenlane._schedule import Schedule
 from tokenlane._sealed import damaged
-from tokenlane._settings import DEFAULT_LANES, MAX_LANES
+from tokenlane._settings import DEFAULT_LANES, MAX_LANES, check_budget
 from tokenlane._table_steps import Steps, Stint
 from tokenlane._timeline import Phase, Weights
-from tokenlane._units import format_bytes
 from tokenlane.checkpoint import Checkpoint, SourceRecord
 from tokenlane.column import Column, shapes_for
 from tokenlane.errors import CheckpointError, ConfigError, DataError
@@ -78,11 +77,7 @@ class TableRun:
         shapes = shapes_for(settings.columns, table, batch_size)
         self._packer = functools.partial(_core.TablePacker, table, shapes)
         least = self._packer(keep_pages=False).least_budget(batch_size, 1)
-        if settings.memory_budget < least:
-            raise ConfigError(
-                f"memory_budget is {format_bytes(settings.memory_budget)}, and one step needs "
-                f"{least:,} bytes. Raise it, or lower batch_size."
-            )
+        check_budget(settings.memory_budget, least)
         # Among several ranks, each would end up holding what the others read.
         keeps = (
             settings.world_size == 1 and (4 * table.page_bytes + least) <= settings.memory_budget

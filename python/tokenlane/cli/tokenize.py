@@ -8,7 +8,7 @@ import re
 import sys
 from typing import get_args
 
-from tokenlane.cli._loader_options import PAIRS, count
+from tokenlane.cli._loader_options import PAIRS, count, names
 from tokenlane.cli._output import say
 from tokenlane.pretokenize import Summary, tokenize
 from tokenlane.pretokenize._settings import Dtype, InputFormat, OutputFormat, TextUnit
@@ -23,10 +23,6 @@ def _part(text: str) -> tuple[int, int]:
     if not match or int(match[1]) >= int(match[2]):
         raise argparse.ArgumentTypeError(f"{text!r} is not I/N, where I counts from 0 to N - 1")
     return int(match[1]), int(match[2])
-
-
-def _names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",")]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -64,7 +60,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("output").add_argument
     add("--format", choices=get_args(OutputFormat), help="default: parquet")
     add("--dtype", choices=get_args(Dtype), help="default: the smallest that holds every id")
-    add("--keep", type=_names, action="extend", metavar="A,B", help="columns to carry along")
+    add("--keep", type=names, action="extend", metavar="A,B", help="columns to carry along")
     add("--shard-size", metavar="SIZE", help="about how large a shard is (default: 512MB)")
     add("--shuffle-buffer", type=count, metavar="N", help="documents (default: 10000; 0 for none)")
     add("--seed", type=count, help="of the shuffle (default: 42)")

@@ -147,7 +147,7 @@ class IdsWriter:
             16: struct({2: _histograms([(rows, tokens)]), 3: _histograms([(0, tokens)])}),
         }
         chunk = {
-            2: i64(0),  # Required, but no longer used.
+            2: i64(0),  # file_offset: required, though readers ignore it.
             3: struct(column),
             4: i64(offset_index.start),
             5: i32(len(offset_index)),
