@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 import corpora
 from contest.job import Dataset
 from tokenlane import _core
-from tokenlane._access import Access
-from tokenlane._indexing import Catalog
+from tokenlane._catalog.catalog import Catalog
+from tokenlane._storage.access import Access
 from tokenlane._synthetic import web_like_rows, write_web_like
 
 FULL_TOKENS = 250_000_000

@@ -11,7 +11,7 @@ namespace {
 // Before the batch is taken, since a warning may be set to raise.
 void give_warnings(Meter& meter) {
   while (const auto notice = meter.take_notice()) {
-    nb::module_::import_("tokenlane._warn").attr("warn")(text_to_str(*notice));
+    nb::module_::import_("tokenlane._support.warn").attr("warn")(text_to_str(*notice));
   }
 }
 

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenlane import _core
-from tokenlane._run import Run
+from tokenlane._stream.token_run import TokenRun
 
 
 class Batch:
     """Packed sequences and where they stand. Its arrays are valid for as long as they are held."""
 
-    def __init__(self, packed: _core.TokenBatch, run: Run) -> None:
+    def __init__(self, packed: _core.TokenBatch, run: TokenRun) -> None:
         self._packed = packed
         self._run = run
 
@@ -61,7 +61,7 @@ class Batch:
 
     @cached_property
     def position_ids(self) -> NDArray[np.int32]:
-        """Each token's place in its piece, in the shape of `tokens`."""
+        """Each token's position in its piece, in the shape of `tokens`."""
         edges = self.cu_seqlens
         positions = np.arange(edges[-1], dtype=np.int32)
         positions -= np.repeat(edges[:-1], np.diff(edges))

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, Self, TypeVar
 
-from tokenlane._checks import MAX_COUNT
-from tokenlane._fingerprint import Fingerprint
-from tokenlane._schedule import Schedule
-from tokenlane._sealed import STATE_KEY, damaged, seal, unseal
-from tokenlane._timeline import Phase, Weights, count_steps, count_tokens
+from tokenlane._config.checks import MAX_COUNT
+from tokenlane._config.schedule import Schedule
+from tokenlane._state.fingerprint import Fingerprint
+from tokenlane._state.sealed import STATE_KEY, damaged, seal, unseal
+from tokenlane._state.timeline import Phase, Weights, count_steps, count_tokens
 from tokenlane.errors import CheckpointError
 
 T = TypeVar("T")

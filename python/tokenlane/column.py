@@ -8,7 +8,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from tokenlane import _core
-from tokenlane._checks import MAX_ID, check_choice, check_int, check_name
+from tokenlane._config.checks import MAX_ID, check_choice, check_int, check_name
 from tokenlane.errors import ConfigError
 
 Side = Literal["left", "right"]

@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenlane import _core
-from tokenlane._access import Access
-from tokenlane._checks import check_name
-from tokenlane._indexing import Catalog
-from tokenlane._keys import Indices, Int64s, check_index, check_indices
-from tokenlane._lru import Lru
-from tokenlane._paths import PathName, Paths, check_cache_dir, check_paths, is_remote
-from tokenlane._ranks import default_threads
-from tokenlane._units import parse_bytes
+from tokenlane._catalog.catalog import Catalog
+from tokenlane._config.checks import check_name
+from tokenlane._config.paths import PathName, Paths, check_cache_dir, check_paths, is_remote
+from tokenlane._config.ranks import default_threads
+from tokenlane._map.keys import Indices, Int64s, check_index, check_indices
+from tokenlane._map.lru import Lru
+from tokenlane._storage.access import Access
+from tokenlane._support.units import parse_bytes
 from tokenlane.errors import DataError, StorageError
 
 # About a page. Less would save no reading, and more would decode tokens that nobody asked for.
@@ -67,21 +67,21 @@ class Documents:
         """Reads each block that they need once, and several side by side."""
         blocks, numbers = self._opened(), check_indices(indices, self._length)
         found: dict[int, Tokens] = {}
-        for places, within, (tokens, offsets) in self._look_up(
+        for positions, within, (tokens, offsets) in self._look_up(
             numbers, blocks.starts, blocks.read_documents
         ):
-            for place, number in zip(places.tolist(), within.tolist(), strict=True):
-                found[place] = tokens[offsets[number] : offsets[number + 1]].astype(np.int32)
-        return [found[place] for place in range(len(numbers))]
+            for position, number in zip(positions.tolist(), within.tolist(), strict=True):
+                found[position] = tokens[offsets[number] : offsets[number + 1]].astype(np.int32)
+        return [found[position] for position in range(len(numbers))]
 
     def lengths(self, indices: Indices | None = None) -> Int64s:
         """The tokens in each of those documents, or in all. It decodes none of them."""
         blocks, numbers = self._opened(), check_indices(indices, self._length)
         found = np.empty(numbers.size, np.int64)
-        for places, within, (lengths,) in self._look_up(
+        for positions, within, (lengths,) in self._look_up(
             numbers.ravel(), blocks.group_starts, blocks.read_lengths
         ):
-            found[places] = lengths[within]
+            found[positions] = lengths[within]
         return found.reshape(numbers.shape)
 
     @property
@@ -92,26 +92,30 @@ class Documents:
     def _look_up(
         self, numbers: Int64s, starts: Int64s, read: Callable[[list[int]], Sequence[Any]]
     ) -> Iterator[tuple[Int64s, Int64s, Any]]:
-        """Group documents by the runs that begin at `starts`, which are cached whole.
+        """Group documents by the spans that begin at `starts`, which are cached whole.
 
-        Gives, for each run: its documents' places in `numbers` and in the run, and its arrays.
+        Gives, for each span: its documents' positions in `numbers` and in the span, and its arrays.
         """
-        runs = np.searchsorted(starts, numbers, side="right") - 1
-        by_run = np.argsort(runs, kind="stable")
-        groups = np.split(by_run, np.flatnonzero(np.diff(runs[by_run])) + 1) if len(runs) else []
+        spans = np.searchsorted(starts, numbers, side="right") - 1
+        by_span = np.argsort(spans, kind="stable")
+        groups = (
+            np.split(by_span, np.flatnonzero(np.diff(spans[by_span])) + 1) if len(spans) else []
+        )
         missing = []
-        for places in groups:
-            run = int(runs[places[0]])
-            if (arrays := self._cache.get((read.__name__, run))) is None:
-                missing.append((run, places))
+        for positions in groups:
+            span = int(spans[positions[0]])
+            if (arrays := self._cache.get((read.__name__, span))) is None:
+                missing.append((span, positions))
             else:
-                yield places, numbers[places] - starts[run], arrays
+                yield positions, numbers[positions] - starts[span], arrays
         for first in range(0, len(missing), _MOST_READS_AT_ONCE):
             some = missing[first : first + _MOST_READS_AT_ONCE]
-            for (run, places), arrays in zip(some, read([run for run, _ in some]), strict=True):
+            for (span, positions), arrays in zip(
+                some, read([span for span, _ in some]), strict=True
+            ):
                 size = _ENTRY_BYTES + sum(array.nbytes for array in arrays)
-                self._cache.put((read.__name__, run), arrays, size)
-                yield places, numbers[places] - starts[run], arrays
+                self._cache.put((read.__name__, span), arrays, size)
+                yield positions, numbers[positions] - starts[span], arrays
 
     def _open(self) -> "_Blocks":
         access = Access(self._cache_dir, self._storage_options)

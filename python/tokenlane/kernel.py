@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from tokenlane._checks import MAX_ID, check_int
+from tokenlane._config.checks import MAX_ID, check_int
 from tokenlane.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -97,12 +97,13 @@ class Kernel:
 
         A loader calls this as it is made.
         """
-        from tokenlane import _core, _mojo
+        from tokenlane import _core
+        from tokenlane._kernels import mojo
 
         origin = library = str(self._library)
         if self._library.suffix.lower() == ".mojo":
             interface = _shipped("mojo") / "tokenlane.mojo"
-            library = _mojo.library_for(self._library, self._name, interface, cache_dir)
+            library = mojo.library_for(self._library, self._name, interface, cache_dir)
         else:
             _refuse_if_changed(self._library)
         return _core.Kernel(library, origin, self._name, self._parameters)

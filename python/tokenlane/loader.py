@@ -3,17 +3,28 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, get_args
 
-from tokenlane import _checks, _core, _settings, provenance
-from tokenlane._access import Access
-from tokenlane._base_loader import BaseLoader, warn_of_shared_lanes
-from tokenlane._checks import MAX_ID, check_bool, check_int, check_optional_int
-from tokenlane._open_source import OpenSource, warn_of_shared_files
-from tokenlane._paths import PathName, check_cache_dir
-from tokenlane._ranks import default_threads, find_ranks
-from tokenlane._resume import resumed
-from tokenlane._run import Run
-from tokenlane._settings import BatchSize, Packing, Settings
-from tokenlane._units import parse_bytes
+from tokenlane import _core, provenance
+from tokenlane._config.checks import (
+    MAX_ID,
+    check_bool,
+    check_choice,
+    check_int,
+    check_name,
+    check_optional_int,
+)
+from tokenlane._config.paths import PathName, check_cache_dir
+from tokenlane._config.settings import (
+    BatchSize,
+    Packing,
+    Settings,
+    check_extra_columns,
+    check_stream_settings,
+)
+from tokenlane._storage.access import Access
+from tokenlane._stream.base_loader import BaseLoader, warn_of_shared_lanes
+from tokenlane._stream.open_source import OpenSource, warn_of_shared_files
+from tokenlane._stream.token_resume import resumed
+from tokenlane._stream.token_run import TokenRun
 from tokenlane.batch import Batch
 from tokenlane.checkpoint import Checkpoint, from_state_dict
 from tokenlane.errors import ConfigError
@@ -23,7 +34,7 @@ if TYPE_CHECKING:
     from tokenlane.kernel import Kernel
 
 
-class Loader(BaseLoader[Run, Batch]):
+class Loader(BaseLoader[TokenRun, Batch]):
     """Streams one rank's batches. A `for` runs to the end of the epoch; the next goes on.
 
     Sequence number `i` depends only on the data, `i` and the settings from `seq_len` to
@@ -39,7 +50,7 @@ class Loader(BaseLoader[Run, Batch]):
         column: By default `input_ids`, else `tokens`, else the only list of integers.
         rank: With `world_size`, the data-parallel ones. By default those of `torch.distributed`,
             else of RANK and WORLD_SIZE, else of an `srun` step, else 0 of 1.
-        lanes: How many places of the data are read at once. By default the checkpoint's, else
+        lanes: How many parts of the data are read at once. By default the checkpoint's, else
             256, or 1 without shuffling.
         eos: An id to end each document with, unless the shards record that they have it.
         packing: "concat" joins documents and cuts them at each row's end. "best_fit" cuts only
@@ -88,50 +99,50 @@ class Loader(BaseLoader[Run, Batch]):
         cache_dir: PathName | None = None,
         storage_options: Mapping[str, object] | None = None,
     ) -> None:
-        has_own_rank = rank is not None
-        rank, world_size = find_ranks(rank, world_size)
         settings = Settings(
+            **check_stream_settings(
+                batch_size=batch_size,
+                global_batch_size=global_batch_size,
+                rank=rank,
+                world_size=world_size,
+                seed=seed,
+                shuffle=shuffle,
+                repeat=repeat,
+                lanes=lanes,
+                memory_budget=memory_budget,
+                threads=threads,
+            ),
             seq_len=check_int("seq_len", seq_len, 1),
-            step_sizes=_settings.check_step_sizes(batch_size, global_batch_size, world_size),
-            rank=rank,
-            world_size=world_size,
-            seed=check_int("seed", seed, 0, 2**64 - 1),
-            column=None if column is None else _checks.check_name("column", column),
-            lanes=check_optional_int("lanes", lanes, 1, _settings.MAX_LANES),
+            column=None if column is None else check_name("column", column),
             block_tokens=check_optional_int("block_tokens", block_tokens, 1, MAX_ID),
-            shuffle=check_bool("shuffle", shuffle),
-            repeat=check_bool("repeat", repeat),
             eos=check_optional_int("eos", eos, 0, MAX_ID),
-            packing=_checks.check_choice("packing", packing, get_args(Packing)),
+            packing=check_choice("packing", packing, get_args(Packing)),
             pad=check_int("pad", pad, -MAX_ID - 1, MAX_ID),
             truncate=check_bool("truncate", truncate),
             lookahead=check_bool("lookahead", lookahead),
-            extra_columns=_settings.check_extra_columns(extra_columns),
+            extra_columns=check_extra_columns(extra_columns),
             transform=transform,
-            memory_budget=parse_bytes("memory_budget", memory_budget),
-            threads=check_optional_int("threads", threads, 1, _settings.MAX_THREADS)
-            or default_threads(),
         )
         sources = check_sources(source)
         if not settings.repeat and any(it.weight for it in sources.values()):
             raise ConfigError("repeat=False gives every token once, so leave the weights out.")
         arguments = sources, settings, check_cache_dir(cache_dir), storage_options
-        super().__init__(arguments, has_own_rank=has_own_rank)
+        super().__init__(arguments, has_own_rank=rank is not None)
         warn_of_shared_lanes(self._run)
         warn_of_shared_files(self._run.sources)
 
-    def _open(self, *arguments: Any) -> Run:
+    def _open(self, *arguments: Any) -> TokenRun:
         sources, settings, cache_dir, storage_options = arguments
         access = Access(cache_dir, storage_options)
         self._storage = access.storage
         self._given: Settings = settings
         transform = settings.transform.load(cache_dir) if settings.transform else None
         opened = {name: OpenSource(it, settings, access) for name, it in sources.items()}
-        run = Run(settings, opened, transform)
+        run = TokenRun(settings, opened, transform)
         run.check_budget()
         return run
 
-    def _wrap(self, packed: _core.TokenBatch, run: Run) -> Batch:
+    def _wrap(self, packed: _core.TokenBatch, run: TokenRun) -> Batch:
         return Batch(packed, run)
 
     @property

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tokenlane._checks import check_int
-from tokenlane._keys import Indices, Int64s, Key, check_index, check_indices, split_key
-from tokenlane._splitmix import GAMMA, MAX_SEED, mix
+from tokenlane._config.checks import check_int
+from tokenlane._map.keys import Indices, Int64s, Key, check_index, check_indices, split_key
+from tokenlane._map.splitmix import GAMMA, MAX_SEED, mix
 from tokenlane.errors import ConfigError
 from tokenlane.windows import Item, Windows
 

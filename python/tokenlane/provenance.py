@@ -4,10 +4,10 @@ import os
 from typing import NamedTuple
 
 from tokenlane import _core
-from tokenlane._checks import check_int
-from tokenlane._paths import PathName, check_paths
-from tokenlane._run import Run
-from tokenlane._settings import check_batch_tokens
+from tokenlane._config.checks import check_int
+from tokenlane._config.paths import PathName, check_paths
+from tokenlane._config.settings import check_batch_tokens
+from tokenlane._stream.token_run import TokenRun
 from tokenlane.errors import ConfigError
 
 
@@ -23,7 +23,7 @@ class Piece(NamedTuple):
 
 
 def pack_step(
-    run: Run, step: int, rank: int | None, world_size: int | None, *, trace: bool
+    run: TokenRun, step: int, rank: int | None, world_size: int | None, *, trace: bool
 ) -> _core.TokenBatch:
     """One step's batch, from threads that read only what it needs."""
     settings = run.settings
@@ -60,7 +60,7 @@ def pack_step(
     return packed
 
 
-def pieces_of(run: Run, traced: _core.TokenBatch) -> list[Piece]:
+def pieces_of(run: TokenRun, traced: _core.TokenBatch) -> list[Piece]:
     files = [source.catalog.index.files for source in run.sources.values()]
     return [
         Piece(sequence, run.names[source], files[source][file].info.path, row, start, end)
@@ -68,13 +68,13 @@ def pieces_of(run: Run, traced: _core.TokenBatch) -> list[Piece]:
     ]
 
 
-def find_steps(run: Run, file: PathName, row: int, before: int) -> list[int]:
+def find_steps(run: TokenRun, file: PathName, row: int, before: int) -> list[int]:
     row = check_int("row", row, 0)
     sequences = run.timeline.first_sequence(check_int("before", before, 0, run.end_step))
     return sorted(
         {
             run.timeline.step_of(sequence)
-            for source, number in _places_of(run, file)
+            for source, number in _holders_of(run, file)
             for sequence in _core.find_row(
                 run.order,
                 source,
@@ -88,18 +88,18 @@ def find_steps(run: Run, file: PathName, row: int, before: int) -> list[int]:
     )
 
 
-def _places_of(run: Run, file: PathName) -> list[tuple[int, int]]:
+def _holders_of(run: TokenRun, file: PathName) -> list[tuple[int, int]]:
     """The sources that have the file, with its number in each."""
-    places: dict[str, list[tuple[int, int]]] = {}
+    holders: dict[str, list[tuple[int, int]]] = {}
     for source, opened in enumerate(run.sources.values()):
         for number, indexed in enumerate(opened.catalog.index.files):
-            places.setdefault(indexed.info.path, []).append((source, number))
+            holders.setdefault(indexed.info.path, []).append((source, number))
     (whole,) = check_paths("file", file)
-    by_normal_path = {os.path.normpath(path): path for path in places}
+    by_normal_path = {os.path.normpath(path): path for path in holders}
     if found_path := by_normal_path.get(os.path.normpath(whole)):
-        return places[found_path]
-    paths = [path for path in places if path.endswith(f"/{os.fspath(file)}")]
+        return holders[found_path]
+    paths = [path for path in holders if path.endswith(f"/{os.fspath(file)}")]
     if len(paths) != 1:
         found = f"both {paths[0]} and {paths[1]}" if paths else "none of the loader's files"
         raise ConfigError(f"{os.fspath(file)}: names {found}. Give its whole path.")
-    return places[paths[0]]
+    return holders[paths[0]]

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from tokenlane import _stack
-from tokenlane._checks import MAX_COUNT, MAX_ID, check_bool, check_int
-from tokenlane._keys import Int64s
-from tokenlane._ranks import find_ranks
-from tokenlane._sealed import damaged, seal, unseal
-from tokenlane._splitmix import MAX_SEED, permutation
+from tokenlane._config.checks import MAX_COUNT, MAX_ID, check_bool, check_int
+from tokenlane._config.ranks import find_ranks
+from tokenlane._map.keys import Int64s
+from tokenlane._map.splitmix import MAX_SEED, permutation
+from tokenlane._state.sealed import damaged, seal, unseal
+from tokenlane._support import stack
 from tokenlane.checkpoint import from_state_dict, to_state_dict
 from tokenlane.errors import CheckpointError, ConfigError
 from tokenlane.shard import Shard
@@ -80,12 +80,12 @@ class LengthSampler:
         return steps + (rest > 0 and not self.drop_last)
 
     def __iter__(self) -> Iterator[list[tuple[int, int]]]:
-        if self.world_size > 1 and _stack.inside_accelerate():
+        if self.world_size > 1 and stack.inside_accelerate():
             raise ConfigError(
                 "Accelerate would share out batches that are already this rank's, and lose the "
                 "others. Give the LengthSampler world_size=1, or do not prepare() its DataLoader."
             )
-        if _stack.restoring_finished_iterator():
+        if stack.restoring_finished_iterator():
             return
         epoch, order = -1, np.empty(0, np.int64)
         while True:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tokenlane._checks import check_int
-from tokenlane._keys import Indices, Int64s, Key, check_index, check_indices, fetch, split_key
+from tokenlane._config.checks import check_int
+from tokenlane._map.keys import Indices, Int64s, Key, check_index, check_indices, fetch, split_key
 from tokenlane.errors import ConfigError
 
 

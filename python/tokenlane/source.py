@@ -7,9 +7,9 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
-from tokenlane._checks import check_name
-from tokenlane._paths import Paths, check_paths
-from tokenlane._schedule import check_schedule
+from tokenlane._config.checks import check_name
+from tokenlane._config.paths import Paths, check_paths
+from tokenlane._config.schedule import check_schedule
 from tokenlane.errors import ConfigError
 
 LONE_NAME = "default"

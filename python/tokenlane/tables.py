@@ -7,16 +7,14 @@ from typing import Any
 import numpy as np
 
 from tokenlane import _core
-from tokenlane._access import Access
-from tokenlane._base_loader import BaseLoader, warn_of_shared_lanes
-from tokenlane._checks import MAX_ID, check_bool, check_int, check_optional_int
-from tokenlane._indexing import Catalog
-from tokenlane._paths import PathName, Paths, check_cache_dir, check_paths
-from tokenlane._ranks import default_threads, find_ranks
-from tokenlane._settings import MAX_LANES, MAX_THREADS, check_step_sizes
-from tokenlane._table_run import TableRun, TableSettings
-from tokenlane._units import parse_bytes
-from tokenlane.checkpoint import Checkpoint, from_state_dict
+from tokenlane._catalog.catalog import Catalog
+from tokenlane._config.checks import MAX_ID, check_bool, check_optional_int
+from tokenlane._config.paths import PathName, Paths, check_cache_dir, check_paths
+from tokenlane._config.settings import check_stream_settings
+from tokenlane._storage.access import Access
+from tokenlane._stream.base_loader import BaseLoader, warn_of_shared_lanes
+from tokenlane._stream.table_run import TableRun, TableSettings
+from tokenlane.checkpoint import Checkpoint
 from tokenlane.column import Column, MaskName, check_columns, name_arrays
 
 
@@ -52,7 +50,7 @@ class TableLoader(BaseLoader[TableRun, TableBatch]):
         repeat: False makes each `for` the same first epoch, for evaluation.
         mask_name: Names each column's mask: a pattern with `{}`, or a function.
         rank: With `world_size`, found as `Loader` finds them.
-        lanes: How many places of the data are read at once. By default the checkpoint's, else 16
+        lanes: How many parts of the data are read at once. By default the checkpoint's, else 16
             to 256 as the table's size suits, or 1 without shuffling.
         block_values: Row groups with more values in these columns are cut. By default the
             checkpoint's, else 2**22.
@@ -88,32 +86,30 @@ class TableLoader(BaseLoader[TableRun, TableBatch]):
         cache_dir: PathName | None = None,
         storage_options: Mapping[str, object] | None = None,
     ) -> None:
-        has_own_rank = rank is not None
-        rank, world_size = find_ranks(rank, world_size)
         columns = check_columns(columns)
-        step_sizes = check_step_sizes(
-            check_optional_int("batch_size", batch_size, 1, MAX_ID),
-            check_optional_int("global_batch_size", global_batch_size, 1, MAX_ID),
-            world_size,
-        )
         settings = TableSettings(
+            **check_stream_settings(
+                batch_size=check_optional_int("batch_size", batch_size, 1, MAX_ID),
+                global_batch_size=check_optional_int(
+                    "global_batch_size", global_batch_size, 1, MAX_ID
+                ),
+                rank=rank,
+                world_size=world_size,
+                seed=seed,
+                shuffle=shuffle,
+                repeat=repeat,
+                lanes=lanes,
+                memory_budget=memory_budget,
+                threads=threads,
+            ),
             columns=columns,
             keys=name_arrays(columns, mask_name, row_mask),
-            step_size=step_sizes.values[0],
-            rank=rank,
-            world_size=world_size,
-            seed=check_int("seed", seed, 0, 2**64 - 1),
-            shuffle=check_bool("shuffle", shuffle),
             drop_last=check_bool("drop_last", drop_last),
-            repeat=check_bool("repeat", repeat),
-            lanes=check_optional_int("lanes", lanes, 1, MAX_LANES),
             block_values=check_optional_int("block_values", block_values, 1, MAX_ID),
-            memory_budget=parse_bytes("memory_budget", memory_budget),
-            threads=check_optional_int("threads", threads, 1, MAX_THREADS) or default_threads(),
         )
         paths = check_paths("source", source)
         arguments = paths, settings, check_cache_dir(cache_dir), storage_options
-        super().__init__(arguments, has_own_rank=has_own_rank)
+        super().__init__(arguments, has_own_rank=rank is not None)
         warn_of_shared_lanes(self._run)
 
     def _open(self, *arguments: Any) -> TableRun:
@@ -146,9 +142,6 @@ class TableLoader(BaseLoader[TableRun, TableBatch]):
         """
         self._resume_as(self._run.resumed(self._given, Checkpoint.from_bytes(state)))
 
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        self.resume(from_state_dict(state_dict))
-
     def __repr__(self) -> str:
-        place = f"rank {self.rank} of {self.world_size}, at step {self.step}"
-        return f"<TableLoader of {self._run.catalog.where}, {place}>"
+        position = f"rank {self.rank} of {self.world_size}, at step {self.step}"
+        return f"<TableLoader of {self._run.catalog.where}, {position}>"

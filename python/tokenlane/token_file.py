@@ -8,11 +8,11 @@ from typing import Any, SupportsIndex
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tokenlane._checks import MAX_ID, check_int
-from tokenlane._keys import Int64s, check_index
-from tokenlane._lru import Lru
-from tokenlane._paths import Paths, check_paths, is_remote
-from tokenlane._token_arrays import Dtype, find_arrays
+from tokenlane._config.checks import MAX_ID, check_int
+from tokenlane._config.paths import Paths, check_paths, is_remote
+from tokenlane._map.keys import Int64s, check_index
+from tokenlane._map.lru import Lru
+from tokenlane._map.token_arrays import Dtype, find_arrays
 from tokenlane.errors import ConfigError, DataError
 
 _MOST_MAPPED = 32  # Each takes a file descriptor.

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tokenlane._checks import check_int
-from tokenlane._keys import Indices, Int64s, Key, check_index, check_indices, fetch, split_key
+from tokenlane._config.checks import check_int
+from tokenlane._map.keys import Indices, Int64s, Key, check_index, check_indices, fetch, split_key
 from tokenlane.errors import ConfigError, DataError
 
 Item = dict[str, Any]
@@ -16,7 +16,7 @@ class Windows:
     """Each document of two tokens or more, as consecutive windows of up to `length` inputs.
 
     An item has int64 `input_ids`, `labels` that are each input's next token, and `window_start`,
-    its first input's place in the document. Every token but a document's first is a label once.
+    its first input's position in the document. Every token but a document's first is a label once.
     A key is an index, or `(epoch, index)`, whose epoch changes nothing here.
 
     Args:

@@ -190,7 +190,7 @@ def test_a_mistake_gets_one_line(run, small, line):
 def test_a_terminal_gets_a_progress_bar(small):
     code = """if True:
         import time
-        from tokenlane._progress import counter
+        from tokenlane._support.progress import counter
         from tokenlane.cli._output import progress_bar
         with progress_bar("indexing"):
             count = counter(7)

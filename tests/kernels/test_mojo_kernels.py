@@ -14,7 +14,8 @@ from masking_model import corrupt, key_of
 
 import making
 import needs
-from tokenlane import ConfigError, DataError, Kernel, _mojo
+from tokenlane import ConfigError, DataError, Kernel
+from tokenlane._kernels import mojo
 
 pytestmark = pytest.mark.full
 
@@ -38,7 +39,7 @@ RANK = """
 
 
 @pytest.fixture(scope="module", autouse=True)
-def mojo():
+def compiler():
     needs.module("mojo.run")
 
 
@@ -70,7 +71,7 @@ def compilations(raced, monkeypatch):
     """Counts compilations, and answers each with the library that `raced` has built."""
     (entry,) = (raced[1] / "kernels").iterdir()
     calls = []
-    monkeypatch.setattr(_mojo, "_compile", lambda *it: calls.append(it) or _mojo._read(entry))
+    monkeypatch.setattr(mojo, "_compile", lambda *it: calls.append(it) or mojo._read(entry))
     return calls
 
 
@@ -120,7 +121,7 @@ def test_masking_equals_the_model_bit_for_bit(data, packing, change):
 
 def test_masking_is_the_same_on_a_cpu_with_narrower_vectors(data, tmp_path, monkeypatch):
     oldest = {"x86_64": "x86-64", "aarch64": "generic"}[os.uname().machine]
-    run = _mojo._run_mojo
+    run = mojo._run_mojo
 
     def as_on_an_old_node(*arguments, **options):
         extra = [f"--target-cpu={oldest}"] if arguments[0] == "build" else []
@@ -129,8 +130,8 @@ def test_masking_is_the_same_on_a_cpu_with_narrower_vectors(data, tmp_path, monk
     check_against_model(data, BERT)
     shutil.copytree(Path(os.environ["XDG_CACHE_HOME"], "tokenlane/kernels"), tmp_path / "kernels")
     before = {entry.read_bytes() for entry in (tmp_path / "kernels").iterdir()}
-    monkeypatch.setattr(_mojo, "_run_mojo", as_on_an_old_node)
-    monkeypatch.setattr(_mojo, "_toolchain", _mojo._toolchain.__wrapped__)
+    monkeypatch.setattr(mojo, "_run_mojo", as_on_an_old_node)
+    monkeypatch.setattr(mojo, "_toolchain", mojo._toolchain.__wrapped__)
     check_against_model(data, BERT, cache_dir=tmp_path)
     assert {entry.read_bytes() for entry in (tmp_path / "kernels").iterdir()} > before
 

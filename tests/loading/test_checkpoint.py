@@ -6,7 +6,7 @@ import pytest
 
 from making import python, take
 from tokenlane import CheckpointError, Loader, merge
-from tokenlane._sealed import seal
+from tokenlane._state.sealed import seal
 
 
 def state_at(small, steps, **settings):

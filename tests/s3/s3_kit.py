@@ -4,7 +4,7 @@ import random
 
 from fault_proxy import refuse, when
 from tokenlane import Loader, _core
-from tokenlane._storage_options import check_storage_options
+from tokenlane._storage.options import check_storage_options
 
 BLOB = random.Random(0).randbytes(100_000)
 SETTINGS = {"seq_len": 64, "batch_size": 4, "lanes": 4}

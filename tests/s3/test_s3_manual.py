@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import making
-from tokenlane import _storage_options
+from tokenlane._storage import options
 
 PAGE = (Path(__file__).parents[2] / "docs" / "s3.md").read_text()
 
@@ -33,4 +33,4 @@ def test_its_code_runs(minio, tmp_path, monkeypatch):
 def test_it_lists_every_option():
     table = PAGE.partition("## Options")[2].partition("\n## ")[0]
     first_cells = "".join(re.findall(r"^\|([^|]*)", table, re.MULTILINE))
-    assert re.findall(r"`(\w+)`", first_cells) == list(_storage_options._CHECKS)
+    assert re.findall(r"`(\w+)`", first_cells) == list(options._CHECKS)

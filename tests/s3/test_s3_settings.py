@@ -11,7 +11,7 @@ import needs
 from fault_proxy import FaultProxy, Reply, refuse
 from minio_server import ACCESS_KEY, SECRET_KEY
 from tokenlane import ConfigError, StorageError
-from tokenlane._storage_options import check_storage_options
+from tokenlane._storage.options import check_storage_options
 
 KEYS = {"access_key_id": ACCESS_KEY, "secret_access_key": SECRET_KEY}
 

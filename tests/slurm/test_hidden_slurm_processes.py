@@ -2,27 +2,27 @@
 
 import pytest
 
-from tokenlane import _ranks, _slurm
+from tokenlane._config import ranks, slurm
 
 SCRIPT = "/var/spool/slurmd/job00007/slurm_script"
 
 
 @pytest.fixture
 def ranks_under(tmp_path, monkeypatch):
-    monkeypatch.setattr(_slurm, "_PROC", tmp_path)
+    monkeypatch.setattr(slurm, "_PROC", tmp_path)
     for name, value in {"STEP_ID": 0, "STEP_NUM_TASKS": 4, "PROCID": 0}.items():
         monkeypatch.setenv(f"SLURM_{name}", str(value))
 
-    def ranks(cgroup, *ancestors):
+    def found(cgroup, *ancestors):
         for number, command in enumerate([["python", "train.py"], *ancestors]):
             folder = tmp_path / (str(number) if number else "self")
             folder.mkdir()
             (folder / "cmdline").write_text("\0".join([*command, ""]))
             (folder / "stat").write_text(f"{number} (an odd) name) S {number + 1} 1 1")
         (tmp_path / "self/cgroup").write_text(f"0::{cgroup}\n")
-        return _ranks.find_ranks(None, None)
+        return ranks.find_ranks(None, None)
 
-    return ranks
+    return found
 
 
 def test_the_control_group_tells_a_batch_script(ranks_under):
@@ -41,4 +41,4 @@ def test_with_no_sign_the_variables_are_trusted(ranks_under, cgroup):
 def test_threads_keep_to_the_tasks_cpus_where_it_is_not_bound(monkeypatch):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(128)))
     monkeypatch.setenv("SLURM_CPUS_PER_TASK", "3")
-    assert _ranks.default_threads() == 3
+    assert ranks.default_threads() == 3

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 import needs
 import tokenlane
-from tokenlane.pretokenize import _ids_writer
-from tokenlane.pretokenize._ids_writer import PAGE_TOKENS, IdsWriter
+from tokenlane.pretokenize._write import ids_writer
+from tokenlane.pretokenize._write.ids_writer import PAGE_TOKENS, IdsWriter
 
 
 def write(path, dtype, row_groups):
@@ -117,7 +117,7 @@ def test_the_page_index_leads_to_a_page_without_those_before_it(tmp_path):
 
 
 def test_the_loader_refuses_an_index_past_the_dictionary(tmp_path, monkeypatch):
-    monkeypatch.setattr(_ids_writer, "_dictionary_encode", lambda ids: (np.arange(999), ids))
+    monkeypatch.setattr(ids_writer, "_dictionary_encode", lambda ids: (np.arange(999), ids))
     write(tmp_path / "shard.parquet", "uint16", [[np.arange(1000)]])
     with pytest.raises(tokenlane.DataError, match="damaged"):
         list(tokenlane.Loader(tmp_path, seq_len=100, batch_size=1, lanes=1))

@@ -10,7 +10,7 @@ from text_kit import contents, index_of, jsonl, numbered_texts, texts_of
 
 from fault_proxy import FaultProxy, refuse, sometimes
 from tokenlane import ConfigError, StorageError
-from tokenlane.pretokenize._files import READ_BYTES, Store
+from tokenlane.pretokenize._read.files import READ_BYTES, Store
 
 TEXTS = numbered_texts(300)
 

@@ -4,7 +4,7 @@ import pytest
 from text_kit import BOS, EOS, byte_tokenizer, ids_of, index_of, jsonl, word_tokenizer
 
 from tokenlane import ConfigError, DataError
-from tokenlane.pretokenize._encoder import open_decoder
+from tokenlane.pretokenize._encode.encoder import open_decoder
 
 A = ord("a")
 

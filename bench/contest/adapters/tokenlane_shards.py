@@ -8,7 +8,7 @@ import pyarrow as pa
 from contest.adapters import tokenlane_in_place
 from contest.job import Dataset, Job
 from tokenlane.pretokenize._settings import IDS_COLUMN
-from tokenlane.pretokenize._shards import write_shard
+from tokenlane.pretokenize._write.shards import write_shard
 
 
 def convert(dataset: Dataset, out: Path) -> None:

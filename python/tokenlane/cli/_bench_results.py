@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 
-from tokenlane._units import format_bytes
+from tokenlane._support.units import format_bytes
 from tokenlane.cli._output import print_table, say
 from tokenlane.errors import DataError
 

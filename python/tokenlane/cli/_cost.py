@@ -2,9 +2,9 @@
 
 import math
 
-from tokenlane._forecast import Cost
-from tokenlane._run import Run
-from tokenlane._units import format_bytes
+from tokenlane._stream.forecast import Cost
+from tokenlane._stream.token_run import TokenRun
+from tokenlane._support.units import format_bytes
 
 
 def cost_rows(cost: Cost) -> list[tuple[str, str]]:
@@ -15,7 +15,7 @@ def cost_rows(cost: Cost) -> list[tuple[str, str]]:
     ]
 
 
-def cost_advice(run: Run, cost: Cost) -> list[str]:
+def cost_advice(run: TokenRun, cost: Cost) -> list[str]:
     settings, advice = run.settings, []
     if cost.reads_of_a_part > 1.1:
         advice.append(

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
-from tokenlane._settings import Packing
+from tokenlane._config.settings import Packing
 from tokenlane.cli._output import progress_bar
 from tokenlane.errors import ConfigError
 from tokenlane.source import LONE_NAME, Source

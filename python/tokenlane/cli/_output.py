@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tokenlane._progress import watching
+from tokenlane._support.progress import watching
 
 
 def add_json_option(parser: argparse.ArgumentParser) -> None:

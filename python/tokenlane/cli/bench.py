@@ -14,8 +14,8 @@ import socket
 import time
 from typing import TYPE_CHECKING
 
-from tokenlane._checks import check_optional_int
-from tokenlane._ranks import find_ranks
+from tokenlane._config.checks import check_optional_int
+from tokenlane._config.ranks import find_ranks
 from tokenlane.cli._bench_results import Result, print_jobs, print_result, read_job
 from tokenlane.cli._loader_options import add_loader_options, count, open_loader
 from tokenlane.cli._output import add_json_option, print_json

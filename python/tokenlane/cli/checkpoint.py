@@ -5,8 +5,8 @@ import json
 import os
 from pathlib import Path
 
-from tokenlane._sealed import MAX_BYTES
-from tokenlane._timeline import Weights, count_tokens
+from tokenlane._state.sealed import MAX_BYTES
+from tokenlane._state.timeline import Weights, count_tokens
 from tokenlane.checkpoint import Checkpoint, merge
 from tokenlane.cli._output import add_json_option, print_json, print_table, say
 from tokenlane.errors import CheckpointError
@@ -43,12 +43,16 @@ def read_checkpoint(path: str) -> Checkpoint:
 
 def _show(args: argparse.Namespace) -> None:
     saved = read_checkpoint(args.file)
-    place = {"step": saved.step, "sequences": saved.sequences, "tokens": count_tokens(saved.phases)}
+    position = {
+        "step": saved.step,
+        "sequences": saved.sequences,
+        "tokens": count_tokens(saved.phases),
+    }
     if args.json:
-        print_json(place | json.loads(saved.to_bytes()))
+        print_json(position | json.loads(saved.to_bytes()))
         return
     settings = {"seq_len": saved.seq_len, **saved.settings}
-    print_table([*place.items(), *((name, str(value)) for name, value in settings.items())])
+    print_table([*position.items(), *((name, str(value)) for name, value in settings.items())])
     say()
     sources = [
         (name, it.column, it.fingerprint.files, it.tokens, it.fingerprint.digest[:12])

@@ -9,7 +9,7 @@ import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from tokenlane._warn import warn
+from tokenlane._support.warn import warn
 from tokenlane.checkpoint import Checkpoint
 from tokenlane.cli import _loader_options
 from tokenlane.cli._loader_options import count
@@ -98,7 +98,7 @@ def _sources(args: argparse.Namespace, saved: Checkpoint) -> dict[str, Source]:
 
 
 def _decoder(tokenizer: str) -> Callable[[list[int]], str]:
-    from tokenlane.pretokenize._encoder import open_decoder
+    from tokenlane.pretokenize._encode.encoder import open_decoder
 
     return open_decoder(tokenizer)
 

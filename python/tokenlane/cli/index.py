@@ -6,8 +6,8 @@ It goes into the cache, or with --output into a file that a job can take as its 
 import argparse
 import os
 
-from tokenlane._paths import check_paths, is_remote
-from tokenlane._units import format_bytes
+from tokenlane._config.paths import check_paths, is_remote
+from tokenlane._support.units import format_bytes
 from tokenlane.cli._loader_options import add_loader_options, open_loader
 from tokenlane.cli._output import add_json_option, print_json, progress_bar, say
 from tokenlane.errors import ConfigError
@@ -21,7 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from tokenlane import _core
-    from tokenlane._open_source import make_cut
+    from tokenlane._stream.open_source import make_cut
 
     output = None if args.output is None else _check_output(args)
     opened = open_loader(args)._run

@@ -4,12 +4,12 @@ import argparse
 import dataclasses
 from typing import TYPE_CHECKING, Any
 
-from tokenlane._units import format_bytes
+from tokenlane._support.units import format_bytes
 from tokenlane.cli._loader_options import add_loader_options, open_loader
 from tokenlane.cli._output import add_json_option, print_json, print_table, say
 
 if TYPE_CHECKING:
-    from tokenlane._open_source import OpenSource
+    from tokenlane._stream.open_source import OpenSource
 
 _SMALL_ROW_GROUP = 20_000
 
@@ -20,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from tokenlane._forecast import forecast_cost
+    from tokenlane._stream.forecast import forecast_cost
     from tokenlane.cli._cost import cost_advice, cost_rows
 
     loader = open_loader(args)

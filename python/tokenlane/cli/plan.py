@@ -5,15 +5,15 @@ import dataclasses
 import statistics
 from typing import TYPE_CHECKING
 
-from tokenlane._checks import check_int
-from tokenlane._extras import require
-from tokenlane._warn import warn
+from tokenlane._config.checks import check_int
+from tokenlane._support.extras import require
+from tokenlane._support.warn import warn
 from tokenlane.cli._loader_options import add_loader_options, count, open_loader
 from tokenlane.cli._output import add_json_option, print_json, print_table, say
 from tokenlane.errors import ConfigError
 
 if TYPE_CHECKING:
-    from tokenlane._forecast import Mixing
+    from tokenlane._stream.forecast import Mixing
 
 _HEAVY_REPEATS = 4  # Up to about here, repeated text teaches nearly as much as new text.
 
@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from tokenlane._forecast import forecast_cost, forecast_mixing
+    from tokenlane._stream.forecast import forecast_cost, forecast_mixing
     from tokenlane.cli._cost import cost_advice, cost_rows
 
     loader = open_loader(args)

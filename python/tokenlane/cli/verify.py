@@ -3,9 +3,9 @@
 import argparse
 from typing import Any
 
-from tokenlane._checks import MAX_ID, check_int, check_name, check_optional_int
-from tokenlane._paths import check_paths
-from tokenlane._progress import counter
+from tokenlane._config.checks import MAX_ID, check_int, check_name, check_optional_int
+from tokenlane._config.paths import check_paths
+from tokenlane._support.progress import counter
 from tokenlane.cli._loader_options import add_storage_options, count, names
 from tokenlane.cli._output import add_json_option, print_json, progress_bar, say
 from tokenlane.errors import DataError
@@ -36,9 +36,9 @@ def run(args: argparse.Namespace) -> int:
 
 def _verify(args: argparse.Namespace) -> dict[str, Any]:
     from tokenlane import _core
-    from tokenlane._access import Access
-    from tokenlane._discovery import list_files
-    from tokenlane._indexing import check_listing
+    from tokenlane._catalog.catalog import check_listing
+    from tokenlane._catalog.discovery import list_files
+    from tokenlane._storage.access import Access
 
     vocabulary = MAX_ID + 1 if args.vocab_size is None else args.vocab_size
     check_int("--vocab-size", vocabulary, 1, MAX_ID + 1)
@@ -79,9 +79,9 @@ def _verify(args: argparse.Namespace) -> dict[str, Any]:
 def _fault(
     message: str, file: str | None = None, row_group: int = -1, row: int = -1, position: int = -1
 ) -> dict[str, object]:
-    place = {"row_group": row_group, "row": row, "position": position}
+    where = {"row_group": row_group, "row": row, "position": position}
     return {
         "file": file,
-        **{k: it if it >= 0 else None for k, it in place.items()},
+        **{k: it if it >= 0 else None for k, it in where.items()},
         "message": message,
     }

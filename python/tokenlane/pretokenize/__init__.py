@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
-from tokenlane._checks import check_bool, check_int, check_optional_int
-from tokenlane._paths import PathName, Paths, check_path
-from tokenlane._units import parse_bytes
-from tokenlane.pretokenize._machine import choose_share
+from tokenlane._config.checks import check_bool, check_int, check_optional_int
+from tokenlane._config.paths import PathName, Paths, check_path
+from tokenlane._support.units import parse_bytes
+from tokenlane.pretokenize._job.machine import choose_part
 from tokenlane.pretokenize._settings import (
     Dtype,
     InputFormat,
@@ -100,11 +100,11 @@ def tokenize(
     )
     out = check_out(out)
     workers = check_optional_int("--workers", workers, 1)
-    share = choose_share(part)
+    share = choose_part(part)
 
     # These bring in pyarrow, which `import tokenlane` does without.
-    from tokenlane.pretokenize._encoder import open_encoder
-    from tokenlane.pretokenize._run import run
+    from tokenlane.pretokenize._encode.encoder import open_encoder
+    from tokenlane.pretokenize._job.driver import run
 
     encoder = open_encoder(
         check_path("--tokenizer", tokenizer),

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, get_args
 
-from tokenlane._checks import check_choice
-from tokenlane._globs import matches
-from tokenlane._paths import PathName, Paths, check_path, check_paths
+from tokenlane._config.checks import check_choice
+from tokenlane._config.paths import PathName, Paths, check_path, check_paths
+from tokenlane._storage.globs import matches
 from tokenlane.errors import ConfigError
 
 InputFormat = Literal["parquet", "jsonl", "csv", "text"]

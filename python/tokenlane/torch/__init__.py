@@ -1,6 +1,6 @@
 """Batches as tensors. The modules `lightning` and `transformers` fit them to those trainers."""
 
-from tokenlane._extras import require
+from tokenlane._support.extras import require
 
 require("torch", extra="torch", conda="pytorch")
 

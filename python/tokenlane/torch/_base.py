@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 import torch.distributed as dist
 from torch.utils.data import IterableDataset, get_worker_info
 
-from tokenlane._checks import check_int
-from tokenlane._warn import warn
+from tokenlane._config.checks import check_int
+from tokenlane._support.warn import warn
 from tokenlane.checkpoint import from_state_dict, to_state_dict
 from tokenlane.errors import ConfigError
 from tokenlane.stats import Stats
 from tokenlane.torch import _callers
-from tokenlane.torch._cursor import AnyLoader, Cursor
 from tokenlane.torch._placement import Device, Placement
+from tokenlane.torch._tracker import AnyLoader, Tracker
 
 if TYPE_CHECKING:
     from torch.distributed.device_mesh import DeviceMesh
@@ -47,7 +47,7 @@ class BaseDataset(IterableDataset[Item], abc.ABC):
                 raise ConfigError("give either group, or rank and world_size.")
             rank, world_size = _ranks_in(group)
         self._placement = Placement.checked(device, pin_memory)
-        self._cursor = Cursor(open_loader, rank, world_size, repeat)
+        self._tracker = Tracker(open_loader, rank, world_size, repeat)
 
     @abc.abstractmethod
     def _item(self, batch: Any) -> Item:
@@ -60,7 +60,7 @@ class BaseDataset(IterableDataset[Item], abc.ABC):
 
     def __iter__(self) -> Iterator[Item]:
         """To the end of the epoch. The next `for` goes on from the last batch handed out."""
-        if self._cursor.is_read_as_it_is_by(self):
+        if self._tracker.is_read_as_it_is_by(self):
             _callers.refuse_batching(self)
         return self._items(iter)
 
@@ -70,8 +70,8 @@ class BaseDataset(IterableDataset[Item], abc.ABC):
 
     def _items(self, batches_of: Callable[[AnyLoader], Iterator[Any]]) -> Iterator[Item]:
         _callers.refuse_accelerate()
-        if self._cursor.idle:
-            if (worker := get_worker_info()) and not self._cursor.is_read_as_it_is_by(
+        if self._tracker.idle:
+            if (worker := get_worker_info()) and not self._tracker.is_read_as_it_is_by(
                 worker.dataset
             ):
                 warn(
@@ -80,40 +80,40 @@ class BaseDataset(IterableDataset[Item], abc.ABC):
                 )
             return iter(())
         self._placement.refuse_worker()
-        loader = self._cursor.begin()
+        loader = self._tracker.begin()
         return _Items(self, loader, batches_of(loader))
 
     def __len__(self) -> int:
         """The steps in the whole of the current epoch."""
-        return len(self._cursor.loader)
+        return len(self._tracker.loader)
 
     @property
     def step(self) -> int:
         """That of the next batch."""
-        return int(self._cursor.exact_loader.step)
+        return int(self._tracker.exact_loader.step)
 
     @property
     def epoch(self) -> int:
         """That of the next batch."""
-        return int(self._cursor.exact_loader.epoch)
+        return int(self._tracker.exact_loader.epoch)
 
     @property
     def rank(self) -> int:
-        return int(self._cursor.loader.rank)
+        return int(self._tracker.loader.rank)
 
     @property
     def world_size(self) -> int:
-        return int(self._cursor.loader.world_size)
+        return int(self._tracker.loader.world_size)
 
     @property
     def stats(self) -> Stats:
         """Of this process's reading, which leaves out a DataLoader's workers."""
-        stats: Stats = self._cursor.loader.stats
+        stats: Stats = self._tracker.loader.stats
         return stats
 
     def close(self) -> None:
         """Stop the threads and free the buffers. Items and `state_dict()` stay good."""
-        self._cursor.close()
+        self._tracker.close()
 
     def __enter__(self) -> Self:
         return self
@@ -125,15 +125,15 @@ class BaseDataset(IterableDataset[Item], abc.ABC):
 
     def seek(self, step: int) -> None:
         """Make `step` the next, with no replay."""
-        if not self._cursor.idle:
-            self._cursor.move(lambda loader: loader.seek(step))
+        if not self._tracker.idle:
+            self._tracker.move(lambda loader: loader.seek(step))
 
     def set_epoch(self, epoch: int) -> None:
         """Move on to an epoch's first step. It never moves back, so it cannot undo a resume."""
         _callers.refuse_accelerate()
-        cursor, epoch = self._cursor, check_int("epoch", epoch, 0)
-        if cursor.repeat and not cursor.idle and epoch > cursor.loader.epoch:
-            cursor.move(lambda loader: loader.set_epoch(epoch))
+        tracker, epoch = self._tracker, check_int("epoch", epoch, 0)
+        if tracker.repeat and not tracker.idle and epoch > tracker.loader.epoch:
+            tracker.move(lambda loader: loader.set_epoch(epoch))
 
     def state_dict(self, step: int | None = None) -> dict[str, Any]:
         """The state after the last batch handed out. It is the same on every rank.
@@ -142,20 +142,20 @@ class BaseDataset(IterableDataset[Item], abc.ABC):
             step: For a loop that reads ahead of its training: the step to resume at, which is the
                 number of batches trained on since the run began.
         """
-        if self._cursor.idle:
+        if self._tracker.idle:
             return {}
         if step is None:
-            return to_state_dict(self._cursor.exact_loader.checkpoint())
-        return to_state_dict(self._cursor.loader._checkpoint_at(step))
+            return to_state_dict(self._tracker.exact_loader.checkpoint())
+        return to_state_dict(self._tracker.loader._checkpoint_at(step))
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Go on from a state of any world size and batch size, a `Loader`'s too."""
-        if not self._cursor.idle:
-            self._cursor.move(lambda loader: self._resume(loader, from_state_dict(state_dict)))
+        if not self._tracker.idle:
+            self._tracker.move(lambda loader: self._resume(loader, from_state_dict(state_dict)))
 
 
 def check_for_evaluation(dataset: object, training: object) -> None:
-    if not isinstance(dataset, BaseDataset) or not dataset._cursor.repeat:
+    if not isinstance(dataset, BaseDataset) or not dataset._tracker.repeat:
         return
     if dataset is training:
         raise ConfigError(
@@ -183,7 +183,7 @@ class _Items:
             item = dataset._item(batch)
             if dataset._placement.moves:
                 item = dataset._placement(item)
-            dataset._cursor.note_batch()
+            dataset._tracker.note_batch()
         except BaseException:
             self._loader.seek(batch.step)  # It was not handed out.
             raise
@@ -199,9 +199,9 @@ def _ranks_in(group: Any) -> tuple[int, int]:
                 f"group is a mesh with the dimension {others[0]!r}, whose ranks need equal "
                 'batches. Give only its data-parallel part, such as mesh["dp"].'
             )
-        if (place := group.get_coordinate()) is not None:
+        if (coordinates := group.get_coordinate()) is not None:
             rank = 0
-            for index, size in zip(place, group.shape, strict=True):
+            for index, size in zip(coordinates, group.shape, strict=True):
                 rank = rank * size + index
             return rank, group.size()
     elif dist.is_available() and isinstance(group, dist.ProcessGroup):

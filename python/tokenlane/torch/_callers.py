@@ -1,6 +1,6 @@
 """Who is calling a dataset, as the stack shows it.
 
-This file and _stack.py alone know their private names. Should those change, a worker's batches
+This file and stack.py alone know their private names. Should those change, a worker's batches
 go uncounted, which is an error where it matters. The stream itself never depends on them.
 """
 
@@ -8,8 +8,8 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tokenlane import _stack
-from tokenlane._warn import warn
+from tokenlane._support import stack
+from tokenlane._support.warn import warn
 from tokenlane.errors import CheckpointError, ConfigError, TokenlaneError
 
 # torch and torchdata
@@ -17,7 +17,7 @@ from tokenlane.errors import CheckpointError, ConfigError, TokenlaneError
 
 def iterator_starting_workers(is_its_dataset: Callable[[Any], bool]) -> Any | None:
     """The iterator of a DataLoader that is now starting workers for the dataset."""
-    for frame in _stack.frames("torch.utils.data.dataloader", "torchdata.stateful_dataloader"):
+    for frame in stack.frames("torch.utils.data.dataloader", "torchdata.stateful_dataloader"):
         if frame.f_code.co_name == "__init__":
             caller: Any = frame.f_locals.get("self")
             known = all(hasattr(caller, name) for name in ("_dataset", "_next_data", "_reset"))
@@ -53,7 +53,7 @@ def follow(iterator: Any, on_restart: Callable[[], None], on_batch: Callable[[],
 
 
 def refuse_batching(dataset: object) -> None:
-    for frame in _stack.frames("torch.utils.data._utils.fetch"):
+    for frame in stack.frames("torch.utils.data._utils.fetch"):
         if frame.f_locals.get("dataset") is dataset and frame.f_locals.get("auto_collation"):
             raise ConfigError(
                 "this DataLoader would stack the dataset's items, which are whole batches already. "
@@ -65,7 +65,7 @@ def refuse_batching(dataset: object) -> None:
 
 
 def refuse_accelerate() -> None:
-    if _stack.inside_accelerate():
+    if stack.inside_accelerate():
         raise ConfigError(
             "Accelerate has wrapped a DataLoader around this dataset. It would share out batches "
             "that are already this rank's, and read ahead of the checkpoint. Iterate over the "
@@ -84,7 +84,7 @@ def check_lightning(*, untouched: bool, even_epochs: bool) -> None:
     Args:
         untouched: Nothing has read or moved the dataset since it was made.
     """
-    frames = _stack.frames("lightning.pytorch.loops", "pytorch_lightning.loops")
+    frames = stack.frames("lightning.pytorch.loops", "pytorch_lightning.loops")
     loops: Iterator[Any] = (frame.f_locals.get("self") for frame in frames)
     trainer = next((it.trainer for it in loops if hasattr(it, "trainer")), None)
     if trainer is None or not trainer.training:

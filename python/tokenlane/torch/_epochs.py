@@ -17,11 +17,11 @@ class EvenEpochs:
     """
 
     def __init__(self, dataset: BaseDataset, steps: int | None = None, together: int = 1) -> None:
-        if not dataset._cursor.repeat:
+        if not dataset._tracker.repeat:
             raise ConfigError("repeat=False is for evaluation. Leave it out of the training data.")
-        dataset._cursor.even_epochs = True
+        dataset._tracker.even_epochs = True
         self._dataset = dataset
-        self._steps = steps or math.ceil(dataset._cursor.first_epoch_steps() / together) * together
+        self._steps = steps or math.ceil(dataset._tracker.first_epoch_steps() / together) * together
         self.done_already = 0  # Of the next epoch, before a resume.
 
     def __len__(self) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from tokenlane._settings import IGNORED_LABEL
+from tokenlane._config.settings import IGNORED_LABEL
 from tokenlane.batch import Batch
 from tokenlane.errors import ConfigError
 

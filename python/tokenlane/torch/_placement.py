@@ -6,8 +6,8 @@ from typing import Any, Self
 import torch
 from torch.utils.data import get_worker_info
 
-from tokenlane._checks import check_bool
-from tokenlane._warn import warn
+from tokenlane._config.checks import check_bool
+from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError
 
 Device = torch.device | str | int
@@ -21,13 +21,13 @@ class Placement:
     @classmethod
     def checked(cls, device: Device | None, pin_memory: bool) -> Self:
         try:
-            place = None if device is None else torch.device(device)
+            target = None if device is None else torch.device(device)
         except (RuntimeError, TypeError) as error:
             raise ConfigError(f'device is {device!r}; give one such as "cuda:0". {error}') from None
         if check_bool("pin_memory", pin_memory) and not _has_accelerator():
             warn("pin_memory=True does nothing, since torch finds no accelerator.")
             pin_memory = False
-        return cls(None if place is None or place.type == "cpu" else place, bool(pin_memory))
+        return cls(None if target is None or target.type == "cpu" else target, bool(pin_memory))
 
     @property
     def moves(self) -> bool:

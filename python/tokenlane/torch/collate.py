@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from tokenlane._checks import MAX_ID, check_int
-from tokenlane._settings import IGNORED_LABEL
+from tokenlane._config.checks import MAX_ID, check_int
+from tokenlane._config.settings import IGNORED_LABEL
 
 
 def pad_collate(

@@ -6,8 +6,8 @@ from typing import Any, get_args
 
 import torch
 
-from tokenlane._checks import check_bool, check_choice
-from tokenlane._settings import BatchSize, check_extra_columns
+from tokenlane._config.checks import check_bool, check_choice
+from tokenlane._config.settings import BatchSize, check_extra_columns
 from tokenlane.batch import Batch
 from tokenlane.loader import Loader
 from tokenlane.source import Sources
@@ -81,7 +81,7 @@ class Dataset(BaseDataset):
     @property
     def num_tokens(self) -> int:
         """The tokens in one epoch, with each added EOS."""
-        return int(self._cursor.loader.num_tokens)
+        return int(self._tracker.loader.num_tokens)
 
     def _item(self, batch: Batch) -> Item:
         return self._formatter(batch)

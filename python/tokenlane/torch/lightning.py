@@ -5,8 +5,8 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from tokenlane._checks import check_optional_int
-from tokenlane._extras import require
+from tokenlane._config.checks import check_optional_int
+from tokenlane._support.extras import require
 from tokenlane.errors import ConfigError
 from tokenlane.torch._base import BaseDataset, check_for_evaluation
 from tokenlane.torch._epochs import EvenEpochs

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from tokenlane._paths import Paths
+from tokenlane._config.paths import Paths
 from tokenlane.column import Column, check_columns, name_masks
 from tokenlane.tables import TableBatch, TableLoader
 from tokenlane.torch._base import BaseDataset, Group, Item
@@ -55,7 +55,7 @@ class TableDataset(BaseDataset):
 
     @property
     def num_rows(self) -> int:
-        return int(self._cursor.loader.num_rows)
+        return int(self._tracker.loader.num_rows)
 
     def _item(self, batch: TableBatch) -> Item:
         return {key: torch.from_numpy(array) for key, array in batch.items()}

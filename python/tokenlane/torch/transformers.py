@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-from tokenlane._extras import require
-from tokenlane._warn import warn
+from tokenlane._support.extras import require
+from tokenlane._support.warn import warn
 from tokenlane.errors import CheckpointError, ConfigError
 from tokenlane.torch._base import BaseDataset, check_for_evaluation
 from tokenlane.torch._epochs import EvenEpochs
@@ -94,7 +94,7 @@ class _KeepPosition(transformers.TrainerCallback):  # type: ignore[misc]
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         if _STATE_KEY in state.stateful_callbacks:
             self._dataset.load_state_dict(state.stateful_callbacks[_STATE_KEY])
-        elif state.global_step and not self._dataset._cursor.placed:
+        elif state.global_step and not self._dataset._tracker.moved:
             batches = state.global_step * args.gradient_accumulation_steps
             raise CheckpointError(
                 "the checkpoint's trainer_state.json has no state of a tokenlane dataset. Before "

@@ -13,7 +13,8 @@ import atheris
 from checkpoint_sample import sample_loaders
 
 import tokenlane
-from tokenlane import CheckpointError, _sealed, merge
+from tokenlane import CheckpointError, merge
+from tokenlane._state import sealed
 from tokenlane.checkpoint import Checkpoint
 
 PACKAGE = str(Path(tokenlane.__file__).parent)
@@ -69,7 +70,7 @@ def with_right_checksum(data):
     try:
         content = json.loads(data)
         del content["checksum"]
-        return _sealed.seal(content)
+        return sealed.seal(content)
     except (ValueError, RecursionError, TypeError, KeyError):
         return data
 

@@ -1,0 +1,1 @@
+"""Checking what users give: numbers, paths, schedules, ranks, settings. It reads no data."""

@@ -1,0 +1,179 @@
+"""A loader's settings once they are checked, and the rules that hold between them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from tokenlane._config.checks import MAX_ID, check_bool, check_int, check_name, check_optional_int
+from tokenlane._config.ranks import default_threads, find_ranks
+from tokenlane._config.schedule import Schedule, check_schedule
+from tokenlane._support.units import format_bytes, parse_bytes
+from tokenlane.errors import ConfigError
+
+if TYPE_CHECKING:
+    from tokenlane.kernel import Kernel
+
+Packing = Literal["concat", "best_fit", "rows"]
+BatchSize = int | Mapping[int, int]
+
+DEFAULT_LANES = 256
+DEFAULT_BLOCK_TOKENS = 2**21
+MAX_LANES = 2**16
+MAX_BATCH_TOKENS = 2**30
+MAX_THREADS = 256
+IGNORED_LABEL = -100
+
+
+@dataclass(frozen=True)
+class StreamSettings:
+    """The settings that loaders of tokens and of tables share."""
+
+    step_sizes: Schedule[int]  # The sequences that the whole job takes in a step.
+    rank: int
+    world_size: int
+    seed: int
+    shuffle: bool
+    repeat: bool
+    lanes: int | None  # None leaves it to a checkpoint, or else to the default.
+    memory_budget: int
+    threads: int
+
+    @property
+    def largest_batch(self) -> int:
+        return max(self.step_sizes.values) // self.world_size
+
+
+@dataclass(frozen=True)
+class Settings(StreamSettings):
+    seq_len: int
+    column: str | None
+    block_tokens: int | None  # None leaves it to a checkpoint, or else to the default.
+    eos: int | None
+    packing: Packing
+    pad: int
+    truncate: bool
+    lookahead: bool
+    extra_columns: Mapping[str, int]  # Each with its fill.
+    transform: "Kernel | None"
+
+    def __post_init__(self) -> None:
+        if self.lookahead and self.packing != "concat":
+            raise ConfigError(f'lookahead=True needs packing="concat", not "{self.packing}".')
+        if self.lookahead and self.transform is not None:
+            raise ConfigError(
+                "lookahead=True cannot go with a transform, which would change the last token one "
+                "way here and another way in the lane's next row. Leave one of them out."
+            )
+        if self.truncate and self.packing != "rows":
+            raise ConfigError(
+                f'truncate=True is for packing="rows". With "{self.packing}" no token is dropped.'
+            )
+        if self.transform is not None and not hasattr(self.transform, "load"):
+            raise ConfigError(f"transform is {self.transform!r}; give a tokenlane.Kernel.")
+        check_batch_tokens(self.largest_batch, self.seq_len)
+
+    def order_settings(self) -> dict[str, str | int | bool | None]:
+        """The settings that no resume may change."""
+        return {
+            "packing": self.packing,
+            "seed": self.seed,
+            "shuffle": self.shuffle,
+            "repeat": self.repeat,
+            "eos": self.eos,
+            "lanes": self.lanes_used,
+            "block_tokens": self.block_tokens_used,
+        }
+
+    @property
+    def lanes_used(self) -> int:
+        return self.lanes or (DEFAULT_LANES if self.shuffle else 1)
+
+    @property
+    def block_tokens_used(self) -> int:
+        return self.block_tokens or DEFAULT_BLOCK_TOKENS
+
+
+def check_stream_settings(
+    *,
+    batch_size: BatchSize | None,
+    global_batch_size: BatchSize | None,
+    rank: int | None,
+    world_size: int | None,
+    seed: int,
+    shuffle: bool,
+    repeat: bool,
+    lanes: int | None,
+    memory_budget: int | str,
+    threads: int | None,
+) -> dict[str, Any]:
+    """The fields of `StreamSettings`, from a loader's arguments."""
+    rank, world_size = find_ranks(rank, world_size)
+    return {
+        "step_sizes": _check_step_sizes(batch_size, global_batch_size, world_size),
+        "rank": rank,
+        "world_size": world_size,
+        "seed": check_int("seed", seed, 0, 2**64 - 1),
+        "shuffle": check_bool("shuffle", shuffle),
+        "repeat": check_bool("repeat", repeat),
+        "lanes": check_optional_int("lanes", lanes, 1, MAX_LANES),
+        "memory_budget": parse_bytes("memory_budget", memory_budget),
+        "threads": check_optional_int("threads", threads, 1, MAX_THREADS) or default_threads(),
+    }
+
+
+def check_batch_tokens(rows: int, seq_len: int) -> None:
+    if rows * seq_len > MAX_BATCH_TOKENS:
+        raise ConfigError(
+            f"a batch of {rows:,} sequences of {seq_len:,} tokens is over the limit of "
+            f"{MAX_BATCH_TOKENS:,} tokens. Lower batch_size, which counts sequences, or seq_len."
+        )
+
+
+def check_budget(memory_budget: int, least: int) -> None:
+    if memory_budget < least:
+        raise ConfigError(
+            f"memory_budget is {format_bytes(memory_budget)}, and one step needs {least:,} bytes. "
+            "Raise it, or lower batch_size."
+        )
+
+
+def _check_step_sizes(
+    batch_size: BatchSize | None, global_batch_size: BatchSize | None, world_size: int
+) -> Schedule[int]:
+    """The sequences that the whole job takes in a step."""
+
+    def of_a_rank(name: str, size: int) -> int:
+        return check_int(name, size, 1, MAX_ID) * world_size
+
+    def of_the_job(name: str, size: int) -> int:
+        size = check_int(name, size, 1, MAX_ID)
+        if size % world_size:
+            raise ConfigError(f"{name} is {size}, which {world_size} ranks cannot share evenly.")
+        return size
+
+    if (batch_size is None) == (global_batch_size is None):
+        raise ConfigError(
+            "give either batch_size, the sequences of one rank in a step, or global_batch_size, "
+            "those of all ranks."
+        )
+    if batch_size is not None:
+        return check_schedule("batch_size", batch_size, of_a_rank)
+    return check_schedule("global_batch_size", global_batch_size, of_the_job)
+
+
+def check_extra_columns(columns: Sequence[str] | Mapping[str, int] | None) -> dict[str, int]:
+    """Each column with what it holds at padding and at an added EOS."""
+    if isinstance(columns, Mapping):
+        return {
+            check_name("an extra column", name): check_int(
+                f"the fill of {name!r}", int(fill) if fill in (0, 1) else fill, -MAX_ID - 1, MAX_ID
+            )
+            for name, fill in columns.items()
+        }
+    if not isinstance(columns, Sequence | None):
+        raise ConfigError(f"extra_columns is {columns!r}; give a list of names.")
+    names = [columns] if isinstance(columns, str) else columns or ()
+    return {
+        check_name("an extra column", name): IGNORED_LABEL if name == "labels" else 0
+        for name in names
+    }

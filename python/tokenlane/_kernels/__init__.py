@@ -1,0 +1,1 @@
+"""Building a user's kernel from its source."""

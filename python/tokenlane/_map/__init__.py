@@ -1,0 +1,1 @@
+"""What the map-style datasets share: keys, a cache, random numbers, memory-mapped arrays."""

@@ -1,0 +1,1 @@
+"""The arithmetic of steps, and the parts of a checkpoint. Pure Python, with no extension."""

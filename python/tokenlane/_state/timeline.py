@@ -1,0 +1,143 @@
+"""A run's steps, sequences and tokens: those behind it, and those that its settings lead to."""
+
+import bisect
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import NamedTuple
+
+from tokenlane._config.checks import MAX_COUNT
+from tokenlane._config.schedule import Schedule
+
+# Each source's share of the sequences, by name. They add up to 1.
+Weights = Mapping[str, Fraction]
+
+
+@dataclass(frozen=True)
+class Phase:
+    """Sequences in a row with the same settings. A change of weights may fall inside a step."""
+
+    sequences: int
+    step_size: int
+    seq_len: int
+    weights: Weights
+
+
+@dataclass(frozen=True)
+class Schedules:
+    """What a loader's settings say of the run from here on."""
+
+    seq_len: int
+    step_sizes: Schedule[int]
+    weights: Schedule[Weights]
+
+
+class StepsFrom(NamedTuple):
+    """From `first_step` on, until the next change, each step takes `step_size` sequences."""
+
+    first_step: int
+    first_sequence: int
+    step_size: int
+
+
+def count_tokens(phases: Iterable[Phase]) -> int:
+    """Padding counts, so that the total follows from the settings alone."""
+    return sum(phase.sequences * phase.seq_len for phase in phases)
+
+
+def count_steps(phases: Iterable[Phase]) -> Fraction:
+    return sum((Fraction(phase.sequences, phase.step_size) for phase in phases), Fraction())
+
+
+class Timeline:
+    """The phases of the `past`, then those of the `schedules`, as far as 64 bits can count."""
+
+    def __init__(self, past: Sequence[Phase], schedules: Schedules) -> None:
+        self.schedules = schedules
+        self.first_new_step = int(count_steps(past))
+        self.phases = _joined([*past, *_unfold(schedules, count_tokens(past))])
+        self.starts = [0, *itertools.accumulate(phase.sequences for phase in self.phases)]
+        self.step_sizes = [StepsFrom(0, 0, self.phases[0].step_size)]
+        for start, phase in zip(self.starts, self.phases, strict=False):
+            if phase.step_size != self.step_sizes[-1].step_size:
+                self.step_sizes.append(StepsFrom(self.step_of(start), start, phase.step_size))
+        self.steps = self.step_of(self.starts[-1])
+
+    def first_sequence(self, step: int) -> int:
+        steps = self.step_sizes[
+            bisect.bisect_right(self.step_sizes, step, key=lambda it: it.first_step) - 1
+        ]
+        return steps.first_sequence + (step - steps.first_step) * steps.step_size
+
+    def step_of(self, sequence: int) -> int:
+        after = bisect.bisect_right(self.step_sizes, sequence, key=lambda it: it.first_sequence)
+        steps = self.step_sizes[after - 1]
+        return steps.first_step + (sequence - steps.first_sequence) // steps.step_size
+
+    def step_from(self, sequence: int) -> int:
+        """The first step that starts at or past `sequence`."""
+        return self.step_of(sequence - 1) + 1 if sequence else 0
+
+    def phase_at(self, step: int) -> Phase:
+        return self.phases[bisect.bisect_right(self.starts, self.first_sequence(step)) - 1]
+
+    def mixes(self, end: int = MAX_COUNT) -> list[tuple[int, int, Weights]]:
+        """The first sequence of each seq_len and weights before sequence `end`, with them."""
+        alike = itertools.groupby(
+            zip(self.starts, self.phases, strict=False), lambda it: (it[1].seq_len, it[1].weights)
+        )
+        return [(start, *mix) for mix, phases in alike if (start := next(phases)[0]) < end]
+
+    def before(self, step: int) -> tuple[Phase, ...]:
+        end = self.first_sequence(step)
+        return tuple(
+            replace(phase, sequences=min(phase.sequences, end - start))
+            for start, phase in zip(self.starts, self.phases, strict=False)
+            if start < end
+        )
+
+
+class Epochs:
+    """Where epochs lie on a timeline. `share` gives how much of one a phase's sequence is."""
+
+    def __init__(self, timeline: Timeline, share: Callable[[Phase], Fraction]) -> None:
+        self._timeline = timeline
+        self._shares = [share(phase) for phase in timeline.phases]
+        spans = (it.sequences * of for it, of in zip(timeline.phases, self._shares, strict=True))
+        self._starts = list(itertools.accumulate(spans, initial=Fraction()))[:-1]
+
+    def of_step(self, step: int) -> int:
+        sequence = self._timeline.first_sequence(step)
+        phase = bisect.bisect_right(self._timeline.starts, sequence, hi=len(self._shares)) - 1
+        within = sequence - self._timeline.starts[phase]
+        return math.floor(self._starts[phase] + within * self._shares[phase])
+
+    def first_step(self, epoch: int) -> int:
+        phase = bisect.bisect_right(self._starts, epoch) - 1
+        within = math.ceil((epoch - self._starts[phase]) / self._shares[phase])
+        return self._timeline.step_from(self._timeline.starts[phase] + within)
+
+
+def _unfold(schedules: Schedules, tokens: int) -> Iterator[Phase]:
+    seq_len = schedules.seq_len
+    while tokens < MAX_COUNT:
+        step_size = schedules.step_sizes.at(tokens)
+        step_tokens = step_size * seq_len
+        change = schedules.step_sizes.key_after(tokens) or MAX_COUNT
+        end = tokens + math.ceil(Fraction(change - tokens, step_tokens)) * step_tokens
+        while tokens < end:
+            change = min(schedules.weights.key_after(tokens) or end, end)
+            sequences = math.ceil(Fraction(change - tokens, seq_len))
+            yield Phase(sequences, step_size, seq_len, schedules.weights.at(tokens))
+            tokens += sequences * seq_len
+
+
+def _joined(phases: Iterable[Phase]) -> list[Phase]:
+    return [
+        Phase(sum(phase.sequences for phase in alike), *settings)
+        for settings, alike in itertools.groupby(
+            phases, lambda it: (it.step_size, it.seq_len, it.weights)
+        )
+    ]

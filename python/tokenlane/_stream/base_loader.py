@@ -1,0 +1,242 @@
+"""What loaders of tokens and of tables share: streaming a run, and moving along it."""
+
+import abc
+import functools
+from collections.abc import Iterator, Mapping
+from fractions import Fraction
+from typing import Any, Generic, Protocol, Self, TypeVar
+
+from tokenlane import _core
+from tokenlane._config.checks import MAX_COUNT, check_int
+from tokenlane._config.ranks import among_workers
+from tokenlane._state.sealed import damaged
+from tokenlane._stream.feed import Feed
+from tokenlane._support.warn import warn
+from tokenlane.checkpoint import Checkpoint, from_state_dict, to_state_dict
+from tokenlane.errors import ConfigError, TokenlaneError
+from tokenlane.stats import Stats
+
+
+class AnyRun(Protocol):
+    """Settings, data and past, from which every batch follows. Immutable."""
+
+    rank: int
+    world_size: int
+    lanes: int
+    repeat: bool  # If not, it is one pass, which ends at `end_step`.
+    first_new_step: int  # Those before it were taken before a resume.
+    end_step: int
+    kept_bytes: int  # Memory that the run holds apart from its prefetcher's.
+
+    def epoch_of(self, step: int) -> int: ...
+    def epoch_around(self, step: int) -> range: ...
+    def first_step_of(self, epoch: int) -> int: ...
+    def checkpoint(self, step: int) -> Checkpoint: ...
+    def rewound(self, step: int) -> Self: ...
+
+    def progress(self, step: int) -> Mapping[str, tuple[Fraction, int]]:
+        """For each source, how often the job has been through it before `step`, and its size."""
+
+    def prefetch(self, meter: _core.Meter, step: int) -> tuple[_core.Prefetcher, int]:
+        """Start on this rank's batches from `step` on. Also gives the step that it stops at."""
+
+
+RunT = TypeVar("RunT", bound=AnyRun)
+BatchT = TypeVar("BatchT")
+
+
+class BaseLoader(abc.ABC, Generic[RunT, BatchT]):
+    _storage: _core.Storage
+
+    def __init__(self, arguments: tuple[Any, ...], *, has_own_rank: bool) -> None:
+        """`arguments` are those of `_open`, and must pickle."""
+        self._made_for_worker = has_own_rank and among_workers()
+        self._arguments = arguments
+        self._meter = _core.Meter()
+        self._run = self._open(*arguments)
+        self._feed = Feed(functools.partial(self._run.prefetch, self._meter))
+        self._jumps = 0  # How many resumes have changed the step. Each one restarts a `for`.
+        self._moved = False  # Whether a resume or a seek has come since the last batch.
+
+    @abc.abstractmethod
+    def _open(self, *arguments: Any) -> RunT:
+        """Index the data, set `_storage`, and give the run from its beginning."""
+
+    @abc.abstractmethod
+    def _wrap(self, packed: Any, run: RunT) -> BatchT: ...
+
+    @abc.abstractmethod
+    def resume(self, state: bytes | str) -> None: ...
+
+    # Streaming
+
+    def __iter__(self) -> Iterator[BatchT]:
+        if not self._run.repeat and not self._moved:
+            self.seek(0)
+        if self.step == self._run.end_step:
+            self._moved = False  # This `for` is empty, and the next is whole.
+        return _Batches(self, whole_run=False)
+
+    def stream(self) -> Iterator[BatchT]:
+        """Batches without end, across epochs. With `repeat=False`, the rest of the pass."""
+        return _Batches(self, whole_run=True)
+
+    def __len__(self) -> int:
+        """The steps in the whole of the current epoch."""
+        return len(self._run.epoch_around(self.step))
+
+    @property
+    def step(self) -> int:
+        """The step of the next batch."""
+        return self._feed.step
+
+    @property
+    def epoch(self) -> int:
+        """The epoch of the next batch."""
+        return self._run.epoch_of(self.step)
+
+    @property
+    def rank(self) -> int:
+        return self._run.rank
+
+    @property
+    def world_size(self) -> int:
+        return self._run.world_size
+
+    @property
+    def stats(self) -> Stats:
+        storage, meter, progress = self._storage, self._meter, self._run.progress(self.step)
+        resident_bytes = self._feed.resident_bytes
+        return Stats(
+            bytes_read=storage.bytes_read,
+            requests=storage.requests,
+            retries=storage.retries,
+            resident_bytes=resident_bytes and resident_bytes + self._run.kept_bytes,
+            wait_seconds=meter.wait_seconds,
+            read_seconds=meter.read_seconds,
+            decompress_seconds=meter.decompress_seconds,
+            decode_seconds=meter.decode_seconds,
+            pack_seconds=meter.pack_seconds,
+            padding_tokens=meter.padding_tokens,
+            truncated_documents=meter.truncated_documents,
+            truncated_tokens=meter.truncated_tokens,
+            epochs={name: float(epochs) for name, (epochs, _) in progress.items()},
+            tokens={name: int(epochs * size) for name, (epochs, size) in progress.items()},
+        )
+
+    def close(self) -> None:
+        """Stop the threads and free the buffers. Batches and `checkpoint()` stay good."""
+        self._feed.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    # Moving
+
+    def seek(self, step: int) -> None:
+        """Make `step` the next, with no replay. A `for` ends if that lies past its epoch.
+
+        Before the step of a resume, the run goes on from there with this loader's batch size.
+        """
+        run = self._run
+        step = check_int("step", step, 0, run.end_step)
+        self._move(run.rewound(step) if step < run.first_new_step else run, step)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Move on to an epoch's first step. It never moves back, so it cannot undo a resume."""
+        run = self._run
+        last = run.epoch_of(run.end_step) if run.repeat else MAX_COUNT
+        if check_int("epoch", epoch, 0, last) > self.epoch and run.repeat:
+            self.seek(run.first_step_of(int(epoch)))
+
+    def checkpoint(self) -> bytes:
+        """The state after the last batch handed out. It is the same on every rank."""
+        return self._checkpoint_at(self.step)
+
+    def _checkpoint_at(self, step: int) -> bytes:
+        return self._run.checkpoint(check_int("step", step, 0, self._run.end_step)).to_bytes()
+
+    def state_dict(self) -> dict[str, Any]:
+        return to_state_dict(self.checkpoint())
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        self.resume(from_state_dict(state_dict))
+
+    def _resume_as(self, run: RunT) -> None:
+        if run.first_new_step > run.end_step:
+            raise damaged("it lies past the end of the run")
+        if run.lanes != self._run.lanes:
+            warn_of_shared_lanes(run)
+        self._jumps += run.first_new_step != self.step
+        self._move(run, run.first_new_step)
+
+    def _move(self, run: RunT, step: int) -> None:
+        old, self._moved = self._feed, True
+        if run is not self._run or step != old.step:
+            feed = Feed(functools.partial(run.prefetch, self._meter), step)
+            feed.closed = old.closed
+            self._run, self._feed = run, feed
+            old.close()
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._arguments, self.checkpoint(), self._moved
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        BaseLoader.__init__(self, state[0], has_own_rank=False)
+        self.resume(state[1])
+        self._moved = state[2]
+
+
+def warn_of_shared_lanes(run: AnyRun) -> None:
+    if run.world_size > run.lanes:
+        warn(
+            f"{run.world_size} ranks share lanes={run.lanes}, so the job reads the data "
+            f"{run.world_size / run.lanes:.3g} times. Start a run with more lanes; if the "
+            "checkpoint to resume has more, give its lanes=."
+        )
+
+
+class _Batches(Generic[BatchT]):
+    """Follows the loader through a resume or a seek. Unlike a generator, it outlives an error."""
+
+    def __init__(self, loader: BaseLoader[Any, BatchT], *, whole_run: bool) -> None:
+        if among_workers() and not loader._made_for_worker:
+            raise ConfigError(
+                "each worker of this DataLoader has a copy of the loader, so every batch would "
+                "come several times. Use tokenlane.torch.Dataset or TableDataset, or num_workers=0."
+            )
+        self._loader = loader
+        self._whole_run = whole_run
+        self._feed: Feed | None = None
+        self._jumps: int | None = None
+        self._end = 0
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> BatchT:
+        loader = self._loader
+        feed, run = loader._feed, loader._run
+        if feed is not self._feed:
+            self._follow(feed, run)
+        try:
+            packed = feed.take(self._end)
+        except TokenlaneError:
+            if loader._feed is feed:
+                raise
+            return next(self)  # Another thread has moved the loader.
+        if packed is None:
+            raise StopIteration
+        loader._moved = False
+        return loader._wrap(packed, run)
+
+    def _follow(self, feed: Feed, run: AnyRun) -> None:
+        jumps = self._loader._jumps
+        if self._whole_run:
+            self._end = run.end_step
+        elif jumps != self._jumps or feed.step < self._end:
+            self._end = run.epoch_around(feed.step).stop
+        self._feed, self._jumps = feed, jumps

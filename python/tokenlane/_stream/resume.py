@@ -1,0 +1,76 @@
+"""The checks that every resume makes, of tokens and of tables alike."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from tokenlane._catalog.catalog import Catalog
+from tokenlane._config.checks import MAX_ID
+from tokenlane._config.settings import MAX_LANES, StreamSettings
+from tokenlane._state.sealed import damaged
+from tokenlane.checkpoint import Checkpoint, SourceRecord
+from tokenlane.errors import CheckpointError
+from tokenlane.source import LONE_NAME
+
+TABLE_PACKING = "table"  # What a table's checkpoint has for `packing`.
+
+SettingsT = TypeVar("SettingsT", bound=StreamSettings)
+
+
+def refuse_other_loader(saved: Checkpoint, *, table: bool) -> None:
+    is_tables = saved.settings.get("packing") == TABLE_PACKING
+    if table and not (is_tables and LONE_NAME in saved.sources):
+        raise CheckpointError(
+            "the checkpoint is a Loader's, not a TableLoader's. Give it to a tokenlane.Loader."
+        )
+    if is_tables and not table:
+        raise CheckpointError("the checkpoint is a table's. Give it to a tokenlane.TableLoader.")
+
+
+def with_saved_defaults(given: SettingsT, saved: Checkpoint, block_size: str) -> SettingsT:
+    """Take `lanes` and the setting named `block_size` from the checkpoint, unless given."""
+    values: dict[str, Any] = {
+        name: getattr(given, name) or _saved_count(saved, name, most)
+        for name, most in [("lanes", MAX_LANES), (block_size, MAX_ID)]
+    }
+    return replace(given, **values)
+
+
+def refuse_other_settings(saved: Mapping[str, object], ours: Mapping[str, object]) -> None:
+    names = [name for name in {**saved, **ours} if saved.get(name) != ours.get(name)]
+    if names:
+        theirs, mine = (", ".join(f"{n}={it.get(n)!r}" for n in names) for it in (saved, ours))
+        raise CheckpointError(
+            f"the checkpoint has {theirs}, and this loader {mine}. That gives another order, so "
+            "use the checkpoint's, or start a new run."
+        )
+
+
+def refuse_other_data(name: str, saved: SourceRecord, column: str, catalog: Catalog) -> None:
+    old, new = saved.fingerprint, catalog.fingerprint
+    if old.digest != new.digest:
+        paths = [catalog.files[i].info.path for i in old.first_difference(catalog.file_marks())[:1]]
+        if paths:
+            where = (
+                f"The first that differs is {'' if old.files <= 32 else 'or follows '}{paths[0]}"
+            )
+        else:
+            where = f"Files are missing after {catalog.files[-1].info.path}"
+        raise CheckpointError(
+            f"source {name!r} ({catalog.where}) is not the checkpoint's dataset: files were added, "
+            f"removed or rewritten. It had {old.files:,} files and {old.rows:,} rows, and has "
+            f"{new.files:,} and {new.rows:,}. {where}. Give the files that the run began with. New "
+            "files can be another source, with allow_changes=True."
+        )
+    if saved.column != column:
+        raise CheckpointError(
+            f"the checkpoint read column={saved.column!r} of source {name!r}, and this loader "
+            f"reads {column!r}. Use the checkpoint's, or start a new run."
+        )
+
+
+def _saved_count(saved: Checkpoint, name: str, most: int) -> int | None:
+    value = saved.settings.get(name)
+    if value is not None and not (isinstance(value, int) and 1 <= value <= most):
+        raise damaged(f"its {name} is {value!r}")
+    return value

@@ -1,0 +1,1 @@
+"""What any layer may use: warnings, sizes, optional imports, progress. It uses no other package."""

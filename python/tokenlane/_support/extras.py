@@ -1,0 +1,42 @@
+"""Importing what only some users install."""
+
+import importlib
+from types import ModuleType
+
+from tokenlane.errors import ConfigError
+
+_ON_PYPI = {
+    "torch": "torch",
+    "lightning": "lightning",
+    "transformers": "transformers accelerate",
+    "tokenize": "tokenizers huggingface_hub",
+    "plot": "matplotlib",
+    "mojo": "'mojo>=1.2,<2'",
+}
+
+
+class MissingExtraError(ConfigError, ImportError):
+    """An optional package is needed and not installed."""
+
+
+def require(module: str, *, extra: str, conda: str | None) -> ModuleType:
+    """Import `module`, or say how to install it.
+
+    Args:
+        extra: The extra of tokenlane that brings it.
+        conda: Its conda-forge package, if it has one.
+    """
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        package = module.partition(".")[0]
+        if error.name != package:
+            raise
+        # Installing tokenlane[extra] would build it again, over a conda user's package.
+        ways = [f"`pip install {_ON_PYPI[extra]}`"]
+        if conda:
+            ways.insert(0, f"`conda install -c conda-forge {conda}`")
+        raise MissingExtraError(
+            f"this needs {package} (tokenlane's extra [{extra}]), which is not installed. TokenRun "
+            f"{', or '.join(ways)}."
+        ) from None

@@ -1,0 +1,269 @@
+"""Text into ids, with `tokenizers` 0.2x or 1.x."""
+
+import array
+import contextlib
+import functools
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenlane._config.checks import MAX_ID, check_choice
+from tokenlane._support.extras import require
+from tokenlane.errors import ConfigError, DataError
+from tokenlane.pretokenize._read.hub import download_tokenizer
+from tokenlane.pretokenize._settings import Dtype
+
+Integers = NDArray[Any]
+
+_TEXTS_PER_CALL = 64  # An encoding of 0.2x takes about 100 bytes a token.
+_CHARACTERS_WORTH_DLPACK = 1000  # From here on, 1.x hands over an array faster than a list.
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """A tokenizer, with the ids that go before and after every document."""
+
+    name: str
+    sha256: str
+    definition: str
+    largest_id: int
+    prefix: list[int]
+    suffix: list[int]
+    dtype: str
+
+    @property
+    def bos(self) -> int | None:
+        return self.prefix[0] if self.prefix else None
+
+    @property
+    def eos(self) -> int | None:
+        return self.suffix[-1] if self.suffix else None
+
+    def encode(self, texts: list[str]) -> tuple[Integers, Integers]:
+        """The ids of all texts end to end, and each one's count. No token gives a count of 0."""
+        try:
+            ids, lengths = _bare_ids(_compile(self.definition), texts)
+        except MemoryError:
+            raise
+        except Exception as error:  # `tokenizers` raises nothing narrower.
+            raise DataError(
+                f"the tokenizer {self.name} cannot encode a text ({error}). "
+                "Give it a token for unknown words, or choose another."
+            ) from None
+        ids = ids.astype(self.dtype)
+        if self.suffix:
+            ends = np.cumsum(lengths)
+            found = _found_at(ids, ends - len(self.suffix), self.suffix)
+            lacking = (lengths > 0) & ~(found & (lengths >= len(self.suffix)))
+            ids = _insert(ids, ends[lacking], self.suffix)
+            lengths += lacking * len(self.suffix)
+        if self.prefix:
+            starts = np.cumsum(lengths) - lengths
+            found = _found_at(ids, starts, self.prefix)
+            lacking = (lengths > 0) & ~(found & (lengths >= len(self.prefix + self.suffix)))
+            ids = _insert(ids, starts[lacking], self.prefix)
+            lengths += lacking * len(self.prefix)
+        return ids, lengths
+
+
+def _found_at(ids: Integers, positions: Integers, wanted: list[int]) -> NDArray[np.bool_]:
+    if not len(ids):
+        return np.zeros(len(positions), bool)
+    there = ids.take(positions[:, None] + np.arange(len(wanted)), mode="clip")
+    return np.asarray((there == wanted).all(axis=1))
+
+
+def _insert(ids: Integers, positions: Integers, added: list[int]) -> Integers:
+    return np.insert(ids, np.repeat(positions, len(added)), np.tile(added, len(positions)))
+
+
+def _bare_ids(tokenizer: Any, texts: list[str]) -> tuple[Integers, Integers]:
+    encode_batch = getattr(tokenizer, "encode_batch_fast", tokenizer.encode_batch)
+    arrays: list[Integers] = [np.empty(0, np.uint32)]
+    lengths: list[int] = []
+    for first in range(0, len(texts), _TEXTS_PER_CALL):
+        batch = texts[first : first + _TEXTS_PER_CALL]
+        encodings = encode_batch(batch, add_special_tokens=False)
+        lengths += map(len, encodings)
+        long = sum(map(len, batch)) > _CHARACTERS_WORTH_DLPACK * len(batch)
+        if long and hasattr(encodings[0], "ids_dlpack"):
+            arrays += (np.from_dlpack(encoding.ids_dlpack) for encoding in encodings)
+        else:
+            ids = array.array("I")
+            for encoding in encodings:
+                ids.fromlist(encoding.ids)
+            arrays.append(np.asarray(ids))
+    return np.concatenate(arrays), np.array(lengths, np.int64)
+
+
+def _library() -> ModuleType:
+    return require("tokenizers", extra="tokenize", conda="tokenizers")
+
+
+def library_version() -> str:
+    return str(_library().__version__)
+
+
+@functools.lru_cache(maxsize=1)
+def _compile(definition: str) -> Any:
+    tokenizer = _library().Tokenizer.from_str(definition)
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+
+
+@contextlib.contextmanager
+def one_thread() -> Iterator[None]:
+    """Keep `tokenizers` to the calling thread, so that one worker takes one core."""
+    library = _library()
+    with contextlib.ExitStack() as undo:
+        if hasattr(library, "set_max_threads"):
+            undo.callback(library.set_max_threads, library.get_max_threads())
+            library.set_max_threads(1)
+        else:
+            switch = "TOKENIZERS_PARALLELISM"
+            if switch in os.environ:
+                undo.callback(os.environ.__setitem__, switch, os.environ[switch])
+            else:
+                undo.callback(os.environ.pop, switch)
+            os.environ[switch] = "false"
+        yield
+
+
+def open_encoder(
+    name: str,
+    *,
+    bos: str | int | None,
+    eos: str | int | None,
+    add_special_tokens: bool,
+    dtype: Dtype | None,
+) -> Encoder:
+    """Load a tokenizer from a file, a folder or the Hub, and check the settings against it."""
+    _library()
+    saved = _find_file(name).read_bytes()
+    try:
+        definition = _lossless(saved)
+        tokenizer = _compile(definition)
+    except Exception as error:  # `tokenizers` raises nothing narrower.
+        raise ConfigError(
+            f"{name} is not a tokenizer.json that tokenizers {library_version()} reads ({error}). "
+            "Give the file that a fast tokenizer's save_pretrained() writes."
+        ) from None
+    vocabulary: dict[str, int] = tokenizer.get_vocab(with_added_tokens=True)
+    prefix, suffix = _own_special_ids(name, tokenizer, vocabulary)
+    if not add_special_tokens:
+        prefix, suffix = [], []
+    prefix = _settle("--bos", bos, prefix, vocabulary)
+    suffix = _settle("--eos", eos, suffix[::-1], vocabulary)[::-1]
+    largest_id = max([0, *vocabulary.values(), *prefix, *suffix])
+    return Encoder(
+        name=name,
+        sha256=hashlib.sha256(saved).hexdigest(),
+        definition=definition,
+        largest_id=largest_id,
+        prefix=prefix,
+        suffix=suffix,
+        dtype=_choose_dtype(name, dtype, largest_id),
+    )
+
+
+def open_decoder(name: str) -> Callable[[list[int]], str]:
+    """From ids back to text, with the special tokens shown. `name` is as for `open_encoder`."""
+    encoder = open_encoder(name, bos=None, eos=None, add_special_tokens=False, dtype=None)
+    return functools.partial(_compile(encoder.definition).decode, skip_special_tokens=False)
+
+
+def _find_file(name: str) -> Path:
+    path = Path(name).expanduser()
+    if path.is_dir():
+        path /= "tokenizer.json"
+    elif not path.exists() and not name.endswith(".json") and not name.startswith((".", "/", "~")):
+        return download_tokenizer(name)
+    if not path.is_file():
+        raise ConfigError(
+            f"{path} does not exist. Give --tokenizer a tokenizer.json, its folder or a Hub name."
+        )
+    return path
+
+
+def _lossless(saved: bytes) -> str:
+    """The definition without what would cut, pad or randomise a document."""
+    definition = json.loads(saved)
+    definition["truncation"] = definition["padding"] = None
+    if "dropout" in definition["model"]:
+        definition["model"]["dropout"] = None
+    return json.dumps(definition)
+
+
+def _own_special_ids(
+    name: str, tokenizer: Any, vocabulary: dict[str, int]
+) -> tuple[list[int], list[int]]:
+    """What the tokenizer puts before and after a text, found by trying one."""
+    added = tokenizer.encode("").ids
+    if not added:
+        return [], []
+    for text in vocabulary:
+        with contextlib.suppress(Exception):  # Not every token is a text that can be encoded.
+            bare, whole = (
+                tokenizer.encode(text, add_special_tokens=False).ids,
+                tokenizer.encode(text).ids,
+            )
+            if bare and not set(bare) & set(added):
+                before = whole.index(bare[0])
+                return whole[:before], whole[before + len(bare) :]
+    raise ConfigError(f"the tokenizer {name} encodes none of its own tokens; choose another.")
+
+
+def _settle(
+    setting: str, asked: str | int | None, own: list[int], vocabulary: dict[str, int]
+) -> list[int]:
+    """The ids for one end of a document, outermost first, given those that the tokenizer adds."""
+    if asked is None:
+        return own
+    if isinstance(asked, str) and asked in vocabulary:
+        asked = vocabulary[asked]
+    elif isinstance(asked, np.integer):
+        asked = int(asked)
+    if type(asked) is not int or asked not in vocabulary.values():
+        likely = sorted(token for token in vocabulary if _looks_special(token))[:8]
+        hint = f", such as {' '.join(likely)}" if likely else ""
+        raise ConfigError(
+            f"{setting} is {asked!r}, which the tokenizer does not have. "
+            f"Give one of its ids or tokens{hint}."
+        )
+    if own and own[0] != asked:
+        raise ConfigError(
+            f"{setting} is id {asked}, but the tokenizer itself puts id {own[0]} there. "
+            f"Drop {setting}, or add --no-special-tokens to use yours alone."
+        )
+    return own or [asked]
+
+
+def _looks_special(token: str) -> bool:
+    return token[:1] + token[-1:] in ("<>", "[]") and any(
+        word in token.lower() for word in ("s>", "end", "begin", "start", "eo", "sep", "cls")
+    )
+
+
+def _choose_dtype(name: str, dtype: Dtype | None, largest_id: int) -> str:
+    if largest_id > MAX_ID:
+        raise ConfigError(
+            f"the tokenizer {name} has the id {largest_id:,}, but batches are int32. "
+            f"Renumber its tokens to end at {MAX_ID:,} or below."
+        )
+    smallest = np.min_scalar_type(largest_id).name
+    if dtype is None:
+        return smallest
+    check_choice("--dtype", dtype, get_args(Dtype))
+    if np.iinfo(dtype).max < largest_id:
+        raise ConfigError(
+            f"--dtype {dtype} holds ids up to {np.iinfo(dtype).max:,}, but the tokenizer {name} "
+            f"has {largest_id:,}. Use {smallest}, or leave --dtype out."
+        )
+    return dtype

@@ -1,0 +1,145 @@
+"""One run, from the list of files to the index."""
+
+import contextlib
+import errno
+from collections.abc import Iterator
+from pathlib import Path
+
+from tokenlane._support.warn import warn
+from tokenlane.errors import DataError, StorageError
+from tokenlane.pretokenize._encode.encoder import Encoder, one_thread
+from tokenlane.pretokenize._job.folder import Folder
+from tokenlane.pretokenize._job.machine import ArrayPart, usable_cores
+from tokenlane.pretokenize._job.plan import CHUNK_BYTES, make_plan
+from tokenlane.pretokenize._job.pool import work_here, work_in_processes
+from tokenlane.pretokenize._job.progress import Progress
+from tokenlane.pretokenize._job.recipe import Json, list_files, make_recipe
+from tokenlane.pretokenize._job.scheduler import Scheduler
+from tokenlane.pretokenize._job.tasks import Job
+from tokenlane.pretokenize._read.inputs import list_inputs
+from tokenlane.pretokenize._settings import Selection, Settings
+from tokenlane.pretokenize._summary import Summary
+
+
+def run(
+    selection: Selection,
+    out: Path,
+    settings: Settings,
+    encoder: Encoder,
+    *,
+    skip_bad: bool,
+    workers: int | None,
+    share: ArrayPart,
+    progress: bool,
+) -> Summary:
+    inputs = list_inputs(selection, out)
+    recipe, files = make_recipe(inputs, settings, encoder), list_files(inputs)
+    folder = Folder(out)
+    with _writing(out), one_thread():
+        # Each turn looks afresh, as other runs may begin or finish the folder at any moment.
+        while not (index := folder.read_index(recipe)):
+            folder.refuse_other_data()
+            if plan := folder.read_plan(recipe, files):
+                if folder.is_finished():  # Just now, and the plan is a latecomer's.
+                    continue
+                job = Job(inputs, settings, encoder, plan, folder, skip_bad)
+                return _conclude(job, recipe, _make_shards(job, share, workers, progress))
+            plan = make_plan(inputs, settings, encoder, skip_bad=skip_bad)
+            folder.offer_plan(recipe, files, plan)
+        folder.drop_work()
+    return _summarize(index, already_finished=True)
+
+
+@contextlib.contextmanager
+def _writing(out: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        raise StorageError(
+            f"{out} cannot be written ({error}). {'Make room' if full else 'Put that right'} and "
+            "run the same command again: it goes on from the work that is saved."
+        ) from None
+
+
+def _make_shards(job: Job, share: ArrayPart, workers: int | None, shown: bool) -> int:
+    """Make what is missing of this run's share, and give the number of new tokens."""
+    plan = job.plan
+    if plan.shards < share.parts:
+        warn(
+            f"the input makes {plan.shards} shard(s), so some of the {share.parts} parts have "
+            "nothing to do. A smaller --shard-size spreads the work."
+        )
+    shards = share.of(plan.shards)
+    complete = {
+        shard: receipt.get("shard", {}).get("tokens", 0)
+        for shard in shards
+        if (receipt := job.folder.read_receipt(shard))
+    }
+    missing = [shard for shard in shards if shard not in complete]
+    if not missing:
+        return 0
+    chunks = len(missing) * plan.chunks_per_shard
+    worth_starting = chunks * plan.chunk_bytes // CHUNK_BYTES + 1
+    workers = min(chunks, workers or min(usable_cores(), worth_starting))
+    schedule = Scheduler(job, missing, workers)
+    with contextlib.closing(Progress(plan, shards, complete, shown=shown)) as progress:
+        if workers == 1:
+            work_here(job, schedule, progress.report)
+        else:
+            work_in_processes(job, schedule, progress.report, workers)
+    return progress.new_tokens
+
+
+def _conclude(job: Job, recipe: Json, new_tokens: int) -> Summary:
+    """Write the index if every shard is complete, whoever made it."""
+    folder = job.folder
+    receipts = list(filter(None, map(folder.read_receipt, range(job.plan.shards))))
+    index = folder.read_index(recipe)
+    if index is None:
+        index = _make_index(recipe, receipts)
+        if left := job.plan.shards - len(receipts):
+            return _summarize(index, new_tokens=new_tokens, shards_left=left)
+        if not index["documents"]:
+            folder.drop_work()
+            raise _no_text(job, **index["skipped"])
+        folder.write_index(index)
+    folder.drop_work()
+    return _summarize(index, new_tokens=new_tokens)
+
+
+def _no_text(job: Job, empty: int, bad: int) -> DataError:
+    if bad:
+        cause = f"{empty:,} records are empty and {bad:,} are bad. Drop --skip-bad to see why"
+    elif empty:
+        cause = f"all {empty:,} records are empty. Check --text-column"
+    else:
+        cause = "there is no record in it. Check that the files were written or copied whole"
+    return DataError(f"the input, from {job.inputs[0].file.path} on, has no text: {cause}.")
+
+
+def _make_index(recipe: Json, receipts: list[Json]) -> Json:
+    shards = [receipt["shard"] for receipt in receipts if "shard" in receipt]
+    return recipe | {
+        "documents": sum(shard["documents"] for shard in shards),
+        "tokens": sum(shard["tokens"] for shard in shards),
+        "skipped": {why: sum(receipt[why] for receipt in receipts) for why in ("empty", "bad")},
+        "shards": shards,
+    }
+
+
+def _summarize(
+    index: Json, *, new_tokens: int = 0, shards_left: int = 0, already_finished: bool = False
+) -> Summary:
+    return Summary(
+        finished=not shards_left,
+        already_finished=already_finished,
+        shards=len(index["shards"]),
+        shards_left=shards_left,
+        documents=index["documents"],
+        tokens=index["tokens"],
+        new_tokens=new_tokens,
+        empty=index["skipped"]["empty"],
+        bad=index["skipped"]["bad"],
+        eos=index["eos"],
+    )

@@ -1,0 +1,165 @@
+"""The output folder: its shards, its index, and the saved work of an unfinished run.
+
+Any number of runs may use it at once. They take no lock: each file appears whole, and two runs that
+make the same file make the same bytes.
+"""
+
+import base64
+import contextlib
+import dataclasses
+import json
+import os
+import re
+import shutil
+import uuid
+from pathlib import Path
+
+import pyarrow as pa
+
+from tokenlane.errors import ConfigError, DataError
+from tokenlane.pretokenize._job.plan import Plan
+from tokenlane.pretokenize._job.recipe import FORMAT, VERSION, Json, differences, first_file_change
+from tokenlane.pretokenize._write.atomic import write_json
+
+_UNFINISHED = "_unfinished"
+_DISCARDED = ".discarded-"
+_SHARD_FILE = re.compile(r"shard-\d+\.(parquet|npy|offsets\.npy)")
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._work = path / _UNFINISHED
+        self._index = path / "index.json"
+        self._plan = self._work / "plan.json"
+
+    def refuse_other_data(self) -> None:
+        if self.path.exists() and not self.path.is_dir():
+            raise ConfigError(f"the output {self.path} is a file. Give a new or empty folder.")
+        names = sorted(os.listdir(self.path)) if self.path.exists() else []
+        begun = self._plan.exists() or self._index.exists()
+        for name in names:
+            ours = name == _UNFINISHED or (begun and _SHARD_FILE.fullmatch(name))
+            if not (ours or name.startswith(".") or name in ("lost+found", self._index.name)):
+                raise ConfigError(
+                    f"the output {self.path} holds other data, such as {name}. "
+                    "Give a new or empty folder."
+                )
+
+    def read_index(self, recipe: Json) -> Json | None:
+        """The index if the folder is finished. It must be of this recipe, with all its shards."""
+        index = self._read(self._index)
+        if index is None:
+            return None
+        self._refuse_another_run(self._index, index, recipe)
+        for shard in index["shards"]:
+            if not self._is_there(shard):
+                raise DataError(
+                    f"{self.path / shard['file']} is missing or has changed size since it was "
+                    "written. Restore it, or tokenize into a new folder."
+                )
+        return index
+
+    def read_plan(self, recipe: Json, files: list[list[object]]) -> Plan | None:
+        """The plan of an unfinished run, which must be of this recipe."""
+        saved = self._read(self._plan)
+        if saved is None:
+            return None
+        change = first_file_change(saved.get("files", []), files)
+        self._refuse_another_run(self._plan, saved, recipe, change)
+        kept = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(saved["plan"]["kept"])))
+        return Plan(**saved["plan"] | {"kept": kept})
+
+    def offer_plan(self, recipe: Json, files: list[list[object]], plan: Plan) -> None:
+        """Begin a run. Of several that begin at once, the first one's plan stays."""
+        kept = base64.b64encode(plan.kept.serialize()).decode()
+        fields = {field.name: getattr(plan, field.name) for field in dataclasses.fields(plan)}
+        saved = recipe | {"files": files, "plan": fields | {"kept": kept}}
+        self._work.mkdir(parents=True, exist_ok=True)
+        self._write_unless_finished(self._plan, saved)
+
+    def _read(self, path: Path) -> Json | None:
+        try:
+            saved = json.loads(path.read_bytes())
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except ValueError:
+            saved = None
+        if not isinstance(saved, dict) or saved.get("format") != FORMAT:
+            raise self._not_ours(path)
+        if saved.get("version") != VERSION:
+            raise ConfigError(
+                f"{path} has version {saved.get('version')} of the format, and this tokenlane "
+                f"knows {VERSION}. Upgrade tokenlane, or give a new folder."
+            )
+        return saved
+
+    @staticmethod
+    def _not_ours(path: Path) -> ConfigError:
+        return ConfigError(
+            f"{path} is damaged, or is other data than tokenlane's. Give a new or empty folder."
+        )
+
+    def _refuse_another_run(
+        self, path: Path, saved: Json, recipe: Json, file_change: str | None = None
+    ) -> None:
+        try:
+            found = differences(saved, recipe, file_change)
+        except (KeyError, TypeError):
+            raise self._not_ours(path) from None
+        if found:
+            raise ConfigError(
+                f"{self.path} holds another run: {'; '.join(found)}. "
+                "Repeat that run's input and settings, or give a new folder."
+            )
+
+    def stem(self, shard: int, shards: int) -> Path:
+        """A shard's path without its suffix. The names sort as the numbers do."""
+        return self.path / f"shard-{shard:0{max(5, len(str(shards - 1)))}}"
+
+    def saves(self, shard: int) -> Path:
+        """The folder for a shard's work in progress."""
+        return self._work / str(shard)
+
+    def write_receipt(self, shard: int, receipt: Json) -> None:
+        """Record that a shard is in place, and drop the work that it was made from."""
+        write_json(self._work / f"{shard}.json", self._work, receipt)
+        shutil.rmtree(self.saves(shard), ignore_errors=True)
+
+    def read_receipt(self, shard: int) -> Json | None:
+        """None unless the shard is complete. A range with no document has no "shard" entry."""
+        try:
+            receipt: Json = json.loads((self._work / f"{shard}.json").read_bytes())
+        except (FileNotFoundError, ValueError):
+            return None
+        return receipt if "shard" not in receipt or self._is_there(receipt["shard"]) else None
+
+    def _is_there(self, shard: Json) -> bool:
+        sizes = {shard["file"]: shard["bytes"]}
+        if "offsets" in shard:
+            sizes[shard["offsets"]] = shard["offsets_bytes"]
+        try:
+            return all((self.path / name).stat().st_size == size for name, size in sizes.items())
+        except FileNotFoundError:
+            return False
+
+    def is_finished(self) -> bool:
+        return self._index.exists()
+
+    def write_index(self, index: Json) -> None:
+        self._write_unless_finished(self._index, index)
+
+    def _write_unless_finished(self, path: Path, value: Json) -> None:
+        try:
+            write_json(path, self._work, value, first_wins=True)
+        except FileNotFoundError:
+            if not self.is_finished():  # Otherwise another run was first, and has tidied up.
+                raise
+
+    def drop_work(self) -> None:
+        """Take the mark of an unfinished run away in one step, then delete what it held."""
+        if self._work.exists():
+            with contextlib.suppress(FileNotFoundError):
+                self._work.rename(self.path / f"{_DISCARDED}{uuid.uuid4().hex}")
+        for discarded in self.path.glob(f"{_DISCARDED}*"):
+            shutil.rmtree(discarded, ignore_errors=True)

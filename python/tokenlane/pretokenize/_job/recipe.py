@@ -1,0 +1,94 @@
+"""What a run was asked to make, as it is recorded, and how two such records differ."""
+
+import dataclasses
+import hashlib
+import json
+from typing import Any
+
+from tokenlane.pretokenize._encode.encoder import Encoder, library_version
+from tokenlane.pretokenize._read.inputs import Input
+from tokenlane.pretokenize._settings import Settings, option
+
+Json = dict[str, Any]
+
+FORMAT = "tokenlane-shards"
+VERSION = 1
+
+
+def list_files(inputs: list[Input]) -> list[list[Any]]:
+    return [[file.name, format, file.size, file.version] for file, format in inputs]
+
+
+def make_recipe(inputs: list[Input], settings: Settings, encoder: Encoder) -> Json:
+    """The head of index.json."""
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "output_format": settings.format,
+        "dtype": encoder.dtype,
+        "bos": encoder.bos,
+        "eos": encoder.eos,
+        "tokenizer": {
+            "name": encoder.name,
+            "sha256": encoder.sha256,
+            "largest_id": encoder.largest_id,
+            "prefix": encoder.prefix,
+            "suffix": encoder.suffix,
+            "library_version": library_version(),
+        },
+        "settings": dataclasses.asdict(settings),
+        "input": {
+            "first_file": inputs[0].file.path,
+            "files": len(inputs),
+            "bytes": sum(source.file.size for source in inputs),
+            "fingerprint": hashlib.sha256(json.dumps(list_files(inputs)).encode()).hexdigest(),
+        },
+    }
+
+
+def differences(saved: Json, asked: Json, file_change: str | None = None) -> list[str]:
+    """What would make the two runs' shards differ, in words."""
+    found = []
+    if saved["tokenizer"]["sha256"] != asked["tokenizer"]["sha256"]:
+        then, now = (
+            f"{each['tokenizer']['name']} (SHA-256 {each['tokenizer']['sha256'][:12]})"
+            for each in (saved, asked)
+        )
+        found.append(f"the tokenizer was {then} and is now {now}")
+    before, after = _choices(saved), _choices(asked)
+    found += (
+        f"{name} was {json.dumps(before[name])} and is now {json.dumps(value)}"
+        for name, value in after.items()
+        if before[name] != value
+    )
+    if saved["input"]["fingerprint"] != asked["input"]["fingerprint"]:
+        then, now = (
+            f"{each['input']['files']:,} file(s) of {each['input']['bytes']:,} bytes from "
+            f"{each['input']['first_file']} on"
+            for each in (saved, asked)
+        )
+        found.append(
+            file_change
+            or (
+                f"the input was {then} and is now {now}" if then != now else "an input was modified"
+            )
+        )
+    return found
+
+
+def _choices(recipe: Json) -> Json:
+    return {
+        "what begins a document (--bos)": recipe["tokenizer"]["prefix"],
+        "what ends a document (--eos)": recipe["tokenizer"]["suffix"],
+        "--dtype": recipe["dtype"],
+        **{option(name): value for name, value in recipe["settings"].items()},
+    }
+
+
+def first_file_change(saved: list[list[Any]], asked: list[list[Any]]) -> str:
+    before, after = ({name: rest for name, *rest in files} for files in (saved, asked))
+    for name in before | after:
+        if before.get(name) != after.get(name):
+            change = "added" if name not in before else "modified" if name in after else "removed"
+            return f"the input {name} was {change}"
+    return "the inputs or their order changed"

@@ -1,0 +1,1 @@
+"""From files of text, on any store, to records. It knows no tokenizer."""

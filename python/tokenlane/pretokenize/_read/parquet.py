@@ -1,0 +1,142 @@
+"""Text in a column of a Parquet file."""
+
+import bisect
+import itertools
+import statistics
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tokenlane.errors import DataError
+from tokenlane.pretokenize._read.files import READ_BYTES, File
+from tokenlane.pretokenize._read.records import Records, find_column, no_such_column
+from tokenlane.pretokenize._settings import Settings
+
+_BATCH_BYTES = 1 << 20
+_PROBED_ROWS = 32
+
+
+class ParquetReader:
+    """A row's position is as if all rows of its row group were equally long."""
+
+    def __init__(self, file: File, settings: Settings) -> None:
+        self._path = file.path
+        self._file = pq.ParquetFile(
+            file.open(), buffer_size=READ_BYTES, pre_buffer=False, page_checksum_verification=True
+        )
+        self._text = self._find(settings.text_column, is_text=True)
+        self._kept = {name: self._find(name, is_text=False) for name in settings.kept_names}
+        self._columns = list(dict.fromkeys([self._text, *self._kept.values()]))
+        self._check_text_type()
+
+        metadata = self._file.metadata
+        groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
+        least_row_bytes = self._typical_text_bytes()
+        sizes = [max(self._bytes_in(group), group.num_rows * least_row_bytes) for group in groups]
+        self._first_rows: list[int] = [0, *itertools.accumulate(group.num_rows for group in groups)]
+        self._positions: list[int] = [0, *itertools.accumulate(sizes)]
+
+        self._batches: Iterator[pa.RecordBatch] = iter(())
+        self._rest = self._file.schema_arrow.empty_table().select(self._columns)
+        self._row = 0  # The first of `_rest`.
+        self._group = -1  # The one that `_batches` is in.
+        self.position = 0
+        self.ended = False
+
+    def _find(self, wanted: str, *, is_text: bool) -> str:
+        names = self._file.schema_arrow.names
+        name = find_column(wanted, names)
+        if name is None:
+            raise DataError(f"{self._path}: {no_such_column(wanted, names, is_text=is_text)}.")
+        if names.count(name) > 1:
+            raise DataError(f'{self._path}: two columns are named "{name}". Rename one.')
+        return name
+
+    def _check_text_type(self) -> None:
+        found = self._file.schema_arrow.field(self._text).type
+        plain = found.value_type if pa.types.is_dictionary(found) else found
+        kind = str(plain).removeprefix("large_").removesuffix("_view")
+        if kind not in ("string", "binary", "null"):
+            raise DataError(
+                f'{self._path}: column "{self._text}" is {found}, not text. '
+                "Pass a column of strings as --text-column."
+            )
+
+    def _bytes_in(self, group: pq.RowGroupMetaData) -> int:
+        chunks = map(group.column, range(group.num_columns))
+        return sum(
+            chunk.total_uncompressed_size
+            for chunk in chunks
+            if {chunk.path_in_schema, chunk.path_in_schema.partition(".")[0]} & set(self._columns)
+        )
+
+    def _typical_text_bytes(self) -> int:
+        """A floor for a row's size, as the footer counts a text that repeats only once."""
+        for batch in self._file.iter_batches(_PROBED_ROWS, columns=[self._text], use_threads=False):
+            texts = batch[self._text].cast(pa.large_binary()).to_pylist()
+            return max(1, statistics.median_low(len(text or b"") for text in texts))
+        return 1
+
+    def _first_row_from(self, position: int) -> int:
+        if position >= self._positions[-1]:
+            return self._first_rows[-1]
+        group = bisect.bisect_right(self._positions, position) - 1
+        rows, size = self._extent(group)
+        return self._first_rows[group] - (self._positions[group] - position) * rows // size
+
+    def _extent(self, group: int) -> tuple[int, int]:
+        return (
+            self._first_rows[group + 1] - self._first_rows[group],
+            self._positions[group + 1] - self._positions[group],
+        )
+
+    def _read_rows(self, first: int, last: int) -> pa.Table:
+        tables = [self._rest.slice(0, 0)]
+        while first < last:
+            group = bisect.bisect_right(self._first_rows, first) - 1
+            if group != self._group:
+                rows, size = self._extent(group)
+                self._batches = self._file.iter_batches(
+                    max(1, rows * _BATCH_BYTES // size), [group], self._columns, use_threads=False
+                )
+                self._group, self._row, self._rest = group, self._first_rows[group], tables[0]
+            while self._row + len(self._rest) <= first:
+                self._row += len(self._rest)
+                batch = next(self._batches, None)
+                if batch is None:
+                    raise pa.ArrowInvalid(f"row group {group} has fewer rows than the footer says")
+                self._rest = pa.table(batch).select(self._columns)
+            tables.append(self._rest.slice(first - self._row, last - first))
+            first += len(tables[-1])
+        return pa.concat_tables(tables)
+
+    def read(self, start: int, stop: int) -> Records:
+        first, last = self._first_row_from(start), self._first_row_from(stop)
+        table = self._read_rows(first, last)
+        records = Records(lambda row: f"{self._path}, row {row + 1}", {})
+        for row, text in enumerate(table[self._text].cast(pa.large_binary()).to_pylist(), first):
+            try:
+                records.add(row, text.decode() if text else "")
+            except UnicodeDecodeError:
+                records.bad.append((row, f'"{self._text}" is not UTF-8'))
+        for name, found in self._kept.items():
+            records.kept[name] = table[found].cast(_plain(table[found].type))
+        if records.bad:
+            good = pa.array([row - first for row in records.positions], pa.int64())
+            records.kept = {name: column.take(good) for name, column in records.kept.items()}
+        self.position, self.ended = min(stop, self._positions[-1]), last == self._first_rows[-1]
+        return records
+
+    def unpacked_size(self) -> int:
+        return self._positions[-1]
+
+    def close(self) -> None:
+        self._file.close(force=True)
+
+
+def _plain(stored: pa.DataType) -> pa.DataType:
+    """Without the forms that differ between batches, or whose rows Arrow cannot pick."""
+    if pa.types.is_dictionary(stored):
+        return _plain(stored.value_type)
+    return {"string_view": pa.string(), "binary_view": pa.binary()}.get(str(stored), stored)

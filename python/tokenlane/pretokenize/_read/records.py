@@ -1,0 +1,84 @@
+"""What every format's reader gives."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from tokenlane.errors import DataError
+
+
+class BadRecordError(Exception):
+    """One record cannot be used. The message completes "file, line 7: "."""
+
+
+@dataclass
+class Records:
+    """Some records of one file.
+
+    Attributes:
+        locate: Puts a position into words, such as "a.jsonl, line 7". It may read the file again.
+        kept: For each kept column, an Arrow array or a list with a value for each text.
+        positions: Where each text is from.
+        bad: The position of each bad record, and its fault.
+    """
+
+    locate: Callable[[int], str]
+    kept: dict[str, Any]
+    texts: list[str] = field(default_factory=list)
+    positions: list[int] = field(default_factory=list)
+    bad: list[tuple[int, str]] = field(default_factory=list)
+
+    def add(self, position: int, text: str, kept: Sequence[object] = ()) -> None:
+        self.positions.append(position)
+        self.texts.append(text)
+        for column, value in zip(self.kept.values(), kept, strict=True):
+            column.append(value)
+
+    def refuse_bad(self) -> None:
+        if self.bad:
+            position, fault = self.bad[0]
+            raise DataError(
+                f"{self.locate(position)}: {fault}. To skip and count bad records, pass --skip-bad."
+            )
+
+
+class Reader(Protocol):
+    """Reads one file forwards. A position counts the file's bytes once unpacked, about."""
+
+    position: int  # Of the first record that is not yet read, or of the end.
+    ended: bool
+
+    def read(self, start: int, stop: int) -> Records:
+        """The records that begin from `start` up to `stop`. No call starts before the last stop."""
+
+    def unpacked_size(self) -> int:
+        """The position of the end, or an estimate of it."""
+
+    def close(self) -> None: ...
+
+
+def find_column(wanted: str, names: Iterable[str]) -> str | None:
+    """The name that is `wanted`, else the only one that differs from it in case or spaces."""
+    names = list(names)
+    if wanted in names:
+        return wanted
+    alike = [name for name in names if name.strip().casefold() == wanted.strip().casefold()]
+    return alike[0] if len(alike) == 1 else None
+
+
+def no_such_column(wanted: str, names: Iterable[str], *, is_text: bool) -> str:
+    found = [json.dumps(name[:40], ensure_ascii=False) for name in names]
+    listed = ", ".join(found[:12]) + (", ..." if len(found) > 12 else "")
+    setting = "--text-column" if is_text else "--keep"
+    return f'there is no column "{wanted}" among [{listed}]; pass the right one as {setting}'
+
+
+def decode(text: bytes) -> str:
+    try:
+        return text.decode()
+    except UnicodeDecodeError as error:
+        raise BadRecordError(
+            f"the byte 0x{text[error.start]:02x} is not UTF-8; "
+            "if the file has another encoding, name it, as in --encoding cp1252"
+        ) from None

@@ -1,0 +1,154 @@
+"""Writing one shard, as Parquet or as NumPy arrays."""
+
+import contextlib
+import hashlib
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tokenlane.pretokenize._encode.documents import ids_and_offsets
+from tokenlane.pretokenize._settings import IDS_COLUMN, OutputFormat
+from tokenlane.pretokenize._write.atomic import replacing
+from tokenlane.pretokenize._write.ids_writer import IDS_PATH, PAGE_TOKENS, IdsWriter
+
+_ROW_GROUP_TOKENS = 1 << 20
+
+
+def write_shard(
+    tables: Iterable[pa.Table],
+    output_format: OutputFormat,
+    eos: int | None,
+    stem: Path,
+    scratch: Path,
+) -> dict[str, Any]:
+    """Write at least one document to files named after `stem`, and give the index's entry."""
+    if output_format == "parquet":
+        path = stem.with_name(f"{stem.name}.parquet")
+        with replacing(path, scratch) as file:
+            documents, tokens = _write_parquet(tables, eos, file)
+        return {"file": path.name, "documents": documents, "tokens": tokens, **_checksum(path)}
+    path, offsets = (stem.with_name(stem.name + suffix) for suffix in (".npy", ".offsets.npy"))
+    with replacing(path, scratch) as file, replacing(offsets, scratch) as offsets_file:
+        documents, tokens = _write_npy(tables, file, offsets_file)
+    return {
+        "file": path.name,
+        "documents": documents,
+        "tokens": tokens,
+        **_checksum(path),
+        "offsets": offsets.name,
+        **{f"offsets_{key}": value for key, value in _checksum(offsets).items()},
+    }
+
+
+def estimate_bytes(documents: pa.Table, output_format: OutputFormat) -> float:
+    """About the bytes that these documents add to a large shard."""
+    ids, offsets = ids_and_offsets(documents)
+    if output_format == "npy":
+        return ids.nbytes + offsets.nbytes
+    # A row group seldom holds more than 2^16 different ids, whatever the vocabulary.
+    token_bytes = 1 if ids.max(initial=0) < 256 else 2.1
+    kept = b"".join(
+        pa.record_batch(batch.columns[1:], batch.schema.names[1:]).serialize()
+        for batch in documents.to_batches()
+        if batch.num_columns > 1
+    )
+    return len(ids) * token_bytes + 4 * len(documents) + len(pa.compress(kept, "zstd"))
+
+
+def _checksum(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256")
+        return {"bytes": file.tell(), "sha256": digest.hexdigest()}
+
+
+def _write_parquet(tables: Iterable[pa.Table], eos: int | None, file: BinaryIO) -> tuple[int, int]:
+    # So that the loader adds no second EOS, even to a lone shard.
+    metadata = {} if eos is None else {"tokenlane.eos": str(eos)}
+    groups = _row_groups(tables)
+    first = next(groups)
+    open_writer = _writer_of_all_columns if first.num_columns > 1 else _writer_of_ids
+    documents = tokens = 0
+    with open_writer(file, first.schema, metadata) as write_row_group:
+        for group in itertools.chain([first], groups):
+            write_row_group(group)
+            documents += len(group)
+            tokens += len(ids_and_offsets(group)[0])
+    return documents, tokens
+
+
+@contextlib.contextmanager
+def _writer_of_ids(
+    file: BinaryIO, schema: pa.Schema, metadata: dict[str, str]
+) -> Iterator[Callable[[pa.Table], None]]:
+    writer = IdsWriter(file, np.dtype(str(schema.field(IDS_COLUMN).type.value_type)))
+    yield lambda group: writer.write_row_group(*ids_and_offsets(group))
+    writer.finish(metadata)
+
+
+@contextlib.contextmanager
+def _writer_of_all_columns(
+    file: BinaryIO, schema: pa.Schema, metadata: dict[str, str]
+) -> Iterator[Callable[[pa.Table], None]]:
+    """Arrow's, which takes any type, set as near to `IdsWriter` as it goes."""
+    element = pa.field(IDS_PATH[-1], schema.field(IDS_COLUMN).type.value_type, nullable=False)
+    schema = schema.set(0, pa.field(IDS_COLUMN, pa.list_(element), nullable=False))
+    with pq.ParquetWriter(
+        file,
+        schema,
+        compression=dict.fromkeys(schema.names[1:], "zstd") | {".".join(IDS_PATH): "none"},
+        dictionary_pagesize_limit=1 << 30,  # Never fall back to plain pages.
+        data_page_size=2 * PAGE_TOKENS,
+        data_page_version="2.0",
+        write_page_index=True,
+        write_page_checksum=True,
+    ) as writer:
+        writer.add_key_value_metadata(metadata)
+        yield lambda group: writer.write_table(group.cast(schema), row_group_size=len(group))
+
+
+def _row_groups(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Each ends with the document that fills it, and is in one piece, so that its pages are too."""
+    held: list[pa.Table] = []
+    room = _ROW_GROUP_TOKENS
+    for table in tables:
+        offsets = ids_and_offsets(table)[1]
+        first = 0
+        while (last := int(np.searchsorted(offsets, offsets[first] + room))) < len(offsets):
+            yield pa.concat_tables([*held, table[first:last]]).combine_chunks()
+            held, room, first = [], _ROW_GROUP_TOKENS, last
+        if first < len(table):
+            held.append(table[first:])
+            room -= int(offsets[-1] - offsets[first])
+    if held:
+        yield pa.concat_tables(held).combine_chunks()
+
+
+def _write_npy(
+    tables: Iterable[pa.Table], file: BinaryIO, offsets_file: BinaryIO
+) -> tuple[int, int]:
+    documents = tokens = 0
+    for table in tables:
+        ids, offsets = ids_and_offsets(table)
+        if not documents:
+            _write_npy_header(file, ids.dtype, 0)
+            _write_npy_header(offsets_file, offsets.dtype, 0)
+            offsets_file.write(offsets[:1].data)
+        file.write(ids.data)
+        offsets_file.write((offsets[1:] + tokens).data)
+        documents += len(table)
+        tokens += len(ids)
+    _write_npy_header(file, ids.dtype, tokens)
+    _write_npy_header(offsets_file, offsets.dtype, documents + 1)
+    return documents, tokens
+
+
+def _write_npy_header(file: BinaryIO, dtype: np.dtype[Any], count: int) -> None:
+    """NumPy pads a header so that it takes the same room for any count."""
+    file.seek(0)
+    header = {"descr": dtype.str, "fortran_order": False, "shape": (count,)}
+    np.lib.format.write_array_header_1_0(file, header)

@@ -1,0 +1,260 @@
+"""Where a dataset stands, kept true across ranks that appear late and workers that read ahead.
+
+The training process holds the position. In a DataLoader with workers, the first worker reads every
+batch from there on and the others read none: one loader's threads are fast enough, and n workers
+that each took every n-th step would each read all the data. The training process follows the
+DataLoader's iterator and counts the batches that it hands out. Where it cannot, as inside another
+dataset, the worker marks the position as lost.
+"""
+
+import contextlib
+import functools
+import os
+import weakref
+from collections.abc import Callable
+from multiprocessing.context import get_spawning_popen
+from typing import Any
+
+import torch.distributed as dist
+from torch.utils.data import get_worker_info
+
+from tokenlane._config.ranks import find_ranks
+from tokenlane.errors import ConfigError, TokenlaneError
+from tokenlane.torch import _callers
+from tokenlane.torch._shared_position import SharedPosition
+
+AnyLoader = Any  # A Loader or a TableLoader.
+Ranks = tuple[int, int]
+
+_trackers: "weakref.WeakSet[Tracker]" = weakref.WeakSet()
+
+
+class Tracker:
+    """A loader, and the rules for moving it.
+
+    Args:
+        open_loader: Takes `rank=` and `world_size=`. It must pickle.
+        repeat: Whether a `for` goes on from the last, as opposed to starting the pass again.
+    """
+
+    def __init__(
+        self,
+        open_loader: Callable[..., AnyLoader],
+        rank: int | None,
+        world_size: int | None,
+        repeat: bool,
+    ) -> None:
+        self._open_loader = open_loader
+        self.repeat = repeat
+        self._follows_job = rank is None and world_size is None
+        self._every_worker_reads = rank is not None and get_worker_info() is not None
+        self._ranks: Ranks | None = None
+        try:
+            self._ranks = find_ranks(rank, world_size)
+        except ConfigError:  # Lightning sets half of the variables until fit() makes its group.
+            if not self._follows_job:
+                raise
+        self._loader: AnyLoader | None = self._open(self._ranks or (0, 1))
+        self._pickled_at = b""  # Where a copy stands until it needs a loader.
+        self.moved = False  # Moved on purpose since the last batch.
+        self.even_epochs = False  # Whether the trainer reads through EvenEpochs.
+        self._untouched = True  # No batch has been handed out yet.
+        self._first_of_for = False  # The next batch is the first of a `for`.
+
+        self._shared: SharedPosition | None = None
+        self._process = os.getpid()  # The training process, which made the shared position.
+        self._followed = False  # Whether the workers now starting have their batches counted.
+        self._reader: object = None  # The one iteration in workers that is in step with us.
+        _trackers.add(self)
+
+    # Looking and moving
+
+    @property
+    def loader(self) -> AnyLoader:
+        """Up to date, except that its step may be behind a lost position."""
+        # A worker may still be reading for one `for` when news comes that is meant for the next.
+        return self._caught_up() if get_worker_info() is None else self._open_for_this_rank()
+
+    @property
+    def exact_loader(self) -> AnyLoader:
+        """One whose step is that of the next batch to be handed out."""
+        loader = self.loader
+        if get_worker_info() is None:
+            self._refuse_lost()
+        return loader
+
+    def first_epoch_steps(self) -> int:
+        """Those of a new run with these settings, so the same before and after a resume."""
+        self._open_for_this_rank()
+        return self._first_epoch_steps
+
+    def move(self, how: Callable[[AnyLoader], object]) -> None:
+        loader = self._caught_up()
+        how(loader)
+        self.moved, self._reader = True, None
+        if self._shared is not None:
+            self._shared.write(loader.checkpoint())
+
+    def close(self) -> None:
+        self.loader.close()
+
+    # Reading
+
+    @property
+    def idle(self) -> bool:
+        """Whether this is a worker that leaves the batches to the first."""
+        worker = get_worker_info()
+        return worker is not None and worker.id > 0 and not self._every_worker_reads
+
+    def is_read_as_it_is_by(self, dataset: Any) -> bool:
+        """Whether a dataset's items are our batches. A wrapper or a subclass may regroup them."""
+        iterate = getattr(type(dataset), "__iter__", None)
+        is_ours = getattr(iterate, "__module__", None) == "tokenlane.torch._base"
+        return is_ours and dataset._tracker is self
+
+    def begin(self) -> AnyLoader:
+        """The loader, moved to the start of a new `for`."""
+        loader, self._first_of_for = self._caught_up(), True
+        lost = self._shared is not None and self._shared.lost
+        if not self.repeat and (lost or not self.moved):
+            if lost or loader.step:
+                self.move(lambda it: it.seek(0))
+        elif not self.repeat:
+            self.moved = loader.step < len(loader)  # Else this `for` is empty, and the next whole.
+        elif lost:
+            self._refuse_lost()
+        return loader
+
+    def note_batch(self) -> None:
+        """This process's loader is about to hand out a batch."""
+        if self._first_of_for:
+            if get_worker_info() is None:
+                _callers.check_lightning(
+                    untouched=self._untouched and not self.moved, even_epochs=self.even_epochs
+                )
+            elif self._shared is not None and not self._followed:
+                self._shared.mark_lost()
+        self.moved = self._first_of_for = self._untouched = False
+        self._reader = None
+
+    # Ranks
+
+    def _open(self, ranks: Ranks, checkpoint: bytes | None = None) -> AnyLoader:
+        loader = self._open_loader(rank=ranks[0], world_size=ranks[1])
+        loader._made_for_worker = True
+        self._first_epoch_steps = len(loader)
+        if checkpoint:
+            loader.resume(checkpoint)
+        return loader
+
+    def _open_for_this_rank(self) -> AnyLoader:
+        if self._ranks is None or (self._follows_job and _has_process_group()):
+            self._ranks = find_ranks(None, None)
+        old = self._loader
+        if old is None:
+            self._loader = self._open(self._ranks, self._pickled_at)
+        elif self._ranks != (old.rank, old.world_size):
+            self._loader = self._open(self._ranks, old.checkpoint())
+            old.close()
+        return self._loader
+
+    # Workers
+
+    def _own_shared_position(self) -> SharedPosition | None:
+        if self._process != os.getpid() and get_worker_info() is None:
+            self._process, self._shared = os.getpid(), None  # A new rank, not a worker.
+        return self._shared
+
+    def _caught_up(self) -> AnyLoader:
+        loader, shared = self._open_for_this_rank(), self._own_shared_position()
+        if shared is not None and (news := shared.read_news()):
+            loader.resume(news)
+            self.moved = True
+        return loader
+
+    def _refuse_lost(self) -> None:
+        if self._shared is not None and self._shared.lost:
+            raise TokenlaneError(
+                "a DataLoader's workers have read this dataset through another one, so it cannot "
+                "tell how many batches were trained on. Give the dataset itself to the DataLoader, "
+                "or use num_workers=0. Or say where it stands: state_dict(step) to save, and "
+                "set_epoch() or seek() before the next `for`."
+            )
+
+    def _prepare_for_child(self) -> None:
+        """Before a fork or spawn, which may turn out to be a worker's."""
+        if get_worker_info() is not None:
+            return
+        if self._own_shared_position() is None:
+            self._shared = SharedPosition()
+        iterator = _callers.iterator_starting_workers(self.is_read_as_it_is_by)
+        if iterator is not None and "_next_data" in vars(iterator):
+            return  # For its second worker or a later one.
+        self._followed = False
+        if iterator is not None:
+            # A fork swallows errors. The worker meets the same one, and its DataLoader raises it.
+            with contextlib.suppress(TokenlaneError):
+                self._follow(iterator)
+
+    def _follow(self, iterator: Any) -> None:
+        reader = object()
+        self._hand_over(reader)
+        _callers.follow(
+            iterator,
+            on_restart=functools.partial(self._hand_over, reader),
+            on_batch=functools.partial(self._count, reader),
+        )
+        self._followed = True
+
+    def _hand_over(self, reader: object) -> None:
+        loader = self.begin()
+        checkpoint = loader.checkpoint()
+        if loader.stats.resident_bytes:
+            loader.resume(checkpoint)  # Frees the buffers: the budget is the worker's now.
+        assert self._shared is not None
+        self._shared.write(checkpoint)
+        self._reader = reader
+        self.moved |= not self.repeat and loader.step < len(loader)
+
+    def _count(self, reader: object) -> None:
+        if reader is not self._reader:
+            raise TokenlaneError(
+                "the dataset was moved or read elsewhere after this DataLoader's workers had "
+                "started, so their batches are out of date. Start a new `for` over the DataLoader."
+            )
+        loader = self.loader
+        self.note_batch()
+        loader.seek(loader.step + 1)
+        self._reader = reader
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A spawned process shares the shared position. Any other copy is on its own."""
+        spawning = get_spawning_popen() is not None
+        if spawning:
+            self._prepare_for_child()
+        if self._ranks is None and not _has_process_group():
+            loader = self._loader  # Not yet on any rank, nor read.
+        else:
+            loader = self.loader if spawning else self.exact_loader
+        return vars(self) | {
+            "_loader": None,
+            "_pickled_at": self._pickled_at if loader is None else loader.checkpoint(),
+            "_shared": self._shared if spawning else None,
+            "_reader": None,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        _trackers.add(self)
+
+
+def _has_process_group() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
+def _prepare_for_fork() -> None:
+    for tracker in list(_trackers):
+        tracker._prepare_for_child()
+
+
+os.register_at_fork(before=_prepare_for_fork)
