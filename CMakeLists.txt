@@ -15,7 +15,8 @@ find_package(Threads REQUIRED)
 
 add_library(tokenlane_warnings INTERFACE)
 target_compile_options(tokenlane_warnings INTERFACE
-  -Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${TOKENLANE_WERROR}>:-Werror>)
+  -Wall -Wextra -Wno-missing-field-initializers $<$<CXX_COMPILER_ID:Clang>:-Wthread-safety>
+  $<$<BOOL:${TOKENLANE_WERROR}>:-Werror>)
 
 # The core is a library of its own: it knows no Python, and nanobind would compile it with -Os.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS ext/*.cpp)
@@ -26,13 +27,12 @@ target_link_libraries(tokenlane_core PUBLIC Threads::Threads tokenlane_warnings 
 
 include(cmake/Arrow.cmake)
 include(cmake/Accelerators.cmake)
+include(cmake/S3.cmake)
 
 if(TOKENLANE_NATIVE_TESTS)
   add_subdirectory(tests/native)
   return()
 endif()
-
-include(cmake/S3.cmake)
 
 execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)

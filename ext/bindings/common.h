@@ -9,7 +9,7 @@
 #include <optional>
 #include <string>
 
-#include "prefetch/parallel.h"
+#include "support/parallel.h"
 
 namespace tokenlane::bindings {
 

@@ -1,8 +1,9 @@
+#include "tokens/documents.h"
+
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings/common.h"
-#include "table/document_reader.h"
 
 namespace tokenlane::bindings {
 namespace {
@@ -25,38 +26,38 @@ auto read_each(const std::vector<int64_t>& numbers, int threads, const Read& rea
   return results;
 }
 
-nb::list read_blocks(const Source& source, const std::vector<int64_t>& blocks, int threads) {
+nb::list read_blocks(const Blocks& all, const std::vector<int64_t>& blocks, int threads) {
   const auto read = [&](int64_t block, Workspace& workspace) {
-    return read_documents(source, block, workspace);
+    return read_documents(all, block, workspace);
   };
-  nb::list all;
+  nb::list found;
   for (DocumentBlock& block : read_each(blocks, threads, read)) {
     const bool narrow = block.wide.empty();
-    all.append(nb::make_tuple(narrow ? nb::cast(array_of(std::move(block.narrow)))
-                                     : nb::cast(array_of(std::move(block.wide))),
-                              array_of(std::move(block.offsets))));
+    found.append(nb::make_tuple(narrow ? nb::cast(array_of(std::move(block.narrow)))
+                                       : nb::cast(array_of(std::move(block.wide))),
+                                array_of(std::move(block.offsets))));
   }
-  return all;
+  return found;
 }
 
-nb::list read_lengths(const Source& source, const std::vector<int64_t>& blocks, int threads) {
+nb::list read_lengths(const Blocks& all, const std::vector<int64_t>& blocks, int threads) {
   const auto read = [&](int64_t block, Workspace& workspace) {
-    return read_document_lengths(source, block, workspace);
+    return read_document_lengths(all, block, workspace);
   };
-  nb::list all;
-  for (auto& lengths : read_each(blocks, threads, read)) all.append(array_of(std::move(lengths)));
-  return all;
+  nb::list found;
+  for (auto& lengths : read_each(blocks, threads, read)) found.append(array_of(std::move(lengths)));
+  return found;
 }
 
 }  // namespace
 
 void bind_documents(nb::module_& module) {
-  module.def("block_starts", [](const Source& source) {
-    const auto& starts = source.starts();
+  module.def("block_starts", [](const Blocks& all) {
+    const auto& starts = all.starts();
     return numpy_view(starts->data(), {starts->size()}, starts);
   });
   module.def("row_group_blocks",
-             [](const Source& source) { return array_of(first_blocks_of_row_groups(source)); });
+             [](const Blocks& all) { return array_of(first_blocks_of_row_groups(all)); });
   module.def("read_documents", read_blocks);
   module.def("read_document_lengths", read_lengths);
 }

@@ -8,16 +8,17 @@
 #include <algorithm>
 
 #include "bindings/common.h"
-#include "index/sidecar.h"
-#include "prefetch/survey.h"
+#include "catalog/sidecar.h"
+#include "catalog/verify.h"
 #include "store/storage.h"
+#include "tokens/prepare.h"
 
 namespace tokenlane::bindings {
 namespace {
 
 using namespace nb::literals;  // NOLINT(google-build-using-namespace)
 
-// Of the first column.
+// The chunks of the first column.
 std::span<const Chunk> chunks_of(const IndexedFile& file) {
   return file.columns.empty() ? std::span<const Chunk>() : file.columns.front().chunks;
 }
@@ -41,12 +42,12 @@ std::string codec(const IndexedFile& file) {
       static_cast<arrow::Compression::type>(std::ranges::max(chunks, {}, &Chunk::tokens).codec));
 }
 
-// How many page maps and counts of bins it holds.
+// How many seek tables and counts of bins it holds.
 size_t prepared(const Index& index) {
   size_t count = 0;
   for (const auto& file : index.files) {
     count += file->bins.size();
-    for (const Column& column : file->columns) count += column.page_maps.size();
+    for (const Column& column : file->columns) count += column.seek_tables.size();
   }
   return count;
 }
@@ -54,8 +55,8 @@ size_t prepared(const Index& index) {
 void bind_files(nb::module_& module) {
   nb::class_<IndexedFile>(module, "IndexedFile")
       .def_ro("info", &IndexedFile::info)
-      .def_ro("is_parquet", &IndexedFile::is_parquet)
-      .def_ro("footer_hash", &IndexedFile::footer_hash)
+      .def_ro("is_data", &IndexedFile::is_data)
+      .def_ro("content_hash", &IndexedFile::content_hash)
       .def_ro("rows", &IndexedFile::rows)
       .def_ro("recorded_eos", &IndexedFile::recorded_eos)
       .def_prop_ro("writer", [](const IndexedFile& file) { return text_to_str(file.writer); })
@@ -143,7 +144,7 @@ void bind_index(nb::module_& module) {
           return prepare_index(storage, index, cut, maps, watcher);
         });
       },
-      "storage"_a, "index"_a, "cut"_a, "page_maps"_a, "progress"_a.none());
+      "storage"_a, "index"_a, "cut"_a, "seek_tables"_a, "progress"_a.none());
   bind_sidecars(module);
   bind_verification(module);
 }

@@ -1,4 +1,4 @@
-#include "pack/kernel.h"
+#include "tokens/kernel.h"
 
 #include <nanobind/stl/string.h>
 

@@ -1,11 +1,11 @@
 #include "bindings/common.h"
-#include "decode/kernels.h"
+#include "simd/loops.h"
 
 NB_MODULE(_core, module) {
   using namespace tokenlane::bindings;  // NOLINT(google-build-using-namespace)
   // A batch that a program still holds at exit is no leak worth a page of output.
   nb::set_leak_warnings(false);
-  module.attr("SIMD_TARGET") = tokenlane::best_kernels().name;
+  module.attr("SIMD_TARGET") = tokenlane::best_loops().name;
   bind_errors(module);
   bind_store(module);
   bind_index(module);

@@ -7,9 +7,9 @@
 
 #include "bindings/common.h"
 #include "order/dealer.h"
-#include "pack/packed_rows.h"
-#include "pack/source.h"
 #include "store/storage.h"
+#include "tokens/blocks.h"
+#include "tokens/packed_rows.h"
 
 namespace tokenlane::bindings {
 namespace {
@@ -24,7 +24,7 @@ int64_t units_taken(const Order& order, int32_t source, int64_t sequences) {
   return units;
 }
 
-void bind_sources(nb::module_& module) {
+void bind_blocks(nb::module_& module) {
   nb::enum_<Packing>(module, "Packing")
       .value("CONCAT", Packing::kConcat)
       .value("ROWS", Packing::kRows)
@@ -33,18 +33,17 @@ void bind_sources(nb::module_& module) {
       .def(nb::init<Packing, int64_t, std::optional<int32_t>, int64_t>(), "packing"_a,
            "block_tokens"_a, "eos"_a.none(), "seq_len"_a);
 
-  nb::class_<Source>(module, "Source")
+  nb::class_<Blocks>(module, "Blocks")
       .def(nb::init<std::shared_ptr<Storage>, Index, Cut>())
-      .def_prop_ro("units", [](const Source& source) { return source.starts()->back(); })
-      .def_prop_ro("blocks", [](const Source& source) { return source.starts()->size() - 1; })
-      .def("file_of", [](const Source& source, int64_t block) { return source.block(block).file; })
+      .def_prop_ro("units", [](const Blocks& all) { return all.starts()->back(); })
+      .def_prop_ro("blocks", [](const Blocks& all) { return all.starts()->size() - 1; })
+      .def("file_of", [](const Blocks& all, int64_t block) { return all.block(block).file; })
       .def("rows_are_packed",
-           [](const Source& source, int64_t length) {
-             return interruptibly(
-                 [&](Workspace& it) { return rows_are_packed(source, length, it); });
+           [](const Blocks& all, int64_t length) {
+             return interruptibly([&](Workspace& it) { return rows_are_packed(all, length, it); });
            })
-      .def("ring", [](const Source& source, const std::string& name, OrderSettings settings) {
-        return Ring(source.starts(), name, settings);
+      .def("ring", [](const Blocks& all, const std::string& name, OrderSettings settings) {
+        return Ring(all.starts(), name, settings);
       });
 }
 
@@ -56,14 +55,15 @@ void bind_order(nb::module_& module) {
   nb::class_<OrderSettings>(module, "OrderSettings")
       .def(nb::init<uint64_t, int32_t, bool, int64_t>(), "seed"_a, "lanes"_a, "shuffle"_a,
            "stride"_a);
-  nb::class_<Ring>(module, "Ring").def_prop_ro("units", &Ring::units);
+  const nb::class_<Ring> ring(module, "Ring");
   nb::class_<Stage>(module, "Stage").def(nb::init<int64_t, int64_t, std::vector<Range>>());
-  nb::class_<Pace>(module, "Pace").def(nb::init<int64_t, int64_t, int64_t>());
-  nb::class_<Share>(module, "Share").def(nb::init<std::vector<Pace>, Range, int32_t, int32_t>());
+  nb::class_<StepsFrom>(module, "StepsFrom").def(nb::init<int64_t, int64_t, int64_t>());
+  nb::class_<Share>(module, "Share")
+      .def(nb::init<std::vector<StepsFrom>, Range, int32_t, int32_t>());
   nb::class_<Order>(module, "Order")
       .def(nb::init<OrderSettings, std::vector<Ring>, std::vector<Stage>, bool>())
       .def("units_taken", units_taken);
-  bind_sources(module);
+  bind_blocks(module);
 }
 
 }  // namespace tokenlane::bindings

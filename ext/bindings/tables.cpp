@@ -58,7 +58,7 @@ void bind_tables(nb::module_& module) {
       .def_prop_ro("rows", [](const Table& table) { return table.starts()->back(); })
       .def_prop_ro("blocks", [](const Table& table) { return table.starts()->size() - 1; })
       .def_prop_ro("scratch_bytes", &Table::scratch_bytes)
-      .def_prop_ro("page_bytes", &Table::page_bytes)
+      .def_prop_ro("decompressed_bytes", &Table::decompressed_bytes)
       .def_prop_ro("column_types", column_types)
       .def("ring", [](const Table& table, const std::string& name, OrderSettings settings) {
         return Ring(table.starts(), name, settings);
@@ -68,7 +68,7 @@ void bind_tables(nb::module_& module) {
            "padding"_a);
   nb::class_<TablePacker, Packer>(module, "TablePacker")
       .def(nb::init<std::shared_ptr<const Table>, std::vector<Shape>, bool>(), "table"_a,
-           "shapes"_a, "keep_pages"_a);
+           "shapes"_a, "keep_chunks"_a);
   nb::class_<TableBatch, Batch>(module, "TableBatch")
       .def_ro("step", &TableBatch::step)
       .def("arrays", arrays_of)

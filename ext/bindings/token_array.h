@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "pack/token_packer.h"
+#include "tokens/token_packer.h"
 
 namespace tokenlane::bindings {
 

@@ -3,8 +3,8 @@
 
 #include "bindings/common.h"
 #include "bindings/token_array.h"
-#include "pack/find.h"
-#include "pack/token_packer.h"
+#include "tokens/find.h"
+#include "tokens/token_packer.h"
 
 namespace tokenlane::bindings {
 namespace {
@@ -53,19 +53,18 @@ void bind_tokens(nb::module_& module) {
       .def("origins", origins);
 
   const nb::class_<Transform> transform(module, "Transform");
-  nb::class_<Fill>(module, "Fill").def(nb::init<int32_t, int32_t>());
-  nb::class_<TokenFormat>(module, "TokenFormat")
-      .def(nb::init<int32_t, std::vector<Fill>, bool, bool, bool, std::shared_ptr<const Transform>,
-                    uint64_t>(),
-           "pad"_a, "aligned"_a, "lookahead"_a, "truncate"_a, "trace"_a, "transform"_a.none(),
+  nb::class_<PackOptions>(module, "PackOptions")
+      .def(nb::init<int32_t, std::vector<int32_t>, bool, bool, bool,
+                    std::shared_ptr<const Transform>, uint64_t>(),
+           "pad"_a, "fills"_a, "lookahead"_a, "truncate"_a, "trace"_a, "transform"_a.none(),
            "seed"_a);
   nb::class_<TokenPacker, Packer>(module, "TokenPacker")
-      .def(nb::init<std::vector<std::shared_ptr<const Source>>, TokenFormat>());
+      .def(nb::init<std::vector<std::shared_ptr<const Blocks>>, PackOptions>());
 
-  module.def("find_row", [](const Order& order, int32_t number, const Source& source, int64_t file,
+  module.def("find_row", [](const Order& order, int32_t number, const Blocks& all, int64_t file,
                             int64_t row, int64_t sequences, int64_t lookahead) {
     return interruptibly([&](Workspace& workspace) {
-      return find_row(order, number, source, file, row, sequences, lookahead, workspace);
+      return find_row(order, number, all, file, row, sequences, lookahead, workspace);
     });
   });
 }

@@ -18,9 +18,10 @@ uint32_t reverse_bits(uint32_t x) {
 }  // namespace
 
 Range Share::sequences_of(int64_t step) const {
-  const Pace& pace = *(std::ranges::upper_bound(paces, step, {}, &Pace::first_step) - 1);
-  const int64_t first = pace.first_sequence + ((step - pace.first_step) * pace.step_size);
-  return {first, first + pace.step_size};
+  const StepsFrom& steps =
+      *(std::ranges::upper_bound(step_sizes, step, {}, &StepsFrom::first_step) - 1);
+  const int64_t first = steps.first_sequence + ((step - steps.first_step) * steps.step_size);
+  return {first, first + steps.step_size};
 }
 
 void Dealer::deal(int64_t step, std::vector<int64_t>& sequences) {
@@ -34,9 +35,9 @@ int32_t Dealer::lanes_used() {
   std::vector<bool> used(lanes_);
   int32_t count = 0;
   std::vector<int64_t> sequences;
-  for (size_t pace = 0; pace < share_.paces.size(); ++pace) {
-    const Range steps = steps_at(pace);
-    const int64_t period = lanes_ / std::gcd<int64_t>(lanes_, share_.paces[pace].step_size);
+  for (size_t number = 0; number < share_.step_sizes.size(); ++number) {
+    const Range steps = steps_at(number);
+    const int64_t period = lanes_ / std::gcd<int64_t>(lanes_, share_.step_sizes[number].step_size);
     for (int64_t i = 0; i < std::min(steps.size(), period) && count < lanes_; ++i) {
       deal(steps.begin + i, sequences);
       for (const int64_t sequence : sequences) {
@@ -50,16 +51,17 @@ int32_t Dealer::lanes_used() {
 
 int64_t Dealer::largest_batch() const {
   int64_t largest = 0;
-  for (size_t pace = 0; pace < share_.paces.size(); ++pace) {
-    if (!steps_at(pace).empty()) largest = std::max(largest, share_.paces[pace].step_size);
+  for (size_t number = 0; number < share_.step_sizes.size(); ++number) {
+    if (!steps_at(number).empty()) largest = std::max(largest, share_.step_sizes[number].step_size);
   }
   return largest / share_.world_size;
 }
 
 Range Dealer::steps_at(size_t number) const {
-  const auto& paces = share_.paces;
-  const int64_t end = number + 1 < paces.size() ? paces[number + 1].first_step : share_.steps.end;
-  return share_.steps.within({paces[number].first_step, end});
+  const auto& step_sizes = share_.step_sizes;
+  const int64_t end =
+      number + 1 < step_sizes.size() ? step_sizes[number + 1].first_step : share_.steps.end;
+  return share_.steps.within({step_sizes[number].first_step, end});
 }
 
 void Dealer::find_offsets(int64_t first_lane, int64_t step_size) {
@@ -67,7 +69,7 @@ void Dealer::find_offsets(int64_t first_lane, int64_t step_size) {
   first_lane_ = first_lane;
   step_size_ = step_size;
 
-  // The first place of each lane in the step; its others follow at intervals of `lanes_`.
+  // The first sequence of each lane in the step; its others follow at intervals of `lanes_`.
   std::vector<std::pair<uint32_t, int64_t>> firsts;
   for (int64_t offset = 0; offset < std::min<int64_t>(step_size, lanes_); ++offset) {
     firsts.emplace_back(reverse_bits((first_lane + offset) % lanes_), offset);

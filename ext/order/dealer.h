@@ -8,8 +8,8 @@
 
 namespace tokenlane {
 
-// From `first_step` up to the next pace's, each step takes `step_size` sequences.
-struct Pace {
+// From `first_step` on, until the next change of size, each step takes `step_size` sequences.
+struct StepsFrom {
   int64_t first_step = 0;
   int64_t first_sequence = 0;
   int64_t step_size = 1;
@@ -17,12 +17,12 @@ struct Pace {
 
 // One rank's share of some steps. The world size must divide the size of each.
 struct Share {
-  std::vector<Pace> paces;
+  std::vector<StepsFrom> step_sizes;
   Range steps;
   int32_t rank = 0;
   int32_t world_size = 1;
 
-  // Those of all ranks.
+  // The sequences that all ranks together take in a step.
   [[nodiscard]] Range sequences_of(int64_t step) const;
 };
 
@@ -40,13 +40,13 @@ class Dealer {
   [[nodiscard]] int64_t largest_batch() const;
 
  private:
-  // The steps of the share that go at pace `number`.
+  // The share's steps that have the size of `step_sizes[number]`.
   [[nodiscard]] Range steps_at(size_t number) const;
   void find_offsets(int64_t first_lane, int64_t step_size);
 
   Share share_;
   int32_t lanes_;
-  // The rank's places in a step, which depend only on these two.
+  // Which of a step's sequences are the rank's. That depends only on the two members below.
   std::vector<int64_t> offsets_;
   int64_t first_lane_ = -1;
   int64_t step_size_ = 0;

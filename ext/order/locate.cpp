@@ -9,12 +9,12 @@ namespace tokenlane {
 
 std::vector<std::pair<int32_t, int64_t>> locate(const Order& order,
                                                 const std::vector<Range>& sequences) {
-  Order::Cursor cursor(order);
+  Order::Drawer drawer(order);
   std::map<std::pair<int32_t, int32_t>, std::optional<Stretch>> stretches;
   std::vector<std::pair<int32_t, int64_t>> found;
-  for (const Range& run : sequences) {
-    for (int64_t sequence = run.begin; sequence < run.end; ++sequence) {
-      const Draw draw = cursor.draw(sequence);
+  for (const Range& range : sequences) {
+    for (int64_t sequence = range.begin; sequence < range.end; ++sequence) {
+      const Draw draw = drawer.draw(sequence);
       if (draw.source == Draw::kFiller) continue;
       const int64_t position = draw.positions.begin;
       std::optional<Stretch>& stretch = stretches[{draw.source, draw.lane}];
@@ -23,7 +23,7 @@ std::vector<std::pair<int32_t, int64_t>> locate(const Order& order,
         const int64_t epoch = ring.epoch_at(draw.lane, position);
         stretch.emplace(ring, draw.lane, epoch, ring.stretch_starts(epoch)[draw.lane]);
       }
-      found.emplace_back(draw.source, stretch->leg_at(position).part.block);
+      found.emplace_back(draw.source, stretch->visit_at(position).part.block);
     }
   }
   return found;

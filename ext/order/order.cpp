@@ -48,7 +48,7 @@ Draw Order::draw_in_single_pass(int64_t sequence) const {
           {position(source, lane, sequence), position(source, lane, sequence + 1)}};
 }
 
-Draw Order::Cursor::draw(int64_t sequence) {
+Draw Order::Drawer::draw(int64_t sequence) {
   if (!order_.pass_starts_.empty()) return order_.draw_in_single_pass(sequence);
   const auto lane = static_cast<int32_t>(sequence % order_.lanes());
   const int64_t round = sequence / order_.lanes();
@@ -64,7 +64,7 @@ Draw Order::Cursor::draw(int64_t sequence) {
   return {sequence, source, lane, {position, position + stage.length}};
 }
 
-void Order::Cursor::advance(int32_t number, int64_t round) {
+void Order::Drawer::advance(int32_t number, int64_t round) {
   constexpr int64_t kLongestWalk = 64;  // Further than this, a floor sum is quicker.
   Lane& lane = lanes_[number];
   if (lane.positions.empty() || round < lane.round || round > lane.round + kLongestWalk) {

@@ -41,9 +41,9 @@ class Order {
                                     int64_t sequences) const;
 
   // Makes draws in constant time each, by remembering where the lanes stand. For one thread.
-  class Cursor {
+  class Drawer {
    public:
-    explicit Cursor(const Order& order) : order_(order), lanes_(order.lanes()) {}
+    explicit Drawer(const Order& order) : order_(order), lanes_(order.lanes()) {}
 
     // Throws ConfigError if the sequence came from a source that has been dropped.
     Draw draw(int64_t sequence);

@@ -56,9 +56,9 @@ int64_t Ring::taken(int32_t lane, int64_t epochs) const {
          std::clamp<int64_t>(rest - (lane * stride), 0, stride);
 }
 
-std::optional<Random> Ring::random(int64_t epoch, Purpose purpose, int64_t place) const {
+std::optional<Random> Ring::random(int64_t epoch, Purpose purpose, int64_t number) const {
   if (!settings_.shuffle) return std::nullopt;
-  return Random(key_.with(epoch).with(purpose).with(place));
+  return Random(key_.with(epoch).with(purpose).with(number));
 }
 
 }  // namespace tokenlane

@@ -56,7 +56,7 @@ class Ring {
 
  private:
   [[nodiscard]] int64_t taken(int32_t lane, int64_t epochs) const;
-  [[nodiscard]] std::optional<Random> random(int64_t epoch, Purpose purpose, int64_t place) const;
+  [[nodiscard]] std::optional<Random> random(int64_t epoch, Purpose purpose, int64_t number) const;
 
   std::shared_ptr<const BlockStarts> starts_;
   OrderSettings settings_;

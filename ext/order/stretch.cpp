@@ -25,23 +25,23 @@ Stretch::Stretch(const Ring& ring, int32_t lane, int64_t epoch, int64_t start)
   Part first = part(0);
   while (skipped >= first.units.size()) {
     skipped -= first.units.size();
-    first = part(++place_);
+    first = part(++turn_);
   }
-  leg_ = {first, {skipped, first.units.size()}, positions_.begin};
+  visit_ = {first, {skipped, first.units.size()}, positions_.begin};
 }
 
-const Leg& Stretch::leg_at(int64_t position) {
-  while (position >= leg_.positions().end) {
-    if (++place_ == order_.size()) place_ = 0;
-    const Part next = part(place_);
-    const int64_t begin = leg_.positions().end;
-    leg_ = {next, {0, std::min(next.units.size(), positions_.end - begin)}, begin};
+const Visit& Stretch::visit_at(int64_t position) {
+  while (position >= visit_.positions().end) {
+    if (++turn_ == order_.size()) turn_ = 0;
+    const Part next = part(turn_);
+    const int64_t begin = visit_.positions().end;
+    visit_ = {next, {0, std::min(next.units.size(), positions_.end - begin)}, begin};
   }
-  return leg_;
+  return visit_;
 }
 
-Part Stretch::part(size_t place) const {
-  int64_t block = first_block_ + order_[place];
+Part Stretch::part(size_t turn) const {
+  int64_t block = first_block_ + order_[turn];
   int64_t lap = 0;
   if (block >= ring_.blocks()) {
     block -= ring_.blocks();

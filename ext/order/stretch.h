@@ -7,12 +7,13 @@
 
 namespace tokenlane {
 
-// A run of one part's line that a lane reads without a jump. A part's line is its pieces in their
-// random order. Each part is one leg, but for the one that the lane starts in: its rest comes last.
-struct Leg {
+// What a lane reads of one part without a jump, as a range of the part's line: its pieces in their
+// random order. A lane visits each part once, except the part that it starts in the middle of. It
+// comes back for the front of that one last.
+struct Visit {
   Part part;
   Range line;
-  int64_t position = 0;  // The lane's, at `line.begin`.
+  int64_t position = 0;  // The lane's position when it reads `line.begin`.
 
   [[nodiscard]] Range positions() const { return {position, position + line.size()}; }
 };
@@ -26,22 +27,22 @@ class Stretch {
   [[nodiscard]] Range positions() const { return positions_; }
   [[nodiscard]] size_t parts() const { return order_.size(); }
 
-  // The positions from the leg last returned on.
-  [[nodiscard]] Range ahead() const { return {leg_.position, positions_.end}; }
-  // The leg that holds `position`, which must be one of those.
-  const Leg& leg_at(int64_t position);
+  // The positions from the visit last returned on.
+  [[nodiscard]] Range ahead() const { return {visit_.position, positions_.end}; }
+  // The visit that holds `position`, which must be one of those.
+  const Visit& visit_at(int64_t position);
 
  private:
-  [[nodiscard]] Part part(size_t place) const;
+  [[nodiscard]] Part part(size_t turn) const;
 
   const Ring& ring_;
   int64_t epoch_;
   Range positions_;
-  Range arc_;  // Past the ring's end it counts on.
+  Range arc_;  // In units of the ring. It may run past the end, and then wraps round.
   int64_t first_block_;
   std::vector<uint32_t> order_;  // Blocks, counted from the first.
-  size_t place_ = 0;             // Of the current leg's part in `order_`.
-  Leg leg_;
+  size_t turn_ = 0;              // Which entry of `order_` is being visited.
+  Visit visit_;
 };
 
 }  // namespace tokenlane

@@ -12,9 +12,9 @@ Forecast forecast(const Order& order, const Packer& packer, const Share& share, 
   Dealer dealer(share, order.lanes());
   const int64_t batch_bytes = packer.batch_bytes(dealer.largest_batch(), length);
   Forecast result{.lanes = std::max(dealer.lanes_used(), 1)};
-  const int64_t windows = result.lanes * std::ssize(order.rings());
-  const int64_t window_bytes =
-      std::max<int64_t>(Budget(memory_budget, batch_bytes).share(windows), 1);
+  const int64_t portions = result.lanes * std::ssize(order.rings());
+  const int64_t portion_bytes =
+      std::max<int64_t>(Budget(memory_budget, batch_bytes).share(portions), 1);
 
   int64_t largest_part = 0;
   for (int32_t source = 0; source < std::ssize(order.rings()); ++source) {
@@ -25,15 +25,15 @@ Forecast forecast(const Order& order, const Packer& packer, const Share& share, 
       const int64_t block = ring.block_at(scale(ring.units(), (2 * sample) + 1, 2 * kSamples));
       const Range units{0,
                         std::min(ring.block(block).size(), divide_up(ring.units(), order.lanes()))};
-      const int64_t part = packer.window_bytes({source, {0, block, units}, units});
+      const int64_t part = packer.portion_bytes({source, {0, block, units}, units});
       largest_part = std::max(largest_part, part);
       bytes += part;
-      reads += std::min(divide_up(part, window_bytes), divide_up(units.size(), length));
+      reads += std::min(divide_up(part, portion_bytes), divide_up(units.size(), length));
     }
     result.part_bytes += result.lanes * bytes / kSamples;
     result.part_reads.push_back(static_cast<double>(reads) / kSamples);
   }
-  result.enough_budget = Budget::enough(windows, largest_part, batch_bytes);
+  result.enough_budget = Budget::enough(portions, largest_part, batch_bytes);
   return result;
 }
 

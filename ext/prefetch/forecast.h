@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "order/dealer.h"
-#include "pack/packer.h"
+#include "prefetch/packer.h"
 
 namespace tokenlane {
 

@@ -16,8 +16,8 @@ Planner::Planner(const Order& order, const Packer& packer, const Share& share, c
       budget_(budget),
       workspace_(workspace),
       dealer_(share, order.lanes()),
-      cursor_(order),
-      windows_held_(std::max(dealer_.lanes_used(), 1) * std::ssize(order.rings())),
+      drawer_(order),
+      portions_held_(std::max(dealer_.lanes_used(), 1) * std::ssize(order.rings())),
       sources_(order.rings().size()),
       step_(share.steps.begin),
       end_step_(share.steps.end) {}
@@ -38,8 +38,8 @@ void Planner::begin_batch() {
   batch_.plan.length = order_.length_of(sequences_.front());
   batch_.plan.rows.reserve(sequences_.size());
   batch_.plan.spans.reserve(sequences_.size() + 2);
-  batch_.sources.reserve(sequences_.size() + 2);
-  for (const int64_t sequence : sequences_) batch_.plan.rows.push_back(cursor_.draw(sequence));
+  batch_.portions.reserve(sequences_.size() + 2);
+  for (const int64_t sequence : sequences_) batch_.plan.rows.push_back(drawer_.draw(sequence));
   row_ = 0;
 }
 
@@ -48,23 +48,25 @@ bool Planner::plan_row(const Draw& draw, bool urgent) {
                                order_.last_position(draw.source, draw.lane));
   for (int64_t position = draw.positions.begin + units_done_; position < end;) {
     Lane& lane = lane_at(draw, position);
-    const Leg& leg = lane.stretch->leg_at(position);
-    const int64_t at = leg.line.begin + (position - leg.position);
-    Range line{at, std::min(leg.line.end, at + (end - position))};
-    if (!lane.held || lane.held->window.part != leg.part || !lane.held->window.line.holds(at)) {
+    const Visit& visit = lane.stretch->visit_at(position);
+    const int64_t at = visit.line.begin + (position - visit.position);
+    Range line{at, std::min(visit.line.end, at + (end - position))};
+    if (!lane.held || lane.held->portion.part != visit.part || !lane.held->portion.line.holds(at)) {
       lane.held = nullptr;
-      lane.held = admit(draw.source, leg, line, urgent);
+      lane.held = admit(draw.source, visit, line, urgent);
       if (!lane.held) return false;
       batch_.to_load.push_back(lane.held);
     }
-    line = line.within(lane.held->window.line);
-    batch_.plan.spans.push_back({.line = line, .row = row_, .starts_leg = at == leg.line.begin});
-    batch_.sources.push_back(lane.held);
+    line = line.within(lane.held->portion.line);
+    batch_.plan.spans.push_back(
+        {.line = line, .row = row_, .starts_visit = at == visit.line.begin});
+    batch_.portions.push_back(lane.held);
     position += line.size();
     units_done_ += line.size();
 
-    // Let go of a window as soon as the lane is done with it. A stretch's only part has two legs.
-    const bool spent = line.end == std::min(leg.line.end, lane.held->window.line.end);
+    // Let go of a portion as soon as the lane is done with it. A stretch's only part has two
+    // visits.
+    const bool spent = line.end == std::min(visit.line.end, lane.held->portion.line.end);
     const bool comes_again = lane.stretch->parts() == 1 && position < lane.stretch->positions().end;
     if (spent && !comes_again && position <= draw.positions.end) lane.held = nullptr;
   }
@@ -89,39 +91,39 @@ Planner::Lane& Planner::lane_at(const Draw& draw, int64_t position) {
   return *lane;
 }
 
-std::shared_ptr<Resident> Planner::admit(int32_t source, const Leg& leg, Range needed,
+std::shared_ptr<Resident> Planner::admit(int32_t source, const Visit& visit, Range needed,
                                          bool urgent) {
   if (workspace_.stop.stop_requested()) throw Cancelled();
-  Window window{source, leg.part, {0, leg.part.units.size()}};
-  const int64_t whole_bytes = packer_.window_bytes(window);
+  Portion portion{source, visit.part, {0, visit.part.units.size()}};
+  const int64_t whole_bytes = packer_.portion_bytes(portion);
   const auto shrink_to = [&](int64_t bytes) {
-    // Whole sequences, so that the next window starts with a row. Buffers round up by an eighth.
+    // Whole sequences, so that the next portion starts with a row. Buffers round up by an eighth.
     const int64_t length = batch_.plan.length;
-    const int64_t units = scale(leg.part.units.size(), std::max<int64_t>(bytes, 0), whole_bytes);
+    const int64_t units = scale(visit.part.units.size(), std::max<int64_t>(bytes, 0), whole_bytes);
     const int64_t more = std::max<int64_t>((units / 9 * 8) - needed.size(), 0) / length * length;
-    window.line = {needed.begin, std::min(needed.end + more, leg.line.end)};
-    return packer_.window_bytes(window);
+    portion.line = {needed.begin, std::min(needed.end + more, visit.line.end)};
+    return packer_.portion_bytes(portion);
   };
 
-  const int64_t share = budget_.share(windows_held_);
+  const int64_t share = budget_.share(portions_held_);
   int64_t bytes = whole_bytes <= share ? whole_bytes : shrink_to(share);
-  const int64_t room = budget_.window_bytes - resident_bytes_;
+  const int64_t room = budget_.portion_bytes - resident_bytes_;
   if (bytes > room) {
     if (!urgent) return nullptr;
     bytes = shrink_to(std::min(room, share));
   }
-  if (window.line.end < leg.line.end) {
+  if (portion.line.end < visit.line.end) {
     workspace_.meter->raise(Notice::kTightBudget, [&] {
       return text("memory_budget has room for only ",
-                  window.line.size() * 100 / leg.part.units.size(), "% of each of the ",
-                  windows_held_, " parts that this rank reads at once, so each is read about ",
-                  divide_up(leg.part.units.size(), window.line.size()),
+                  portion.line.size() * 100 / visit.part.units.size(), "% of each of the ",
+                  portions_held_, " parts that this rank reads at once, so each is read about ",
+                  divide_up(visit.part.units.size(), portion.line.size()),
                   " times. The batches are the same. A memory_budget of about ",
-                  divide_up(Budget::enough(windows_held_, whole_bytes, budget_.batch_bytes), kMiB),
+                  divide_up(Budget::enough(portions_held_, whole_bytes, budget_.batch_bytes), kMiB),
                   "MiB avoids it.");
     });
   }
-  return std::make_shared<Resident>(window, bytes, resident_bytes_);
+  return std::make_shared<Resident>(portion, bytes, resident_bytes_);
 }
 
 }  // namespace tokenlane

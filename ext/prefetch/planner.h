@@ -1,4 +1,4 @@
-// Works out, with no I/O, which windows each coming batch needs, and keeps them within the budget.
+// Works out, with no I/O, which portions each coming batch needs, and keeps them within the budget.
 #pragma once
 
 #include <atomic>
@@ -11,16 +11,16 @@
 
 #include "order/dealer.h"
 #include "order/stretch.h"
-#include "pack/packer.h"
 #include "prefetch/budget.h"
+#include "prefetch/packer.h"
 
 namespace tokenlane {
 
-// A window from the time that it is planned. It counts against the budget until it is destroyed.
+// A portion from the time that it is planned. It counts against the budget until it is destroyed.
 class Resident {
  public:
-  Resident(const Window& planned, int64_t bytes, std::atomic<int64_t>& account)
-      : window(planned), account_(account) {
+  Resident(const Portion& planned, int64_t bytes, std::atomic<int64_t>& account)
+      : portion(planned), account_(account) {
     charge(bytes);
   }
   Resident(const Resident&) = delete;
@@ -30,8 +30,8 @@ class Resident {
   // Replaces what it was charged before.
   void charge(int64_t bytes) { account_ += bytes - std::exchange(bytes_, bytes); }
 
-  const Window window;
-  // Loading sets one of these.
+  const Portion portion;
+  // Once it is loaded, one of these is set.
   std::unique_ptr<Contents> contents;
   std::exception_ptr error;
 
@@ -41,9 +41,9 @@ class Resident {
 };
 
 struct PlannedBatch {
-  BatchPlan plan;                                  // Its spans have no contents yet.
-  std::vector<std::shared_ptr<Resident>> sources;  // Of each span.
-  std::vector<std::shared_ptr<Resident>> to_load;  // Those that no earlier batch needs.
+  BatchPlan plan;                                   // Its spans have no contents yet.
+  std::vector<std::shared_ptr<Resident>> portions;  // The one that each span reads.
+  std::vector<std::shared_ptr<Resident>> to_load;   // Those that no earlier batch needs.
 };
 
 // For one thread at a time, except for resident_bytes(). It must outlive what it plans.
@@ -55,8 +55,8 @@ class Planner {
   [[nodiscard]] bool finished() const { return step_ == end_step_; }
   [[nodiscard]] int64_t resident_bytes() const { return resident_bytes_; }
 
-  // The next batch, or nothing if a window that it needs does not fit yet; asking again goes on
-  // from there. When it is `urgent`, no earlier batch is left to free memory, and windows shrink.
+  // The next batch, or nothing if a portion that it needs does not fit yet; asking again goes on
+  // from there. When it is `urgent`, no earlier batch is left to free memory, and portions shrink.
   std::optional<PlannedBatch> next(bool urgent);
 
  private:
@@ -66,22 +66,22 @@ class Planner {
   };
   struct SourceState {
     std::vector<std::unique_ptr<Lane>> lanes;
-    std::map<int64_t, std::vector<int64_t>> stretch_starts;  // Of the last few epochs.
+    std::map<int64_t, std::vector<int64_t>> stretch_starts;  // By epoch, for the last few.
   };
 
   void begin_batch();
   bool plan_row(const Draw& draw, bool urgent);
   Lane& lane_at(const Draw& draw, int64_t position);
-  std::shared_ptr<Resident> admit(int32_t source, const Leg& leg, Range needed, bool urgent);
+  std::shared_ptr<Resident> admit(int32_t source, const Visit& visit, Range needed, bool urgent);
 
   const Order& order_;
   const Packer& packer_;
   Budget budget_;
   const Workspace& workspace_;
   Dealer dealer_;
-  Order::Cursor cursor_;
+  Order::Drawer drawer_;
   std::atomic<int64_t> resident_bytes_ = 0;
-  int64_t windows_held_;  // One for each source in each lane of the rank.
+  int64_t portions_held_;  // One for each source in each lane of the rank.
   std::vector<SourceState> sources_;
   int64_t step_;
   int64_t end_step_;

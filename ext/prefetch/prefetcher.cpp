@@ -1,17 +1,16 @@
 #include "prefetch/prefetcher.h"
 
 #include <algorithm>
-#include <condition_variable>
 #include <deque>
-#include <mutex>
 #include <thread>
 #include <tuple>
 
 #include "prefetch/planner.h"
+#include "support/mutex.h"
 
 namespace tokenlane {
 
-// Each worker takes whichever job is most pressing: planning, then packing, then loading a window.
+// Each worker takes whichever job is most pressing: planning, then packing, then loading a portion.
 // A remote store gets threads of its own for the part of loading that only waits.
 //
 // `slots_` holds the batches in order: first those packed or being packed, then those only planned.
@@ -23,7 +22,7 @@ class Prefetcher::Pipeline {
         packer_(std::move(packer)),
         budget_(resources.memory_budget, largest_batch_bytes(share)),
         fetchers_(packer_->requests_in_flight()),
-        most_windows_ahead_(std::max(4, 2 * std::max(resources.threads, fetchers_))),
+        most_portions_ahead_(std::max(4, 2 * std::max(resources.threads, fetchers_))),
         workspace_(stop_.get_token(), resources.memory_budget, budget_.scratch_bytes,
                    std::move(meter)),
         planner_(std::in_place, *order_, *packer_, share, budget_, workspace_),
@@ -37,27 +36,31 @@ class Prefetcher::Pipeline {
   }
 
   bool wait(std::chrono::milliseconds patience) {
-    Lock lock(mutex_);
-    return batch_ready_.wait_for(lock, patience, [&] { return ended() || front_ready(); });
+    const Lock lock(mutex_);
+    return batch_ready_.wait_for(mutex_, patience,
+                                 [&]() REQUIRES(mutex_) { return ended() || front_ready(); });
   }
 
   std::shared_ptr<Batch> pop() {
-    Lock lock(mutex_);
-    if (ended()) throw Cancelled();
-    if (!front_ready()) return nullptr;
-    if (slots_.front().error) std::rethrow_exception(slots_.front().error);
-    std::shared_ptr<Batch> batch = std::move(slots_.front().batch);
-    slots_.pop_front();
-    --claimed_;
-    // Workers sleep until half the batches are gone, so most calls wake nobody.
-    const bool wake = idle_workers_ > 0 && claimed_ <= budget_.batches_ahead / 2 && can_pack();
-    lock.unlock();
+    std::shared_ptr<Batch> batch;
+    bool wake = false;
+    {
+      const Lock lock(mutex_);
+      if (ended()) throw Cancelled();
+      if (!front_ready()) return nullptr;
+      if (slots_.front().error) std::rethrow_exception(slots_.front().error);
+      batch = std::move(slots_.front().batch);
+      slots_.pop_front();
+      --claimed_;
+      // Workers sleep until half the batches are gone, so most calls wake nobody.
+      wake = idle_workers_ > 0 && claimed_ <= budget_.batches_ahead / 2 && can_pack();
+    }
     if (wake) work_ready_.notify_one();
     return batch;
   }
 
   void close() {
-    const std::scoped_lock one_at_a_time(closing_);
+    const Lock one_at_a_time(closing_);
     stop_.request_stop();
     {
       const Lock lock(mutex_);
@@ -81,12 +84,10 @@ class Prefetcher::Pipeline {
   }
 
  private:
-  using Lock = std::unique_lock<std::mutex>;
-
   struct Slot {
     PlannedBatch planned;
-    int64_t new_windows = 0;
-    int64_t loading = 0;  // Of those.
+    int64_t new_portions = 0;      // Those that no earlier batch needs.
+    int64_t portions_loading = 0;  // New portions that are not decoded yet.
     bool ready = false;
     std::shared_ptr<Batch> batch;
     std::exception_ptr error;
@@ -94,11 +95,11 @@ class Prefetcher::Pipeline {
 
   struct Load {
     std::shared_ptr<Resident> resident;
-    Slot* slot = nullptr;  // The first that needs it.
+    Slot* slot = nullptr;  // The first batch that needs the portion.
     std::unique_ptr<Fetched> fetched;
   };
 
-  // Planning ahead costs a little memory for each row, and finds the next windows to load.
+  // Planning ahead costs a little memory for each row, and finds the next portions to load.
   static constexpr int64_t kMostRowsAhead = 32'768;
   static constexpr int64_t kRowsPlannedAtOnce = 512;
 
@@ -107,57 +108,61 @@ class Prefetcher::Pipeline {
                                 order_->length_of(share.sequences_of(share.steps.begin).begin));
   }
 
-  [[nodiscard]] bool front_ready() const { return !slots_.empty() && slots_.front().ready; }
-  [[nodiscard]] bool ended() const { return closed_ || (all_planned_ && slots_.empty()); }
+  [[nodiscard]] bool front_ready() const REQUIRES(mutex_) {
+    return !slots_.empty() && slots_.front().ready;
+  }
+  [[nodiscard]] bool ended() const REQUIRES(mutex_) {
+    return closed_ || (all_planned_ && slots_.empty());
+  }
 
-  [[nodiscard]] bool can_plan() const {
+  [[nodiscard]] bool can_plan() const REQUIRES(mutex_) {
     if (planning_ || all_planned_ || stuck_at_ == packs_done_) return false;
     if (claimed_ == std::ssize(slots_)) return true;
     return rows_ahead_ < kMostRowsAhead &&
-           windows_ahead_ - slots_[claimed_].new_windows < most_windows_ahead_;
+           portions_ahead_ - slots_[claimed_].new_portions < most_portions_ahead_;
   }
 
-  // Batches are claimed in order, so the windows that came with earlier ones are loaded too.
-  [[nodiscard]] bool can_pack() const {
+  // Batches are claimed in order, so the portions that came with earlier ones are loaded too.
+  [[nodiscard]] bool can_pack() const REQUIRES(mutex_) {
     return claimed_ < std::min(std::ssize(slots_), budget_.batches_ahead) &&
-           slots_[claimed_].loading == 0;
+           slots_[claimed_].portions_loading == 0;
   }
 
-  std::deque<Load>& loads() { return fetchers_ > 0 ? to_decode_ : to_fetch_; }
+  std::deque<Load>& loads() REQUIRES(mutex_) { return fetchers_ > 0 ? to_decode_ : to_fetch_; }
 
   void work() {
-    Lock lock(mutex_);
+    const Lock lock(mutex_);
     while (!closed_) {
       if (can_plan()) {
-        plan(lock);
+        plan();
       } else if (can_pack()) {
-        pack(lock);
+        pack();
       } else if (!loads().empty()) {
-        load(lock);
+        load();
       } else {
         ++idle_workers_;
-        work_ready_.wait(lock);
+        work_ready_.wait(mutex_);
         --idle_workers_;
       }
     }
   }
 
   // Runs a job that has been claimed, and wakes another worker if there is more to do.
-  void unlocked(Lock& lock, const auto& job) {
+  void unlocked(const auto& job) REQUIRES(mutex_) {
     const bool wake = idle_workers_ > 0 && (can_plan() || can_pack() || !loads().empty());
-    lock.unlock();
+    mutex_.unlock();
     if (wake) work_ready_.notify_one();
     job();
-    lock.lock();
+    mutex_.lock();
   }
 
-  void plan(Lock& lock) {
+  void plan() REQUIRES(mutex_) {
     planning_ = true;
     const int64_t packs_done = packs_done_;
     const bool urgent = packing_ == 0 && claimed_ == std::ssize(slots_);
     std::vector<Slot> slots;
     bool stuck = false;
-    unlocked(lock, [&] {
+    unlocked([&] {
       try {
         for (int64_t rows = 0; rows < kRowsPlannedAtOnce && !planner_->finished();) {
           auto planned = planner_->next(urgent && slots.empty());
@@ -177,10 +182,10 @@ class Prefetcher::Pipeline {
     for (Slot& planned : slots) enqueue(std::move(planned));
   }
 
-  void enqueue(Slot&& planned) {
+  void enqueue(Slot&& planned) REQUIRES(mutex_) {
     Slot& slot = slots_.emplace_back(std::move(planned));
-    slot.new_windows = slot.loading = std::ssize(slot.planned.to_load);
-    windows_ahead_ += slot.new_windows;
+    slot.new_portions = slot.portions_loading = std::ssize(slot.planned.to_load);
+    portions_ahead_ += slot.new_portions;
     rows_ahead_ += std::ssize(slot.planned.plan.rows);
     for (auto& resident : std::exchange(slot.planned.to_load, {})) {
       to_fetch_.push_back({std::move(resident), &slot});
@@ -189,16 +194,16 @@ class Prefetcher::Pipeline {
   }
 
   // Takes several batches at once, so that the consumer is woken once for all of them.
-  void pack(Lock& lock) {
+  void pack() REQUIRES(mutex_) {
     std::vector<Slot*> slots;
     while (can_pack() && std::ssize(slots) <= budget_.batches_ahead / 4) {
       Slot& slot = slots_[claimed_++];
-      windows_ahead_ -= slot.new_windows;
+      portions_ahead_ -= slot.new_portions;
       rows_ahead_ -= std::ssize(slot.planned.plan.rows);
       slots.push_back(&slot);
     }
     ++packing_;
-    unlocked(lock, [&] {
+    unlocked([&] {
       const Stopwatch stopwatch(*workspace_.meter, Activity::kPack);
       for (Slot* slot : slots) pack(*slot);
     });
@@ -212,9 +217,9 @@ class Prefetcher::Pipeline {
     if (slot.error) return;
     PlannedBatch planned = std::move(slot.planned);
     try {
-      for (size_t i = 0; i < planned.sources.size(); ++i) {
-        if (planned.sources[i]->error) std::rethrow_exception(planned.sources[i]->error);
-        planned.plan.spans[i].contents = planned.sources[i]->contents.get();
+      for (size_t i = 0; i < planned.portions.size(); ++i) {
+        if (planned.portions[i]->error) std::rethrow_exception(planned.portions[i]->error);
+        planned.plan.spans[i].contents = planned.portions[i]->contents.get();
       }
       slot.batch = packer_->pack(planned.plan, workspace_);
     } catch (...) {
@@ -222,35 +227,35 @@ class Prefetcher::Pipeline {
     }
   }
 
-  void load(Lock& lock) {
+  void load() REQUIRES(mutex_) {
     Load job = std::move(loads().front());
     loads().pop_front();
-    unlocked(lock, [&] {
+    unlocked([&] {
       if (fetchers_ == 0) fetch(job);
       decode(job);
       job.resident = nullptr;
     });
-    --job.slot->loading;
+    --job.slot->portions_loading;
   }
 
   void fetch_remotely() {
-    Lock lock(mutex_);
+    const Lock lock(mutex_);
     while (true) {
-      fetch_ready_.wait(lock, [&] { return closed_ || !to_fetch_.empty(); });
+      fetch_ready_.wait(mutex_, [&]() REQUIRES(mutex_) { return closed_ || !to_fetch_.empty(); });
       if (closed_) return;
       Load job = std::move(to_fetch_.front());
       to_fetch_.pop_front();
-      lock.unlock();
+      mutex_.unlock();
       fetch(job);
-      lock.lock();
+      mutex_.lock();
       to_decode_.push_back(std::move(job));
       work_ready_.notify_one();
     }
   }
 
   void fetch(Load& job) try {
-    const Window& window = job.resident->window;
-    job.fetched = packer_->fetch(window, order_->rings()[window.source], workspace_);
+    const Portion& portion = job.resident->portion;
+    job.fetched = packer_->fetch(portion, order_->rings()[portion.source], workspace_);
   } catch (...) {
     job.resident->error = std::current_exception();
   }
@@ -268,29 +273,30 @@ class Prefetcher::Pipeline {
   const std::shared_ptr<const Packer> packer_;
   const Budget budget_;
   const int fetchers_;
-  const int64_t most_windows_ahead_;
+  const int64_t most_portions_ahead_;
   std::stop_source stop_;
   Workspace workspace_;
   std::optional<Planner> planner_;  // Used by whoever has set `planning_`.
 
-  std::mutex closing_;
-  std::mutex mutex_;  // Guards all below, but for a slot that is being packed.
-  std::condition_variable work_ready_;
-  std::condition_variable fetch_ready_;
-  std::condition_variable batch_ready_;
-  std::deque<Slot> slots_;
-  std::deque<Load> to_fetch_;
-  std::deque<Load> to_decode_;
-  int64_t claimed_ = 0;        // Slots packed or being packed.
-  int64_t windows_ahead_ = 0;  // Those new in the other slots.
-  int64_t rows_ahead_ = 0;
-  int64_t packs_done_ = 0;
-  int64_t stuck_at_ = -1;  // Only packing frees memory, so a planner that is stuck waits for that.
-  int packing_ = 0;
-  int idle_workers_ = 0;
-  bool planning_ = false;
-  bool all_planned_;
-  bool closed_ = false;
+  Mutex closing_;
+  Mutex mutex_;
+  Condition work_ready_;
+  Condition fetch_ready_;
+  Condition batch_ready_;
+  std::deque<Slot> slots_ GUARDED_BY(mutex_);  // A slot that is being packed is its packer's alone.
+  std::deque<Load> to_fetch_ GUARDED_BY(mutex_);
+  std::deque<Load> to_decode_ GUARDED_BY(mutex_);
+  int64_t claimed_ GUARDED_BY(mutex_) = 0;         // Slots packed or being packed.
+  int64_t portions_ahead_ GUARDED_BY(mutex_) = 0;  // The new portions of the slots not yet claimed.
+  int64_t rows_ahead_ GUARDED_BY(mutex_) = 0;
+  int64_t packs_done_ GUARDED_BY(mutex_) = 0;
+  // `packs_done_` when the planner last ran out of memory. Only packing frees any.
+  int64_t stuck_at_ GUARDED_BY(mutex_) = -1;
+  int packing_ GUARDED_BY(mutex_) = 0;
+  int idle_workers_ GUARDED_BY(mutex_) = 0;
+  bool planning_ GUARDED_BY(mutex_) = false;
+  bool all_planned_ GUARDED_BY(mutex_);
+  bool closed_ GUARDED_BY(mutex_) = false;
   std::vector<std::jthread> threads_;
 };
 

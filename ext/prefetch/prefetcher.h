@@ -6,7 +6,7 @@
 
 #include "order/dealer.h"
 #include "order/order.h"
-#include "pack/packer.h"
+#include "prefetch/packer.h"
 
 namespace tokenlane {
 

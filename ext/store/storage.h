@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "store/s3_store.h"
+#include "store/s3/s3_store.h"
 #include "store/store.h"
 
 namespace tokenlane {

@@ -74,7 +74,7 @@ Buffer BufferPool::take(int64_t size) {
   }
   uint8_t* memory = nullptr;
   {
-    const std::scoped_lock lock(mutex_);
+    const Lock lock(mutex_);
     // The newest is the likeliest to be in the CPU's caches.
     const auto found = std::ranges::find(idle_.rbegin(), idle_.rend(), capacity, &Idle::capacity);
     if (found != idle_.rend()) {
@@ -92,7 +92,7 @@ Buffer BufferPool::take(int64_t size) {
 
 void BufferPool::close() {
   if (generation_ != fork_generation()) return;
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   limit_bytes_ = 0;
   trim();
 }
@@ -102,7 +102,7 @@ void BufferPool::give_back(Idle buffer) {
     ::munmap(buffer.memory, buffer.capacity);
     return;
   }
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(mutex_);
   taken_bytes_ -= buffer.capacity;
   idle_bytes_ += buffer.capacity;
   idle_.push_back(buffer);

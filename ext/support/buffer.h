@@ -4,9 +4,9 @@
 #include <cstdint>
 #include <deque>
 #include <memory>
-#include <mutex>
 #include <span>
 
+#include "support/mutex.h"
 #include "support/process.h"
 
 namespace tokenlane {
@@ -65,14 +65,14 @@ class BufferPool : public std::enable_shared_from_this<BufferPool> {
   };
 
   void give_back(Idle buffer);
-  void trim();
+  void trim() REQUIRES(mutex_);
 
   const uint64_t generation_ = fork_generation();
-  std::mutex mutex_;
-  std::deque<Idle> idle_;  // Oldest first.
-  int64_t limit_bytes_;
-  int64_t idle_bytes_ = 0;
-  int64_t taken_bytes_ = 0;
+  Mutex mutex_;
+  std::deque<Idle> idle_ GUARDED_BY(mutex_);  // Oldest first.
+  int64_t limit_bytes_ GUARDED_BY(mutex_);
+  int64_t idle_bytes_ GUARDED_BY(mutex_) = 0;
+  int64_t taken_bytes_ GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace tokenlane

@@ -1,12 +1,11 @@
 #pragma once
 
-#include <condition_variable>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <stop_token>
 
 #include "support/errors.h"
+#include "support/mutex.h"
 
 namespace tokenlane {
 
@@ -16,7 +15,7 @@ class Gate {
   struct Leave {
     int64_t amount;
     void operator()(Gate* gate) const {
-      const std::scoped_lock lock(gate->mutex_);
+      const Lock lock(gate->mutex_);
       gate->inside_ -= amount;
       gate->room_.notify_all();
     }
@@ -29,19 +28,18 @@ class Gate {
 
   // Waits for room. Throws Cancelled if `stop` is requested first.
   [[nodiscard]] Pass enter(int64_t amount, const std::stop_token& stop) {
-    std::unique_lock lock(mutex_);
-    if (!room_.wait(lock, stop, [&] { return inside_ == 0 || inside_ + amount <= limit_; })) {
-      throw Cancelled();
-    }
+    const Lock lock(mutex_);
+    const auto fits = [&]() REQUIRES(mutex_) { return inside_ == 0 || inside_ + amount <= limit_; };
+    if (!room_.wait(mutex_, stop, fits)) throw Cancelled();
     inside_ += amount;
     return {this, {amount}};
   }
 
  private:
-  std::mutex mutex_;
-  std::condition_variable_any room_;
+  Mutex mutex_;
+  Condition room_;
   int64_t limit_;
-  int64_t inside_ = 0;
+  int64_t inside_ GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace tokenlane

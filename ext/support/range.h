@@ -16,6 +16,9 @@ struct Range {
   [[nodiscard]] int64_t size() const { return end - begin; }
   [[nodiscard]] bool empty() const { return end <= begin; }
   [[nodiscard]] bool holds(int64_t number) const { return begin <= number && number < end; }
+  [[nodiscard]] bool covers(Range other) const {
+    return begin <= other.begin && other.begin <= other.end && other.end <= end;
+  }
   [[nodiscard]] Range within(Range other) const {
     return {std::max(begin, other.begin), std::min(end, other.end)};
   }

@@ -29,7 +29,7 @@ int64_t blocks_in(const IndexedFile& file, int32_t group, int64_t block_values) 
   return std::min<int64_t>(divide_up(values, block_values), file.columns[0].chunks[group].rows);
 }
 
-// All columns as stored, with a usual page over at each end; one of them decoded; and the line.
+// All columns as stored, with a usual megabyte over at each end; one of them decoded; and the line.
 int64_t scratch_for(const IndexedFile& file, int32_t group, int64_t blocks) {
   int64_t stored = 0;
   int64_t decoded = 0;
@@ -69,7 +69,7 @@ Table::Table(std::shared_ptr<Store> store, Index index, int64_t block_values)
   starts_ = std::make_shared<BlockStarts>(std::move(starts));
 }
 
-int64_t Table::page_bytes() const {
+int64_t Table::decompressed_bytes() const {
   Int128 bytes = 0;
   for (const Group& group : groups_) {
     for (const Column& column : group.file->columns) {

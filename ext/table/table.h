@@ -1,12 +1,13 @@
-// An indexed table, cut into the blocks of rows that the order deals out.
+// table/ cuts a table into the blocks of rows that the order deals out, and packs rows into padded
+// arrays. It uses catalog/ and order/, and is a Packer for prefetch/.
 #pragma once
 
 #include <cstdint>
 #include <memory>
 #include <vector>
 
+#include "catalog/reader.h"
 #include "order/ring.h"
-#include "table/row_map.h"
 
 namespace tokenlane {
 
@@ -16,7 +17,7 @@ struct RowBlock {
   Range rows;
 };
 
-// Immutable, but for its row maps, which are safe to share.
+// Immutable, but for its cache, which is safe to share.
 class Table {
  public:
   // The index is of Role::kTable. A row group with more than `block_values` values in its columns
@@ -25,15 +26,15 @@ class Table {
   Table(std::shared_ptr<Store> store, Index index, int64_t block_values);
 
   [[nodiscard]] Store& store() const { return *store_; }
-  [[nodiscard]] const RowMaps& row_maps() const { return row_maps_; }
+  [[nodiscard]] const ChunkCache& cache() const { return cache_; }
   [[nodiscard]] const std::shared_ptr<const BlockStarts>& starts() const { return starts_; }
-  // Those of the first file with rows, whose types all the others share.
+  // The columns of the first file with rows, whose types all the others share.
   [[nodiscard]] const std::vector<Column>& columns() const { return groups_[0].file->columns; }
 
   // About the most that reading one block takes beside what is kept of it.
   [[nodiscard]] int64_t scratch_bytes() const { return scratch_bytes_; }
-  // About what all its pages take in memory, decompressed.
-  [[nodiscard]] int64_t page_bytes() const;
+  // About what all its chunks take in memory, decompressed.
+  [[nodiscard]] int64_t decompressed_bytes() const;
 
   [[nodiscard]] RowBlock rows_of(const Part& part) const;
 
@@ -49,7 +50,7 @@ class Table {
   std::vector<Group> groups_;  // The row groups with rows.
   std::shared_ptr<const BlockStarts> starts_;
   int64_t scratch_bytes_ = 0;
-  RowMaps row_maps_;
+  ChunkCache cache_;
 };
 
 }  // namespace tokenlane

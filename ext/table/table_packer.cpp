@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "table/table_window.h"
+#include "table/table_portion.h"
 
 namespace tokenlane {
 namespace {
@@ -41,7 +41,7 @@ class ColumnWriter {
   }
 
  private:
-  // Where `count` things start among `length` places.
+  // Where `count` things start among `length` positions.
   [[nodiscard]] int64_t indent(int64_t count, int64_t length) const {
     return shape_.keep_last ? length - count : 0;
   }
@@ -120,10 +120,11 @@ void write_column(std::span<const Row> rows, size_t number, const Shape& shape,
 }  // namespace
 
 TablePacker::TablePacker(std::shared_ptr<const Table> table, std::vector<Shape> shapes,
-                         bool keep_pages)
+                         bool keep_chunks)
     : table_(std::move(table)),
       shapes_(std::move(shapes)),
-      kept_(keep_pages ? std::make_unique<KeptPages>() : nullptr) {
+      kept_(keep_chunks ? std::make_unique<ChunkCache>(std::numeric_limits<int64_t>::max())
+                        : nullptr) {
   const auto suits = [](const Column& column, const Shape& shape) {
     return std::ssize(shape.lengths) == column.leaf.max_repetition && shape.lengths.size() <= 2;
   };
@@ -132,8 +133,8 @@ TablePacker::TablePacker(std::shared_ptr<const Table> table, std::vector<Shape> 
   }
 }
 
-int64_t TablePacker::window_bytes(const Window& window) const {
-  return table_window_bytes(*table_, shapes_, window);
+int64_t TablePacker::portion_bytes(const Portion& portion) const {
+  return table_portion_bytes(*table_, shapes_, portion);
 }
 
 int64_t TablePacker::batch_bytes(int64_t rows, int64_t /*length*/) const {
@@ -148,9 +149,9 @@ int64_t TablePacker::batch_bytes(int64_t rows, int64_t /*length*/) const {
 
 int TablePacker::requests_in_flight() const { return table_->store().requests_in_flight(); }
 
-std::unique_ptr<Fetched> TablePacker::fetch(const Window& window, const Ring& ring,
+std::unique_ptr<Fetched> TablePacker::fetch(const Portion& portion, const Ring& ring,
                                             Workspace& workspace) const {
-  return fetch_table_window(*table_, kept_.get(), shapes_, ring, window, workspace);
+  return fetch_table_portion(*table_, kept_.get(), shapes_, ring, portion, workspace);
 }
 
 std::shared_ptr<Batch> TablePacker::pack(const BatchPlan& plan, Workspace& workspace) const {
@@ -158,8 +159,8 @@ std::shared_ptr<Batch> TablePacker::pack(const BatchPlan& plan, Workspace& works
   batch->step = plan.step;
   std::vector<Row> rows(plan.spans.size());
   std::ranges::transform(plan.spans, rows.begin(), [](const Span& span) {
-    const auto& window = static_cast<const TableWindow&>(*span.contents);
-    return Row{window.columns.data(), span.line.begin - window.line.begin};
+    const auto& portion = static_cast<const TablePortion&>(*span.contents);
+    return Row{portion.columns.data(), span.line.begin - portion.line.begin};
   });
   batch->sequences.resize(plan.rows.size());
   std::ranges::transform(plan.rows, batch->sequences.begin(), &Draw::sequence);

@@ -5,9 +5,8 @@
 #include <memory>
 #include <vector>
 
-#include "pack/packer.h"
-#include "table/cells.h"
-#include "table/kept_pages.h"
+#include "prefetch/packer.h"
+#include "table/shape.h"
 #include "table/table.h"
 
 namespace tokenlane {
@@ -30,20 +29,20 @@ struct TableBatch final : Batch {
 class TablePacker final : public Packer {
  public:
   // Throws ConfigError unless each column has a shape, with a length for each level of its lists.
-  // With `keep_pages` it takes up to Table::page_bytes() that no prefetcher counts.
-  TablePacker(std::shared_ptr<const Table> table, std::vector<Shape> shapes, bool keep_pages);
+  // With `keep_chunks` it takes up to Table::decompressed_bytes() that no prefetcher counts.
+  TablePacker(std::shared_ptr<const Table> table, std::vector<Shape> shapes, bool keep_chunks);
 
-  [[nodiscard]] int64_t window_bytes(const Window& window) const override;
+  [[nodiscard]] int64_t portion_bytes(const Portion& portion) const override;
   [[nodiscard]] int64_t batch_bytes(int64_t rows, int64_t length) const override;
   [[nodiscard]] int requests_in_flight() const override;
-  std::unique_ptr<Fetched> fetch(const Window& window, const Ring& ring,
+  std::unique_ptr<Fetched> fetch(const Portion& portion, const Ring& ring,
                                  Workspace& workspace) const override;
   std::shared_ptr<Batch> pack(const BatchPlan& plan, Workspace& workspace) const override;
 
  private:
   std::shared_ptr<const Table> table_;
   std::vector<Shape> shapes_;
-  std::unique_ptr<KeptPages> kept_;
+  std::unique_ptr<ChunkCache> kept_;
 };
 
 }  // namespace tokenlane

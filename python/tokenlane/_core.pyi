@@ -35,7 +35,7 @@ class Storage:
 
 def shut_down_s3() -> None: ...
 
-# ext/index
+# ext/catalog
 
 class Role(enum.Enum):
     TOKENS = 0
@@ -47,12 +47,12 @@ class WantedColumn:
 
 class ListedFile:
     info: FileInfo
-    def __init__(self, info: FileInfo, must_be_parquet: bool, /) -> None: ...
+    def __init__(self, info: FileInfo, must_be_data: bool, /) -> None: ...
 
 class IndexedFile:
     info: FileInfo
-    is_parquet: bool
-    footer_hash: int
+    is_data: bool
+    content_hash: int
     rows: int
     recorded_eos: int
     writer: str
@@ -94,7 +94,7 @@ def build_index(
     progress: _Progress,
 ) -> Index: ...
 def prepare_index(
-    storage: Storage, index: Index, cut: Cut, page_maps: bool, progress: _Progress
+    storage: Storage, index: Index, cut: Cut, seek_tables: bool, progress: _Progress
 ) -> Index: ...
 def verify_files(
     storage: Storage, files: Sequence[ListedFile], demands: Demands, progress: _Progress
@@ -111,17 +111,18 @@ class Range:
 class OrderSettings:
     def __init__(self, seed: int, lanes: int, shuffle: bool, stride: int) -> None: ...
 
-class Ring:
-    units: int
+class Ring: ...
 
 class Stage:
     def __init__(self, first_sequence: int, length: int, arcs: Sequence[Range], /) -> None: ...
 
-class Pace:
+class StepsFrom:
     def __init__(self, first_step: int, first_sequence: int, step_size: int, /) -> None: ...
 
 class Share:
-    def __init__(self, paces: Sequence[Pace], steps: Range, rank: int, ranks: int, /) -> None: ...
+    def __init__(
+        self, step_sizes: Sequence[StepsFrom], steps: Range, rank: int, ranks: int, /
+    ) -> None: ...
 
 class Order:
     def __init__(
@@ -136,7 +137,7 @@ class Order:
 
 def locate(order: Order, sequences: Sequence[Range], /) -> list[tuple[int, int]]: ...
 
-# ext/pack
+# ext/tokens
 
 class Packing(enum.Enum):
     CONCAT = 0
@@ -148,7 +149,7 @@ class Cut:
         self, packing: Packing, block_tokens: int, eos: int | None, seq_len: int
     ) -> None: ...
 
-class Source:
+class Blocks:
     units: int
     blocks: int
     def __init__(self, storage: Storage, index: Index, cut: Cut, /) -> None: ...
@@ -166,14 +167,11 @@ class Transform: ...
 class Kernel(Transform):
     def __init__(self, library: str, origin: str, name: str, parameters: bytes, /) -> None: ...
 
-class Fill:
-    def __init__(self, padding: int, eos: int, /) -> None: ...
-
-class TokenFormat:
+class PackOptions:
     def __init__(
         self,
         pad: int,
-        aligned: Sequence[Fill],
+        fills: Sequence[int],
         lookahead: bool,
         truncate: bool,
         trace: bool,
@@ -182,7 +180,7 @@ class TokenFormat:
     ) -> None: ...
 
 class TokenPacker(Packer):
-    def __init__(self, sources: Sequence[Source], format: TokenFormat, /) -> None: ...
+    def __init__(self, sources: Sequence[Blocks], options: PackOptions, /) -> None: ...
 
 class TokenArray:
     shape: tuple[int, int]
@@ -206,7 +204,7 @@ class TokenBatch(Batch):
 def find_row(
     order: Order,
     number: int,
-    source: Source,
+    blocks: Blocks,
     file: int,
     row: int,
     sequences: int,
@@ -220,7 +218,7 @@ class Table:
     rows: int
     blocks: int
     scratch_bytes: int
-    page_bytes: int
+    decompressed_bytes: int
     column_types: list[tuple[str, int, str]]
     def __init__(self, storage: Storage, index: Index, block_values: int, /) -> None: ...
     def ring(self, name: str, settings: OrderSettings, /) -> Ring: ...
@@ -229,20 +227,20 @@ class Shape:
     def __init__(self, lengths: Sequence[int], keep_last: bool, padding: int) -> None: ...
 
 class TablePacker(Packer):
-    def __init__(self, table: Table, shapes: Sequence[Shape], keep_pages: bool) -> None: ...
+    def __init__(self, table: Table, shapes: Sequence[Shape], keep_chunks: bool) -> None: ...
 
 class TableBatch(Batch):
     step: int
     def arrays(self) -> list[NDArray[Any]]: ...
     def rows_before(self, sequence: int, /) -> int: ...
 
-def block_starts(source: Source, /) -> NDArray[np.int64]: ...
-def row_group_blocks(source: Source, /) -> NDArray[np.int64]: ...
+def block_starts(blocks: Blocks, /) -> NDArray[np.int64]: ...
+def row_group_blocks(blocks: Blocks, /) -> NDArray[np.int64]: ...
 def read_documents(
-    source: Source, blocks: Sequence[int], threads: int, /
+    blocks: Blocks, numbers: Sequence[int], threads: int, /
 ) -> list[tuple[NDArray[Any], NDArray[np.int32]]]: ...
 def read_document_lengths(
-    source: Source, blocks: Sequence[int], threads: int, /
+    blocks: Blocks, numbers: Sequence[int], threads: int, /
 ) -> list[NDArray[np.int64]]: ...
 
 # ext/prefetch

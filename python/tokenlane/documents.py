@@ -147,7 +147,7 @@ class _Blocks:
         self.where = catalog.where
         self.digest = catalog.fingerprint.digest
         cut = _core.Cut(_core.Packing.ROWS, _BLOCK_TOKENS, None, 1)
-        self._source = _core.Source(catalog.storage, catalog.index, cut)
+        self._source = _core.Blocks(catalog.storage, catalog.index, cut)
         if not self._source.units:
             raise DataError(
                 f"{catalog.where}: holds no token: it has no rows, or only empty ones. Check the "

@@ -10,12 +10,8 @@ target_compile_options(tokenlane_core PUBLIC ${sanitize} -O1 -gline-tables-only)
 target_link_options(tokenlane_core PUBLIC ${sanitize})
 target_compile_definitions(tokenlane_core PUBLIC TOKENLANE_SMALL_SCALE _GLIBCXX_ASSERTIONS)
 
-# The tests bring a store of their own, and compile no layer that they do not use.
-get_target_property(sources tokenlane_core SOURCES)
-list(FILTER sources INCLUDE REGEX "/ext/(decode|format|index|order|pack|prefetch|support)/[^/]*$")
-list(FILTER sources EXCLUDE REGEX "/(find|forecast|kernel|locate)\\.cpp$")
 file(GLOB kit CONFIGURE_DEPENDS kit/*.cpp)
-set_target_properties(tokenlane_core PROPERTIES SOURCES "${sources};${kit}")
+target_sources(tokenlane_core PRIVATE ${kit})
 target_include_directories(tokenlane_core PUBLIC .)
 # Half of a cold build's time would go on parsing these again and again.
 target_precompile_headers(tokenlane_core PRIVATE
@@ -37,12 +33,12 @@ function(add_program name)
 endfunction()
 
 if(TOKENLANE_SANITIZER STREQUAL "thread")
-  add_program(thread_tests test_prefetcher.cpp)
+  add_program(thread_tests test_prefetcher.cpp test_store.cpp test_tables.cpp)
   target_link_libraries(thread_tests PRIVATE doctest_main)
   return()
 endif()
 
-add_program(native_tests test_simd.cpp test_damage.cpp)
+add_program(native_tests test_simd.cpp test_damage.cpp test_store.cpp test_tables.cpp)
 target_link_libraries(native_tests PRIVATE doctest_main)
 
 add_program(derive_seeds fuzz/derive_seeds.cpp)
@@ -52,6 +48,4 @@ foreach(target page_header snappy levels values parquet sidecar table)
 endforeach()
 target_sources(fuzz_parquet PRIVATE fuzz/keep_size.cpp)
 target_sources(fuzz_sidecar PRIVATE fuzz/keep_size.cpp)
-file(GLOB table_sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/ext/table/*.cpp")
-list(FILTER table_sources EXCLUDE REGEX "/document_reader\\.cpp$")
-target_sources(fuzz_table PRIVATE fuzz/keep_size.cpp ${table_sources})
+target_sources(fuzz_table PRIVATE fuzz/keep_size.cpp)

@@ -3,7 +3,7 @@
 
 #include <limits>
 
-#include "decode/slice.h"
+#include "formats/parquet/page_map.h"
 #include "kit/arrow_files.h"
 #include "kit/loading.h"
 
@@ -47,7 +47,7 @@ MemoryStore nested_schema(uint32_t depth, char chains) {
 
 TEST_CASE("a schema nested deeply enough to overflow the stack is refused") {
   MemoryStore deepest = nested_schema(256, 3);
-  CHECK(index_of(deepest).files[0]->is_parquet);
+  CHECK(index_of(deepest).files[0]->is_data);
   for (const uint32_t depth : {257, 200'000}) {
     MemoryStore deeper = nested_schema(depth, 1);
     CHECK_THROWS_WITH_AS(index_of(deeper), doctest::Contains("limit of 256 levels"), DataError);
@@ -58,10 +58,10 @@ TEST_CASE("an index that gives a block more bins than tokens is refused") {
   const Cut cut{Packing::kBestFit, 1000, std::nullopt, 1};
   Sample sample({{1, 2}, {3}}, {}, cut);
   int64_t& bins = sample.file.bins.at(cut.bins_key()).at(0);
-  CHECK(Source(sample.store, sample.index(), cut).units_in(0) == 3);
+  CHECK(Blocks(sample.store, sample.index(), cut).units_in(0) == 3);
   for (const int64_t wrong : {int64_t{4}, std::numeric_limits<int64_t>::max()}) {
     bins = wrong;
-    CHECK_THROWS_AS(Source(sample.store, sample.index(), cut), DataError);
+    CHECK_THROWS_AS(Blocks(sample.store, sample.index(), cut), DataError);
   }
 }
 

@@ -6,9 +6,10 @@
 #include <condition_variable>
 #include <thread>
 
+#include "catalog/survey.h"
 #include "kit/arrow_files.h"
 #include "kit/loading.h"
-#include "prefetch/survey.h"
+#include "tokens/prepare.h"
 
 namespace tokenlane::kit {
 namespace {
@@ -70,7 +71,7 @@ std::vector<int32_t> contents_of(const TokenBatch& batch) {
   return all;
 }
 
-// Row groups of several blocks, so that threads share page maps. With `large`, windows and batches
+// Row groups of several blocks, so that threads share page maps. With `large`, portions and batches
 // are big enough for the buffer pool.
 struct Job {
   explicit Job(Packing packing = Packing::kConcat, bool large = false)
@@ -83,7 +84,7 @@ struct Job {
                  .lanes = 6,
                  .shuffle = true,
                  .epochs = 2,
-                 .format = {.truncate = true, .transform = std::make_shared<LabelWithKey>()}} {
+                 .options = {.truncate = true, .transform = std::make_shared<LabelWithKey>()}} {
     MemoryStore store(file);
     index = index_of(store, settings.cut, kWithLabels);
     Loading alone = start(kLocal, 1);

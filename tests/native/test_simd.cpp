@@ -5,7 +5,7 @@
 #include <numeric>
 #include <string>
 
-#include "index/page_stream.h"
+#include "formats/parquet/page_stream.h"
 #include "kit/arrow_files.h"
 #include "kit/loading.h"
 #include "kit/pages.h"
@@ -53,11 +53,11 @@ EncodedValues dictionary_page(int width, int64_t largest_id) {
 }
 
 template <typename T>
-std::vector<int64_t> read_with(const Kernels& kernels, MemoryStore& store, int& width) {
+std::vector<int64_t> read_with(const Loops& loops, MemoryStore& store, int& width) {
   const Index index = index_of(store);
   const ChunkRef chunk{index.files[0].get()};
   Workspace workspace{std::stop_token()};
-  ValueDecoder<T> decoder(chunk.column().leaf, 0, pool(), kernels);
+  TokenDecoder<T> decoder(chunk.column().leaf, 0, pool(), loops);
   std::vector<T> tokens;
   for (PageStream pages(store, chunk, PageStream::kWholePages, workspace); pages.next();) {
     const Page page = pages.open();
@@ -73,7 +73,7 @@ std::vector<int64_t> read_with(const Kernels& kernels, MemoryStore& store, int& 
   return {tokens.begin(), tokens.end()};
 }
 
-// A decoder would hide a kernel that wrongly gives up, by asking Arrow. So these call the kernels.
+// A decoder would hide a loop that wrongly gives up, by asking Arrow. So these call the loops.
 template <typename Stored, typename T>
 void check_plain(bool (*convert)(const uint8_t*, int64_t, T*)) {
   Random random{Key(0)};
@@ -101,9 +101,9 @@ void check_plain(bool (*convert)(const uint8_t*, int64_t, T*)) {
 
 TEST_CASE("the targets include SIMD, and end with the scalar one") {
   std::string names;
-  for (const Kernels& kernels : usable_kernels()) names += std::string(" ") + kernels.name;
+  for (const Loops& loops : usable_loops()) names += std::string(" ") + loops.name;
   MESSAGE("targets:", names);
-  CHECK(usable_kernels().size() > 1);
+  CHECK(usable_loops().size() > 1);
   CHECK(names.ends_with(" scalar"));
 }
 
@@ -120,13 +120,12 @@ TEST_CASE_TEMPLATE("every bit of an index counts, at every width", T, uint16_t, 
     for (const uint32_t index : indices) {
       expected.push_back(dictionary.data<T>()[index] = static_cast<T>(mix(index)));
     }
-    for (const Kernels& kernels : usable_kernels()) {
-      INFO(std::string(kernels.name));
+    for (const Loops& loops : usable_loops()) {
+      INFO(std::string(loops.name));
       std::vector<T> out(indices.size());
       const auto look_up = [&](const std::vector<uint32_t>& these, uint32_t entries) {
-        return kernels.writing<T>().look_up(packed(these, width).data(), width,
-                                            std::ssize(these) / 8, dictionary.data<T>(), entries,
-                                            out.data());
+        return loops.writing<T>().look_up(packed(these, width).data(), width, std::ssize(these) / 8,
+                                          dictionary.data<T>(), entries, out.data());
       };
       REQUIRE(look_up(indices, size));
       REQUIRE(out == expected);
@@ -153,30 +152,30 @@ TEST_CASE_TEMPLATE("any range of indices equals Arrow's, at every width", T, uin
     for (const Range wanted : ranges) {
       const auto expected = by_arrow<T>(page, wanted);
       REQUIRE(expected.has_value());
-      for (const Kernels& kernels : usable_kernels()) {
-        INFO(std::string(kernels.name), " from ", wanted.begin, " to ", wanted.end);
-        REQUIRE(by_kernels<T>(page, wanted, kernels) == expected);
+      for (const Loops& loops : usable_loops()) {
+        INFO(std::string(loops.name), " from ", wanted.begin, " to ", wanted.end);
+        REQUIRE(by_loops<T>(page, wanted, loops) == expected);
       }
     }
   }
 }
 
 TEST_CASE_TEMPLATE("plain values equal Arrow's, and none is narrowed", T, uint16_t, int32_t) {
-  for (const Kernels& kernels : usable_kernels()) {
-    INFO(std::string(kernels.name));
-    check_plain<uint32_t>(kernels.writing<T>().from_int32);
-    check_plain<uint64_t>(kernels.writing<T>().from_int64);
+  for (const Loops& loops : usable_loops()) {
+    INFO(std::string(loops.name));
+    check_plain<uint32_t>(loops.writing<T>().from_int32);
+    check_plain<uint64_t>(loops.writing<T>().from_int64);
   }
 }
 
 TEST_CASE("widening keeps ids over 32,767") {
-  for (const Kernels& kernels : usable_kernels()) {
-    INFO(std::string(kernels.name));
+  for (const Loops& loops : usable_loops()) {
+    INFO(std::string(loops.name));
     for (int count = 1; count <= 70; ++count) {
       std::vector<uint16_t> values(count);
       std::iota(values.begin(), values.end(), 65'536 - count);
       std::vector<int32_t> out(count);
-      kernels.widen(values.data(), count, out.data());
+      loops.widen(values.data(), count, out.data());
       REQUIRE(std::ranges::equal(out, values));
     }
   }
@@ -192,11 +191,11 @@ TEST_CASE("files from Arrow's writer read as with Arrow's reader, at each width 
     const auto expected = read_with_arrow(file);
     REQUIRE(expected == rows);
     MemoryStore store(file);
-    for (const Kernels& kernels : usable_kernels()) {
-      INFO(std::string(kernels.name));
+    for (const Loops& loops : usable_loops()) {
+      INFO(std::string(loops.name));
       int found = 0;
-      REQUIRE(read_with<int32_t>(kernels, store, found) == rows[0]);
-      if (width <= 16) REQUIRE(read_with<uint16_t>(kernels, store, found) == rows[0]);
+      REQUIRE(read_with<int32_t>(loops, store, found) == rows[0]);
+      if (width <= 16) REQUIRE(read_with<uint16_t>(loops, store, found) == rows[0]);
       REQUIRE(found == width);
     }
   }

@@ -49,7 +49,7 @@ class Catalog:
     @property
     def files(self) -> list[_core.IndexedFile]:
         """Without those that turned out not to be Parquet."""
-        return [file for file in self.index.files if file.is_parquet]
+        return [file for file in self.index.files if file.is_data]
 
     @functools.cached_property
     def fingerprint(self) -> Fingerprint:
@@ -57,13 +57,13 @@ class Catalog:
         return Fingerprint.of(self.file_marks(), rows=sum(file.rows for file in files))
 
     def file_marks(self) -> list[tuple[int, int]]:
-        return [(file.info.size, file.footer_hash) for file in self.files]
+        return [(file.info.size, file.content_hash) for file in self.files]
 
-    def prepare(self, cut: _core.Cut, *, page_maps: bool = False) -> _core.Index:
+    def prepare(self, cut: _core.Cut, *, seek_tables: bool = False) -> _core.Index:
         """The index with what `cut` needs, which may take a pass over the files."""
         known = self.index
         self.index = _core.prepare_index(
-            self.storage, known, cut, page_maps, counter(len(known.files))
+            self.storage, known, cut, seek_tables, counter(len(known.files))
         )
         if not self.index.same_as(known):
             self._save_cache()
@@ -90,11 +90,11 @@ def check_listing(
     sizes = {file.info.path: file.info.size for file in files}
     for manifest in listing.manifests:
         check_manifest(storage, manifest, sizes)
-    shapes = {shape_of(file.info.path) for file in files if file.is_parquet}
+    shapes = {shape_of(file.info.path) for file in files if file.is_data}
     if not shapes:
         raise no_parquet(where, files[0].info.path if files else None)
     for file in files:
-        if not file.is_parquet and shape_of(file.info.path) in shapes:
+        if not file.is_data and shape_of(file.info.path) in shapes:
             raise DataError(
                 f"{file.info.path}: is named like the data files beside it, but is not Parquet. "
                 "Restore it, or remove it."

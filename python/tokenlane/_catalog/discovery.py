@@ -58,7 +58,7 @@ def list_any_files(access: Access, path: str, *, outside: str) -> dict[str, _cor
 
 
 def _pinned(access: Access, index: _core.Index) -> Listing:
-    files = [_core.ListedFile(file.info, True) for file in index.files if file.is_parquet]
+    files = [_core.ListedFile(file.info, True) for file in index.files if file.is_data]
     access.reach(max((file.info.path for file in files), key=is_remote, default=""))
     return Listing(files, saved_index=index)
 

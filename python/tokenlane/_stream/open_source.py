@@ -35,7 +35,7 @@ class OpenSource:
             for number, name in enumerate(settings.extra_columns, 1)
             if all("bool" in file.column_type(number).rpartition(":")[2] for file in files)
         }
-        self._blocks: dict[tuple[int, int], _core.Source] = {}
+        self._blocks: dict[tuple[int, int], _core.Blocks] = {}
         self._packing = settings.packing
 
         seq_len = settings.seq_len
@@ -47,14 +47,14 @@ class OpenSource:
                 "whole."
             )
 
-    def blocks(self, block_tokens: int, seq_len: int) -> _core.Source:
+    def blocks(self, block_tokens: int, seq_len: int) -> _core.Blocks:
         key = block_tokens, 0 if self._packing == "concat" else seq_len
         if key not in self._blocks:
             cut = make_cut(self._packing, block_tokens, self.added_eos, seq_len)
-            self._blocks[key] = _core.Source(self.catalog.storage, self.catalog.prepare(cut), cut)
+            self._blocks[key] = _core.Blocks(self.catalog.storage, self.catalog.prepare(cut), cut)
         return self._blocks[key]
 
-    def record(self, blocks: _core.Source) -> SourceRecord:
+    def record(self, blocks: _core.Blocks) -> SourceRecord:
         return SourceRecord(self.column, self.tokens, blocks.units, self.catalog.fingerprint)
 
 
@@ -70,7 +70,7 @@ def warn_of_shared_files(sources: Mapping[str, OpenSource]) -> None:
                 return
 
 
-def _rows_are_packed(blocks: _core.Source, seq_len: int) -> bool:
+def _rows_are_packed(blocks: _core.Blocks, seq_len: int) -> bool:
     try:
         return blocks.rows_are_packed(seq_len)
     except DataError:

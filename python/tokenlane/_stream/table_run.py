@@ -76,13 +76,14 @@ class TableRun:
         batch_size = settings.largest_batch
         shapes = shapes_for(settings.columns, table, batch_size)
         self._packer = functools.partial(_core.TablePacker, table, shapes)
-        least = self._packer(keep_pages=False).least_budget(batch_size, 1)
+        least = self._packer(keep_chunks=False).least_budget(batch_size, 1)
         check_budget(settings.memory_budget, least)
         # Among several ranks, each would end up holding what the others read.
         keeps = (
-            settings.world_size == 1 and (4 * table.page_bytes + least) <= settings.memory_budget
+            settings.world_size == 1
+            and (4 * table.decompressed_bytes + least) <= settings.memory_budget
         )
-        self.kept_bytes = table.page_bytes if keeps else 0
+        self.kept_bytes = table.decompressed_bytes if keeps else 0
         rest = settings.memory_budget - self.kept_bytes
         self._budget = max(_budget_beside(table.scratch_bytes, rest), least)
         order = _core.OrderSettings(settings.seed, self.lanes, settings.shuffle, stride=1)
@@ -113,13 +114,13 @@ class TableRun:
         )
         end = self.first_step_of(end_epoch)
         share = _core.Share(
-            [_core.Pace(*it) for it in self.steps.step_sizes(step, end_epoch)],
+            [_core.StepsFrom(*it) for it in self.steps.step_sizes(step, end_epoch)],
             _core.Range(step, end),
             settings.rank,
             settings.world_size,
         )
         resources = _core.Resources(settings.threads, self._budget)
-        packer = self._packer(keep_pages=self.kept_bytes > 0)
+        packer = self._packer(keep_chunks=self.kept_bytes > 0)
         return _core.Prefetcher(self._order, packer, share, resources, meter), end
 
     def checkpoint(self, step: int) -> Checkpoint:

@@ -109,21 +109,21 @@ class TokenRun:
         return _core.Order(order, rings, stages, not settings.repeat)
 
     def share(self, steps: range, rank: int, world_size: int) -> _core.Share:
-        step_sizes = [_core.Pace(*it) for it in self.timeline.step_sizes]
+        step_sizes = [_core.StepsFrom(*it) for it in self.timeline.step_sizes]
         return _core.Share(step_sizes, _core.Range(steps.start, steps.stop), rank, world_size)
 
     def packer(self, seq_len: int, *, trace: bool = False) -> _core.TokenPacker:
         settings = self.settings
-        token_format = _core.TokenFormat(
+        options = _core.PackOptions(
             pad=settings.pad,
-            aligned=[_core.Fill(fill, fill) for fill in settings.extra_columns.values()],
+            fills=list(settings.extra_columns.values()),
             lookahead=settings.lookahead,
             truncate=settings.truncate,
             trace=trace,
             transform=self.transform,
             seed=settings.seed,
         )
-        return _core.TokenPacker(self._blocks_for(seq_len), token_format)
+        return _core.TokenPacker(self._blocks_for(seq_len), options)
 
     def prefetch(self, meter: _core.Meter, step: int) -> tuple[_core.Prefetcher, int]:
         settings = self.settings
@@ -138,7 +138,7 @@ class TokenRun:
         least = self.packer(settings.seq_len).least_budget(settings.largest_batch, length)
         check_budget(settings.memory_budget, least)
 
-    def _blocks_for(self, seq_len: int) -> list[_core.Source]:
+    def _blocks_for(self, seq_len: int) -> list[_core.Blocks]:
         return [it.blocks(self.settings.block_tokens_used, seq_len) for it in self.sources.values()]
 
     def _weights(self) -> Schedule[Weights]:

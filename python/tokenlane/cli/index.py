@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
         catalog = source.catalog
         cut = make_cut(settings.packing, settings.block_tokens_used, source.added_eos, args.seq_len)
         with progress_bar("mapping pages"):
-            index = catalog.prepare(cut, page_maps=True)
+            index = catalog.prepare(cut, seek_tables=True)
         path = output or str(catalog.cache_file)
         os.makedirs(os.path.dirname(path), exist_ok=True)
         _core.save_sidecar(index, path)  # A loader would go on without it; this must not.

@@ -69,7 +69,7 @@ def _verify(args: argparse.Namespace) -> dict[str, Any]:
     if not tokens and not faults:
         faults.append(_fault(f"{args.data[0]}: holds no token. Check the path and the column."))
     return {
-        "files": len(verdicts) - sum(not file.is_parquet for file in files),
+        "files": len(verdicts) - sum(not file.is_data for file in files),
         "documents": sum(file.documents for file in files),
         "tokens": tokens,
         "faults": faults,

@@ -3,12 +3,12 @@
 #include <fstream>
 #include <initializer_list>
 
-#include "format/levels.h"
+#include "catalog/sidecar.h"
+#include "formats/parquet/levels.h"
+#include "formats/parquet/page_stream.h"
 #include "fuzz/sidecar_sample.h"
 #include "fuzz/streams.h"
 #include "fuzz/target.h"
-#include "index/page_stream.h"
-#include "index/sidecar.h"
 
 namespace tokenlane::kit {
 namespace {

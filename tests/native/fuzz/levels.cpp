@@ -1,5 +1,5 @@
 // Levels read as runs, against levels written out one by one.
-#include "format/levels.h"
+#include "formats/parquet/levels.h"
 
 #include "fuzz/target.h"
 #include "kit/pages.h"

@@ -1,4 +1,4 @@
-#include "format/page_header.h"
+#include "formats/parquet/page_header.h"
 
 #include "fuzz/target.h"
 #include "support/limits.h"

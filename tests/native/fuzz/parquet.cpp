@@ -1,5 +1,4 @@
 // A whole file, through the index, verification and every packing.
-#include "decode/faults.h"
 #include "fuzz/streams.h"
 #include "fuzz/target.h"
 #include "kit/arrow_files.h"
@@ -11,8 +10,8 @@ bool verifies(Store& store, const IndexedFile& file) {
   bool clean = true;
   Workspace workspace{std::stop_token()};
   for (int32_t group = 0; group < std::ssize(file.columns[0].chunks); ++group) {
-    find_faults(store, {&file, 0, group}, Role::kTokens, allowed_values(Role::kTokens), workspace,
-                [&](const Fault& /*fault*/) { clean = false; });
+    file.reader->find_faults(store, {&file, 0, group}, allowed_values(Role::kTokens), workspace,
+                             [&](const Fault& /*fault*/) { clean = false; });
   }
   return clean;
 }
@@ -40,7 +39,7 @@ void check(const FileBytes& bytes) try {
     index = index_of(*store, kBestFitCut);
   }
   stream_every_way(store, index);
-  index = index_of(*store, {}, kWithLabels, true);
+  index = index_of(*store, Cut{}, kWithLabels, true);
   if (is_small(index)) stream_every_way(store, index);
 } catch (const DataError&) {
   return;

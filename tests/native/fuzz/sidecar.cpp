@@ -1,5 +1,5 @@
 // A sidecar whose checksums are right, whatever it says, and then the index that it gives.
-#include "index/sidecar.h"
+#include "catalog/sidecar.h"
 
 #include "fuzz/sidecar_sample.h"
 #include "fuzz/streams.h"

@@ -1,5 +1,5 @@
 // The tuned Snappy decoder against the library's: on any bytes, and on those bytes compressed.
-#include "format/snappy.h"
+#include "formats/parquet/snappy.h"
 
 #include <arrow/util/compression.h>
 

@@ -6,8 +6,8 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "format/byte_reader.h"
-#include "format/leaf.h"
+#include "catalog/leaf.h"
+#include "support/byte_reader.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name.
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size);

@@ -7,11 +7,11 @@ namespace {
 
 template <typename T>
 void compare(const EncodedValues& page, Range wanted) {
-  const auto scalar = by_kernels<T>(page, wanted, scalar_kernels());
-  for (const Kernels& kernels : std::span(usable_kernels()).first(usable_kernels().size() - 1)) {
-    promise(by_kernels<T>(page, wanted, kernels) == scalar, "SIMD equals scalar");
+  const auto scalar = by_loops<T>(page, wanted, scalar_loops());
+  for (const Loops& loops : std::span(usable_loops()).first(usable_loops().size() - 1)) {
+    promise(by_loops<T>(page, wanted, loops) == scalar, "SIMD equals scalar");
   }
-  // Only the kernels skip what comes before the range, so they may accept what Arrow does not.
+  // Only the loops skip what comes before the range, so they may accept what Arrow does not.
   const auto expected = by_arrow<T>(page, wanted);
   promise(!expected || !scalar || expected == scalar, "the values are Arrow's");
 }

@@ -1,50 +1,76 @@
 #include "kit/loading.h"
 
+#include "catalog/survey.h"
+#include "tokens/prepare.h"
+
 namespace tokenlane::kit {
 
-Index index_of(MemoryStore& store, const Cut& cut, bool with_labels, bool page_maps) {
-  std::vector<WantedColumn> wanted(1);
-  if (with_labels) wanted.push_back({"labels", Role::kAligned});
+namespace {
+
+void unwatched(int64_t /*done*/) {}
+
+std::shared_ptr<Batch> wait_for_batch(Prefetcher& prefetcher) {
+  for (;;) {
+    if (auto batch = prefetcher.pop()) return batch;
+    if (!prefetcher.wait(std::chrono::seconds(60))) throw std::logic_error("it hangs");
+  }
+}
+
+}  // namespace
+
+Index index_of(MemoryStore& store, const std::vector<WantedColumn>& columns) {
   Workspace workspace{std::stop_token()};
-  auto file =
-      std::make_shared<IndexedFile>(index_file(store, store.info(), true, wanted, workspace));
-  if (cut.packing == Packing::kBestFit) {
-    file->bins[cut.bins_key()] = count_bins(store, *file, cut, workspace);
+  const auto file = std::make_shared<IndexedFile>(
+      readers().front()->index(store, {store.info()}, columns, workspace));
+  Index index{.files = {file}};
+  for (const WantedColumn& it : columns) {
+    index.columns.push_back(it.name.empty() ? file->default_column : it.name);
   }
-  for (int32_t number = 0; page_maps && number < std::ssize(file->columns); ++number) {
-    Column& column = file->columns[number];
-    for (int32_t group = 0; group < std::ssize(column.chunks); ++group) {
-      if (column.chunks[group].tokens == 0) continue;
-      column.page_maps[group] = std::make_shared<PageMap>(
-          build_page_map(store, {file.get(), number, group}, true, workspace));
-    }
-  }
-  Index index{.columns = {file->default_column}, .files = {file}};
-  if (with_labels) index.columns.emplace_back("labels");
   return index;
 }
 
+Index index_of(MemoryStore& store, const Cut& cut, bool with_labels, bool seek_tables) {
+  std::vector<WantedColumn> wanted(1);
+  if (with_labels) wanted.push_back({"labels", Role::kAligned});
+  const Index index = prepare_index(store, index_of(store, wanted), cut, false, unwatched);
+  return prepare_index(store, index, {.block_tokens = 1}, seek_tables, unwatched);
+}
+
+std::shared_ptr<TableBatch> load_table(std::shared_ptr<Store> store, const Index& index,
+                                       int64_t block_values, bool keep_chunks, int threads) {
+  const auto table = std::make_shared<const Table>(std::move(store), index, block_values);
+  std::vector<Shape> shapes;
+  for (const Column& column : table->columns()) {
+    shapes.push_back({std::vector<int32_t>(column.leaf.max_repetition, 3), block_values % 2 == 0});
+  }
+  const OrderSettings order{.lanes = 4, .shuffle = true};
+  Prefetcher prefetcher(
+      std::make_shared<Order>(order, std::vector{Ring(table->starts(), "default", order)},
+                              std::vector{Stage{.arcs = {{0, kCircle}}}}, false),
+      std::make_shared<TablePacker>(table, shapes, keep_chunks),
+      Share{.step_sizes = {{.step_size = table->starts()->back()}}, .steps = {0, 1}},
+      {threads, kMiB}, std::make_shared<Meter>());
+  return std::static_pointer_cast<TableBatch>(wait_for_batch(prefetcher));
+}
+
 Loading::Loading(std::shared_ptr<Store> store, const Index& index, Settings settings) {
-  const auto source = std::make_shared<const Source>(std::move(store), index, settings.cut);
+  const auto source = std::make_shared<const Blocks>(std::move(store), index, settings.cut);
   const int64_t units = source->starts()->back();
   if (units == 0) throw DataError("it has no tokens");
   const int64_t length = settings.cut.packing == Packing::kConcat ? settings.cut.seq_len : 1;
   const OrderSettings order{.lanes = settings.lanes, .shuffle = settings.shuffle, .stride = length};
   const int64_t steps = divide_up(settings.epochs * units, settings.batch_size * length);
-  settings.format.aligned.resize(index.columns.size() - 1);
+  settings.options.fills.resize(index.columns.size() - 1);
   prefetcher_ = std::make_unique<Prefetcher>(
       std::make_shared<Order>(order, std::vector{Ring(source->starts(), "default", order)},
                               std::vector{Stage{.length = length, .arcs = {{0, kCircle}}}}, false),
-      std::make_shared<TokenPacker>(std::vector{source}, settings.format),
-      Share{.paces = {{.step_size = settings.batch_size}}, .steps = {0, steps}}, settings.resources,
-      std::make_shared<Meter>());
+      std::make_shared<TokenPacker>(std::vector{source}, settings.options),
+      Share{.step_sizes = {{.step_size = settings.batch_size}}, .steps = {0, steps}},
+      settings.resources, std::make_shared<Meter>());
 }
 
 std::shared_ptr<TokenBatch> Loading::next() try {
-  for (;;) {
-    if (auto batch = prefetcher_->pop()) return std::static_pointer_cast<TokenBatch>(batch);
-    if (!prefetcher_->wait(std::chrono::seconds(60))) throw std::logic_error("it hangs");
-  }
+  return std::static_pointer_cast<TokenBatch>(wait_for_batch(*prefetcher_));
 } catch (const Cancelled&) {
   return nullptr;
 }

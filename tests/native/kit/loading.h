@@ -5,10 +5,10 @@
 #include <memory>
 #include <vector>
 
-#include "index/footer.h"
 #include "kit/memory_store.h"
-#include "pack/token_packer.h"
 #include "prefetch/prefetcher.h"
+#include "table/table_packer.h"
+#include "tokens/token_packer.h"
 
 namespace tokenlane::kit {
 
@@ -18,15 +18,22 @@ struct Settings {
   bool shuffle = false;
   int64_t batch_size = 4;
   int64_t epochs = 1;  // With the step that runs into the next.
-  TokenFormat format{.truncate = true};
+  PackOptions options{.truncate = true};
   Resources resources{.threads = 1, .memory_budget = 64 * kMiB};
 };
 
 inline constexpr bool kWithLabels = true;
 
-// With `page_maps`, as `tokenlane index` leaves it.
+// With `seek_tables`, as `tokenlane index` leaves it.
 Index index_of(MemoryStore& store, const Cut& cut = {}, bool with_labels = false,
-               bool page_maps = false);
+               bool seek_tables = false);
+
+// Every row of a table's columns, shuffled, as one batch. Lists are cut to three items.
+std::shared_ptr<TableBatch> load_table(std::shared_ptr<Store> store, const Index& index,
+                                       int64_t block_values, bool keep_chunks, int threads = 1);
+
+// The index of one file, for these columns.
+Index index_of(MemoryStore& store, const std::vector<WantedColumn>& columns);
 
 class Loading {
  public:

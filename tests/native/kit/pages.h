@@ -9,8 +9,8 @@
 #include <span>
 #include <vector>
 
-#include "decode/arrow_values.h"
-#include "decode/value_decoder.h"
+#include "formats/parquet/arrow_values.h"
+#include "formats/parquet/token_decoder.h"
 
 namespace tokenlane::kit {
 
@@ -51,9 +51,9 @@ struct EncodedValues {
 // These two give nothing if the page is malformed, or a wanted value is not from 0 to the largest
 // T.
 template <typename T>
-std::optional<std::vector<T>> by_kernels(const EncodedValues& values, Range wanted,
-                                         const Kernels& kernels) try {
-  ValueDecoder<T> decoder(values.leaf, 0, pool(), kernels);
+std::optional<std::vector<T>> by_loops(const EncodedValues& values, Range wanted,
+                                       const Loops& loops) try {
+  TokenDecoder<T> decoder(values.leaf, 0, pool(), loops);
   if (values.dictionary_size > 0) decoder.set_dictionary(values.dictionary_page());
   std::vector<T> out(wanted.size());
   decoder.decode(values.page(), values.count, wanted, out.data());

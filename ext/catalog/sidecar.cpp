@@ -1,0 +1,164 @@
+#include "catalog/sidecar.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstdio>
+#include <random>
+#include <system_error>
+#include <utility>
+
+#include "catalog/sidecar_record.h"
+#include "support/byte_reader.h"
+#include "support/hash.h"
+#include "support/limits.h"
+
+namespace tokenlane {
+namespace {
+
+constexpr std::array<char, 8> kMagic{'T', 'L', 'I', 'N', 'D', 'E', 'X', '\n'};
+constexpr uint64_t kVersion = 1;
+constexpr int64_t kReadBytes = 4 * kMiB;
+
+struct Preamble {
+  std::array<char, 8> magic = kMagic;
+  uint64_t version = kVersion;
+};
+
+// Comes before each record. The hash is seeded with the one before, so none can be moved or lost.
+struct Frame {
+  uint64_t size = 0;
+  uint64_t hash = 0;
+};
+
+template <typename T>
+Bytes bytes_of(const T& value) {
+  return {reinterpret_cast<const uint8_t*>(&value), sizeof(T)};
+}
+
+// A file under a name of its own, which is removed unless it is published.
+class Draft {
+ public:
+  explicit Draft(const std::string& path)
+      : path_(path),
+        draft_path_(text(path, ".", ::getpid(), "-", std::random_device()(), ".tmp")),
+        file_(std::fopen(draft_path_.c_str(), "wbxe")) {
+    check(file_ != nullptr);
+  }
+  Draft(const Draft&) = delete;
+  Draft& operator=(const Draft&) = delete;
+  ~Draft() {
+    std::fclose(file_);
+    ::unlink(draft_path_.c_str());
+  }
+
+  void write(Bytes bytes) {
+    check(std::fwrite(bytes.data(), 1, bytes.size(), file_) == bytes.size());
+  }
+
+  void write_record(Bytes record) {
+    hash_ = hash_bytes(record, hash_);
+    write(bytes_of(Frame{record.size(), hash_}));
+    write(record);
+  }
+
+  void publish() {
+    check(std::fflush(file_) == 0 && ::fsync(::fileno(file_)) == 0 &&
+          std::rename(draft_path_.c_str(), path_.c_str()) == 0);
+  }
+
+ private:
+  void check(bool done) const {
+    if (done) return;
+    throw StorageError(text(path_,
+                            ": cannot write the index: ", std::generic_category().message(errno),
+                            ". Choose a folder that this user may write to."));
+  }
+
+  std::string path_;
+  std::string draft_path_;
+  std::FILE* file_;
+  uint64_t hash_ = 0;
+};
+
+// Reads a few megabytes at a time, so that a large index is not in memory twice.
+class RecordReader {
+ public:
+  RecordReader(Store& store, const FileInfo& file, const std::stop_token& stop)
+      : store_(store), file_(file), stop_(stop) {}
+
+  [[nodiscard]] bool at_end() const { return offset_ == file_.size; }
+
+  // Valid until the next call.
+  Bytes take(uint64_t count) {
+    if (std::cmp_greater(count, file_.size - offset_)) throw Malformed("it is cut short");
+    const Range wanted{offset_, offset_ + static_cast<int64_t>(count)};
+    if (wanted.end > buffered_.end) {
+      buffered_ = {offset_, std::min(std::max(wanted.end, offset_ + kReadBytes), file_.size)};
+      buffer_.resize(buffered_.size());
+      store_.read(file_, offset_, buffer_, stop_);
+    }
+    offset_ = wanted.end;
+    return Bytes(buffer_).subspan(wanted.begin - buffered_.begin, count);
+  }
+
+  Bytes take_record() {
+    const auto frame = load_unaligned<Frame>(take(sizeof(Frame)).data());
+    const Bytes record = take(frame.size);
+    hash_ = hash_bytes(record, hash_);
+    if (hash_ != frame.hash) throw Malformed("its checksum does not match");
+    return record;
+  }
+
+ private:
+  Store& store_;
+  const FileInfo& file_;
+  const std::stop_token& stop_;
+  std::vector<uint8_t> buffer_;
+  Range buffered_;
+  int64_t offset_ = 0;
+  uint64_t hash_ = 0;
+};
+
+}  // namespace
+
+void save_sidecar(const Index& index, const std::string& path) {
+  Draft draft(path);
+  draft.write(bytes_of(Preamble{}));
+  draft.write_record(encode_contents({index.columns, index.files.size()}));
+  for (const auto& file : index.files) draft.write_record(encode_file(*file));
+  draft.publish();
+}
+
+bool is_sidecar(Store& store, const FileInfo& file, const std::stop_token& stop) {
+  std::array<uint8_t, kMagic.size()> head{};
+  if (file.size < std::ssize(head)) return false;
+  store.read(file, 0, head, stop);
+  return std::ranges::equal(head, kMagic);
+}
+
+Index load_sidecar(Store& store, const FileInfo& file, const std::stop_token& stop) try {
+  RecordReader reader(store, file, stop);
+  const auto preamble = load_unaligned<Preamble>(reader.take(sizeof(Preamble)).data());
+  if (preamble.magic != kMagic) throw Malformed("it does not start as an index");
+  if (preamble.version != kVersion) {
+    throw Malformed(
+        text("it has format version ", preamble.version, ", and this tokenlane reads ", kVersion));
+  }
+  const SidecarContents contents = decode_contents(reader.take_record());
+  Index index{.columns = contents.columns};
+  for (uint64_t i = 0; i < contents.files; ++i) {
+    index.files.push_back(
+        std::make_shared<IndexedFile>(decode_file(reader.take_record(), index.columns.size())));
+  }
+  if (!reader.at_end()) throw Malformed("it goes on past its end");
+  return index;
+} catch (const Malformed& cause) {
+  throw DataError(text(file.path, ": this saved index cannot be used: ", cause.what(),
+                       ". Build it again with `tokenlane index`."));
+}
+
+}  // namespace tokenlane

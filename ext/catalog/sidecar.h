@@ -1,0 +1,21 @@
+// The index as a file: the cache, and what `tokenlane index` writes. docs/formats.md describes it.
+#pragma once
+
+#include <stop_token>
+#include <string>
+
+#include "catalog/index.h"
+
+namespace tokenlane {
+
+// Replaces `path` by atomic rename, so readers and other writers never see a part. Throws
+// StorageError.
+void save_sidecar(const Index& index, const std::string& path);
+
+// Whether the file starts as a sidecar of any version.
+bool is_sidecar(Store& store, const FileInfo& file, const std::stop_token& stop);
+
+// Throws DataError if the file is damaged or of an unknown version.
+Index load_sidecar(Store& store, const FileInfo& file, const std::stop_token& stop);
+
+}  // namespace tokenlane

@@ -1,0 +1,62 @@
+// A slice: a range of one column of tokens, decoded.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+#include "catalog/axis.h"
+#include "simd/loops.h"
+#include "support/buffer.h"
+
+namespace tokenlane {
+
+// What one document has in common with one range.
+struct Piece {
+  int64_t line_offset = 0;  // Where the packer puts it in its part's line.
+  int64_t start = 0;        // How many of the document's tokens come before it.
+  int32_t first_value = 0;  // Where its tokens lie among the decoded values.
+  int32_t tokens = 0;       // Without an added EOS, which is not stored; so it may be 0.
+  int32_t row = 0;          // In the row group. For this and `start`, see SliceRequest::need_rows.
+  bool eos = false;         // Whether an added EOS follows.
+  bool trimmed = false;     // Whether its front was dropped only to save memory.
+
+  [[nodiscard]] int64_t size() const { return int64_t{tokens} + (eos ? 1 : 0); }
+};
+
+// Decoded values: 16 bits each where they all fit, else 32.
+struct Values {
+  Buffer buffer;
+  bool narrow = false;
+
+  [[nodiscard]] int64_t item_bytes() const { return narrow ? 2 : 4; }
+  [[nodiscard]] const uint8_t* at(int64_t index) const {
+    return buffer.data() + (index * item_bytes());
+  }
+  void copy(int64_t first, int64_t count, int32_t* out) const {
+    if (narrow) {
+      best_loops().widen(buffer.data<uint16_t>() + first, count, out);
+    } else {
+      std::copy_n(buffer.data<int32_t>() + first, count, out);
+    }
+  }
+};
+
+struct Slice {
+  std::vector<Piece> pieces;  // In storage order.
+  Values values;
+  SeekPoint before;  // Only `tokens` and `documents` are set: the chunk's, before the first value.
+};
+
+struct SliceRequest {
+  ChunkRef chunk;
+  Axis axis = Axis::kTokens;
+  Range range;  // Not empty.
+  // Along Axis::kTokens, a piece knows its row and its start only with this. It may cost a pass.
+  bool need_rows = false;
+  // If the whole chunk will be read in ranges of about this many tokens, the reader warns of a
+  // layout which makes that slow.
+  int64_t block_tokens = 0;
+};
+
+}  // namespace tokenlane

@@ -1,0 +1,83 @@
+#include "catalog/survey.h"
+
+#include <algorithm>
+#include <string_view>
+#include <unordered_map>
+
+#include "catalog/alignment.h"
+
+namespace tokenlane {
+namespace {
+
+// Faults that the metadata gives away are better met now than days into a run.
+void refuse_evident_faults(Store& store, const IndexedFile& file,
+                           const std::vector<WantedColumn>& columns, Workspace& workspace) {
+  for (int32_t number = 0; number < std::ssize(file.columns); ++number) {
+    const Role role = columns[number].role;
+    for (int32_t group = 0; group < std::ssize(file.columns[number].chunks); ++group) {
+      const ChunkRef ref{&file, number, group};
+      const Chunk& tokens = file.columns[0].chunks[group];
+      if ((ref.chunk().flags & Chunk::kSuspect) != 0) {
+        file.reader->find_faults(store, ref, allowed_values(role), workspace,
+                                 [](const Fault& fault) { throw DataError(fault.message); });
+      }
+      if (role == Role::kAligned &&
+          (ref.chunk().tokens != tokens.tokens || ref.chunk().documents != tokens.documents)) {
+        refuse_misaligned(store, ref, workspace);
+      }
+    }
+  }
+}
+
+bool has_columns(const IndexedFile& file, const std::vector<WantedColumn>& columns) {
+  return file.rows == 0 ||
+         std::ranges::equal(file.columns, columns, [&](const Column& has, const WantedColumn& is) {
+           return has.name == (is.name.empty() ? file.default_column : is.name) &&
+                  has.leaf.role == is.role;
+         });
+}
+
+}  // namespace
+
+// Even local metadata is mostly waited for, on a cluster's file system.
+int threads_for(const Store& store) { return std::max(store.requests_in_flight(), 8); }
+
+void for_each_file(Store& store, int64_t files, const std::string& column, const Watcher& watcher,
+                   const std::function<void(int64_t, Workspace&)>& job) {
+  int64_t first = 0;
+  run_parallel(
+      1, 1, [&](int64_t) { watcher(0); },
+      [&](int64_t, Workspace& workspace) {
+        while (column.empty() && first < files) job(first++, workspace);
+      });
+  run_parallel(
+      files - first, threads_for(store), [&](int64_t done) { watcher(first + done); },
+      [&](int64_t i, Workspace& workspace) { job(first + i, workspace); });
+}
+
+Index build_index(Store& store, const std::vector<ListedFile>& files,
+                  std::vector<WantedColumn> columns, const Index& known, const Watcher& watcher) {
+  std::unordered_map<std::string_view, std::shared_ptr<const IndexedFile>> by_path;
+  for (const auto& file : known.files) by_path[file->info.path] = file;
+
+  Index index;
+  index.files.resize(files.size());
+  std::string& first_column = columns.front().name;
+  for_each_file(store, std::ssize(files), first_column, watcher, [&](int64_t i, Workspace& space) {
+    const auto& [info, must_be_data] = files[i];
+    const auto old = by_path.find(info.path);
+    std::shared_ptr<const IndexedFile> file = old == by_path.end() ? nullptr : old->second;
+    if (!file || file->info != info || !has_columns(*file, columns) ||
+        (must_be_data && !file->is_data)) {
+      file =
+          std::make_shared<IndexedFile>(readers().front()->index(store, files[i], columns, space));
+      refuse_evident_faults(store, *file, columns, space);
+    }
+    if (first_column.empty() && file->rows > 0) first_column = file->default_column;
+    index.files[i] = std::move(file);
+  });
+  for (const WantedColumn& column : columns) index.columns.push_back(column.name);
+  return index;
+}
+
+}  // namespace tokenlane

@@ -1,0 +1,67 @@
+#include "catalog/verify.h"
+
+#include <algorithm>
+
+namespace tokenlane {
+namespace {
+
+void verify_row_group(Store& store, ChunkRef tokens, const Demands& demands, Workspace& workspace,
+                      std::vector<Fault>& faults) {
+  const size_t known = faults.size();
+  const auto columns = static_cast<int32_t>(demands.columns.size());
+  for (int32_t number = 0; number < columns; ++number) {
+    const Role role = demands.columns[number].role;
+    const Range allowed = number == 0 ? Range{0, demands.vocabulary} : allowed_values(role);
+    tokens.reader().find_faults(store, tokens.in_column(number), allowed, workspace,
+                                [&](Fault fault) { faults.push_back(std::move(fault)); });
+  }
+  const auto unreadable = [](const Fault& fault) { return fault.row < 0; };
+  if (std::ranges::any_of(std::span(faults).subspan(known), unreadable)) return;
+  if (tokens.chunk().rows == 0 || (columns == 1 && demands.longest_row == 0)) return;
+
+  const std::vector<int64_t> lengths = read_row_lengths(store, tokens, workspace);
+  const int64_t first = tokens.first_row();
+  const auto add = [&](ChunkRef chunk, int64_t row, const auto&... words) {
+    faults.push_back({text(chunk.name(), ", row ", first + row, " of the file: it has ", words...),
+                      chunk.row_group, first + row});
+  };
+  for (int64_t row = 0; row < std::ssize(lengths) && demands.longest_row > 0; ++row) {
+    if (lengths[row] <= demands.longest_row) continue;
+    add(tokens, row, lengths[row], " tokens, more than ", demands.longest_row, ".");
+  }
+  for (int32_t number = 1; number < columns; ++number) {
+    const std::vector<int64_t> others =
+        read_row_lengths(store, tokens.in_column(number), workspace);
+    for (int64_t row = 0; row < std::min(std::ssize(lengths), std::ssize(others)); ++row) {
+      if (others[row] == lengths[row]) continue;
+      add(tokens.in_column(number), row, others[row], " values for ", lengths[row], " tokens.");
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<Verdict> verify_files(Store& store, const std::vector<ListedFile>& files,
+                                  Demands demands, const Watcher& watcher) {
+  std::string& column = demands.columns.front().name;
+  std::vector<Verdict> verdicts(files.size());
+  for_each_file(store, std::ssize(files), column, watcher, [&](int64_t i, Workspace& workspace) {
+    auto& [file, faults] = verdicts[i];
+    try {
+      file = std::make_shared<IndexedFile>(
+          readers().front()->index(store, files[i], demands.columns, workspace));
+      if (file->rows == 0) return;
+      if (column.empty()) column = file->default_column;
+      for (int32_t group = 0; group < std::ssize(file->columns[0].chunks); ++group) {
+        verify_row_group(store, {file.get(), 0, group}, demands, workspace, faults);
+      }
+    } catch (const DataError& error) {
+      faults.push_back({error.what()});
+    } catch (const StorageError& error) {
+      faults.push_back({error.what()});
+    }
+  });
+  return verdicts;
+}
+
+}  // namespace tokenlane

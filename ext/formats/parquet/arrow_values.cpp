@@ -1,0 +1,108 @@
+#include "formats/parquet/arrow_values.h"
+
+#include <arrow/buffer.h>
+#include <parquet/column_page.h>
+#include <parquet/column_reader.h>
+#include <parquet/exception.h>
+#include <parquet/schema.h>
+
+#include <array>
+#include <deque>
+#include <memory>
+
+namespace tokenlane {
+namespace {
+
+// Arrow exports no decoder by itself, so the values are shown to a column reader as the only page
+// of a flat column that has no levels.
+class GivenPages final : public parquet::PageReader {
+ public:
+  GivenPages(const Page* dictionary, const Page& page, int64_t count) {
+    const auto view = [](const Page& of) {
+      return std::make_shared<arrow::Buffer>(of.values.data(), std::ssize(of.values));
+    };
+    const auto encoding = [](const Page& of) {
+      if (of.header.encoding < 0 || of.header.encoding >= parquet::Encoding::UNDEFINED) {
+        throw Malformed(text("its encoding, number ", of.header.encoding, ", is unknown"));
+      }
+      return static_cast<parquet::Encoding::type>(of.header.encoding);
+    };
+    if (dictionary != nullptr) {
+      pages_.push_back(std::make_shared<parquet::DictionaryPage>(
+          view(*dictionary), dictionary->header.values, encoding(*dictionary)));
+    }
+    pages_.push_back(std::make_shared<parquet::DataPageV1>(
+        view(page), static_cast<int32_t>(count), encoding(page), parquet::Encoding::RLE,
+        parquet::Encoding::RLE, std::ssize(page.values)));
+  }
+
+  std::shared_ptr<parquet::Page> NextPage() override {
+    if (pages_.empty()) return nullptr;
+    auto page = std::move(pages_.front());
+    pages_.pop_front();
+    return page;
+  }
+
+  void set_max_page_header_size(uint32_t /*size*/) override {}
+
+ private:
+  std::deque<std::shared_ptr<parquet::Page>> pages_;
+};
+
+// A float16 is passed on as its bits.
+uint16_t number(parquet::FixedLenByteArray half) { return load_unaligned<uint16_t>(half.ptr); }
+auto number(auto value) { return value; }
+
+// `Meant` is the type that the stored bits stand for.
+template <typename Physical, typename Meant>
+void read_values(parquet::ColumnReader& column, Range wanted, const OnValue& on_value) {
+  auto& reader = static_cast<parquet::TypedColumnReader<Physical>&>(column);
+  std::array<typename Physical::c_type, 2048> values;
+  for (int64_t first = 0; first < wanted.end;) {
+    int64_t count = 0;
+    reader.ReadBatch(std::min(std::ssize(values), wanted.end - first), nullptr, nullptr,
+                     values.data(), &count);
+    if (count == 0) throw Malformed("it has fewer values than its levels say");
+    for (int64_t i = std::max<int64_t>(wanted.begin - first, 0); i < count; ++i) {
+      on_value(first + i, static_cast<Meant>(number(values[i])));
+    }
+    first += count;
+  }
+}
+
+}  // namespace
+
+void decode_with_arrow(const Leaf& leaf, const Page* dictionary, const Page& page, int64_t count,
+                       Range wanted, const OnValue& on_value) try {
+  const auto type = static_cast<parquet::Type::type>(leaf.physical_type);
+  const parquet::ColumnDescriptor flat(
+      parquet::schema::PrimitiveNode::Make("item", parquet::Repetition::REQUIRED, type,
+                                           parquet::ConvertedType::NONE, leaf.bits / 8),
+      0, 0);
+  const auto reader =
+      parquet::ColumnReader::Make(&flat, std::make_unique<GivenPages>(dictionary, page, count));
+  const bool is_unsigned = leaf.is_unsigned != 0;
+  switch (type) {
+    case parquet::Type::INT32:
+      (is_unsigned ? read_values<parquet::Int32Type, uint32_t>
+                   : read_values<parquet::Int32Type, int32_t>)(*reader, wanted, on_value);
+      break;
+    case parquet::Type::INT64:
+      (is_unsigned ? read_values<parquet::Int64Type, uint64_t>
+                   : read_values<parquet::Int64Type, int64_t>)(*reader, wanted, on_value);
+      break;
+    case parquet::Type::BOOLEAN:
+      read_values<parquet::BooleanType, bool>(*reader, wanted, on_value);
+      break;
+    case parquet::Type::FIXED_LEN_BYTE_ARRAY:
+      if (leaf.bits != 16) throw Malformed("its values are not numbers");
+      read_values<parquet::FLBAType, uint16_t>(*reader, wanted, on_value);
+      break;
+    default:
+      throw Malformed("its values are not integers");
+  }
+} catch (const parquet::ParquetException& cause) {
+  throw Malformed(text("its values cannot be decoded: ", cause.what()));
+}
+
+}  // namespace tokenlane

@@ -1,0 +1,92 @@
+#include "formats/parquet/number_decoder.h"
+
+#include <parquet/types.h>
+
+#include <algorithm>
+
+#include "catalog/cells.h"
+#include "formats/parquet/arrow_values.h"
+
+namespace tokenlane {
+
+template <typename Held>
+void NumberDecoder<Held>::set_dictionary(const Page& page) {
+  const int64_t entries = page.header.values;
+  const bool plain = page.header.encoding == parquet::Encoding::PLAIN ||
+                     page.header.encoding == parquet::Encoding::PLAIN_DICTIONARY;
+  if (!plain || entries * leaf_.bits > std::ssize(page.values) * 8) {
+    throw Malformed("its dictionary is cut short, or not plain");
+  }
+  entries_ = pool_.take(entries * int64_t{sizeof(Held)});
+  decode_plain(page.values, {0, entries}, entries_.data<Held>());
+  dictionary_ = {entries_.data<Held>(), static_cast<uint32_t>(entries)};
+}
+
+template <typename Held>
+void NumberDecoder<Held>::decode(const Page& page, int64_t count, Range wanted, Held* out) const {
+  if (wanted.empty()) return;
+  if (page.header.encoding == parquet::Encoding::PLAIN) {
+    decode_plain(page.values, wanted, out);
+  } else if (uses_dictionary(page.header)) {
+    if (!dictionary_.look_up(page.values, wanted, best_loops(), out)) {
+      throw Malformed("an index lies outside its dictionary");
+    }
+  } else {
+    decode_rare(page, count, wanted, out);
+  }
+}
+
+template <typename Held>
+void NumberDecoder<Held>::decode_plain(Bytes values, Range wanted, Held* out) const {
+  switch (leaf_.physical_type) {
+    case parquet::Type::BOOLEAN: {
+      const Bytes bits = ByteReader(values).take(divide_up(wanted.end, 8));
+      for (int64_t i = wanted.begin; i < wanted.end; ++i) *out++ = (bits[i / 8] >> (i % 8)) & 1;
+      break;
+    }
+    case parquet::Type::FIXED_LEN_BYTE_ARRAY:
+      convert<uint16_t>(values, wanted, out);
+      break;
+    case parquet::Type::INT32:
+    case parquet::Type::FLOAT:
+      convert<int32_t>(values, wanted, out);
+      break;
+    default:
+      convert<int64_t>(values, wanted, out);
+  }
+}
+
+template <typename Held>
+template <typename Stored>
+void NumberDecoder<Held>::convert(Bytes values, Range wanted, Held* out) const {
+  const uint8_t* first =
+      ByteReader(values).take(wanted.end * sizeof(Stored)).data() + (wanted.begin * sizeof(Stored));
+  Stored lost = 0;
+  for (int64_t i = 0; i < wanted.size(); ++i) {
+    const auto value = load_unaligned<Stored>(first + (i * sizeof(Stored)));
+    out[i] = static_cast<Held>(value);
+    lost |= value ^ static_cast<Stored>(static_cast<Held>(value));
+  }
+  if (lost != 0 && int{sizeof(Held)} < value_bytes(leaf_)) throw TooWide();
+}
+
+template <typename Held>
+void NumberDecoder<Held>::decode_rare(const Page& page, int64_t count, Range wanted,
+                                      Held* out) const {
+  // Only the bits matter, and each encoding of floats is also one of integers.
+  Leaf integers = leaf_;
+  integers.is_unsigned = 0;
+  if (leaf_.physical_type == parquet::Type::FLOAT) integers.physical_type = parquet::Type::INT32;
+  if (leaf_.physical_type == parquet::Type::DOUBLE) integers.physical_type = parquet::Type::INT64;
+  const bool may_lose = int{sizeof(Held)} < value_bytes(leaf_);
+  decode_with_arrow(integers, nullptr, page, count, wanted, [&](int64_t at, Int128 value) {
+    out[at - wanted.begin] = static_cast<Held>(value);
+    if (may_lose && out[at - wanted.begin] != value) throw TooWide();
+  });
+}
+
+template class NumberDecoder<uint16_t>;
+template class NumberDecoder<int32_t>;
+template class NumberDecoder<int64_t>;
+
+}  // namespace tokenlane

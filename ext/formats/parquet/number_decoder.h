@@ -1,0 +1,41 @@
+// A page's values of any of a table's types, as the integers that hold them.
+#pragma once
+
+#include <cstdint>
+#include <exception>
+
+#include "formats/parquet/dictionary.h"
+#include "formats/parquet/page.h"
+#include "support/buffer.h"
+#include "support/range.h"
+
+namespace tokenlane {
+
+// The footer promised values that fit the held type, and was wrong.
+struct TooWide : std::exception {};
+
+// Decodes the pages of one chunk, on one thread. `Held` is one of with_held_type()'s. All methods
+// throw Malformed or TooWide.
+template <typename Held>
+class NumberDecoder {
+ public:
+  NumberDecoder(Leaf leaf, BufferPool& pool) : leaf_(leaf), pool_(pool) {}
+
+  void set_dictionary(const Page& page);
+
+  // Writes the `wanted` of the page's `count` values.
+  void decode(const Page& page, int64_t count, Range wanted, Held* out) const;
+
+ private:
+  void decode_plain(Bytes values, Range wanted, Held* out) const;
+  template <typename Stored>
+  void convert(Bytes values, Range wanted, Held* out) const;
+  void decode_rare(const Page& page, int64_t count, Range wanted, Held* out) const;
+
+  Leaf leaf_;
+  BufferPool& pool_;
+  Buffer entries_;
+  Dictionary<Held> dictionary_;
+};
+
+}  // namespace tokenlane

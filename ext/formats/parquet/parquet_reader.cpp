@@ -1,0 +1,70 @@
+#include "formats/parquet/parquet_reader.h"
+
+#include <algorithm>
+
+#include "formats/parquet/cell_read.h"
+#include "formats/parquet/footer.h"
+#include "formats/parquet/inspect.h"
+#include "formats/parquet/level_scan.h"
+#include "formats/parquet/page_index.h"
+#include "formats/parquet/page_map.h"
+#include "formats/parquet/token_read.h"
+
+namespace tokenlane {
+namespace {
+
+class ParquetReader final : public Reader {
+ public:
+  IndexedFile index(Store& store, const ListedFile& file, const std::vector<WantedColumn>& columns,
+                    Workspace& workspace) const override {
+    return index_file(store, file.info, file.must_be_data, columns, workspace);
+  }
+
+  [[nodiscard]] bool is_sound(const Column& column, const IndexedFile& file) const override {
+    const auto in_file = [&](const Note& note) {
+      const auto [offsets, counts] = std::bit_cast<PageIndex>(note);
+      return Range{0, file.info.size}.covers(offsets) && Range{0, file.info.size}.covers(counts);
+    };
+    const Leaf& leaf = column.leaf;
+    return leaf.physical_type >= 0 && leaf.physical_type < 8 && leaf.max_repetition >= 0 &&
+           leaf.max_definition >= leaf.max_repetition && leaf.item_definition >= 0 &&
+           leaf.item_definition <= leaf.max_definition &&
+           (column.notes.empty() || column.notes.size() == column.chunks.size()) &&
+           std::ranges::all_of(column.notes, in_file);
+  }
+
+  SeekTable build_seek_table(Store& store, ChunkRef chunk, Workspace& workspace) const override {
+    return build_page_map(store, chunk, true, workspace).table;
+  }
+
+  void scan_lengths(Store& store, ChunkRef chunk, Workspace& workspace,
+                    const OnLengths& on_lengths) const override {
+    scan_row_lengths(store, chunk, workspace, on_lengths);
+  }
+
+  std::unique_ptr<PendingRead<Slice>> read_tokens(Store& store, const ChunkCache& cache,
+                                                  const SliceRequest& request,
+                                                  Workspace& workspace) const override {
+    return read_parquet_tokens(store, cache, request, workspace);
+  }
+
+  std::unique_ptr<PendingRead<Cells>> read_cells(Store& store, const ChunkCache& cache,
+                                                 const CellRequest& request,
+                                                 Workspace& workspace) const override {
+    return read_parquet_cells(store, cache, request, workspace);
+  }
+
+  void find_faults(Store& store, ChunkRef chunk, Range allowed, Workspace& workspace,
+                   const OnFault& report) const override {
+    inspect_pages(store, chunk, allowed, workspace, report);
+  }
+};
+
+}  // namespace
+
+const Reader& parquet_reader() {
+  static const auto* const kReader = new ParquetReader;  // Threads may outlive main().
+  return *kReader;
+}
+
+}  // namespace tokenlane

@@ -1,0 +1,40 @@
+// Why a request failed, whether waiting can help, and what the user can do.
+#pragma once
+
+#include <aws/s3/S3Errors.h>
+
+#include <cstdint>
+#include <string>
+
+#include "store/s3/http.h"
+
+namespace tokenlane::s3 {
+
+struct Failure {
+  enum class Kind : uint8_t {
+    kPassing,    // Worth retrying.
+    kNoAccess,   // A wrong setting at the start; an outage once any request has succeeded.
+    kExpired,    // The credentials ran out, and their provider may soon have new ones.
+    kDenied,     // Lasting, unless the provider has other credentials by now.
+    kElsewhere,  // The bucket is in another region.
+    kMissing,
+    kLasting,
+  };
+
+  Kind kind;
+  std::string found;
+  std::string advice;
+  std::string region;  // Where to try instead, if the reply says.
+};
+
+Failure diagnose(const Aws::S3::S3Error& error, const Exchange& exchange);
+
+// The bucket's, if the reply names it.
+std::string region_in(const Aws::S3::S3Error& error);
+
+Failure object_changed(const std::string& evidence);
+Failure bad_reply(const std::string& found);  // As a faulty server or proxy gives now and then.
+Failure not_s3();
+Failure no_credentials();
+
+}  // namespace tokenlane::s3

@@ -1,0 +1,107 @@
+#include "store/s3/settings.h"
+
+#include <aws/core/auth/AWSCredentialsProvider.h>
+#include <aws/core/client/DefaultRetryStrategy.h>
+#include <aws/core/config/ConfigAndCredentialsCacheManager.h>
+#include <aws/core/config/EndpointResolver.h>
+#include <aws/core/platform/Environment.h>
+
+#include <charconv>
+
+#include "support/errors.h"
+
+namespace tokenlane::s3 {
+namespace {
+
+using Aws::Environment::GetEnv;
+
+std::string word(const StorageOptions& options, const char* name) {
+  const auto found = options.find(name);
+  return found == options.end() ? "" : found->second;
+}
+
+template <typename Number>
+Number number(const StorageOptions& options, const char* name, Number value) {
+  const std::string digits = word(options, name);
+  std::from_chars(digits.data(), digits.data() + digits.size(), value);
+  return value;
+}
+
+std::string first_given(std::initializer_list<std::string> choices) {
+  for (const std::string& choice : choices) {
+    if (!choice.empty()) return choice;
+  }
+  return "";
+}
+
+std::string choose_profile(const Settings& settings) {
+  Aws::Config::ReloadCachedConfigFile();
+  Aws::Config::ReloadCachedCredentialsFile();
+  const std::string name = first_given({settings.profile, Aws::Auth::GetConfigProfileName()});
+  if (name == "default" || Aws::Config::HasCachedConfigProfile(name) ||
+      Aws::Config::HasCachedCredentialsProfile(name)) {
+    return name;
+  }
+  throw ConfigError(text(
+      "the AWS profile \"", name, "\" is neither in ", Aws::Auth::GetConfigProfileFilename(),
+      " nor in ",
+      Aws::Auth::ProfileConfigFileAWSCredentialsProvider::GetCredentialsProfileFilename(),
+      ". Check ", settings.profile.empty() ? "AWS_PROFILE." : "storage_options[\"profile\"]."));
+}
+
+}  // namespace
+
+Settings::Settings(const StorageOptions& options)
+    : endpoint_url(word(options, "endpoint_url")),
+      region(word(options, "region")),
+      access_key_id(word(options, "access_key_id")),
+      secret_access_key(word(options, "secret_access_key")),
+      session_token(word(options, "session_token")),
+      profile(word(options, "profile")),
+      addressing_style(word(options, "addressing_style")),
+      ca_bundle(word(options, "ca_bundle")),
+      anonymous(word(options, "anonymous") == "True"),
+      requester_pays(word(options, "requester_pays") == "True"),
+      connect_timeout(number(options, "connect_timeout", 5.0)),
+      read_timeout(number(options, "read_timeout", 20.0)),
+      retry_time(number(options, "retry_seconds", 300.0)),
+      requests_in_flight(number(options, "requests_in_flight", 16)) {}
+
+Aws::S3::S3ClientConfiguration configure(const Settings& settings) {
+  const std::string profile = choose_profile(settings);
+  const auto from_profile = [&](const char* key) {
+    return Aws::Config::GetCachedConfigValue(profile, key);
+  };
+
+  // Off EC2 it takes seconds to ask the instance for its region, and the bucket names its own
+  // anyway.
+  Aws::S3::S3ClientConfiguration config(profile.c_str(), /*shouldDisableIMDS=*/true);
+  config.profileName = profile;
+  config.region = first_given({settings.region, GetEnv("AWS_REGION"), GetEnv("AWS_DEFAULT_REGION"),
+                               from_profile("region"), "us-east-1"});
+  config.endpointOverride = first_given(
+      {settings.endpoint_url, Aws::Config::EndpointResolver::EndpointSource("s3", profile)});
+  if (config.endpointOverride.find('@') != Aws::String::npos) {
+    throw ConfigError(
+        "the S3 endpoint of AWS_ENDPOINT_URL or the profile holds a user name. Leave"
+        " it out, and give the keys in their own variables.");
+  }
+  config.useVirtualAddressing = settings.addressing_style.empty()
+                                    ? config.endpointOverride.empty()
+                                    : settings.addressing_style == "virtual";
+  config.caFile =
+      first_given({settings.ca_bundle, GetEnv("AWS_CA_BUNDLE"), from_profile("ca_bundle")});
+  // The session retries, since the SDK's pauses cannot be interrupted.
+  config.retryStrategy = std::make_shared<Aws::Client::DefaultRetryStrategy>(0);
+  // S3's checksums cover whole objects or upload parts, never the ranges read here.
+  config.checksumConfig.responseChecksumValidation =
+      Aws::Client::ResponseChecksumValidation::WHEN_REQUIRED;
+
+  config.credentialProviderConfig.profile = profile;
+  config.credentialProviderConfig.region = config.region;
+  config.credentialProviderConfig.imdsConfig.disableImds = false;
+  config.credentialProviderConfig.allowSystemProxy = true;
+  return config;
+}
+
+}  // namespace tokenlane::s3

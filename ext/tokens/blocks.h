@@ -1,0 +1,74 @@
+// tokens/ cuts a source into the blocks that the order deals out, and packs their pieces into
+// sequences. It uses catalog/ and order/, and is a Packer for prefetch/.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "catalog/reader.h"
+#include "order/ring.h"
+
+namespace tokenlane {
+
+enum class Packing : uint8_t { kConcat, kRows, kBestFit };
+
+// The settings that decide a source's blocks and their units.
+struct Cut {
+  Packing packing = Packing::kConcat;
+  int64_t block_tokens = 0;
+  std::optional<int32_t> eos;  // To be added to each document.
+  int64_t seq_len = 0;
+
+  // What a block's range counts.
+  [[nodiscard]] Axis axis() const;
+  [[nodiscard]] int64_t tokens_in(const Chunk& chunk) const;
+  [[nodiscard]] int64_t blocks_in(const Chunk& chunk) const;
+  [[nodiscard]] Range block_range(const ChunkRef& chunk, int64_t number) const;
+  // The key of IndexedFile::bins.
+  [[nodiscard]] std::string bins_key() const;
+};
+
+struct Block {
+  int64_t file = 0;  // Its number in the index.
+  ChunkRef chunk;
+  Range range;
+};
+
+// One source's blocks. Immutable, but for its cache, which is safe to share.
+class Blocks {
+ public:
+  // For best-fit packing the index must have the bins of `cut`.
+  Blocks(std::shared_ptr<Store> store, Index index, Cut cut);
+
+  [[nodiscard]] Store& store() const { return *store_; }
+  [[nodiscard]] const Index& index() const { return index_; }
+  [[nodiscard]] const Cut& cut() const { return cut_; }
+  [[nodiscard]] const ChunkCache& cache() const { return cache_; }
+  [[nodiscard]] const std::shared_ptr<const BlockStarts>& starts() const { return starts_; }
+
+  [[nodiscard]] Block block(int64_t number) const;
+  [[nodiscard]] int64_t units_in(int64_t block) const {
+    return (*starts_)[block + 1] - (*starts_)[block];
+  }
+  // The numbers of a row group's blocks.
+  [[nodiscard]] Range blocks_of(int64_t file, int32_t row_group) const;
+
+ private:
+  struct Origin {
+    uint32_t file;
+    int32_t row_group;
+    auto operator<=>(const Origin&) const = default;
+  };
+
+  std::shared_ptr<Store> store_;
+  Index index_;
+  Cut cut_;
+  std::vector<Origin> origins_;  // Each block's row group. They are in rising order.
+  std::shared_ptr<const BlockStarts> starts_;
+  ChunkCache cache_;
+};
+
+}  // namespace tokenlane

@@ -1,0 +1,14 @@
+// The passes over a source that some settings need before the first batch.
+#pragma once
+
+#include "support/parallel.h"
+#include "tokens/blocks.h"
+
+namespace tokenlane {
+
+// The index with what `cut` needs: the bins of best-fit packing, and with `seek_tables` the table
+// of each chunk of several blocks. Files that need nothing are shared with `index`.
+Index prepare_index(Store& store, Index index, const Cut& cut, bool seek_tables,
+                    const Watcher& watcher);
+
+}  // namespace tokenlane

@@ -1,0 +1,219 @@
+#include "tokens/token_packer.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "tokens/line.h"
+#include "tokens/token_portion.h"
+
+namespace tokenlane {
+namespace {
+
+// Writes one batch, row after row.
+class BatchWriter {
+ public:
+  BatchWriter(TokenBatch& batch, const PackOptions& options) : batch_(batch), options_(options) {
+    batch_.boundaries.reserve((4 * batch.rows) + 1);
+    batch_.lengths.reserve(batch.rows);
+    batch_.sequences.reserve(batch.rows);
+    batch_.sources.reserve(batch.rows);
+    copies_.reserve(4 * batch.rows);
+    rows_.reserve(batch.rows);
+  }
+
+  void write_row(const Draw& draw, std::span<const Span> spans, const Blocks* blocks) {
+    row_start_ = next_;
+    const size_t first_boundary = batch_.boundaries.size();
+    for (const Span& span : spans) write_span(draw, span, blocks->cut());
+    batch_.lengths.push_back(static_cast<int32_t>(next_ - row_start_));
+    batch_.sequences.push_back(draw.sequence);
+    batch_.sources.push_back(draw.source);
+    rows_.push_back({first_boundary, batch_.boundaries.size()});
+
+    const int64_t padding = row_start_ + batch_.width - next_;
+    if (padding > 0) {
+      mark_boundary();
+      fill(padding, options_.pad);
+    }
+  }
+
+  void finish() {
+    mark_boundary();
+    for (size_t i = 0; i < copies_.size(); ++i) {
+      // Each piece is somewhere else in memory, where no prefetcher of the CPU would look.
+      if (i + 2 < copies_.size()) prefetch(copies_[i + 2]);
+      run(copies_[i]);
+    }
+    if (options_.transform) transform();
+  }
+
+ private:
+  struct Copy {
+    const TokenPortion* portion;
+    Range values;
+    int64_t to;
+  };
+  struct RowBoundaries {
+    size_t begin;
+    size_t end;
+  };
+
+  void write_span(const Draw& draw, const Span& span, const Cut& cut) {
+    const auto& portion = static_cast<const TokenPortion&>(*span.contents);
+    const Range offsets = offsets_of(span.line, cut);
+    const Piece* const end = portion.line.data() + portion.line.size();
+    const Piece* piece = portion.piece_at(offsets.begin);
+    // Where one portion ends and the next begins must not show.
+    bool goes_on = next_ > row_start_ && !span.starts_visit &&
+                   (piece->line_offset < offsets.begin || piece->trimmed);
+    for (; piece != end && piece->line_offset < offsets.end; ++piece, goes_on = false) {
+      const Range used = Range{0, piece->size()}.within(
+          {offsets.begin - piece->line_offset, offsets.end - piece->line_offset});
+      if (cut.packing == Packing::kRows && used.end < piece->size()) overflow(portion, *piece, cut);
+      if (!goes_on) mark_boundary();
+      if (options_.trace) trace(draw, portion, *piece, used, goes_on);
+
+      const Range stored = used.within({0, piece->tokens});
+      copies_.push_back(
+          {&portion, {piece->first_value + stored.begin, piece->first_value + stored.end}, next_});
+      next_ += stored.size();
+      if (used.end > piece->tokens) fill(1, cut.eos.value_or(0));
+    }
+  }
+
+  void mark_boundary() { batch_.boundaries.push_back(static_cast<int32_t>(next_)); }
+
+  void fill(int64_t count, int32_t token) {
+    std::fill_n(batch_.tokens.data<int32_t>() + next_, count, token);
+    for (size_t i = 0; i < batch_.aligned.size(); ++i) {
+      std::fill_n(batch_.aligned[i].data<int32_t>() + next_, count, options_.fills[i]);
+    }
+    next_ += count;
+  }
+
+  static void prefetch(const Copy& copy) {
+    constexpr int64_t kCacheLine = 64;
+    const Values& tokens = copy.portion->columns.front();
+    const int64_t bytes = std::min(copy.values.size() * tokens.item_bytes(), 4 * kKiB);
+    for (int64_t i = 0; i < bytes; i += kCacheLine) {
+      __builtin_prefetch(tokens.at(copy.values.begin) + i);
+    }
+  }
+
+  void run(const Copy& copy) {
+    for (size_t i = 0; i < copy.portion->columns.size(); ++i) {
+      const Buffer& target = i == 0 ? batch_.tokens : batch_.aligned[i - 1];
+      copy.portion->columns[i].copy(copy.values.begin, copy.values.size(),
+                                    target.data<int32_t>() + copy.to);
+    }
+  }
+
+  void overflow(const TokenPortion& portion, const Piece& piece, const Cut& cut) {
+    const ChunkRef& chunk = portion.block.chunk;
+    if (!options_.truncate) {
+      throw DataError(text(chunk.name(), ", row ", chunk.first_row() + piece.row,
+                           " of the file: it has ", piece.size(), " tokens",
+                           piece.eos ? " with its EOS" : "", ", more than seq_len=", cut.seq_len,
+                           ". Raise seq_len, pass truncate=True, or use packing=\"best_fit\"."));
+    }
+    ++batch_.truncated_documents;
+    batch_.truncated_tokens += piece.size() - cut.seq_len;
+  }
+
+  void trace(const Draw& draw, const TokenPortion& portion, const Piece& piece, Range used,
+             bool goes_on) {
+    if (!goes_on) {
+      batch_.origins.push_back({draw.sequence,
+                                draw.source,
+                                portion.block.file,
+                                portion.block.chunk.first_row() + piece.row,
+                                {piece.start + used.begin}});
+    }
+    batch_.origins.back().tokens.end = piece.start + used.end;
+  }
+
+  void transform() {
+    std::fill_n(batch_.labels.data<int32_t>(), batch_.rows * batch_.width, kIgnoredLabel);
+    const Key key = Key(options_.seed).with(Purpose::kKernel);
+    std::vector<int32_t> boundaries;
+    for (int64_t row = 0; row < batch_.rows; ++row) {
+      const auto length = static_cast<size_t>(batch_.lengths[row]);
+      if (length == 0) continue;
+      const auto start = static_cast<int32_t>(row * batch_.width);
+      boundaries.clear();
+      for (size_t i = rows_[row].begin; i <= rows_[row].end; ++i) {
+        boundaries.push_back(batch_.boundaries[i] - start);
+      }
+      options_.transform->apply({.number = batch_.sequences[row],
+                                 .key = key.with(batch_.sequences[row]).hash(),
+                                 .tokens = {batch_.tokens.data<int32_t>() + start, length},
+                                 .labels = {batch_.labels.data<int32_t>() + start, length},
+                                 .boundaries = boundaries});
+    }
+  }
+
+  TokenBatch& batch_;
+  const PackOptions& options_;
+  std::vector<Copy> copies_;
+  std::vector<RowBoundaries> rows_;
+  int64_t row_start_ = 0;
+  int64_t next_ = 0;
+};
+
+}  // namespace
+
+void TokenBatch::count(Meter& meter) const {
+  meter.padding_tokens += (rows * width) - std::reduce(lengths.begin(), lengths.end(), int64_t{0});
+  meter.truncated_documents += truncated_documents;
+  meter.truncated_tokens += truncated_tokens;
+}
+
+int64_t TokenPacker::portion_bytes(const Portion& portion) const {
+  return token_portion_bytes(*sources_[portion.source], portion);
+}
+
+int64_t TokenPacker::batch_bytes(int64_t rows, int64_t length) const {
+  const int64_t buffers = 1 + std::ssize(options_.fills) + (options_.transform ? 1 : 0);
+  return buffers * BufferPool::capacity_for(rows * width(length) * int64_t{sizeof(int32_t)});
+}
+
+int TokenPacker::requests_in_flight() const { return sources_[0]->store().requests_in_flight(); }
+
+std::unique_ptr<Fetched> TokenPacker::fetch(const Portion& portion, const Ring& ring,
+                                            Workspace& workspace) const {
+  return fetch_token_portion(*sources_[portion.source], ring, portion, options_.trace, workspace);
+}
+
+std::shared_ptr<Batch> TokenPacker::pack(const BatchPlan& plan, Workspace& workspace) const {
+  auto batch = std::make_shared<TokenBatch>();
+  batch->step = plan.step;
+  batch->rows = std::ssize(plan.rows);
+  batch->width = width(plan.length);
+  const int64_t bytes = batch->rows * batch->width * int64_t{sizeof(int32_t)};
+  batch->tokens = workspace.pool->take(bytes);
+  if (options_.transform) batch->labels = workspace.pool->take(bytes);
+  batch->aligned.resize(options_.fills.size());
+  for (Buffer& column : batch->aligned) column = workspace.pool->take(bytes);
+
+  // Each lane's portion has left the CPU's caches since its last row. Fetch them side by side.
+  for (const Span& span : plan.spans) __builtin_prefetch(span.contents);
+  for (const Span& span : plan.spans) static_cast<const TokenPortion*>(span.contents)->prefetch();
+
+  BatchWriter writer(*batch, options_);
+  auto first = plan.spans.begin();
+  for (int32_t row = 0; row < batch->rows; ++row) {
+    const Draw& draw = plan.rows[row];
+    const auto last =
+        std::find_if(first, plan.spans.end(), [&](const Span& span) { return span.row != row; });
+    writer.write_row(draw, {first, last}, first == last ? nullptr : sources_[draw.source].get());
+    first = last;
+  }
+  writer.finish();
+  return batch;
+}
+
+int64_t TokenPacker::width(int64_t length) const {
+  return offsets_of({0, length}, sources_[0]->cut()).size() + lookahead();
+}
+
+}  // namespace tokenlane

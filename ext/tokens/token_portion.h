@@ -1,0 +1,34 @@
+// Reading a portion of tokens, with the columns that are aligned to them.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <vector>
+
+#include "prefetch/packer.h"
+#include "tokens/blocks.h"
+
+namespace tokenlane {
+
+struct TokenPortion final : Contents {
+  // A lane reads on from where it was, so piece_at()'s last answer is a good guess.
+  mutable std::atomic<size_t> last_found = 0;
+  std::vector<Piece> line;
+  std::vector<Values> columns;  // The tokens, then the aligned columns.
+  Block block;
+
+  // The last piece that starts at or before `offset`.
+  [[nodiscard]] const Piece* piece_at(int64_t offset) const;
+
+  // Starts loading what the next piece_at() is likely to read.
+  void prefetch() const;
+};
+
+int64_t token_portion_bytes(const Blocks& blocks, const Portion& portion);
+
+// With `need_rows` every piece knows its row and its start in it.
+std::unique_ptr<Fetched> fetch_token_portion(const Blocks& blocks, const Ring& ring,
+                                             const Portion& portion, bool need_rows,
+                                             Workspace& workspace);
+
+}  // namespace tokenlane
