@@ -56,8 +56,7 @@ void bind_documents(nb::module_& module) {
     const auto& starts = all.starts();
     return numpy_view(starts->data(), {starts->size()}, starts);
   });
-  module.def("row_group_blocks",
-             [](const Blocks& all) { return array_of(first_blocks_of_row_groups(all)); });
+  module.def("span_blocks", [](const Blocks& all) { return array_of(first_blocks_of_spans(all)); });
   module.def("read_documents", read_blocks);
   module.def("read_document_lengths", read_lengths);
 }

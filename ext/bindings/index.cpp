@@ -8,9 +8,9 @@
 #include <algorithm>
 
 #include "bindings/common.h"
+#include "catalog/pinned_store.h"
 #include "catalog/sidecar.h"
 #include "catalog/verify.h"
-#include "store/storage.h"
 #include "tokens/prepare.h"
 
 namespace tokenlane::bindings {
@@ -52,9 +52,61 @@ size_t prepared(const Index& index) {
   return count;
 }
 
+template <int32_t kFlag>
+bool has_flag(const IndexedFile& file) {
+  return !chunks_of(file).empty() && chunks_of(file).front().is(kFlag);
+}
+
+nb::list magics(const Reader& reader) {
+  nb::list all;
+  for (const std::string& magic : reader.format().magics)
+    all.append(nb::bytes(magic.data(), magic.size()));
+  return all;
+}
+
+void construct_listed_file(ListedFile* file, const FileInfo& info, const Reader& reader,
+                           const std::vector<std::optional<FileInfo>>& partners, Hints hints) {
+  new (file) ListedFile{info, &reader, {}, hints};
+  for (const auto& partner : partners) file->partners.push_back(partner.value_or(FileInfo{}));
+  file->partners.resize(reader.format().partners.size());
+}
+
+// A damaged footer can give a column a name that is no text.
+nb::list column_names(const Index& index) {
+  nb::list names;
+  for (const std::string& name : index.columns) names.append(text_to_str(name));
+  return names;
+}
+
 void bind_files(nb::module_& module) {
-  nb::class_<IndexedFile>(module, "IndexedFile")
-      .def_ro("info", &IndexedFile::info)
+  nb::class_<Reader>(module, "Reader")
+      .def_prop_ro("name", [](const Reader& it) { return it.format().name; })
+      .def_prop_ro("suffixes", [](const Reader& it) { return it.format().suffixes; })
+      .def_prop_ro("partners", [](const Reader& it) { return it.format().partners; })
+      .def_prop_ro("required_partners",
+                   [](const Reader& it) { return it.format().required_partners; })
+      .def_prop_ro("magics", magics);
+  module.def(
+      "readers", [] { return std::vector(readers().begin(), readers().end()); },
+      nb::rv_policy::reference);
+
+  nb::class_<Hints>(module, "Hints")
+      .def(nb::init<int32_t, bool, int32_t, int32_t, int32_t>(), "bits"_a = 0,
+           "is_unsigned"_a = false, "ends_with"_a = -1, "starts_with"_a = -1, "recorded_eos"_a = -1)
+      .def_ro("ends_with", &Hints::ends_with)
+      .def_ro("starts_with", &Hints::starts_with);
+
+  nb::class_<ListedFile>(module, "ListedFile")
+      .def("__init__", construct_listed_file)
+      .def_ro("info", &ListedFile::info)
+      .def_ro("hints", &ListedFile::hints)
+      .def_prop_ro(
+          "reader", [](const ListedFile& it) { return it.reader; }, nb::rv_policy::reference);
+
+  nb::class_<IndexedFile, ListedFile>(module, "IndexedFile")
+      .def_prop_ro("tokenizer", [](const IndexedFile& file) { return text_to_str(file.tokenizer); })
+      .def_prop_ro("is_one_document", has_flag<Chunk::kOneDocument>)
+      .def_prop_ro("is_delimited", has_flag<Chunk::kDelimited>)
       .def_ro("is_data", &IndexedFile::is_data)
       .def_ro("content_hash", &IndexedFile::content_hash)
       .def_ro("rows", &IndexedFile::rows)
@@ -68,10 +120,6 @@ void bind_files(nb::module_& module) {
       .def_prop_ro("codec", codec)
       .def("column_type",
            [](const IndexedFile& file, size_t i) { return text_to_str(file.columns.at(i).type); });
-
-  nb::class_<ListedFile>(module, "ListedFile")
-      .def(nb::init<FileInfo, bool>())
-      .def_ro("info", &ListedFile::info);
 
   nb::enum_<Role>(module, "Role")
       .value("TOKENS", Role::kTokens)
@@ -94,7 +142,7 @@ void bind_verification(nb::module_& module) {
 
   module.def(
       "verify_files",
-      [](Storage& storage, const std::vector<ListedFile>& files, const Demands& demands,
+      [](Store& storage, const std::vector<ListedFile>& files, const Demands& demands,
          nb::handle progress) {
         return watched(progress, [&](const Watcher& watcher) {
           return verify_files(storage, files, demands, watcher);
@@ -109,10 +157,10 @@ void bind_sidecars(nb::module_& module) {
     const WithoutGil released;
     save_sidecar(index, bytes);
   });
-  module.def("is_sidecar", [](Storage& storage, const FileInfo& file) {
+  module.def("is_sidecar", [](Store& storage, const FileInfo& file) {
     return interruptibly([&](const Workspace& it) { return is_sidecar(storage, file, it.stop); });
   });
-  module.def("load_sidecar", [](Storage& storage, const FileInfo& file) {
+  module.def("load_sidecar", [](Store& storage, const FileInfo& file) {
     return interruptibly([&](const Workspace& it) { return load_sidecar(storage, file, it.stop); });
   });
 }
@@ -123,14 +171,18 @@ void bind_index(nb::module_& module) {
   bind_files(module);
   nb::class_<Index>(module, "Index")
       .def(nb::init<>())
-      .def_ro("columns", &Index::columns)
+      .def(nb::init<std::vector<std::string>, std::vector<std::shared_ptr<const IndexedFile>>>())
+      .def_prop_ro("columns", column_names)
       .def_ro("files", &Index::files)
       .def_prop_ro("prepared", prepared)
       .def("same_as", [](const Index& a, const Index& b) { return a.files == b.files; });
 
+  nb::class_<PinnedStore, Store>(module, "PinnedStore")
+      .def(nb::init<std::shared_ptr<Store>, Index>());
+
   module.def(
       "build_index",
-      [](Storage& storage, const std::vector<ListedFile>& files,
+      [](Store& storage, const std::vector<ListedFile>& files,
          const std::vector<WantedColumn>& columns, const Index& known, nb::handle progress) {
         return watched(progress, [&](const Watcher& watcher) {
           return build_index(storage, files, columns, known, watcher);
@@ -139,7 +191,7 @@ void bind_index(nb::module_& module) {
       "storage"_a, "files"_a, "columns"_a, "known"_a, "progress"_a.none());
   module.def(
       "prepare_index",
-      [](Storage& storage, const Index& index, const Cut& cut, bool maps, nb::handle progress) {
+      [](Store& storage, const Index& index, const Cut& cut, bool maps, nb::handle progress) {
         return watched(progress, [&](const Watcher& watcher) {
           return prepare_index(storage, index, cut, maps, watcher);
         });

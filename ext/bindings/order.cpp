@@ -7,9 +7,8 @@
 
 #include "bindings/common.h"
 #include "order/dealer.h"
-#include "store/storage.h"
 #include "tokens/blocks.h"
-#include "tokens/packed_rows.h"
+#include "tokens/first_rows.h"
 
 namespace tokenlane::bindings {
 namespace {
@@ -34,13 +33,18 @@ void bind_blocks(nb::module_& module) {
            "block_tokens"_a, "eos"_a.none(), "seq_len"_a);
 
   nb::class_<Blocks>(module, "Blocks")
-      .def(nb::init<std::shared_ptr<Storage>, Index, Cut>())
+      .def(nb::init<std::shared_ptr<Store>, Index, Cut>())
       .def_prop_ro("units", [](const Blocks& all) { return all.starts()->back(); })
       .def_prop_ro("blocks", [](const Blocks& all) { return all.starts()->size() - 1; })
       .def("file_of", [](const Blocks& all, int64_t block) { return all.block(block).file; })
       .def("rows_are_packed",
            [](const Blocks& all, int64_t length) {
              return interruptibly([&](Workspace& it) { return rows_are_packed(all, length, it); });
+           })
+      .def("documents_are_parted_by",
+           [](const Blocks& all, int32_t id) {
+             return interruptibly(
+                 [&](Workspace& it) { return documents_are_parted_by(all, id, it); });
            })
       .def("ring", [](const Blocks& all, const std::string& name, OrderSettings settings) {
         return Ring(all.starts(), name, settings);

@@ -43,7 +43,8 @@ void bind_store(nb::module_& module) {
       .def_prop_ro("is_broken_link",
                    [](const Entry& it) { return it.kind == Entry::Kind::kBrokenLink; });
 
-  nb::class_<Storage>(module, "Storage")
+  const nb::class_<Store> store(module, "Store");
+  nb::class_<Storage, Store>(module, "Storage")
       .def(nb::init<>())
       .def("open_s3", &Storage::open_s3)
       .def("find", find)

@@ -3,7 +3,6 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/common.h"
-#include "store/storage.h"
 #include "table/table_packer.h"
 
 namespace tokenlane::bindings {
@@ -54,10 +53,9 @@ nb::list column_types(const Table& table) {
 
 void bind_tables(nb::module_& module) {
   nb::class_<Table>(module, "Table")
-      .def(nb::init<std::shared_ptr<Storage>, Index, int64_t>())
+      .def(nb::init<std::shared_ptr<Store>, Index, int64_t>())
       .def_prop_ro("rows", [](const Table& table) { return table.starts()->back(); })
       .def_prop_ro("blocks", [](const Table& table) { return table.starts()->size() - 1; })
-      .def_prop_ro("scratch_bytes", &Table::scratch_bytes)
       .def_prop_ro("decompressed_bytes", &Table::decompressed_bytes)
       .def_prop_ro("column_types", column_types)
       .def("ring", [](const Table& table, const std::string& name, OrderSettings settings) {

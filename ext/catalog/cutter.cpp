@@ -17,16 +17,12 @@ void Cutter::open_row(int64_t row, int64_t length, Range items) {
     used = items.within({range_.begin + shift, range_.end + shift});
     next_ += items.size();
   }
-  if (pieces_.empty()) before_.tokens += used.empty() ? items.size() : used.begin - items.begin;
+  if (pieces_.entries.empty())
+    before_.tokens += used.empty() ? items.size() : used.begin - items.begin;
   if (!used.empty()) {
-    if (!has_piece_) {
-      pieces_.push_back({.start = length_ + used.begin - items.begin,
-                         .first_value = static_cast<int32_t>(values_),
-                         .row = static_cast<int32_t>(row_)});
-    }
-    has_piece_ = true;
-    pieces_.back().tokens += static_cast<int32_t>(used.size());
+    if (!has_piece_) begin_piece(length_ + used.begin - items.begin);
     values_ += used.size();
+    pieces_.entries.back().end_value = static_cast<int32_t>(values_);
     taken_ = {taken_.empty() ? used.begin : taken_.begin, used.end};
   }
   length_ += items.size();
@@ -35,13 +31,19 @@ void Cutter::open_row(int64_t row, int64_t length, Range items) {
 void Cutter::end_row() {
   const bool document = open_ && length_ > 0;
   if (document && axis_ == Axis::kTokensAndEos && range_.holds(next_)) {
-    if (!has_piece_) pieces_.push_back({.start = length_, .row = static_cast<int32_t>(row_)});
-    pieces_.back().eos = true;
+    if (!has_piece_) begin_piece(length_);
+    ++pieces_.with_eos;
   }
-  if (document && pieces_.empty()) ++before_.documents;
+  if (document && pieces_.entries.empty()) ++before_.documents;
   if (axis_ == Axis::kRows ? open_ : document && axis_ != Axis::kTokens) ++next_;
   open_ = false;
   has_piece_ = false;
+}
+
+void Cutter::begin_piece(int64_t start) {
+  if (pieces_.entries.empty()) pieces_.first_start = start;
+  pieces_.entries.push_back({static_cast<int32_t>(values_), static_cast<int32_t>(row_)});
+  has_piece_ = true;
 }
 
 }  // namespace tokenlane

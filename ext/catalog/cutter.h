@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
 
 #include "catalog/slice.h"
 
@@ -40,10 +39,11 @@ class Cutter {
   // `items` are the row's next tokens, after its first `length`.
   void open_row(int64_t row, int64_t length, Range items);
   void end_row();
+  void begin_piece(int64_t start);
 
   Axis axis_;
   Range range_;
-  std::vector<Piece> pieces_;
+  Pieces pieces_;
   int64_t next_;  // How far along the axis the rows have come.
   SeekPoint before_;
   int64_t values_ = 0;

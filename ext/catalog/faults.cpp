@@ -37,7 +37,9 @@ DataError misplaced_rows(const ChunkRef& chunk) {
 
 DataError too_many_tokens(const ChunkRef& chunk, int64_t tokens) {
   return DataError{text(chunk.name(), ": rows that are read together hold ", tokens,
-                        " tokens, over the limit of ", kMaxSliceTokens, ". Split those rows.")};
+                        " tokens, over the limit of ", kMaxSliceTokens,
+                        ". Split those rows; in a file",
+                        " that stores no boundaries, ends_with= does.")};
 }
 
 }  // namespace tokenlane

@@ -1,5 +1,6 @@
 #include "catalog/index.h"
 
+#include "catalog/reader.h"
 #include "support/errors.h"
 
 namespace tokenlane {
@@ -11,7 +12,8 @@ int64_t ChunkRef::first_row() const {
 }
 
 std::string ChunkRef::name() const {
-  return text(file->info.path, ": column \"", column().name, "\", row group ", row_group);
+  const std::string name = text(file->info.path, ": column \"", column().name, '"');
+  return reader().format().has_row_groups ? text(name, ", row group ", row_group) : name;
 }
 
 const SeekTable* ChunkRef::seek_table() const {

@@ -31,6 +31,12 @@ struct Chunk {
   static constexpr int32_t kNarrow = 1;     // Each fits in 16 bits.
   static constexpr int32_t kSuspect = 2;    // One cannot be a token.
   static constexpr int32_t kFitsInt32 = 4;  // Each fits in an int32. Only for a table.
+  // For a file that does not store where its documents end.
+  static constexpr int32_t kOneDocument = 8;
+  static constexpr int32_t kDelimited = 16;  // The id in its Hints parts them.
+  static constexpr int32_t kUncounted = 32;  // Until a pass, `rows` and `documents` are estimates.
+
+  [[nodiscard]] bool is(int32_t flag) const { return (flags & flag) != 0; }
 };
 
 // A point of a chunk that reading can start or stop at, and how much of the chunk comes before it.
@@ -60,18 +66,45 @@ struct Column {
   std::map<int32_t, std::shared_ptr<const SeekTable>> seek_tables;  // Built ahead, by row group.
 };
 
-struct IndexedFile {
+// What the user, or a manifest, says of a file that does not say it itself.
+struct Hints {
+  int32_t bits = 0;  // Of each id; 0 if not given.
+  int32_t is_unsigned = 0;
+  // The id that parts documents; at most one of these is not -1.
+  int32_t ends_with = -1;
+  int32_t starts_with = -1;
+  int32_t recorded_eos = -1;
+
+  bool operator==(const Hints&) const = default;
+};
+
+// A file to index, and how to read it.
+struct ListedFile {
   FileInfo info;
   const Reader* reader = nullptr;
+  // One for each of the Format's partners. That of a partner which is not there has no path.
+  std::vector<FileInfo> partners;
+  Hints hints;
+
+  bool operator==(const ListedFile&) const = default;
+};
+
+struct IndexedFile : ListedFile {
+  IndexedFile() = default;
+  explicit IndexedFile(const ListedFile& listed) : ListedFile(listed) {}
+
   bool is_data = false;       // If not, the reader found that the file is something else.
   uint64_t content_hash = 0;  // Of enough bytes to tell it from another file of its size.
   int64_t rows = 0;
   std::string writer;
+  std::string tokenizer;        // Its name, if the file records it.
   std::string default_column;   // What column=None would choose here; may be empty.
   int64_t recorded_eos = -1;    // The id that `tokenlane tokenize` ended each document with.
   std::vector<Column> columns;  // Those asked for, in that order. None if there are no rows.
   // For best-fit packing: the bins of each block, by the settings that they were counted for.
   std::map<std::string, std::vector<int64_t>> bins;
+  // The rows' lengths, for a format in which they cannot be read by range.
+  std::vector<uint16_t> kept_lengths;
 };
 
 // The files of a source in storage order, with those that turned out not to be data.
@@ -101,7 +134,7 @@ struct ChunkRef {
   [[nodiscard]] const SeekTable* seek_table() const;
   // The number in the file of the row group's first row.
   [[nodiscard]] int64_t first_row() const;
-  // `path: column "a", row group 3`
+  // `path: column "a"`, and `, row group 3` where the format has them
   [[nodiscard]] std::string name() const;
 };
 

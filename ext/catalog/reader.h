@@ -22,9 +22,18 @@ struct WantedColumn {
   Role role = Role::kTokens;
 };
 
-struct ListedFile {
-  FileInfo info;
-  bool must_be_data = true;  // If not, it may turn out to be something else.
+// How to tell a format's files from others. Python's _catalog/formats.py applies it to a folder.
+struct Format {
+  std::string name;  // For people and for sidecars, so it never changes.
+  // How the names of its data files end.
+  std::vector<std::string> suffixes;
+  // A partner is a file that belongs with a data file, such as its index. These are the endings
+  // that their names have in place of the suffix. The first `required_partners` must be there.
+  std::vector<std::string> partners;
+  int required_partners = 0;
+  // How its data files begin, to tell one that is given by itself under another name.
+  std::vector<std::string> magics;
+  bool has_row_groups = false;  // If not, a file counts as one row group.
 };
 
 // A read whose bytes have been located. Waiting for them and decoding them are separate steps, so
@@ -52,38 +61,55 @@ using OnLengths = std::function<void(std::span<const int64_t>)>;
 // StorageError. The store and the chunk's file must outlive a PendingRead.
 class Reader {
  public:
+  explicit Reader(Format format) : format_(std::move(format)) {}
   virtual ~Reader() = default;
 
-  // A file's row groups and their counts.
+  [[nodiscard]] const Format& format() const { return format_; }
+
+  // A file's row groups and their counts. Only the first reader of the registry is shown files that
+  // may be something else, which it gives back with `is_data` unset.
   virtual IndexedFile index(Store& store, const ListedFile& file,
                             const std::vector<WantedColumn>& columns,
                             Workspace& workspace) const = 0;
+  // The IndexedFile::content_hash that the file has now, in a few small reads.
+  virtual uint64_t hash_content(Store& store, const ListedFile& file,
+                                Workspace& workspace) const = 0;
   // Whether a column that was loaded from a sidecar is safe to read.
   [[nodiscard]] virtual bool is_sound(const Column& column, const IndexedFile& file) const = 0;
-  // One that has rows. It may take a pass over the chunk.
+  // A seek table that has rows. It may take a pass over the chunk.
   virtual SeekTable build_seek_table(Store& store, ChunkRef chunk, Workspace& workspace) const = 0;
 
   // Gives the length of every row, in order and in bounded memory.
   virtual void scan_lengths(Store& store, ChunkRef chunk, Workspace& workspace,
                             const OnLengths& on_lengths) const = 0;
 
+  // The lengths of a range of documents. Unless a reader knows better, that takes a whole scan.
+  virtual std::vector<int64_t> document_lengths(Store& store, ChunkRef chunk, Range documents,
+                                                Workspace& workspace) const;
+
   // A range's tokens and pieces.
   virtual std::unique_ptr<PendingRead<Slice>> read_tokens(Store& store, const ChunkCache& cache,
                                                           const SliceRequest& request,
                                                           Workspace& workspace) const = 0;
-  // Some rows of a column that was indexed for Role::kTable.
+  // Some rows of a column that was indexed for Role::kTable. A format need not have tables.
   virtual std::unique_ptr<PendingRead<Cells>> read_cells(Store& store, const ChunkCache& cache,
                                                          const CellRequest& request,
-                                                         Workspace& workspace) const = 0;
+                                                         Workspace& workspace) const;
 
   // Decodes the whole chunk in bounded memory. Reports the first fault of each row that has one,
   // and any damage to the bytes.
   virtual void find_faults(Store& store, ChunkRef chunk, Range allowed, Workspace& workspace,
                            const OnFault& report) const = 0;
+
+ private:
+  Format format_;
 };
 
-// Every format's reader. formats/registry.cpp lists them.
+// Every format's reader, from formats/registry.cpp. A folder is read by the first that finds data.
 std::span<const Reader* const> readers();
+
+// The error for a table in a format that has none.
+DataError no_tables(const ListedFile& file);
 
 // Locates, fetches and decodes at once.
 Slice read_slice(Store& store, const ChunkCache& cache, const SliceRequest& request,

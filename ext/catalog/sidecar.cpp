@@ -11,6 +11,7 @@
 #include <system_error>
 #include <utility>
 
+#include "catalog/reader.h"
 #include "catalog/sidecar_record.h"
 #include "support/byte_reader.h"
 #include "support/hash.h"
@@ -20,7 +21,7 @@ namespace tokenlane {
 namespace {
 
 constexpr std::array<char, 8> kMagic{'T', 'L', 'I', 'N', 'D', 'E', 'X', '\n'};
-constexpr uint64_t kVersion = 1;
+constexpr uint64_t kVersion = 2;
 constexpr int64_t kReadBytes = 4 * kMiB;
 
 struct Preamble {
@@ -127,9 +128,12 @@ class RecordReader {
 
 void save_sidecar(const Index& index, const std::string& path) {
   Draft draft(path);
-  draft.write(bytes_of(Preamble{}));
+  // The oldest version that can hold it, so that older releases read what they can.
+  const auto is_first_format = [](const auto& file) { return file->reader == readers().front(); };
+  const uint64_t version = std::ranges::all_of(index.files, is_first_format) ? 1 : kVersion;
+  draft.write(bytes_of(Preamble{.version = version}));
   draft.write_record(encode_contents({index.columns, index.files.size()}));
-  for (const auto& file : index.files) draft.write_record(encode_file(*file));
+  for (const auto& file : index.files) draft.write_record(encode_file(*file, version));
   draft.publish();
 }
 
@@ -144,15 +148,15 @@ Index load_sidecar(Store& store, const FileInfo& file, const std::stop_token& st
   RecordReader reader(store, file, stop);
   const auto preamble = load_unaligned<Preamble>(reader.take(sizeof(Preamble)).data());
   if (preamble.magic != kMagic) throw Malformed("it does not start as an index");
-  if (preamble.version != kVersion) {
-    throw Malformed(
-        text("it has format version ", preamble.version, ", and this tokenlane reads ", kVersion));
+  if (preamble.version < 1 || preamble.version > kVersion) {
+    throw Malformed(text("it has format version ", preamble.version,
+                         ", and this tokenlane reads up to ", kVersion));
   }
   const SidecarContents contents = decode_contents(reader.take_record());
   Index index{.columns = contents.columns};
   for (uint64_t i = 0; i < contents.files; ++i) {
-    index.files.push_back(
-        std::make_shared<IndexedFile>(decode_file(reader.take_record(), index.columns.size())));
+    index.files.push_back(std::make_shared<IndexedFile>(
+        decode_file(reader.take_record(), index.columns.size(), preamble.version)));
   }
   if (!reader.at_end()) throw Malformed("it goes on past its end");
   return index;

@@ -11,7 +11,8 @@ namespace tokenlane {
 namespace {
 
 // These are stored byte for byte, so changing one makes a new format version.
-static_assert(sizeof(Leaf) == 16 && sizeof(Chunk) == 48 && sizeof(SeekPoint) == 40);
+static_assert(sizeof(Leaf) == 16 && sizeof(Chunk) == 48 && sizeof(SeekPoint) == 40 &&
+              sizeof(Hints) == 20);
 
 template <typename T>
 concept Plain = std::has_unique_object_representations_v<T> && !std::same_as<T, bool>;
@@ -27,10 +28,16 @@ void fields(auto& io, MaybeConst<SeekTable> auto& table) { io(table.points, tabl
 void fields(auto& io, MaybeConst<Column> auto& column) {
   io(column.name, column.type, column.leaf, column.chunks, column.notes, column.seek_tables);
 }
+void fields(auto& io, MaybeConst<FileInfo> auto& info) {
+  io(info.path, info.size, info.version, info.changed_ns);
+}
 void fields(auto& io, MaybeConst<IndexedFile> auto& file) {
-  io(file.info.path, file.info.size, file.info.version, file.info.changed_ns, file.is_data,
-     file.content_hash, file.rows, file.writer, file.default_column, file.recorded_eos,
-     file.columns, file.bins);
+  io(file.info, file.is_data, file.content_hash, file.rows, file.writer, file.default_column,
+     file.recorded_eos, file.columns, file.bins);
+}
+// Version 2 has these after the fields above. Every file of version 1 is the first reader's.
+void later_fields(auto& io, MaybeConst<IndexedFile> auto& file, auto& format) {
+  io(format, file.partners, file.hints, file.tokenizer, file.kept_lengths);
 }
 
 class FieldWriter {
@@ -124,9 +131,9 @@ class FieldReader {
   ByteReader bytes_;
 };
 
-bool sound(const Chunk& chunk, int64_t file_size) {
-  return chunk.offset >= 0 && chunk.offset <= file_size && chunk.stored_bytes >= 0 &&
-         chunk.stored_bytes <= file_size - chunk.offset && chunk.decompressed_bytes >= 0 &&
+bool sound(const Chunk& chunk) {
+  return chunk.offset >= 0 && chunk.stored_bytes >= 0 && chunk.decompressed_bytes >= 0 &&
+         Int128{chunk.offset} + chunk.stored_bytes <= std::numeric_limits<int64_t>::max() &&
          chunk.documents >= 0 && chunk.documents <= chunk.rows && chunk.documents <= chunk.tokens &&
          chunk.tokens <= kMaxRowGroupValues && (chunk.tokens == 0 || chunk.documents > 0) &&
          chunk.codec >= 0 && chunk.codec < 16;
@@ -137,18 +144,17 @@ bool sound(const SeekTable& table, const Chunk& chunk) {
   const SeekPoint& first = table.points.front();
   const SeekPoint& last = table.points.back();
   const auto disordered = [](const SeekPoint& a, const SeekPoint& b) {
-    return a.offset >= b.offset || a.tokens > b.tokens || a.documents > b.documents ||
-           a.rows > b.rows || b.carried < 0 || b.carried > b.tokens;
+    return a.tokens > b.tokens || a.documents > b.documents || a.rows > b.rows || b.carried < 0 ||
+           b.carried > b.tokens;
   };
-  return first.offset >= chunk.offset &&
-         (first.tokens | first.documents | first.rows | first.carried | last.carried) == 0 &&
-         last.offset == chunk.offset + chunk.stored_bytes && last.tokens == chunk.tokens &&
-         last.documents == chunk.documents && last.rows == chunk.rows &&
+  return (first.tokens | first.documents | first.rows | first.carried | last.carried) == 0 &&
+         last.tokens == chunk.tokens && last.documents == chunk.documents &&
+         last.rows == chunk.rows &&
          std::ranges::adjacent_find(table.points, disordered) == table.points.end();
 }
 
 bool sound(const Column& column, const IndexedFile& file) {
-  const auto sound_chunk = [&](const Chunk& chunk) { return sound(chunk, file.info.size); };
+  const auto sound_chunk = [&](const Chunk& chunk) { return sound(chunk); };
   const auto sound_table = [&](const auto& entry) {
     return Range{0, std::ssize(column.chunks)}.holds(entry.first) &&
            sound(*entry.second, column.chunks[entry.first]);
@@ -160,32 +166,43 @@ bool sound(const Column& column, const IndexedFile& file) {
          file.reader->is_sound(column, file);
 }
 
-template <typename Record>
-std::vector<uint8_t> encode(const Record& record) {
-  FieldWriter writer;
-  writer(record);
-  return std::move(writer.bytes);
-}
-
-template <typename Record>
-Record decode(Bytes bytes) {
-  Record record;
-  FieldReader{bytes}(record);
-  return record;
+const Reader* reader_of(const std::string& format) {
+  for (const Reader* reader : readers()) {
+    if (reader->format().name == format) return reader;
+  }
+  throw Malformed(text("it has a file of the format \"", format, "\", which this tokenlane lacks"));
 }
 
 }  // namespace
 
-std::vector<uint8_t> encode_contents(const SidecarContents& contents) { return encode(contents); }
+std::vector<uint8_t> encode_contents(const SidecarContents& contents) {
+  FieldWriter writer;
+  writer(contents);
+  return std::move(writer.bytes);
+}
 
-SidecarContents decode_contents(Bytes record) { return decode<SidecarContents>(record); }
+SidecarContents decode_contents(Bytes record) {
+  SidecarContents contents;
+  FieldReader{record}(contents);
+  return contents;
+}
 
-std::vector<uint8_t> encode_file(const IndexedFile& file) { return encode(file); }
+std::vector<uint8_t> encode_file(const IndexedFile& file, uint64_t version) {
+  FieldWriter writer;
+  writer(file);
+  if (version > 1) later_fields(writer, file, file.reader->format().name);
+  return std::move(writer.bytes);
+}
 
-IndexedFile decode_file(Bytes record, size_t columns) {
-  auto file = decode<IndexedFile>(record);
-  file.reader = readers().front();
+IndexedFile decode_file(Bytes record, size_t columns, uint64_t version) {
+  IndexedFile file;
+  std::string format = readers().front()->format().name;
+  FieldReader reader(record);
+  reader(file);
+  if (version > 1) later_fields(reader, file, format);
+  file.reader = reader_of(format);
   if (file.columns.size() != (file.rows > 0 ? columns : 0) ||
+      file.partners.size() != file.reader->format().partners.size() ||
       !std::ranges::all_of(file.columns, [&](const Column& each) { return sound(each, file); })) {
     throw Malformed("a file's entry contradicts itself");
   }

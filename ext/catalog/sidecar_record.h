@@ -20,7 +20,7 @@ struct SidecarContents {
 std::vector<uint8_t> encode_contents(const SidecarContents& contents);
 SidecarContents decode_contents(Bytes record);
 
-std::vector<uint8_t> encode_file(const IndexedFile& file);
-IndexedFile decode_file(Bytes record, size_t columns);
+std::vector<uint8_t> encode_file(const IndexedFile& file, uint64_t version);
+IndexedFile decode_file(Bytes record, size_t columns, uint64_t version);
 
 }  // namespace tokenlane

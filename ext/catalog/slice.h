@@ -3,11 +3,11 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <vector>
 
 #include "catalog/axis.h"
 #include "simd/loops.h"
 #include "support/buffer.h"
+#include "support/large_vector.h"
 
 namespace tokenlane {
 
@@ -22,6 +22,31 @@ struct Piece {
   bool trimmed = false;     // Whether its front was dropped only to save memory.
 
   [[nodiscard]] int64_t size() const { return int64_t{tokens} + (eos ? 1 : 0); }
+};
+
+// A range's pieces in storage order, in a quarter of the memory of so many Pieces.
+struct Pieces {
+  struct Entry {
+    int32_t end_value;  // Each piece's values start where those of the one before end.
+    int32_t row;
+    bool operator==(const Entry&) const = default;
+  };
+
+  LargeVector<Entry> entries;
+  int64_t first_start = 0;  // Only the first piece can start inside its document.
+  int64_t with_eos = 0;     // So many of them, from the first on, are followed by an added EOS.
+
+  [[nodiscard]] int64_t size() const { return std::ssize(entries); }
+  [[nodiscard]] int32_t tokens() const { return entries.empty() ? 0 : entries.back().end_value; }
+  [[nodiscard]] Piece operator[](int64_t i) const {
+    const int32_t first_value = i == 0 ? 0 : entries[i - 1].end_value;
+    return {.start = i == 0 ? first_start : 0,
+            .first_value = first_value,
+            .tokens = entries[i].end_value - first_value,
+            .row = entries[i].row,
+            .eos = i < with_eos};
+  }
+  bool operator==(const Pieces&) const = default;
 };
 
 // Decoded values: 16 bits each where they all fit, else 32.
@@ -43,7 +68,7 @@ struct Values {
 };
 
 struct Slice {
-  std::vector<Piece> pieces;  // In storage order.
+  Pieces pieces;
   Values values;
   SeekPoint before;  // Only `tokens` and `documents` are set: the chunk's, before the first value.
 };

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "catalog/alignment.h"
+#include "catalog/pinned_store.h"
 
 namespace tokenlane {
 namespace {
@@ -37,6 +38,30 @@ bool has_columns(const IndexedFile& file, const std::vector<WantedColumn>& colum
          });
 }
 
+std::shared_ptr<const IndexedFile> entry_for(Store& store, const ListedFile& listed,
+                                             const std::vector<WantedColumn>& columns,
+                                             std::shared_ptr<const IndexedFile> known,
+                                             Workspace& workspace) {
+  if (known && listed == *known && has_columns(*known, columns)) return known;
+  // The first reader sees every file first, so one that another has indexed is not its own.
+  if (known && known->info == listed.info && listed.reader == readers().front() &&
+      known->reader != listed.reader) {
+    return std::make_shared<IndexedFile>(listed);
+  }
+  const auto index = [&](const ListedFile& current) {
+    auto file =
+        std::make_shared<IndexedFile>(current.reader->index(store, current, columns, workspace));
+    refuse_evident_faults(store, *file, columns, workspace);
+    return file;
+  };
+  try {
+    return index(listed);
+  } catch (const FileChanged&) {
+    return index(
+        list_again(store, listed, workspace.stop));  // Nothing relies on the old listing yet.
+  }
+}
+
 }  // namespace
 
 // Even local metadata is mostly waited for, on a cluster's file system.
@@ -64,20 +89,27 @@ Index build_index(Store& store, const std::vector<ListedFile>& files,
   index.files.resize(files.size());
   std::string& first_column = columns.front().name;
   for_each_file(store, std::ssize(files), first_column, watcher, [&](int64_t i, Workspace& space) {
-    const auto& [info, must_be_data] = files[i];
-    const auto old = by_path.find(info.path);
-    std::shared_ptr<const IndexedFile> file = old == by_path.end() ? nullptr : old->second;
-    if (!file || file->info != info || !has_columns(*file, columns) ||
-        (must_be_data && !file->is_data)) {
-      file =
-          std::make_shared<IndexedFile>(readers().front()->index(store, files[i], columns, space));
-      refuse_evident_faults(store, *file, columns, space);
-    }
+    const auto old = by_path.find(files[i].info.path);
+    auto file =
+        entry_for(store, files[i], columns, old == by_path.end() ? nullptr : old->second, space);
     if (first_column.empty() && file->rows > 0) first_column = file->default_column;
     index.files[i] = std::move(file);
   });
   for (const WantedColumn& column : columns) index.columns.push_back(column.name);
   return index;
+}
+
+IndexedFile count_documents(Store& store, IndexedFile file, Workspace& workspace) {
+  if (!is_uncounted(file)) return file;
+  const auto table =
+      std::make_shared<SeekTable>(file.reader->build_seek_table(store, {&file}, workspace));
+  Column& column = file.columns.front();
+  Chunk& chunk = column.chunks.front();
+  file.rows = table->points.back().rows;
+  chunk.rows = chunk.documents = static_cast<int32_t>(file.rows);
+  chunk.flags &= ~Chunk::kUncounted;
+  column.seek_tables[0] = table;
+  return file;
 }
 
 }  // namespace tokenlane

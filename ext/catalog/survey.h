@@ -22,4 +22,13 @@ void for_each_file(Store& store, int64_t files, const std::string& column, const
 Index build_index(Store& store, const std::vector<ListedFile>& files,
                   std::vector<WantedColumn> columns, const Index& known, const Watcher& watcher);
 
+// Whether only a pass over the file's tokens can tell how many documents it has.
+inline bool is_uncounted(const IndexedFile& file) {
+  return !file.columns.empty() && !file.columns.front().chunks.empty() &&
+         file.columns.front().chunks.front().is(Chunk::kUncounted);
+}
+
+// The file with exact counts, after that pass if it needs one.
+IndexedFile count_documents(Store& store, IndexedFile file, Workspace& workspace);
+
 }  // namespace tokenlane

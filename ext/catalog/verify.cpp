@@ -48,8 +48,8 @@ std::vector<Verdict> verify_files(Store& store, const std::vector<ListedFile>& f
   for_each_file(store, std::ssize(files), column, watcher, [&](int64_t i, Workspace& workspace) {
     auto& [file, faults] = verdicts[i];
     try {
-      file = std::make_shared<IndexedFile>(
-          readers().front()->index(store, files[i], demands.columns, workspace));
+      file = std::make_shared<IndexedFile>(count_documents(
+          store, files[i].reader->index(store, files[i], demands.columns, workspace), workspace));
       if (file->rows == 0) return;
       if (column.empty()) column = file->default_column;
       for (int32_t group = 0; group < std::ssize(file->columns[0].chunks); ++group) {

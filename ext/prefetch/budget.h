@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "prefetch/packer.h"
 #include "support/limits.h"
 
 namespace tokenlane {
@@ -12,25 +13,29 @@ struct Budget {
   // One batch, and the tokens that it is packed from.
   static int64_t least(int64_t batch_bytes) { return 2 * batch_bytes; }
 
-  // About the least with which so many portions can each be a whole part.
-  static int64_t enough(int64_t portions, int64_t part_bytes, int64_t batch_bytes) {
-    return (portions * part_bytes * 3 / 2) + (16 * batch_bytes);
-  }
-
-  Budget(int64_t total_bytes, int64_t bytes_a_batch)
-      : batch_bytes(bytes_a_batch),
-        scratch_bytes(total_bytes / 8),
+  // For batches of up to `rows` sequences of `length` units.
+  Budget(int64_t total_bytes, const Packer& packer, int64_t rows, int64_t length)
+      : overheads(packer.overheads(rows, length)),
+        batch_bytes(packer.batch_bytes(rows, length) + overheads.batch_bytes),
+        // A load that needs more than this still goes ahead, alone.
+        scratch_bytes(std::clamp(overheads.loading_bytes, total_bytes / 8, total_bytes / 4 * 3)),
         // Enough to spare most wake-ups, and few enough to stay in the CPU's cache.
         batches_ahead(std::clamp<int64_t>(std::min(total_bytes / 8, 8 * kMiB) / batch_bytes,
                                           total_bytes >= 16 * batch_bytes ? 2 : 1, 256)),
         portion_bytes(std::max<int64_t>(
-            total_bytes - scratch_bytes - ((batches_ahead + 1) * batch_bytes), 0)) {}
+            total_bytes - scratch_bytes - ((batches_ahead + 1) * batch_bytes), total_bytes / 16)) {}
+
+  // About the least total with which so many portions can each be a whole part.
+  [[nodiscard]] int64_t enough(int64_t portions, int64_t part_bytes) const {
+    return (portions * part_bytes * 3 / 2) + (16 * batch_bytes) + overheads.loading_bytes;
+  }
 
   // What each of so many portions may take. The rest is for those that are read ahead.
   [[nodiscard]] int64_t share(int64_t portions) const { return portion_bytes / 8 * 7 / portions; }
 
+  Overheads overheads;
   int64_t batch_bytes;
-  int64_t scratch_bytes;  // Pages being read and decompressed.
+  int64_t scratch_bytes;  // For portions while they are read and decoded.
   int64_t batches_ahead;  // Packed, and not yet handed out.
   // Decoded parts. The next batch may go over this by the tokens that it holds itself.
   int64_t portion_bytes;

@@ -10,11 +10,10 @@ Forecast forecast(const Order& order, const Packer& packer, const Share& share, 
                   int64_t memory_budget) {
   constexpr int64_t kSamples = 128;
   Dealer dealer(share, order.lanes());
-  const int64_t batch_bytes = packer.batch_bytes(dealer.largest_batch(), length);
+  const Budget budget(memory_budget, packer, dealer.largest_batch(), length);
   Forecast result{.lanes = std::max(dealer.lanes_used(), 1)};
   const int64_t portions = result.lanes * std::ssize(order.rings());
-  const int64_t portion_bytes =
-      std::max<int64_t>(Budget(memory_budget, batch_bytes).share(portions), 1);
+  const int64_t portion_bytes = std::max<int64_t>(budget.share(portions), 1);
 
   int64_t largest_part = 0;
   for (int32_t source = 0; source < std::ssize(order.rings()); ++source) {
@@ -33,7 +32,7 @@ Forecast forecast(const Order& order, const Packer& packer, const Share& share, 
     result.part_bytes += result.lanes * bytes / kSamples;
     result.part_reads.push_back(static_cast<double>(reads) / kSamples);
   }
-  result.enough_budget = Budget::enough(portions, largest_part, batch_bytes);
+  result.enough_budget = budget.enough(portions, largest_part);
   return result;
 }
 

@@ -53,6 +53,12 @@ struct Batch : std::enable_shared_from_this<Batch> {
   virtual void count(Meter& /*meter*/) const {}
 };
 
+// Memory that goes beside the portions and the batches' arrays.
+struct Overheads {
+  int64_t loading_bytes = 0;  // About the most that reading and decoding one portion takes.
+  int64_t batch_bytes = 0;    // What a batch takes to describe its rows.
+};
+
 // Any thread may call any method.
 class Packer {
  public:
@@ -61,6 +67,7 @@ class Packer {
   // Estimates, from the index alone.
   [[nodiscard]] virtual int64_t portion_bytes(const Portion& portion) const = 0;
   [[nodiscard]] virtual int64_t batch_bytes(int64_t rows, int64_t length) const = 0;
+  [[nodiscard]] virtual Overheads overheads(int64_t rows, int64_t length) const = 0;
 
   // How many units of the lane's next sequence each row also holds.
   [[nodiscard]] virtual int64_t lookahead() const { return 0; }

@@ -119,8 +119,7 @@ std::shared_ptr<Resident> Planner::admit(int32_t source, const Visit& visit, Ran
                   portions_held_, " parts that this rank reads at once, so each is read about ",
                   divide_up(visit.part.units.size(), portion.line.size()),
                   " times. The batches are the same. A memory_budget of about ",
-                  divide_up(Budget::enough(portions_held_, whole_bytes, budget_.batch_bytes), kMiB),
-                  "MiB avoids it.");
+                  divide_up(budget_.enough(portions_held_, whole_bytes), kMiB), "MiB avoids it.");
     });
   }
   return std::make_shared<Resident>(portion, bytes, resident_bytes_);

@@ -20,7 +20,8 @@ class Prefetcher::Pipeline {
            const Share& share, Resources resources, std::shared_ptr<Meter> meter)
       : order_(std::move(order)),
         packer_(std::move(packer)),
-        budget_(resources.memory_budget, largest_batch_bytes(share)),
+        budget_(resources.memory_budget, *packer_, Dealer(share, order_->lanes()).largest_batch(),
+                order_->length_of(share.sequences_of(share.steps.begin).begin)),
         fetchers_(packer_->requests_in_flight()),
         most_portions_ahead_(std::max(4, 2 * std::max(resources.threads, fetchers_))),
         workspace_(stop_.get_token(), resources.memory_budget, budget_.scratch_bytes,
@@ -102,11 +103,6 @@ class Prefetcher::Pipeline {
   // Planning ahead costs a little memory for each row, and finds the next portions to load.
   static constexpr int64_t kMostRowsAhead = 32'768;
   static constexpr int64_t kRowsPlannedAtOnce = 512;
-
-  [[nodiscard]] int64_t largest_batch_bytes(const Share& share) const {
-    return packer_->batch_bytes(Dealer(share, order_->lanes()).largest_batch(),
-                                order_->length_of(share.sequences_of(share.steps.begin).begin));
-  }
 
   [[nodiscard]] bool front_ready() const REQUIRES(mutex_) {
     return !slots_.empty() && slots_.front().ready;

@@ -16,7 +16,7 @@ struct FileInfo {
   std::string path;  // An absolute path or an s3:// URL. Bytes, never percent-encoded.
   int64_t size = 0;
   std::string version;  // Pins every read: an object's ETag, a local file's modification time.
-  // A local file's ctime. It also moves with chmod or a new link, so it only outdates the cache.
+  // A local file's ctime, which moves even if a replacement keeps the size and modification time.
   int64_t changed_ns = 0;
 
   bool operator==(const FileInfo&) const = default;

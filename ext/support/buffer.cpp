@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <bit>
 #include <new>
+#include <utility>
 
+#include "support/large_vector.h"
 #include "support/limits.h"
 #include "support/range.h"
 
@@ -45,6 +47,19 @@ uint8_t* map_memory(int64_t capacity) {
 }
 
 }  // namespace
+
+void* allocate_returnable(size_t bytes) {
+  if (std::cmp_less(bytes / 4, kSmallestMapped)) return ::operator new(bytes);
+  return map_pages(static_cast<int64_t>(bytes), 0);
+}
+
+void free_returnable(void* memory, size_t bytes) {
+  if (std::cmp_less(bytes / 4, kSmallestMapped)) {
+    ::operator delete(memory);
+  } else {
+    ::munmap(memory, bytes);
+  }
+}
 
 void Buffer::GiveBack::operator()(uint8_t* memory) const {
   if (pool) {

@@ -26,6 +26,11 @@ struct StorageError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// A local file that shows a sign of change since it was listed. Its bytes may still be the same.
+struct FileChanged : StorageError {
+  using StorageError::StorageError;
+};
+
 // Bytes that break their format. Parsers throw it; whoever knows the file makes a DataError of it.
 struct Malformed : std::runtime_error {
   using std::runtime_error::runtime_error;

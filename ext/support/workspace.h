@@ -28,7 +28,7 @@ struct Workspace {
 
   std::stop_token stop;
   std::shared_ptr<BufferPool> pool;
-  Gate scratch;  // In bytes: pages being read and decompressed.
+  Gate scratch;  // In bytes: what is being read and decoded.
   std::shared_ptr<Meter> meter;
 };
 

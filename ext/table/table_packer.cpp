@@ -147,6 +147,10 @@ int64_t TablePacker::batch_bytes(int64_t rows, int64_t /*length*/) const {
   return bytes;
 }
 
+Overheads TablePacker::overheads(int64_t /*rows*/, int64_t /*length*/) const {
+  return {.loading_bytes = table_->scratch_bytes()};
+}
+
 int TablePacker::requests_in_flight() const { return table_->store().requests_in_flight(); }
 
 std::unique_ptr<Fetched> TablePacker::fetch(const Portion& portion, const Ring& ring,

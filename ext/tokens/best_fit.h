@@ -3,28 +3,31 @@
 
 #include <cstdint>
 #include <span>
-#include <vector>
 
+#include "support/large_vector.h"
 #include "support/range.h"
 
 namespace tokenlane {
 
 // Some or all of a document, in a bin.
 struct Fitted {
-  int64_t document = 0;
-  Range tokens;  // Within the document.
-  int64_t bin = 0;
-  int64_t offset = 0;  // Within the bin.
+  int32_t document = 0;
+  int32_t start = 0;  // Within the document.
+  int32_t size = 0;
+  int32_t bin = 0;
+  int32_t offset = 0;  // Within the bin.
+
+  [[nodiscard]] Range tokens() const { return {start, int64_t{start} + size}; }
 };
 
 struct Fit {
-  int64_t bins = 0;
-  std::vector<Fitted> items;
+  int32_t bins = 0;
+  LargeVector<Fitted> items;
 };
 
 // A document longer than `capacity` is first split into full bins and a rest. Then the longest item
 // goes first (ties: in storage order) to the bin with the least room that holds it (ties: the
-// oldest), or else to a new bin.
-Fit fit_documents(std::span<const int64_t> lengths, int64_t capacity);
+// oldest), or else to a new bin. The lengths must add up to no more than kMaxSliceTokens.
+Fit fit_documents(std::span<const int32_t> lengths, int64_t capacity);
 
 }  // namespace tokenlane

@@ -71,6 +71,11 @@ Blocks::Blocks(std::shared_ptr<Store> store, Index index, Cut cut)
     const auto bins = file.bins.find(cut_.bins_key());
     size_t next_bins = 0;
     for_each_block(file, cut_, [&](const ChunkRef& chunk, int64_t block) {
+      if (chunk.chunk().is(Chunk::kUncounted) && cut_.axis() != Axis::kTokens) {
+        throw DataError(text(chunk.name(), ": the index lacks the count of its documents. Delete",
+                             " the cached index and start again."));
+      }
+      if (block == 0) documents_ += chunk.chunk().documents;
       origins_.push_back({number, chunk.row_group});
       int64_t units = cut_.block_range(chunk, block).size();
       if (cut_.packing == Packing::kBestFit) {

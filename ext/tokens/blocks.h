@@ -40,7 +40,7 @@ struct Block {
 // One source's blocks. Immutable, but for its cache, which is safe to share.
 class Blocks {
  public:
-  // For best-fit packing the index must have the bins of `cut`.
+  // The index must be one that prepare_index() gave for `cut`.
   Blocks(std::shared_ptr<Store> store, Index index, Cut cut);
 
   [[nodiscard]] Store& store() const { return *store_; }
@@ -48,6 +48,9 @@ class Blocks {
   [[nodiscard]] const Cut& cut() const { return cut_; }
   [[nodiscard]] const ChunkCache& cache() const { return cache_; }
   [[nodiscard]] const std::shared_ptr<const BlockStarts>& starts() const { return starts_; }
+
+  // An estimate, where a file's documents are not counted.
+  [[nodiscard]] int64_t documents() const { return documents_; }
 
   [[nodiscard]] Block block(int64_t number) const;
   [[nodiscard]] int64_t units_in(int64_t block) const {
@@ -68,6 +71,7 @@ class Blocks {
   Cut cut_;
   std::vector<Origin> origins_;  // Each block's row group. They are in rising order.
   std::shared_ptr<const BlockStarts> starts_;
+  int64_t documents_ = 0;
   ChunkCache cache_;
 };
 

@@ -18,10 +18,11 @@ struct DocumentBlock {
 
 DocumentBlock read_documents(const Blocks& blocks, int64_t block, Workspace& workspace);
 
-// The first block of each row group that has a document.
-std::vector<int64_t> first_blocks_of_row_groups(const Blocks& blocks);
+// Lengths are read a span of blocks at a time: a whole row group where that must be scanned from
+// its start, and otherwise a few blocks. These are the first blocks of the spans.
+std::vector<int64_t> first_blocks_of_spans(const Blocks& blocks);
 
-// The length of each document in the whole row group of `block`, with no token decoded.
+// The length of each document in the span that starts at `block`.
 std::vector<int64_t> read_document_lengths(const Blocks& blocks, int64_t block,
                                            Workspace& workspace);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "catalog/survey.h"
 #include "order/stretch.h"
 #include "tokens/line.h"
 
@@ -14,10 +15,10 @@ namespace {
 Range locate_row(const Blocks& blocks, const ChunkRef& chunk, int64_t row, Workspace& workspace) {
   const Slice slice =
       read_slice(blocks.store(), blocks.cache(), {chunk, Axis::kRows, {row, row + 1}}, workspace);
-  if (slice.pieces.empty()) return {};
+  if (slice.pieces.size() == 0) return {};
   SeekPoint point = slice.before;
   const int64_t begin = along(blocks.cut().axis(), point);
-  point.tokens += slice.pieces.front().tokens;
+  point.tokens += slice.pieces.tokens();
   ++point.documents;
   return {begin, along(blocks.cut().axis(), point)};
 }
@@ -81,7 +82,8 @@ class Search {
     request.need_rows = true;
     Slice slice = read_slice(blocks_.store(), blocks_.cache(), request, workspace_);
     const Cut& cut = blocks_.cut();
-    for (const Piece& piece : lay_out(std::move(slice.pieces), blocks_, ring_, visit.part)) {
+    const Range whole = offsets_of({0, visit.part.units.size()}, cut);
+    for (const Piece& piece : lay_out(std::move(slice.pieces), blocks_, ring_, visit.part, whole)) {
       if (piece.row != row_) continue;
       const Range units =
           cut.packing == Packing::kConcat
@@ -119,11 +121,14 @@ std::vector<int64_t> find_row(const Order& order, int32_t source_number, const B
                               int64_t file, int64_t row, int64_t sequences, int64_t lookahead,
                               Workspace& workspace) {
   ChunkRef chunk{blocks.index().files.at(file).get()};
-  if (row < 0 || row >= chunk.file->rows) {
-    throw ConfigError(text(chunk.file->info.path, ": has ", chunk.file->rows, " rows, counted from",
-                           " 0, so no row ", row, "."));
+  const bool uncounted = is_uncounted(*chunk.file);
+  const int64_t rows =
+      uncounted ? count_documents(blocks.store(), *chunk.file, workspace).rows : chunk.file->rows;
+  if (row < 0 || row >= rows) {
+    throw ConfigError(
+        text(chunk.file->info.path, ": has ", rows, " rows, counted from 0, so no row ", row, "."));
   }
-  for (; row >= chunk.chunk().rows; ++chunk.row_group) row -= chunk.chunk().rows;
+  for (; !uncounted && row >= chunk.chunk().rows; ++chunk.row_group) row -= chunk.chunk().rows;
   if (chunk.chunk().tokens == 0) return {};
   return Search(order, source_number, blocks, sequences, lookahead, workspace)
       .run(chunk, blocks.blocks_of(file, chunk.row_group), row);

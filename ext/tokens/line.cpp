@@ -19,28 +19,43 @@ Piece cut_from(const Piece& piece, Range within) {
   return cut;
 }
 
-std::vector<Piece> lay_out_bins(const std::vector<Piece>& documents, const Blocks& blocks,
-                                const Part& part, std::optional<Random> random) {
-  std::vector<int64_t> lengths(documents.size());
-  std::ranges::transform(documents, lengths.begin(), &Piece::size);
-  const int64_t seq_len = blocks.cut().seq_len;
-  const Fit fit = fit_documents(lengths, seq_len);
-  if (fit.bins != blocks.units_in(part.block)) {
-    throw DataError(text(blocks.block(part.block).chunk.name(), ": its rows no longer have the",
-                         " lengths that were indexed. Delete the cached index and start again."));
+LargeVector<int32_t> shuffled_numbers(int64_t count, std::optional<Random> random) {
+  LargeVector<int32_t> numbers(count);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  if (random) random->shuffle(std::span(numbers));
+  return numbers;
+}
+
+Fit fit_block(const Pieces& documents, const Blocks& blocks, int64_t block) {
+  const ChunkRef chunk = blocks.block(block).chunk;
+  const int64_t tokens = documents.tokens() + documents.with_eos;
+  if (tokens > kMaxSliceTokens) throw too_many_tokens(chunk, tokens);
+  LargeVector<int32_t> lengths(documents.size());
+  for (int64_t i = 0; i < documents.size(); ++i)
+    lengths[i] = static_cast<int32_t>(documents[i].size());
+  Fit fit = fit_documents(lengths, blocks.cut().seq_len);
+  if (fit.bins != blocks.units_in(block)) {
+    throw DataError(text(chunk.name(), ": its rows do not have the lengths that were indexed.",
+                         " Delete the cached index and start again."));
   }
+  return fit;
+}
 
-  std::vector<int64_t> bins(part.units.size());
-  std::iota(bins.begin(), bins.end(), 0);
-  if (random) random->shuffle(std::span(bins));
-  std::vector<int64_t> unit_of(bins.size());
-  for (int64_t unit = 0; unit < std::ssize(bins); ++unit) unit_of[bins[unit]] = unit;
+LargeVector<Piece> lay_out_bins(const Pieces& documents, const Blocks& blocks, const Part& part,
+                                std::optional<Random> random, Range offsets) {
+  const Fit fit = fit_block(documents, blocks, part.block);
+  const LargeVector<int32_t> bins = shuffled_numbers(part.units.size(), random);
+  LargeVector<int32_t> unit_of(bins.size());
+  for (int32_t unit = 0; unit < std::ssize(bins); ++unit) unit_of[bins[unit]] = unit;
 
-  std::vector<Piece> line;
+  LargeVector<Piece> line;
   for (const Fitted& item : fit.items) {
     if (!part.units.holds(item.bin)) continue;
-    line.push_back(cut_from(documents[item.document], item.tokens));
-    line.back().line_offset = (unit_of[item.bin - part.units.begin] * seq_len) + item.offset;
+    const int64_t offset =
+        (unit_of[item.bin - part.units.begin] * blocks.cut().seq_len) + item.offset;
+    if (!offsets.holds(offset)) continue;
+    line.push_back(cut_from(documents[item.document], item.tokens()));
+    line.back().line_offset = offset;
   }
   std::ranges::sort(line, {}, &Piece::line_offset);
   return line;
@@ -62,41 +77,41 @@ SliceRequest request_for(const Blocks& blocks, const Part& part) {
   return {block.chunk, blocks.cut().axis(), range, false, blocks.cut().block_tokens};
 }
 
-std::vector<Piece> lay_out(std::vector<Piece> pieces, const Blocks& blocks, const Ring& ring,
-                           const Part& part) {
+LargeVector<Piece> lay_out(Pieces pieces, const Blocks& blocks, const Ring& ring, const Part& part,
+                           Range offsets) {
   const Cut& cut = blocks.cut();
-  std::optional<Random> random = ring.random_for_pieces(part);
-  if (cut.packing != Packing::kConcat) {
-    for (Piece& document : pieces) document.eos = cut.eos.has_value();
-  }
-  if (cut.packing == Packing::kBestFit) return lay_out_bins(pieces, blocks, part, random);
+  const std::optional<Random> random = ring.random_for_pieces(part);
+  if (cut.packing != Packing::kConcat && cut.eos) pieces.with_eos = pieces.size();
+  if (cut.packing == Packing::kBestFit) return lay_out_bins(pieces, blocks, part, random, offsets);
 
-  if (random) random->shuffle(std::span(pieces));
-  int64_t offset = 0;
-  for (Piece& piece : pieces) {
-    piece.line_offset = offset;
-    offset += cut.packing == Packing::kRows ? cut.seq_len : piece.size();
-  }
-  if (offset != offsets_of(part.units, cut).size())
+  const bool rows = cut.packing == Packing::kRows;
+  if ((rows ? pieces.size() : pieces.tokens() + pieces.with_eos) != part.units.size()) {
     throw misplaced_rows(blocks.block(part.block).chunk);
-  return pieces;
+  }
+  LargeVector<Piece> line;
+  if (offsets.size() == offsets_of(part.units, cut).size()) line.reserve(pieces.size());
+  int64_t next = 0;
+  for (const int32_t number : shuffled_numbers(pieces.size(), random)) {
+    if (next >= offsets.end) break;
+    Piece piece = pieces[number];
+    piece.line_offset = next;
+    next += rows ? cut.seq_len : piece.size();
+    const Range kept = offsets.within({piece.line_offset, next});
+    if (kept.empty()) continue;
+    if (!rows) {
+      const int64_t dropped = kept.begin - piece.line_offset;
+      piece = cut_from(piece, {dropped, dropped + kept.size()});
+      piece.trimmed = dropped > 0;
+    }
+    line.push_back(piece);
+  }
+  return line;
 }
 
-void trim(std::vector<Piece>& line, Range offsets, const Cut& cut) {
-  std::vector<Piece> kept;
-  for (const Piece& piece : line) {
-    if (cut.packing != Packing::kConcat) {
-      if (offsets.holds(piece.line_offset)) kept.push_back(piece);
-      continue;
-    }
-    const Range within = offsets.within({piece.line_offset, piece.line_offset + piece.size()});
-    if (within.empty()) continue;
-    kept.push_back(
-        cut_from(piece, {within.begin - piece.line_offset, within.end - piece.line_offset}));
-    kept.back().trimmed = within.begin > piece.line_offset;
-  }
-  kept.shrink_to_fit();
-  line = std::move(kept);
+int64_t lay_out_bytes_a_document(Packing packing) {
+  // The entries count twice, since their vector doubles as it grows.
+  const size_t fitting = packing == Packing::kBestFit ? sizeof(Fitted) : 0;
+  return static_cast<int64_t>((2 * sizeof(Pieces::Entry)) + sizeof(int32_t) + fitting);
 }
 
 }  // namespace tokenlane

@@ -4,8 +4,6 @@
 // and the gaps between pieces are padding.
 #pragma once
 
-#include <vector>
-
 #include "order/ring.h"
 #include "tokens/blocks.h"
 
@@ -17,11 +15,11 @@ Range offsets_of(Range units, const Cut& cut);
 // What must be read of the token column to lay the part out.
 SliceRequest request_for(const Blocks& blocks, const Part& part);
 
-// The line, sorted by offset, from the pieces that the request gave.
-std::vector<Piece> lay_out(std::vector<Piece> pieces, const Blocks& blocks, const Ring& ring,
-                           const Part& part);
+// What the line has within `offsets`, sorted by offset, from the pieces that the request gave.
+LargeVector<Piece> lay_out(Pieces pieces, const Blocks& blocks, const Ring& ring, const Part& part,
+                           Range offsets);
 
-// Drops all of the line outside `offsets`.
-void trim(std::vector<Piece>& line, Range offsets, const Cut& cut);
+// About what each of a block's documents takes while it is laid out, apart from the line.
+int64_t lay_out_bytes_a_document(Packing packing);
 
 }  // namespace tokenlane

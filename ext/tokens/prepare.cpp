@@ -29,13 +29,19 @@ std::vector<int64_t> count_bins(Store& store, const IndexedFile& file, const Cut
     if (chunk.chunk().tokens == 0) continue;
     int64_t block = 0;
     int64_t block_size = cut.block_range(chunk, block).size();
-    std::vector<int64_t> documents;
+    LargeVector<int32_t> documents;
+    int64_t tokens = 0;
     chunk.reader().scan_lengths(store, chunk, workspace, [&](std::span<const int64_t> lengths) {
       for (const int64_t length : lengths) {
-        if (length > 0) documents.push_back(length + (cut.eos ? 1 : 0));
+        if (length == 0) continue;
+        const int64_t size = length + (cut.eos ? 1 : 0);
+        tokens += size;
+        if (tokens > kMaxSliceTokens) throw too_many_tokens(chunk, tokens);
+        documents.push_back(static_cast<int32_t>(size));
         if (std::ssize(documents) < block_size) continue;
         bins.push_back(fit_documents(documents, cut.seq_len).bins);
         documents.clear();
+        tokens = 0;
         block_size = cut.block_range(chunk, ++block).size();
       }
     });
@@ -47,8 +53,17 @@ std::vector<int64_t> count_bins(Store& store, const IndexedFile& file, const Cut
 
 Index prepare_index(Store& store, Index index, const Cut& cut, bool seek_tables,
                     const Watcher& watcher) {
-  if (cut.packing != Packing::kBestFit && !seek_tables) return index;
+  const bool counts = cut.axis() != Axis::kTokens || seek_tables;
+  const auto needs_count = [&](const auto& file) { return counts && is_uncounted(*file); };
+  if (cut.packing != Packing::kBestFit && !seek_tables &&
+      std::ranges::none_of(index.files, needs_count)) {
+    return index;
+  }
   const auto prepare = [&](int64_t i, Workspace& workspace) {
+    if (needs_count(index.files[i])) {
+      index.files[i] =
+          std::make_shared<IndexedFile>(count_documents(store, *index.files[i], workspace));
+    }
     const IndexedFile& old = *index.files[i];
     const bool needs_bins = cut.packing == Packing::kBestFit && !old.bins.contains(cut.bins_key());
     const auto lacking = seek_tables ? chunks_without_tables(old, cut) : std::vector<ChunkRef>();

@@ -6,8 +6,9 @@
 
 namespace tokenlane {
 
-// The index with what `cut` needs: the bins of best-fit packing, and with `seek_tables` the table
-// of each chunk of several blocks. Files that need nothing are shared with `index`.
+// The index with what `cut` needs: exact counts of documents unless it cuts by tokens alone, and
+// the bins of best-fit packing. With `seek_tables`, also the table of each chunk of several blocks.
+// Files that need nothing are shared with `index`.
 Index prepare_index(Store& store, Index index, const Cut& cut, bool seek_tables,
                     const Watcher& watcher);
 

@@ -39,15 +39,14 @@ class BatchWriter {
 
   void finish() {
     mark_boundary();
-    for (size_t i = 0; i < copies_.size(); ++i) {
-      // Each piece is somewhere else in memory, where no prefetcher of the CPU would look.
-      if (i + 2 < copies_.size()) prefetch(copies_[i + 2]);
-      run(copies_[i]);
-    }
+    if (batch_.boundaries.size() > kMostCopiesHeld) batch_.boundaries.shrink_to_fit();
+    run_copies();
     if (options_.transform) transform();
   }
 
  private:
+  static constexpr size_t kMostCopiesHeld = 4096;
+
   struct Copy {
     const TokenPortion* portion;
     Range values;
@@ -76,6 +75,7 @@ class BatchWriter {
       const Range stored = used.within({0, piece->tokens});
       copies_.push_back(
           {&portion, {piece->first_value + stored.begin, piece->first_value + stored.end}, next_});
+      if (copies_.size() == kMostCopiesHeld) run_copies();
       next_ += stored.size();
       if (used.end > piece->tokens) fill(1, cut.eos.value_or(0));
     }
@@ -98,6 +98,15 @@ class BatchWriter {
     for (int64_t i = 0; i < bytes; i += kCacheLine) {
       __builtin_prefetch(tokens.at(copy.values.begin) + i);
     }
+  }
+
+  void run_copies() {
+    for (size_t i = 0; i < copies_.size(); ++i) {
+      // Each piece is somewhere else in memory, where no prefetcher of the CPU would look.
+      if (i + 2 < copies_.size()) prefetch(copies_[i + 2]);
+      run(copies_[i]);
+    }
+    copies_.clear();
   }
 
   void run(const Copy& copy) {
@@ -175,6 +184,17 @@ int64_t TokenPacker::portion_bytes(const Portion& portion) const {
 int64_t TokenPacker::batch_bytes(int64_t rows, int64_t length) const {
   const int64_t buffers = 1 + std::ssize(options_.fills) + (options_.transform ? 1 : 0);
   return buffers * BufferPool::capacity_for(rows * width(length) * int64_t{sizeof(int32_t)});
+}
+
+Overheads TokenPacker::overheads(int64_t rows, int64_t length) const {
+  Overheads most;
+  for (const auto& blocks : sources_) {
+    const int64_t pieces = scale(blocks->documents(), rows * length, blocks->starts()->back());
+    const int64_t boundaries = std::min(pieces, rows * width(length)) * int64_t{sizeof(int32_t)};
+    most = {std::max(most.loading_bytes, token_loading_bytes(*blocks)),
+            std::max(most.batch_bytes, boundaries)};
+  }
+  return most;
 }
 
 int TokenPacker::requests_in_flight() const { return sources_[0]->store().requests_in_flight(); }

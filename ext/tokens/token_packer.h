@@ -62,6 +62,7 @@ class TokenPacker final : public Packer {
   [[nodiscard]] int64_t portion_bytes(const Portion& portion) const override;
   [[nodiscard]] int64_t batch_bytes(int64_t rows, int64_t length) const override;
   [[nodiscard]] int64_t lookahead() const override { return options_.lookahead ? 1 : 0; }
+  [[nodiscard]] Overheads overheads(int64_t rows, int64_t length) const override;
   [[nodiscard]] int requests_in_flight() const override;
   std::unique_ptr<Fetched> fetch(const Portion& portion, const Ring& ring,
                                  Workspace& workspace) const override;

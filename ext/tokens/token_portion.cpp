@@ -8,23 +8,60 @@
 namespace tokenlane {
 namespace {
 
-bool same_rows(const Piece& a, const Piece& b) {
-  return a.row == b.row && a.start == b.start && a.tokens == b.tokens && a.eos == b.eos;
+// How much of a block its chunk's counts suggest.
+struct Estimate {
+  int64_t tokens = 0;
+  int64_t documents = 0;
+};
+
+Estimate estimate(const Blocks& blocks, int64_t number, int64_t units) {
+  const Block block = blocks.block(number);
+  const auto share_of = [&](int64_t in_chunk) {
+    const int64_t in_block =
+        scale(in_chunk, block.range.size(), along(blocks.cut().axis(), block.chunk.end()));
+    return scale(in_block, units, blocks.units_in(number)) + 1;
+  };
+  return {share_of(block.chunk.chunk().tokens), share_of(block.chunk.chunk().documents)};
 }
 
-// Moves the values that the line uses to buffers of their own size.
-void compact(TokenPortion& portion, int64_t tokens, BufferPool& pool) {
+int64_t values_bytes(const ChunkRef& chunk, int64_t tokens) {
+  int64_t bytes = 0;
+  for (const Column& column : chunk.file->columns) {
+    const bool narrow = column.chunks[chunk.row_group].is(Chunk::kNarrow);
+    bytes += BufferPool::capacity_for(tokens * (narrow ? 2 : 4));
+  }
+  return bytes;
+}
+
+// What decoding a whole block and laying it out take beside the portion that is kept.
+int64_t lay_out_bytes(const Blocks& blocks, int64_t block, bool keeps_all_values) {
+  const Estimate whole = estimate(blocks, block, blocks.units_in(block));
+  return (whole.documents * lay_out_bytes_a_document(blocks.cut().packing)) +
+         (keeps_all_values ? 0 : values_bytes(blocks.block(block).chunk, whole.tokens));
+}
+
+// Moves the values that batches will use to buffers of their own size, if that saves much. No piece
+// gives a batch more than `most_of_a_piece`.
+void compact(TokenPortion& portion, int64_t most_of_a_piece, BufferPool& pool) {
+  const auto used = [&](const Piece& piece) {
+    return static_cast<int32_t>(std::min<int64_t>(piece.tokens, most_of_a_piece));
+  };
+  int64_t tokens = 0;
+  for (const Piece& piece : portion.line) tokens += used(piece);
+  const Values& first = portion.columns.front();
+  if (BufferPool::capacity_for(tokens * first.item_bytes()) * 8 >= first.buffer.capacity() * 7)
+    return;
   for (Values& column : portion.columns) {
     const int64_t item_bytes = column.item_bytes();
     Buffer smaller = pool.take(tokens * item_bytes);
     uint8_t* out = smaller.data();
     for (const Piece& piece : portion.line) {
-      out = std::copy_n(column.at(piece.first_value), piece.tokens * item_bytes, out);
+      out = std::copy_n(column.at(piece.first_value), used(piece) * item_bytes, out);
     }
     column.buffer = std::move(smaller);
   }
   int32_t next = 0;
-  for (Piece& piece : portion.line) piece.first_value = std::exchange(next, next + piece.tokens);
+  for (Piece& piece : portion.line) piece.first_value = std::exchange(next, next + used(piece));
 }
 
 class FetchedTokens final : public Fetched {
@@ -45,12 +82,10 @@ class FetchedTokens final : public Fetched {
           request.chunk.reader().read_tokens(blocks.store(), blocks.cache(), request, workspace));
       scratch_bytes += reads_.back()->fetched_bytes() + reads_.back()->decoding_bytes();
     }
-    // More is decoded than is kept, unless the portion is a whole block or a whole part of tokens.
-    const Range block{0, blocks.units_in(portion.part.block)};
-    if (portion.line != block) {
-      scratch_bytes +=
-          token_portion_bytes(blocks, {.part = {0, portion.part.block, block}, .line = block});
-    }
+    const int64_t block = portion.part.block;
+    const bool keeps_all_values =
+        portion.line.size() == blocks.units_in(block) && blocks.cut().packing != Packing::kRows;
+    scratch_bytes += lay_out_bytes(blocks, block, keeps_all_values);
     pass_ = workspace.scratch.enter(scratch_bytes, workspace.stop);
     for (const auto& read : reads_) read->fetch(workspace);
   }
@@ -58,33 +93,28 @@ class FetchedTokens final : public Fetched {
   std::unique_ptr<Contents> decode(Workspace& workspace) override {
     auto portion = std::make_unique<TokenPortion>();
     portion->block = blocks_.block(portion_.part.block);
-    std::vector<Piece> pieces = decode_columns(portion->columns, workspace);
+    Pieces pieces = decode_columns(portion->columns, workspace);
 
     const Stopwatch stopwatch(*workspace.meter, Activity::kPack);
-    portion->line = lay_out(std::move(pieces), blocks_, ring_, portion_.part);
-    if (portion_.line.size() < portion_.part.units.size()) {
-      trim(portion->line, offsets_of(portion_.line, blocks_.cut()), blocks_.cut());
-    }
+    const Cut& cut = blocks_.cut();
+    portion->line =
+        lay_out(std::move(pieces), blocks_, ring_, portion_.part, offsets_of(portion_.line, cut));
     portion->line.shrink_to_fit();
-    int64_t tokens = 0;
-    for (const Piece& piece : portion->line) tokens += piece.tokens;
-    const Values& first = portion->columns.front();
-    if (BufferPool::capacity_for(tokens * first.item_bytes()) * 8 < first.buffer.capacity() * 7) {
-      compact(*portion, tokens, *workspace.pool);
-    }
+    compact(*portion, cut.packing == Packing::kRows ? cut.seq_len : kMaxSliceTokens,
+            *workspace.pool);
     portion->bytes = std::ssize(portion->line) * int64_t{sizeof(Piece)};
     for (const Values& column : portion->columns) portion->bytes += column.buffer.capacity();
     return portion;
   }
 
  private:
-  std::vector<Piece> decode_columns(std::vector<Values>& columns, Workspace& workspace) {
-    std::vector<Piece> pieces;
+  Pieces decode_columns(std::vector<Values>& columns, Workspace& workspace) {
+    Pieces pieces;
     for (const auto& read : reads_) {
       Slice slice = read->decode(workspace);
       if (columns.empty()) {
         pieces = std::move(slice.pieces);
-      } else if (!std::ranges::equal(pieces, slice.pieces, same_rows)) {
+      } else if (pieces != slice.pieces) {
         Workspace aside(workspace.stop);
         refuse_misaligned(blocks_.store(),
                           request_.chunk.in_column(static_cast<int32_t>(columns.size())), aside);
@@ -122,21 +152,29 @@ void TokenPortion::prefetch() const {
 }
 
 int64_t token_portion_bytes(const Blocks& blocks, const Portion& portion) {
-  const Block block = blocks.block(portion.part.block);
-  const Chunk& chunk = block.chunk.chunk();
-  const auto share_of = [&](int64_t in_chunk) {
-    const int64_t in_block =
-        scale(in_chunk, block.range.size(), along(blocks.cut().axis(), block.chunk.end()));
-    return scale(in_block, portion.line.size(), blocks.units_in(portion.part.block)) + 1;
-  };
-  const int64_t tokens = share_of(chunk.tokens);
-  const int64_t splits = blocks.cut().packing == Packing::kBestFit ? portion.line.size() : 1;
-  int64_t bytes = (share_of(chunk.documents) + splits) * int64_t{sizeof(Piece)};
-  for (const Column& column : block.chunk.file->columns) {
-    const bool narrow = (column.chunks[block.chunk.row_group].flags & Chunk::kNarrow) != 0;
-    bytes += BufferPool::capacity_for(tokens * (narrow ? 2 : 4));
+  const Cut& cut = blocks.cut();
+  const auto [tokens, documents] = estimate(blocks, portion.part.block, portion.line.size());
+  const int64_t splits = cut.packing == Packing::kBestFit ? portion.line.size() : 1;
+  const int64_t kept = std::min(tokens, offsets_of(portion.line, cut).size() + 1);
+  return ((documents + splits) * int64_t{sizeof(Piece)}) +
+         values_bytes(blocks.block(portion.part.block).chunk, kept);
+}
+
+int64_t token_loading_bytes(const Blocks& blocks) {
+  constexpr int64_t kSamples = 256;
+  const int64_t count = std::ssize(*blocks.starts()) - 1;
+  int64_t most = 0;
+  for (int64_t block = 0; block < count; block += divide_up(count, kSamples)) {
+    const Block where = blocks.block(block);
+    const int64_t in_chunk = along(blocks.cut().axis(), where.chunk.end());
+    int64_t bytes = lay_out_bytes(blocks, block, false);
+    for (const Column& column : where.chunk.file->columns) {
+      bytes +=
+          scale(column.chunks[where.chunk.row_group].stored_bytes, where.range.size(), in_chunk);
+    }
+    most = std::max(most, bytes);
   }
-  return bytes;
+  return most;
 }
 
 std::unique_ptr<Fetched> fetch_token_portion(const Blocks& blocks, const Ring& ring,

@@ -13,7 +13,7 @@ namespace tokenlane {
 struct TokenPortion final : Contents {
   // A lane reads on from where it was, so piece_at()'s last answer is a good guess.
   mutable std::atomic<size_t> last_found = 0;
-  std::vector<Piece> line;
+  LargeVector<Piece> line;
   std::vector<Values> columns;  // The tokens, then the aligned columns.
   Block block;
 
@@ -24,7 +24,10 @@ struct TokenPortion final : Contents {
   void prefetch() const;
 };
 
+// Estimates, from the index alone: what a portion takes once it is decoded, and about the most that
+// loading any one takes on the way.
 int64_t token_portion_bytes(const Blocks& blocks, const Portion& portion);
+int64_t token_loading_bytes(const Blocks& blocks);
 
 // With `need_rows` every piece knows its row and its start in it.
 std::unique_ptr<Fetched> fetch_token_portion(const Blocks& blocks, const Ring& ring,

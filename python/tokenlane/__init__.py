@@ -1,4 +1,4 @@
-"""Packed, exactly resumable training batches from pre-tokenized Parquet."""
+"""Packed, exactly resumable training batches from tokenized data, read where it lies."""
 
 import importlib
 from typing import TYPE_CHECKING

@@ -24,7 +24,9 @@ class Entry:
     is_folder: bool
     is_broken_link: bool
 
-class Storage:
+class Store: ...
+
+class Storage(Store):
     bytes_read: int
     requests: int
     retries: int
@@ -45,18 +47,45 @@ class Role(enum.Enum):
 class WantedColumn:
     def __init__(self, name: str, role: Role, /) -> None: ...
 
+class Reader:
+    name: str
+    suffixes: list[str]
+    partners: list[str]
+    required_partners: int
+    magics: list[bytes]
+
+def readers() -> list[Reader]: ...
+
+class Hints:
+    ends_with: int
+    starts_with: int
+    def __init__(
+        self,
+        bits: int = 0,
+        is_unsigned: bool = False,
+        ends_with: int = -1,
+        starts_with: int = -1,
+        recorded_eos: int = -1,
+    ) -> None: ...
+
 class ListedFile:
     info: FileInfo
-    def __init__(self, info: FileInfo, must_be_data: bool, /) -> None: ...
+    reader: Reader
+    hints: Hints
+    def __init__(
+        self, info: FileInfo, reader: Reader, partners: Sequence[FileInfo | None], hints: Hints, /
+    ) -> None: ...
 
-class IndexedFile:
-    info: FileInfo
+class IndexedFile(ListedFile):
     is_data: bool
     content_hash: int
     rows: int
     recorded_eos: int
     writer: str
+    tokenizer: str
     # Of the first column.
+    is_one_document: bool
+    is_delimited: bool
     row_groups: int
     tokens: int
     documents: int
@@ -69,7 +98,13 @@ class Index:
     columns: list[str]
     files: list[IndexedFile]
     prepared: int
+    def __init__(
+        self, columns: Sequence[str] = ..., files: Sequence[IndexedFile] = ..., /
+    ) -> None: ...
     def same_as(self, other: Index, /) -> bool: ...
+
+class PinnedStore(Store):
+    def __init__(self, store: Store, index: Index, /) -> None: ...
 
 class Fault:
     message: str
@@ -87,21 +122,21 @@ class Verdict:
     faults: list[Fault]
 
 def build_index(
-    storage: Storage,
+    store: Store,
     files: Sequence[ListedFile],
     columns: Sequence[WantedColumn],
     known: Index,
     progress: _Progress,
 ) -> Index: ...
 def prepare_index(
-    storage: Storage, index: Index, cut: Cut, seek_tables: bool, progress: _Progress
+    store: Store, index: Index, cut: Cut, seek_tables: bool, progress: _Progress
 ) -> Index: ...
 def verify_files(
-    storage: Storage, files: Sequence[ListedFile], demands: Demands, progress: _Progress
+    store: Store, files: Sequence[ListedFile], demands: Demands, progress: _Progress
 ) -> list[Verdict]: ...
 def save_sidecar(index: Index, path: str, /) -> None: ...
-def is_sidecar(storage: Storage, file: FileInfo, /) -> bool: ...
-def load_sidecar(storage: Storage, file: FileInfo, /) -> Index: ...
+def is_sidecar(store: Store, file: FileInfo, /) -> bool: ...
+def load_sidecar(store: Store, file: FileInfo, /) -> Index: ...
 
 # ext/order
 
@@ -152,9 +187,10 @@ class Cut:
 class Blocks:
     units: int
     blocks: int
-    def __init__(self, storage: Storage, index: Index, cut: Cut, /) -> None: ...
+    def __init__(self, store: Store, index: Index, cut: Cut, /) -> None: ...
     def file_of(self, block: int, /) -> int: ...
     def rows_are_packed(self, length: int, /) -> bool: ...
+    def documents_are_parted_by(self, id: int, /) -> bool: ...
     def ring(self, name: str, settings: OrderSettings, /) -> Ring: ...
 
 class Batch: ...
@@ -217,10 +253,9 @@ def find_row(
 class Table:
     rows: int
     blocks: int
-    scratch_bytes: int
     decompressed_bytes: int
     column_types: list[tuple[str, int, str]]
-    def __init__(self, storage: Storage, index: Index, block_values: int, /) -> None: ...
+    def __init__(self, store: Store, index: Index, block_values: int, /) -> None: ...
     def ring(self, name: str, settings: OrderSettings, /) -> Ring: ...
 
 class Shape:
@@ -235,7 +270,7 @@ class TableBatch(Batch):
     def rows_before(self, sequence: int, /) -> int: ...
 
 def block_starts(blocks: Blocks, /) -> NDArray[np.int64]: ...
-def row_group_blocks(blocks: Blocks, /) -> NDArray[np.int64]: ...
+def span_blocks(blocks: Blocks, /) -> NDArray[np.int64]: ...
 def read_documents(
     blocks: Blocks, numbers: Sequence[int], threads: int, /
 ) -> list[tuple[NDArray[Any], NDArray[np.int32]]]: ...

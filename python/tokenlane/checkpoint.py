@@ -15,6 +15,8 @@ from tokenlane._state.sealed import STATE_KEY, damaged, seal, unseal
 from tokenlane._state.timeline import Phase, Weights, count_steps, count_tokens
 from tokenlane.errors import CheckpointError
 
+NO_EOS = -1
+
 T = TypeVar("T")
 
 
@@ -24,6 +26,7 @@ class SourceRecord:
     tokens: int
     units: int  # What the order deals out: tokens, rows or bins.
     fingerprint: Fingerprint
+    eos: int | None = None  # Its own, or NO_EOS. None where it has the loader's.
 
 
 @dataclass(frozen=True)
@@ -50,20 +53,21 @@ class Checkpoint:
                 "settings": dict(sorted(self.settings.items())),
                 "seq_len": self.seq_len,
                 "weights": [[key, _write_weights(it)] for key, it in self.weights.points()],
-                "sources": {
-                    it: dataclasses.asdict(self.sources[it]) for it in sorted(self.sources)
-                },
+                "sources": {it: _write_source(self.sources[it]) for it in sorted(self.sources)},
                 "phases": [
                     {**vars(phase), "weights": _write_weights(phase.weights)}
                     for phase in self.phases
                 ],
-            }
+            },
+            # The oldest that holds it. Version 1 would resume without a source's own EOS.
+            version=2 if any(it.eos is not None for it in self.sources.values()) else 1,
         )
 
     @classmethod
     def from_bytes(cls, data: bytes | str) -> Self:
         body = unseal(data)
         try:
+            _refuse_unknown(body, cls, "format", "version")
             checkpoint = cls(
                 settings=_typed(body["settings"], dict),
                 seq_len=_count(body["seq_len"], least=1),
@@ -173,8 +177,24 @@ def _read_weights(written: dict[str, str]) -> Weights:
     return weights
 
 
+def _write_source(source: SourceRecord) -> dict[str, Any]:
+    return {key: it for key, it in dataclasses.asdict(source).items() if it is not None}
+
+
+def _refuse_unknown(written: dict[str, Any], record: Any, *more_keys: str) -> None:
+    """What a later release adds may change the order, so it cannot be passed over."""
+    known = {*(field.name for field in dataclasses.fields(record)), *more_keys}
+    if unknown := sorted(written.keys() - known):
+        raise CheckpointError(
+            f"the checkpoint has the key {unknown[0]!r}, which this tokenlane does not know. "
+            "Install the release that wrote it, or a later one."
+        )
+
+
 def _read_source(source: dict[str, Any]) -> SourceRecord:
     mark = source["fingerprint"]
+    _refuse_unknown(source, SourceRecord)
+    _refuse_unknown(mark, Fingerprint)
     return SourceRecord(
         column=_typed(source["column"], str),
         tokens=_count(source["tokens"]),
@@ -185,10 +205,12 @@ def _read_source(source: dict[str, Any]) -> SourceRecord:
             rows=_count(mark["rows"]),
             groups=_typed(mark["groups"], str),
         ),
+        eos=_count(source["eos"], least=NO_EOS) if "eos" in source else None,
     )
 
 
 def _read_phase(phase: dict[str, Any]) -> Phase:
+    _refuse_unknown(phase, Phase)
     return Phase(
         sequences=_count(phase["sequences"], least=1),
         step_size=_count(phase["step_size"], least=1),

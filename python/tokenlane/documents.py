@@ -1,4 +1,4 @@
-"""A Parquet token column as a map-style dataset."""
+"""A source's documents as a map-style dataset."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, SupportsIndex
@@ -9,15 +9,16 @@ from numpy.typing import NDArray
 from tokenlane import _core
 from tokenlane._catalog.catalog import Catalog
 from tokenlane._config.checks import check_name
-from tokenlane._config.paths import PathName, Paths, check_cache_dir, check_paths, is_remote
+from tokenlane._config.paths import PathName, check_cache_dir, is_remote
 from tokenlane._config.ranks import default_threads
 from tokenlane._map.keys import Indices, Int64s, check_index, check_indices
 from tokenlane._map.lru import Lru
 from tokenlane._storage.access import Access
 from tokenlane._support.units import parse_bytes
-from tokenlane.errors import DataError, StorageError
+from tokenlane.errors import ConfigError, DataError, StorageError
+from tokenlane.source import OneSource, Source
 
-# About a page. Less would save no reading, and more would decode tokens that nobody asked for.
+# About a Parquet page. Less would save no reading, and more would decode unwanted tokens.
 _BLOCK_TOKENS = 2**18
 _MOST_READS_AT_ONCE = 16
 _ENTRY_BYTES = 512  # What Python takes for an entry of the cache, beside its arrays.
@@ -28,11 +29,11 @@ Tokens = NDArray[np.int32]
 class Documents:
     """Each row that has a token, in storage order, as an int32 array.
 
-    A document that is not in the cache costs reading and decoding the pages round it, a megabyte
-    or more. For whole passes, `Loader` is far faster.
+    A document that is not in the cache costs reading and decoding the data round it, up to a
+    megabyte or more. For whole passes, `Loader` is far faster.
 
     Args:
-        source: A folder, file, glob, s3:// URL or saved index, or a list of them.
+        source: As a `Source` takes it, or a `Source` with no weight and no `eos`.
         column: By default `input_ids`, else `tokens`, else the only list of integers.
         cache_bytes: A cap on the decoded tokens and lengths that each process keeps.
         cache_dir: Where the index is cached. By default in the user's cache folder.
@@ -41,15 +42,22 @@ class Documents:
 
     def __init__(
         self,
-        source: Paths,
+        source: OneSource,
         *,
         column: str | None = None,
         cache_bytes: int | str = "256MiB",
         cache_dir: PathName | None = None,
         storage_options: Mapping[str, object] | None = None,
     ) -> None:
-        self._paths = check_paths("source", source)
-        self._column = None if column is None else check_name("column", column)
+        self._source = source if isinstance(source, Source) else Source(source)
+        adds_eos = self._source.eos is not None and self._source.eos is not False
+        if adds_eos or self._source.weight is not None:
+            raise ConfigError(
+                "Documents gives each document as it is stored. Leave eos and weight out."
+            )
+        self._column = self._source.column or (
+            None if column is None else check_name("column", column)
+        )
         self._cache = Lru(0 if cache_bytes == 0 else parse_bytes("cache_bytes", cache_bytes))
         self._cache_dir = check_cache_dir(cache_dir)
         self._storage_options = storage_options
@@ -75,11 +83,11 @@ class Documents:
         return [found[position] for position in range(len(numbers))]
 
     def lengths(self, indices: Indices | None = None) -> Int64s:
-        """The tokens in each of those documents, or in all. It decodes none of them."""
+        """The tokens in each of those documents, or in all, mostly without reading any."""
         blocks, numbers = self._opened(), check_indices(indices, self._length)
         found = np.empty(numbers.size, np.int64)
         for positions, within, (lengths,) in self._look_up(
-            numbers.ravel(), blocks.group_starts, blocks.read_lengths
+            numbers.ravel(), blocks.span_starts, blocks.read_lengths
         ):
             found[positions] = lengths[within]
         return found.reshape(numbers.shape)
@@ -119,7 +127,8 @@ class Documents:
 
     def _open(self) -> "_Blocks":
         access = Access(self._cache_dir, self._storage_options)
-        return _Blocks(Catalog(access, self._paths, [(self._column, _core.Role.TOKENS)]))
+        wanted = [(self._column, _core.Role.TOKENS)]
+        return _Blocks(Catalog(access, self._source.paths, wanted, self._source.hints))
 
     def _opened(self) -> "_Blocks":
         """A copy opens the files at its first read, where a DataLoader passes errors on."""
@@ -137,7 +146,7 @@ class Documents:
         return {**vars(self), "_blocks": None}
 
     def __repr__(self) -> str:
-        return f"<{self._length:,} Documents of {', '.join(self._paths[:3])}>"
+        return f"<{self._length:,} Documents of {', '.join(self._source.paths[:3])}>"
 
 
 class _Blocks:
@@ -147,21 +156,21 @@ class _Blocks:
         self.where = catalog.where
         self.digest = catalog.fingerprint.digest
         cut = _core.Cut(_core.Packing.ROWS, _BLOCK_TOKENS, None, 1)
-        self._source = _core.Blocks(catalog.storage, catalog.index, cut)
+        self._source = catalog.blocks(cut)
         if not self._source.units:
             raise DataError(
                 f"{catalog.where}: holds no token: it has no rows, or only empty ones. Check the "
                 "path and the column."
             )
-        self._first_blocks = _core.row_group_blocks(self._source)
+        self._first_blocks = _core.span_blocks(self._source)
         self.starts = _core.block_starts(self._source)
-        self.group_starts = self.starts[self._first_blocks]
+        self.span_starts = self.starts[self._first_blocks]
         remote = any(is_remote(file.info.path) for file in catalog.files)
         self._threads = _MOST_READS_AT_ONCE if remote else default_threads()
 
     def read_documents(self, blocks: list[int]) -> Sequence[tuple[NDArray[Any], ...]]:
         return _core.read_documents(self._source, blocks, self._threads)
 
-    def read_lengths(self, groups: list[int]) -> Sequence[tuple[Int64s]]:
-        blocks = self._first_blocks[groups].tolist()
+    def read_lengths(self, spans: list[int]) -> Sequence[tuple[Int64s]]:
+        blocks = self._first_blocks[spans].tolist()
         return [(it,) for it in _core.read_document_lengths(self._source, blocks, self._threads)]

@@ -22,7 +22,7 @@ from tokenlane._config.settings import (
 )
 from tokenlane._storage.access import Access
 from tokenlane._stream.base_loader import BaseLoader, warn_of_shared_lanes
-from tokenlane._stream.open_source import OpenSource, warn_of_shared_files
+from tokenlane._stream.open_source import OpenSource, warn_of_shared_files, warn_of_two_tokenizers
 from tokenlane._stream.token_resume import resumed
 from tokenlane._stream.token_run import TokenRun
 from tokenlane.batch import Batch
@@ -42,8 +42,8 @@ class Loader(BaseLoader[TokenRun, Batch]):
     any number of GPUs.
 
     Args:
-        source: A folder, file, glob, s3:// URL or saved index, a list of them, or a mapping of
-            names to `Source`s to mix.
+        source: A folder, file, glob, s3:// URL or saved index, a list of them, a `Source`, a
+            `datasets.Dataset`, or a mapping of names to those, to mix.
         batch_size: Sequences for each rank and step. A mapping such as `{0: 4, 10**9: 8}` changes
             it once the job has had that many tokens.
         global_batch_size: The same for all ranks together, in place of `batch_size`.
@@ -130,6 +130,7 @@ class Loader(BaseLoader[TokenRun, Batch]):
         super().__init__(arguments, has_own_rank=rank is not None)
         warn_of_shared_lanes(self._run)
         warn_of_shared_files(self._run.sources)
+        warn_of_two_tokenizers(self._run.sources)
 
     def _open(self, *arguments: Any) -> TokenRun:
         sources, settings, cache_dir, storage_options = arguments

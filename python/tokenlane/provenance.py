@@ -61,7 +61,7 @@ def pack_step(
 
 
 def pieces_of(run: TokenRun, traced: _core.TokenBatch) -> list[Piece]:
-    files = [source.catalog.index.files for source in run.sources.values()]
+    files = [source.catalog.files for source in run.sources.values()]
     return [
         Piece(sequence, run.names[source], files[source][file].info.path, row, start, end)
         for sequence, source, file, row, start, end in traced.origins()
@@ -92,7 +92,7 @@ def _holders_of(run: TokenRun, file: PathName) -> list[tuple[int, int]]:
     """The sources that have the file, with its number in each."""
     holders: dict[str, list[tuple[int, int]]] = {}
     for source, opened in enumerate(run.sources.values()):
-        for number, indexed in enumerate(opened.catalog.index.files):
+        for number, indexed in enumerate(opened.catalog.files):
             holders.setdefault(indexed.info.path, []).append((source, number))
     (whole,) = check_paths("file", file)
     by_normal_path = {os.path.normpath(path): path for path in holders}

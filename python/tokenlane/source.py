@@ -5,49 +5,78 @@ import numbers
 from collections.abc import Mapping
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, Protocol, cast
 
-from tokenlane._config.checks import check_name
+from tokenlane._config import hf_dataset
+from tokenlane._config.checks import MAX_ID, check_name, check_optional_int
+from tokenlane._config.hints import Hints
 from tokenlane._config.paths import Paths, check_paths
 from tokenlane._config.schedule import check_schedule
 from tokenlane.errors import ConfigError
 
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
 LONE_NAME = "default"
+
+
+class HuggingFaceDataset(Protocol):
+    """Stands for `datasets.Dataset` in annotations."""
+
+    @property
+    def cache_files(self) -> list[dict[str, Any]]: ...
 
 
 class Source:
     """A dataset and its share of a mixture: `Loader({"web": Source(path, weight=0.7), ...})`.
 
     Args:
-        path: A folder, file, glob, s3:// URL or saved index, or a list of them.
+        path: A folder, file, glob, s3:// URL or saved index, or a list of them; or a
+            `datasets.Dataset`. The format is told from the files.
         weight: Its share of the tokens, against the other sources' weights. A mapping such as
             `{0: 0.7, 10**11: 0.2}` changes it once the job has had that many tokens. If no source
             has one, they count by their size.
         column: Its column of tokens, if that is not the loader's.
+        eos: An id to end each of its documents with, in place of the loader's. False adds none.
+        dtype: The type of its ids, such as "uint16", if they are bare arrays.
+        ends_with: The id that ends each document, in files that store no boundaries. Without this
+            or `starts_with`, such a file is one document.
+        starts_with: The same for an id that begins each document, as in llm.c's files.
     """
 
     def __init__(
         self,
-        path: Paths,
+        path: Paths | HuggingFaceDataset,
         weight: float | Mapping[int, float] | None = None,
         column: str | None = None,
+        *,
+        eos: int | Literal[False] | None = None,
+        dtype: "DTypeLike | None" = None,
+        ends_with: int | None = None,
+        starts_with: int | None = None,
     ) -> None:
-        self.paths = check_paths("source", path)
+        self.paths = check_paths("source", hf_dataset.files_of(path) or cast(Paths, path))
         self.weight = None if weight is None else check_schedule("weight", weight, _check_weight)
         self.column = None if column is None else check_name("column", column)
+        self.eos = False if eos is False else check_optional_int("eos", eos, 0, MAX_ID)
+        self.hints = Hints.checked(dtype, ends_with, starts_with)
 
     def __repr__(self) -> str:
         weight = self.weight and {key: float(value) for key, value in self.weight.points()}
-        return f"Source({list(self.paths)!r}, weight={weight!r}, column={self.column!r})"
+        rest = {"eos": self.eos, **vars(self.hints)}
+        more = "".join(f", {name}={it!r}" for name, it in rest.items() if it is not None)
+        return f"Source({list(self.paths)!r}, weight={weight!r}, column={self.column!r}{more})"
 
 
-Sources = Paths | Source | Mapping[str, Paths | Source]
+OneSource = Paths | HuggingFaceDataset | Source
+Sources = OneSource | Mapping[str, OneSource]
 
 
 def check_sources(sources: Sources) -> dict[str, Source]:
     """By name, and sorted, so that the order does not depend on how the mapping was written."""
     if isinstance(sources, list | tuple) and any(isinstance(it, Source) for it in sources):
         raise ConfigError('each source of a mixture needs a name: {"web": Source(...), ...}.')
+    hf_dataset.refuse_splits(sources)
     named = sources if isinstance(sources, Mapping) else {LONE_NAME: sources}
     if not named:
         raise ConfigError("the mixture has no source. Give {name: Source(path), ...}.")

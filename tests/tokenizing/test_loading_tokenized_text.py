@@ -60,3 +60,37 @@ def test_the_loader_refuses_unfinished_output(desk, below):
         first_epoch(desk.folder / below)
     desk.tokenize(source, shard_size="10KB", shuffle_buffer=0, part=(1, 2))
     assert first_epoch(desk.folder / below) == joined(texts)
+
+
+@pytest.mark.parametrize("named", ["", "*.npy", "shard-00000.npy"])
+def test_npy_shards_load_and_get_no_second_eos(desk, named):
+    texts = numbered_texts(20)
+    desk.tokenize(desk.write("a.jsonl", jsonl(texts)), eos=EOS, shuffle_buffer=0, format="npy")
+    assert first_epoch(desk.out / named, eos=EOS) == joined(texts, after=[EOS])
+    assert len(tokenlane.Documents(desk.out / named)) == 20
+
+
+@pytest.mark.parametrize(("format", "last"), [("parquet", "*.parquet"), ("npy", "*.offsets.npy")])
+def test_a_warm_cache_accepts_no_copy_that_lacks_a_shard(desk, format, last):
+    desk.tokenize(
+        desk.write("a.jsonl", jsonl(numbered_texts(200))), shard_size="20KB", format=format
+    )
+    lost = max(desk.out.glob(last))
+    index = (desk.out / "index.json").rename(desk.folder / "index.json")
+    for path in desk.out.glob(f"{lost.name.partition('.')[0]}.*"):
+        path.unlink()
+    first_epoch(desk.out)
+    index.rename(desk.out / "index.json")
+    with pytest.raises(tokenlane.DataError, match=r"index\.json lists it"):
+        first_epoch(desk.out)
+
+
+def test_shards_of_two_tokenizers_are_a_warning(desk):
+    source = desk.write("a.txt", "1 2 3\n" * 9)
+    desk.tokenize(source)
+    first = desk.out.rename(desk.folder / "first")
+    word_tokenizer(desk.tokenizer, [1, 2, 3])
+    desk.tokenize(source)
+    for mixture in ({"a": first, "b": desk.out}, [first / "*.parquet", desk.out]):
+        with pytest.warns(tokenlane.TokenlaneWarning, match="two different tokenizers.*first"):
+            tokenlane.Loader(mixture, 8, 1)

@@ -12,10 +12,10 @@
 #include <optional>
 #include <string_view>
 
+#include "catalog/file_bytes.h"
 #include "formats/parquet/footer_counts.h"
 #include "formats/parquet/level_scan.h"
 #include "formats/parquet/page_index.h"
-#include "formats/parquet/parquet_reader.h"
 #include "formats/parquet/schema_depth.h"
 #include "support/hash.h"
 #include "support/small_scale.h"
@@ -31,38 +31,9 @@ constexpr int64_t kLargeChunkValues = small_in_tests(int64_t{1} << 21);
 // A table's row group is cut by the size of all its columns, so even a short one is read in part.
 constexpr int64_t kLargeTableChunkBytes = small_in_tests(64 * kKiB);
 
-std::vector<uint8_t> read_range(Store& store, const FileInfo& info, Range range,
-                                const Workspace& workspace) {
-  std::vector<uint8_t> bytes(range.size());
-  store.read(info, range.begin, bytes, workspace.stop);
-  return bytes;
-}
-
-std::string_view as_text(Bytes bytes) {
-  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
-}
-
-// Why a file that starts with `head` has no footer, or null if nothing suggests that it should.
-const char* why_no_footer(std::string_view head, bool must_be_parquet) {
-  if (head.starts_with("PAR1")) {
-    return "starts as Parquet but has no footer, so it is truncated or still being written. Copy it"
-           " again, or wait for its writer";
-  }
-  if (head.starts_with("version https://git-lfs")) {
-    return "is a Git LFS pointer, not the file itself. RleRun `git lfs pull`";
-  }
-  if (!must_be_parquet) return nullptr;
-  if (head.empty()) return "is empty (0 bytes), not Parquet. Copy it again, or remove it";
-  if (head.starts_with("\x1f\x8b") || head.starts_with("\x28\xb5\x2f\xfd")) {
-    return "is compressed as a whole, so it cannot be read in ranges. Decompress it first";
-  }
-  return "is not a Parquet file: it neither starts nor ends with \"PAR1\". If it is text,"
-         " `tokenlane tokenize` makes Parquet of it; otherwise restore it or leave it out";
-}
-
 // The footer's bytes, or nothing for a file that is something else.
 std::optional<std::vector<uint8_t>> read_footer(Store& store, const FileInfo& info,
-                                                bool must_be_parquet, const Workspace& workspace) {
+                                                const Workspace& workspace) {
   const Range guess{std::max<int64_t>(info.size - kTailGuess, 0), info.size};
   std::vector<uint8_t> tail = read_range(store, info, guess, workspace);
   if (as_text(tail).ends_with("PARE")) {
@@ -70,9 +41,15 @@ std::optional<std::vector<uint8_t>> read_footer(Store& store, const FileInfo& in
   }
   if (info.size < kMagicBytes + kTrailerBytes || !as_text(tail).ends_with("PAR1")) {
     const auto head = guess.begin == 0 ? tail : read_range(store, info, {0, 32}, workspace);
-    const char* cause = why_no_footer(as_text(head), must_be_parquet);
-    if (cause == nullptr) return std::nullopt;
-    throw DataError(text(info.path, ": ", cause, "."));
+    if (as_text(head).starts_with("PAR1")) {
+      throw DataError(text(info.path, ": starts as Parquet but has no footer, so it is truncated",
+                           " or still being written. Copy it again, or wait for its writer."));
+    }
+    if (as_text(head).starts_with("version https://git-lfs")) {
+      throw DataError(
+          text(info.path, ": is a Git LFS pointer, not the file itself. Run `git lfs pull`."));
+    }
+    return std::nullopt;
   }
   const int64_t size = load_unaligned<uint32_t>(&tail[tail.size() - kTrailerBytes]);
   const Range footer{info.size - kTrailerBytes - size, info.size - kTrailerBytes};
@@ -140,9 +117,13 @@ void count_levels(Store& store, ChunkRef ref, Chunk& chunk, Workspace& workspace
   check_counts(ref, end, ref.end(), true);
 }
 
-void add_column(Store& store, const parquet::FileMetaData& footer, const Schema::Field& field,
-                Role role, IndexedFile& file, Workspace& workspace) {
-  Column& column = file.columns.emplace_back(field.name, field.type->ToString(), field.leaf);
+void add_column(Store& store, const parquet::FileMetaData& footer, const Schema& schema,
+                const WantedColumn& wanted, IndexedFile& file, Workspace& workspace) {
+  const Role role = wanted.role;
+  const size_t number = schema.columns.find(wanted.name, role);
+  const Schema::Stored& field = schema.stored[number];
+  const auto& [name, type] = schema.columns[number];
+  Column& column = file.columns.emplace_back(name, type->ToString(), field.leaf);
   column.leaf.role = role;
   column.chunks.resize(footer.num_row_groups());
   for (int32_t group = 0; group < footer.num_row_groups(); ++group) {
@@ -188,10 +169,11 @@ DataError damaged_footer(const FileInfo& info, const std::exception& cause) {
 
 }  // namespace
 
-IndexedFile index_file(Store& store, const FileInfo& info, bool must_be_parquet,
+IndexedFile index_file(Store& store, const ListedFile& listed,
                        const std::vector<WantedColumn>& columns, Workspace& workspace) try {
-  IndexedFile file{.info = info, .reader = &parquet_reader()};
-  const auto bytes = read_footer(store, info, must_be_parquet, workspace);
+  const FileInfo& info = listed.info;
+  IndexedFile file(listed);
+  const auto bytes = read_footer(store, info, workspace);
   if (!bytes) return file;
   if (schema_is_too_deep(*bytes)) {
     throw Malformed(text("its schema is nested over the limit of ", kMaxSchemaDepth, " levels"));
@@ -206,14 +188,21 @@ IndexedFile index_file(Store& store, const FileInfo& info, bool must_be_parquet,
   if (file.rows == 0) return file;  // Writers give an empty table any schema, or none.
 
   const Schema schema(*footer, info.path);
-  file.default_column = schema.default_column();
+  file.default_column = schema.columns.default_column();
   for (const WantedColumn& wanted : columns) {
-    add_column(store, *footer, schema.find(wanted.name, wanted.role), wanted.role, file, workspace);
+    add_column(store, *footer, schema, wanted, file, workspace);
   }
   return file;
 } catch (const Malformed& cause) {
-  throw damaged_footer(info, cause);
+  throw damaged_footer(listed.info, cause);
 } catch (const parquet::ParquetException& cause) {
+  throw damaged_footer(listed.info, cause);
+}
+
+uint64_t hash_footer(Store& store, const FileInfo& info, const Workspace& workspace) try {
+  const auto bytes = read_footer(store, info, workspace);
+  return bytes ? hash_bytes(*bytes) : 0;
+} catch (const Malformed& cause) {
   throw damaged_footer(info, cause);
 }
 

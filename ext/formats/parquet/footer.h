@@ -12,9 +12,12 @@ namespace tokenlane {
 
 // Reads the footer, and the levels of any chunk whose token count the footer does not prove.
 //
-// A file with no trace of Parquet comes back with `is_data` unset, unless it `must_be_parquet`.
-// Throws DataError for anything else that is wrong with it.
-IndexedFile index_file(Store& store, const FileInfo& info, bool must_be_parquet,
+// A file with no trace of Parquet comes back with `is_data` unset. Throws DataError for anything
+// else that is wrong with it.
+IndexedFile index_file(Store& store, const ListedFile& listed,
                        const std::vector<WantedColumn>& columns, Workspace& workspace);
+
+// As Reader::hash_content(); 0 for a file that has no footer.
+uint64_t hash_footer(Store& store, const FileInfo& info, const Workspace& workspace);
 
 }  // namespace tokenlane

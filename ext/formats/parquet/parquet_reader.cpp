@@ -13,11 +13,31 @@
 namespace tokenlane {
 namespace {
 
+bool lies_in_file(const Chunk& chunk, int64_t size) {
+  return chunk.offset <= size && chunk.stored_bytes <= size - chunk.offset;
+}
+
+bool lies_in_chunk(const SeekTable& table, const Chunk& chunk) {
+  const auto backwards = [](const SeekPoint& a, const SeekPoint& b) {
+    return a.offset >= b.offset;
+  };
+  return table.points.front().offset >= chunk.offset &&
+         table.points.back().offset == chunk.offset + chunk.stored_bytes &&
+         std::ranges::adjacent_find(table.points, backwards) == table.points.end();
+}
+
 class ParquetReader final : public Reader {
  public:
+  // It has no suffixes, since a footer tells it under any name.
+  ParquetReader() : Reader({.name = "Parquet", .has_row_groups = true}) {}
+
   IndexedFile index(Store& store, const ListedFile& file, const std::vector<WantedColumn>& columns,
                     Workspace& workspace) const override {
-    return index_file(store, file.info, file.must_be_data, columns, workspace);
+    return index_file(store, file, columns, workspace);
+  }
+
+  uint64_t hash_content(Store& store, const ListedFile& file, Workspace& workspace) const override {
+    return hash_footer(store, file.info, workspace);
   }
 
   [[nodiscard]] bool is_sound(const Column& column, const IndexedFile& file) const override {
@@ -30,7 +50,15 @@ class ParquetReader final : public Reader {
            leaf.max_definition >= leaf.max_repetition && leaf.item_definition >= 0 &&
            leaf.item_definition <= leaf.max_definition &&
            (column.notes.empty() || column.notes.size() == column.chunks.size()) &&
-           std::ranges::all_of(column.notes, in_file);
+           std::ranges::all_of(column.notes, in_file) &&
+           std::ranges::all_of(
+               column.chunks,
+               [&](const Chunk& it) {
+                 return lies_in_file(it, file.info.size) && !it.is(Chunk::kUncounted);
+               }) &&
+           std::ranges::all_of(
+               column.seek_tables,
+               [&](const auto& it) { return lies_in_chunk(*it.second, column.chunks[it.first]); });
   }
 
   SeekTable build_seek_table(Store& store, ChunkRef chunk, Workspace& workspace) const override {
@@ -62,9 +90,6 @@ class ParquetReader final : public Reader {
 
 }  // namespace
 
-const Reader& parquet_reader() {
-  static const auto* const kReader = new ParquetReader;  // Threads may outlive main().
-  return *kReader;
-}
+std::unique_ptr<Reader> make_parquet_reader() { return std::make_unique<ParquetReader>(); }
 
 }  // namespace tokenlane

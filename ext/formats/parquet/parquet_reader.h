@@ -8,6 +8,6 @@
 
 namespace tokenlane {
 
-const Reader& parquet_reader();
+std::unique_ptr<Reader> make_parquet_reader();
 
 }  // namespace tokenlane

@@ -14,33 +14,71 @@ from tokenlane._storage.globs import matches, may_match_within, split_glob
 from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError, DataError, StorageError
 
+_BARE_PREFIX_ENDINGS = (".bin", ".idx")  # Megatron's users name a dataset without them.
+
 
 @dataclass
-class Listing:
-    files: list[_core.ListedFile] = field(default_factory=list)
-    # The index.json of each folder that is read whole, which may be `tokenlane tokenize`'s.
-    manifests: list[_core.FileInfo] = field(default_factory=list)
-    saved_index: _core.Index | None = None
+class Found:
+    """What one path of a source names: a file, or the files of a folder or glob."""
+
+    where: str
+    storage: _core.Storage
+    files: list[_core.FileInfo]  # Those that may be data, in storage order.
+    side_files: list[_core.FileInfo] = field(default_factory=list)
+    # Every file of the folders that were listed, also those that a glob leaves out.
+    listed: dict[str, _core.FileInfo] | None = None
+
+    @property
+    def is_one_file(self) -> bool:
+        return self.listed is None
+
+    def neighbour(self, path: str) -> _core.FileInfo | None:
+        """The file at a path beside one of `files`, if there is one."""
+        if self.listed is not None:
+            return self.listed.get(path)
+        if path == self.files[0].path:
+            return self.files[0]
+        entry = _find(self.storage, path)
+        return None if entry is None or entry.is_folder else entry.info
 
 
-def list_files(access: Access, paths: Sequence[str]) -> Listing:
-    """Files whose names say nothing are listed too. Their footers will tell."""
-    listing = Listing()
+def list_files(access: Access, paths: Sequence[str]) -> list[Found] | _core.Index:
+    """What each path names, or the saved index that the only one is."""
+    listing = []
     for path in paths:
         access.reach(path)
         entry = _find(access.storage, path)
-        if entry is None:
-            _Walk(access.storage, *_split(access.storage, path)).add_to(listing)
-        elif entry.is_folder:
-            _Walk(access.storage, path, "**").add_to(listing)
+        if entry is None or entry.is_folder:
+            listing.append(_list_many(access.storage, path, is_folder=entry is not None))
         elif file_names.claims_parquet(path) or not _core.is_sidecar(access.storage, entry.info):
-            listing.files.append(_core.ListedFile(entry.info, True))
+            listing.append(Found(path, access.storage, [entry.info]))
         elif len(paths) == 1:
-            return _pinned(access, _core.load_sidecar(access.storage, entry.info))
+            index = _core.load_sidecar(access.storage, entry.info)
+            access.reach(max((it.info.path for it in index.files), key=is_remote, default=""))
+            return index
         else:
             raise ConfigError(f"{path}: a saved index is a whole source. Give it alone.")
-    _refuse_twins([file.info.path for file in listing.files])
+    _refuse_twins([file.path for found in listing for file in found.files])
     return listing
+
+
+def _list_many(storage: _core.Storage, path: str, *, is_folder: bool) -> Found:
+    if not is_folder and (by_prefix := _by_prefix(storage, path)):
+        return by_prefix
+    found = _Walk(storage, *((path, "**") if is_folder else _split(storage, path))).found(path)
+    if found.files:
+        return found
+    # Megatron keeps its own cache in a folder that is named as the prefix is.
+    if is_folder and (by_prefix := _by_prefix(storage, path)):
+        return by_prefix
+    raise no_data(path, found.side_files[0].path if found.side_files else None)
+
+
+def _by_prefix(storage: _core.Storage, path: str) -> Found | None:
+    for ending in _BARE_PREFIX_ENDINGS:
+        if (entry := _find(storage, path + ending)) and not entry.is_folder:
+            return Found(entry.info.path, storage, [entry.info])
+    return None
 
 
 def list_any_files(access: Access, path: str, *, outside: str) -> dict[str, _core.FileInfo]:
@@ -55,12 +93,6 @@ def list_any_files(access: Access, path: str, *, outside: str) -> dict[str, _cor
         if entry.is_broken_link:
             raise _broken_link(entry.info.path)
     return {name: entry.info for name, entry in found.items()}
-
-
-def _pinned(access: Access, index: _core.Index) -> Listing:
-    files = [_core.ListedFile(file.info, True) for file in index.files if file.is_data]
-    access.reach(max((file.info.path for file in files), key=is_remote, default=""))
-    return Listing(files, saved_index=index)
 
 
 def _find(storage: _core.Storage, path: str) -> _core.Entry | None:
@@ -116,29 +148,25 @@ class _Walk:
         self._pattern = pattern
         self._parts = pattern.split("/")
         self._avoided = avoided
+        self._listed: dict[str, _core.FileInfo] = {}
 
     def entries(self) -> dict[str, _core.Entry]:
         return dict(self._files_in(self._root, ancestors=()))
 
-    def add_to(self, listing: Listing) -> None:
-        found = self.entries()
-        names = []
-        for name in sorted(found, key=os.fsencode):
-            entry = found[name]
+    def found(self, where: str) -> Found:
+        entries = self.entries()
+        found, names = Found(where, self._storage, [], listed=self._listed), []
+        for name in sorted(entries, key=os.fsencode):
+            entry = entries[name]
             if not file_names.is_side_file(name):
                 if entry.is_broken_link:
                     raise _broken_link(entry.info.path)
                 names.append(name)
-                listing.files.append(_core.ListedFile(entry.info, file_names.claims_parquet(name)))
-            elif f"/{name}".endswith("/index.json") and not entry.is_broken_link:
-                listing.manifests.append(entry.info)
-        if not names:
-            raise self._nothing_in(found)
+                found.files.append(entry.info)
+            elif not entry.is_broken_link:
+                found.side_files.append(entry.info)
         file_names.warn_of_splits(self._root, names, lambda it: f'give "{self._root}/{it}"')
-
-    def _nothing_in(self, found: dict[str, _core.Entry]) -> DataError:
-        where = self._root if self._pattern == "**" else f"{self._root}/{self._pattern}"
-        return no_parquet(where, next(iter(sorted(found)), None))
+        return found
 
     def _files_in(
         self, folder: str, ancestors: tuple[str, ...]
@@ -157,6 +185,8 @@ class _Walk:
         if not is_remote(folder):
             _refuse_hub_cache(folder, {name.rpartition("/")[2] for name in entries})
         for name, entry in entries.items():
+            if not (entry.is_folder or entry.is_broken_link):
+                self._listed[entry.info.path] = entry.info
             if not self._is_visible(name):
                 continue
             if entry.is_folder:
@@ -191,14 +221,13 @@ class _Walk:
             )
 
 
-def no_parquet(where: str, other_file: str | None) -> DataError:
+def no_data(where: str, other_file: str | None) -> DataError:
+    start = f"{where}: there is no Parquet file here, and no other file of tokens"
     if other_file is None:
-        return DataError(f"{where}: there is no Parquet file here. Check the path.")
-    cure = "If they hold text, `tokenlane tokenize` makes Parquet of it"
-    if other_file.endswith(".arrow"):
-        cure = "Save them with datasets.load_from_disk(...).to_parquet(...)"
+        return DataError(f"{start}. Check the path.")
     return DataError(
-        f"{where}: there is no Parquet file here, only others such as {other_file}. {cure}."
+        f"{start}, only others such as {other_file}. If they hold text, `tokenlane tokenize` makes "
+        "tokens of it. If they are bare arrays, list them and give dtype=."
     )
 
 

@@ -17,8 +17,13 @@ _UNFINISHED = re.compile(
 )
 _SIDE = re.compile(
     r".*\.(md|rst|txt|html|pdf|png|jpg|json|jsonl|csv|tsv|yaml|yml|toml|py|sh|sbatch|ipynb"
-    r"|log|out|err|lock|crc|md5|sha256|metadata)|.*_\$folder\$",
+    r"|log|out|err|lock|crc|md5|sha256|metadata)|.*_\$folder\$"
+    # The orders that Megatron caches beside its data are arrays of integers, like tokens.
+    r"|.*(_indexmap_[^/]*|-(document|sample|shuffle|dataset|dataset_sample)_index)\.npy",
     re.IGNORECASE | re.DOTALL,
+)
+_NOT_TOKENS = re.compile(
+    r"(?<![a-z])(masks?|labels?|offsets|lengths)(?![a-z])[^/]*$", re.IGNORECASE
 )
 _TRAIN = re.compile(r"(?<![a-z])train(ing)?(?![a-z])", re.IGNORECASE)
 _HELD_OUT = re.compile(r"(?<![a-z])(test|validation|valid|val|dev|eval)(?![a-z])", re.IGNORECASE)
@@ -26,6 +31,11 @@ _HELD_OUT = re.compile(r"(?<![a-z])(test|validation|valid|val|dev|eval)(?![a-z])
 
 def claims_parquet(name: str) -> bool:
     return bool(_PARQUET.fullmatch(name))
+
+
+def denies_tokens(path: str) -> bool:
+    """Whether an array's name says that it only goes with tokens."""
+    return bool(_NOT_TOKENS.search(path))
 
 
 def is_hidden(name: str) -> bool:

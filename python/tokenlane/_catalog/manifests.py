@@ -1,36 +1,137 @@
-"""Holding a folder of shards to the index.json that `tokenlane tokenize` wrote there."""
+"""What `tokenlane tokenize` and `save_to_disk` record of a whole folder."""
 
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
 
 from tokenlane import _core
+from tokenlane._catalog.discovery import Found
 from tokenlane.errors import DataError
 
 _LARGEST = 2**28
+_DAMAGE = (ValueError, KeyError, TypeError, RecursionError)
+_DATASETS_CACHE = re.compile(r".*/cache-[0-9a-f]{16}[^/]*\.arrow", re.DOTALL)
 
 
-def check_manifest(
-    storage: _core.Storage, manifest: _core.FileInfo, sizes: Mapping[str, int]
-) -> None:
-    """Refuse a copy that lacks shards. `sizes` has the bytes of each listed path."""
-    text = storage.read(manifest, 0, min(manifest.size, _LARGEST))
-    if b'"tokenlane-shards"' not in text:
-        return  # Another tool's.
+@dataclass(frozen=True)
+class ShardIndex:
+    """An index.json of `tokenlane tokenize`."""
+
+    path: str
+    sizes: dict[str, int]  # Of each file that it lists, by path.
+    eos: int | None
+    tokenizer_name: str
+    tokenizer_sha256: str
+
+    def check(self, found: Found) -> None:
+        """Refuse a copy that lacks shards, unless a glob or a list has picked some."""
+        if self.path not in {file.path for file in found.side_files}:
+            return
+        for path, size in self.sizes.items():
+            file = found.neighbour(path)
+            if file is None or file.size != size:
+                raise DataError(
+                    f"{path}: index.json lists it with {size:,} bytes, but it "
+                    f"{f'has {file.size:,}' if file else 'is missing'}. Copy it again, or give a "
+                    "glob of the shards that you want."
+                )
+
+
+def shard_indexes(found: Found) -> Iterator[ShardIndex]:
+    """Those beside the files. A lone Parquet shard needs none, since its footer has the EOS."""
+    if found.is_one_file and not found.where.endswith(".npy"):
+        return
+    for folder in _folders_of([*found.files, *found.side_files]):
+        file = found.neighbour(f"{folder}/index.json")
+        if file is None or b'"tokenlane-shards"' not in (text := _read(found, file)):
+            continue
+        try:
+            yield _parse_shard_index(file.path, json.loads(text))
+        except _DAMAGE as error:
+            raise _damaged(file, error) from None
+
+
+def _parse_shard_index(path: str, content: dict[str, Any]) -> ShardIndex:
+    folder, sizes = path.rpartition("/")[0], {}
+    for shard in content["shards"]:
+        sizes[f"{folder}/{shard['file']}"] = int(shard["bytes"])
+        if "offsets" in shard:
+            sizes[f"{folder}/{shard['offsets']}"] = int(shard["offsets_bytes"])
+    eos, tokenizer = content.get("eos"), content.get("tokenizer", {"name": "", "sha256": ""})
+    eos = None if eos is None else int(eos)
+    return ShardIndex(path, sizes, eos, str(tokenizer["name"]), str(tokenizer["sha256"]))
+
+
+def as_saved_by_datasets(found: Found) -> Found:
+    """With the Arrow files of each `save_to_disk` folder as its state.json lists them.
+
+    `map` and `shuffle` leave their own Arrow files in such a folder, which are no part of it.
+    """
+    files = found.files
+    for side in found.side_files:
+        folder, _, name = side.path.rpartition("/")
+        if name == "dataset_dict.json":
+            _check_splits(found, side)
+        elif name == "state.json" and b'"_data_files"' in (text := _read(found, side)):
+            files = _with_shards(files, folder, _saved_shards(found, side, text))
+    cached = [file.path for file in files if _DATASETS_CACHE.fullmatch(file.path)]
+    if cached and not found.is_one_file:
+        raise DataError(
+            f"{cached[0]}: is in a cache of Hugging Face datasets, which holds every stage of the "
+            "work side by side. Give the Dataset object itself, or a folder of its save_to_disk()."
+        )
+    return replace(found, files=files)
+
+
+def _with_shards(
+    files: list[_core.FileInfo], folder: str, shards: list[_core.FileInfo]
+) -> list[_core.FileInfo]:
+    """The folder's Arrow files give way to `shards`, where the first of them stood."""
+    own = [it.path.endswith(".arrow") and it.path.rpartition("/")[0] == folder for it in files]
+    others = [file for file, is_own in zip(files, own, strict=True) if not is_own]
+    first = own.index(True) if any(own) else 0
+    return others[:first] + shards + others[first:]
+
+
+def _saved_shards(found: Found, state: _core.FileInfo, text: bytes) -> list[_core.FileInfo]:
+    folder, shards = state.path.rpartition("/")[0], []
     try:
-        shards = {shard["file"]: int(shard["bytes"]) for shard in json.loads(text)["shards"]}
-    except (ValueError, KeyError, TypeError) as error:
-        raise DataError(f"{manifest.path}: is damaged ({error}). Copy it again.") from None
-    folder = manifest.path.rpartition("/")[0]
-    for name, size in shards.items():
-        path = f"{folder}/{name}"
-        if path.endswith(".npy"):
+        paths = [f"{folder}/{entry['filename']}" for entry in json.loads(text)["_data_files"]]
+    except _DAMAGE as error:
+        raise _damaged(state, error) from None
+    for path in paths:
+        if (shard := found.neighbour(path)) is None:
             raise DataError(
-                f"{folder}: holds npy shards, which tokenlane.TokenFile reads. For a Loader, "
-                "tokenize with --format parquet."
+                f"{path}: state.json lists it, but it is missing. Copy it again, or give a glob of "
+                "the shards that you want."
             )
-        if sizes.get(path) != size:
-            found = f"has {sizes[path]:,}" if path in sizes else "is missing"
+        shards.append(shard)
+    return shards
+
+
+def _check_splits(found: Found, listing: _core.FileInfo) -> None:
+    folder = listing.path.rpartition("/")[0]
+    try:
+        paths = [f"{folder}/{split}" for split in json.loads(_read(found, listing))["splits"]]
+    except _DAMAGE as error:
+        raise _damaged(listing, error) from None
+    for path in paths:
+        if not found.neighbour(f"{path}/state.json"):
             raise DataError(
-                f"{path}: index.json lists it with {size:,} bytes, but it {found}. Copy it again, "
-                "or give a glob of the shards that you want."
+                f"{path}: dataset_dict.json lists this split, but it is missing. Copy it again, or "
+                "give the folder of the split that you want."
             )
+
+
+def _folders_of(files: list[_core.FileInfo]) -> list[str]:
+    return list(dict.fromkeys(file.path.rpartition("/")[0] for file in files))
+
+
+def _read(found: Found, file: _core.FileInfo) -> bytes:
+    return found.storage.read(file, 0, min(file.size, _LARGEST))
+
+
+def _damaged(file: _core.FileInfo, error: Exception) -> DataError:
+    return DataError(f"{file.path}: is damaged ({error}). Copy it again.")

@@ -7,14 +7,14 @@ from typing import Any
 from tokenlane.errors import CheckpointError
 
 FORMAT = "tokenlane-checkpoint"
-VERSION = 1
+VERSIONS = (1, 2)
 
 STATE_KEY = "checkpoint"
 MAX_BYTES = 2**28
 
 
-def seal(body: dict[str, Any]) -> bytes:
-    content = {"format": FORMAT, "version": VERSION, **body}
+def seal(body: dict[str, Any], version: int = 1) -> bytes:
+    content = {"format": FORMAT, "version": version, **body}
     return json.dumps({**content, "checksum": _checksum(content)}, separators=(",", ":")).encode()
 
 
@@ -40,10 +40,11 @@ def unseal(data: bytes | str) -> dict[str, Any]:
         return unseal(content[STATE_KEY])  # A state dict that was saved as JSON.
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise damaged(f'it does not say "format": "{FORMAT}"')
-    if content.get("version") != VERSION:
+    if content.get("version") not in VERSIONS:
         raise CheckpointError(
             f"the checkpoint has format version {content.get('version')!r}, and this tokenlane "
-            f"reads version {VERSION}. Install the release that wrote it, or a later one."
+            f"reads up to version {VERSIONS[-1]}. Install the release that wrote it, or a "
+            "later one."
         )
     if content.pop("checksum", None) != _checksum(content):
         raise damaged("its checksum does not match")

@@ -90,7 +90,7 @@ class _Regions:
         self._firsts: list[tuple[int, int]] = []  # Each source's first region, and files in one.
         most = max(1, _MOST_REGIONS // len(run.names))
         for name, source in run.sources.items():
-            files = source.catalog.index.files
+            files = source.catalog.files
             size = math.ceil(len(files) / most)
             self._firsts.append((len(self.names), size))
             total = sum(map(self._weight_of, files))

@@ -1,15 +1,18 @@
 """A source, indexed and cut into blocks for a loader's settings."""
 
+import contextlib
 from collections.abc import Mapping
 
 from tokenlane import _core
 from tokenlane._catalog.catalog import Catalog, Wanted
-from tokenlane._config.settings import Packing, Settings
+from tokenlane._config.settings import DEFAULT_BLOCK_TOKENS, Packing, Settings
 from tokenlane._storage.access import Access
 from tokenlane._support.warn import warn
-from tokenlane.checkpoint import SourceRecord
+from tokenlane.checkpoint import NO_EOS, SourceRecord
 from tokenlane.errors import ConfigError, DataError
 from tokenlane.source import Source
+
+_LONG_DOCUMENT = 2**17
 
 
 class OpenSource:
@@ -17,7 +20,7 @@ class OpenSource:
         columns: list[Wanted] = [(source.column or settings.column, _core.Role.TOKENS)]
         columns += [(name, _core.Role.ALIGNED) for name in settings.extra_columns]
         self.weight = source.weight
-        self.catalog = Catalog(access, source.paths, columns)
+        self.catalog = Catalog(access, source.paths, columns, source.hints)
         self.column = self.catalog.index.columns[0]
         files = [file for file in self.catalog.files if file.tokens]
         if not files:
@@ -25,11 +28,9 @@ class OpenSource:
                 f"{self.catalog.where}: holds no token: it has no rows, or only empty ones. "
                 "Check the path and the column."
             )
-        self.added_eos = eos_to_add(files, settings.eos)
-        self.documents = sum(file.documents for file in files)
-        self.tokens = sum(file.tokens for file in files)
-        if self.added_eos is not None:
-            self.tokens += self.documents
+        eos = settings.eos if source.eos is None else None if source.eos is False else source.eos
+        self._own_eos = None if eos == settings.eos else NO_EOS if eos is None else eos
+        self.added_eos = eos_to_add(files, eos)
         self.boolean_columns = {
             name
             for number, name in enumerate(settings.extra_columns, 1)
@@ -37,25 +38,66 @@ class OpenSource:
         }
         self._blocks: dict[tuple[int, int], _core.Blocks] = {}
         self._packing = settings.packing
-
-        seq_len = settings.seq_len
-        blocks = self.blocks(settings.block_tokens_used, seq_len)
-        if self._packing == "concat" and _rows_are_packed(blocks, seq_len):
-            warn(
-                f"{self.catalog.where}: its rows have seq_len={seq_len} tokens, so it is packed "
-                'already. packing="concat" cuts them at other places; packing="rows" keeps them '
-                "whole."
-            )
+        blocks = self.blocks(settings.block_tokens_used, settings.seq_len)
+        self.tokens = sum(file.tokens for file in files)
+        if self.added_eos is not None:
+            self.tokens += self.count_documents()
+        with contextlib.suppress(DataError):  # The batch that needs those rows will raise it.
+            self._warn_of_first_rows(blocks, settings.seq_len)
 
     def blocks(self, block_tokens: int, seq_len: int) -> _core.Blocks:
         key = block_tokens, 0 if self._packing == "concat" else seq_len
         if key not in self._blocks:
             cut = make_cut(self._packing, block_tokens, self.added_eos, seq_len)
-            self._blocks[key] = _core.Blocks(self.catalog.storage, self.catalog.prepare(cut), cut)
+            self._blocks[key] = self.catalog.blocks(cut)
         return self._blocks[key]
 
+    def count_documents(self) -> int:
+        """Where a delimiter parts them, the first count takes a pass over the tokens."""
+        self.catalog.prepare(make_cut("rows", DEFAULT_BLOCK_TOKENS, None, 1))
+        return sum(file.documents for file in self.catalog.files)
+
     def record(self, blocks: _core.Blocks) -> SourceRecord:
-        return SourceRecord(self.column, self.tokens, blocks.units, self.catalog.fingerprint)
+        fingerprint = self.catalog.fingerprint
+        return SourceRecord(self.column, self.tokens, blocks.units, fingerprint, self._own_eos)
+
+    def _warn_of_first_rows(self, blocks: _core.Blocks, seq_len: int) -> None:
+        where, files = self.catalog.where, self.catalog.files
+        if self._packing == "concat" and blocks.rows_are_packed(seq_len):
+            warn(
+                f"{where}: its rows have seq_len={seq_len} tokens, so it is packed already. "
+                'packing="concat" cuts them at other points; packing="rows" keeps them whole.'
+            )
+        if self.added_eos is not None and blocks.documents_are_parted_by(self.added_eos):
+            warn(
+                f"{where}: the id {self.added_eos} already stands between its first documents, and "
+                "eos adds it again. Leave eos out, or give this source as Source(..., eos=False)."
+            )
+        delimited = [file for file in files if file.is_delimited]
+        if delimited and all(file.rows == 1 < file.tokens // _LONG_DOCUMENT for file in delimited):
+            warn(
+                f"{where}: the id that should part its documents does not occur early in any file. "
+                "Check ends_with or starts_with, and dtype."
+            )
+
+
+def warn_of_two_tokenizers(sources: Mapping[str, OpenSource]) -> None:
+    """By what the files record: a tokenizer's hash, else its name, else the EOS that it wrote."""
+    catalogs = [source.catalog for source in sources.values()]
+    indexes = [it for catalog in catalogs for it in catalog.shard_indexes if it.tokenizer_sha256]
+    files = [file for catalog in catalogs for file in catalog.files]
+    for kinds in (
+        {it.tokenizer_sha256: f"{it.path} has {it.tokenizer_name}" for it in indexes},
+        {it.tokenizer: f"{it.info.path} has {it.tokenizer}" for it in files if it.tokenizer},
+        {eos: f"{it.info.path} has the EOS {eos}" for it in files if (eos := it.recorded_eos) >= 0},
+    ):
+        if len(kinds) > 1:
+            one, other, *_ = kinds.values()
+            warn(
+                f"the data seems to come from two different tokenizers: {one}, and {other}. Unless "
+                "each id means the same in both, tokenize one of them again."
+            )
+            return
 
 
 def warn_of_shared_files(sources: Mapping[str, OpenSource]) -> None:
@@ -68,13 +110,6 @@ def warn_of_shared_files(sources: Mapping[str, OpenSource]) -> None:
                     "tokens come twice. If that is not meant, give each a glob of its own files."
                 )
                 return
-
-
-def _rows_are_packed(blocks: _core.Blocks, seq_len: int) -> bool:
-    try:
-        return blocks.rows_are_packed(seq_len)
-    except DataError:
-        return False  # The batch that needs those rows will raise it.
 
 
 def make_cut(packing: Packing, block_tokens: int, eos: int | None, seq_len: int) -> _core.Cut:
@@ -90,7 +125,7 @@ def eos_to_add(files: list[_core.IndexedFile], eos: int | None) -> int | None:
         if other not in (eos, -1):
             raise ConfigError(
                 f"{path}: its documents already end with the EOS {other}, and eos is {eos}. "
-                "Leave eos out, or check the tokenizer."
+                "Leave eos out, give this source as Source(..., eos=False), or check the tokenizer."
             )
     if -1 in recorded:
         raise ConfigError(

@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 from tokenlane._catalog.catalog import Catalog
 from tokenlane._config.checks import MAX_ID
 from tokenlane._config.settings import MAX_LANES, StreamSettings
+from tokenlane._state.fingerprint import Fingerprint
 from tokenlane._state.sealed import damaged
-from tokenlane.checkpoint import Checkpoint, SourceRecord
+from tokenlane.checkpoint import NO_EOS, Checkpoint, SourceRecord
 from tokenlane.errors import CheckpointError
 from tokenlane.source import LONE_NAME
 
@@ -49,24 +50,50 @@ def refuse_other_settings(saved: Mapping[str, object], ours: Mapping[str, object
 def refuse_other_data(name: str, saved: SourceRecord, column: str, catalog: Catalog) -> None:
     old, new = saved.fingerprint, catalog.fingerprint
     if old.digest != new.digest:
-        paths = [catalog.files[i].info.path for i in old.first_difference(catalog.file_marks())[:1]]
-        if paths:
-            where = (
-                f"The first that differs is {'' if old.files <= 32 else 'or follows '}{paths[0]}"
-            )
-        else:
-            where = f"Files are missing after {catalog.files[-1].info.path}"
         raise CheckpointError(
             f"source {name!r} ({catalog.where}) is not the checkpoint's dataset: files were added, "
             f"removed or rewritten. It had {old.files:,} files and {old.rows:,} rows, and has "
-            f"{new.files:,} and {new.rows:,}. {where}. Give the files that the run began with. New "
-            "files can be another source, with allow_changes=True."
+            f"{new.files:,} and {new.rows:,}. {_where_it_differs(old, catalog)}. Give the "
+            "files that the run began with. New files can be another source, with "
+            "allow_changes=True."
         )
     if saved.column != column:
         raise CheckpointError(
             f"the checkpoint read column={saved.column!r} of source {name!r}, and this loader "
             f"reads {column!r}. Use the checkpoint's, or start a new run."
         )
+
+
+def refuse_other_counts(name: str, saved: SourceRecord, ours: SourceRecord, where: str) -> None:
+    """The order follows from the counts, and a fingerprint does not cover every byte."""
+    if saved.eos != ours.eos:
+        theirs, mine = (
+            {None: "the loader's", NO_EOS: "False"}.get(it.eos, it.eos) for it in (saved, ours)
+        )
+        raise CheckpointError(
+            f"the checkpoint has eos={theirs} for source {name!r}, and this loader {mine}. That "
+            "gives another order, so use the checkpoint's, or start a new run."
+        )
+    if (saved.tokens, saved.units) != (ours.tokens, ours.units):
+        raise CheckpointError(
+            f"source {name!r} ({where}) had {saved.tokens:,} tokens, dealt out as {saved.units:,} "
+            f"units, and has {ours.tokens:,} as {ours.units:,}. Give the files and the dtype that "
+            "the run began with. If you did, delete the cached index."
+        )
+
+
+def _where_it_differs(old: Fingerprint, catalog: Catalog) -> str:
+    files = catalog.files
+    among = old.first_difference(catalog.file_marks())
+    if not among:
+        return f"Files are missing after {files[-1].info.path}"
+    first = files[among[0]].info.path
+    if len(files) < old.files:
+        if len(among) == 1:
+            return f"A file is missing just before {first}"
+        last = files[among[-1]].info.path
+        return f"A file is missing somewhere from just before {first} to {last}"
+    return f"The first that differs is {'or follows ' * (len(among) > 1)}{first}"
 
 
 def _saved_count(saved: Checkpoint, name: str, most: int) -> int | None:

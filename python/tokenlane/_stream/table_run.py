@@ -13,18 +13,20 @@ from tokenlane._config.checks import MAX_COUNT
 from tokenlane._config.schedule import Schedule
 from tokenlane._config.settings import DEFAULT_LANES, StreamSettings, check_budget
 from tokenlane._state.sealed import damaged
-from tokenlane._state.table_steps import Steps, StepsTaken
+from tokenlane._state.table_steps import Position, Steps, StepsTaken
 from tokenlane._state.timeline import Phase, Weights
 from tokenlane._stream.resume import (
     TABLE_PACKING,
+    refuse_other_counts,
     refuse_other_data,
     refuse_other_loader,
     refuse_other_settings,
     with_saved_defaults,
 )
+from tokenlane._support.warn import warn
 from tokenlane.checkpoint import Checkpoint, SourceRecord
 from tokenlane.column import Column, shapes_for
-from tokenlane.errors import ConfigError, DataError
+from tokenlane.errors import CheckpointError, ConfigError, DataError
 from tokenlane.source import LONE_NAME
 
 DEFAULT_BLOCK_VALUES = 2**22
@@ -70,7 +72,7 @@ class TableRun:
         if not self.repeat:
             self.end_step = self.first_new_step if self.steps.start.epoch else self.steps.end_of(0)
         self.block_values = settings.block_values or DEFAULT_BLOCK_VALUES
-        table = _core.Table(catalog.storage, catalog.index, self.block_values)
+        table = _core.Table(catalog.store, catalog.index, self.block_values)
         self.lanes = settings.lanes or (_default_lanes(table.blocks) if settings.shuffle else 1)
 
         batch_size = settings.largest_batch
@@ -84,8 +86,7 @@ class TableRun:
             and (4 * table.decompressed_bytes + least) <= settings.memory_budget
         )
         self.kept_bytes = table.decompressed_bytes if keeps else 0
-        rest = settings.memory_budget - self.kept_bytes
-        self._budget = max(_budget_beside(table.scratch_bytes, rest), least)
+        self._budget = settings.memory_budget - self.kept_bytes
         order = _core.OrderSettings(settings.seed, self.lanes, settings.shuffle, stride=1)
         only_stage = _core.Stage(0, 1, [_core.Range(0, _core.CIRCLE)])
         self._order = _core.Order(order, [table.ring(LONE_NAME, order)], [only_stage], False)
@@ -125,14 +126,13 @@ class TableRun:
 
     def checkpoint(self, step: int) -> Checkpoint:
         """As the token loader's, with a row for a sequence of one token."""
-        rows = self.steps.rows
-        record = SourceRecord(self._column_names(), rows, rows, self.catalog.fingerprint)
+
         phases = tuple(
             Phase(steps * step_size, step_size, 1, _WEIGHTS)
             for steps, step_size in self.steps.taken_before(step)
         )
         weights = Schedule.of([(0, _WEIGHTS)])
-        return Checkpoint(self._order_settings(), 1, weights, {LONE_NAME: record}, phases)
+        return Checkpoint(self._order_settings(), 1, weights, {LONE_NAME: self._record()}, phases)
 
     def rewound(self, step: int) -> Self:
         return type(self)(self.catalog, self.settings, self.steps.taken_before(step))
@@ -142,13 +142,24 @@ class TableRun:
         refuse_other_loader(saved, table=True)
         refuse_other_data(LONE_NAME, saved.sources[LONE_NAME], self._column_names(), self.catalog)
         settings = with_saved_defaults(given, saved, "block_values")
-        refuse_other_settings(saved.settings, type(self)(self.catalog, settings)._order_settings())
+        refuse_other_counts(LONE_NAME, saved.sources[LONE_NAME], self._record(), self.catalog.where)
+        # A checkpoint that does not say is of training, or of a single pass in release 0.1.0.
+        saved_settings = {"repeat": self.repeat, **saved.settings}
+        ours = {"repeat": self.repeat, **type(self)(self.catalog, settings)._order_settings()}
+        refuse_other_settings(saved_settings, ours)
         past = [StepsTaken(it.sequences // it.step_size, it.step_size) for it in saved.phases]
         if sum(taken.steps for taken in past) != saved.step or (
             settings.drop_last and any(taken.step_size > self.steps.rows for taken in past)
         ):
             raise damaged("it has steps that this table cannot have given")
-        return type(self)(self.catalog, settings, past)
+        after = type(self)(self.catalog, settings, past)
+        if not self.repeat and "repeat" not in saved.settings:
+            _doubt_single_pass(after.steps.start)
+        return after
+
+    def _record(self) -> SourceRecord:
+        rows = self.steps.rows
+        return SourceRecord(self._column_names(), rows, rows, self.catalog.fingerprint)
 
     def _order_settings(self) -> dict[str, str | int | bool | None]:
         """The settings that no resume may change."""
@@ -159,6 +170,7 @@ class TableRun:
             "drop_last": self.settings.drop_last,
             "lanes": self.lanes,
             "block_values": self.block_values,
+            **({} if self.repeat else {"repeat": False}),
         }
 
     def _column_names(self) -> str:
@@ -166,9 +178,18 @@ class TableRun:
         return json.dumps(sorted(self.settings.columns), ensure_ascii=False)
 
 
-def _budget_beside(scratch_bytes: int, budget: int) -> int:
-    """A prefetcher gives an eighth to reading, and lets one read that needs more go over it."""
-    return min(max((budget - scratch_bytes) * 8 // 7, budget // 4), budget)
+def _doubt_single_pass(start: Position) -> None:
+    """For a loader with repeat=False, and a checkpoint that does not say that it had that too."""
+    if (start.epoch, start.rows) > (1, 0):
+        raise CheckpointError(
+            f"the checkpoint is in epoch {start.epoch} of a run with repeat=True, and this loader "
+            "has repeat=False. A loader for evaluation needs no checkpoint of the training."
+        )
+    if start.step:
+        warn(
+            "the checkpoint seems to be of a run with repeat=True. This loader has repeat=False, "
+            f"and its first pass will leave out the checkpoint's {start.step:,} steps."
+        )
 
 
 def _default_lanes(blocks: int) -> int:

@@ -7,6 +7,7 @@ from tokenlane._config.schedule import Schedule
 from tokenlane._config.settings import Settings
 from tokenlane._state.timeline import Weights, count_tokens
 from tokenlane._stream.resume import (
+    refuse_other_counts,
     refuse_other_data,
     refuse_other_loader,
     refuse_other_settings,
@@ -35,6 +36,9 @@ def resumed(run: TokenRun, given: Settings, saved: Checkpoint, *, allow_changes:
             refuse_other_data(name, saved.sources[name], source.column, source.catalog)
 
     after = TokenRun(settings, run.sources, run.transform, saved)
+    for name in sorted(saved.sources.keys() & run.sources.keys()):
+        where = run.sources[name].catalog.where
+        refuse_other_counts(name, saved.sources[name], after.records[name], where)
     _refuse_renames(saved, after)
     changes = "; ".join(_changes(saved, after))
     if changes and not settings.repeat:

@@ -26,7 +26,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="tokenlane", description="Stream pre-tokenized Parquet into training.")
+    parser = _Parser(prog="tokenlane", description="Stream tokenized data into training.")
     parser.add_argument("--version", action="version", version=f"tokenlane {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for found in pkgutil.iter_modules(__path__):

@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Callable
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args
 
 from tokenlane._config.settings import Packing
 from tokenlane.cli._output import progress_bar
@@ -35,6 +35,10 @@ def names(text: str) -> list[str]:
 def add_storage_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--column", help="default: input_ids, else tokens, else the only list of integers")
+    add("--dtype", metavar="[NAME=]TYPE", **_OF_SOURCES, help="of bare arrays, such as uint16")
+    for flag, verb in [("--ends-with", "ends"), ("--starts-with", "starts")]:
+        meaning = f"the id that {verb} each document, in files that store no boundaries"
+        add(flag, metavar="[NAME=]ID", **_OF_SOURCES, help=meaning)
     add("--cache-dir", metavar="FOLDER", help="for the index (default: the user's cache folder)")
     add("--storage-option", metavar="KEY=VALUE", **PAIRS, help="for S3; may be repeated")
 
@@ -59,6 +63,7 @@ def add_loader_options(parser: argparse.ArgumentParser) -> None:
     add("--lanes", type=count, help="default: 256")
     add("--no-shuffle", dest="shuffle", action="store_const", const=False)
     add("--eos", type=count, metavar="ID")
+    add("--source-eos", metavar="NAME=ID", **PAIRS, help="that source's own; `none` adds none")
     add("--packing", choices=get_args(Packing))
     add("--block-tokens", type=count)
     add("--truncate", action="store_const", const=True)
@@ -76,8 +81,15 @@ def open_loader(args: argparse.Namespace, **overrides: Any) -> "Loader":
         settings.setdefault("batch_size", 8)
     paths = source_paths(args)
     weights, columns = by_source("--weight", args.weight, paths), source_columns(args)
+    eos = by_source("--source-eos", args.source_eos, paths)
     sources = {
-        name: Source(it, _weight(weights[name]) if name in weights else None, columns.get(name))
+        name: Source(
+            it,
+            _weight(weights[name]) if name in weights else None,
+            columns.get(name),
+            eos=_own_eos(eos.get(name)),
+            **source_hints(args, name, paths),
+        )
         for name, it in paths.items()
     }
     settings = {"rank": 0, "world_size": 1, **settings, **storage_settings(args), **overrides}
@@ -101,6 +113,30 @@ def source_paths(args: argparse.Namespace) -> dict[str, list[str]]:
 
 def source_columns(args: argparse.Namespace) -> dict[str, str]:
     return by_source("--source-column", args.source_column, source_paths(args))
+
+
+def source_hints(args: argparse.Namespace, source: str, sources: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of `Source` that flags give one source, by its name or for all."""
+    hints: dict[str, Any] = {}
+    for name in ("dtype", "ends_with", "starts_with"):
+        flag, pairs = f"--{name.replace('_', '-')}", getattr(args, name)
+        own = by_source(flag, [pair for pair in pairs if pair[0]], sources)
+        text = own.get(source, dict(pairs).get(""))
+        hints[name] = text if text is None or name == "dtype" else _id(flag, text)
+    return hints
+
+
+def _own_eos(text: str | None) -> int | Literal[False] | None:
+    if text is None:
+        return None
+    return False if text.lower() in ("none", "false") else _id("--source-eos", text)
+
+
+def _id(flag: str, text: str) -> int:
+    try:
+        return count(text)
+    except ValueError:
+        raise ConfigError(f"{flag} is {text!r}; give a token's id, such as 50256.") from None
 
 
 def by_source(flag: str, pairs: list[tuple[str, str]], sources: dict[str, Any]) -> dict[str, str]:
@@ -136,3 +172,5 @@ def _pair(text: str) -> tuple[str, str]:
 
 
 PAIRS: dict[str, Any] = {"action": "append", "default": [], "type": _pair}
+# A value for one source, or with no name for all of them.
+_OF_SOURCES: dict[str, Any] = PAIRS | {"type": lambda text: text.rpartition("=")[::2]}

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tokenlane._support.warn import warn
-from tokenlane.checkpoint import Checkpoint
+from tokenlane.checkpoint import NO_EOS, Checkpoint
 from tokenlane.cli import _loader_options
 from tokenlane.cli._loader_options import count
 from tokenlane.cli._output import add_json_option, print_json, print_table, progress_bar
@@ -93,7 +93,14 @@ def _sources(args: argparse.Namespace, saved: Checkpoint) -> dict[str, Source]:
     for name in needed:
         weight: Any = {key: it.get(name, 0) for key, it in saved.weights.points()}
         column = columns.get(name) or args.column or saved.sources[name].column
-        sources[name] = Source(paths[name], weight if saved.settings["repeat"] else None, column)
+        eos = saved.sources[name].eos
+        sources[name] = Source(
+            paths[name],
+            weight if saved.settings["repeat"] else None,
+            column,
+            eos=False if eos == NO_EOS else eos,
+            **_loader_options.source_hints(args, name, paths),
+        )
     return sources
 
 

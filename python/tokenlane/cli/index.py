@@ -1,4 +1,4 @@
-"""Build a dataset's index ahead, page maps and best-fit bins included.
+"""Build a dataset's index ahead, seek tables and best-fit bins included.
 
 It goes into the cache, or with --output into a file that a job can take as its source.
 """
@@ -29,12 +29,12 @@ def run(args: argparse.Namespace) -> int:
     for source in opened.sources.values():
         catalog = source.catalog
         cut = make_cut(settings.packing, settings.block_tokens_used, source.added_eos, args.seq_len)
-        with progress_bar("mapping pages"):
+        with progress_bar("finding rows"):
             index = catalog.prepare(cut, seek_tables=True)
         path = output or str(catalog.cache_file)
         os.makedirs(os.path.dirname(path), exist_ok=True)
         _core.save_sidecar(index, path)  # A loader would go on without it; this must not.
-        facts = {"files": len(catalog.files), "documents": source.documents}
+        facts = {"files": len(catalog.files), "documents": source.count_documents()}
         written.append({"index": path, **facts, "tokens": source.tokens})
         if not args.json:
             say(

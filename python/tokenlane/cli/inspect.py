@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from tokenlane._support.units import format_bytes
 from tokenlane.cli._loader_options import add_loader_options, open_loader
-from tokenlane.cli._output import add_json_option, print_json, print_table, say
+from tokenlane.cli._output import add_json_option, print_json, print_table, progress_bar, say
 
 if TYPE_CHECKING:
     from tokenlane._stream.open_source import OpenSource
@@ -51,12 +51,16 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _describe(source: "OpenSource") -> dict[str, Any]:
+    with progress_bar("counting documents"):
+        documents = source.count_documents()
     files = [file for file in source.catalog.files if file.rows]
     return {
         "where": source.catalog.where,
+        "formats": sorted({file.reader.name for file in files}),
         "files": len(source.catalog.files),
+        "files_without_boundaries": sum(file.is_one_document for file in files),
         "rows": sum(file.rows for file in files),
-        "documents": source.documents,
+        "documents": documents,
         "tokens": source.tokens,
         "column": source.column,
         "types": sorted({file.column_type(0) for file in files}),
@@ -73,6 +77,7 @@ def _rows(facts: dict[str, Any]) -> list[tuple[str, object]]:
     empty = facts["rows"] - facts["documents"]
     size = facts["stored_bytes"]
     return [
+        ("format", ", ".join(facts["formats"])),
         ("files", facts["files"]),
         ("documents", f"{facts['documents']:,}" + (f", and {empty:,} empty rows" if empty else "")),
         ("tokens", facts["tokens"]),
@@ -87,6 +92,13 @@ def _rows(facts: dict[str, Any]) -> list[tuple[str, object]]:
 
 def _advise(facts: dict[str, Any], block_tokens: int) -> list[str]:
     advice = []
+    if facts["files_without_boundaries"]:
+        advice.append(
+            "A file that stores no boundaries is one document. --ends-with or --starts-with names "
+            "the id that parts its documents."
+        )
+    if "Parquet" not in facts["formats"]:
+        return advice
     if facts["largest_row_group"] > 4 * block_tokens:
         advice.append(
             "Row groups are large. `tokenlane index` maps their pages ahead, for a quicker start."

@@ -4,9 +4,10 @@ import argparse
 from typing import Any
 
 from tokenlane._config.checks import MAX_ID, check_int, check_name, check_optional_int
+from tokenlane._config.hints import Hints
 from tokenlane._config.paths import check_paths
 from tokenlane._support.progress import counter
-from tokenlane.cli._loader_options import add_storage_options, count, names
+from tokenlane.cli._loader_options import add_storage_options, count, names, source_hints
 from tokenlane.cli._output import add_json_option, print_json, progress_bar, say
 from tokenlane.errors import DataError
 
@@ -36,40 +37,51 @@ def run(args: argparse.Namespace) -> int:
 
 def _verify(args: argparse.Namespace) -> dict[str, Any]:
     from tokenlane import _core
-    from tokenlane._catalog.catalog import check_listing
     from tokenlane._catalog.discovery import list_files
+    from tokenlane._catalog.survey import survey
     from tokenlane._storage.access import Access
 
     vocabulary = MAX_ID + 1 if args.vocab_size is None else args.vocab_size
     check_int("--vocab-size", vocabulary, 1, MAX_ID + 1)
     access = Access(args.cache_dir, dict(args.storage_option))
     listing = list_files(access, check_paths("DATA", args.data))
-    column = args.column or (listing.saved_index.columns[0] if listing.saved_index else "")
-    columns = [_core.WantedColumn(column and check_name("--column", column), _core.Role.TOKENS)]
-    for name in args.extra_columns:
-        columns.append(_core.WantedColumn(check_name("--extra-columns", name), _core.Role.ALIGNED))
+    column = args.column or (listing.columns[0] if isinstance(listing, _core.Index) else "")
+    store = (
+        _core.PinnedStore(access.storage, listing)
+        if isinstance(listing, _core.Index)
+        else access.storage
+    )
+    extra = [check_name("--extra-columns", name) for name in args.extra_columns]
     longest_row = check_optional_int("--seq-len", args.seq_len, 1) or 0
-    demands = _core.Demands(columns, vocabulary, longest_row)
-    with progress_bar("verifying"):
-        verdicts = _core.verify_files(
-            access.storage, listing.files, demands, counter(len(listing.files))
-        )
-    faults = [
-        _fault(fault.message, listed.info.path, fault.row_group, fault.row, fault.position)
-        for listed, verdict in zip(listing.files, verdicts, strict=True)
-        for fault in verdict.faults
-    ]
-    files = [verdict.file for verdict in verdicts if verdict.file]
+    hints = Hints.checked(**source_hints(args, "", {}))
+    faults: list[dict[str, object]] = []
+    unreadable = 0
+
+    def examine(files: list[_core.ListedFile]) -> list[_core.IndexedFile | None]:
+        nonlocal unreadable
+        columns = [_core.WantedColumn(column and check_name("--column", column), _core.Role.TOKENS)]
+        columns += [_core.WantedColumn(name, _core.Role.ALIGNED) for name in extra]
+        demands = _core.Demands(columns, vocabulary, longest_row)
+        with progress_bar("verifying"):
+            verdicts = _core.verify_files(store, files, demands, counter(len(files)))
+        for file, verdict in zip(files, verdicts, strict=True):
+            path = file.info.path
+            faults.extend(
+                _fault(it.message, path, it.row_group, it.row, it.position) for it in verdict.faults
+            )
+            unreadable += verdict.file is None
+        return [verdict.file for verdict in verdicts]
+
+    of_the_source: list[DataError] = []
+    files = survey(listing, args.data[0], hints, examine, of_the_source).data
+    for error in of_the_source:
+        named = str(error).partition(": ")[0]
+        faults.append(_fault(str(error), None if named in args.data else named))
     tokens = sum(file.tokens for file in files)
-    if len(files) == len(verdicts):
-        try:
-            check_listing(access.storage, listing, files, args.data[0])
-        except DataError as error:
-            faults.append(_fault(str(error)))
     if not tokens and not faults:
         faults.append(_fault(f"{args.data[0]}: holds no token. Check the path and the column."))
     return {
-        "files": len(verdicts) - sum(not file.is_data for file in files),
+        "files": len(files) + unreadable,
         "documents": sum(file.documents for file in files),
         "tokens": tokens,
         "faults": faults,

@@ -1,3 +1,4 @@
+// What a look at a source's first rows suggests. It serves warnings, never the order.
 #pragma once
 
 #include <cstdint>
@@ -9,5 +10,8 @@ namespace tokenlane {
 // Whether every row has `length` tokens, as far as the index and the first rows show. It reads
 // those only if each row group's counts fit.
 bool rows_are_packed(const Blocks& blocks, int64_t length, Workspace& workspace);
+
+// Whether `id` already stands between most of the first documents, at their ends or their starts.
+bool documents_are_parted_by(const Blocks& blocks, int32_t id, Workspace& workspace);
 
 }  // namespace tokenlane

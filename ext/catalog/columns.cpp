@@ -1,0 +1,154 @@
+#include "catalog/columns.h"
+
+#include <arrow/type.h>
+#include <arrow/type_traits.h>
+
+#include <algorithm>
+
+#include "support/errors.h"
+
+namespace tokenlane {
+namespace {
+
+// NA unless `type` is a list.
+arrow::Type::type item_type(const arrow::DataType& type) {
+  return arrow::is_list(type.id()) ? type.field(0)->type()->id() : arrow::Type::NA;
+}
+
+// What is inside up to two levels of lists.
+const arrow::DataType& cell_type(const arrow::DataType& type) {
+  const arrow::DataType* cell = &type;
+  for (int depth = 0; depth < 2 && arrow::is_list(cell->id()); ++depth) {
+    cell = cell->field(0)->type().get();
+  }
+  return *cell;
+}
+
+bool fits(const arrow::DataType& type, Role role) {
+  if (role == Role::kTable) {
+    const arrow::Type::type cell = cell_type(type).id();
+    return arrow::is_integer(cell) || arrow::is_floating(cell) || cell == arrow::Type::BOOL;
+  }
+  const arrow::Type::type item = item_type(type);
+  // pandas gives the items no type in a file whose lists are all empty.
+  const bool untyped = arrow::is_list(type.id()) && item == arrow::Type::NA;
+  return arrow::is_integer(item) || untyped ||
+         (role == Role::kAligned && item == arrow::Type::BOOL);
+}
+
+// Tokenizers save these beside the ids, and they would stream without any complaint.
+bool is_no_token_column(const std::string& name) {
+  return name.ends_with("mask") || name.ends_with("lengths") || name.ends_with("position_ids") ||
+         name.ends_with("token_type_ids");
+}
+
+// What people have usually done when their tokens come as `type`.
+const char* likely_cause(const arrow::DataType& type) {
+  if (arrow::is_string(type.id())) return " It holds text: `tokenlane tokenize` makes ids of that.";
+  if (arrow::is_binary_like(type.id()) || type.id() == arrow::Type::FIXED_SIZE_BINARY) {
+    return " It holds bytes, or JSON text as fastparquet writes lists: save real lists, as pyarrow"
+           " does.";
+  }
+  if (type.id() == arrow::Type::NA) return " It has only nulls: leave this file out.";
+  if (arrow::is_integer(type.id())) return " It has one integer a row: save a list a document.";
+  if (arrow::is_floating(item_type(type))) return " It holds floats: cast them to integers.";
+  if (arrow::is_list(item_type(type))) return " It holds lists of lists: flatten each row.";
+  return "";
+}
+
+// How to make numbers of a table's column.
+const char* likely_cure(const arrow::DataType& type) {
+  const arrow::Type::type cell = cell_type(type).id();
+  if (arrow::is_base_binary_like(cell)) return " Encode its values as integer ids.";
+  if (arrow::is_temporal(cell)) return " Cast it to integers.";
+  if (arrow::is_decimal(cell)) return " Cast it to floats or integers.";
+  if (cell == arrow::Type::NA) return " It has only nulls here: write the file with its real type.";
+  if (type.id() == arrow::Type::STRUCT) return " Name its fields, as in \"a.b\".";
+  return "";
+}
+
+std::string quoted(const std::vector<std::string>& names) {
+  constexpr size_t kMostShown = 20;
+  std::string list;
+  for (size_t i = 0; i < std::min(names.size(), kMostShown); ++i) {
+    list += text(i > 0 ? ", " : "", '"', names[i], '"');
+  }
+  return names.size() > kMostShown ? list + " and more" : list;
+}
+
+}  // namespace
+
+std::string Columns::default_column() const {
+  for (const char* usual : {"input_ids", "tokens"}) {
+    if (named(usual) != nullptr) return usual;
+  }
+  const std::vector<std::string> lists = token_lists();
+  return lists.size() == 1 ? lists.front() : "";
+}
+
+size_t Columns::find(const std::string& name, Role role) const {
+  const std::string wanted = name.empty() ? default_column() : name;
+  if (wanted.empty()) {
+    throw DataError(text(path_, R"(: no column is named "input_ids" or "tokens". )", advice(role)));
+  }
+  const Field* field = named(wanted);
+  if (field == nullptr) {
+    throw DataError(text(path_, ": column \"", wanted, "\" is missing. ", advice(role)));
+  }
+  if (std::ranges::count(fields_, wanted, &Field::name) > 1) {
+    throw DataError(text(path_, ": several columns are named \"", wanted, "\". Rename them."));
+  }
+  if (role == Role::kTable && !fits(*field->type, role)) {
+    throw DataError(text(path_, ": column \"", wanted, "\" is ", field->type->ToString(),
+                         ", but a table takes numbers and booleans: alone, in lists, or in lists",
+                         " of lists.", likely_cure(*field->type)));
+  }
+  if (!fits(*field->type, role)) {
+    throw DataError(text(path_, ": column \"", wanted, "\" is ", field->type->ToString(),
+                         ", not a list of integers", role == Role::kAligned ? " or booleans." : ".",
+                         likely_cause(*field->type), " ", advice(role)));
+  }
+  return field - fields_.data();
+}
+
+const Columns::Field* Columns::named(const std::string& name) const {
+  const auto found = std::ranges::find(fields_, name, &Field::name);
+  return found == fields_.end() ? nullptr : &*found;
+}
+
+std::vector<std::string> Columns::token_lists() const {
+  std::vector<std::string> names;
+  for (const Field& field : fields_) {
+    if (fits(*field.type, Role::kTokens) && !is_no_token_column(field.name)) {
+      names.push_back(field.name);
+    }
+  }
+  return names;
+}
+
+std::string Columns::advice(Role role) const {
+  if (role == Role::kTable) return advice_for_tables();
+  const std::vector<std::string> lists = token_lists();
+  if (role == Role::kTokens && !lists.empty()) {
+    return text("The file's integer lists are ", quoted(lists),
+                "; pass one as column=, which every",
+                " file must have. If this file is no data, leave it out with a glob.");
+  }
+  std::vector<std::string> names;
+  names.reserve(fields_.size());
+  for (const Field& field : fields_) names.push_back(field.name + ": " + field.type->ToString());
+  return text(role == Role::kTokens ? "The file has no list of token ids"
+                                    : "Every file of every source needs each of extra_columns",
+              "; its columns are ", quoted(names), ".");
+}
+
+std::string Columns::advice_for_tables() const {
+  std::vector<std::string> names;
+  for (const Field& field : fields_) {
+    if (fits(*field.type, Role::kTable)) names.push_back(field.name);
+  }
+  if (names.empty()) return "The file has no column of numbers or booleans.";
+  return text("Every file must have it. This one's usable columns are ", quoted(names), ".");
+}
+
+}  // namespace tokenlane

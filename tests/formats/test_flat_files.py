@@ -1,0 +1,346 @@
+"""How flat files are named, what their writers vary, and what is refused."""
+
+import gzip
+import json
+import shutil
+import struct
+
+import numpy as np
+import pytest
+from format_kit import (
+    FORMATS,
+    MEGATRON_CODES,
+    ids,
+    megatron_index,
+    save,
+    write_arrow,
+    write_bare,
+    write_datatrove,
+    write_dolma,
+    write_llm_c,
+    write_megatron,
+    write_npy,
+    write_npy_shard,
+    write_parquet,
+)
+
+from making import pieces_of, read_documents, take, write
+from tokenlane import (
+    CheckpointError,
+    ConfigError,
+    DataError,
+    Documents,
+    Loader,
+    Source,
+    TableLoader,
+    TokenlaneWarning,
+)
+
+pytestmark = pytest.mark.filterwarnings("error::tokenlane.TokenlaneWarning")
+
+ROWS = [[11, 12, 13], [21], [31, 32, 33, 34, 35]]
+MORE = [[41, 42], [51, 52, 53, 54, 55, 56], [61]]
+
+
+@pytest.mark.parametrize("named", ["", "a.b", "a.b.bin", "a.b.idx", "*.bin", "*.idx", "a.*"])
+def test_megatron_as_a_folder_either_file_a_glob_or_its_prefix(tmp_path, named):
+    write_megatron(tmp_path / "a.b", ROWS)
+    assert read_documents(tmp_path / named) == ROWS
+
+
+def test_a_list_that_a_shell_expanded_reads_each_file_once(tmp_path):
+    write_megatron(tmp_path / "a", ROWS)
+    write_datatrove(tmp_path / "b", MORE, metadata=False, loss=MORE)
+    assert read_documents(sorted(tmp_path.iterdir())) == ROWS + MORE
+
+
+def test_megatrons_own_caches_are_not_tokens(tmp_path):
+    write_megatron(tmp_path / "a", ROWS)
+    (cache := tmp_path / "a/cache/GPTDataset_indices").mkdir(parents=True)
+    np.save(cache / "0f3a-GPTDataset-train-shuffle_index.npy", np.arange(9))
+    np.save(tmp_path / "a_train_indexmap_9ns_8sl_1s_doc_idx.npy", np.arange(9))
+    assert read_documents(tmp_path) == read_documents(tmp_path / "a") == ROWS
+
+
+@pytest.mark.parametrize("dtype", MEGATRON_CODES)
+def test_every_integer_type_of_megatron(tmp_path, dtype):
+    assert read_documents(write_megatron(tmp_path / "a", ROWS, dtype)) == ROWS
+
+
+def test_without_a_table_of_documents_each_sequence_is_one(tmp_path):
+    path = write_megatron(tmp_path / "a", ROWS)
+    save(tmp_path / "a", ".idx", megatron_index([3, 1, 5], [0], "int32"))
+    assert read_documents(path) == ROWS
+
+
+def test_a_multimodal_index_is_read_only_if_all_is_text(tmp_path):
+    path, index = write_megatron(tmp_path / "a", ROWS), (tmp_path / "a.idx").read_bytes()
+    save(tmp_path / "a", ".idx", index + bytes([0, 0, 0]))
+    assert read_documents(path) == ROWS
+    save(tmp_path / "a", ".idx", index + bytes([0, 1, 0]))
+    with pytest.raises(DataError, match=r"a\.idx: is multimodal, and sequence 1"):
+        read_documents(path)
+
+
+def extra(source, name):
+    with Loader(source, 9, 1, shuffle=False, extra_columns=[name]) as loader:
+        return next(iter(loader)).extra[name]
+
+
+def test_neox_labels_and_datatroves_loss_are_extra_columns(tmp_path):
+    labels = [[-100, -100, 13], [21], [-100, 32, 33, 34, 35]]
+    (tmp_path / "neox").mkdir()
+    write_megatron(tmp_path / "neox/chat_text_document", ROWS, "uint16")
+    write_megatron(tmp_path / "neox/chat_text_label_document", labels)
+    assert read_documents(tmp_path / "neox") == ROWS
+    assert extra(tmp_path / "neox", "labels").tolist() == [ids(labels, int).tolist()]
+
+    mask = [[label >= 0 for label in row] for row in labels]
+    path = write_datatrove(tmp_path / "a", ROWS, loss=mask)
+    assert extra(path, "loss_mask").tolist() == [ids(mask, bool).tolist()]
+    with pytest.raises(DataError, match=r'a\.ds: column "labels" is missing.*"loss_mask"'):
+        extra(path, "labels")
+    save(tmp_path / "a", ".ds.loss", bytes(8))
+    with pytest.raises(DataError, match=r"a\.ds\.loss: has 8 bytes.*cut short"):
+        extra(path, "loss_mask")
+
+
+def test_datatrove_with_only_its_metadata_old_or_new(tmp_path):
+    for dtype, first_line in [("uint16", "gpt2"), ("uint32", "a|b|4")]:
+        save(tmp_path / "a", ".ds", ids(ROWS, dtype).tobytes())
+        save(tmp_path / "a", ".ds.metadata", f"{first_line}\r\n9\r\n9.0 T".encode())
+        save(tmp_path / "total", ".ds.metadata", b"gpt2|2\n9\n9.0 T")  # The merger's.
+        assert read_documents(Source(tmp_path, ends_with=21)) == [[11, 12, 13, 21], ROWS[2]]
+
+
+def test_dolma_with_a_header_a_long_document_and_an_unused_writer(tmp_path):
+    rows = [[5] * 65_535, [6], [7] * 70_000]
+    write_dolma(tmp_path / "part-0", rows)
+    write_npy(tmp_path / "part-0", rows, "uint16")
+    save(tmp_path / "part-1", ".csv.gz", gzip.compress(b""))
+    save(tmp_path / "part-1", ".npy", bytes(4096))
+    assert read_documents(tmp_path) == rows
+
+
+def test_the_rows_of_a_matrix_are_documents_unless_an_id_parts_them(tmp_path):
+    np.save(tmp_path / "a.npy", np.array([[1, 2, 9], [3, 9, 4]], "uint8"))
+    assert read_documents(tmp_path) == [[1, 2, 9], [3, 9, 4]]
+    assert read_documents(Source(tmp_path, ends_with=9)) == [[1, 2, 9], [3, 9], [4]]
+
+
+def test_a_file_named_by_itself_needs_no_usual_ending(tmp_path):
+    write_bare(tmp_path / "a", ROWS, "uint16").rename(tmp_path / "tokens")
+    write_arrow(tmp_path / "b", MORE).rename(tmp_path / "table")
+    assert read_documents(Source(tmp_path / "tokens", dtype=np.uint16)) == [ids(ROWS, int).tolist()]
+    assert read_documents(tmp_path / "table") == MORE
+
+
+def test_a_folder_has_one_format_and_a_list_may_have_several(tmp_path):
+    write_megatron(tmp_path / "a", ROWS)
+    write_parquet(tmp_path / "b", MORE)
+    with pytest.warns(TokenlaneWarning, match=r"a\.bin \(Megatron\) is not read"):
+        assert read_documents(tmp_path) == MORE
+    assert read_documents([tmp_path / "*.bin", tmp_path / "*.parquet"]) == ROWS + MORE
+    (tmp_path / "b.parquet").unlink()
+    assert read_documents(tmp_path) == ROWS
+
+
+def test_training_and_validation_shards_together_are_a_warning(tmp_path):
+    write_llm_c(tmp_path / "web_val_000000", ROWS, "uint16")
+    write_llm_c(tmp_path / "web_train_000001", MORE, "uint16")
+    with pytest.warns(TokenlaneWarning, match=r"web_train\*"):
+        Loader(tmp_path, 4, 1)
+    assert read_documents(tmp_path / "web_train*") == [ids(MORE, int).tolist()]
+
+
+PARTNERED = [write_megatron, write_datatrove, write_dolma, write_npy_shard]
+
+
+@pytest.mark.parametrize("writer", PARTNERED)
+def test_any_missing_file_of_a_pair_is_named(tmp_path, writer):
+    (folder := tmp_path / "whole").mkdir()
+    writer(folder / "x", ROWS)
+    writer(folder / "y", MORE)
+    for lost in sorted(set(folder.glob("y.*")) - {folder / "y.ds.metadata"}):
+        copy = shutil.copytree(folder, tmp_path / lost.name)
+        assert read_documents(copy) == ROWS + MORE
+        (copy / lost.name).unlink()
+        with pytest.raises(DataError, match=f"{copy / lost.name}: is missing"):
+            Loader(copy, 4, 1)
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_file_cut_short_anywhere_is_refused_by_name(tmp_path, name):
+    FORMATS[name].write(tmp_path, [ROWS])
+    for path in sorted(set(tmp_path.iterdir()) - set(tmp_path.glob("*.metadata"))):
+        whole = path.read_bytes()
+        sizes = range(0, len(whole), 1 if len(whole) < 200 else 8)
+        if name == "bare_ends_with":  # Nothing says how long it should be.
+            sizes = [size for size in sizes if size % 4 or not size]
+        elif name in ("dolma", "datatrove_without_metadata") and path.suffix in (".npy", ".ds"):
+            sizes = [size for size in sizes if size != len(whole) // 2]  # That is 16-bit ids.
+        for size in sizes:
+            path.write_bytes(whole[:size])
+            with pytest.raises(DataError, match="part-0"):
+                Loader(Source(tmp_path, **FORMATS[name].source), 4, 1)
+        path.write_bytes(whole)
+
+
+def floats_in_megatron(stem):
+    write_megatron(stem, ROWS)
+    save(stem, ".idx", megatron_index([3, 1, 5], [0, 1, 2, 3], "int32", code=6))
+
+
+def older_megatron(stem):
+    write_megatron(stem, ROWS)
+    save(stem, ".idx", b"TNTIDX\0\0" + bytes(80))
+
+
+def documents_that_leave_out_a_sequence(stem):
+    write_megatron(stem, ROWS)
+    save(stem, ".idx", megatron_index([3, 1, 5], [0, 1, 2], "int32"))
+
+
+def three_bytes_an_id(stem):
+    write_dolma(stem, ROWS)
+    save(stem, ".npy", bytes(27))
+
+
+def gap_between_dolmas_documents(stem):
+    write_dolma(stem, ROWS)
+    save(stem, ".csv.gz", gzip.compress(b"0,3,a,b,1\n4,9,a,b,2\n"))
+
+
+def litdata(stem):
+    save(stem.with_name("chunk-0-0"), ".bin", bytes(64))
+    stem.with_name("index.json").write_text(json.dumps({"chunks": [], "config": {}}))
+
+
+def levanter(stem):
+    stem.with_name("shard_ledger.json").write_text("{}")
+    (chunks := stem.with_name("input_ids") / "data/c").mkdir(parents=True)
+    (chunks / "0").write_bytes(bytes(64))
+
+
+def npy(array):
+    return lambda stem: np.save(stem.with_name("a.npy"), array)
+
+
+@pytest.mark.parametrize(
+    ("make", "said"),
+    [
+        (floats_in_megatron, r"a\.idx: .*floats"),
+        (older_megatron, r"a\.idx: .*TNTIDX"),
+        (documents_that_leave_out_a_sequence, r"a\.idx: .*4 tokens, and the data has 9"),
+        (three_bytes_an_id, r"a\.npy: .*width of an id is unknown"),
+        (gap_between_dolmas_documents, r"a\.csv\.gz: .*document 1 runs from token 4"),
+        (lambda stem: write_bare(stem, ROWS), r"a\.bin: .*dtype="),
+        (lambda stem: save(stem, ".ds", bytes(8)), r"a\.ds: .*width of an id is unknown"),
+        (lambda stem: save(stem, ".idx", bytes(8)), r"a\.bin: is missing, and .*a\.idx"),
+        (lambda it: save(it, ".bin", struct.pack("<256i", 20240522, 1, *[0] * 254)), "llm.c.*glob"),
+        (lambda stem: save(stem, ".bin", b"PK\x03\x04 torch.save"), r"a\.bin: is a zip"),
+        (lambda stem: write_megatron(stem, [[1], [2, -7]]), "row 1 .*position 1: the id -7"),
+        (npy(np.ones(4, "float32")), r"a\.npy: holds floats"),
+        (npy(np.ones(4, ">u2")), r"a\.npy: holds big-endian"),
+        (npy(np.array([[1], [2, 3]], object)), r"a\.npy: .*not integers"),
+        (npy(np.ones((2, 2, 2), int)), r"a\.npy: has 3 dimensions"),
+        (npy(np.asfortranarray(np.eye(3, dtype=int))), r"a\.npy: is stored by columns"),
+        (npy(np.array([1, 2**31])), "position 1: the id 2147483648"),
+        (lambda stem: write_npy(stem.with_name("labels_mask_0"), ROWS), "holds no token ids"),
+        (lambda it: save(it.with_name("shard.00000"), ".mds.zstd", b"x"), "MDS.*StreamingDataset"),
+        (litdata, "litdata.*Parquet"),
+        (levanter, "Levanter.*Parquet"),
+    ],
+)
+def test_what_cannot_be_read_says_why(tmp_path, make, said):
+    make(tmp_path / "a")
+    with pytest.raises(DataError, match=said):
+        Loader(tmp_path, 4, 1)
+
+
+def test_litdata_does_not_pass_for_a_bare_array(tmp_path):
+    litdata(tmp_path / "a")
+    for path in (tmp_path, tmp_path / "*.bin", tmp_path / "chunk-0-0.bin"):
+        with pytest.raises(DataError, match="litdata"):
+            Loader(Source(path, dtype="uint16"), 4, 1)
+
+
+def test_damage_that_only_reading_shows_names_its_place(tmp_path):
+    rows = [[7] * 40_000, [8, 9, -3]]
+    for source, said in [
+        (write_megatron(tmp_path / "a", rows), "row 1 of the file, position 2: the id -3"),
+        (
+            Source(write_npy(tmp_path / "b", rows), ends_with=9),
+            "token 40002 of the file: the id -3",
+        ),
+    ]:
+        loader = Loader(source, 1000, 50)
+        with pytest.raises(DataError, match=said):
+            list(loader)
+    path, index = write_megatron(tmp_path / "c", ROWS), bytearray((tmp_path / "c.idx").read_bytes())
+    index[34 + 4 * 3 + 8] += 4  # Where the second sequence starts.
+    save(tmp_path / "c", ".idx", index)
+    with pytest.raises(DataError, match=r"c\.idx: .*sequence 1 does not follow"):
+        read_documents(path)
+
+
+def test_settings_that_do_not_suit_the_files(tmp_path):
+    megatron = write_megatron(tmp_path / "a", ROWS)
+    wide = write_bare(tmp_path / "b", [range(100, 400)])
+    for path, settings, error, said in [
+        (megatron, {"dtype": "uint16"}, ConfigError, "holds int32, and dtype is uint16"),
+        (megatron, {"ends_with": 13}, ConfigError, "store no boundaries"),
+        (wide, {"dtype": "uint16"}, DataError, "32 bits"),
+        (wide, {"dtype": "uint64"}, DataError, "over the largest allowed"),
+        (wide, {"dtype": "uint8", "starts_with": 50256}, ConfigError, "cannot occur"),
+        (wide, {"dtype": "float32"}, ConfigError, "integer type"),
+        (wide, {"ends_with": 1, "starts_with": 2}, ConfigError, "either"),
+    ]:
+        with pytest.raises(error, match=said):
+            Loader(Source(path, **settings), 4, 1)
+    with pytest.raises(DataError, match="only Parquet"):
+        TableLoader(megatron, ["input_ids"], 1)
+    with pytest.warns(TokenlaneWarning, match="does not occur"):
+        Loader(Source(write_npy(tmp_path / "c", [[5] * 300_000]), ends_with=6), 4, 1)
+
+
+@pytest.mark.parametrize("name", ["megatron", "datatrove", "dolma", "llm_c", "bare_ends_with"])
+def test_concat_opens_without_a_pass_and_reads_each_byte_about_once(tmp_path, name):
+    rows = np.random.default_rng(0).integers(1000, 70_000, (2000, 1000)).tolist()
+    FORMATS[name].write(tmp_path, [rows])
+    size, source = 4 * 2_000_000, Source(tmp_path, **FORMATS[name].source)
+    loader = Loader(source, 999, 50, shuffle=False, block_tokens=500_000, repeat=False)
+    assert loader.stats.bytes_read < 0.06 * size
+    assert sum(batch.lengths.sum() for batch in loader) == loader.num_tokens
+    assert loader.stats.bytes_read < 1.15 * size
+    assert Loader(source, 999, 50).stats.requests == 0
+
+
+def test_a_checkpoint_follows_a_copy_and_tells_equal_sized_shards_apart(tmp_path):
+    rows = np.random.default_rng(0).integers(1000, 60_000, (2, 100, 2000)).tolist()
+    for folder, files in [("a", rows), ("swapped", rows[::-1])]:
+        FORMATS["megatron"].write(tmp_path / folder, files)
+    first = Loader(tmp_path / "a", 64, 2)
+    take(first, 3)
+    copy = Loader(shutil.copytree(tmp_path / "a", tmp_path / "copy"), 64, 2)
+    copy.resume(first.checkpoint())
+    assert take(copy, 3) == take(first, 3)
+    with pytest.raises(CheckpointError, match="part-0"):
+        Loader(tmp_path / "swapped", 64, 2).resume(first.checkpoint())
+
+
+def test_a_checkpoint_holds_the_delimiter_but_not_whether_documents_were_counted(tmp_path):
+    path = write_npy(tmp_path / "a", ROWS * 50)
+    source = Source(path, ends_with=13)
+    state = Loader(source, 4, 1).checkpoint()
+    assert len(Documents(source)) == 51
+    assert Loader(source, 4, 1).checkpoint() == state
+    for other in (Source(path, starts_with=13), Source(path, ends_with=21), path):
+        with pytest.raises(CheckpointError):
+            Loader(other, 4, 1).resume(state)
+
+
+def test_a_named_column_serves_a_mixture_with_flat_files(tmp_path):
+    sources = {"a": write_megatron(tmp_path / "a", ROWS), "b": write(tmp_path / "b.pq", MORE, "x")}
+    with Loader(sources, 9, 2, column="x", shuffle=False, repeat=False) as loader:
+        assert pieces_of(next(iter(loader))) == ROWS + MORE

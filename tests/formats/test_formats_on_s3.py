@@ -1,0 +1,46 @@
+"""The formats that are not Parquet, on S3."""
+
+# ruff: noqa: F811
+import pytest
+from format_kit import FORMATS, write_state
+
+import needs
+from making import documents, random_lengths, take
+from minio_server import minio  # noqa: F401
+from tokenlane import ConfigError, DataError, Documents, Loader, Source, _core
+
+try:
+    _core.Storage().open_s3({})
+except ConfigError:
+    needs.missing("a build with the AWS SDK")
+
+FILES = [documents(random_lengths(30, seed=seed), first=30 * seed) for seed in range(2)]
+SETTINGS = {"seq_len": 32, "batch_size": 4, "lanes": 3, "block_tokens": 300, "eos": 5}
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_s3_gives_the_local_stream_and_takes_its_checkpoint(name, tmp_path, minio):
+    stored, told = FORMATS[name].write(tmp_path, FILES), FORMATS[name].source
+    source, options = Source(minio.upload(tmp_path), **told), minio.storage_options
+    with (
+        Loader(Source(tmp_path, **told), **SETTINGS) as local,
+        Loader(source, **SETTINGS, storage_options=options) as remote,
+    ):
+        take(local, 3)
+        remote.resume(local.checkpoint())
+        assert take(remote, 20) == take(local, 20)
+    assert Documents(source, storage_options=options)[-1].tolist() == stored[-1][-1]
+
+
+@pytest.mark.parametrize("named", ["part-1", "part-1.idx", "part-1.bin", "*1.bin"])
+def test_megatrons_partner_is_found_from_any_name(named, tmp_path, minio):
+    FORMATS["megatron"].write(tmp_path, FILES)
+    found = Documents(f"{minio.upload(tmp_path)}/{named}", storage_options=minio.storage_options)
+    assert [row.tolist() for row in found.__getitems__(range(len(found)))] == FILES[1]
+
+
+def test_a_shard_that_was_not_uploaded_is_named(tmp_path, minio):
+    FORMATS["arrow_stream"].write(tmp_path, FILES)
+    write_state(tmp_path, ["part-0.arrow", "part-1.arrow", "part-2.arrow"])
+    with pytest.raises(DataError, match=r"s3://\S+/part-2\.arrow"):
+        Loader(minio.upload(tmp_path), 8, 1, storage_options=minio.storage_options)
