@@ -1,6 +1,7 @@
 """A real Slurm of one node with four CPUs, on loopback, with all its state in a private folder.
 
 It needs Debian's slurmctld, slurmd, slurm-client and munge, and uses none of their services.
+A job of the partition "urgent" preempts others, which get a grace time.
 """
 
 import contextlib
@@ -48,8 +49,11 @@ MessageTimeout=60
 MinJobAge=3600
 KillWait=5
 ReturnToService=2
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
 NodeName={host} NodeAddr=127.0.0.1 CPUs={cpus}
-PartitionName=test Nodes=ALL Default=YES State=UP
+PartitionName=test Nodes=ALL Default=YES State=UP GraceTime=600
+PartitionName=urgent Nodes=ALL State=UP PriorityTier=2
 """
 
 
@@ -100,7 +104,7 @@ class Slurm:
             time.sleep(0.1)
 
     def cancel_all(self):
-        self.run("scancel", "--partition=test")
+        self.run("scancel", f"--user={getpass.getuser()}")
         self.until(lambda: not self._queue(), "cancelled jobs to end")
 
     def _queue(self, *options):

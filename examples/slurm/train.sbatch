@@ -6,6 +6,7 @@
 #
 # Five minutes before the limit the script gets SIGUSR1. It must then save a checkpoint and exit
 # with status 0, and resume from that when it next starts. The job goes back into the queue.
+# When the job is preempted the script gets SIGTERM, and must do the same.
 # To stop and go on later, with any number of nodes, cancel the job and submit it again.
 
 #SBATCH --job-name=train
@@ -33,15 +34,23 @@ step=$!
 
 out_of_time=false
 trap 'out_of_time=true; kill -USR1 "$step" || true' USR1
-# On preemption or scancel the tasks get SIGTERM too. Let them save; Slurm decides on a requeue.
+# When Slurm ends the job, the tasks get SIGTERM too. Let them save; Slurm decides on a requeue.
 trap 'out_of_time=false' TERM
 
 # A signal cuts `wait` short, so only a `wait` after the step's end gives its status.
 while kill -0 "$step" 2>/dev/null; do
   wait "$step" || true
 done
-wait "$step"
+status=0
+wait "$step" || status=$?
 
-if $out_of_time; then
+# In a partition's GraceTime only the tasks get SIGTERM. To Slurm the job is still running, and if
+# it ended now it would count as finished.
+in_grace_time() {
+  [[ $(squeue --noheader --jobs="$SLURM_JOB_ID" --states=RUNNING --Format=PreemptTime) == *[0-9]* ]]
+}
+
+if in_grace_time || { $out_of_time && ((status == 0)); }; then
   scontrol requeue "$SLURM_JOB_ID"
 fi
+exit "$status"

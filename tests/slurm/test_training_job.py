@@ -10,6 +10,7 @@ import needs
 from doc_blocks import ROOT
 from making import write
 from minio_server import free_port
+from slurm_cluster import CPUS
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(600)]
 
@@ -102,3 +103,48 @@ def test_a_script_that_fails_to_save_is_not_requeued(slurm, tmp_path):
     slurm.run("scancel", "--batch", "--signal=USR1", job)
     assert slurm.wait(job) == ["FAILED"]
     assert "ExitCode=3:0" in slurm.run("scontrol", "show", "job", job)
+
+
+# It waits for a signal at its first start, and is done at once at its second.
+WAITS_ONCE = """\
+import os, signal, sys, time
+def save(*_):
+    open("saving", "w")
+    while os.path.exists("slow disk"):
+        time.sleep(0.05)
+    sys.exit(0)
+if sys.argv[1] == "saves":
+    signal.signal(signal.SIGTERM, save)
+start = os.environ.get("SLURM_RESTART_COUNT", "0")
+open(f"start {start}", "w")
+time.sleep(600 if start == "0" else 0)
+"""
+
+
+def preempted_job(slurm, folder, on_sigterm):
+    (folder / "waits.py").write_text(WAITS_ONCE)
+    # With no warning of the time limit, which a grace time would set off sooner or later.
+    job = slurm.sbatch("--signal=B:CONT@1", SCRIPT, "waits.py", on_sigterm, cwd=folder)
+    slurm.until((folder / "start 0").exists, "the script to start")
+    slurm.sbatch("--partition=urgent", f"--ntasks={CPUS}", "--wrap=true", cwd=folder)
+    return job
+
+
+@pytest.mark.parametrize("on_sigterm", ["saves", "dies"])
+def test_a_job_that_is_preempted_with_a_grace_time_is_requeued_once(slurm, tmp_path, on_sigterm):
+    job = preempted_job(slurm, tmp_path, on_sigterm)
+    slurm.until(lambda: not slurm.run("squeue", "--noheader"), "the jobs to leave", 240)
+    assert slurm.states(job) == ["COMPLETED"]
+    assert sorted(path.name for path in tmp_path.glob("start *")) == ["start 0", "start 1"]
+    assert (tmp_path / "saving").exists() == (on_sigterm == "saves")
+
+
+def test_a_job_that_is_cancelled_in_its_grace_time_stays_cancelled(slurm, tmp_path):
+    (tmp_path / "slow disk").touch()
+    job = preempted_job(slurm, tmp_path, "saves")
+    slurm.until((tmp_path / "saving").exists, "the grace time to begin")
+    slurm.run("scancel", job)
+    (tmp_path / "slow disk").unlink()
+    slurm.until(lambda: not slurm.run("squeue", "--noheader"), "the jobs to leave")
+    assert slurm.states(job) == ["CANCELLED"]
+    assert not (tmp_path / "start 1").exists()
