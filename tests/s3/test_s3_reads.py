@@ -140,6 +140,21 @@ def test_an_overwritten_object_is_refused_even_by_a_server_that_ignores_if_match
         reads_blob(open_store(options), blob)
 
 
+def test_a_weak_etag_is_kept_out_of_if_match_and_still_pins_the_object(minio, proxy, options):
+    def weaken(reply):
+        if "etag" in reply.headers:
+            reply.headers["etag"] = "W/" + reply.headers["etag"]
+
+    proxy.rule = altered(weaken)
+    store = open_store(options)
+    blob = store.find(put_blob(minio).path).info
+    assert reads_blob(store, blob)
+    assert "if-match" not in proxy.calls[-1].headers
+    minio.put(blob.path, BLOB[::-1])
+    with pytest.raises(StorageError, match="changed since it was listed"):
+        reads_blob(store, blob)
+
+
 @pytest.mark.full
 def test_a_server_that_goes_away_in_mid_run_is_waited_for(minio, blob):
     with FaultProxy(minio.port) as before:

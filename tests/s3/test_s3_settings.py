@@ -1,14 +1,17 @@
 """Where the endpoint, the region and the other settings come from."""
 
+import json
+import os
 import socket
 import ssl
 import subprocess
 
 import pytest
-from s3_kit import open_store, put_blob, reads_blob
+from s3_kit import open_loader, open_store, put_blob, reads_blob
 
 import needs
-from fault_proxy import FaultProxy, Reply, refuse
+from fault_proxy import FaultProxy, Reply, forward, refuse
+from making import python, take, write
 from minio_server import ACCESS_KEY, SECRET_KEY
 from tokenlane import ConfigError, StorageError
 from tokenlane._storage.options import check_storage_options
@@ -77,6 +80,56 @@ def test_a_custom_endpoint_defaults_to_path_style(web_proxy, proxy):
     assert virtual == f"http://corpus.{host}"
 
 
+@pytest.mark.parametrize(
+    ("in_profile", "option", "virtual"),
+    [
+        ("virtual", None, True),
+        ("virtual", "path", False),
+        ("path", None, False),
+        ("auto", None, False),
+    ],
+)
+def test_a_profile_may_name_the_addressing_style(
+    web_proxy, proxy, aws_files, in_profile, option, virtual
+):
+    (aws_files / "config").write_text(
+        f"[profile site]\ns3 =\n  max_queue_size = 9\n  addressing_style = {in_profile}\n"
+    )
+    host = f"localhost:{proxy.port}"
+    asked = web_proxy(endpoint_url=f"http://{host}", profile="site", addressing_style=option)
+    assert asked == (f"http://corpus.{host}" if virtual else f"http://{host}/corpus")
+
+
+@pytest.mark.parametrize(
+    "arn",
+    [
+        "arn:aws:s3:eu-north-1:123456789012:accesspoint/web",
+        "arn:aws-cn:s3:cn-north-1:123456789012:accesspoint:web",
+    ],
+)
+@pytest.mark.parametrize("path", ["", "/v@1", "/v@1/*.parquet", "/v@1/a.parquet"])
+@pytest.mark.usefixtures("web_proxy")
+def test_an_access_point_stands_for_a_bucket(minio, proxy, tmp_path, arn, path):
+    bucket = minio.new_bucket()
+    minio.upload(write(tmp_path / "a.parquet", [[1, 2, 3]]), f"s3://{bucket}/v@1/a.parquet")
+    public = {"Effect": "Allow", "Principal": "*", "Action": "s3:*", "Resource": "arn:aws:s3:::*"}
+    minio.client.put_bucket_policy(
+        Bucket=bucket, Policy=json.dumps({"Version": "2012-10-17", "Statement": [public]})
+    )
+    endpoint = f"localhost:{proxy.port}"
+
+    def access_point(call):
+        call.target = call.target.replace(f"http://web-123456789012.{endpoint}", f"/{bucket}")
+        del call.headers["authorization"], call.headers["host"]
+        forward(call)
+
+    proxy.rule = access_point
+    options = {**KEYS, "endpoint_url": f"http://{endpoint}"}
+    with open_loader(f"s3://{arn}{path}", options, seq_len=2, shuffle=False) as loader:
+        assert take(loader, 1)[0] == [1, 2]
+    assert {call.region for call in proxy.calls} == {arn.split(":")[3]}
+
+
 def test_a_profile_may_name_the_endpoint(web_proxy, proxy, monkeypatch, tmp_path):
     host = f"localhost:{proxy.port}"
     (tmp_path / "config").write_text(
@@ -103,6 +156,25 @@ def test_a_dead_endpoint_fails_at_the_start_without_the_long_retries(dead_endpoi
         open_store(KEYS, endpoint_url=dead_endpoint).find("s3://corpus/web")
 
 
+def test_a_lack_of_descriptors_is_not_blamed_on_the_server(minio, blob):
+    code = """
+        import resource, sys, tokenlane._core
+        store = tokenlane._core.Storage()
+        store.open_s3({"retry_seconds": "0"})
+        store.find(sys.argv[1])
+        other = tokenlane._core.Storage()
+        other.open_s3({"retry_seconds": "0"})
+        resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
+        try:
+            other.find(sys.argv[1])
+        except tokenlane.StorageError as error:
+            print(error)
+    """
+    said = python(code, blob.path, env=os.environ | minio.environment)
+    assert "no file descriptor left. Raise `ulimit -n`" in said
+    assert "endpoint" not in said
+
+
 def test_a_web_page_is_not_an_empty_bucket(proxy, options):
     proxy.rule = lambda call: call.send(Reply(200, body=b"<html><body>Log in</body></html>"))
     with pytest.raises(StorageError, match=r"not an S3 listing.*endpoint"):
@@ -123,6 +195,10 @@ def test_a_private_certificate_needs_its_bundle(minio, blob, tmp_path, monkeypat
         assert reads_blob(open_store(options, ca_bundle=certificate), blob)
         monkeypatch.setenv("AWS_CA_BUNDLE", str(certificate))
         assert reads_blob(open_store(options), blob)
+
+        proxy.rule = refuse(307, headers={"location": minio.endpoint})
+        with pytest.raises(StorageError, match="from https to http"):
+            reads_blob(open_store(options, retry_seconds=0), blob)
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,12 @@
 #include "store/s3/failures.h"
 
 #include <aws/s3/S3ErrorMarshaller.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <string_view>
 
 #include "support/errors.h"
@@ -73,6 +76,11 @@ Failure diagnose_status(int status, const std::string& code, const std::string& 
   const auto* known = std::ranges::find(kKnownCodes, code, &KnownCode::code);
   if (known != kKnownCodes.end()) return {known->kind, found, known->advice};
   if (status == 301) return {kElsewhere, found, kSetRegion};
+  if (status == 307 || status == 308) {
+    return {kNoAccess, found,
+            "The server redirects in a circle, to no URL, or from https to http. Check the "
+            "endpoint and the region."};
+  }
   if (status == 401 || status == 403) {
     return {kDenied, found,
             "Check that the credentials in use allow s3:ListBucket and s3:GetObject here (and "
@@ -105,6 +113,7 @@ Failure diagnose(const Aws::S3::S3Error& error, const Exchange& exchange) {
   if (!code.empty()) found += text(" ", code, " (", servers_words(error.GetMessage()), ")");
   Failure failure = diagnose_status(status, code, found);
   if (status == 301 || status == 307 || status == 400) failure.region = region_in(error);
+  if (status == 307 || status == 308) failure.location = exchange.location;
   return failure;
 }
 
@@ -124,6 +133,16 @@ Failure no_credentials() {
   return {kNoAccess, "no AWS credentials were found",
           "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY or AWS_PROFILE (an SSO profile needs "
           "`aws sso login`). For a public bucket, set anonymous in storage_options."};
+}
+
+bool out_of_descriptors() {
+  std::array<int, 4> spare{};
+  std::ranges::generate(spare, [] { return ::eventfd(0, EFD_CLOEXEC); });
+  const bool out = spare.back() < 0 && (errno == EMFILE || errno == ENFILE);
+  for (const int descriptor : spare) {
+    if (descriptor >= 0) ::close(descriptor);
+  }
+  return out;
 }
 
 }  // namespace tokenlane::s3

@@ -24,7 +24,9 @@ struct Failure {
   Kind kind;
   std::string found;
   std::string advice;
-  std::string region;  // Where to try instead, if the reply says.
+  // Where to try instead, if the reply says: a region from now on, or a URL this once.
+  std::string region;
+  std::string location;
 };
 
 Failure diagnose(const Aws::S3::S3Error& error, const Exchange& exchange);
@@ -36,5 +38,9 @@ Failure object_changed(const std::string& evidence);
 Failure bad_reply(const std::string& found);  // As a faulty server or proxy gives now and then.
 Failure not_s3();
 Failure no_credentials();
+
+// Whether the process lacks the descriptors for one more connection, which curl and the SDK report
+// as a server that is down or as missing credentials.
+bool out_of_descriptors();
 
 }  // namespace tokenlane::s3

@@ -8,6 +8,7 @@
 #include <cstring>
 #include <optional>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "support/errors.h"
@@ -36,16 +37,19 @@ struct Connection {
 // One request and its reply.
 class Transfer {
  public:
-  Transfer(const Connection& connection, const HttpRequest& request, HttpResponse& response)
+  Transfer(const Connection& connection, HttpRequest& request, HttpResponse& response)
       : multi_(connection.multi.get()),
         easy_(connection.easy.get()),
         response_(response),
         ranged_(request.HasHeader("range")) {
+    const std::optional<Redirect> redirect = std::exchange(exchange_.redirect, std::nullopt);
+    if (redirect) redirect->apply_to(request);
+    url_ = redirect ? redirect->url : request.GetURIString();
     for (const auto& [name, value] : request.GetHeaders()) {
       const std::string line = value.empty() ? name + ";" : text(name, ": ", value);
       headers_.reset(curl_slist_append(headers_.release(), line.c_str()));
     }
-    set(CURLOPT_URL, request.GetURIString().c_str());
+    set(CURLOPT_URL, url_.c_str());
     set(CURLOPT_PATH_AS_IS, 1L);  // In a key, ".." is a name like any other.
     set(CURLOPT_NOBODY, request.GetMethod() == Aws::Http::HttpMethod::HTTP_HEAD ? 1L : 0L);
     set(CURLOPT_HTTPHEADER, headers_.get());
@@ -124,11 +128,22 @@ class Transfer {
     return true;
   }
 
+  // Empty unless the reply redirects, to a URL that is as well protected as the request's.
+  [[nodiscard]] std::string location() const {
+    const char* given = nullptr;
+    curl_easy_getinfo(easy_, CURLINFO_REDIRECT_URL, &given);
+    const std::string url = given == nullptr ? "" : given;
+    const bool safe =
+        url.starts_with("https://") || (url.starts_with("http://") && url_.starts_with("http://"));
+    return safe ? url : "";
+  }
+
   std::optional<std::string> finish() {
     int left = 0;
     const CURLcode code = curl_multi_info_read(multi_, &left)->data.result;
     if (code == CURLE_OK) {
       if (body_bytes_ == 0) read_head();
+      exchange_.location = location();
       return std::nullopt;
     }
     if (code == CURLE_WRITE_ERROR) return "the reply is longer than what was asked for";
@@ -142,9 +157,10 @@ class Transfer {
 
   CURLM* multi_;
   CURL* easy_;
-  Exchange& exchange_ = *current_exchange;
+  Exchange& exchange_ = Exchange::current();
   HttpResponse& response_;
   const bool ranged_;
+  std::string url_;
   bool is_data_ = false;
   size_t body_bytes_ = 0;
   std::unique_ptr<curl_slist, FreeWith<curl_slist_free_all>> headers_;
@@ -206,6 +222,7 @@ class HttpClient final : public Aws::Http::HttpClient {
 
 Exchange::Exchange(SdkUse& sdk) : sdk(sdk) { current_exchange = this; }
 Exchange::~Exchange() { current_exchange = nullptr; }
+Exchange& Exchange::current() { return *current_exchange; }
 
 std::shared_ptr<Aws::Http::HttpClient> new_http_client(const Settings& settings,
                                                        std::string ca_bundle) {

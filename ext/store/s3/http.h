@@ -8,9 +8,11 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
+#include "store/s3/redirect.h"
 #include "store/s3/sdk.h"
 #include "store/s3/settings.h"
 
@@ -23,7 +25,12 @@ struct Exchange {
   Exchange& operator=(const Exchange&) = delete;
   ~Exchange();
 
+  static Exchange& current();  // This thread's.
+
   SdkUse& sdk;
+  Aws::Auth::AWSCredentials express_keys;  // What to sign with, for a directory bucket.
+  std::optional<Redirect> redirect;        // Where the next request goes, in place of its own URL.
+  std::string location;                    // The whole URL that the last reply redirected to.
 
   // The body of a successful ranged GET goes straight here, provided that `accepts` its headers.
   std::span<uint8_t> into;
@@ -35,7 +42,7 @@ struct Exchange {
 };
 
 // Makes GET and HEAD requests for threads that have an Exchange, over connections that it keeps.
-// Heeds the usual proxy variables, and follows no redirect.
+// Heeds the usual proxy variables, and follows no redirect by itself.
 std::shared_ptr<Aws::Http::HttpClient> new_http_client(const Settings& settings,
                                                        std::string ca_bundle);
 

@@ -19,7 +19,12 @@ using Aws::S3::S3Client;
 struct Location {
   explicit Location(std::string_view url) {
     const std::string_view rest = url.substr(std::string_view("s3://").size());
-    const size_t slash = rest.find('/');
+    // An access point stands for a bucket, and its ARN ends in accesspoint/NAME or
+    // accesspoint:NAME.
+    constexpr std::string_view kBeforeName = "accesspoint";
+    const size_t marker = is_arn(rest) ? rest.find(kBeforeName) : std::string_view::npos;
+    const size_t slash =
+        rest.find('/', marker == std::string_view::npos ? 0 : marker + kBeforeName.size() + 1);
     bucket = rest.substr(0, slash);
     if (slash != std::string_view::npos) key = rest.substr(slash + 1);
     if (bucket.empty()) throw ConfigError(text(url, " names no bucket; write s3://bucket/folder."));
@@ -135,7 +140,8 @@ class S3Store final : public Store {
     const Location object(file.path);
     const int64_t last = offset + std::ssize(into) - 1;
     auto request = request_to<model::GetObjectRequest>(object).WithKey(object.key);
-    if (!file.version.empty()) request.SetIfMatch(file.version);
+    // A weak ETag never satisfies If-Match, so only the check of the reply's ETag pins it.
+    if (!file.version.empty() && !file.version.starts_with("W/")) request.SetIfMatch(file.version);
 
     const auto attempt = [&](const S3Client& client, Exchange& exchange) -> std::optional<Failure> {
       const int64_t first = last + 1 - std::ssize(into);

@@ -1,10 +1,12 @@
 #include "store/s3/session.h"
 
+#include <aws/core/utils/ARN.h>
 #include <aws/s3/model/HeadBucketRequest.h>
 
 #include <algorithm>
 #include <condition_variable>
 #include <random>
+#include <tuple>
 
 #include "support/errors.h"
 
@@ -19,6 +21,7 @@ using enum Failure::Kind;
 constexpr Seconds kBriefly{2};
 // A provider may give new keys each time that it is asked, none of which helps.
 constexpr int kMostCures = 3;
+constexpr int kMostRedirects = 5;
 
 // The pauses in one run of failures: each a random share of a limit that doubles, so that ranks
 // which failed together do not come back together.
@@ -43,11 +46,14 @@ class Backoff {
   Seconds limit_{0.05};
 };
 
-void hide(std::string& message, const std::string& secret) {
+void hide(std::string& message, const AWSCredentials& keys) {
   constexpr std::string_view kMask = "***";
-  if (secret.size() < 8) return;  // A stand-in, whose letters may be any word's.
-  for (size_t at = 0; (at = message.find(secret, at)) != std::string::npos; at += kMask.size()) {
-    message.replace(at, secret.size(), kMask);
+  for (const std::string& secret :
+       {keys.GetAWSSecretKey(), keys.GetSessionToken(), keys.GetAWSAccessKeyId()}) {
+    if (secret.size() < 8) continue;  // A stand-in, whose letters may be any word's.
+    for (size_t at = 0; (at = message.find(secret, at)) != std::string::npos; at += kMask.size()) {
+      message.replace(at, secret.size(), kMask);
+    }
   }
 }
 
@@ -73,9 +79,8 @@ std::optional<Failure> Session::persist(SdkUse& sdk, const std::string& bucket,
     Exchange exchange(sdk);
     // Without credentials the SDK would quietly go on unsigned.
     const bool can_ask = settings_.anonymous || !used.IsEmpty();
-    if (can_ask) ++traffic_.requests;
     std::optional<Failure> failure =
-        can_ask ? attempt(client_in(region), exchange) : no_credentials();
+        can_ask ? try_once(bucket, region, attempt, exchange) : no_credentials();
     if (!failure || exchange.received > 0) has_worked_ = true;
     if (!failure) return std::nullopt;
     if (sdk.stop().stop_requested()) break;
@@ -88,6 +93,40 @@ std::optional<Failure> Session::persist(SdkUse& sdk, const std::string& bucket,
     backoff->pause(sdk, remedy.patience);
   }
   throw Cancelled();
+}
+
+std::optional<Failure> Session::try_once(const std::string& bucket, const std::string& region,
+                                         const Attempt& attempt, Exchange& exchange) {
+  const Aws::S3::S3Client& client = client_for(bucket, region);
+  if (is_directory_bucket(bucket) && !settings_.anonymous && !config_.disableS3ExpressAuth) {
+    return try_with_express_keys(client, bucket, attempt, exchange);
+  }
+  for (int redirects = 0;; ++redirects) {
+    ++traffic_.requests;
+    std::optional<Failure> failure = attempt(client, exchange);
+    if (!failure || failure->location.empty() || redirects == kMostRedirects) return failure;
+    if (!failure->region.empty() && failure->region != region) return failure;  // For follow().
+    exchange.redirect = {failure->location, region, credentials_};
+  }
+}
+
+std::optional<Failure> Session::try_with_express_keys(const Aws::S3::S3Client& client,
+                                                      const std::string& bucket,
+                                                      const Attempt& attempt, Exchange& exchange) {
+  const bool reused = express_keys_.reuse(bucket, exchange);
+  if (!reused) {
+    ++traffic_.requests;
+    if (auto failure = express_keys_.renew(client, bucket, exchange)) return failure;
+  }
+  ++traffic_.requests;
+  std::optional<Failure> failure = attempt(client, exchange);
+  if (!failure) return std::nullopt;
+  hide(failure->found, exchange.express_keys);
+  if (failure->kind == kExpired || (failure->kind == kDenied && reused)) {
+    express_keys_.forget(bucket);
+    failure->kind = kPassing;
+  }
+  return failure;
 }
 
 Session::Remedy Session::remedy_for(const Failure& failure, const AWSCredentials& used) {
@@ -108,8 +147,8 @@ bool Session::follow(const std::string& bucket, const std::string& tried, const 
   if (region.empty() && failure.kind == kElsewhere) {
     // Any reply to this names the region, even a refusal.
     ++traffic_.requests;
-    const auto head =
-        client_in(tried).HeadBucket(Aws::S3::Model::HeadBucketRequest().WithBucket(bucket));
+    const auto head = client_for(bucket, tried)
+                          .HeadBucket(Aws::S3::Model::HeadBucketRequest().WithBucket(bucket));
     region = head.IsSuccess() ? head.GetResult().GetBucketRegion() : region_in(head.GetError());
   }
   if (region.empty() || region == tried) return false;
@@ -121,15 +160,20 @@ bool Session::follow(const std::string& bucket, const std::string& tried, const 
 std::string Session::region_of(const std::string& bucket) {
   const Lock lock(mutex_);
   const auto found = regions_.find(bucket);
-  return found == regions_.end() ? config_.region : found->second;
+  if (found != regions_.end()) return found->second;
+  const std::string named = is_arn(bucket) ? Aws::Utils::ARN(bucket).GetRegion() : "";
+  return named.empty() ? config_.region : named;
 }
 
-const Aws::S3::S3Client& Session::client_in(const std::string& region) {
+const Aws::S3::S3Client& Session::client_for(const std::string& bucket, const std::string& region) {
+  // An ARN cannot go in the path.
+  const std::pair key(region, config_.useVirtualAddressing || is_arn(bucket));
   const Lock lock(mutex_);
-  if (const auto found = clients_.find(region); found != clients_.end()) return found->second;
+  if (const auto found = clients_.find(key); found != clients_.end()) return found->second;
   Aws::S3::S3ClientConfiguration config = config_;
-  config.region = region;
-  const auto& client = clients_.try_emplace(region, credentials_, nullptr, config).first->second;
+  std::tie(config.region, config.useVirtualAddressing) = key;
+  config.identityProviderSupplier = ExpressKeys::provider_for;
+  const auto& client = clients_.try_emplace(key, credentials_, nullptr, config).first->second;
   // The SDK's only other way to take an HTTP client is a global factory, which pyarrow would share.
   const_cast<std::shared_ptr<Aws::Http::HttpClient>&>(client.GetHttpClient()) = http_;
   return client;
@@ -139,9 +183,12 @@ Failure Session::reported(Failure failure, Seconds retried, const AWSCredentials
   if (retried > Seconds(0) && retried == settings_.retry_time) {
     failure.found += text(", still after ", retried.count(), " s of retries (retry_seconds)");
   }
-  hide(failure.found, used.GetAWSSecretKey());
-  hide(failure.found, used.GetSessionToken());
-  hide(failure.found, used.GetAWSAccessKeyId());
+  hide(failure.found, used);
+  if ((failure.kind == kNoAccess || failure.kind == kPassing) && out_of_descriptors()) {
+    failure.advice =
+        "There is no file descriptor left. Raise `ulimit -n`, or lower requests_in_flight.";
+    return failure;
+  }
   // A password in the URL would end at its last @.
   const std::string& endpoint = config_.endpointOverride;
   failure.advice += text(" The endpoint in use is ",

@@ -8,14 +8,19 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <utility>
 
 #include "store/s3/credentials.h"
+#include "store/s3/express.h"
 #include "store/s3/failures.h"
 #include "store/s3/http.h"
 #include "support/gate.h"
 #include "support/mutex.h"
 
 namespace tokenlane::s3 {
+
+inline bool is_arn(std::string_view bucket) { return bucket.starts_with("arn:"); }
 
 // One store's dealings with S3 in one process: its clients, and when to try again.
 // Any thread that holds an SdkUse may call any method. The arguments must outlive the session.
@@ -37,10 +42,17 @@ class Session {
     Seconds patience{};  // For how long the failure is otherwise worth retrying.
   };
 
+  // One attempt, with the requests that belong to it: for Express keys, or after redirects.
+  std::optional<Failure> try_once(const std::string& bucket, const std::string& region,
+                                  const Attempt& attempt, Exchange& exchange);
+  std::optional<Failure> try_with_express_keys(const Aws::S3::S3Client& client,
+                                               const std::string& bucket, const Attempt& attempt,
+                                               Exchange& exchange);
+
   // Whether the failure was a wrong region, which is now put right.
   bool follow(const std::string& bucket, const std::string& tried, const Failure& failure);
   std::string region_of(const std::string& bucket);
-  const Aws::S3::S3Client& client_in(const std::string& region);
+  const Aws::S3::S3Client& client_for(const std::string& bucket, const std::string& region);
 
   Remedy remedy_for(const Failure& failure, const Aws::Auth::AWSCredentials& used);
 
@@ -53,12 +65,14 @@ class Session {
   const std::shared_ptr<Credentials> credentials_;
   const std::shared_ptr<Aws::Http::HttpClient> http_;
   Gate in_flight_;
+  ExpressKeys express_keys_;
   std::atomic<bool> has_worked_ = false;
 
   Mutex mutex_;
   std::map<std::string, std::string> regions_
       GUARDED_BY(mutex_);  // By bucket, where not the configured one.
-  std::map<std::string, Aws::S3::S3Client> clients_ GUARDED_BY(mutex_);  // By region.
+  // By region, and by whether the bucket goes in the host name.
+  std::map<std::pair<std::string, bool>, Aws::S3::S3Client> clients_ GUARDED_BY(mutex_);
 };
 
 }  // namespace tokenlane::s3

@@ -86,9 +86,11 @@ Aws::S3::S3ClientConfiguration configure(const Settings& settings) {
         "the S3 endpoint of AWS_ENDPOINT_URL or the profile holds a user name. Leave"
         " it out, and give the keys in their own variables.");
   }
-  config.useVirtualAddressing = settings.addressing_style.empty()
-                                    ? config.endpointOverride.empty()
-                                    : settings.addressing_style == "virtual";
+  // The SDK reads the keys under a profile's `s3 =` as the profile's own.
+  const std::string style =
+      first_given({settings.addressing_style, from_profile("addressing_style")});
+  config.useVirtualAddressing =
+      style == "virtual" || (style != "path" && config.endpointOverride.empty());
   config.caFile =
       first_given({settings.ca_bundle, GetEnv("AWS_CA_BUNDLE"), from_profile("ca_bundle")});
   // The session retries, since the SDK's pauses cannot be interrupted.
