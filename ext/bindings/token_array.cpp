@@ -6,8 +6,6 @@
 #include <arrow/c/bridge.h>
 #include <arrow/type.h>
 
-#include <array>
-
 #include "bindings/common.h"
 
 namespace tokenlane::bindings {
@@ -15,29 +13,7 @@ namespace {
 
 using namespace nb::literals;  // NOLINT(google-build-using-namespace)
 
-// nanobind's own array object speaks DLPack, both versions, and the buffer protocol.
-nb::object view_of(const TokenArray& tokens) {
-  const TokenBatch& batch = *tokens.batch;
-  return nb::cast(nb::ndarray<nb::array_api, int32_t, nb::c_contig>(
-      batch.tokens.data<int32_t>(),
-      {static_cast<size_t>(batch.rows), static_cast<size_t>(batch.width)},
-      keep_alive(tokens.batch)));
-}
-
-nb::object to_dlpack(const TokenArray& tokens, const nb::kwargs& options) {
-  nb::object view = view_of(tokens);
-  if (options.contains("copy") && nb::bool_(nb::object(options["copy"]))) {
-    view = nb::module_::import_("numpy").attr("from_dlpack")(view);  // It knows how to copy.
-  }
-  return view.attr("__dlpack__")(**options);
-}
-
-int get_buffer(PyObject* self, Py_buffer* buffer, int flags) noexcept try {
-  return PyObject_GetBuffer(view_of(*nb::inst_ptr<TokenArray>(self)).ptr(), buffer, flags);
-} catch (...) {
-  PyErr_NoMemory();
-  return -1;
-}
+nb::handle token_array_class;  // The module holds it.
 
 class BatchBuffer final : public arrow::Buffer {
  public:
@@ -57,8 +33,14 @@ nb::capsule arrow_capsule(Struct* made, const char* name) {
           }};
 }
 
+// A TokenArray's `__arrow_c_array__`. It is set on the array and not on the class, since slices and
+// other views have the class too.
+struct ArrowExport {
+  std::shared_ptr<const TokenBatch> batch;
+};
+
 // A fixed-size list for each row. The protocol lets a producer ignore the schema that is asked for.
-nb::tuple to_arrow(const TokenArray& tokens, nb::handle /*requested_schema*/) {
+nb::tuple to_arrow(const ArrowExport& tokens, nb::handle /*requested_schema*/) {
   const TokenBatch& batch = *tokens.batch;
   const arrow::FixedSizeListArray rows(
       arrow::fixed_size_list(arrow::int32(), static_cast<int32_t>(batch.width)), batch.rows,
@@ -72,22 +54,32 @@ nb::tuple to_arrow(const TokenArray& tokens, nb::handle /*requested_schema*/) {
   return nb::make_tuple(schema, array);
 }
 
+// Makes the results of arithmetic plain arrays and scalars.
+nb::object unwrap(nb::handle /*self*/, nb::handle result, const nb::args& /*context*/) {
+  return nb::module_::import_("numpy").attr("asarray")(result)[nb::tuple()];
+}
+
 }  // namespace
 
+TokenArray::TokenArray(const std::shared_ptr<const TokenBatch>& batch)
+    : nb::object(
+          nb::cast(numpy_view(batch->tokens.data<int32_t>(),
+                              {static_cast<size_t>(batch->rows), static_cast<size_t>(batch->width)},
+                              batch))
+              .attr("view")(token_array_class)) {
+  attr("__arrow_c_array__") = ArrowExport{batch};
+}
+
 void bind_token_array(nb::module_& module) {
-  static std::array<PyType_Slot, 2> slots{{{Py_bf_getbuffer, reinterpret_cast<void*>(get_buffer)}}};
-  nb::class_<TokenArray>(module, "TokenArray", nb::type_slots(slots.data()))
-      .def_prop_ro(
-          "shape",
-          [](const TokenArray& it) { return nb::make_tuple(it.batch->rows, it.batch->width); })
-      .def("__len__", [](const TokenArray& it) { return it.batch->rows; })
-      .def("__dlpack__", to_dlpack)
-      .def("__dlpack_device__",
-           [](const TokenArray&) { return nb::make_tuple(nb::device::cpu::value, 0); })
-      .def("__arrow_c_array__", to_arrow, "requested_schema"_a = nb::none())
-      .def("__repr__", [](const TokenArray& it) {
-        return nb::str("<TokenArray int32 ({}, {})>").format(it.batch->rows, it.batch->width);
-      });
+  nb::class_<ArrowExport>(module, "ArrowExport")
+      .def("__call__", to_arrow, "requested_schema"_a = nb::none());
+
+  nb::dict members;
+  members["__module__"] = module.attr("__name__");
+  members["__array_wrap__"] = nb::cpp_function(unwrap, nb::is_method());
+  const nb::tuple bases = nb::make_tuple(nb::module_::import_("numpy").attr("ndarray"));
+  const nb::object made = nb::builtins()["type"]("TokenArray", bases, members);
+  module.attr("TokenArray") = token_array_class = made;
 }
 
 }  // namespace tokenlane::bindings

@@ -1,6 +1,7 @@
 """A batch's arrays."""
 
 import gc
+import io
 import itertools
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+import needs
 from making import documents, pieces_of, rows_of, take, write
 from tokenlane import Loader
 
@@ -30,6 +32,34 @@ def test_every_export_shares_the_batchs_memory(small):
     copy = np.from_dlpack(tokens, copy=True)
     assert np.array_equal(copy, array)
     assert not np.shares_memory(copy, array)
+
+
+def test_torch_gets_the_tokens_by_every_door(tmp_path):
+    torch = needs.module("torch")
+    tokens = first_batch(tmp_path, [[1, 2, 3, 4]], 2, 2).tokens
+    for convert in (torch.asarray, torch.as_tensor, torch.tensor):
+        assert convert(tokens).dtype == torch.int32
+        assert convert(tokens, dtype=torch.long).tolist() == [[1, 2], [3, 4]]
+    assert torch.from_dlpack(tokens).data_ptr() == torch.asarray(tokens).data_ptr()
+    assert torch.frombuffer(tokens, dtype=torch.int32).tolist() == [1, 2, 3, 4]
+
+
+def test_tokens_can_be_indexed_and_written_as_bytes(tmp_path):
+    tokens = first_batch(tmp_path, [[1, 2, 3, 4]], 2, 2).tokens
+    assert (tokens[0].tolist(), tokens[-1, 0], tokens[:, 1].tolist()) == ([1, 2], 3, [2, 4])
+    assert [row.tolist() for row in tokens] == [[1, 2], [3, 4]]
+    assert pa.array(tokens[1]).to_pylist() == [3, 4]
+    assert (type(tokens + 1), type(tokens.max())) == (np.ndarray, np.int32)
+    file = io.BytesIO()
+    file.write(tokens)
+    assert np.frombuffer(file.getvalue(), np.int32).tolist() == [1, 2, 3, 4]
+
+
+def test_dlpack_refuses_another_device(tmp_path):
+    tokens = first_batch(tmp_path, [[1, 2, 3, 4]], 2, 2).tokens
+    assert '"dltensor"' in repr(tokens.__dlpack__(dl_device=tokens.__dlpack_device__()))
+    with pytest.raises(BufferError, match="device"):
+        tokens.__dlpack__(dl_device=(2, 0))  # CUDA
 
 
 @pytest.mark.parametrize("export", [np.from_dlpack, memoryview, lambda it: pa.array(it).values])
