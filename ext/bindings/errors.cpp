@@ -1,5 +1,8 @@
 #include "support/errors.h"
 
+#include <new>
+#include <system_error>
+
 #include "bindings/common.h"
 
 namespace tokenlane::bindings {
@@ -9,6 +12,11 @@ namespace {
 void raise(const char* name, const std::string& message) {
   const nb::object type = nb::module_::import_("tokenlane.errors").attr(name);
   PyErr_SetObject(type.ptr(), text_to_str(message).ptr());
+}
+
+void raise_unexpected(const std::exception& error) {
+  raise("InternalError", text("tokenlane failed unexpectedly: ", error.what(),
+                              ". This is a bug; please report it, with the traceback."));
 }
 
 void translate(const std::exception_ptr& thrown, void* /*payload*/) try {
@@ -23,6 +31,19 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) try {
   raise("DataError", error.what());
 } catch (const Cancelled&) {
   raise("TokenlaneError", "the loader was closed or moved while this call waited for a batch.");
+} catch (const std::bad_alloc&) {
+  raise("OutOfMemoryError",
+        "the process is out of memory. Lower memory_budget or the batch size, or raise the limit "
+        "(`ulimit -v`, or the job's).");
+} catch (const std::system_error& error) {
+  // This is how std::thread says that it cannot start.
+  if (error.code() != std::errc::resource_unavailable_try_again) return raise_unexpected(error);
+  raise("ResourceError",
+        "the process cannot start another thread. Lower threads (for S3, requests_in_flight too), "
+        "or raise the limit on threads (`ulimit -u`, a container's pids.max) or on memory "
+        "(`ulimit -v`).");
+} catch (const std::exception& error) {
+  raise_unexpected(error);
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 
 class TokenlaneError(Exception):
-    """The base of every error that tokenlane raises on purpose."""
+    """The base of every error that tokenlane raises."""
 
 
 class ConfigError(TokenlaneError):
@@ -19,6 +19,18 @@ class StorageError(TokenlaneError):
 
 class CheckpointError(TokenlaneError):
     """A checkpoint is damaged, or belongs to another run."""
+
+
+class ResourceError(TokenlaneError, RuntimeError):
+    """The process has reached a limit of the machine or the job. The data is not at fault."""
+
+
+class OutOfMemoryError(ResourceError, MemoryError):
+    """The process was refused memory."""
+
+
+class InternalError(TokenlaneError, RuntimeError):
+    """A bug in tokenlane."""
 
 
 class TokenlaneWarning(UserWarning):

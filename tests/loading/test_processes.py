@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from making import python, take, write
-from tokenlane import Loader
+from tokenlane import Loader, TokenlaneError, _core
 from tokenlane._synthetic import write_web_like
 
 
@@ -103,6 +103,52 @@ def test_a_dropped_loader_stops_its_threads(small):
     for _ in range(20):
         next(iter(Loader(small.folder, 8, 2, threads=4)))
     assert len(os.listdir("/proc/self/task")) < before + 8
+
+
+def test_a_close_while_the_threads_start_stops_them(small, monkeypatch):
+    loader, start = Loader(small.folder, 8, 2, threads=2), _core.Prefetcher
+
+    def start_as_another_thread_closes(*arguments):
+        loader.close()
+        return start(*arguments)
+
+    monkeypatch.setattr(_core, "Prefetcher", start_as_another_thread_closes)
+    with pytest.raises(TokenlaneError, match="closed"):
+        next(iter(loader))
+    assert (loader.step, loader.stats.resident_bytes) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("limit", "threads", "rows", "said"),
+    [
+        ("RLIMIT_AS", 64, 1, "ResourceError: the process cannot start another thread. Lower"),
+        ("RLIMIT_AS", 1, 2**12, "OutOfMemoryError: the process is out of memory. Lower"),
+        ("RLIMIT_NOFILE", 1, 1, "no file descriptor left. Raise `ulimit -n`"),
+    ],
+)
+def test_a_limit_of_the_process_is_named_and_loses_nothing(tmp_path, limit, threads, rows, said):
+    write(tmp_path / "a.parquet", [[7] * 2**16])
+    code = """
+        import resource, sys, tokenlane
+        limit, threads, rows = getattr(resource, sys.argv[2]), *map(int, sys.argv[3:])
+        loader = tokenlane.Loader(sys.argv[1], 2**13, rows, threads=threads)
+        mapped = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        old = resource.getrlimit(limit)
+        resource.setrlimit(limit, (mapped + 2**26 if limit == resource.RLIMIT_AS else 3, old[1]))
+        try:
+            next(iter(loader))
+        except tokenlane.TokenlaneError as error:
+            print(f"{type(error).__name__}: {error}")
+        resource.setrlimit(limit, old)
+        assert next(iter(loader)).step == 0
+    """
+    assert said in python(code, tmp_path, limit, threads, rows)
+
+
+def test_a_fault_of_the_extension_is_a_tokenlane_error_too(small):
+    packed = next(iter(Loader(small.folder, 8, 2)))._packed
+    with pytest.raises(TokenlaneError, match="This is a bug"):
+        packed.aligned(7)  # There is no such column.
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -9,7 +9,8 @@ from typing import Any
 from tokenlane import _core
 from tokenlane.errors import TokenlaneError
 
-_feeds: "weakref.WeakSet[Feed]" = weakref.WeakSet()
+# Unlike a WeakSet, this can be copied while another thread adds to it.
+_feeds: "set[weakref.ref[Feed]]" = set()
 
 
 class Feed:
@@ -23,7 +24,7 @@ class Feed:
         self._prefetcher: _core.Prefetcher | None = None
         self._until = step
         self._taking = threading.Lock()
-        _feeds.add(self)
+        _feeds.add(weakref.ref(self, _feeds.discard))
 
     def take(self, end: int) -> Any:
         """The next batch, or None at step `end`. If it raises, the feed has not moved."""
@@ -42,6 +43,8 @@ class Feed:
                     self._stop()
                     prefetcher, self._until = self._start(self.step)
                     self._prefetcher = prefetcher
+                    if self.closed:  # That close() came too early to see it.
+                        prefetcher.close()
                 batch = prefetcher.next()
             except BaseException:
                 # Ctrl-C may have come with a batch in hand, and a failed read may work next time.
@@ -72,14 +75,18 @@ def _end_if_abandoned() -> None:
         raise SystemExit
 
 
+def _live_feeds() -> list[Feed]:
+    return [feed for reference in _feeds.copy() if (feed := reference()) is not None]
+
+
 def _forget_the_parents_threads() -> None:
-    for feed in list(_feeds):
+    for feed in _live_feeds():
         feed._taking = threading.Lock()
         feed._prefetcher = None
 
 
 def close_all_feeds() -> None:
-    for feed in list(_feeds):
+    for feed in _live_feeds():
         feed.close()
 
 
