@@ -38,7 +38,8 @@ def test_with_no_sign_the_variables_are_trusted(ranks_under, cgroup):
     assert ranks_under(cgroup, ["bash", "task.sh"]) == (0, 4)
 
 
-def test_threads_keep_to_the_tasks_cpus_where_it_is_not_bound(monkeypatch):
+def test_threads_keep_to_the_tasks_cpus_where_it_is_not_bound(monkeypatch, tmp_path):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(128)))
+    monkeypatch.setattr("tokenlane._config.cores._GROUPS", tmp_path)  # Hides any CPU quota.
     monkeypatch.setenv("SLURM_CPUS_PER_TASK", "3")
     assert ranks.default_threads() == 3

@@ -13,6 +13,7 @@ Paths = PathName | Sequence[PathName]
 
 # pathlib turns "s3://bucket" into "s3:/bucket".
 _URL = re.compile(r"([a-z][a-z0-9+]*)://(.*)|(s3a?):/(.*)", re.IGNORECASE | re.DOTALL)
+_NO_CACHE = Path(os.devnull)  # Nothing can be found or made below it.
 
 
 def check_paths(name: str, paths: Paths) -> tuple[str, ...]:
@@ -37,7 +38,10 @@ def check_path(name: str, path: PathName) -> str:
 def check_cache_dir(cache_dir: PathName | None) -> Path:
     if cache_dir is None:
         cache_dir = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "tokenlane")
-    folder = _locate(check_path("cache_dir", cache_dir))
+    name = check_path("cache_dir", cache_dir)
+    if name.partition("/")[0] == "~" and os.path.expanduser("~") == "~":
+        return _NO_CACHE  # This user has no home. A folder named ~ is never what was meant.
+    folder = _locate(name)
     if is_remote(folder):
         raise ConfigError(f"cache_dir is {folder!r}; give a folder on a mounted disk.")
     return Path(folder)
@@ -60,6 +64,7 @@ def _locate(path: str) -> str:
             f"{scheme}:// URLs cannot be read. Download the files, or give an s3:// URL, with "
             "storage_options for a store other than AWS."
         )
-    if re.match(r"[^/]*@|[^/]*:.*@", rest):  # A secret key may hold a slash.
+    # A secret key may hold a slash. An access point's ARN has colons of its own.
+    if re.match(r"[^/]*@|(?!arn:)[^/]*:.*@", rest):
         raise ConfigError("an s3:// URL holds keys. Put them in storage_options instead.")
     return f"s3://{rest.rstrip('/')}"

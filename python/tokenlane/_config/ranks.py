@@ -4,6 +4,7 @@ import os
 import sys
 
 from tokenlane._config.checks import MAX_ID, check_int
+from tokenlane._config.cores import usable_cores
 from tokenlane._config.slurm import runs_alone
 from tokenlane.errors import ConfigError
 
@@ -35,9 +36,7 @@ def find_ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
 def default_threads() -> int:
     """This process's share of the cores that it may use, up to a few."""
     local_ranks = max(_number("LOCAL_WORLD_SIZE") or 1, 1)
-    cores = len(os.sched_getaffinity(0))
-    cores = min(cores, _number("SLURM_CPUS_PER_TASK") or cores)  # Not every cluster binds tasks.
-    return max(1, min(_MOST_THREADS, cores // local_ranks))
+    return max(1, min(_MOST_THREADS, usable_cores() // local_ranks))
 
 
 def among_workers() -> bool:
