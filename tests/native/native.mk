@@ -18,16 +18,17 @@ native_build = \
 	  -DCMAKE_CXX_FLAGS= -DCMAKE_EXE_LINKER_FLAGS= -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
 	  -DPython_EXECUTABLE=$(native_env)/bin/python; } && \
 	$(RUN) ninja -C build/$(1) -j $(NATIVE_JOBS) $(2)
+with_s3 = env PYTHONPATH=tests python tests/native/with_s3.py
 
 .PHONY: native-test tsan fuzz
 
 native-test: env
 	$(call native_build,address,native_tests)
-	$(RUN) build/address/native_tests
+	$(RUN) $(with_s3) build/address/native_tests
 
 tsan: env
 	$(call native_build,thread,thread_tests)
-	$(RUN) env TSAN_OPTIONS=halt_on_error=1 timeout 300 build/thread/thread_tests
+	$(RUN) $(with_s3) env TSAN_OPTIONS=halt_on_error=1 timeout 300 build/thread/thread_tests
 
 fuzz: env
 	$(call native_build,address,all)

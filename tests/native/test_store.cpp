@@ -2,6 +2,7 @@
 #include <doctest/doctest.h>
 #include <unistd.h>
 
+#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 
@@ -55,6 +56,18 @@ TEST_CASE("threads read any ranges of a local file side by side") {
   const Folder folder;
   Storage storage;
   check_reads_side_by_side(storage, folder.path);
+}
+
+TEST_CASE("threads read any ranges of an S3 object side by side, through faults") {
+  const char* folder = std::getenv("TEST_S3_FOLDER");
+  REQUIRE_MESSAGE(folder != nullptr, "Run this through with_s3.py, as native.mk does.");
+  {
+    Storage storage;
+    storage.open_s3({{"requests_in_flight", "4"}});
+    check_reads_side_by_side(storage, folder);
+    CHECK(storage.traffic().retries > 0);
+  }
+  shut_down_s3();
 }
 
 TEST_CASE("a local file that was cut short is an error, not a short read") {
