@@ -36,8 +36,11 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) try {
         "the process is out of memory. Lower memory_budget or the batch size, or raise the limit "
         "(`ulimit -v`, or the job's).");
 } catch (const std::system_error& error) {
-  // This is how std::thread says that it cannot start.
-  if (error.code() != std::errc::resource_unavailable_try_again) return raise_unexpected(error);
+  // With this code, std::thread says that it cannot start.
+  if (error.code() != std::errc::resource_unavailable_try_again) {
+    raise_unexpected(error);
+    return;
+  }
   raise("ResourceError",
         "the process cannot start another thread. Lower threads (for S3, requests_in_flight too), "
         "or raise the limit on threads (`ulimit -u`, a container's pids.max) or on memory "

@@ -26,8 +26,8 @@ static int fails(const char* call, const char* path) {
   if (strncmp(path, getenv("MOUNT"), strlen(getenv("MOUNT"))) != 0) return 0;
   const int before = errno;
   snprintf(link, sizeof link, "%s/%s", getenv("FAULTS"), call);
-  const int fail = readlink(link, order, sizeof order - 1) > 0 &&
-                   sscanf(order, "%d %d", &code, &times) == 2;
+  const int fail =
+      readlink(link, order, sizeof order - 1) > 0 && sscanf(order, "%d %d", &code, &times) == 2;
   if (fail && ++failures >= times) unlink(link);
   errno = fail ? code : before;
   return fail;

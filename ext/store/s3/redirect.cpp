@@ -20,7 +20,8 @@ void Redirect::apply_to(Aws::Http::HttpRequest& request) const {
   if (uri.GetQueryString().find("Signature=") != std::string::npos) {
     // The URL is signed already, for a request without the SDK's headers.
     for (const auto& [name, value] : request.GetHeaders()) {
-      if (name != "host" && name != "range" && name != "if-match") request.DeleteHeader(name.c_str());
+      if (name != "host" && name != "range" && name != "if-match")
+        request.DeleteHeader(name.c_str());
     }
     return;
   }
