@@ -39,7 +39,7 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB binding_sources CONFIGURE_DEPENDS ext/bindings/*.cpp)
-nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS ${binding_sources})
+nanobind_add_module(_core NB_STATIC NB_DOMAIN tokenlane NB_SUPPRESS_WARNINGS ${binding_sources})
 target_link_libraries(_core PRIVATE tokenlane_core)
 set_target_properties(_core PROPERTIES INSTALL_RPATH "${TOKENLANE_RPATH}")
 install(TARGETS _core LIBRARY DESTINATION tokenlane)

@@ -108,10 +108,9 @@ class OpenFile {
     struct stat status{};
     if (::fstat(descriptor_, &status) != 0) fail(file_.path, "examine it");
     const FileInfo now = describe(file_.path, status);
-    if (!into.empty() || now.size != file_.size || now.version != file_.version) {
-      throw StorageError(text(file_.path, ": changed since it was listed (its size or modification",
-                              " time differs). Start the job again once nothing writes to it; if",
-                              " the source is a saved index, build that again first."));
+    if (!into.empty() || now != file_) {
+      throw FileChanged(text(file_.path, ": changed since it was listed. Start the job again once",
+                             " nothing writes to it."));
     }
   }
 

@@ -47,7 +47,7 @@ class Kernel:
     ) -> None:
         if not isinstance(library, str | os.PathLike):
             raise ConfigError(f"library={library!r}: pass the path of a library or a .mojo file.")
-        self._library = Path(library).expanduser().absolute()
+        self._library = Path(os.path.expanduser(library)).absolute()
         if not os.path.isfile(self._library):
             raise ConfigError(
                 f"{self._library}: no such file. Pass the path of a shared library or a .mojo file."

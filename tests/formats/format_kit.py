@@ -33,7 +33,7 @@ def megatron_index(lengths, edges, dtype, code=None):
 
 
 def write_megatron(stem, rows, dtype="int32", sentence=None):
-    """With `sentence`, a document is cut into sequences of that length, and an empty one has none."""
+    """With `sentence`, documents are cut into sequences of that length. An empty one has none."""
     if sentence:
         cut = [[len(row[i : i + sentence]) for i in range(0, len(row), sentence)] for row in rows]
     else:

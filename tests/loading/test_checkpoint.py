@@ -45,8 +45,8 @@ def test_a_state_dict_saved_as_json_resumes_and_a_path_is_not_called_damaged(sma
 
 
 def test_another_format_version_is_named(small):
-    with pytest.raises(CheckpointError, match="format version 2"):
-        merge([state_at(small, 5).replace(b'"version":1', b'"version":2')])
+    with pytest.raises(CheckpointError, match="format version 3"):
+        merge([state_at(small, 5).replace(b'"version":1', b'"version":3')])
 
 
 @pytest.mark.parametrize("junk", [None, 7, {}, b"[]", b"[" * 100_000, b"\xff\xfe\x00"])

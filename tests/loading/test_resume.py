@@ -130,7 +130,7 @@ def test_a_moved_dataset_resumes(small, loader, reference, tmp_path):
     [
         (lambda it: write(it / "part-9.parquet", [[1]]), "3 files.* has 4 .*part-9.parquet"),
         (lambda it: (it / "part-2.parquet").unlink(), "has 2 .*missing after .*part-1"),
-        (lambda it: (it / "part-0.parquet").unlink(), "has 2 .*differs is .*part-1"),
+        (lambda it: (it / "part-0.parquet").unlink(), "has 2 .*missing just before .*part-1"),
         (lambda it: write(it / "part-1.parquet", [[1]] * 7), "differs is .*part-1.parquet"),
         (lambda it: (it / "part-0.parquet").rename(it / "z.parquet"), "differs is .*part-1"),
     ],

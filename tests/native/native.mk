@@ -5,7 +5,7 @@
 #   make fuzz FUZZ_SECONDS=600 FUZZ_TARGETS=parquet  a new search, for that long on each target
 
 NATIVE_JOBS ?= $(or $(JOBS),2)
-FUZZ_TARGETS ?= page_header snappy levels values parquet sidecar table checkpoint
+FUZZ_TARGETS ?= page_header snappy levels values parquet sidecar table flat ipc checkpoint
 FUZZ_SECONDS ?=
 
 native_env = $(abspath $(ENV))
@@ -33,5 +33,6 @@ tsan: env
 fuzz: env
 	$(call native_build,address,all)
 	$(RUN) python -m pip install -q 'atheris>=3,<4'
-	$(RUN) python tests/native/fuzz/run.py --programs build/address --folder build/fuzz \
+	$(RUN) env PYTHONPATH=tests:tests/formats python tests/native/fuzz/run.py \
+	  --programs build/address --folder build/fuzz \
 	  --jobs $(NATIVE_JOBS) $(if $(FUZZ_SECONDS),--seconds $(FUZZ_SECONDS)) $(FUZZ_TARGETS)

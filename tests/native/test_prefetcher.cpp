@@ -249,7 +249,7 @@ TEST_CASE("destroying a prefetcher ends a read that would stall for ever") {
 TEST_CASE("files are indexed side by side, and a failure stops them all") {
   const Job job(Packing::kBestFit);
   TroubledStore store(job.file, kRemote);
-  const std::vector<ListedFile> files(12, {store.info()});
+  const std::vector<ListedFile> files(12, {store.info(), readers().front()});
   const Watcher watcher = [](int64_t /*done*/) {};
   const Index index = build_index(store, files, {{}}, {}, watcher);
   for (const auto& file : prepare_index(store, index, job.settings.cut, true, watcher).files) {

@@ -76,7 +76,7 @@ TEST_CASE("a local file that was cut short is an error, not a short read") {
   const FileInfo file = storage.find(folder.path / "a.bin", {})->info;
   fs::resize_file(file.path, 10);
   FileBytes into(100);
-  CHECK_THROWS_AS(storage.read(file, 0, into, {}), StorageError);
+  CHECK_THROWS_AS(storage.read(file, 0, into, {}), FileChanged);
 }
 
 }  // namespace tokenlane::kit

@@ -71,9 +71,9 @@ IndexedFile FlatReader::index(Store& store, const ListedFile& listed,
   file.tokenizer = layout.tokenizer;
   file.default_column = "input_ids";
   if (layout.tokens == 0 && layout.rows.value_or(0) == 0) {
- if (!layout.is_unused) check_size(listed, layout.ids, 0);
- return file;
- }
+    if (!layout.is_unused) check_size(listed, layout.ids, 0);
+    return file;
+  }
 
   for (const WantedColumn& wanted : columns) {
     const FlatArray& array = array_for(listed, layout, wanted);

@@ -25,7 +25,7 @@ struct FlatLayout {
   int64_t tokens = 0;
   std::map<std::string, FlatArray> aligned;  // The extra columns that it has, by name.
   std::optional<int64_t> rows;               // Unset if it stores no boundaries.
-  bool is_unused = false;  // Its writer made room for tokens, and was given none.
+  bool is_unused = false;                    // Its writer made room for tokens, and was given none.
   // For scan_boundaries().
   std::vector<Note> notes;
   std::vector<uint16_t> kept_lengths;

@@ -53,7 +53,10 @@ MessageReader::MessageReader(Store& store, const FileInfo& file, const Workspace
     arrow::ipc::DictionaryMemo dictionaries;
     schema_ = or_malformed(arrow::ipc::ReadSchema(*message_, &dictionaries));
   } else {
-    throw DataError(text(file.path, head.empty() ? ": is empty (0 bytes)" : ": does not start as an Arrow file or stream of 2019 or later",
+    throw DataError(text(file.path,
+                         head.empty()
+                             ? ": is empty (0 bytes)"
+                             : ": does not start as an Arrow file or stream of 2019 or later",
                          ". Restore it, or save it again with pyarrow."));
   }
   if (!schema_->is_native_endian()) throw Malformed("its values are big-endian");
@@ -62,7 +65,8 @@ MessageReader::MessageReader(Store& store, const FileInfo& file, const Workspace
 MessageReader::~MessageReader() = default;
 
 void MessageReader::read_footer() {
-  const auto trailer = read_range(store_, file_, {file_.size - kTrailerBytes, file_.size}, workspace_);
+  const auto trailer =
+      read_range(store_, file_, {file_.size - kTrailerBytes, file_.size}, workspace_);
   if (!as_text(trailer).ends_with(kFileMagic)) throw cut_short(file_);
   const int64_t size = load_unaligned<uint32_t>(trailer.data());
   if (size > kMaxFooterBytes) throw Malformed(text("its footer claims ", size, " bytes"));
@@ -71,18 +75,23 @@ void MessageReader::read_footer() {
   const auto bytes = arrow::Buffer::FromVector(read_range(store_, file_, end, workspace_));
   auto options = arrow::ipc::IpcReadOptions::Defaults();
   options.ensure_native_endian = false;
-  schema_ = or_malformed(arrow::ipc::RecordBatchFileReader::Open(std::make_shared<arrow::io::BufferReader>(bytes), options))->schema();
+  schema_ = or_malformed(arrow::ipc::RecordBatchFileReader::Open(
+                             std::make_shared<arrow::io::BufferReader>(bytes), options))
+                ->schema();
 
   listed_.emplace();
   const auto footer = FlatTable::root_of({bytes->data() + kPrefixBytes, static_cast<size_t>(size)});
-  for (const auto& block : footer.vector<std::array<int64_t, 3>>(kFooterBatches)) listed_->push_back(block[0]);
+  for (const auto& block : footer.vector<std::array<int64_t, 3>>(kFooterBatches))
+    listed_->push_back(block[0]);
 }
 
 bool MessageReader::advance() {
   if (workspace_.stop.stop_requested()) throw Cancelled();
   if (next_ < 0 || next_ > file_.size - kPrefixBytes) throw cut_short(file_);
-  std::vector<uint8_t> bytes = read_range(store_, file_, {next_, std::min(next_ + kMetadataGuess, file_.size)}, workspace_);
-  if (!as_text(bytes).starts_with(kMarker)) throw Malformed(text("no message starts at byte ", next_));
+  std::vector<uint8_t> bytes =
+      read_range(store_, file_, {next_, std::min(next_ + kMetadataGuess, file_.size)}, workspace_);
+  if (!as_text(bytes).starts_with(kMarker))
+    throw Malformed(text("no message starts at byte ", next_));
   const int64_t size = load_unaligned<uint32_t>(&bytes[4]);
   const Range metadata{next_ + kPrefixBytes, next_ + kPrefixBytes + size};
   if (size == 0) {

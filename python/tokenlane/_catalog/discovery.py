@@ -114,7 +114,7 @@ def _split(storage: _core.Storage, path: str) -> tuple[str, str]:
             break
     if folder == "s3://":
         raise ConfigError(f"{path}: a bucket's name cannot be a glob. Give a list of URLs.")
-    if not is_remote(folder) and not os.path.isdir(folder):
+    if not is_remote(folder) and not ((entry := storage.find(folder)) and entry.is_folder):
         raise StorageError(f"{path}: there is no folder {folder}. Check the path.")
     return folder.removesuffix("/"), pattern
 

@@ -32,7 +32,12 @@ def run(args: argparse.Namespace) -> int:
         with progress_bar("finding rows"):
             index = catalog.prepare(cut, seek_tables=True)
         path = output or str(catalog.cache_file)
-        os.makedirs(os.path.dirname(path), exist_ok=True)
+        try:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+        except OSError as error:
+            raise ConfigError(
+                f"{path}: cannot be written ({error.strerror}). Give --output or --cache-dir."
+            ) from None
         _core.save_sidecar(index, path)  # A loader would go on without it; this must not.
         facts = {"files": len(catalog.files), "documents": source.count_documents()}
         written.append({"index": path, **facts, "tokens": source.tokens})

@@ -9,6 +9,7 @@
 #include "fuzz/sidecar_sample.h"
 #include "fuzz/streams.h"
 #include "fuzz/target.h"
+#include "tokens/prepare.h"
 
 namespace tokenlane::kit {
 namespace {
@@ -31,8 +32,7 @@ void save(const fs::path& path, std::initializer_list<Bytes> parts) {
 }
 
 void split_into_pages(const fs::path& path, const fs::path& folder) {
-  std::ifstream in(path, std::ios::binary);
-  const FileBytes file(std::istreambuf_iterator<char>(in), {});
+  const FileBytes file = read_file(path);
   MemoryStore store(file);
   const Index index = index_of(store);
   const ChunkRef chunk{index.files[0].get()};
@@ -69,7 +69,14 @@ void split_into_pages(const fs::path& path, const fs::path& folder) {
 
 void save_sidecars(const fs::path& folder) {
   fs::create_directories(folder);
-  MemoryStore store(sidecar_sample());
+  const SidecarSample sample;
+  MemoryStore& store = *sample.store;
+  for (const Bundle& bundle : sample.bundles) {
+    const Index index = index_of(store, bundle.listed, bundle.columns);
+    save_sidecar(index, folder / bundle.listed.info.path);
+    save_sidecar(prepare_index(store, index, kBestFitCut, false, [](int64_t /*done*/) {}),
+                 folder / (bundle.listed.info.path + "-counted"));
+  }
   for (const bool labels : {false, true}) {
     for (const bool maps : {false, true}) {
       save_sidecar(index_of(store, kBestFitCut, labels, maps), folder / text(labels, maps));

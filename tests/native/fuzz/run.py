@@ -18,8 +18,10 @@ SHORT_RUNS = {
     "levels": 30_000,
     "values": 10_000,
     "parquet": 4_000,
-    "sidecar": 4_000,
+    "sidecar": 8_000,
     "table": 6_000,
+    "flat": 6_000,
+    "ipc": 4_000,
     "checkpoint": 30_000,
 }
 
@@ -29,7 +31,7 @@ def fuzz(target, programs, folder, seconds):
     corpus = folder / ("corpus" if seconds else "short") / target
     for inputs in (corpus, folder / "seeds" / target):
         inputs.mkdir(parents=True, exist_ok=True)
-    program = [programs / f"fuzz_{target}"]
+    program = [programs / ("fuzz_arrays" if target in ("flat", "ipc") else f"fuzz_{target}")]
     if target == "checkpoint":
         program = [sys.executable, Path(__file__).with_name("checkpoint_target.py")]
     length = (
@@ -49,7 +51,7 @@ def fuzz(target, programs, folder, seconds):
         print(f"{target}: {lines[-1]}, {coverage[1]} edges, no finding", flush=True)
         return True
     report = "\n".join(line for line in lines if not re.match(r"#\d|\tNEW_FUNC", line))
-    again = " ".join(map(str, program))
+    again = " ".join(map(str, [f"FUZZ_SEEDS={folder / 'seeds'}", *program]))
     print(f"{report}\n{target}: FAILED. To see it again: {again} INPUT", flush=True)
     return False
 
@@ -65,6 +67,7 @@ def main():
 
     for stale in ("seeds", "short"):
         shutil.rmtree(options.folder / stale, ignore_errors=True)
+    os.environ["FUZZ_SEEDS"] = str(options.folder / "seeds")
     write_seeds(options.folder / "seeds")
     subprocess.run([options.programs / "derive_seeds", options.folder / "seeds"], check=True)
     with ThreadPoolExecutor(options.jobs) as pool:

@@ -24,7 +24,7 @@ FileBytes with_right_checksums(FileBytes sidecar) {
 }
 
 void check(FileBytes bytes) try {
-  static const auto kData = std::make_shared<MemoryStore>(sidecar_sample());
+  static const auto kData = SidecarSample().store;
   MemoryStore sidecar(with_right_checksums(std::move(bytes)));
   const Index index = load_sidecar(sidecar, sidecar.info(), {});
   if (is_small(index)) stream_every_way(kData, index);

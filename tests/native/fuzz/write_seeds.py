@@ -1,13 +1,22 @@
 """The fuzzers' first inputs: tiny files from real writers."""
 
+import functools
+import gzip
 import itertools
 import random
+import struct
+import tempfile
+from pathlib import Path
 
 import duckdb
+import format_kit as kit
+import numpy as np
 import polars
 import pyarrow as pa
 import pyarrow.parquet as pq
 from checkpoint_sample import sample_loaders
+
+from tokenlane import _core
 
 SMALL_PAGES = {"data_page_size": 40, "write_batch_size": 16, "store_schema": False}
 PLAIN = {"use_dictionary": False}
@@ -86,6 +95,63 @@ def write_tables(folder):
         pq.write_table(pa.table([column], schema=schema), folder / f"{name}-{layout}", **options)
 
 
+def write_bundle(path, format_name, write, dtype=0, delimiter=0, extra_column=0):
+    """As bundle.h reads it. `write(stem)` writes the files, and returns the data's path."""
+    names = [reader.name for reader in _core.readers()]
+    reader = _core.readers()[names.index(format_name)]
+    content = bytes([names.index(format_name) - 1, dtype, delimiter, extra_column])
+    with tempfile.TemporaryDirectory() as folder:
+        data = write(Path(folder, "x"))
+        for file in [data, *(Path(folder, f"x{ending}") for ending in reader.partners)]:
+            stored = file.read_bytes() if file.exists() else b""
+            stored = gzip.decompress(stored) if file.suffix == ".gz" else stored
+            content += struct.pack("<H", len(stored)) + stored
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
+
+
+ROWS = [[(5 * row + i) % 11 for i in range(row * 7 % 23)] for row in range(20)]
+MASK = [[token > 3 for token in row] for row in ROWS]
+
+
+def write_flat(folder):
+    def neox(stem):
+        kit.write_megatron(stem.with_name("x_label_document"), [[i - 5 for i in it] for it in ROWS])
+        return kit.write_megatron(stem.with_name("x_document"), ROWS, "uint16")
+
+    def matrix(stem):
+        np.save(path := stem.with_suffix(".npy"), np.arange(60, dtype="i2").reshape(12, 5))
+        return path
+
+    for name, format_name, write, *options in [
+        ("megatron", "Megatron", lambda it: kit.write_megatron(it, ROWS, "uint16")),
+        ("sentences", "Megatron", lambda it: kit.write_megatron(it, ROWS, sentence=9)),
+        ("neox", "GPT-NeoX", neox, 0, 0, 1),
+        ("datatrove", "datatrove", lambda it: kit.write_datatrove(it, ROWS, loss=MASK), 0, 0, 2),
+        ("dolma", "Dolma", lambda it: kit.write_dolma(it, ROWS, "uint16")),
+        ("shard", "npy shard", lambda it: kit.write_npy_shard(it, ROWS, "uint8")),
+        ("npy", "flat array", lambda it: kit.write_npy(it, ROWS, "int32"), 0, 1),
+        ("matrix", "flat array", matrix),
+        ("llm_c", "flat array", lambda it: kit.write_llm_c(it, ROWS, "uint16"), 0, 2),
+        ("bare", "flat array", lambda it: kit.write_bare(it, ROWS, "uint16"), 5),
+    ]:
+        write_bundle(folder / name, format_name, write, *options)
+
+
+def write_ipc(folder):
+    fixed = pa.array([None if i % 4 == 1 else [i, 1] for i in range(20)], pa.list_(pa.uint16(), 2))
+    for name, rows, options in [
+        ("stream", pa.table({"tokens": pa.array([*ROWS, None], pa.list_(pa.int32()))}), {}),
+        ("columns", ROWS[:8], {}),
+        ("file", pa.table({"a": [{"b": row} for row in ROWS[:8]] + [None]}), {"footer": True}),
+        ("fixed", pa.table({"tokens": fixed}), {}),
+        ("lz4", pa.table({"tokens": ROWS}), {"compression": "lz4"}),
+        ("labels", pa.table({"tokens": ROWS[:9], "labels": MASK[:9]}), {"compression": "zstd"}),
+    ]:
+        write = functools.partial(kit.write_arrow, rows=rows, batch_rows=11, **options)
+        write_bundle(folder / name, "Arrow", write, extra_column=name == "labels")
+
+
 def write_checkpoints(folder, data):
     folder.mkdir(parents=True, exist_ok=True)
     for number, loader in enumerate(sample_loaders(data)):
@@ -97,4 +163,6 @@ def write_checkpoints(folder, data):
 def write_seeds(folder):
     write_parquet(folder / "parquet")
     write_tables(folder / "table")
+    write_flat(folder / "flat")
+    write_ipc(folder / "ipc")
     write_checkpoints(folder / "checkpoint", folder / "checkpoint_data")

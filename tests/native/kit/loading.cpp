@@ -19,9 +19,14 @@ std::shared_ptr<Batch> wait_for_batch(Prefetcher& prefetcher) {
 }  // namespace
 
 Index index_of(MemoryStore& store, const std::vector<WantedColumn>& columns) {
+  return index_of(store, {store.info(), readers().front()}, columns);
+}
+
+Index index_of(MemoryStore& store, const ListedFile& listed,
+               const std::vector<WantedColumn>& columns) {
   Workspace workspace{std::stop_token()};
-  const auto file = std::make_shared<IndexedFile>(
-      readers().front()->index(store, {store.info()}, columns, workspace));
+  const auto file =
+      std::make_shared<IndexedFile>(listed.reader->index(store, listed, columns, workspace));
   Index index{.files = {file}};
   for (const WantedColumn& it : columns) {
     index.columns.push_back(it.name.empty() ? file->default_column : it.name);

@@ -32,7 +32,9 @@ Index index_of(MemoryStore& store, const Cut& cut = {}, bool with_labels = false
 std::shared_ptr<TableBatch> load_table(std::shared_ptr<Store> store, const Index& index,
                                        int64_t block_values, bool keep_chunks, int threads = 1);
 
-// The index of one file, for these columns.
+// The index of one file, for these columns. By default it is the store's own, as Parquet.
+Index index_of(MemoryStore& store, const ListedFile& listed,
+               const std::vector<WantedColumn>& columns);
 Index index_of(MemoryStore& store, const std::vector<WantedColumn>& columns);
 
 class Loading {
