@@ -40,7 +40,8 @@ dependencies:
   - transformers
   - datasets
   - tokenizers
-  - huggingface_hub
+  - huggingface_hub>=1.24
+  - backports.zstd
   - matplotlib-base
   - psutil
   # Linters and sanitizers

@@ -15,14 +15,15 @@ class Hub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.revisions = {}
-        self.downloads = []
+        self.downloads = []  # But for the cards.
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def commit(self, repo, files, *, configs=None, branch="main"):
         """`repo` is "datasets/org/name", or a model's "org/name"."""
         sha = hashlib.sha1(repr([files, configs]).encode()).hexdigest()
-        card = {"configs": configs} if configs else None
-        self.revisions[repo, branch] = self.revisions[repo, sha] = (sha, files, card)
+        if configs:  # JSON is YAML too.
+            files = files | {"README.md": f"---\nconfigs: {json.dumps(configs)}\n---\n"}
+        self.revisions[repo, branch] = self.revisions[repo, sha] = (sha, files)
         return sha
 
 
@@ -43,15 +44,15 @@ class _Handler(BaseHTTPRequestHandler):
         if (repo, revision or "main") not in self.server.revisions:
             code = "Revision" if (repo, "main") in self.server.revisions else "Repo"
             return self._reply(404, "", {"X-Error-Code": f"{code}NotFound"})
-        sha, files, card = self.server.revisions[repo, revision or "main"]
+        sha, files = self.server.revisions[repo, revision or "main"]
         if verb == "tree":
             return self._list(files, url.path, int(parse_qs(url.query).get("cursor", [0])[0]))
         if verb != "resolve":
-            info = {"id": repo.removeprefix("datasets/"), "sha": sha, "cardData": card}
+            info = {"id": repo.removeprefix("datasets/"), "sha": sha}
             return self._reply(200, json.dumps(info))
         if name not in files:
             return self._reply(404, "", {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": sha})
-        if self.command == "GET":
+        if self.command == "GET" and name != "README.md":
             self.server.downloads.append(name)
         headers = {"X-Repo-Commit": sha, "ETag": f'"{_blob_id(files[name])}"'}
         return self._reply(200, files[name], headers)

@@ -4,10 +4,10 @@ import os
 
 import pytest
 from hub_stand_in import Hub
-from text_kit import jsonl, numbered_texts, texts_of
+from text_kit import ids_of, jsonl, numbered_texts, texts_of
 
 import needs
-from tokenlane import ConfigError, StorageError
+from tokenlane import ConfigError, DataError, StorageError, TokenlaneWarning
 
 URL = "hf://datasets/org/web"
 REPO = "datasets/org/web"
@@ -16,6 +16,7 @@ REPO = "datasets/org/web"
 @pytest.fixture
 def hub(desk, monkeypatch):
     constants = needs.module("huggingface_hub.constants")
+    needs.module("datasets")
     with Hub() as hub:
         template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, hub.url)
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
@@ -81,6 +82,95 @@ def test_only_the_chosen_files_are_downloaded_and_read(desk, hub, below, choice,
 def test_without_a_card_the_paths_tell_the_splits(desk, hub, names, choice, found):
     hub.commit(REPO, named(*names))
     assert desk.read(URL, **choice) == [names[number] for number in found]
+
+
+def listed(**paths):
+    return {"data_files": [{"split": split, "path": path} for split, path in paths.items()]}
+
+
+@pytest.mark.filterwarnings("ignore:.*named for no split")
+@pytest.mark.parametrize(
+    ("names", "config", "train"),
+    [
+        (["data/a.jsonl", "data/held/b.jsonl"], listed(train="data/*", test="data/held/*"), [0]),
+        (["train.jsonl", "train_raw/b.jsonl"], listed(train="train*"), [0]),
+        (["data/_b.jsonl", "data/a.jsonl"], listed(train="data/*.jsonl"), [0, 1]),
+        (["train/a.jsonl", "test/b.jsonl", "misc/train_copy_of_test.jsonl"], None, [0]),
+        (["dev-docs/a.jsonl", "dev-docs/b.jsonl"], {"data_dir": "dev-docs"}, [0, 1]),
+        (["training/train.jsonl", "training/test.jsonl"], {"data_dir": "training"}, [0]),
+    ],
+)
+def test_a_split_has_the_documents_that_datasets_loads(desk, hub, names, config, train):
+    commit = hub.commit(REPO, named(*names), configs=config and [{"config_name": "x"} | config])
+    assert desk.read(URL) == [names[number] for number in train]
+    for name, content in hub.revisions[REPO, commit][1].items():
+        desk.write(f"clone/{name}", content)
+    theirs = needs.module("datasets").load_dataset(
+        str(desk.folder / "clone"), split="train", cache_dir=str(desk.folder / "theirs")
+    )
+    assert texts_of(desk.out) == list(theirs["text"])
+
+
+def test_files_in_no_split_get_a_warning(desk, hub):
+    hub.commit(REPO, named("train.jsonl", "more.jsonl"))
+    with pytest.warns(TokenlaneWarning, match="such as more.jsonl, are named for no split"):
+        assert desk.read(URL) == ["train.jsonl"]
+
+
+def test_a_card_that_names_an_absent_file_is_refused_and_files_can_still_be_picked(desk, hub):
+    hub.commit(REPO, named("a.jsonl"), configs=[{"config_name": "x"} | listed(train="b.jsonl")])
+    with pytest.raises(DataError, match=r"cannot tell its splits.*b\.jsonl.*--files"):
+        desk.read(URL)
+    assert desk.read(URL, files="*.jsonl") == ["a.jsonl"]
+
+
+def go_offline(monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+
+
+@pytest.mark.parametrize("card", [CARD, None])
+@pytest.mark.parametrize("pin", ["commit", "tag"])
+@pytest.mark.parametrize("fetched_by", ["tokenize", "hf download"])
+def test_a_cached_dataset_needs_no_network(desk, hub, monkeypatch, card, pin, fetched_by):
+    files = {name: text for name, text in FILES.items() if name != "README.md"}
+    commit = hub.commit(REPO, files, configs=card, branch="v1")
+    choice = {"revision": commit if pin == "commit" else "v1", "cache_dir": desk.folder / "cache"}
+    if fetched_by == "tokenize":
+        desk.tokenize(URL, desk.folder / "online", config="de", **choice)
+    else:
+        needs.module("huggingface_hub").snapshot_download("org/web", repo_type="dataset", **choice)
+    hub.revisions.clear()
+    if pin == "tag":
+        go_offline(monkeypatch)
+    assert desk.read(URL, config="de", **choice) == ["de/b.jsonl", "de/c é.jsonl"]
+
+
+def test_offline_a_file_that_the_cache_lacks_is_an_error(desk, hub, monkeypatch):
+    commit = hub.commit(REPO, FILES, configs=CARD)
+    desk.tokenize(URL, desk.folder / "online", files="a-0*")
+    go_offline(monkeypatch)
+    with pytest.raises(StorageError, match=r"en/a-1\.jsonl cannot be had"):
+        desk.read(URL, revision=commit)
+
+
+@pytest.mark.filterwarnings("error::tokenlane.TokenlaneWarning")
+@pytest.mark.parametrize(("config", "ids"), [('{"pad_token": "ab"}', [258]), (None, [*b"ab"])])
+def test_a_tokenizer_comes_with_its_config_offline_too(desk, hub, monkeypatch, config, ids):
+    files = {"tokenizer.json": desk.tokenizer.read_text(), "tokenizer_config.json": config}
+    hub.commit("org/model", {name: text for name, text in files.items() if text})
+    source = desk.write("a.txt", "ab")
+    for out in (desk.folder / "online", desk.folder / "offline"):
+        desk.tokenize(source, out, tokenizer="org/model", literal_special_tokens="id")
+        assert ids_of(out) == [ids]
+        go_offline(monkeypatch)
+
+
+def test_offline_a_tokenizer_cached_without_its_config_gets_a_warning(desk, hub, monkeypatch):
+    hub.commit("org/model", {"tokenizer.json": desk.tokenizer.read_text()})
+    needs.module("huggingface_hub").hf_hub_download("org/model", "tokenizer.json")
+    go_offline(monkeypatch)
+    with pytest.warns(TokenlaneWarning, match="tokenizer_config.json of org/model is not in"):
+        assert desk.read(desk.write("a.txt", "a"), tokenizer="org/model") == ["a"]
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import zipfile
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -9,7 +10,7 @@ import pytest
 from text_kit import contents, index_of, jsonl, numbered_texts, texts_of
 
 from fault_proxy import FaultProxy, refuse, sometimes
-from tokenlane import ConfigError, StorageError
+from tokenlane import ConfigError, DataError, StorageError
 from tokenlane.pretokenize._read.files import READ_BYTES, Store
 
 TEXTS = numbered_texts(300)
@@ -26,13 +27,16 @@ def url(desk, minio):
     desk.write("in/lines/empty.jsonl", "")
     desk.write("in/lines/_SUCCESS", "")
     desk.write("in/a.csv", "text\nfrom a table\n".encode("utf-16"))
+    with zipfile.ZipFile(desk.folder / "in/a.jsonl.zip", "w") as archive:
+        archive.writestr("a.jsonl", jsonl(TEXTS))
+    desk.write("in/cut.parquet", "PAR1, and then no more")
     table = pa.table({"id": range(len(TEXTS)), "text": TEXTS})
     pq.write_table(table, desk.folder / "in/a.parquet", row_group_size=70)
     return minio.upload(desk.folder / "in")
 
 
 @pytest.mark.parametrize(
-    "below", ["lines", "lines/", "**/*.gz", "lines/a +%é.jsonl", "a.csv", "a.parquet"]
+    "below", ["lines", "lines/", "**/*.gz", "lines/a +%é.jsonl", "a.csv", "a.parquet", "*.zip"]
 )
 def test_a_folder_glob_or_object_gives_the_shards_of_its_local_copy(desk, minio, url, below):
     desk.tokenize(f"{desk.folder}/in/{below}", desk.folder / "local", shard_size="20KB")
@@ -47,6 +51,11 @@ def test_the_commands_workers_get_its_options_and_variables_and_no_key_is_saved(
     assert result.returncode == 0, result.stderr
     assert sorted(texts_of(desk.out)) == sorted(TEXTS)
     assert "dummy" not in str(index_of(desk.out))
+
+
+def test_a_bad_object_is_explained_as_a_bad_file_is(desk, minio, url):
+    with pytest.raises(DataError, match=r"cut\.parquet starts as Parquet but has no footer"):
+        desk.read(f"{url}/cut.parquet", storage_options=minio.storage_options)
 
 
 def test_a_store_that_often_refuses_loses_nothing(desk, minio, url):

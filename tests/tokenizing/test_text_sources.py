@@ -52,6 +52,32 @@ def test_held_out_files_among_the_input_get_a_warning_that_says_how_to_leave_the
     assert desk.read(desk.folder / "in", files="train*") == ["train-0", "train-1"]
 
 
+@pytest.mark.parametrize("by_the_shell", [False, True])
+def test_names_that_show_missing_or_doubled_text_get_a_warning(desk, recwarn, by_the_shell):
+    def warnings_of(pattern, **settings):
+        recwarn.clear()
+        source = sorted(desk.folder.glob(pattern)) if by_the_shell else desk.folder / pattern
+        desk.tokenize(source, desk.folder / f"out-{len(os.listdir(desk.folder))}", **settings)
+        return " ".join(str(it.message) for it in recwarn)
+
+    for number in (0, 1, 3):
+        desk.write(f"in/a-{number}-of-4.txt", "a")
+    assert "lacks a-2-of-4.txt" in warnings_of("in/*.txt")
+    assert not warnings_of("in/a-[01]-*")
+    if not by_the_shell:
+        assert not warnings_of("in", files="a-[01]-*")
+    desk.write("in/a-2-of-4.txt", "a")
+    assert not warnings_of("in/*.txt")
+    desk.write("in/a-2-of-4 (1).txt", "a")
+    assert "a-2-of-4 (1).txt looks like a copy" in warnings_of("in/*.txt")
+
+
+def test_an_empty_file_gets_a_warning(desk, folder):
+    desk.write("in/c.jsonl.gz", "")
+    with pytest.warns(TokenlaneWarning, match=r"c\.jsonl\.gz is empty \(0 bytes\)"):
+        assert desk.read(folder) == NAMES
+
+
 def test_links_are_followed_but_not_in_circles(desk, folder):
     (folder / "a/up").symlink_to(folder)
     (folder / "c").symlink_to(desk.write("more/d.jsonl", jsonl(["linked"])).parent)

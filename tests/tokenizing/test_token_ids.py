@@ -1,12 +1,16 @@
 """Special tokens are never doubled or guessed, and no id is cut off or narrowed."""
 
+import json
+
 import pytest
 from text_kit import BOS, EOS, byte_tokenizer, ids_of, index_of, jsonl, word_tokenizer
 
-from tokenlane import ConfigError, DataError
+import needs
+from tokenlane import ConfigError, DataError, TokenlaneWarning
 from tokenlane.pretokenize._encode.encoder import open_decoder
 
 A = ord("a")
+pytestmark = pytest.mark.filterwarnings("error::tokenlane.TokenlaneWarning")
 
 
 @pytest.mark.parametrize(
@@ -34,8 +38,71 @@ def test_each_document_gets_its_special_tokens_exactly_once(desk, adds, asked, d
 
 def test_a_text_that_has_its_special_tokens_gets_no_second_ones(desk):
     source = desk.write("a.txt", "<s>a</s>\na</s>\n<s>a\na</s>a\n</s>\n")
-    desk.tokenize(source, bos=BOS, eos=EOS, shuffle_buffer=0)
+    desk.tokenize(source, bos=BOS, eos=EOS, shuffle_buffer=0, literal_special_tokens="id")
     assert ids_of(desk.out) == [*[[BOS, A, EOS]] * 3, [BOS, A, EOS, A, EOS], [BOS, EOS]]
+
+
+def test_a_spelling_that_becomes_an_id_gets_a_warning_unless_it_is_the_documents_own_end(desk):
+    source = desk.write("a.txt", "<s>a</s>\na\na</s>a\n")
+    with pytest.warns(TokenlaneWarning, match="a.txt, line 3.*--literal-special-tokens text"):
+        desk.tokenize(source, bos=BOS, eos=EOS, shuffle_buffer=0)
+    assert ids_of(desk.out)[2] == [BOS, A, EOS, A, EOS]
+
+
+def test_a_spelling_can_stay_text(desk):
+    byte_tokenizer(desk.tokenizer, adds=("<s>", ""))
+    source = desk.write("a.txt", "<s>a</s>")
+    desk.tokenize(source, eos=EOS, literal_special_tokens="text")
+    assert ids_of(desk.out) == [[BOS, *b"<s>a</s>", EOS]]
+    desk.tokenize(source, desk.folder / "ids", eos=EOS)
+    assert ids_of(desk.folder / "ids") == [[BOS, A, EOS]]
+
+
+def test_a_spelling_that_the_vocabulary_will_not_keep_as_text_gets_a_warning(desk):
+    word_tokenizer(desk.tokenizer, [1])
+    desk.write("tokenizer_config.json", '{"unk_token": "?"}')
+    desk.tokenize(desk.write("a.txt", "1 unknown 1"), desk.folder / "unknown")
+    with pytest.warns(TokenlaneWarning, match="its id all the same"):
+        desk.tokenize(desk.write("b.txt", "1 ? 1"), literal_special_tokens="text")
+
+
+CONFIG = {
+    "added_tokens_decoder": {
+        "259": {"content": "<tool>", "special": True, "lstrip": True},
+        "257": {"content": "</s>", "special": True},
+        "258": {"content": "word", "special": False},
+    },
+    "add_bos_token": False,
+    "pad_token": {"__type": "AddedToken", "content": "<pad>"},
+    "eos_token": "<end>",
+    "additional_special_tokens": ["<tool>", "<extra>"],
+}
+CONFIG_TEXT = "a <tool>word<pad><extra>a"
+
+
+@pytest.mark.parametrize("by_folder", [True, False])
+def test_tokens_that_only_the_config_has_are_added(desk, by_folder):
+    desk.write("tokenizer_config.json", json.dumps(CONFIG))
+    desk.tokenizer = desk.folder if by_folder else desk.tokenizer
+    desk.tokenize(desk.write("a.txt", CONFIG_TEXT), eos="<end>", literal_special_tokens="id")
+    assert ids_of(desk.out) == [[A, 259, 258, 261, 262, A, 260]]
+    assert index_of(desk.out)["tokenizer"]["largest_id"] == 262
+
+
+@pytest.mark.full
+def test_the_configs_tokens_get_the_ids_that_transformers_gives(desk):
+    if not needs.module("tokenizers").__version__.startswith("0."):
+        pytest.skip("transformers needs tokenizers 0.2x")
+    desk.write("tokenizer_config.json", json.dumps(CONFIG))
+    theirs = needs.module("transformers").PreTrainedTokenizerFast.from_pretrained(desk.folder)
+    desk.tokenize(desk.write("a.txt", CONFIG_TEXT + "<end>"), literal_special_tokens="id")
+    assert ids_of(desk.out) == [theirs.encode(CONFIG_TEXT + "<end>")]
+
+
+def test_a_damaged_config_gets_a_warning(desk):
+    desk.write("tokenizer_config.json", json.dumps(CONFIG)[:-9])
+    with pytest.warns(TokenlaneWarning, match="tokenizer_config.json cannot be read"):
+        assert desk.read(desk.write("a.txt", "a")) == ["a"]
 
 
 def test_truncation_padding_and_dropout_saved_in_the_tokenizer_are_off(desk):
@@ -103,6 +170,9 @@ def test_a_text_with_no_token_is_counted_as_empty(desk):
         ({"workers": 0}, "--workers"),
         ({"part": (2, 2)}, "--part"),
         ({"encoding": "base64"}, "--encoding"),
+        ({"csv_quotes": "none"}, "--csv-quotes"),
+        ({"literal_special_tokens": True}, "--literal-special-tokens"),
+        ({"max_document_size": "big"}, "--max-document-size"),
         ({"split": "train"}, "only to hf://"),
         ({"keep": ["id"], "format": "npy"}, "only ids"),
         ({"keep": ["input_ids"]}, "each column once"),

@@ -192,6 +192,7 @@ CHANGES = {
     "--seed was 42 and is now 1": lambda desk: {"seed": 1},
     "--shard-size was 9000": lambda desk: {"shard_size": 5000},
     "--format was": lambda desk: {"format": "npy"},
+    "--literal-special-tokens was": lambda desk: {"literal_special_tokens": "text"},
     "--dtype was": lambda desk: {"dtype": "int32"},
     r"\(--eos\) was \[\] and is now \[257\]": lambda desk: {"eos": EOS},
     "the tokenizer was": lambda desk: (
@@ -223,6 +224,31 @@ def test_a_run_goes_on_after_its_input_tokenizer_and_output_have_moved(desk, sma
     )
     summary = desk.tokenize(source, out, tokenizer=tokenizer, shard_size=9000)
     assert summary.finished and summary.new_tokens == summary.tokens - first.tokens
+
+
+def test_a_run_recorded_without_the_newer_keys_goes_on_as_it_began(desk, small):
+    small(out=desk.folder / "unbroken")
+    small(part=(0, 2))
+    path = desk.out / "_unfinished/plan.json"
+    plan = json.loads(path.read_text())
+    del plan["config_tokens"], plan["settings"]["csv_quotes"]
+    del plan["settings"]["literal_special_tokens"]
+    path.write_text(json.dumps(plan))
+    with pytest.raises(ConfigError, match='--literal-special-tokens was "id"'):
+        small(literal_special_tokens="text")
+    desk.write("tokenizer_config.json", '{"pad_token": "lane"}')
+    for already_finished in (False, True):
+        with pytest.warns(TokenlaneWarning, match="begun without the tokens.* such as lane"):
+            assert small().already_finished == already_finished
+    assert contents(desk.out) == contents(desk.folder / "unbroken")
+
+
+def test_other_tokens_in_the_tokenizers_config_are_refused(desk, small):
+    desk.write("tokenizer_config.json", '{"pad_token": "<a>"}')
+    small(part=(0, 2))
+    desk.write("tokenizer_config.json", '{"pad_token": "<b>"}')
+    with pytest.raises(ConfigError, match=r"tokenizer_config\.json adds was .*<a>"):
+        small()
 
 
 def test_an_input_that_changes_in_mid_run_is_an_error(clean, desk):

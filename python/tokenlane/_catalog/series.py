@@ -5,6 +5,7 @@ which states its total, or plain `train-00002`.
 """
 
 import fnmatch
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -71,7 +72,7 @@ def check_series(where: str, paths: Sequence[str]) -> None:
         paths: Whole paths of the data files. Add a folder's index.json if it has one: that lists
             the shards, whose plain numbers may then have gaps.
     """
-    counted = sorted({member for path in paths for member in _counted_members(path)})
+    counted = sorted(filter(None, map(_counted_member, _with_folders(paths))))
     if doubled := [*_copies(paths), *_stale_series(counted, paths)]:
         warn(
             f"{where}: {_first_of(doubled)}. Both are read, so their data may repeat. "
@@ -106,25 +107,35 @@ def _member(folder: str, found: re.Match[str], total: int) -> _Member:
     return _Member(folder, name[:start], found["number"], name[end:], total, ending)
 
 
-def _counted_members(path: str) -> Iterator[_Member]:
-    """The parts of a path that say "N of M". A copy is no member."""
-    folder = ""
-    for name in path.split("/"):
-        found = _N_OF_M.search(name)
-        if found and int(found["number"]) <= int(found["total"]) and not _COPY_MARK.search(name):
-            yield _member(folder, found, int(found["total"]))
-        folder += f"{name}/"
+def _with_folders(paths: Sequence[str]) -> set[str]:
+    """The paths, and every folder above them."""
+    found = set()
+    for path in paths:
+        while path and path not in found:
+            found.add(path)
+            path = path.rpartition("/")[0]
+    return found
+
+
+def _counted_member(path: str) -> _Member | None:
+    """If its name says "N of M". A copy is no member."""
+    name = path.rpartition("/")[2]
+    found = _N_OF_M.search(name)
+    if not found or int(found["number"]) > int(found["total"]) or _COPY_MARK.search(name):
+        return None
+    return _member(path.removesuffix(name), found, int(found["total"]))
 
 
 def _copies(paths: Sequence[str]) -> Iterator[str]:
     """Files named as another is, but for the mark of a copy or the way in which they are stored."""
-    for alike in _grouped(sorted(paths), lambda path: _stem(_COPY_MARK.sub("", path))):
+    unmarked = functools.cache(lambda part: _COPY_MARK.sub("", part))
+    for alike in _grouped(sorted(paths), lambda it: _stem("/".join(map(unmarked, it.split("/"))))):
         original = min(alike, key=len)
         # "scan (1)" and "scan (2)" with no "scan" are numbered files, and not copies.
-        marks = len(_COPY_MARK.findall(original))
         for path in alike:
             if path != original and (
-                len(_COPY_MARK.findall(path)) > marks or _stem(path) == _stem(original)
+                len(_COPY_MARK.findall(path)) > len(_COPY_MARK.findall(original))
+                or _stem(path) == _stem(original)
             ):
                 yield f"{path} looks like a copy of {original}"
 
@@ -162,16 +173,18 @@ def _gaps(where: str, paths: Sequence[str]) -> Iterator[str]:
     members = []
     for path in sorted(paths):
         name = path.rpartition("/")[2]
-        folder, found = path.removesuffix(name), _LAST_NUMBER.search(name)
-        if found and not (folder in indexed or _N_OF_M.search(name) or _MAY_SKIP.search(path)):
+        folder = path.removesuffix(name)
+        if folder in indexed or _N_OF_M.search(name) or _MAY_SKIP.search(path):
+            continue
+        if found := _LAST_NUMBER.search(name):
             members.append(_member(folder, found, 0))
     for series in _series(members):
         numbers = {it.number for it in series}
         counts = range(min(numbers), max(numbers) + 1)
         if counts.start <= 1 and len(numbers) >= 0.75 * len(counts):
             first = min(series, key=lambda it: it.number)
-            if name := _first_absent(where, [first, *series], counts):
-                yield f"the numbers from {first.path} on skip {name}"
+            if absent := _first_absent(where, [first, *series], counts):
+                yield f"the numbers from {first.path} on skip {absent}"
 
 
 def _series(members: list[_Member]) -> Iterator[list[_Member]]:

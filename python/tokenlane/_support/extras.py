@@ -9,7 +9,7 @@ _ON_PYPI = {
     "torch": "torch",
     "lightning": "lightning",
     "transformers": "transformers accelerate",
-    "tokenize": "tokenizers huggingface_hub",
+    "tokenize": "tokenizers huggingface_hub datasets 'backports.zstd; python_version<\"3.14\"'",
     "plot": "matplotlib",
     "mojo": "'mojo>=1.2,<2'",
 }
@@ -30,7 +30,7 @@ def require(module: str, *, extra: str, conda: str | None) -> ModuleType:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         package = module.partition(".")[0]
-        if error.name != package:
+        if error.name not in (package, module):
             raise
         # Installing tokenlane[extra] would build it again, over a conda user's package.
         ways = [f"`pip install {_ON_PYPI[extra]}`"]

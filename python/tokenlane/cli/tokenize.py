@@ -6,12 +6,20 @@ Run the same command again to go on after any interruption.
 import argparse
 import re
 import sys
-from typing import get_args
+from typing import Any, get_args
 
+from tokenlane._support.warn import warn
 from tokenlane.cli._loader_options import PAIRS, count, names
 from tokenlane.cli._output import say
 from tokenlane.pretokenize import Summary, tokenize
-from tokenlane.pretokenize._settings import Dtype, InputFormat, OutputFormat, TextUnit
+from tokenlane.pretokenize._settings import (
+    CsvQuotes,
+    Dtype,
+    InputFormat,
+    LiteralSpecialTokens,
+    OutputFormat,
+    TextUnit,
+)
 
 
 def _token(text: str) -> str | int:
@@ -25,8 +33,22 @@ def _part(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
+class _OneValue(argparse.Action):
+    """Keeps the last value, as argparse does, and notes those that it replaces."""
+
+    def __call__(
+        self, parser: Any, args: argparse.Namespace, value: Any, option: str | None = None
+    ) -> None:
+        earlier = getattr(args, self.dest, value)
+        if option and earlier != value:
+            args.replaced = [*args.replaced, (self.option_strings[0], earlier, value)]
+        setattr(args, self.dest, value)
+
+
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.argument_default = argparse.SUPPRESS  # The defaults are those of `tokenize`.
+    parser.register("action", None, _OneValue)
+    parser.set_defaults(replaced=[])
     add = parser.add_argument
     add("source", nargs="+", metavar="INPUT", help="file, folder, glob, s3:// or hf://datasets/")
     add("out", metavar="OUT", help="a new or empty folder, or that of an unfinished run")
@@ -41,14 +63,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="store_false",
         help="leave out what the tokenizer itself puts round a text",
     )
+    add(
+        "--literal-special-tokens",
+        choices=get_args(LiteralSpecialTokens),
+        help="what a special token's spelling in a text becomes (default: id, with a warning)",
+    )
 
     add = parser.add_argument_group("input").add_argument
-    add("--text-column", metavar="NAME", help="default: text")
+    add("--text-column", metavar="NAME", help="or a nested field, as doc.text (default: text)")
     add("--text-unit", choices=get_args(TextUnit), help="a document in plain text (default: line)")
+    add("--csv-quotes", choices=get_args(CsvQuotes), help="keep: they are text (default: parse)")
     add("--input-format", choices=get_args(InputFormat), help="default: by the file's name")
     add("--encoding", help="of files with no byte-order mark (default: utf-8)")
     add("--files", metavar="GLOB", help="pick among the files of a folder or a Hub dataset")
     add("--skip-bad", action="store_true", help="skip and count bad records")
+    add("--max-document-size", metavar="SIZE", help="a longer text is a bad record (default: 64MB)")
     add("--storage-option", metavar="KEY=VALUE", **PAIRS, help="for S3; may be repeated")
 
     add = parser.add_argument_group("Hub datasets").add_argument
@@ -74,6 +103,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     settings = {name: value for name, value in vars(args).items() if name != "run"}
     settings["storage_options"] = dict(settings.pop("storage_option"))
+    for option, earlier, later in settings.pop("replaced"):
+        warn(f"{option} takes one value, so {later} is used and {earlier} is not. Give it once.")
     try:
         summary = tokenize(**settings)
     except KeyboardInterrupt:

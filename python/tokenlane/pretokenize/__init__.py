@@ -7,8 +7,10 @@ from tokenlane._config.paths import PathName, Paths, check_path
 from tokenlane._support.units import parse_bytes
 from tokenlane.pretokenize._job.machine import choose_part
 from tokenlane.pretokenize._settings import (
+    CsvQuotes,
     Dtype,
     InputFormat,
+    LiteralSpecialTokens,
     OutputFormat,
     Selection,
     Settings,
@@ -29,11 +31,14 @@ def tokenize(
     bos: str | int | None = None,
     eos: str | int | None = None,
     add_special_tokens: bool = True,
-    text_column: str = "text",
-    text_unit: TextUnit = "line",
+    literal_special_tokens: LiteralSpecialTokens | None = None,
+    text_column: str | None = None,
+    text_unit: TextUnit | None = None,
+    csv_quotes: CsvQuotes | None = None,
     input_format: InputFormat | None = None,
     encoding: str | None = None,
     skip_bad: bool = False,
+    max_document_size: int | str = "64MB",
     files: str | None = None,
     config: str | None = None,
     split: str | None = None,
@@ -60,10 +65,16 @@ def tokenize(
         bos: A token, or an id if it is an int, to begin every document with exactly once.
         eos: The same, to end every document.
         add_special_tokens: Whether to add what the tokenizer itself puts round a text.
-        text_unit: What makes one document of a plain text file.
+        literal_special_tokens: What a special token's spelling in a text becomes: its `"id"`, or
+            ordinary `"text"`. By default its id, with a warning.
+        text_column: By default `"text"`. `"doc.text"` names a field inside another.
+        text_unit: What makes one document of a plain text file. By default a line.
+        csv_quotes: `"parse"` reads quotes as CSV does, and `"keep"` as text. By default they are
+            parsed, with a warning if that changes a row parted by tabs or bars.
         input_format: The files' format, if their names do not tell it.
         encoding: That of text files with no byte-order mark, if it is not UTF-8.
         skip_bad: Count bad records and go on, instead of stopping at the first.
+        max_document_size: A longer text, in UTF-8, is a bad record.
         files: A glob that picks among the files of each folder or Hub dataset.
         config: With `split`, `revision` and `cache_dir`, for Hub datasets only.
         storage_options: For S3, as `Loader` takes them.
@@ -88,9 +99,20 @@ def tokenize(
         cache_dir=None if cache_dir is None else check_path("--cache-dir", cache_dir),
         storage_options=storage_options,
     )
+    for_reading = {
+        "text_column": text_column,
+        "text_unit": text_unit,
+        "csv_quotes": csv_quotes,
+        "encoding": encoding,
+        "literal_special_tokens": literal_special_tokens,
+    }
     settings = Settings(
-        text_column=text_column,
-        text_unit=text_unit,
+        text_column="text" if text_column is None else text_column,
+        text_unit="line" if text_unit is None else text_unit,
+        csv_quotes="parse" if csv_quotes is None else csv_quotes,
+        literal_special_tokens="id" if literal_special_tokens is None else literal_special_tokens,
+        max_document_size=parse_bytes("--max-document-size", max_document_size),
+        chosen=frozenset(name for name, value in for_reading.items() if value is not None),
         encoding=encoding,
         keep=[keep] if isinstance(keep, str) else list(keep),
         format=format,
@@ -104,7 +126,7 @@ def tokenize(
 
     # These bring in pyarrow, which `import tokenlane` does without.
     from tokenlane.pretokenize._encode.encoder import open_encoder
-    from tokenlane.pretokenize._job.driver import run
+    from tokenlane.pretokenize._job.driver import began_without_config_tokens, run
 
     encoder = open_encoder(
         check_path("--tokenizer", tokenizer),
@@ -112,6 +134,8 @@ def tokenize(
         eos=eos,
         add_special_tokens=check_bool("add_special_tokens", add_special_tokens),
         dtype=dtype,
+        spellings_as_text=settings.literal_special_tokens == "text",
+        with_config_tokens=not began_without_config_tokens(out),
     )
     return run(
         selection,

@@ -1,6 +1,7 @@
 """The user's choices, checked before any work."""
 
 import codecs
+import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,11 +14,14 @@ from tokenlane.errors import ConfigError
 
 InputFormat = Literal["parquet", "jsonl", "csv", "text"]
 TextUnit = Literal["line", "paragraph", "file"]
+CsvQuotes = Literal["parse", "keep"]
+LiteralSpecialTokens = Literal["id", "text"]
 OutputFormat = Literal["parquet", "npy"]
 Dtype = Literal["uint8", "uint16", "uint32", "int16", "int32", "int64"]
 
 IDS_COLUMN = "input_ids"
 AS_STRING = ":string"
+_LEAST_RECORD_LIMIT = 256_000_000
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,12 @@ class Selection:
 
 @dataclass(frozen=True)
 class Settings:
-    """What fixes the shards' bytes, besides the input and the tokenizer."""
+    """What fixes the shards' bytes, besides the input and the tokenizer.
+
+    Attributes:
+        max_document_size: May change between runs, and so is not recorded.
+        chosen: The names of the settings for reading that the user gave. Not recorded either.
+    """
 
     text_column: str
     text_unit: TextUnit
@@ -61,8 +70,18 @@ class Settings:
     shard_size: int
     shuffle_buffer: int
     seed: int
+    csv_quotes: CsvQuotes
+    literal_special_tokens: LiteralSpecialTokens
+    max_document_size: int
+    chosen: frozenset[str]
 
     def __post_init__(self) -> None:
+        if not isinstance(self.text_column, str):
+            raise ConfigError(f"--text-column is {self.text_column!r}; give one column's name.")
+        check_choice("--csv-quotes", self.csv_quotes, get_args(CsvQuotes))
+        check_choice(
+            "--literal-special-tokens", self.literal_special_tokens, get_args(LiteralSpecialTokens)
+        )
         check_choice("--text-unit", self.text_unit, get_args(TextUnit))
         check_choice("--format", self.format, get_args(OutputFormat))
         if self.encoding is not None:
@@ -78,6 +97,16 @@ class Settings:
     @property
     def kept_names(self) -> list[str]:
         return [name.removesuffix(AS_STRING) for name in self.keep]
+
+    @property
+    def max_record_size(self) -> int:
+        """The most that is held of one record, with its escapes and other fields."""
+        return max(_LEAST_RECORD_LIMIT, 4 * self.max_document_size)
+
+    def recorded(self) -> dict[str, object]:
+        fields = dataclasses.asdict(self)
+        del fields["max_document_size"], fields["chosen"]
+        return fields
 
 
 def option(name: str) -> str:

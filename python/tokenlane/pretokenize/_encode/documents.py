@@ -9,15 +9,32 @@ from tokenlane.errors import DataError
 from tokenlane.pretokenize._encode.encoder import Encoder, Integers
 from tokenlane.pretokenize._encode.kept import kept_columns
 from tokenlane.pretokenize._read.records import Records
-from tokenlane.pretokenize._settings import IDS_COLUMN
+from tokenlane.pretokenize._settings import IDS_COLUMN, Settings
+
+_BECAME_ID = (
+    "a special token's spelling in the text became its id. To keep such text as text, tokenize "
+    "into a new folder with --literal-special-tokens text. If it is meant, pass "
+    "--literal-special-tokens id."
+)
+_STILL_AN_ID = (
+    "a special token's spelling in the text became its id all the same, since the tokenizer's "
+    "vocabulary has it as an ordinary piece too. Take it out of the text if it must not."
+)
 
 
-def encode_records(records: Records, encoder: Encoder, kept: pa.Schema) -> pa.Table:
-    """A row for each text that gives a token."""
+def encode_records(
+    records: Records, settings: Settings, encoder: Encoder, kept: pa.Schema
+) -> pa.Table:
+    """A row for each text that gives a token. Adds to the records' doubts."""
     try:
         ids, lengths = encoder.encode(records.texts)
     except DataError as error:
         raise DataError(f"{records.locate(records.positions[0])} or soon after: {error}") from None
+    if encoder.spellings_as_text or "literal_special_tokens" not in settings.chosen:
+        row = encoder.first_with_special_id(records.texts, ids, lengths)
+        if row is not None:
+            doubt = _STILL_AN_ID if encoder.spellings_as_text else _BECAME_ID
+            records.doubts[doubt] = records.positions[row]
     lists = _lists(ids, np.concatenate([[0], np.cumsum(lengths)]))
     table = pa.Table.from_arrays([lists, *kept_columns(records, kept)], [IDS_COLUMN, *kept.names])
     return table if lengths.all() else take(table, np.flatnonzero(lengths))

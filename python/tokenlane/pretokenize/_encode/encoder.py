@@ -17,7 +17,9 @@ from numpy.typing import NDArray
 
 from tokenlane._config.checks import MAX_ID, check_choice
 from tokenlane._support.extras import require
+from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError, DataError
+from tokenlane.pretokenize._encode.config_tokens import read_config_tokens
 from tokenlane.pretokenize._read.hub import download_tokenizer
 from tokenlane.pretokenize._settings import Dtype
 
@@ -29,7 +31,13 @@ _CHARACTERS_WORTH_DLPACK = 1000  # From here on, 1.x hands over an array faster 
 
 @dataclass(frozen=True)
 class Encoder:
-    """A tokenizer, with the ids that go before and after every document."""
+    """A tokenizer, with the ids that go before and after every document.
+
+    Attributes:
+        config_tokens: The ids of the tokens that only tokenizer_config.json has.
+        spellings: The text of each special token, by its id.
+        spellings_as_text: Whether those are encoded as any other text is.
+    """
 
     name: str
     sha256: str
@@ -38,6 +46,9 @@ class Encoder:
     prefix: list[int]
     suffix: list[int]
     dtype: str
+    config_tokens: dict[str, int]
+    spellings: dict[int, str]
+    spellings_as_text: bool
 
     @property
     def bos(self) -> int | None:
@@ -50,7 +61,7 @@ class Encoder:
     def encode(self, texts: list[str]) -> tuple[Integers, Integers]:
         """The ids of all texts end to end, and each one's count. No token gives a count of 0."""
         try:
-            ids, lengths = _bare_ids(_compile(self.definition), texts)
+            ids, lengths = _bare_ids(_compile(self.definition), texts, self.spellings_as_text)
         except MemoryError:
             raise
         except Exception as error:  # `tokenizers` raises nothing narrower.
@@ -73,6 +84,19 @@ class Encoder:
             lengths += lacking * len(self.prefix)
         return ids, lengths
 
+    def first_with_special_id(
+        self, texts: list[str], ids: Integers, lengths: Integers
+    ) -> int | None:
+        """The first text in which a spelling became a special id, between the two ends' own."""
+        found = np.flatnonzero(np.isin(ids, list(self.spellings)))
+        ends = np.cumsum(lengths)
+        rows = np.searchsorted(ends, found, side="right")
+        inside = found >= (ends - lengths)[rows] + len(self.prefix)
+        inside &= found < ends[rows] - len(self.suffix)
+        pairs = dict.fromkeys(zip(rows[inside].tolist(), ids[found[inside]].tolist(), strict=True))
+        # The id for unknown words is special too, but comes without its spelling.
+        return next((row for row, token in pairs if self.spellings[token] in texts[row]), None)
+
 
 def _found_at(ids: Integers, positions: Integers, wanted: list[int]) -> NDArray[np.bool_]:
     if not len(ids):
@@ -85,8 +109,12 @@ def _insert(ids: Integers, positions: Integers, added: list[int]) -> Integers:
     return np.insert(ids, np.repeat(positions, len(added)), np.tile(added, len(positions)))
 
 
-def _bare_ids(tokenizer: Any, texts: list[str]) -> tuple[Integers, Integers]:
+def _bare_ids(tokenizer: Any, texts: list[str], as_text: bool) -> tuple[Integers, Integers]:
     encode_batch = getattr(tokenizer, "encode_batch_fast", tokenizer.encode_batch)
+    if hasattr(tokenizer, "encode_special_tokens"):
+        tokenizer.encode_special_tokens = as_text
+    else:
+        encode_batch = functools.partial(encode_batch, encode_special_tokens=as_text)
     arrays: list[Integers] = [np.empty(0, np.uint32)]
     lengths: list[int] = []
     for first in range(0, len(texts), _TEXTS_PER_CALL):
@@ -143,10 +171,13 @@ def open_encoder(
     eos: str | int | None,
     add_special_tokens: bool,
     dtype: Dtype | None,
+    spellings_as_text: bool = False,
+    with_config_tokens: bool = True,
 ) -> Encoder:
     """Load a tokenizer from a file, a folder or the Hub, and check the settings against it."""
     _library()
-    saved = _find_file(name).read_bytes()
+    path = _find_file(name)
+    saved = path.read_bytes()
     try:
         definition = _lossless(saved)
         tokenizer = _compile(definition)
@@ -155,6 +186,18 @@ def open_encoder(
             f"{name} is not a tokenizer.json that tokenizers {library_version()} reads ({error}). "
             "Give the file that a fast tokenizer's save_pretrained() writes."
         ) from None
+    known = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
+    more = [token for token in read_config_tokens(path) if token["content"] not in known]
+    if more and not with_config_tokens:
+        warn(
+            f"the output was begun without the tokens that only tokenizer_config.json has, such as "
+            f"{more[0]['content']}, and stays so. To use them, tokenize into a new folder."
+        )
+        more = []
+    if more:
+        definition = _with_tokens(definition, more)
+        tokenizer = _compile(definition)
+    added = tokenizer.get_added_tokens_decoder()
     vocabulary: dict[str, int] = tokenizer.get_vocab(with_added_tokens=True)
     prefix, suffix = _own_special_ids(name, tokenizer, vocabulary)
     if not add_special_tokens:
@@ -170,6 +213,9 @@ def open_encoder(
         prefix=prefix,
         suffix=suffix,
         dtype=_choose_dtype(name, dtype, largest_id),
+        config_tokens={token["content"]: vocabulary[token["content"]] for token in more},
+        spellings={number: token.content for number, token in added.items() if token.special},
+        spellings_as_text=spellings_as_text,
     )
 
 
@@ -199,6 +245,13 @@ def _lossless(saved: bytes) -> str:
     if "dropout" in definition["model"]:
         definition["model"]["dropout"] = None
     return json.dumps(definition)
+
+
+def _with_tokens(definition: str, tokens: list[dict[str, Any]]) -> str:
+    """As in transformers, each token that the vocabulary lacks gets the next free id."""
+    tokenizer = _library().Tokenizer.from_str(definition)
+    tokenizer.add_tokens([_library().AddedToken(**token) for token in tokens])
+    return str(tokenizer.to_str())
 
 
 def _own_special_ids(

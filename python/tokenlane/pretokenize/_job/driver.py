@@ -15,8 +15,8 @@ from tokenlane.pretokenize._job.pool import work_here, work_in_processes
 from tokenlane.pretokenize._job.progress import Progress
 from tokenlane.pretokenize._job.recipe import Json, list_files, make_recipe
 from tokenlane.pretokenize._job.scheduler import Scheduler
-from tokenlane.pretokenize._job.tasks import Job
-from tokenlane.pretokenize._read.inputs import list_inputs
+from tokenlane.pretokenize._job.tasks import Done, Job
+from tokenlane.pretokenize._read.inputs import list_inputs, warn_of_idle_settings
 from tokenlane.pretokenize._settings import Selection, Settings
 from tokenlane.pretokenize._summary import Summary
 
@@ -33,6 +33,7 @@ def run(
     progress: bool,
 ) -> Summary:
     inputs = list_inputs(selection, out)
+    warn_of_idle_settings(inputs, settings)
     recipe, files = make_recipe(inputs, settings, encoder), list_files(inputs)
     folder = Folder(out)
     with _writing(out), one_thread():
@@ -48,6 +49,13 @@ def run(
             folder.offer_plan(recipe, files, plan)
         folder.drop_work()
     return _summarize(index, already_finished=True)
+
+
+def began_without_config_tokens(out: Path) -> bool:
+    """Whether `out` holds a run that added no token from a tokenizer_config.json."""
+    with _writing(out):
+        recipe = Folder(out).read_recipe()
+    return recipe is not None and not recipe.get("config_tokens")
 
 
 @contextlib.contextmanager
@@ -83,11 +91,20 @@ def _make_shards(job: Job, share: ArrayPart, workers: int | None, shown: bool) -
     worth_starting = chunks * plan.chunk_bytes // CHUNK_BYTES + 1
     workers = min(chunks, workers or min(usable_cores(), worth_starting))
     schedule = Scheduler(job, missing, workers)
+    told: set[str] = set()
     with contextlib.closing(Progress(plan, shards, complete, shown=shown)) as progress:
+
+        def report(done: Done) -> None:
+            progress.report(done)
+            for doubt, where in done.doubts:
+                if doubt not in told:
+                    told.add(doubt)
+                    warn(f"{where}, and perhaps elsewhere: {doubt}")
+
         if workers == 1:
-            work_here(job, schedule, progress.report)
+            work_here(job, schedule, report)
         else:
-            work_in_processes(job, schedule, progress.report, workers)
+            work_in_processes(job, schedule, report, workers)
     return progress.new_tokens
 
 

@@ -46,6 +46,10 @@ class Folder:
                     "Give a new or empty folder."
                 )
 
+    def read_recipe(self) -> Json | None:
+        """What the run in this folder was asked to make, whether it is finished or not."""
+        return self._read(self._plan) or self._read(self._index)
+
     def read_index(self, recipe: Json) -> Json | None:
         """The index if the folder is finished. It must be of this recipe, with all its shards."""
         index = self._read(self._index)

@@ -118,5 +118,5 @@ def _bytes_from(records: Records, settings: Settings, encoder: Encoder, kept: pa
         positions=records.positions[::step],
         kept={name: values[::step] for name, values in records.kept.items()},
     )
-    written = estimate_bytes(encode_records(few, encoder, kept), settings.format)
+    written = estimate_bytes(encode_records(few, settings, encoder, kept), settings.format)
     return written * characters / max(1, sum(map(len, few.texts)))

@@ -82,7 +82,7 @@ def _exchange(process: "subprocess.Popen[bytes]", call: Callable[..., Any], *mes
     except (EOFError, ConnectionError):
         raise TokenlaneError(
             f"a worker ended with status {process.wait()}. If it ran out of memory, lower "
-            "--workers. The work so far is saved: run the command again to go on."
+            "--workers or --max-document-size. The work so far is saved: run the command again."
         ) from None
 
 

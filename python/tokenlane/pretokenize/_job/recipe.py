@@ -1,6 +1,5 @@
 """What a run was asked to make, as it is recorded, and how two such records differ."""
 
-import dataclasses
 import hashlib
 import json
 from typing import Any
@@ -13,6 +12,8 @@ Json = dict[str, Any]
 
 FORMAT = "tokenlane-shards"
 VERSION = 1
+# What a run did if it was recorded before there were these settings.
+_UNRECORDED = {"csv_quotes": "parse", "literal_special_tokens": "id"}
 
 
 def list_files(inputs: list[Input]) -> list[list[Any]]:
@@ -36,7 +37,8 @@ def make_recipe(inputs: list[Input], settings: Settings, encoder: Encoder) -> Js
             "suffix": encoder.suffix,
             "library_version": library_version(),
         },
-        "settings": dataclasses.asdict(settings),
+        "config_tokens": encoder.config_tokens,
+        "settings": settings.recorded(),
         "input": {
             "first_file": inputs[0].file.path,
             "files": len(inputs),
@@ -80,8 +82,9 @@ def _choices(recipe: Json) -> Json:
     return {
         "what begins a document (--bos)": recipe["tokenizer"]["prefix"],
         "what ends a document (--eos)": recipe["tokenizer"]["suffix"],
+        "what tokenizer_config.json adds": recipe.get("config_tokens", {}),
         "--dtype": recipe["dtype"],
-        **{option(name): value for name, value in recipe["settings"].items()},
+        **{option(name): value for name, value in (_UNRECORDED | recipe["settings"]).items()},
     }
 
 

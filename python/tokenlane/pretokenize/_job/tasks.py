@@ -41,11 +41,12 @@ class Task(NamedTuple):
 
 
 class Done(NamedTuple):
-    """The tokens that a task made, and those that it found saved."""
+    """The tokens that a task made, those that it found saved, and its worker's doubts so far."""
 
     task: Task
     new_tokens: int = 0
     saved_tokens: int = 0
+    doubts: tuple[tuple[str, str], ...] = ()  # Each with the file and line where it first arose.
 
 
 class Worker:
@@ -55,12 +56,15 @@ class Worker:
         self._job = job
         self._reader: Reader | None = None
         self._reached = InputOffset(-1, 0)
+        self._doubts: dict[str, str] = {}
 
     def do(self, task: Task) -> Done:
         folder = self._job.folder
         try:
             if task.chunk is not None:
-                return Done(task, *self._tokenize(task.shard, task.chunk))
+                return Done(
+                    task, *self._tokenize(task.shard, task.chunk), tuple(self._doubts.items())
+                )
             self._write(task.shard)
         except FileNotFoundError:
             # Another run that finishes the shard first deletes the saves.
@@ -93,7 +97,11 @@ class Worker:
         while start < end and room > 0:
             stop = min(end, InputOffset(start.file, start.position + room))
             records, reader = self._read(start, stop)
-            tables.append(encode_records(records, job.encoder, job.plan.kept))
+            tables.append(encode_records(records, job.settings, job.encoder, job.plan.kept))
+            for doubt, position in records.doubts.items():
+                if doubt not in self._doubts:
+                    with reading(job.inputs[start.file]):
+                        self._doubts[doubt] = records.locate(position)
             empty += len(records.texts) - len(tables[-1])
             bad += len(records.bad)
             room -= max(0, reader.position - start.position)

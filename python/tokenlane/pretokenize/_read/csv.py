@@ -2,7 +2,7 @@
 
 import csv
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokenlane.errors import DataError
 from tokenlane.pretokenize._read.records import find_column, no_such_column
@@ -10,64 +10,118 @@ from tokenlane.pretokenize._read.scanned import Found, Lines
 from tokenlane.pretokenize._settings import Settings
 
 _SEPARATORS = ",;\t|"
+_OFTEN_UNQUOTED = "\t|"  # Files with these separators are often written with no regard to quotes.
+_MOST_TITLE_ROWS = 20
+_TITLE_SKIPPED = "this is the first record, as what stands above the header is taken for a title."
+_QUOTES_PARSED = (
+    "quotes were read as in CSV, which drops them and may join rows. If they are part of the text, "
+    "tokenize into a new folder with --csv-quotes keep. If not, --csv-quotes parse says so."
+)
+_BAD_QUOTE = (
+    'a quote is not closed, or one inside the text is not written ""; '
+    "if quotes are just text in this file, pass --csv-quotes keep"
+)
 
 
-def scan_csv(lines: Lines, *, settings: Settings, usual_separator: str) -> Iterator[Found]:
+class _Header(NamedTuple):
+    names: list[str]
+    dialect: Any
+    line: int
+    has_quotes: bool
+    has_title: bool = False
+
+
+def scan_csv(lines: Lines, settings: Settings, usual_separator: str) -> Iterator[Found]:
     csv.field_size_limit(2**31 - 1)
-    header, dialect = _read_header(lines, settings.text_column, usual_separator)
+    header = _find_header(lines, settings, usual_separator)
     if not header:
         return
-    where = f"{lines.path}, line {lines.count}"
-    columns = [_column(where, header, settings.text_column, is_text=True)]
-    columns += (_column(where, header, name, is_text=False) for name in settings.kept_names)
-    named = max(number for number, name in enumerate(header) if name or number in columns) + 1
-    for position, line, row in _rows(lines, dialect):
+    names, separator = header.names, header.dialect.delimiter
+    where = f"{lines.path}, line {header.line}"
+    columns = [_column(where, names, settings.text_column, is_text=True)]
+    columns += (_column(where, names, name, is_text=False) for name in settings.kept_names)
+    named = max(number for number, name in enumerate(names) if name or number in columns) + 1
+    quotes_in_doubt = separator in _OFTEN_UNQUOTED and not (
+        header.has_quotes or "csv_quotes" in settings.chosen
+    )
+    doubts: tuple[str, ...] = (_TITLE_SKIPPED,) if header.has_title else ()
+    for position, line, row, first_line in _rows(lines, header.dialect):
+        if quotes_in_doubt and f'{separator}"'.encode() in separator.encode() + first_line:
+            doubts += (_QUOTES_PARSED,)
+        values: list[bytes] | str
         if isinstance(row, str):
-            yield Found(position, line, row)
-        elif len(row) < named or any(row[len(header) :]):
-            fault = (
-                f"the header has {len(header)} fields and this row {len(row)}; "
-                f"text that holds {dialect.delimiter!r} or a line break must be in quotes"
+            values = row
+        elif len(row) < named or any(row[len(names) :]):
+            values = (
+                f"the header has {len(names)} fields and this row {len(row)}; "
+                f"text that holds {separator!r} or a line break must be in quotes"
             )
-            yield Found(position, line, fault)
         else:
-            yield Found(position, line, [row[column].encode("latin-1") for column in columns])
+            values = [row[column].encode("latin-1") for column in columns]
+        yield Found(position, line, values, doubts)
+        doubts = ()
 
 
-def _read_header(lines: Lines, text_column: str, usual_separator: str) -> tuple[list[str], Any]:
-    """The names in the first line with any, and the dialect that reveals the text's among them."""
+def _find_header(lines: Lines, settings: Settings, usual_separator: str) -> _Header | None:
+    """The first row that names the text's column, if only a title is above it. Else the first."""
+    above: list[_Header] = []
+    for row in _possible_headers(lines, settings, usual_separator):
+        if find_column(settings.text_column, row.names) is not None:
+            # A title is set apart, or fills fewer cells. Data above a cell "text" does neither.
+            set_apart = above and row.line > above[-1].line + 1
+            if set_apart or all(_filled_cells(it) < max(2, _filled_cells(row)) for it in above):
+                return row._replace(has_title=bool(above))
+            break
+        above.append(row)
+        if len(above) > _MOST_TITLE_ROWS:
+            break
+    return above[0] if above else None
+
+
+def _filled_cells(row: _Header) -> int:
+    return sum(bool(name.strip()) for name in row.names)
+
+
+def _possible_headers(lines: Lines, settings: Settings, usual_separator: str) -> Iterator[_Header]:
+    """Each line with any name, in the dialect that reveals the text's among them."""
     separators = usual_separator + _SEPARATORS
     for line in lines:
         text = line.decode(errors="replace").rstrip("\r\n")
         if text.lower().startswith("sep=") and len(text) == 5:  # Excel's hint.
             separators = text[4]
         elif text.strip(f' "{_SEPARATORS}'):
-            readers = [_header_reader(text, separator) for separator in separators]
-            return max(
-                ((next(reader), reader.dialect) for reader in readers),
-                key=lambda found: (bool(find_column(text_column, found[0])), len(found[0])),
+            readers = [_header_reader(text, separator, settings) for separator in separators]
+            yield max(
+                (_Header(next(it), it.dialect, lines.count, '"' in text) for it in readers),
+                key=lambda it: (bool(find_column(settings.text_column, it.names)), len(it.names)),
             )
-    return [], None
 
 
-def _header_reader(text: str, separator: str) -> Any:
+def _header_reader(text: str, separator: str, settings: Settings) -> Any:
     """In a file typed as "id, text", the space belongs to the separator and not to the text."""
     spaced = 0 < text.count(separator) == text.count(f"{separator} ") and not text.endswith(" ")
-    return csv.reader([text], delimiter=separator, skipinitialspace=spaced)
+    return csv.reader(
+        [text],
+        delimiter=separator,
+        skipinitialspace=spaced,
+        quoting=csv.QUOTE_NONE if settings.csv_quotes == "keep" else csv.QUOTE_MINIMAL,
+    )
 
 
 def _column(where: str, header: list[str], wanted: str, *, is_text: bool) -> int:
     name = find_column(wanted, header)
     if name is None:
         fault = no_such_column(wanted, header, is_text=is_text)
-        raise DataError(f"{where}: {fault}. A CSV file must begin with its header.")
+        raise DataError(
+            f"{where}: {fault}. A CSV file needs a header, with at most a title above it."
+        )
     if header.count(name) > 1:
         raise DataError(f'{where}: two columns are named "{name}". Rename one.')
     return header.index(name)
 
 
-def _rows(lines: Lines, dialect: Any) -> Iterator[tuple[int, int, list[str] | str]]:
-    """Each row's position, its line, and its fields or its fault. Blank lines are no rows."""
+def _rows(lines: Lines, dialect: Any) -> Iterator[tuple[int, int, list[str] | str, bytes]]:
+    """Each row's position, line number, fields or fault, and first line. Blank lines are none."""
     taken: list[bytes] = []
 
     def next_line() -> str:
@@ -76,7 +130,7 @@ def _rows(lines: Lines, dialect: Any) -> Iterator[tuple[int, int, list[str] | st
         return taken[-1].decode("latin-1")
 
     while True:
-        position, line = lines.position, lines.count + 1
+        position, line = lines.begin_record()
         taken.clear()
         try:
             row = next(csv.reader(iter(next_line, None), dialect, strict=True))
@@ -84,7 +138,7 @@ def _rows(lines: Lines, dialect: Any) -> Iterator[tuple[int, int, list[str] | st
             return
         except csv.Error:
             lines.put_back(taken[1:])  # An open quote may have taken in good rows.
-            yield position, line, 'a quote is not closed, or one inside the text is not written ""'
+            yield position, line, _BAD_QUOTE, taken[0]
         else:
             if taken[0].strip():
-                yield position, line, row
+                yield position, line, row, taken[0]

@@ -16,6 +16,14 @@ from tokenlane._storage.access import Access
 from tokenlane.errors import StorageError
 
 READ_BYTES = 4 << 20  # At a time. On S3 each read is a request.
+LFS_POINTER = {
+    b"version https://git-lfs": "is a Git LFS pointer, not the file itself. Run `git lfs pull`"
+}
+
+
+def look_up(table: Mapping[bytes, str], head: bytes) -> str | None:
+    """The entry of `table` whose key a file begins with, given its first bytes."""
+    return next((value for start, value in table.items() if head.startswith(start)), None)
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,20 @@
 """From what the user named to a list of files in a fixed order, each with its format."""
 
+import glob
 import os
 from pathlib import Path
 from typing import NamedTuple
 
-from tokenlane._catalog.file_names import warn_of_splits
+from tokenlane._catalog.file_names import claims_parquet, warn_of_splits
+from tokenlane._catalog.series import check_series
 from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError, StorageError
+from tokenlane.pretokenize._read import compression
 from tokenlane.pretokenize._read.files import File, Store
 from tokenlane.pretokenize._read.hub import list_dataset
-from tokenlane.pretokenize._settings import InputFormat, Selection, is_on_hub
+from tokenlane.pretokenize._settings import InputFormat, Selection, Settings, is_on_hub, option
 
 _FORMATS: dict[str, InputFormat] = {
-    ".parquet": "parquet",
-    ".parq": "parquet",
-    ".pq": "parquet",
     ".jsonl": "jsonl",
     ".ndjson": "jsonl",
     ".json": "jsonl",
@@ -23,8 +23,13 @@ _FORMATS: dict[str, InputFormat] = {
     ".txt": "text",
     ".text": "text",
 }
-# The last two are not read, but must get a message and not be passed over.
-_COMPRESSED = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".lz4", ".xz", ".zip")
+# The formats that heed each of these settings.
+_HEEDED_BY = {
+    "text_column": {"parquet", "jsonl", "csv"},
+    "text_unit": {"text"},
+    "csv_quotes": {"csv"},
+    "encoding": {"jsonl", "csv", "text"},
+}
 
 
 class Input(NamedTuple):
@@ -44,7 +49,7 @@ class Input(NamedTuple):
 def _suffixes(name: str) -> tuple[str, str]:
     """The suffixes that tell the format and the compression. Either may be empty."""
     stem, last = os.path.splitext(name.lower())
-    return (os.path.splitext(stem)[1], last) if last in _COMPRESSED else (last, "")
+    return (os.path.splitext(stem)[1], last) if last in compression.SUFFIXES else (last, "")
 
 
 def list_inputs(selection: Selection, out: Path) -> list[Input]:
@@ -61,16 +66,52 @@ def list_inputs(selection: Selection, out: Path) -> list[Input]:
         if not files:
             picked = f' that --files "{selection.pattern}" picks' if selection.pattern else ""
             raise StorageError(f"{source}: there is no file{picked}. Check the path.")
-        inputs += _with_formats(source, files, selection.input_format)
+        found = _with_formats(source, files, selection.input_format)
+        inputs += found
+        where = f"{source}/{selection.pattern}" if selection.pattern else source
+        check_series(where, [each.file.path for each in found])
+        _warn_of_empty_files(found)
         warn_of_splits(source, [file.name for file in files], lambda it: f"pass --files '{it}'")
     _refuse_repeats(inputs)
+    _check_expanded_glob(selection.sources)
     return inputs
+
+
+def warn_of_idle_settings(inputs: list[Input], settings: Settings) -> None:
+    formats = {each.format for each in inputs}
+    for name, heeded_by in _HEEDED_BY.items():
+        if name in settings.chosen and not formats & heeded_by:
+            warn(
+                f"{option(name)} has no effect, as {inputs[0].file.path} is read as "
+                f"{inputs[0].format}. Drop it, or name the right format with --input-format."
+            )
+
+
+def _check_expanded_glob(sources: tuple[str, ...]) -> None:
+    """A shell turns a glob into files. They are a series if they are all that one would give."""
+    start = os.path.commonprefix(sources).rstrip("0123456789")
+    pattern = f"{glob.escape(start)}*{os.path.splitext(sources[0])[1]}"
+    if sources[1:] and all(map(os.path.isfile, sources)) and {*glob.glob(pattern)} <= {*sources}:
+        check_series(pattern, sources)
+
+
+def _warn_of_empty_files(inputs: list[Input]) -> None:
+    """An empty Parquet file is an error instead, when it is opened."""
+    empty = [file.path for file, format in inputs if not file.size and format != "parquet"]
+    if empty:
+        others = f", like {len(empty) - 1:,} more" if empty[1:] else ""
+        warn(f"{empty[0]} is empty (0 bytes){others}. If a copy failed, copy it again.")
+
+
+def _format_of(name: str) -> InputFormat | None:
+    suffix = _suffixes(name)[0]
+    return "parquet" if claims_parquet(name) or claims_parquet(suffix) else _FORMATS.get(suffix)
 
 
 def _with_formats(source: str, files: list[File], told: InputFormat | None) -> list[Input]:
     if told:
         return [Input(file, told) for file in files]
-    formats = [_FORMATS.get(_suffixes(file.name)[0]) for file in files]
+    formats = [_format_of(file.name) for file in files]
     inputs = [Input(file, found) for file, found in zip(files, formats, strict=True) if found]
     others = [file.name for file, found in zip(files, formats, strict=True) if not found]
     if not inputs:

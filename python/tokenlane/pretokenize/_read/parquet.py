@@ -9,12 +9,61 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenlane.errors import DataError
-from tokenlane.pretokenize._read.files import READ_BYTES, File
-from tokenlane.pretokenize._read.records import Records, find_column, no_such_column
+from tokenlane.pretokenize._read.compression import find_unpacker
+from tokenlane.pretokenize._read.files import LFS_POINTER, READ_BYTES, File, look_up
+from tokenlane.pretokenize._read.records import (
+    BadFileError,
+    Records,
+    find_column,
+    no_such_column,
+)
 from tokenlane.pretokenize._settings import Settings
 
 _BATCH_BYTES = 1 << 20
 _PROBED_ROWS = 32
+ENCRYPTED = "is encrypted. Write a copy that is not"
+_WHY_NO_FOOTER = {
+    b"PAR1": "starts as Parquet but has no footer, so it is truncated or still being written. "
+    "Copy it again, or wait for its writer",
+    b"PARE": ENCRYPTED,
+    **LFS_POINTER,
+}
+
+
+def _open(file: File) -> pq.ParquetFile:
+    """A file that is no Parquet is explained as the loader explains it."""
+    stored = file.open()
+    try:
+        return pq.ParquetFile(
+            stored, buffer_size=READ_BYTES, pre_buffer=False, page_checksum_verification=True
+        )
+    except (OSError, pa.ArrowException):
+        head, tail = stored.read_at(32, 0), stored.read_at(4, max(0, file.size - 4))
+        if tail == b"PAR1" and file.size > len(tail):
+            raise
+    if not head:
+        raise BadFileError("is empty (0 bytes), not Parquet. Copy it again, or remove it")
+    if find_unpacker("", head):
+        raise BadFileError("is compressed as a whole, so it cannot be read in ranges. Unpack it")
+    raise BadFileError(
+        look_up(_WHY_NO_FOOTER, head)
+        or 'is not a Parquet file: it neither starts nor ends with "PAR1". '
+        "Restore it, or name its format with --input-format"
+    )
+
+
+def _fields(table: pa.Table) -> Iterator[tuple[str, pa.ChunkedArray]]:
+    """The columns, and then the fields of those that are structs, named as in "doc.text"."""
+    while table.num_columns:
+        yield from zip(table.column_names, table.columns, strict=True)
+        structs = [number for number, it in enumerate(table.schema) if pa.types.is_struct(it.type)]
+        table = table.select(structs).flatten()
+
+
+def _pick(table: pa.Table, wanted: list[str]) -> pa.Table:
+    """Columns and fields side by side. A column wins over a field of the same name."""
+    columns = [next(column for name, column in _fields(table) if name == it) for it in wanted]
+    return pa.Table.from_arrays(columns, wanted)
 
 
 class ParquetReader:
@@ -22,45 +71,49 @@ class ParquetReader:
 
     def __init__(self, file: File, settings: Settings) -> None:
         self._path = file.path
-        self._file = pq.ParquetFile(
-            file.open(), buffer_size=READ_BYTES, pre_buffer=False, page_checksum_verification=True
-        )
-        self._text = self._find(settings.text_column, is_text=True)
-        self._kept = {name: self._find(name, is_text=False) for name in settings.kept_names}
-        self._columns = list(dict.fromkeys([self._text, *self._kept.values()]))
-        self._check_text_type()
-
+        self._file = _open(file)
+        self._max_text_bytes = settings.max_document_size
+        no_rows = self._file.schema_arrow.empty_table()
         metadata = self._file.metadata
         groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
-        least_row_bytes = self._typical_text_bytes()
+        if not any(group.num_rows for group in groups):  # Writers give these any schema, or none.
+            wanted = [settings.text_column, *settings.kept_names]
+            no_rows = pa.schema(dict.fromkeys(wanted, pa.null())).empty_table()
+            groups = []
+        self._text = self._find(no_rows, settings.text_column, is_text=True)
+        self._kept = {it: self._find(no_rows, it, is_text=False) for it in settings.kept_names}
+        self._columns = list(dict.fromkeys([self._text, *self._kept.values()]))
+        self._rest = _pick(no_rows, self._columns)
+        self._check_text_type()
+
+        least_row_bytes = self._typical_text_bytes() if groups else 1
         sizes = [max(self._bytes_in(group), group.num_rows * least_row_bytes) for group in groups]
         self._first_rows: list[int] = [0, *itertools.accumulate(group.num_rows for group in groups)]
         self._positions: list[int] = [0, *itertools.accumulate(sizes)]
 
         self._batches: Iterator[pa.RecordBatch] = iter(())
-        self._rest = self._file.schema_arrow.empty_table().select(self._columns)
         self._row = 0  # The first of `_rest`.
         self._group = -1  # The one that `_batches` is in.
         self.position = 0
         self.ended = False
 
-    def _find(self, wanted: str, *, is_text: bool) -> str:
-        names = self._file.schema_arrow.names
-        name = find_column(wanted, names)
+    def _find(self, table: pa.Table, wanted: str, *, is_text: bool) -> str:
+        names = [name for name, _ in _fields(table)]
+        name = find_column(wanted, table.column_names) or find_column(wanted, names)
         if name is None:
             raise DataError(f"{self._path}: {no_such_column(wanted, names, is_text=is_text)}.")
-        if names.count(name) > 1:
+        if table.column_names.count(name) > 1:
             raise DataError(f'{self._path}: two columns are named "{name}". Rename one.')
         return name
 
     def _check_text_type(self) -> None:
-        found = self._file.schema_arrow.field(self._text).type
+        found = self._rest[self._text].type
         plain = found.value_type if pa.types.is_dictionary(found) else found
         kind = str(plain).removeprefix("large_").removesuffix("_view")
         if kind not in ("string", "binary", "null"):
             raise DataError(
                 f'{self._path}: column "{self._text}" is {found}, not text. '
-                "Pass a column of strings as --text-column."
+                "Pass a column of strings as --text-column, or a field as in doc.text."
             )
 
     def _bytes_in(self, group: pq.RowGroupMetaData) -> int:
@@ -74,7 +127,8 @@ class ParquetReader:
     def _typical_text_bytes(self) -> int:
         """A floor for a row's size, as the footer counts a text that repeats only once."""
         for batch in self._file.iter_batches(_PROBED_ROWS, columns=[self._text], use_threads=False):
-            texts = batch[self._text].cast(pa.large_binary()).to_pylist()
+            [column] = _pick(pa.table(batch), [self._text]).columns
+            texts = column.cast(pa.large_binary()).to_pylist()
             return max(1, statistics.median_low(len(text or b"") for text in texts))
         return 1
 
@@ -106,7 +160,7 @@ class ParquetReader:
                 batch = next(self._batches, None)
                 if batch is None:
                     raise pa.ArrowInvalid(f"row group {group} has fewer rows than the footer says")
-                self._rest = pa.table(batch).select(self._columns)
+                self._rest = _pick(pa.table(batch), self._columns)
             tables.append(self._rest.slice(first - self._row, last - first))
             first += len(tables[-1])
         return pa.concat_tables(tables)
@@ -114,7 +168,7 @@ class ParquetReader:
     def read(self, start: int, stop: int) -> Records:
         first, last = self._first_row_from(start), self._first_row_from(stop)
         table = self._read_rows(first, last)
-        records = Records(lambda row: f"{self._path}, row {row + 1}", {})
+        records = Records(lambda row: f"{self._path}, row {row + 1}", {}, self._max_text_bytes)
         for row, text in enumerate(table[self._text].cast(pa.large_binary()).to_pylist(), first):
             try:
                 records.add(row, text.decode() if text else "")

@@ -7,12 +7,14 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from tokenlane.errors import ConfigError, DataError, StorageError
+from tokenlane.pretokenize._read.compression import damage_errors
 from tokenlane.pretokenize._read.csv import scan_csv
 from tokenlane.pretokenize._read.inputs import Input
-from tokenlane.pretokenize._read.lines import JsonLinesReader, LineReader
-from tokenlane.pretokenize._read.parquet import ParquetReader
-from tokenlane.pretokenize._read.records import Reader
-from tokenlane.pretokenize._read.scanned import ScanningReader, scan_paragraphs, scan_whole
+from tokenlane.pretokenize._read.json import JsonLinesReader, parse_record, scan_json, spans_lines
+from tokenlane.pretokenize._read.lines import LineReader
+from tokenlane.pretokenize._read.parquet import ENCRYPTED, ParquetReader
+from tokenlane.pretokenize._read.records import BadFileError, Reader
+from tokenlane.pretokenize._read.scanned import Lines, ScanningReader, scan_paragraphs, scan_whole
 from tokenlane.pretokenize._read.stream import TextStream
 from tokenlane.pretokenize._settings import Settings
 
@@ -22,43 +24,49 @@ def open_reader(source: Input, settings: Settings) -> Reader:
         return ParquetReader(source.file, settings)
     if source.format == "text" and settings.keep:
         raise ConfigError(f"{source.file.path} is plain text, with no other column; drop --keep.")
-    stream = TextStream(source.file, settings.encoding)
+    stream = TextStream(source.file, settings)
     if source.format == "jsonl":
-        return JsonLinesReader(stream, settings)
+        if not spans_lines(stream.head, source.suffix):
+            return JsonLinesReader(stream, settings)
+        parse = functools.partial(parse_record, settings)
+        return ScanningReader(stream, settings, scan_json(stream), parse)
     if source.format == "csv":
         separator = "\t" if source.suffix == ".tsv" else ","
-        scan = functools.partial(scan_csv, settings=settings, usual_separator=separator)
-        return ScanningReader(stream, settings, scan)
+        return ScanningReader(stream, settings, scan_csv(Lines(stream), settings, separator))
     if settings.text_unit == "line":
         return LineReader(stream, settings)
-    return ScanningReader(
-        stream, settings, scan_whole if settings.text_unit == "file" else scan_paragraphs
-    )
+    scan = scan_whole if settings.text_unit == "file" else scan_paragraphs
+    return ScanningReader(stream, settings, scan(Lines(stream)))
 
 
 def must_be_scanned(source: Input, settings: Settings) -> bool:
     """Whether reaching a position is likely to take a pass over all that comes before it."""
-    spans_lines = source.format == "text" and settings.text_unit != "line"
-    return spans_lines or source.format == "csv" or bool(source.kind[1])
+    paragraphs = source.format == "text" and settings.text_unit != "line"
+    return paragraphs or source.format == "csv" or source.suffix == ".json" or bool(source.kind[1])
 
 
 @contextlib.contextmanager
 def reading(source: Input) -> Iterator[None]:
-    """Name the file and the likely cause in whatever Arrow raises."""
+    """Name the file and the likely cause in whatever a reader raises."""
     path = source.file.path
     try:
         yield
+    except BadFileError as fault:
+        source.file.check_unchanged()
+        raise DataError(f"{path} {fault}.") from None
     except UnicodeError as error:
         raise DataError(
             f"{path} is not in the encoding that its byte-order mark or --encoding gives "
             f"({error}). Save it as UTF-8."
         ) from None
-    except (OSError, pa.ArrowException) as error:
+    except (OSError, pa.ArrowException, *damage_errors()) as error:
         source.file.check_unchanged()
         if getattr(error, "errno", None):
             raise StorageError(
                 f"{path} cannot be read ({error}). Run the same command again to go on."
             ) from None
+        if "decrypt" in str(error):  # A column of Parquet, under a footer that is not encrypted.
+            raise DataError(f"{path} {ENCRYPTED}.") from None
         raise DataError(
             f"{path} is damaged, cut short or not {source.format} ({error}). "
             "Fetch it again, or leave it out."

@@ -6,6 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from tokenlane.errors import DataError
+from tokenlane.pretokenize._settings import Settings
+
+
+class BadFileError(Exception):
+    """A whole file cannot be used. The message follows the file's path."""
 
 
 class BadRecordError(Exception):
@@ -19,17 +24,34 @@ class Records:
     Attributes:
         locate: Puts a position into words, such as "a.jsonl, line 7". It may read the file again.
         kept: For each kept column, an Arrow array or a list with a value for each text.
+        max_text_bytes: A longer text makes its record bad.
         positions: Where each text is from.
         bad: The position of each bad record, and its fault.
+        doubts: Warnings that complete "file, line 7: ", each with the first position it fits.
     """
 
     locate: Callable[[int], str]
     kept: dict[str, Any]
+    max_text_bytes: int
     texts: list[str] = field(default_factory=list)
     positions: list[int] = field(default_factory=list)
     bad: list[tuple[int, str]] = field(default_factory=list)
+    doubts: dict[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def with_lists(cls, locate: Callable[[int], str], settings: Settings) -> "Records":
+        """No records yet, and a list for each kept column, which `add` fills."""
+        return cls(locate, {name: [] for name in settings.kept_names}, settings.max_document_size)
 
     def add(self, position: int, text: str, kept: Sequence[object] = ()) -> None:
+        may_be_long = 4 * len(text) > self.max_text_bytes
+        if may_be_long and (size := len(text.encode())) > self.max_text_bytes:
+            fault = (
+                f"the text has {size:,} bytes, over the limit of {self.max_text_bytes:,}; cut it "
+                "up, or raise --max-document-size if a worker has memory for 120 times as much"
+            )
+            self.bad.append((position, fault))
+            return
         self.positions.append(position)
         self.texts.append(text)
         for column, value in zip(self.kept.values(), kept, strict=True):

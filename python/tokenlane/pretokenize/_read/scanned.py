@@ -16,10 +16,20 @@ class Lines:
     def __init__(self, stream: TextStream) -> None:
         self.path = stream.file.path
         self.position = self.count = 0
+        self._stream = stream
+        self._record_start = 0
         self._put_back: list[bytes] = []
-        self._lines = itertools.chain.from_iterable(
-            text.splitlines(keepends=True) for text in iter(stream.read_lines, b"")
-        )
+        self._lines = self._read()
+
+    def _read(self) -> Iterator[bytes]:
+        while text := self._stream.read_lines():
+            yield from text.splitlines(keepends=True)
+            self._stream.check_record_size(self._record_start)
+
+    def begin_record(self) -> tuple[int, int]:
+        """The position and the number of the next line, from which a record's size counts."""
+        self._record_start = self.position
+        return self.position, self.count + 1
 
     def __iter__(self) -> Iterator[bytes]:
         return self
@@ -38,22 +48,32 @@ class Lines:
 
 
 class Found(NamedTuple):
-    """A record, with its text and then its kept values, or with its fault."""
+    """A record, with its text and then its kept values, or with its fault. See `Records.doubts`."""
 
     position: int
     line: int
     values: list[bytes] | str
+    doubts: tuple[str, ...] = ()
+
+
+def _decode_each(values: list[bytes]) -> tuple[str, list[object]]:
+    return decode(values[0]), [*map(decode, values[1:])]
 
 
 class ScanningReader:
-    """Reads the records that `scan` finds."""
+    """Reads the records that a scan finds. `parse` gives the text and kept values of each."""
 
     def __init__(
-        self, stream: TextStream, settings: Settings, scan: Callable[[Lines], Iterator[Found]]
+        self,
+        stream: TextStream,
+        settings: Settings,
+        scan: Iterator[Found],
+        parse: Callable[[list[bytes]], tuple[str, list[object]]] = _decode_each,
     ) -> None:
         self._stream = stream
-        self._kept_names = settings.kept_names
-        self._found = scan(Lines(stream))
+        self._settings = settings
+        self._found = scan
+        self._parse = parse
         self._advance()
 
     def _advance(self) -> None:
@@ -63,17 +83,16 @@ class ScanningReader:
 
     def read(self, start: int, stop: int) -> Records:
         path = self._stream.file.path
-        records = Records(
-            lambda line: f"{path}, line {line}", {name: [] for name in self._kept_names}
-        )
+        records = Records.with_lists(lambda line: f"{path}, line {line}", self._settings)
         while self._next and self.position < stop:
-            _, line, values = self._next
+            _, line, values, doubts = self._next
             if self.position >= start:
+                for doubt in doubts:
+                    records.doubts.setdefault(doubt, line)
                 try:
                     if isinstance(values, str):
                         raise BadRecordError(values)
-                    text, *kept = map(decode, values)
-                    records.add(line, text, kept)
+                    records.add(line, *self._parse(values))
                 except BadRecordError as fault:
                     records.bad.append((line, str(fault)))
             self._advance()
@@ -96,7 +115,7 @@ def scan_whole(lines: Lines) -> Iterator[Found]:
 def scan_paragraphs(lines: Lines) -> Iterator[Found]:
     """The runs of lines between blank ones."""
     while True:
-        position, number = lines.position, lines.count + 1
+        position, number = lines.begin_record()
         paragraph = [line.rstrip(b"\r\n") for line in itertools.takewhile(bytes.strip, lines)]
         if paragraph:
             yield Found(position, number, [b"\n".join(paragraph)])

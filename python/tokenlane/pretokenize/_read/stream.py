@@ -5,21 +5,16 @@ import io
 
 import pyarrow as pa
 
-from tokenlane.errors import DataError
-from tokenlane.pretokenize._read.files import READ_BYTES, File
+from tokenlane.pretokenize._read.compression import find_unpacker
+from tokenlane.pretokenize._read.files import LFS_POINTER, READ_BYTES, File, look_up
+from tokenlane.pretokenize._read.records import BadFileError
+from tokenlane.pretokenize._settings import Settings
 
-_COMPRESSIONS = {
-    b"\x1f\x8b": "gzip",
-    b"\x28\xb5\x2f\xfd": "zstd",
-    b"\x50\x2a\x4d\x18": "zstd",  # A skippable frame, with which pzstd begins.
-    b"\x04\x22\x4d\x18": "lz4",
-    **{b"BZh%d1AY&SY" % level: "bz2" for level in range(1, 10)},
-}
 _NOT_TEXT = {
-    b"\xfd7zXZ\0": "is compressed with xz. Unpack it, or use gzip or zstd",
-    b"PK\x03\x04": "is a zip archive or a spreadsheet. Unpack it, or save it as CSV",
     b"PAR1\x15": "is Parquet. Pass --input-format parquet",
-    b"version https://git-lfs": "is a Git LFS pointer. Fetch the data with `git lfs pull`",
+    b"7z\xbc\xaf": "is a 7z archive. Unpack it",
+    b"Rar!\x1a\x07": "is a RAR archive. Unpack it",
+    **LFS_POINTER,
 }
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF8: "utf-8",
@@ -33,49 +28,65 @@ _BUFFER_BYTES = 1 << 20
 _MEASURED_BYTES = 32 << 20
 
 
-def _look_up(table: dict[bytes, str], head: bytes) -> str | None:
-    return next((value for start, value in table.items() if head.startswith(start)), None)
-
-
 class TextStream:
-    """Reads forwards only. `position` counts bytes of UTF-8."""
+    """Reads forwards only. `position` counts bytes of UTF-8, and `head` has the first few."""
 
-    def __init__(self, file: File, encoding: str | None) -> None:
+    def __init__(self, file: File, settings: Settings) -> None:
         self.file = file
         self.position = 0
-        self._told_encoding = encoding
+        self._settings = settings
         self._text = self._stored = io.BufferedReader(file.open(), READ_BYTES)
-        compression = _look_up(_COMPRESSIONS, self._stored.peek(_HEAD_BYTES))
-        if compression:
-            unpacked = pa.CompressedInputStream(pa.PythonFile(self._stored, "r"), compression)
-            self._text = io.BufferedReader(unpacked)
-        encoding = self._encoding(self._text.peek(_HEAD_BYTES)[:_HEAD_BYTES])
+        if unpack := find_unpacker(file.name, self._checked_head()):
+            self._text = io.BufferedReader(unpack(self._stored))
+        encoding = self._encoding(self._checked_head())
         if encoding != "utf-8":
             recoded = pa.transcoding_input_stream(pa.PythonFile(self._text, "r"), encoding, "utf-8")
             self._text = io.BufferedReader(recoded)
-        self._verbatim = not compression and encoding == "utf-8"
+        self._verbatim = self._text is self._stored
+        self.head = self._text.peek(_HEAD_BYTES)[:_HEAD_BYTES]
+
+    def _checked_head(self) -> bytes:
+        head = self._text.peek(_HEAD_BYTES)[:_HEAD_BYTES]
+        if fault := look_up(_NOT_TEXT, head):
+            raise BadFileError(fault)
+        return head
 
     def _encoding(self, head: bytes) -> str:
-        if fault := _look_up(_NOT_TEXT, head):
-            raise DataError(f"{self.file.path} {fault}.")
-        if encoding := _look_up(_BYTE_ORDER_MARKS, head) or self._told_encoding:
+        if encoding := look_up(_BYTE_ORDER_MARKS, head) or self._settings.encoding:
             return codecs.lookup(encoding).name
         if head.count(0) > len(head) // 8:
-            raise DataError(
-                f"{self.file.path} is full of zero bytes, so it is not UTF-8 text. If it is UTF-16 "
-                "with no byte-order mark, pass --encoding utf-16-le or utf-16-be."
+            raise BadFileError(
+                "is full of zero bytes, so it is not UTF-8 text. If it is a tar archive, unpack "
+                "it. If it is UTF-16 with no byte-order mark, pass --encoding utf-16-le or "
+                "utf-16-be"
             )
         return "utf-8"
 
     def again(self) -> "TextStream":
-        return TextStream(self.file, self._told_encoding)
+        return TextStream(self.file, self._settings)
+
+    def check_record_size(self, start: int) -> None:
+        """Refuse to go on with a record that began at `start`, if it is already too long."""
+        if self.position - start > self._settings.max_record_size + 2 * _BUFFER_BYTES:
+            raise BadFileError(
+                f"has a record of more than {self._settings.max_record_size:,} bytes, near byte "
+                f"{start:,}. Check its format, its quotes and --text-unit, or raise "
+                "--max-document-size"
+            )
 
     def read(self, count: int = -1) -> bytes:
         return self._counted(self._text.read(count))
 
     def read_line(self) -> bytes:
         """Up to and with the next line feed."""
-        return self._counted(self._text.readline())
+        pieces = [b""]
+        start = self.position
+        while not pieces[-1].endswith(b"\n") and (piece := self._text.readline(_BUFFER_BYTES)):
+            pieces.append(self._counted(piece))
+            if b"\r" in piece:  # Which ends a line too.
+                start = self.position
+            self.check_record_size(start)
+        return b"".join(pieces)
 
     def read_lines(self, count: int = _BUFFER_BYTES) -> bytes:
         """`count` bytes, and the rest of the line in which they end."""
@@ -109,6 +120,7 @@ class TextStream:
 
     def close(self) -> None:
         self._text.close()
+        self._stored.close()
 
 
 def split_lines(text: bytes) -> list[bytes]:
