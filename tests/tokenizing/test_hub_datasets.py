@@ -1,5 +1,6 @@
 """The real Hub client, against a stand-in on loopback."""
 
+import json
 import os
 
 import pytest
@@ -109,6 +110,11 @@ def test_a_split_has_the_documents_that_datasets_loads(desk, hub, names, config,
         str(desk.folder / "clone"), split="train", cache_dir=str(desk.folder / "theirs")
     )
     assert texts_of(desk.out) == list(theirs["text"])
+
+
+def test_the_configs_may_be_in_a_file_of_their_own(desk, hub):
+    hub.commit(REPO, FILES | {".huggingface.yaml": json.dumps({"configs": CARD})})
+    assert desk.read(URL) == ["en/a-0.jsonl", "en/a-1.jsonl"]
 
 
 def test_files_in_no_split_get_a_warning(desk, hub):

@@ -27,9 +27,9 @@ _SUFFIXES = re.compile(
 )
 # What browsers, file managers, wget, sync tools and people add to the name of a copy.
 _COPY_MARK = re.compile(
-    r"(?<![^/])copy of "
-    r"|( ?\(\d+\)| ?\([^()/]*copy[^()/]*\)|( - |[ _-])(copy( ?\d+)?|backup|bak|old|orig)"
-    r"|\.(bak|old|orig|sync-conflict-[\w-]+))+(?=[./]|$)"
+    r"^copy of "
+    r"|( ?\(\d+\)| ?\([^()]*copy[^()]*\)|( - |[ _-])(copy( ?\d+)?|backup|bak|old|orig)"
+    r"|\.(bak|old|orig|sync-conflict-[\w-]+))+(?=\.|$)"
     r"|(?<=[a-z])\.\d$",
     re.I,
 )
@@ -134,10 +134,13 @@ def _copies(paths: Sequence[str]) -> Iterator[str]:
         # "scan (1)" and "scan (2)" with no "scan" are numbered files, and not copies.
         for path in alike:
             if path != original and (
-                len(_COPY_MARK.findall(path)) > len(_COPY_MARK.findall(original))
-                or _stem(path) == _stem(original)
+                _marks(path) > _marks(original) or _stem(path) == _stem(original)
             ):
                 yield f"{path} looks like a copy of {original}"
+
+
+def _marks(path: str) -> int:
+    return sum(len(_COPY_MARK.findall(part)) for part in path.split("/"))
 
 
 def _stale_series(counted: list[_Member], paths: Sequence[str]) -> Iterator[str]:

@@ -186,7 +186,7 @@ def open_encoder(
             f"{name} is not a tokenizer.json that tokenizers {library_version()} reads ({error}). "
             "Give the file that a fast tokenizer's save_pretrained() writes."
         ) from None
-    known = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
+    known = {token["content"] for token in _added_tokens(definition)}
     more = [token for token in read_config_tokens(path) if token["content"] not in known]
     if more and not with_config_tokens:
         warn(
@@ -197,7 +197,7 @@ def open_encoder(
     if more:
         definition = _with_tokens(definition, more)
         tokenizer = _compile(definition)
-    added = tokenizer.get_added_tokens_decoder()
+    special = [token["content"] for token in _added_tokens(definition) if token.get("special")]
     vocabulary: dict[str, int] = tokenizer.get_vocab(with_added_tokens=True)
     prefix, suffix = _own_special_ids(name, tokenizer, vocabulary)
     if not add_special_tokens:
@@ -214,7 +214,7 @@ def open_encoder(
         suffix=suffix,
         dtype=_choose_dtype(name, dtype, largest_id),
         config_tokens={token["content"]: vocabulary[token["content"]] for token in more},
-        spellings={number: token.content for number, token in added.items() if token.special},
+        spellings={vocabulary[token]: token for token in special if token in vocabulary},
         spellings_as_text=spellings_as_text,
     )
 
@@ -245,6 +245,10 @@ def _lossless(saved: bytes) -> str:
     if "dropout" in definition["model"]:
         definition["model"]["dropout"] = None
     return json.dumps(definition)
+
+
+def _added_tokens(definition: str) -> list[dict[str, Any]]:
+    return json.loads(definition).get("added_tokens") or []
 
 
 def _with_tokens(definition: str, tokens: list[dict[str, Any]]) -> str:

@@ -16,14 +16,13 @@ from tokenlane._support.extras import require
 from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError, StorageError
 from tokenlane.pretokenize._read.files import File
-from tokenlane.pretokenize._read.hub_splits import files_of_split
+from tokenlane.pretokenize._read.hub_splits import CARD_FILES, files_of_split
 from tokenlane.pretokenize._settings import Selection
 
 _URL = re.compile(
     r"hf://datasets/(?P<repo>[^/@]+/[^/@]+)"
     r"(?:@(?P<revision>refs/(?:convert|pr)/[^/]+|[^/]+))?/?(?P<pattern>.*)"
 )
-_CARD = "README.md"
 _NOT_DATA = {"README.md", "config.json", "dataset_info.json", "dataset_infos.json"}
 
 
@@ -100,7 +99,7 @@ def list_dataset(url: str, selection: Selection) -> list[HubFile]:
     snapshot, entries = _list_repository(url, repo, revision, selection.cache_dir)
     commit = snapshot.name
     if selection.config or selection.split or not (pattern or selection.pattern):
-        names = files_of_split(url, list(entries), snapshot / _CARD, selection)
+        names = files_of_split(url, list(entries), snapshot, selection)
     else:
         names = list(filter(_may_be_data, entries))
     return [
@@ -136,7 +135,7 @@ def _list_repository(
     )
     with _asking(url, advice), hub.utils.disable_progress_bars():
         snapshot = Path(
-            hub.snapshot_download(repo, revision=revision, allow_patterns=_CARD, **place)
+            hub.snapshot_download(repo, revision=revision, allow_patterns=CARD_FILES, **place)
         )
         tree = hub.get_cached_repo_tree(repo, revision=snapshot.name, **place)
     return snapshot, {entry.path: entry for entry in tree}

@@ -13,15 +13,17 @@ from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError, DataError, TokenlaneError
 from tokenlane.pretokenize._settings import Selection
 
+CARD_FILES = ["README.md", ".huggingface.yaml"]  # The second adds to the head of the first.
+
 
 def _datasets(module: str) -> ModuleType:
     return require(f"datasets.{module}", extra="tokenize", conda="datasets")
 
 
-def files_of_split(url: str, names: list[str], card: Path, selection: Selection) -> list[str]:
-    """Those of a repository's `names` that are in the selected config and split."""
+def files_of_split(url: str, names: list[str], snapshot: Path, selection: Selection) -> list[str]:
+    """Those of `names` in the selected config and split. The folder `snapshot` has the card."""
     try:
-        config = _choose_config(url, names, card, selection.config)
+        config = _choose_config(url, names, _read_card(snapshot), selection.config)
         with tempfile.TemporaryDirectory() as folder:
             root = Path(folder).resolve()
             for name in names:
@@ -38,12 +40,20 @@ def files_of_split(url: str, names: list[str], card: Path, selection: Selection)
         ) from None
 
 
-def _choose_config(url: str, names: list[str], card: Path, wanted: str | None) -> dict[str, Any]:
+def _read_card(snapshot: Path) -> Any:
+    hub = require("huggingface_hub", extra="tokenize", conda="huggingface_hub")
+    readme, more = (snapshot / name for name in CARD_FILES)
+    fields = hub.DatasetCard.load(readme).data.to_dict() if readme.exists() else {}
+    if more.exists():
+        fields |= (
+            require("yaml", extra="tokenize", conda="pyyaml").safe_load(more.read_bytes()) or {}
+        )
+    return hub.DatasetCardData(**fields)
+
+
+def _choose_config(url: str, names: list[str], card: Any, wanted: str | None) -> dict[str, Any]:
     """The card's entry for a config. If it lists none, a config is a folder."""
-    configs = _datasets("utils.metadata").MetadataConfigs()
-    if card.exists():
-        hub = require("huggingface_hub", extra="tokenize", conda="huggingface_hub")
-        configs = configs.from_dataset_card_data(hub.DatasetCard.load(card).data)
+    configs = _datasets("utils.metadata").MetadataConfigs.from_dataset_card_data(card)
     if not configs:
         if any(name.startswith(f"{wanted}/") for name in names):
             configs[wanted] = {"data_dir": wanted}

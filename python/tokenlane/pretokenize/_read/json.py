@@ -42,11 +42,12 @@ class JsonLinesReader(LineReader):
         if texts is None:
             super()._parse(text, lines, records)
         else:
-            for position, each in zip(lines, texts, strict=True):
-                records.add(position, each)
+            records.texts, records.positions = texts, list(lines)
 
     def _parse_at_once(self, text: bytes, lines: dict[int, bytes]) -> list[str] | None:
         if not lines or not all(line.startswith(b"{") for line in lines.values()):
+            return None
+        if max(map(len, lines.values())) > self._settings.max_document_size:
             return None
         schema = pa.schema({self._settings.text_column: pa.large_string()})
         try:
