@@ -52,3 +52,6 @@ dependencies:
   - clangxx=22
   - clang-tools=22
   - compiler-rt=22
+  # A real writer for the tests, which conda-forge lacks
+  - pip:
+      - datatrove

@@ -19,9 +19,9 @@ from timing import in_turns, report
 GOALS = {"dictionary-snappy": 5, "huge-row-group": 3.5, "dictionary-zstd": 2.5, "plain-zstd": 1.3}
 
 
-def stream(folder: Path, tokens: int, **settings: Any) -> int:
+def stream(source: Path | tokenlane.Source, tokens: int, **settings: Any) -> int:
     steps = tokens // (SEQ_LEN * BATCH_SIZE)
-    with tokenlane.Loader(folder, SEQ_LEN, BATCH_SIZE, **settings) as loader:
+    with tokenlane.Loader(source, SEQ_LEN, BATCH_SIZE, **settings) as loader:
         for batch in itertools.islice(loader.stream(), steps):
             np.from_dlpack(batch.tokens)
     return steps * SEQ_LEN * BATCH_SIZE

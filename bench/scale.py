@@ -1,6 +1,8 @@
-"""Time and memory at large sizes: one huge row group, and an index of millions of row groups."""
+"""Time and memory at large sizes: a huge row group, millions of row groups, a huge Megatron index."""
 
 import argparse
+import os
+import struct
 import subprocess
 import sys
 import tempfile
@@ -88,8 +90,61 @@ def large_index() -> None:
         report("  ms for the slowest", max(seeks) * 1000, 50, at_most=True)
 
 
+def megatron_pair(documents: int) -> Path:
+    """Of 700 tokens each, on average. The ids are a hole in the file: only the index matters here."""
+
+    def fill(folder: Path) -> None:
+        lengths = np.random.default_rng(0).integers(1, 1400, documents, dtype=np.int32)
+        with (folder / "web.idx").open("wb") as index:
+            index.write(b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, 8, documents, documents + 1))
+            lengths.tofile(index)
+            (2 * (np.cumsum(lengths, dtype=np.int64) - lengths)).tofile(index)
+            np.arange(documents + 1).tofile(index)
+        with (folder / "web.bin").open("wb") as ids:
+            ids.truncate(2 * int(lengths.sum(dtype=np.int64)))
+
+    return corpora.made(f"megatron-{documents}", fill) / "web"
+
+
+def open_megatron(prefix: Path, cache: str) -> tuple[float, float, float]:
+    """Seconds to open, the growth of memory by then, and seconds more to a first batch."""
+    before, start = peak_memory(), time.perf_counter()
+    with Loader(prefix, 2048, 32, rank=0, world_size=8, cache_dir=cache) as loader:
+        opened, memory = time.perf_counter(), peak_memory() - before
+        next(loader.stream())
+        return opened - start, memory, time.perf_counter() - opened
+
+
+def set_cached(path: Path, *, cached: bool) -> None:
+    """Put a file into the kernel's page cache, or drop it from there."""
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        while cached and file.read(16 * MIB):
+            pass
+
+
+def megatron_index() -> None:
+    for documents in (10**7, 10**8):
+        prefix, found = megatron_pair(documents), {}
+        for _ in range(5):
+            for cached, case in [(False, "from the disk"), (True, "from the page cache")]:
+                set_cached(prefix.with_suffix(".idx"), cached=cached)
+                with tempfile.TemporaryDirectory() as cache:
+                    for name in (f"the first time, {case}", "again"):
+                        found.setdefault(name, []).append(
+                            in_new_process(open_megatron, prefix, cache)
+                        )
+        print(f"\nA Megatron index of {documents:,} documents")
+        for name, rounds in found.items():
+            opened, memory, batch = np.median(rounds, axis=0)
+            report(f"  seconds to open {name}", opened, 2, at_most=True)
+            report("    MB of memory", memory / 1e6, 100, at_most=True)
+            print(f"    seconds more to the first batch: {batch:.2f}")
+
+
 if __name__ == "__main__":
-    parts = {"row-group": huge_row_group, "index": large_index}
+    parts = {"row-group": huge_row_group, "index": large_index, "megatron": megatron_index}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     for part in parser.parse_args().parts:

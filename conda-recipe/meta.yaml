@@ -51,6 +51,7 @@ requirements:
     - numpy >=1.26
     - pyarrow 25.0.*
     - tqdm
+    - backports.zstd  # [py<314]
     - libdeflate >=1.18,<2
   run_constrained:
     - pytorch >=2.4

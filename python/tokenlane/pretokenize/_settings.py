@@ -2,6 +2,7 @@
 
 import codecs
 import dataclasses
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -134,7 +135,7 @@ def check_out(out: PathName) -> Path:
             "the output is a URL; give a folder on a local or shared disk. "
             "It can be copied to an object store once it is finished."
         )
-    return Path(path).expanduser()
+    return Path(os.path.expanduser(path))
 
 
 def _check_encoding(encoding: str) -> None:

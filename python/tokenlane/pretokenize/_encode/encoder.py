@@ -226,7 +226,7 @@ def open_decoder(name: str) -> Callable[[list[int]], str]:
 
 
 def _find_file(name: str) -> Path:
-    path = Path(name).expanduser()
+    path = Path(os.path.expanduser(name))
     if path.is_dir():
         path /= "tokenizer.json"
     elif not path.exists() and not name.endswith(".json") and not name.startswith((".", "/", "~")):

@@ -1,9 +1,7 @@
-"""What this job was given: its cores, and its share of a job array."""
+"""Which part of a job array this job is."""
 
 import contextlib
-import math
 import os
-from pathlib import Path
 from typing import NamedTuple
 
 from tokenlane.errors import ConfigError
@@ -43,19 +41,3 @@ def _part_in_array() -> ArrayPart:
         "the SLURM_ARRAY_TASK variables do not describe one range of tasks, so this task's share "
         "is unknown. Submit a range such as --array=0-7, or pass --part I/N."
     )
-
-
-def usable_cores() -> int:
-    """The least of what the CPU mask, Slurm and a container's quota allow."""
-    limits = [os.cpu_count() or 1]
-    if hasattr(os, "sched_getaffinity"):
-        limits.append(len(os.sched_getaffinity(0)))
-    for name in ("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE"):
-        if os.environ.get(name, "").isdecimal():
-            limits.append(int(os.environ[name]))
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with contextlib.suppress(OSError, ValueError):
-            words = " ".join(Path("/sys/fs/cgroup", name).read_text() for name in names).split()
-            quota, period = map(int, words)
-            limits.append(math.ceil(quota / period))
-    return min(limit for limit in limits if limit > 0)
