@@ -85,6 +85,8 @@ class LengthSampler:
                 "Accelerate would share out batches that are already this rank's, and lose the "
                 "others. Give the LengthSampler world_size=1, or do not prepare() its DataLoader."
             )
+        if fault := stack.split_replica(self.rank, self.world_size):
+            raise ConfigError(fault)
         if stack.restoring_finished_iterator():
             return
         epoch, order = -1, np.empty(0, np.int64)

@@ -18,6 +18,16 @@ def by_each_kind_of_group(corpus):
     hsdp = init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp_replicate", "dp_shard"))
     with pytest.raises(tokenlane.ConfigError, match="'tp', whose ranks need equal batches"):
         dataset(corpus, group=mesh)
+    for name in ("dp_cp", "dp_shard_cp"):  # As Accelerate makes them, also with cp_size=1.
+        whole = init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp_shard", "cp"))
+        named = init_device_mesh("cpu", (4,), mesh_dim_names=(name,))
+        for with_peers in (whole._flatten(name), whole._flatten("loss"), named):
+            with pytest.raises(tokenlane.ConfigError, match="cp', whose ranks need equal batches"):
+                dataset(corpus, group=with_peers)
+        assert dataset(corpus, group=whole["dp_shard"]).world_size == 2
+        assert dataset(corpus, batch_size=1, group=hsdp._flatten(name)).world_size == 4
+    with pytest.warns(tokenlane.TokenlaneWarning, match="'mesh_tp', which may hold"):
+        dataset(corpus, group=mesh.get_group("tp"))
     only_first = dist.new_group([0])
     if dist.get_rank():
         with pytest.raises(tokenlane.ConfigError, match="this process is one of"):

@@ -16,7 +16,7 @@ import needs
 import tokenlane
 
 StatefulDataLoader = needs.module("torchdata.stateful_dataloader").StatefulDataLoader
-DataLoader = torch.utils.data.DataLoader
+DataLoader, OurDataLoader = torch.utils.data.DataLoader, tokenlane.torch.DataLoader
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*fork")
 
@@ -34,6 +34,15 @@ WAYS = {
     "out of order": {"num_workers": 3, "in_order": False},
     "far ahead, with a collator": {"num_workers": 2, "prefetch_factor": 9, "collate_fn": unchanged},
     "stateful": {"kind": StatefulDataLoader, "num_workers": 2},
+    "ours, no workers": {"kind": OurDataLoader, "collate_fn": unchanged},
+    "ours": {"kind": OurDataLoader, "num_workers": 2, "collate_fn": unchanged},
+    "ours, persistent": {"kind": OurDataLoader, "num_workers": 2, "persistent_workers": True},
+    "ours, spawned": {
+        "kind": OurDataLoader,
+        "num_workers": 1,
+        "persistent_workers": True,
+        "multiprocessing_context": "spawn",
+    },
     "spawned": {"num_workers": 2, "persistent_workers": True, "multiprocessing_context": "spawn"},
 }
 
@@ -46,7 +55,7 @@ def reader_of(data, way):
     return data if WAYS[way] is None else wrap(data, **WAYS[way])
 
 
-@pytest.mark.parametrize("way", some_full(WAYS, "spawned", "out of order"))
+@pytest.mark.parametrize("way", some_full(WAYS, "spawned", "ours, spawned", "out of order"))
 def test_each_for_goes_on_from_the_last_batch_handed_out(corpus, stream, way):
     data = dataset(corpus)
     reader = reader_of(data, way)
@@ -64,7 +73,7 @@ def test_each_for_goes_on_from_the_last_batch_handed_out(corpus, stream, way):
     assert rows(reader) == stream[14:15]
 
 
-@pytest.mark.parametrize("way", ["directly", "one worker", "persistent"])
+@pytest.mark.parametrize("way", ["directly", "one worker", "persistent", "ours, persistent"])
 def test_a_single_pass_starts_again_unless_it_was_just_resumed(corpus, way):
     whole, data = reference(corpus, repeat=False), dataset(corpus, repeat=False)
     reader = reader_of(data, way)
@@ -229,14 +238,72 @@ def test_a_workers_error_keeps_its_kind_and_loses_no_batch(tmp_path):
     assert data.step == 2
 
 
-def test_a_batch_that_the_users_collate_function_fails_on_is_counted(corpus):
-    calls = itertools.count()
-    data = dataset(corpus)
-    batches = iter(
-        DataLoader(data, batch_size=None, num_workers=1, collate_fn=lambda _: 1 / (next(calls) - 1))
-    )
-    next(batches)
-    with pytest.raises(ZeroDivisionError):
+@pytest.mark.parametrize(
+    ("kind", "workers", "then"),
+    [(OurDataLoader, 0, 1), (OurDataLoader, 1, 1), (DataLoader, 1, 2), (StatefulDataLoader, 1, 2)],
+)
+def test_a_batch_that_collate_fn_fails_on_is_not_counted(corpus, kind, workers, then):
+    def collate(item):
+        return item.step + 0 // (next(calls) - 1)
+
+    calls, data = itertools.count(), dataset(corpus)
+    batches = iter(wrap(data, kind, num_workers=workers, collate_fn=collate))
+    assert next(batches) == 0
+    with refused(ZeroDivisionError, match="zero"):
         next(batches)
-    next(batches)
-    assert data.step == 3
+    assert data.step == 1
+    assert (next(batches), data.step) == (then, then + 1)
+    del batches  # See `refused`.
+
+
+class FailingOnce(tokenlane.torch.Dataset):
+    failed = False
+
+    def _item(self, batch):
+        if batch.step == 1 and not self.failed:
+            self.failed = True
+            raise MemoryError("staged")
+        return super()._item(batch)
+
+
+@pytest.mark.parametrize("kind", [OurDataLoader, DataLoader, StatefulDataLoader])
+def test_any_error_in_a_worker_skips_no_batch(corpus, stream, kind):
+    data = FailingOnce(corpus, **SETTINGS, batch_size=STEP)
+    batches = iter(wrap(data, kind, num_workers=1, collate_fn=unchanged))
+    head = rows(batches, 1)
+    with refused(MemoryError, match="staged"):
+        next(batches)
+    assert (head + rows(batches, 2), data.step) == (stream[:3], 3)
+    del batches  # See `refused`.
+
+
+@pytest.mark.parametrize("way", ["directly", "one worker", "stateful", "ours, persistent"])
+def test_an_item_has_its_step_but_not_as_a_key(corpus, way):
+    items = list(reader_of(dataset(corpus, repeat=False), way))
+    assert [(it.step, it.real_rows) for it in items] == list(enumerate([STEP] * 7 + [2]))
+    assert list(items[0]) == ["input_ids"]
+
+
+def test_torch_takes_an_item_for_a_dict(corpus, tmp_path):
+    item = next(iter(dataset(corpus)))
+    assert torch.utils._pytree.tree_map(len, item) == {"input_ids": STEP}
+    torch.save(item, tmp_path / "item.pt")
+    torch.testing.assert_close(torch.load(tmp_path / "item.pt", weights_only=True), item)
+
+
+def test_our_dataloader_resumes_with_any_workers_and_needs_no_look_at_the_stack(
+    corpus, stream, monkeypatch
+):
+    monkeypatch.setattr("tokenlane._support.stack.frames", lambda *_: iter(()))
+    first, second = (OurDataLoader(dataset(corpus), num_workers=it) for it in (2, 0))
+    head = rows(first, 3)
+    second.load_state_dict(first.state_dict())
+    assert head + rows(second) == stream[:8]
+
+
+def test_our_dataloader_refuses_what_it_cannot_count(corpus):
+    for other in (Wrapper(list), Rows(corpus, **SETTINGS, batch_size=STEP)):
+        with pytest.raises(tokenlane.ConfigError, match="change items in collate_fn"):
+            OurDataLoader(other)
+    with pytest.raises(tokenlane.ConfigError, match="whole batches already"):
+        OurDataLoader(dataset(corpus), batch_size=2)

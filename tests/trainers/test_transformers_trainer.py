@@ -4,7 +4,7 @@ import itertools
 import json
 
 import pytest
-from trainer_kit import VOCAB, dataset, joined, on_ranks, refused, rows, torch
+from trainer_kit import SETTINGS, VOCAB, dataset, joined, on_ranks, refused, rows, torch
 
 import needs
 import tokenlane
@@ -78,6 +78,81 @@ def test_accelerate_goes_from_two_ranks_to_three(corpus, stream, tmp_path):
     on_ranks(2, prepare_dataloaders, corpus)
 
 
+class OwnWrapper(torch.utils.data.IterableDataset):
+    def __init__(self, make, early):
+        self.make, self.made = make, make() if early else None
+
+    def __iter__(self):
+        for batch in self.make() if self.made is None else self.made:
+            yield torch.tensor(batch.sequence_ids)
+
+
+def prepare_own_wrappers(corpus):
+    def loader():
+        return tokenlane.Loader(corpus, **SETTINGS, global_batch_size=4, repeat=False)
+
+    def read(reader):
+        return [it.flatten().tolist() for it in reader]
+
+    found = []
+    for dispatch, early, workers in itertools.product([None, False], [False, True], [0, 1]):
+        config = accelerate.DataLoaderConfiguration(dispatch_batches=dispatch)
+        accelerator = accelerate.Accelerator(cpu=True, dataloader_config=config)
+        reader = torch.utils.data.DataLoader(OwnWrapper(loader, early), num_workers=workers)
+        found.append(read(accelerator.prepare(reader)))
+    reader = torch.utils.data.DataLoader(OwnWrapper(loader, early=True))
+    unshared = accelerate.data_loader.prepare_data_loader(reader, num_processes=1, process_index=0)
+    return [*found, read(unshared)]
+
+
+@pytest.mark.full
+def test_a_loader_that_accelerate_shares_out_gives_each_sequence_once(corpus):
+    steps = [list(range(first, first + 4)) for first in range(0, 44, 4)]
+    for by_rank in zip(*on_ranks(2, prepare_own_wrappers, corpus), strict=True):
+        assert joined(by_rank) == steps
+
+
+def test_workers_that_accelerate_shares_out_must_read_for_all_ranks(corpus):
+    def read(world_size):
+        def loader():
+            rank = torch.utils.data.get_worker_info().id
+            return tokenlane.Loader(corpus, 8, 1, rank=rank, world_size=world_size, repeat=False)
+
+        shard = accelerate.data_loader.IterableDatasetShard(OwnWrapper(loader, False), 1, False, 2)
+        return list(torch.utils.data.DataLoader(shard, num_workers=2))
+
+    assert len(read(2)) == 44 // 2
+    with refused(tokenlane.ConfigError, match="its worker's number as rank="):
+        read(4)
+
+
+def under_accelerates_parallelism(corpus, folder):
+    trainer = trainer_for(dataset(corpus, format="transformers"), folder)
+
+    def split(**sizes):  # Accelerate takes this setting only on GPUs.
+        trainer.accelerator.state.parallelism_config = accelerate.ParallelismConfig(**sizes)
+
+    split(sp_size=2)
+    assert dataset(corpus).world_size == 2
+    with refused(tokenlane.ConfigError, match="Ulysses"):
+        trainer.train()
+    split(cp_size=2)
+    for read in (trainer.train, lambda: iter(dataset(corpus, format="transformers"))):
+        with refused(tokenlane.ConfigError, match="attend to each other"):
+            read()
+    assert rows(dataset(corpus, format="transformers", packing="rows", truncate=True), 1)
+    found = [rows(dataset(corpus))]
+    split(tp_size=2)
+    with refused(tokenlane.ConfigError, match="data-parallel rank 0 of 1"):
+        list(tokenlane.LengthSampler(tokenlane.Windows([[1, 2]] * 4, 8), 1))
+    return [*found, rows(dataset(corpus))]
+
+
+@pytest.mark.full
+def test_accelerates_peers_get_equal_batches_or_are_refused(corpus, stream, tmp_path):
+    assert on_ranks(2, under_accelerates_parallelism, corpus, tmp_path) == [[stream[:8]] * 2] * 2
+
+
 # The Trainer
 
 
@@ -114,6 +189,75 @@ def test_the_trainer_resumes_with_the_same_batches_and_losses(corpus, stream, tm
         assert again == (stream[3 * cut : 18], pytest.approx(losses), epochs)
 
 
+class Counting(torch.nn.Module):
+    """It has a weight for each step, which counts how often that step's batch got into it."""
+
+    def __init__(self):
+        super().__init__()
+        self.counts = torch.nn.Parameter(torch.zeros(20))
+
+    def forward(self, input_ids, step):
+        return {"loss": -2 * self.counts[step]}
+
+    def trained(self):
+        return [step for step, n in enumerate(self.counts.round().tolist()) for _ in range(int(n))]
+
+
+def counting_trainer(corpus, folder, callback=None, **arguments):
+    plain = {
+        "optim": "sgd",
+        "learning_rate": 1,
+        "lr_scheduler_type": "constant",
+        "max_grad_norm": 0,
+    }
+    steps = {"max_steps": 6, "gradient_accumulation_steps": 2, "logging_steps": 1}
+    arguments = transformers.TrainingArguments(
+        folder, use_cpu=True, disable_tqdm=True, **plain, **steps, **arguments
+    )
+    data = dataset(corpus, include=["step"])
+    return Trainer(Counting(), arguments, train_dataset=data, callbacks=callback and [callback])
+
+
+def at_hook(hook, call, act):
+    calls, callback = itertools.count(), transformers.TrainerCallback()
+    setattr(callback, hook, lambda *args, **kwargs: act() if next(calls) == call else None)
+    return callback
+
+
+IN_A_STEP = ["on_step_begin", "on_substep_end", "on_pre_optimizer_step", "on_optimizer_step"]
+HOOKS = [(it, 2) for it in (*IN_A_STEP, "on_step_end", "on_log")]
+HOOKS += [("on_train_begin", 0), ("on_epoch_begin", 1), ("on_epoch_end", 0)]
+
+
+@pytest.mark.parametrize(("hook", "call"), HOOKS)
+def test_a_save_from_any_hook_trains_on_each_batch_once(corpus, tmp_path, hook, call):
+    def save_and_fail():
+        first._save_checkpoint(first.model, None)
+        raise InterruptedError
+
+    first = counting_trainer(corpus, tmp_path, at_hook(hook, call, save_and_fail))
+    with pytest.raises(InterruptedError):
+        first.train()
+    assert first.model.trained() == list(range(first.train_dataset.step))
+    (second := counting_trainer(corpus, tmp_path)).train(resume_from_checkpoint=True)
+    # The Trainer has not counted its update yet at that hook, so it makes one more.
+    assert second.model.trained() == list(range(14 if hook == "on_optimizer_step" else 12))
+
+
+@pytest.mark.parametrize("hook", [*IN_A_STEP, "on_step_end"])
+def test_a_save_on_sigterm_trains_on_each_batch_once(corpus, tmp_path, hook):
+    def request():
+        [it] = [it for it in first.callback_handler.callbacks if hasattr(it, "jit_manager")]
+        it.jit_manager.is_checkpoint_requested = True
+
+    first = counting_trainer(
+        corpus, tmp_path, at_hook(hook, 2, request), enable_jit_checkpoint=True
+    )
+    assert first.train().global_step == 3
+    (second := counting_trainer(corpus, tmp_path)).train(resume_from_checkpoint=True)
+    assert second.model.trained() == list(range(12))
+
+
 def test_a_checkpoint_without_the_datasets_state_needs_a_seek(corpus, stream, tmp_path):
     train(corpus, tmp_path, max_steps=2)
     path = tmp_path / "checkpoint-1" / "trainer_state.json"
@@ -139,7 +283,7 @@ def evaluate(corpus, folder):
 def test_the_trainer_evaluates_and_predicts_on_a_single_pass(corpus, tmp_path):
     assert evaluate(corpus, tmp_path) == pytest.approx(5.3, abs=0.1)  # The log of VOCAB.
     data = dataset(corpus, format="transformers", repeat=False)
-    assert trainer_for(None, tmp_path).predict(data).predictions.shape == (48, 8, VOCAB)
+    assert trainer_for(None, tmp_path).predict(data).predictions.shape == (44, 8, VOCAB)
 
 
 def test_the_trainer_takes_other_datasets_as_usual(tmp_path):

@@ -1,6 +1,7 @@
 """What loaders of tokens and of tables share: streaming a run, and moving along it."""
 
 import abc
+import dataclasses
 import functools
 from collections.abc import Iterator, Mapping
 from fractions import Fraction
@@ -9,8 +10,10 @@ from typing import Any, Generic, Protocol, Self, TypeVar
 from tokenlane import _core
 from tokenlane._config.checks import MAX_COUNT, check_int
 from tokenlane._config.ranks import among_workers
+from tokenlane._config.schedule import Schedule
 from tokenlane._state.sealed import damaged
 from tokenlane._stream.feed import Feed
+from tokenlane._support import stack
 from tokenlane._support.warn import warn
 from tokenlane.checkpoint import Checkpoint, from_state_dict, to_state_dict
 from tokenlane.errors import ConfigError, TokenlaneError
@@ -49,7 +52,7 @@ class BaseLoader(abc.ABC, Generic[RunT, BatchT]):
     _storage: _core.Storage
 
     def __init__(self, arguments: tuple[Any, ...], *, has_own_rank: bool) -> None:
-        """`arguments` are those of `_open`, and must pickle."""
+        """`arguments` are those of `_open`, with the settings second. They must pickle."""
         self._made_for_worker = has_own_rank and among_workers()
         self._arguments = arguments
         self._meter = _core.Meter()
@@ -71,6 +74,7 @@ class BaseLoader(abc.ABC, Generic[RunT, BatchT]):
     # Streaming
 
     def __iter__(self) -> Iterator[BatchT]:
+        self._fit_the_framework()
         if not self._run.repeat and not self._moved:
             self.seek(0)
         if self.step == self._run.end_step:
@@ -79,7 +83,39 @@ class BaseLoader(abc.ABC, Generic[RunT, BatchT]):
 
     def stream(self) -> Iterator[BatchT]:
         """Batches without end, across epochs. With `repeat=False`, the rest of the pass."""
+        self._fit_the_framework()
         return _Batches(self, whole_run=True)
+
+    def _fit_the_framework(self) -> None:
+        """For a loader in a dataset of the user's own, which a trainer reads."""
+        if self.world_size == 1:
+            return
+        if self._made_for_worker:
+            if stack.accelerate_shares_out() and self.world_size > stack.data_loader_workers():
+                raise ConfigError(
+                    "Accelerate would share out batches that are already this rank's, and lose "
+                    "the others. Give the loader its worker's number as rank=, and the number of "
+                    "workers as world_size=."
+                )
+        elif stack.accelerate_shares_out():
+            self._read_for_all_ranks()
+            warn(
+                "Accelerate shares out what this loader gives, so it now reads for all ranks, as "
+                "with world_size=1, and its checkpoint is ahead of training. To resume exactly, "
+                "iterate over a tokenlane.torch.Dataset, with no prepare()."
+            )
+        elif fault := stack.split_replica(self.rank, self.world_size):
+            warn(fault)
+
+    def _read_for_all_ranks(self) -> None:
+        """Go on as the only rank, with batches of the same size."""
+        (data, settings, *rest), *position = self._state()
+        sizes = Schedule.of((at, it // self.world_size) for at, it in settings.step_sizes.points())
+        settings = dataclasses.replace(settings, rank=0, world_size=1, step_sizes=sizes)
+        old = self._feed
+        self.__setstate__(((data, settings, *rest), *position))
+        self._feed.closed = old.closed
+        old.close()
 
     def __len__(self) -> int:
         """The steps in the whole of the current epoch."""
@@ -181,8 +217,12 @@ class BaseLoader(abc.ABC, Generic[RunT, BatchT]):
             self._run, self._feed = run, feed
             old.close()
 
-    def __getstate__(self) -> tuple[Any, ...]:
+    def _state(self) -> tuple[Any, ...]:
         return self._arguments, self.checkpoint(), self._moved
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        self._fit_the_framework()  # A spawned worker cannot see who reads it.
+        return self._state()
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         BaseLoader.__init__(self, state[0], has_own_rank=False)

@@ -5,7 +5,8 @@ from tokenlane._support.extras import require
 require("torch", extra="torch", conda="pytorch")
 
 from tokenlane.torch.collate import pad_collate  # noqa: E402
+from tokenlane.torch.data_loader import DataLoader  # noqa: E402
 from tokenlane.torch.dataset import Dataset  # noqa: E402
 from tokenlane.torch.tables import TableDataset  # noqa: E402
 
-__all__ = ["Dataset", "TableDataset", "pad_collate"]
+__all__ = ["DataLoader", "Dataset", "TableDataset", "pad_collate"]

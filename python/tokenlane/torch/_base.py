@@ -2,24 +2,26 @@
 
 import abc
 from collections.abc import Callable, Iterator, Mapping
+from operator import methodcaller
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import torch.distributed as dist
 from torch.utils.data import IterableDataset, get_worker_info
 
 from tokenlane._config.checks import check_int
+from tokenlane._support import stack
 from tokenlane._support.warn import warn
 from tokenlane.checkpoint import from_state_dict, to_state_dict
 from tokenlane.errors import ConfigError
 from tokenlane.stats import Stats
-from tokenlane.torch import _callers
+from tokenlane.torch._compat import accelerate, data_loaders, meshes
+from tokenlane.torch._item import Item
 from tokenlane.torch._placement import Device, Placement
 from tokenlane.torch._tracker import AnyLoader, Tracker
 
 if TYPE_CHECKING:
     from torch.distributed.device_mesh import DeviceMesh
 
-Item = dict[str, Any]
 Group: TypeAlias = "dist.ProcessGroup | DeviceMesh"
 
 
@@ -45,23 +47,31 @@ class BaseDataset(IterableDataset[Item], abc.ABC):
         if group is not None:
             if rank is not None or world_size is not None:
                 raise ConfigError("give either group, or rank and world_size.")
-            rank, world_size = _ranks_in(group)
+            rank, world_size = meshes.ranks_in(group)
         self._placement = Placement.checked(device, pin_memory)
         self._tracker = Tracker(open_loader, rank, world_size, repeat)
 
     @abc.abstractmethod
-    def _item(self, batch: Any) -> Item:
+    def _item(self, batch: Any) -> dict[str, Any]:
         """A batch of the loader as tensors on the CPU."""
 
-    def _resume(self, loader: AnyLoader, state: bytes | str) -> None:
-        loader.resume(state)
+    @abc.abstractmethod
+    def _real_rows(self, batch: Any) -> int:
+        """How many of its rows are not filler, which comes last."""
+
+    def _check_parallelism(self) -> None:
+        if fault := stack.split_replica(self.rank, self.world_size):
+            raise ConfigError(fault)
+
+    def _resuming(self, state: bytes | str) -> methodcaller:
+        return methodcaller("resume", state)
 
     # Streaming
 
     def __iter__(self) -> Iterator[Item]:
         """To the end of the epoch. The next `for` goes on from the last batch handed out."""
         if self._tracker.is_read_as_it_is_by(self):
-            _callers.refuse_batching(self)
+            data_loaders.prepare_fetcher(self, send_steps=self._tracker.is_followed_worker)
         return self._items(iter)
 
     def stream(self) -> Iterator[Item]:
@@ -69,7 +79,7 @@ class BaseDataset(IterableDataset[Item], abc.ABC):
         return self._items(lambda loader: loader.stream())
 
     def _items(self, batches_of: Callable[[AnyLoader], Iterator[Any]]) -> Iterator[Item]:
-        _callers.refuse_accelerate()
+        accelerate.refuse_prepared_loader()
         if self._tracker.idle:
             if (worker := get_worker_info()) and not self._tracker.is_read_as_it_is_by(
                 worker.dataset
@@ -80,8 +90,8 @@ class BaseDataset(IterableDataset[Item], abc.ABC):
                 )
             return iter(())
         self._placement.refuse_worker()
-        loader = self._tracker.begin()
-        return _Items(self, loader, batches_of(loader))
+        self._check_parallelism()
+        return _Items(self, batches_of(self._tracker.begin()))
 
     def __len__(self) -> int:
         """The steps in the whole of the current epoch."""
@@ -126,17 +136,19 @@ class BaseDataset(IterableDataset[Item], abc.ABC):
     def seek(self, step: int) -> None:
         """Make `step` the next, with no replay."""
         if not self._tracker.idle:
-            self._tracker.move(lambda loader: loader.seek(step))
+            self._tracker.move(methodcaller("seek", step))
 
     def set_epoch(self, epoch: int) -> None:
         """Move on to an epoch's first step. It never moves back, so it cannot undo a resume."""
-        _callers.refuse_accelerate()
+        accelerate.refuse_prepared_loader()
         tracker, epoch = self._tracker, check_int("epoch", epoch, 0)
         if tracker.repeat and not tracker.idle and epoch > tracker.loader.epoch:
-            tracker.move(lambda loader: loader.set_epoch(epoch))
+            tracker.move(methodcaller("set_epoch", epoch))
 
     def state_dict(self, step: int | None = None) -> dict[str, Any]:
         """The state after the last batch handed out. It is the same on every rank.
+
+        While Lightning or the Trainer trains, it is that after the last update of the weights.
 
         Args:
             step: For a loop that reads ahead of its training: the step to resume at, which is the
@@ -144,14 +156,14 @@ class BaseDataset(IterableDataset[Item], abc.ABC):
         """
         if self._tracker.idle:
             return {}
-        if step is None:
+        if step is None and (step := self._tracker.first_untrained_step) is None:
             return to_state_dict(self._tracker.exact_loader.checkpoint())
         return to_state_dict(self._tracker.loader._checkpoint_at(step))
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Go on from a state of any world size and batch size, a `Loader`'s too."""
         if not self._tracker.idle:
-            self._tracker.move(lambda loader: self._resume(loader, from_state_dict(state_dict)))
+            self._tracker.move(self._resuming(from_state_dict(state_dict)))
 
 
 def check_for_evaluation(dataset: object, training: object) -> None:
@@ -168,9 +180,8 @@ def check_for_evaluation(dataset: object, training: object) -> None:
 class _Items:
     """Like the loader's own iterator, it follows a move and outlives an error."""
 
-    def __init__(self, dataset: BaseDataset, loader: AnyLoader, batches: Iterator[Any]) -> None:
+    def __init__(self, dataset: BaseDataset, batches: Iterator[Any]) -> None:
         self._dataset = dataset
-        self._loader = loader
         self._batches = batches
 
     def __iter__(self) -> Self:
@@ -180,36 +191,11 @@ class _Items:
         dataset = self._dataset
         batch = next(self._batches)
         try:
-            item = dataset._item(batch)
-            if dataset._placement.moves:
-                item = dataset._placement(item)
-            dataset._tracker.note_batch()
+            tensors = dataset._item(batch)
+            item = Item(dataset._placement(tensors) if dataset._placement.moves else tensors)
+            item.step, item.real_rows = batch.step, dataset._real_rows(batch)
+            dataset._tracker.note_batch(batch.step)
         except BaseException:
-            self._loader.seek(batch.step)  # It was not handed out.
+            dataset._tracker.put_back(batch.step)
             raise
         return item
-
-
-def _ranks_in(group: Any) -> tuple[int, int]:
-    """A mesh of several dimensions, such as HSDP's, counts through all of them."""
-    if hasattr(group, "get_coordinate"):
-        names = group.mesh_dim_names or ()
-        if others := [name for name in names if name.lower() in _NOT_DATA_PARALLEL]:
-            raise ConfigError(
-                f"group is a mesh with the dimension {others[0]!r}, whose ranks need equal "
-                'batches. Give only its data-parallel part, such as mesh["dp"].'
-            )
-        if (coordinates := group.get_coordinate()) is not None:
-            rank = 0
-            for index, size in zip(coordinates, group.shape, strict=True):
-                rank = rank * size + index
-            return rank, group.size()
-    elif dist.is_available() and isinstance(group, dist.ProcessGroup):
-        return group.rank(), group.size()
-    raise ConfigError(
-        f"group is {group!r}; give the ProcessGroup or DeviceMesh of the data-parallel ranks that "
-        "this process is one of."
-    )
-
-
-_NOT_DATA_PARALLEL = {"tp", "pp", "cp", "sp", "tensor_parallel", "pipeline_parallel"}

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tokenlane.errors import ConfigError
-from tokenlane.torch._base import BaseDataset, Item
+from tokenlane.torch._base import BaseDataset
+from tokenlane.torch._item import Item
 
 
 class EvenEpochs:
@@ -23,13 +24,18 @@ class EvenEpochs:
         self._dataset = dataset
         self._steps = steps or math.ceil(dataset._tracker.first_epoch_steps() / together) * together
         self.done_already = 0  # Of the next epoch, before a resume.
+        self.real_rows = 0  # Handed out so far.
 
     def __len__(self) -> int:
         return self._steps
 
     def __iter__(self) -> Iterator[Item]:
         steps, self.done_already = self._steps - self.done_already, 0
-        return itertools.islice(self._dataset.stream(), steps)
+        return map(self._counted, itertools.islice(self._dataset.stream(), steps))
+
+    def _counted(self, item: Item) -> Item:
+        self.real_rows += item.real_rows
+        return item
 
     def state_dict(self) -> dict[str, Any]:
         return self._dataset.state_dict()

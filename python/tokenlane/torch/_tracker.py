@@ -2,25 +2,27 @@
 
 The training process holds the position. In a DataLoader with workers, the first worker reads every
 batch from there on and the others read none: one loader's threads are fast enough, and n workers
-that each took every n-th step would each read all the data. The training process follows the
-DataLoader's iterator and counts the batches that it hands out. Where it cannot, as inside another
-dataset, the worker marks the position as lost.
+that each took every n-th step would each read all the data. Each batch comes with its step, from
+which the training process moves its position. Where it cannot, as inside another dataset, the
+worker marks the position as lost.
 """
 
 import contextlib
 import functools
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from multiprocessing.context import get_spawning_popen
+from operator import methodcaller
 from typing import Any
 
 import torch.distributed as dist
 from torch.utils.data import get_worker_info
 
 from tokenlane._config.ranks import find_ranks
+from tokenlane._support import stack
 from tokenlane.errors import ConfigError, TokenlaneError
-from tokenlane.torch import _callers
+from tokenlane.torch._compat import data_loaders, lightning
 from tokenlane.torch._shared_position import SharedPosition
 
 AnyLoader = Any  # A Loader or a TableLoader.
@@ -54,16 +56,20 @@ class Tracker:
         except ConfigError:  # Lightning sets half of the variables until fit() makes its group.
             if not self._follows_job:
                 raise
+        # Until the first batch. A step's size may depend on ranks that are not known yet.
+        self._first_moves: list[methodcaller] | None = []
         self._loader: AnyLoader | None = self._open(self._ranks or (0, 1))
         self._pickled_at = b""  # Where a copy stands until it needs a loader.
         self.moved = False  # Moved on purpose since the last batch.
         self.even_epochs = False  # Whether the trainer reads through EvenEpochs.
         self._untouched = True  # No batch has been handed out yet.
         self._first_of_for = False  # The next batch is the first of a `for`.
+        self._untrained: list[int] | None = None  # Steps that a trainer has, but not its weights.
 
         self._shared: SharedPosition | None = None
         self._process = os.getpid()  # The training process, which made the shared position.
         self._followed = False  # Whether the workers now starting have their batches counted.
+        self._starting_workers = False  # Those of tokenlane's own DataLoader.
         self._reader: object = None  # The one iteration in workers that is in step with us.
         _trackers.add(self)
 
@@ -88,15 +94,37 @@ class Tracker:
         self._open_for_this_rank()
         return self._first_epoch_steps
 
-    def move(self, how: Callable[[AnyLoader], object]) -> None:
+    def move(self, how: methodcaller) -> None:
         loader = self._caught_up()
         how(loader)
+        if self._first_moves is not None:
+            self._first_moves = [*self._first_moves, how]
         self.moved, self._reader = True, None
+        self.mark_trained()  # The move says where to resume.
         if self._shared is not None:
             self._shared.write(loader.checkpoint())
 
     def close(self) -> None:
         self.loader.close()
+
+    # Under a trainer, a batch counts only once it has reached the weights
+
+    def begin_training(self) -> None:
+        self._untrained = []
+
+    def mark_trained(self, but_last: int = 0) -> None:
+        if self._untrained:
+            del self._untrained[: -but_last or None]
+
+    @property
+    def first_untrained_step(self) -> int | None:
+        return self._untrained[0] if self._untrained and get_worker_info() is None else None
+
+    def end_training(self) -> None:
+        """Take back the batches that the trainer made no update from."""
+        step, self._untrained = self.first_untrained_step, None
+        if step is not None:
+            self.move(methodcaller("seek", step))
 
     # Reading
 
@@ -105,6 +133,17 @@ class Tracker:
         """Whether this is a worker that leaves the batches to the first."""
         worker = get_worker_info()
         return worker is not None and worker.id > 0 and not self._every_worker_reads
+
+    @property
+    def is_followed_worker(self) -> bool:
+        """Whether this is a worker, from which the training process wants each batch's step."""
+        return self._followed and get_worker_info() is not None
+
+    @property
+    def ends_epoch(self) -> bool:
+        """Whether the last batch handed out was the last of its `for`."""
+        loader = self.loader
+        return bool(loader.step and loader._run.epoch_around(loader.step - 1).stop == loader.step)
 
     def is_read_as_it_is_by(self, dataset: Any) -> bool:
         """Whether a dataset's items are our batches. A wrapper or a subclass may regroup them."""
@@ -118,24 +157,28 @@ class Tracker:
         lost = self._shared is not None and self._shared.lost
         if not self.repeat and (lost or not self.moved):
             if lost or loader.step:
-                self.move(lambda it: it.seek(0))
+                self.move(methodcaller("seek", 0))
         elif not self.repeat:
             self.moved = loader.step < len(loader)  # Else this `for` is empty, and the next whole.
         elif lost:
             self._refuse_lost()
         return loader
 
-    def note_batch(self) -> None:
-        """This process's loader is about to hand out a batch."""
+    def note_batch(self, step: int) -> None:
+        """This process is about to hand out a batch."""
         if self._first_of_for:
             if get_worker_info() is None:
-                _callers.check_lightning(
-                    untouched=self._untouched and not self.moved, even_epochs=self.even_epochs
-                )
+                lightning.join_training(self, untouched=self._untouched and not self.moved)
             elif self._shared is not None and not self._followed:
                 self._shared.mark_lost()
         self.moved = self._first_of_for = self._untouched = False
-        self._reader = None
+        self._reader = self._first_moves = None
+        if self._untrained is not None:
+            self._untrained.append(step)
+
+    def put_back(self, step: int) -> None:
+        """The last batch did not reach the user after all."""
+        self._open_for_this_rank().seek(step)
 
     # Ranks
 
@@ -143,12 +186,17 @@ class Tracker:
         loader = self._open_loader(rank=ranks[0], world_size=ranks[1])
         loader._made_for_worker = True
         self._first_epoch_steps = len(loader)
-        if checkpoint:
+        if self._first_moves is not None:
+            for how in self._first_moves:
+                how(loader)
+        elif checkpoint:
             loader.resume(checkpoint)
         return loader
 
     def _open_for_this_rank(self) -> AnyLoader:
-        if self._ranks is None or (self._follows_job and _has_process_group()):
+        if self._follows_job and (ranks := stack.replica_ranks()):
+            self._ranks, self._follows_job = ranks, False
+        elif self._ranks is None or (self._follows_job and _has_process_group()):
             self._ranks = find_ranks(None, None)
         old = self._loader
         if old is None:
@@ -169,7 +217,7 @@ class Tracker:
         loader, shared = self._open_for_this_rank(), self._own_shared_position()
         if shared is not None and (news := shared.read_news()):
             loader.resume(news)
-            self.moved = True
+            self.moved, self._first_moves = True, None
         return loader
 
     def _refuse_lost(self) -> None:
@@ -181,14 +229,24 @@ class Tracker:
                 "set_epoch() or seek() before the next `for`."
             )
 
+    @contextlib.contextmanager
+    def starting_workers(self) -> Iterator[Callable[[int], None]]:
+        """Around the start of a `for` in workers. Gives what to call with each batch's step."""
+        reader = object()
+        self._hand_over(reader)
+        self._followed = self._starting_workers = True
+        try:
+            yield functools.partial(self._count, reader)
+        finally:
+            self._starting_workers = False
+
     def _prepare_for_child(self) -> None:
-        """Before a fork or spawn, which may turn out to be a worker's."""
-        if get_worker_info() is not None:
+        """Before a fork or spawn, which may turn out to be that of a plain DataLoader's worker."""
+        if get_worker_info() is not None or self._starting_workers:
             return
-        if self._own_shared_position() is None:
-            self._shared = SharedPosition()
-        iterator = _callers.iterator_starting_workers(self.is_read_as_it_is_by)
-        if iterator is not None and "_next_data" in vars(iterator):
+        self._share_position()
+        iterator = data_loaders.iterator_starting_workers(self.is_read_as_it_is_by)
+        if iterator is not None and data_loaders.is_followed(iterator):
             return  # For its second worker or a later one.
         self._followed = False
         if iterator is not None:
@@ -196,13 +254,17 @@ class Tracker:
             with contextlib.suppress(TokenlaneError):
                 self._follow(iterator)
 
+    def _share_position(self) -> SharedPosition:
+        shared = self._shared = self._own_shared_position() or SharedPosition()
+        return shared
+
     def _follow(self, iterator: Any) -> None:
         reader = object()
         self._hand_over(reader)
-        _callers.follow(
+        data_loaders.follow(
             iterator,
             on_restart=functools.partial(self._hand_over, reader),
-            on_batch=functools.partial(self._count, reader),
+            on_step=functools.partial(self._count, reader),
         )
         self._followed = True
 
@@ -211,20 +273,22 @@ class Tracker:
         checkpoint = loader.checkpoint()
         if loader.stats.resident_bytes:
             loader.resume(checkpoint)  # Frees the buffers: the budget is the worker's now.
-        assert self._shared is not None
-        self._shared.write(checkpoint)
+        self._share_position().write(checkpoint)
         self._reader = reader
         self.moved |= not self.repeat and loader.step < len(loader)
 
-    def _count(self, reader: object) -> None:
+    def _count(self, reader: object, step: int | None) -> None:
         if reader is not self._reader:
             raise TokenlaneError(
                 "the dataset was moved or read elsewhere after this DataLoader's workers had "
                 "started, so their batches are out of date. Start a new `for` over the DataLoader."
             )
+        if step is None:
+            self._share_position().mark_lost()
+            return
         loader = self.loader
-        self.note_batch()
-        loader.seek(loader.step + 1)
+        self.note_batch(step)
+        loader.seek(step + 1)
         self._reader = reader
 
     def __getstate__(self) -> dict[str, Any]:
@@ -241,6 +305,8 @@ class Tracker:
             "_pickled_at": self._pickled_at if loader is None else loader.checkpoint(),
             "_shared": self._shared if spawning else None,
             "_reader": None,
+            "_untrained": None,
+            "_starting_workers": False,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:

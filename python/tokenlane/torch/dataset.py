@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterable
+from operator import methodcaller
 from typing import Any, get_args
 
 import torch
@@ -11,7 +12,8 @@ from tokenlane._config.settings import BatchSize, check_extra_columns
 from tokenlane.batch import Batch
 from tokenlane.loader import Loader
 from tokenlane.source import Sources
-from tokenlane.torch._base import BaseDataset, Group, Item
+from tokenlane.torch._base import BaseDataset, Group
+from tokenlane.torch._compat import accelerate
 from tokenlane.torch._formats import Format, Formatter
 from tokenlane.torch._placement import Device
 
@@ -19,7 +21,8 @@ from tokenlane.torch._placement import Device
 class Dataset(BaseDataset):
     """A `Loader` whose items are whole batches: dicts of tensors, for this rank.
 
-    Iterate over it directly, which is fastest, or in a `DataLoader(batch_size=None)`.
+    Iterate over it directly, which is fastest, or in a `DataLoader`. An item also has the
+    attributes `step` and `real_rows`, the number of its rows that are not filler.
 
     Args:
         format: "plain" gives `input_ids`, any `extra_columns` and a transform's `labels`.
@@ -68,6 +71,7 @@ class Dataset(BaseDataset):
         )
         self._formatter.check(check_extra_columns(settings.get("extra_columns")), has_transform)
         self._allow_changes = check_bool("allow_changes", allow_changes)
+        self._packs_documents = settings.get("packing") != "rows"
         super().__init__(
             functools.partial(Loader, source, seq_len, batch_size, **settings),
             rank=rank,
@@ -83,8 +87,17 @@ class Dataset(BaseDataset):
         """The tokens in one epoch, with each added EOS."""
         return int(self._tracker.loader.num_tokens)
 
-    def _item(self, batch: Batch) -> Item:
+    def _item(self, batch: Batch) -> dict[str, Any]:
         return self._formatter(batch)
 
-    def _resume(self, loader: Loader, state: bytes | str) -> None:
-        loader.resume(state, self._allow_changes)
+    def _real_rows(self, batch: Batch) -> int:
+        rows = len(batch.lengths)
+        return rows if self._tracker.repeat else rows - batch.sources.count(None)
+
+    def _check_parallelism(self) -> None:
+        super()._check_parallelism()
+        if self._formatter.format == "transformers" and self._packs_documents:
+            accelerate.refuse_context_parallelism()
+
+    def _resuming(self, state: bytes | str) -> methodcaller:
+        return methodcaller("resume", state, self._allow_changes)

@@ -9,15 +9,15 @@ import torch
 from tokenlane._config.paths import Paths
 from tokenlane.column import Column, check_columns, name_masks
 from tokenlane.tables import TableBatch, TableLoader
-from tokenlane.torch._base import BaseDataset, Group, Item
+from tokenlane.torch._base import BaseDataset, Group
 from tokenlane.torch._placement import Device
 
 
 class TableDataset(BaseDataset):
     """A `TableLoader` whose items are whole batches: dicts of tensors, for this rank.
 
-    Iterate over it directly, which is fastest, or in a `DataLoader(batch_size=None)`. With any
-    number of workers, each rank gets the same batches, and the job each row once.
+    Iterate over it directly, which is fastest, or in a `DataLoader`. With any number of workers,
+    each rank gets the same batches, and the job each row once.
 
     Args:
         device: Where to copy the tensors. With `pin_memory`, the copy does not wait.
@@ -43,6 +43,7 @@ class TableDataset(BaseDataset):
         columns = check_columns(columns)
         if "mask_name" in settings:  # A lambda would not pickle for a spawned worker.
             settings["mask_name"] = name_masks(columns, settings["mask_name"]).__getitem__
+        self._row_mask: str = settings.get("row_mask", "row_mask")
         super().__init__(
             functools.partial(TableLoader, source, columns, batch_size, **settings),
             rank=rank,
@@ -57,5 +58,8 @@ class TableDataset(BaseDataset):
     def num_rows(self) -> int:
         return int(self._tracker.loader.num_rows)
 
-    def _item(self, batch: TableBatch) -> Item:
+    def _item(self, batch: TableBatch) -> dict[str, Any]:
         return {key: torch.from_numpy(array) for key, array in batch.items()}
+
+    def _real_rows(self, batch: TableBatch) -> int:
+        return int(batch[self._row_mask].sum())

@@ -2,10 +2,13 @@
 
 from typing import TYPE_CHECKING, Any
 
+import torch
+
 from tokenlane._support.extras import require
 from tokenlane._support.warn import warn
 from tokenlane.errors import CheckpointError, ConfigError
 from tokenlane.torch._base import BaseDataset, check_for_evaluation
+from tokenlane.torch._compat.transformers import FillerFreeTrainer, replaced
 from tokenlane.torch._epochs import EvenEpochs
 from tokenlane.torch.dataset import Dataset
 
@@ -19,7 +22,7 @@ else:
 _STATE_KEY = "tokenlane"  # Among the callbacks' states in trainer_state.json.
 
 
-class Trainer(transformers.Trainer):  # type: ignore[misc]
+class Trainer(FillerFreeTrainer):
     """A Trainer that takes a `Dataset`'s batches as they are, and resumes with no replay.
 
     The dataset's batch size counts, not that of the arguments, and no collator runs. Datasets of
@@ -27,16 +30,30 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     bases.
     """
 
+    _keeper: "_KeepPosition | None" = None
+
     def train(self, *args: Any, **kwargs: Any) -> Any:
         if not isinstance(self.train_dataset, BaseDataset):
             return super().train(*args, **kwargs)
-        self.add_callback(_KeepPosition(self.train_dataset))
-        as_given, self.args.ignore_data_skip = self.args.ignore_data_skip, True
+        keeper = _KeepPosition(self.train_dataset)
+        # First, so that it has seen each event before another callback saves.
+        self.callback_handler.callbacks.insert(0, keeper)
         try:
-            return super().train(*args, **kwargs)
+            with replaced(self.args, ignore_data_skip=True), replaced(self, _keeper=keeper):
+                return super().train(*args, **kwargs)
         finally:
-            self.args.ignore_data_skip = as_given
-            self.remove_callback(_KeepPosition)
+            self.remove_callback(keeper)
+            self.train_dataset._tracker.end_training()
+
+    def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
+        if self._keeper is not None and (seconds := logs.get("train_runtime")):
+            # The Trainer's own rates come from its arguments, not from what this run trained on.
+            rows = torch.tensor(self._keeper.rows, device=self.args.device)
+            peers = self.accelerator.num_processes // self.train_dataset.world_size
+            samples = self.accelerator.reduce(rows, "sum").item() / peers
+            logs["train_samples_per_second"] = round(samples / seconds, 3)
+            logs["train_steps_per_second"] = round(self._keeper.updates / seconds, 3)
+        super().log(logs, *args, **kwargs)
 
     def get_train_dataloader(self) -> Any:
         if not isinstance(self.train_dataset, BaseDataset):
@@ -61,6 +78,13 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
 
     def _checked(self, dataset: BaseDataset) -> BaseDataset:
         args = self.args
+        if self.get_sp_size() > 1:
+            raise ConfigError(
+                f"the Trainer has sp_size={self.get_sp_size()}. DeepSpeed's Ulysses exchanges its "
+                "ranks' batches and trains on them later, so a checkpoint would count batches that "
+                "were not trained on. Train without it, or in your own loop."
+            )
+        dataset._check_parallelism()
         per_rank = self._train_batch_size * args.gradient_accumulation_steps
         ranks = self.get_total_train_batch_size(args) // per_rank
         if dataset.world_size != ranks:
@@ -90,8 +114,10 @@ class _KeepPosition(transformers.TrainerCallback):  # type: ignore[misc]
     def __init__(self, dataset: BaseDataset) -> None:
         self._dataset = dataset
         self._updates_per_epoch = 1
+        self.rows = self.updates = 0  # Of this rank, in this call of train().
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._dataset._tracker.end_training()  # The Trainer tries again when memory runs out.
         if _STATE_KEY in state.stateful_callbacks:
             self._dataset.load_state_dict(state.stateful_callbacks[_STATE_KEY])
         elif state.global_step and not self._dataset._tracker.moved:
@@ -101,13 +127,25 @@ class _KeepPosition(transformers.TrainerCallback):  # type: ignore[misc]
                 "train(), say where to go on: dataset.seek(0) for data that is new to the model, "
                 f"or dataset.seek({batches}) to leave out as many batches as it has had."
             )
-        state.stateful_callbacks[_STATE_KEY] = self._dataset.state_dict()
+        self._dataset._tracker.begin_training()
+        self._keep(state)
 
         epochs, together = kwargs["train_dataloader"], args.gradient_accumulation_steps
         self._updates_per_epoch = len(epochs) // together
         epochs.done_already = state.global_step % self._updates_per_epoch * together
 
+    def on_pre_optimizer_step(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if args.deepspeed:  # It has made the update already, as part of the backward pass.
+            self._keep(state)
+
+    def on_optimizer_step(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._keep(state)
+        self.rows, self.updates = kwargs["train_dataloader"].real_rows, self.updates + 1
+
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        state.stateful_callbacks[_STATE_KEY] = self._dataset.state_dict()
         # Told not to skip, the Trainer would count a resumed epoch from its beginning.
         state.epoch = state.global_step / self._updates_per_epoch
+
+    def _keep(self, state: Any) -> None:
+        self._dataset._tracker.mark_trained()
+        state.stateful_callbacks[_STATE_KEY] = self._dataset.state_dict()

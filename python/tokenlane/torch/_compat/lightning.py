@@ -1,0 +1,194 @@
+"""Makes every checkpoint of Lightning stand at the last update of the weights.
+
+Lightning saves no gradients, and it saves at any moment: from a callback, or on Slurm's signal.
+So the batches since the last update must come again, and its own counts of them must go back too.
+"""
+
+import functools
+import sys
+from typing import TYPE_CHECKING, Any
+
+from tokenlane._support import stack
+from tokenlane._support.warn import warn
+from tokenlane.errors import CheckpointError
+from tokenlane.torch._compat.data_loaders import with_dataset_state
+
+if TYPE_CHECKING:
+    from tokenlane.torch._tracker import Tracker
+
+
+def join_training(tracker: "Tracker", *, untouched: bool) -> None:
+    """For the first batch of a `for`, in case Lightning is fetching it to train on.
+
+    Args:
+        untouched: Nothing has read or moved the dataset since it was made.
+    """
+    fetching = any(stack.frames(*(f"{it}.loops.fetchers" for it in stack.LIGHTNING)))
+    trainer = stack.lightning_trainer()
+    if not fetching or trainer is None or not trainer.training:
+        return
+    trained = trainer.fit_loop.total_batch_idx + 1
+    if trainer.ckpt_path and trained and untouched:
+        raise CheckpointError(
+            f"Lightning resumed after {trained:,} batches but did not restore the dataset, which "
+            "would start again. It saves nothing of a plain DataLoader, and loads nothing at an "
+            "epoch's end. Use tokenlane.torch.lightning.DataModule. To go on from this checkpoint "
+            f"with the same global batch size, call dataset.seek({trained}) before fit()."
+        )
+    at_epochs_end = trainer.val_check_batch == trainer.num_training_batches
+    if trainer.enable_validation and at_epochs_end and not tracker.even_epochs:
+        warn(
+            "Lightning validates after as many batches as the first epoch has, so not at all in an "
+            "epoch that has one fewer. Use tokenlane.torch.lightning.DataModule."
+        )
+    if not any(isinstance(it, _KeepPosition) for it in trainer.callbacks):
+        # First, so that it has seen each event before another callback saves.
+        trainer.callbacks.insert(0, _callback_class(type(trainer.fit_loop).__module__)())
+    next(it for it in trainer.callbacks if isinstance(it, _KeepPosition)).watch(trainer, tracker)
+
+
+@functools.cache
+def _callback_class(module: str) -> type:
+    """Lightning comes as two packages, whose classes do not mix."""
+    package = next(it for it in stack.LIGHTNING if module.startswith(it))
+    return type("KeepPosition", (_KeepPosition, sys.modules[package].Callback), {})
+
+
+class _KeepPosition:
+    """A callback that tells datasets when their batches have reached the weights."""
+
+    def __init__(self) -> None:
+        self._trackers: list[Tracker] = []
+        self._hooks: list[Any] = []
+        self._start()
+
+    def _start(self) -> None:
+        self._untrained = 0  # The batches that Lightning has counted since the last update.
+        self._has_gradients = False  # That no update has used yet.
+        self._just_updated = False  # In a batch that Lightning has not ended yet.
+        self._between_epochs = False
+        self._global_step = 0  # As the batch began.
+
+    def watch(self, trainer: Any, tracker: "Tracker") -> None:
+        if not self._trackers:
+            self._hooks = [
+                optimizer.register_step_post_hook(lambda *_: self._after_update(trainer))
+                for optimizer in trainer.optimizers
+                if hasattr(optimizer, "_optimizer_step_post_hooks")  # DeepSpeed's have none.
+            ]
+        if tracker not in self._trackers:
+            self._trackers.append(tracker)
+            tracker.begin_training()
+
+    def _after_update(self, trainer: Any) -> None:
+        self._just_updated = True
+        self._mark_trained(trainer)
+
+    def _mark_trained(self, trainer: Any) -> None:
+        self._untrained, self._has_gradients = 0, False
+        # Lightning fetches one batch ahead from a loader that has no length.
+        ahead = len(getattr(trainer.fit_loop._data_fetcher, "batches", ()))
+        for tracker in self._trackers:
+            tracker.mark_trained(but_last=ahead)
+
+    # Lightning's hooks
+
+    def on_fit_start(self, *_: Any) -> None:
+        self._start()
+
+    def on_train_batch_start(self, trainer: Any, *_: Any) -> None:
+        self._untrained += 1
+        self._global_step, self._between_epochs = trainer.global_step, False
+        # An epoch may end before the first one's length. Unless Lightning knows, it makes no
+        # update from a last, short accumulation.
+        accumulates = trainer.accumulate_grad_batches > 1 and len(_loaders(trainer)) == 1
+        if accumulates and any(tracker.ends_epoch for _, tracker in self._readers(trainer)):
+            trainer.fit_loop.epoch_loop.batch_progress.is_last_batch = True
+
+    def on_before_backward(self, *_: Any) -> None:
+        self._has_gradients = True
+
+    def on_train_batch_end(self, trainer: Any, *_: Any) -> None:
+        self._just_updated = False
+        if trainer.global_step != self._global_step or not self._has_gradients:
+            self._mark_trained(trainer)
+
+    def on_train_epoch_start(self, *_: Any) -> None:
+        self._untrained = 0  # Lightning's count starts again.
+
+    def on_train_epoch_end(self, trainer: Any, *_: Any) -> None:
+        self._between_epochs = trainer.is_last_batch  # If not, training has stopped early.
+
+    def on_train_end(self, *_: Any) -> None:
+        while self._hooks:
+            self._hooks.pop().remove()
+        while self._trackers:
+            self._trackers.pop().end_training()
+
+    on_exception = on_train_end
+
+    def on_save_checkpoint(self, trainer: Any, _: Any, checkpoint: dict[str, Any]) -> None:
+        loop = checkpoint["loops"]["fit_loop"]
+        if self._just_updated:
+            checkpoint["global_step"] = _end_the_batch(loop, trainer.lightning_module)
+        elif self._untrained:
+            _take_back(loop, trainer.lightning_module, self._untrained)
+        elif self._between_epochs:
+            _end_the_epoch(loop)
+        # A StatefulDataLoader's workers do not know what was trained on.
+        states = loop["state_dict"].get("combined_loader")
+        stateful = [it for it in _loaders(trainer) if hasattr(it, "state_dict")]
+        for reader, _tracker in self._readers(trainer):
+            if states and reader in stateful and hasattr(reader, "dataset"):
+                at = stateful.index(reader)
+                states[at] = with_dataset_state(states[at], reader.dataset.state_dict())
+
+    def _readers(self, trainer: Any) -> list[tuple[Any, "Tracker"]]:
+        """Those of Lightning's loaders that are a watched dataset, or a DataLoader of one."""
+        return [
+            (loader, tracker)
+            for loader in _loaders(trainer)
+            for tracker in self._trackers
+            if tracker.is_read_as_it_is_by(getattr(loader, "dataset", loader))
+        ]
+
+
+def _loaders(trainer: Any) -> list[Any]:
+    return list(getattr(trainer.fit_loop._combined_loader, "flattened", ()))
+
+
+# Lightning's saved progress counts how often each thing was "ready", "started", "processed" and
+# "completed", in the "current" epoch and in "total".
+
+
+def _take_back(loop: dict[str, Any], module: Any, batches: int) -> None:
+    progress = loop["epoch_loop.batch_progress"]
+    progress["is_last_batch"] = False
+    for counts in (progress["current"], progress["total"]):
+        counts.update(dict.fromkeys(counts, counts["ready"] - batches))
+    for counts in _updates(loop, module).values():
+        counts["ready"] = counts["completed"]
+
+
+def _end_the_batch(loop: dict[str, Any], module: Any) -> int:
+    """Count as Lightning will at `on_train_batch_end`. Gives the number of updates."""
+    progress, updates = loop["epoch_loop.batch_progress"], _updates(loop, module)
+    for counts in (progress["current"], progress["total"]):
+        counts["processed"] = counts["ready"]
+    for counts in updates.values():
+        counts["completed"] = counts["ready"]
+    return int(updates["total"]["completed"])
+
+
+def _end_the_epoch(loop: dict[str, Any]) -> None:
+    """Lightning would resume in the finished epoch, and make an update from one more batch."""
+    progress = loop["epoch_loop.batch_progress"]
+    progress.update(is_last_batch=False, current=dict.fromkeys(progress["current"], 0))
+    for counts in loop["epoch_progress"].values():
+        counts["completed"] = counts["processed"]
+
+
+def _updates(loop: dict[str, Any], module: Any) -> Any:
+    if module.automatic_optimization:
+        return loop["epoch_loop.automatic_optimization.optim_progress"]["optimizer"]["step"]
+    return loop["epoch_loop.manual_optimization.optim_step_progress"]

@@ -1,0 +1,215 @@
+"""Keeps filler out of the losses, predictions and rates of the Trainer of transformers."""
+
+import contextlib
+import inspect
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from tokenlane._config.settings import IGNORED_LABEL
+from tokenlane._support.extras import require
+from tokenlane.torch._base import BaseDataset
+from tokenlane.torch._item import Item
+from tokenlane.torch.tables import TableDataset
+
+if TYPE_CHECKING:
+    import transformers
+else:
+    transformers = require("transformers", extra="transformers", conda="transformers accelerate")
+
+recursively_apply = require(
+    "accelerate.utils", extra="transformers", conda="transformers accelerate"
+).recursively_apply
+
+
+@contextlib.contextmanager
+def replaced(target: object, **values: Any) -> Iterator[None]:
+    before = {name: getattr(target, name) for name in values}
+    try:
+        vars(target).update(values)
+        yield
+    finally:
+        vars(target).update(before)
+
+
+class FillerFreeTrainer(transformers.Trainer):  # type: ignore[misc]
+    """For tokenlane's datasets. With any other, each method is the Trainer's own."""
+
+    _evaluation: "_Evaluation | None" = None
+
+    # Training. Only a table's batches have filler, at the end of each epoch.
+
+    def get_batch_samples(self, epoch_iterator: Iterator[Any], *args: Any, **kwargs: Any) -> Any:
+        if self._row_mask_to_apply():
+            epoch_iterator = map(_without_filler, epoch_iterator)
+        return super().get_batch_samples(epoch_iterator, *args, **kwargs)
+
+    def compute_loss(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        loss = super().compute_loss(model, inputs, *args, **kwargs)
+        if torch.is_tensor(loss) and (row_mask := self._row_mask_to_apply()) in inputs:
+            return loss * inputs[row_mask].any()  # The other ranks wait for this one's gradients.
+        return loss
+
+    def _row_mask_to_apply(self) -> str | None:
+        """The key of the training table's, unless the model takes it and so applies it itself."""
+        if not isinstance(self.train_dataset, TableDataset):
+            return None
+        key = self.train_dataset._row_mask
+        model = self.accelerator.unwrap_model(self.model, keep_torch_compile=False)
+        return None if key in inspect.signature(model.forward).parameters else key
+
+    def _get_num_items_in_batch(self, batch_samples: list[Any], device: Any) -> Any:
+        """What a model that sums its loss divides it by."""
+        if self._evaluation is not None:
+            if super()._get_num_items_in_batch(batch_samples, device) is None:
+                return None
+            # Context-parallel peers each sum over a part of the batch.
+            targets = max(self._evaluation.targets, 1) / self.get_cp_size()
+            count = torch.tensor(targets, device=device)
+            return (
+                count.expand(self.args.n_gpu, 1) / self.args.n_gpu if self.args.n_gpu > 1 else count
+            )
+        if not (
+            self._row_mask_to_apply() and all(hasattr(it, "real_rows") for it in batch_samples)
+        ):
+            return super()._get_num_items_in_batch(batch_samples, device)
+        real = [_real_rows_of(it) for it in batch_samples]
+        count = super()._get_num_items_in_batch(real, device)
+        return count if count is None else count.clamp(min=1)
+
+    # Evaluation
+
+    def evaluate(self, *args: Any, **kwargs: Any) -> Any:
+        with self._keeping_batch_size():
+            return super().evaluate(*args, **kwargs)
+
+    def predict(self, *args: Any, **kwargs: Any) -> Any:
+        with self._keeping_batch_size():
+            return super().predict(*args, **kwargs)
+
+    def _keeping_batch_size(self) -> contextlib.AbstractContextManager[None]:
+        """The loop puts the dataset's in its place, and the rates are worked out after the loop."""
+        return replaced(self.args, per_device_eval_batch_size=self.args.per_device_eval_batch_size)
+
+    def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(dataloader, BaseDataset):
+            return super().evaluation_loop(dataloader, *args, **kwargs)
+        evaluation = _Evaluation(self, dataloader)
+        self.args.per_device_eval_batch_size = evaluation.batch_size
+        metrics = self.compute_metrics
+        if metrics is not None and self.args.batch_eval_metrics:
+            metrics = evaluation.tell_of_last_batch(metrics)
+        with (
+            replaced(self.args, average_tokens_across_devices=False),
+            replaced(
+                self,
+                _evaluation=evaluation,
+                gather_function=evaluation.gather,
+                compute_metrics=metrics,
+            ),
+        ):
+            output = super().evaluation_loop(evaluation, *args, **kwargs)
+        key = kwargs.get("metric_key_prefix", args[3] if len(args) > 3 else "eval") + "_loss"
+        loss, targets, rows = evaluation.totals()
+        if key in output.metrics and targets:
+            output.metrics[key] = loss / targets
+        return output._replace(num_samples=round(rows))
+
+    def prediction_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        loss, *others = super().prediction_step(model, inputs, *args, **kwargs)
+        if self._evaluation is not None and loss is not None:
+            loss = self._evaluation.add(loss)
+        return loss, *others
+
+
+class _Evaluation:
+    """One `for` over a dataset, as the Trainer's dataloader. It sums what the batches give."""
+
+    def __init__(self, trainer: Any, dataset: BaseDataset) -> None:
+        self.dataset = dataset
+        self.batch_size: int = dataset._tracker.loader._run.settings.largest_batch
+        self.targets = 0  # Of the current batch: what its loss is the mean over.
+        self._accelerator = trainer.accelerator
+        self._gather_objects = trainer.args.eval_use_gather_object and trainer.gather_function
+        self._shifts_labels = getattr(trainer, "_loss_shifts_labels", False)
+        self._counts_rows = _is_first_peer(self._accelerator, dataset)
+        self._sums = torch.zeros(3, dtype=torch.float64)
+        self._is_last = False
+        self._rows_given = self._rows_kept = 0
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def __iter__(self) -> Iterator[Item]:
+        items: Iterable[Item] = self.dataset
+        if isinstance(self.dataset, TableDataset):  # Its filler has labels, unlike padding.
+            items = map(_without_filler, items)
+        for item, following in itertools.pairwise(itertools.chain(items, [None])):
+            assert item is not None
+            self._is_last, self.targets = following is None, self._targets_in(item)
+            self._rows_given = len(next(iter(item.values())))
+            self._rows_kept = item.real_rows * self._counts_rows
+            self._sums[2] += self._rows_kept
+            yield item
+
+    def _targets_in(self, item: Item) -> int:
+        labels = item.get("labels")
+        if labels is None or not item.real_rows:
+            return item.real_rows
+        return int(((labels[..., 1:] if self._shifts_labels else labels) != IGNORED_LABEL).sum())
+
+    def add(self, loss: torch.Tensor) -> torch.Tensor:
+        """Takes the current batch's mean. That of no targets is NaN, and becomes 0."""
+        if not self.targets:
+            return torch.zeros_like(loss)
+        self._sums[0] += loss.item() * self.targets
+        self._sums[1] += self.targets
+        return loss
+
+    def totals(self) -> list[float]:
+        """The whole job's loss, targets and rows."""
+        sums = self._accelerator.reduce(self._sums.to(self._accelerator.device), "sum")
+        return list(sums.tolist())
+
+    def tell_of_last_batch(self, compute_metrics: Any) -> Any:
+        """The Trainer asks Accelerate, which knows only the DataLoaders that it has prepared."""
+        return lambda batch, compute_result: compute_metrics(batch, compute_result=self._is_last)
+
+    def gather(self, outputs: Any) -> Any:
+        """The real rows of all ranks."""
+        outputs = recursively_apply(self._real_part, outputs)
+        if self._gather_objects:
+            return self._gather_objects(outputs)
+        return recursively_apply(self._gather_uneven, outputs)
+
+    def _real_part(self, tensor: torch.Tensor) -> torch.Tensor:
+        has_rows = tensor.ndim and len(tensor) in (self._rows_given, self.batch_size)
+        return tensor[: self._rows_kept] if has_rows else tensor
+
+    def _gather_uneven(self, tensor: torch.Tensor) -> torch.Tensor:
+        accelerator = self._accelerator
+        if accelerator.num_processes == 1:
+            return tensor
+        tensor = tensor if tensor.ndim else tensor[None]
+        sizes = accelerator.gather(torch.tensor([len(tensor)], device=tensor.device)).tolist()
+        parts = accelerator.gather(accelerator.pad_across_processes(tensor)).split(max(sizes))
+        return torch.cat([part[:size] for part, size in zip(parts, sizes, strict=True)])
+
+
+def _is_first_peer(accelerator: Any, dataset: BaseDataset) -> bool:
+    """Whether no process before this one gets the same batches."""
+    ranks = accelerator.gather(torch.tensor([dataset.rank], device=accelerator.device)).tolist()
+    return bool(ranks.index(dataset.rank) == accelerator.process_index)
+
+
+def _without_filler(item: Item) -> Item:
+    """A table's batch. One that has only filler stays whole, since every rank must run."""
+    if item.real_rows:
+        item.update(_real_rows_of(item))
+    return item
+
+
+def _real_rows_of(item: Item) -> dict[str, Any]:
+    return {key: tensor[: item.real_rows] for key, tensor in item.items()}

@@ -1,0 +1,77 @@
+"""A DataLoader that tells its dataset which batches have arrived."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import torch.utils.data
+
+from tokenlane.errors import ConfigError
+from tokenlane.torch._base import BaseDataset
+from tokenlane.torch._item import Collated, CollateWithStep, Item
+
+
+class DataLoader(torch.utils.data.DataLoader[Any]):
+    """Runs a `collate_fn` on each of a dataset's items, in another process if it has workers.
+
+    The dataset's position follows the steps of the items that arrive. After an error, in
+    `collate_fn` too, the next batch is the one that failed.
+
+    Args:
+        options: Those of torch's DataLoader. `batch_size` is None, since items are whole batches.
+    """
+
+    dataset: BaseDataset
+
+    def __init__(self, dataset: BaseDataset, batch_size: None = None, **options: Any) -> None:
+        if not (isinstance(dataset, BaseDataset) and dataset._tracker.is_read_as_it_is_by(dataset)):
+            raise ConfigError(
+                f"dataset is a {type(dataset).__name__}, whose items may not be tokenlane's "
+                "batches. Give a Dataset or TableDataset itself, and change items in collate_fn."
+            )
+        if batch_size is not None:
+            raise ConfigError(
+                f"batch_size is {batch_size!r}, and the dataset's items are whole batches already. "
+                "Leave it out."
+            )
+        super().__init__(dataset, batch_size=None, **options)
+        self.collate_fn = CollateWithStep(
+            functools.partial(_collate_or_put_back, dataset, self.collate_fn)
+        )
+
+    def __iter__(self) -> "_Values":  # type: ignore[override]
+        if not self.num_workers:  # The dataset counts for itself.
+            return _Values(super().__iter__(), on_step=lambda _: None)
+        with self.dataset._tracker.starting_workers() as on_step:
+            return _Values(super().__iter__(), on_step)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The dataset's, so it loads with any number of workers."""
+        return self.dataset.state_dict()
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        self.dataset.load_state_dict(state_dict)
+
+
+def _collate_or_put_back(dataset: BaseDataset, collate: Callable[[Any], Any], item: Item) -> Any:
+    try:
+        return collate(item)
+    except BaseException:
+        dataset._tracker.put_back(item.step)
+        raise
+
+
+class _Values:
+    """Takes the step off each batch. Unlike a generator, it outlives an error."""
+
+    def __init__(self, batches: Any, on_step: Callable[[int], None]) -> None:
+        self._batches = batches
+        self._on_step = on_step
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        batch: Collated = next(self._batches)
+        self._on_step(batch.step)
+        return batch.value

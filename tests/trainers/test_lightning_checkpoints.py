@@ -1,0 +1,277 @@
+"""Whenever Lightning saves, each batch reaches the weights once, and ranks are its own."""
+
+import copy
+import itertools
+import os
+import signal
+
+import pytest
+from trainer_kit import SETTINGS, dataset, joined, on_ranks, refused, some_full, torch
+
+import needs
+import tokenlane
+
+L = needs.module("lightning.pytorch")
+DataModule = needs.module("tokenlane.torch.lightning").DataModule
+StatefulDataLoader = needs.module("torchdata.stateful_dataloader").StatefulDataLoader
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:::lightning", "ignore:.*fork", "ignore:.*LeafSpec", "ignore:.*lr_scheduler"
+)
+
+WINDOW = 3  # Batches in an update.
+
+
+class Counting(L.LightningModule):
+    """It has a weight for each step, which counts how often that step's batch got into it."""
+
+    def __init__(self, at_hook=lambda trainer, hook: None):
+        super().__init__()
+        self.counts = torch.nn.Parameter(torch.zeros(40))
+        self.at_hook = at_hook
+
+    def training_step(self, batch):
+        self.at_hook(self.trainer, "training_step")
+        return -self.counts[batch["step"]] * WINDOW
+
+    def on_before_batch_transfer(self, batch, _):
+        self.at_hook(self.trainer, "on_before_batch_transfer")
+        return batch
+
+    def optimizer_step(self, *args):
+        super().optimizer_step(*args)
+        self.at_hook(self.trainer, "optimizer_step")
+
+    def lr_scheduler_step(self, scheduler, _):
+        self.at_hook(self.trainer, "lr_scheduler_step")
+
+    def configure_optimizers(self):
+        optimizer = torch.optim.SGD(self.parameters(), lr=1.0)
+        scheduler = torch.optim.lr_scheduler.ConstantLR(optimizer, 1.0)
+        return [optimizer], [{"scheduler": scheduler, "interval": "step"}]
+
+    def trained(self):
+        return [step for step, n in enumerate(self.counts.round().tolist()) for _ in range(int(n))]
+
+
+class Validating(Counting):
+    def validation_step(self, batch):
+        self.at_hook(self.trainer, "validation_step")
+
+
+class Manual(Counting):
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.automatic_optimization = False
+
+    def training_step(self, batch, index):
+        self.manual_backward(super().training_step(batch) / WINDOW)
+        if index % WINDOW == WINDOW - 1 or self.trainer.is_last_batch:
+            self.optimizers().step()
+            self.at_hook(self.trainer, "after the update")
+            self.optimizers().zero_grad()
+
+
+class AtEveryHook(L.Callback):
+    def __init__(self, at_hook):
+        def call(hook):
+            return lambda trainer, *args, **kwargs: at_hook(trainer, hook)
+
+        for hook in dir(L.Callback):
+            if hook.startswith("on_") and "checkpoint" not in hook:
+                setattr(self, hook, call(hook))
+
+
+class InMemory(L.plugins.CheckpointIO):
+    def save_checkpoint(self, checkpoint, path, storage_options=None):
+        self.last = copy.deepcopy(checkpoint)
+
+    load_checkpoint = remove_checkpoint = None
+
+
+def trainer_for(model, **options):
+    if model.automatic_optimization:
+        options["accumulate_grad_batches"] = WINDOW
+    quiet = ("logger", "enable_progress_bar", "enable_model_summary", "enable_checkpointing")
+    options = {"callbacks": [AtEveryHook(model.at_hook)], **dict.fromkeys(quiet, False), **options}
+    return L.Trainer(accelerator="cpu", num_sanity_val_steps=0, limit_val_batches=2, **options)
+
+
+def fit(model, data, resume=None, **options):
+    trainer_for(model, **options).fit(model, data, ckpt_path=resume)
+    return model.trained()
+
+
+def save_at_every_hook(kind, data, folder, **options):
+    """What an unbroken run trains on, and a file for each checkpoint that differs from the rest."""
+    memory, files = InMemory(), {}
+
+    def save(trainer, hook):
+        trainer.save_checkpoint(folder / "unused")
+        saved = memory.last
+        path = folder / f"{len(files)}-{hook}.ckpt"
+        if files.setdefault(repr(saved), path) == path:
+            torch.save(saved, path)
+
+    return fit(kind(save), data, plugins=memory, **options), list(files.values())
+
+
+def steps(corpus, **settings):
+    return dataset(corpus, include=["step"], **settings)
+
+
+RUNS = {
+    "by epochs": (Counting, {"max_epochs": 2}),
+    "validating in mid-window": (Validating, {"max_steps": 4, "val_check_interval": 4}),
+    "validating at epochs' ends": (Validating, {"max_epochs": 2}),
+    "manual": (Manual, {"max_steps": 4}),
+}
+
+
+@pytest.mark.parametrize("run", some_full(RUNS, "validating at epochs' ends", "manual"))
+def test_a_save_from_any_hook_resumes_to_the_same_weights(corpus, tmp_path, run):
+    def data():
+        val = dataset(corpus, repeat=False) if kind is Validating else None
+        return DataModule(steps(corpus), val, steps_per_epoch=5)
+
+    kind, options = RUNS[run]
+    whole, files = save_at_every_hook(kind, data(), tmp_path, **options)
+    assert whole == list(range(10))
+    resumed = {path.name: fit(kind(), data(), path, **options) for path in files}
+    assert {name: it for name, it in resumed.items() if it != whole} == {}
+
+
+class OwnDataModule(L.LightningDataModule):
+    def __init__(self, data):
+        super().__init__()
+        self.state_dict, self.load_state_dict = data.state_dict, data.load_state_dict
+        self.data = data
+
+    def train_dataloader(self):
+        return torch.utils.data.DataLoader(self.data, batch_size=None)
+
+
+class NoLength:
+    """Lightning fetches a batch ahead from it."""
+
+    def __init__(self, data):
+        self.state_dict, self.load_state_dict = data.state_dict, data.load_state_dict
+        self.data = data
+
+    def __iter__(self):
+        return self.data.stream()
+
+
+READERS = {
+    "dataset": lambda data: data,
+    "own datamodule": OwnDataModule,
+    "no length": NoLength,
+    "tokenlane's": lambda data: tokenlane.torch.DataLoader(data, num_workers=1),
+    "stateful": lambda data: StatefulDataLoader(data, batch_size=None, num_workers=1),
+}
+
+
+@pytest.mark.parametrize("reader", some_full(READERS, *list(READERS)[1:]))
+def test_any_reader_that_lightning_saves_resumes_to_the_same_weights(corpus, tmp_path, reader):
+    def data():
+        return READERS[reader](steps(corpus))
+
+    whole, files = save_at_every_hook(Counting, data(), tmp_path, max_steps=4)
+    assert whole == list(range(12 if reader == "no length" else 11))
+    resumed = {path.name: fit(Counting(), data(), path, max_steps=4) for path in files}
+    assert {name: it for name, it in resumed.items() if it != whole} == {}
+
+
+def test_an_epoch_of_another_length_than_the_first_loses_no_batch(corpus):
+    assert fit(Counting(), steps(corpus), max_epochs=3) == list(range(22))
+
+
+def at_fifth_batch(act):
+    batches = itertools.count()
+    return lambda trainer, hook: hook == "training_step" and next(batches) == 4 and act(trainer)
+
+
+def test_an_error_gives_back_the_batches_that_no_update_used(corpus, tmp_path):
+    data, model = steps(corpus), Counting(at_fifth_batch(lambda _: 1 / 0))
+    trainer = trainer_for(model, max_steps=3)
+    with pytest.raises(ZeroDivisionError):
+        trainer.fit(model, DataModule(data))
+    trainer.save_checkpoint(path := tmp_path / "last.ckpt")
+    assert data.step == 3
+    assert fit(Counting(), DataModule(steps(corpus)), path, max_steps=3) == list(range(8))
+
+
+def test_slurms_requeue_resumes_to_the_same_weights(corpus, tmp_path, monkeypatch):
+    (scontrol := tmp_path / "scontrol").write_text("#!/bin/sh\n")
+    scontrol.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("SLURM_JOB_ID", "1")
+
+    def run(model):
+        slurm = needs.module("lightning.pytorch.plugins.environments").SLURMEnvironment()
+        data = DataModule(steps(corpus))
+        return fit(model, data, max_steps=3, plugins=slurm, default_root_dir=tmp_path)
+
+    whole = run(Counting(at_fifth_batch(lambda _: os.kill(os.getpid(), signal.SIGUSR1))))
+    assert (tmp_path / "hpc_ckpt_1.ckpt").exists()
+    assert run(Counting()) == whole == list(range(8))
+
+
+# Ranks
+
+
+class Recording(L.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.weight, self.seen, self.validated = torch.nn.Parameter(torch.ones(())), [], []
+
+    def configure_model(self):
+        """The strategy wants it. The batches do not depend on how the model is split."""
+
+    def training_step(self, batch):
+        self.seen.append(batch["input_ids"].tolist())
+        return self.weight * 2
+
+    def validation_step(self, batch):
+        self.validated.append(batch["input_ids"].tolist())
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), lr=0.0)
+
+
+class OwnLoader:
+    def __init__(self, corpus):
+        self.loader = tokenlane.Loader(corpus, **SETTINGS, batch_size=3)
+
+    def __iter__(self):
+        return ({"input_ids": torch.from_dlpack(it.tokens)} for it in self.loader)
+
+
+def fit_with_tensor_parallelism(corpus):
+    def run(data):
+        strategy = L.strategies.ModelParallelStrategy(data_parallel_size=2, tensor_parallel_size=2)
+        options = {"logger": False, "enable_checkpointing": False, "num_sanity_val_steps": 0}
+        trainer = L.Trainer(accelerator="cpu", devices=4, strategy=strategy, max_steps=3, **options)
+        trainer.fit(model := Recording(), data)
+        return model
+
+    def data():
+        return dataset(corpus, batch_size=3)
+
+    (sought := data()).seek(2)
+    first = run(DataModule(sought, dataset(corpus, batch_size=3, repeat=False), steps_per_epoch=3))
+    in_workers = run(torch.utils.data.DataLoader(data(), batch_size=None, num_workers=1))
+    with refused(tokenlane.ConfigError, match="data-parallel rank . of 2"):
+        run(dataset(corpus, batch_size=3, rank=torch.distributed.get_rank(), world_size=4))
+    with pytest.warns(tokenlane.TokenlaneWarning, match="data-parallel rank . of 2"):
+        run(OwnLoader(corpus))
+    return first.seen, in_workers.seen, first.validated
+
+
+@pytest.mark.full
+def test_tensor_parallel_peers_get_equal_batches(corpus, stream):
+    found = on_ranks(4, fit_with_tensor_parallelism, corpus)
+    assert (found[0], found[2]) == (found[1], found[3])
+    sought, in_workers, validated = map(joined, zip(found[0], found[2], strict=True))
+    assert [in_workers, sought] == [[sorted(it) for it in stream[at : at + 3]] for at in (0, 2)]
+    assert validated == joined([[it["input_ids"].tolist() for it in dataset(corpus, repeat=False)]])
