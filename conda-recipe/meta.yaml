@@ -55,6 +55,7 @@ requirements:
     - libdeflate >=1.18,<2
   run_constrained:
     - pytorch >=2.4
+    - lightning >=2.5
     - tokenizers >=0.20
 
 test:

@@ -1,5 +1,6 @@
 """Whenever Lightning saves, each batch reaches the weights once, and ranks are its own."""
 
+import contextlib
 import copy
 import itertools
 import os
@@ -14,6 +15,7 @@ import tokenlane
 L = needs.module("lightning.pytorch")
 DataModule = needs.module("tokenlane.torch.lightning").DataModule
 StatefulDataLoader = needs.module("torchdata.stateful_dataloader").StatefulDataLoader
+SLURMEnvironment = needs.module("lightning.pytorch.plugins.environments").SLURMEnvironment
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:::lightning", "ignore:.*fork", "ignore:.*LeafSpec", "ignore:.*lr_scheduler"
@@ -191,30 +193,71 @@ def at_fifth_batch(act):
     return lambda trainer, hook: hook == "training_step" and next(batches) == 4 and act(trainer)
 
 
-def test_an_error_gives_back_the_batches_that_no_update_used(corpus, tmp_path):
-    data, model = steps(corpus), Counting(at_fifth_batch(lambda _: 1 / 0))
+@pytest.mark.parametrize("reader", some_full(["own datamodule", "stateful"], "stateful"))
+@pytest.mark.parametrize("end", [lambda _: 1 / 0, lambda it: setattr(it, "should_stop", True)])
+def test_an_early_end_gives_back_the_batches_that_no_update_used(corpus, tmp_path, reader, end):
+    data, model = steps(corpus), Counting(at_fifth_batch(end))
     trainer = trainer_for(model, max_steps=3)
-    with pytest.raises(ZeroDivisionError):
-        trainer.fit(model, DataModule(data))
+    with contextlib.suppress(ZeroDivisionError):
+        trainer.fit(model, READERS[reader](data))
     trainer.save_checkpoint(path := tmp_path / "last.ckpt")
-    assert data.step == 3
-    assert fit(Counting(), DataModule(steps(corpus)), path, max_steps=3) == list(range(8))
+    assert (model.trained(), data.step) == ([0, 1, 2], 3)
+    assert fit(Counting(), READERS[reader](steps(corpus)), path, max_steps=3) == list(range(8))
 
 
-def test_slurms_requeue_resumes_to_the_same_weights(corpus, tmp_path, monkeypatch):
+class TwoHalves(torch.optim.SGD):
+    """It calls `between` when it has updated half of the weights."""
+
+    def step(self, closure):
+        closure()
+        [counts] = self.param_groups[0]["params"]
+        counts.data[::2] -= counts.grad[::2]
+        self.between()
+        counts.data[1::2] -= counts.grad[1::2]
+
+
+class InTwoHalves(Counting):
+    def configure_optimizers(self):
+        optimizer = TwoHalves(self.parameters())
+        optimizer.between = lambda: self.at_hook(self.trainer, "half an update")
+        return optimizer
+
+
+@pytest.mark.parametrize(
+    ("moment", "call"), [("training_step", 4), ("half an update", 1), ("making an item", 3)]
+)
+def test_slurms_requeue_resumes_to_the_same_weights(corpus, tmp_path, monkeypatch, moment, call):
     (scontrol := tmp_path / "scontrol").write_text("#!/bin/sh\n")
     scontrol.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("SLURM_JOB_ID", "1")
 
-    def run(model):
-        slurm = needs.module("lightning.pytorch.plugins.environments").SLURMEnvironment()
-        data = DataModule(steps(corpus))
-        return fit(model, data, max_steps=3, plugins=slurm, default_root_dir=tmp_path)
+    calls, make_item = itertools.count(), tokenlane.torch.Dataset._item
+    monkeypatch.setattr(
+        tokenlane.torch.Dataset, "_item", lambda *it: at(None, "making an item") or make_item(*it)
+    )
 
-    whole = run(Counting(at_fifth_batch(lambda _: os.kill(os.getpid(), signal.SIGUSR1))))
+    def at(_, hook):
+        if hook == moment and next(calls) == call:
+            os.kill(os.getpid(), signal.SIGUSR1)
+
+    def run():
+        options = {"plugins": SLURMEnvironment(), "default_root_dir": tmp_path, "max_steps": 3}
+        return fit(InTwoHalves(at), DataModule(steps(corpus)), **options)
+
+    whole = run()
     assert (tmp_path / "hpc_ckpt_1.ckpt").exists()
-    assert run(Counting()) == whole == list(range(8))
+    assert run() == whole == list(range(8))
+
+
+def test_the_tuner_and_the_users_callbacks_work_as_usual(corpus, tmp_path):
+    model, data = Counting(), DataModule(steps(corpus))
+    model.lr, trainer = 1.0, trainer_for(model, max_steps=2, default_root_dir=tmp_path)
+    callbacks = list(trainer.callbacks)
+    tuner = needs.module("lightning.pytorch.tuner").Tuner(trainer)
+    tuner.lr_find(model, datamodule=data, num_training=2, update_attr=False)
+    trainer.fit(model, data)
+    assert (model.trained(), trainer.callbacks) == (list(range(6)), callbacks)
 
 
 # Ranks

@@ -156,7 +156,7 @@ class BaseDataset(IterableDataset[Item], abc.ABC):
         """
         if self._tracker.idle:
             return {}
-        if step is None and (step := self._tracker.first_untrained_step) is None:
+        if step is None and (step := self._tracker.trained_step) is None:
             return to_state_dict(self._tracker.exact_loader.checkpoint())
         return to_state_dict(self._tracker.loader._checkpoint_at(step))
 
@@ -189,12 +189,13 @@ class _Items:
 
     def __next__(self) -> Item:
         dataset = self._dataset
+        dataset._tracker.before_batch()
         batch = next(self._batches)
         try:
             tensors = dataset._item(batch)
             item = Item(dataset._placement(tensors) if dataset._placement.moves else tensors)
             item.step, item.real_rows = batch.step, dataset._real_rows(batch)
-            dataset._tracker.note_batch(batch.step)
+            dataset._tracker.note_batch()
         except BaseException:
             dataset._tracker.put_back(batch.step)
             raise

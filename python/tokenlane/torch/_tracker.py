@@ -64,7 +64,7 @@ class Tracker:
         self.even_epochs = False  # Whether the trainer reads through EvenEpochs.
         self._untouched = True  # No batch has been handed out yet.
         self._first_of_for = False  # The next batch is the first of a `for`.
-        self._untrained: list[int] | None = None  # Steps that a trainer has, but not its weights.
+        self._trained_step: int | None = None  # Under a trainer, the first not in its weights.
 
         self._shared: SharedPosition | None = None
         self._process = os.getpid()  # The training process, which made the shared position.
@@ -110,20 +110,21 @@ class Tracker:
     # Under a trainer, a batch counts only once it has reached the weights
 
     def begin_training(self) -> None:
-        self._untrained = []
+        self._trained_step = self.loader.step
 
     def mark_trained(self, but_last: int = 0) -> None:
-        if self._untrained:
-            del self._untrained[: -but_last or None]
+        if self._trained_step is not None:
+            self._trained_step = self._open_for_this_rank().step - but_last
 
     @property
-    def first_untrained_step(self) -> int | None:
-        return self._untrained[0] if self._untrained and get_worker_info() is None else None
+    def trained_step(self) -> int | None:
+        """Where to resume, while a trainer trains."""
+        return self._trained_step if get_worker_info() is None else None
 
     def end_training(self) -> None:
         """Take back the batches that the trainer made no update from."""
-        step, self._untrained = self.first_untrained_step, None
-        if step is not None:
+        step, self._trained_step = self._trained_step, None
+        if step is not None and step != self.loader.step:
             self.move(methodcaller("seek", step))
 
     # Reading
@@ -164,17 +165,18 @@ class Tracker:
             self._refuse_lost()
         return loader
 
-    def note_batch(self, step: int) -> None:
+    def before_batch(self) -> None:
+        """The position is about to move past a batch."""
+        if self._first_of_for and get_worker_info() is None:
+            lightning.join_training(self, untouched=self._untouched and not self.moved)
+
+    def note_batch(self) -> None:
         """This process is about to hand out a batch."""
-        if self._first_of_for:
-            if get_worker_info() is None:
-                lightning.join_training(self, untouched=self._untouched and not self.moved)
-            elif self._shared is not None and not self._followed:
-                self._shared.mark_lost()
+        uncounted = self._first_of_for and not self._followed and get_worker_info() is not None
+        if uncounted and self._shared is not None:
+            self._shared.mark_lost()
         self.moved = self._first_of_for = self._untouched = False
         self._reader = self._first_moves = None
-        if self._untrained is not None:
-            self._untrained.append(step)
 
     def put_back(self, step: int) -> None:
         """The last batch did not reach the user after all."""
@@ -218,6 +220,7 @@ class Tracker:
         if shared is not None and (news := shared.read_news()):
             loader.resume(news)
             self.moved, self._first_moves = True, None
+            self.mark_trained()
         return loader
 
     def _refuse_lost(self) -> None:
@@ -287,7 +290,8 @@ class Tracker:
             self._share_position().mark_lost()
             return
         loader = self.loader
-        self.note_batch(step)
+        self.before_batch()
+        self.note_batch()
         loader.seek(step + 1)
         self._reader = reader
 
@@ -305,7 +309,7 @@ class Tracker:
             "_pickled_at": self._pickled_at if loader is None else loader.checkpoint(),
             "_shared": self._shared if spawning else None,
             "_reader": None,
-            "_untrained": None,
+            "_trained_step": None,
             "_starting_workers": False,
         }
 

@@ -4,8 +4,11 @@ Lightning saves no gradients, and it saves at any moment: from a callback, or on
 So the batches since the last update must come again, and its own counts of them must go back too.
 """
 
-import functools
+import contextlib
+import signal
 import sys
+import threading
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from tokenlane._support import stack
@@ -41,28 +44,34 @@ def join_training(tracker: "Tracker", *, untouched: bool) -> None:
             "Lightning validates after as many batches as the first epoch has, so not at all in an "
             "epoch that has one fewer. Use tokenlane.torch.lightning.DataModule."
         )
+    if any(".tuner." in type(it).__module__ for it in trainer.callbacks):
+        return  # A trial for the learning rate, which wants its own callback first and is undone.
     if not any(isinstance(it, _KeepPosition) for it in trainer.callbacks):
         # First, so that it has seen each event before another callback saves.
-        trainer.callbacks.insert(0, _callback_class(type(trainer.fit_loop).__module__)())
+        trainer.callbacks.insert(0, _new_callback(type(trainer.fit_loop).__module__))
     next(it for it in trainer.callbacks if isinstance(it, _KeepPosition)).watch(trainer, tracker)
 
 
-@functools.cache
-def _callback_class(module: str) -> type:
-    """Lightning comes as two packages, whose classes do not mix."""
+def _new_callback(module: str) -> Any:
+    """For the one of Lightning's two packages that has the module. Their classes do not mix."""
     package = next(it for it in stack.LIGHTNING if module.startswith(it))
-    return type("KeepPosition", (_KeepPosition, sys.modules[package].Callback), {})
+    return type("KeepPosition", (_KeepPosition, sys.modules[package].Callback), {})()
 
 
 class _KeepPosition:
     """A callback that tells datasets when their batches have reached the weights."""
 
     def __init__(self) -> None:
-        self._trackers: list[Tracker] = []
         self._hooks: list[Any] = []
+        self._in_update = contextlib.ExitStack()
         self._start()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A spawned worker may get a copy of the trainer, which does not train."""
+        return _new_callback, (type(self).__bases__[1].__module__,)
+
     def _start(self) -> None:
+        self._trackers: list[Tracker] = []
         self._untrained = 0  # The batches that Lightning has counted since the last update.
         self._has_gradients = False  # That no update has used yet.
         self._just_updated = False  # In a batch that Lightning has not ended yet.
@@ -108,10 +117,17 @@ class _KeepPosition:
     def on_before_backward(self, *_: Any) -> None:
         self._has_gradients = True
 
+    def on_before_optimizer_step(self, trainer: Any, *_: Any) -> None:
+        requeue = getattr(trainer._accelerator_connector.cluster_environment, "requeue_signal", 0)
+        may_handle = requeue and threading.current_thread() is threading.main_thread()
+        if may_handle and callable(signal.getsignal(requeue)):
+            self._in_update.enter_context(_put_off(requeue))  # It would save half an update.
+
     def on_train_batch_end(self, trainer: Any, *_: Any) -> None:
         self._just_updated = False
         if trainer.global_step != self._global_step or not self._has_gradients:
             self._mark_trained(trainer)
+        self._in_update.close()
 
     def on_train_epoch_start(self, *_: Any) -> None:
         self._untrained = 0  # Lightning's count starts again.
@@ -119,13 +135,17 @@ class _KeepPosition:
     def on_train_epoch_end(self, trainer: Any, *_: Any) -> None:
         self._between_epochs = trainer.is_last_batch  # If not, training has stopped early.
 
-    def on_train_end(self, *_: Any) -> None:
+    def on_train_end(self, trainer: Any, *_: Any) -> None:
+        self.on_exception()
+        if not self._untrained:  # Else a later save still needs it.
+            trainer.callbacks = [it for it in trainer.callbacks if it is not self]
+
+    def on_exception(self, *_: Any) -> None:
+        self._in_update.close()
         while self._hooks:
             self._hooks.pop().remove()
-        while self._trackers:
-            self._trackers.pop().end_training()
-
-    on_exception = on_train_end
+        for tracker in self._trackers:
+            tracker.end_training()
 
     def on_save_checkpoint(self, trainer: Any, _: Any, checkpoint: dict[str, Any]) -> None:
         loop = checkpoint["loops"]["fit_loop"]
@@ -151,6 +171,19 @@ class _KeepPosition:
             for tracker in self._trackers
             if tracker.is_read_as_it_is_by(getattr(loader, "dataset", loader))
         ]
+
+
+@contextlib.contextmanager
+def _put_off(number: int) -> Iterator[None]:
+    """If the signal comes, handle it at the end."""
+    caught: list[object] = []
+    handler = signal.signal(number, lambda *_: caught.append(None))
+    try:
+        yield
+    finally:
+        signal.signal(number, handler)
+        if caught:
+            signal.raise_signal(number)
 
 
 def _loaders(trainer: Any) -> list[Any]:
