@@ -188,6 +188,21 @@ def test_an_epoch_of_another_length_than_the_first_loses_no_batch(corpus):
     assert fit(Counting(), steps(corpus), max_epochs=3) == list(range(22))
 
 
+class ByHand(Manual):
+    def configure_optimizers(self):
+        return None
+
+    def training_step(self, batch):
+        self.manual_backward(-self.counts[batch["step"]])
+        self.counts.data -= self.counts.grad
+        self.zero_grad()
+
+
+def test_a_module_with_no_optimizer_has_trained_on_every_batch(corpus):
+    data = steps(corpus)
+    assert (fit(ByHand(), DataModule(data), max_epochs=1), data.step) == (list(range(8)), 8)
+
+
 def at_fifth_batch(act):
     batches = itertools.count()
     return lambda trainer, hook: hook == "training_step" and next(batches) == 4 and act(trainer)

@@ -67,6 +67,8 @@ def check_metrics_by_batch(corpus, folder):
 class Mean(torch.nn.Module):
     """Its loss is the mean of the labels, and so is its gradient. It knows nothing of masks."""
 
+    accepts_loss_kwargs = False
+
     def __init__(self):
         super().__init__()
         self.weight = torch.nn.Parameter(torch.ones(()))
@@ -76,6 +78,8 @@ class Mean(torch.nn.Module):
 
 
 class SumOverCount(Mean):
+    accepts_loss_kwargs = True
+
     def forward(self, labels, num_items_in_batch, **_):
         return {"loss": self.weight * labels.sum() / num_items_in_batch}
 
@@ -94,13 +98,17 @@ def check_a_table(corpus, folder):
             VALUES,
         )
 
-    # One update from the whole epoch, whose last step has one real row.
-    data, model = table(None, global_batch_size=6), SumOverCount()
-    plain = {"optim": "sgd", "learning_rate": 1.0, "max_grad_norm": 0.0}
-    trainer_for(
-        model, folder, train=data, max_steps=1, gradient_accumulation_steps=3, **plain
-    ).train()
-    assert 1 - model.weight.item() == pytest.approx(np.mean(VALUES))
+    def gradient(model, step_size, **arguments):
+        """Of one update from the whole epoch."""
+        data = table(None, global_batch_size=step_size)
+        plain = {"optim": "sgd", "learning_rate": 1.0, "max_grad_norm": 0.0, "max_steps": 1}
+        trainer_for(model, folder, train=data, **plain, **arguments).train()
+        return 1 - model.weight.item()
+
+    summed = gradient(SumOverCount(), 6, gradient_accumulation_steps=3)
+    assert [summed, gradient(Mean(), 15), gradient(Mean(), 30)] == pytest.approx(
+        [np.mean(VALUES)] * 3
+    )
 
 
 def check_the_rates(corpus, folder):

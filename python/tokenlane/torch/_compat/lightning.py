@@ -84,6 +84,7 @@ class _KeepPosition:
                 optimizer.register_step_post_hook(lambda *_: self._after_update(trainer))
                 for optimizer in trainer.optimizers
                 if hasattr(optimizer, "_optimizer_step_post_hooks")  # DeepSpeed's have none.
+                and type(optimizer).__name__ != "_MockOptimizer"  # In place of no optimizer.
             ]
         if tracker not in self._trackers:
             self._trackers.append(tracker)
@@ -114,8 +115,9 @@ class _KeepPosition:
         if accumulates and any(tracker.ends_epoch for _, tracker in self._readers(trainer)):
             trainer.fit_loop.epoch_loop.batch_progress.is_last_batch = True
 
-    def on_before_backward(self, *_: Any) -> None:
-        self._has_gradients = True
+    def on_before_backward(self, _: Any, module: Any, *__: Any) -> None:
+        # A module that changes its weights by hand shows no update, so each of its batches counts.
+        self._has_gradients = module.automatic_optimization or bool(self._hooks)
 
     def on_before_optimizer_step(self, trainer: Any, *_: Any) -> None:
         requeue = getattr(trainer._accelerator_connector.cluster_environment, "requeue_signal", 0)

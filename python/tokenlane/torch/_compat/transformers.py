@@ -48,9 +48,12 @@ class FillerFreeTrainer(transformers.Trainer):  # type: ignore[misc]
 
     def compute_loss(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         loss = super().compute_loss(model, inputs, *args, **kwargs)
-        if torch.is_tensor(loss) and (row_mask := self._row_mask_to_apply()) in inputs:
-            return loss * inputs[row_mask].any()  # The other ranks wait for this one's gradients.
-        return loss
+        if not torch.is_tensor(loss) or (row_mask := self._row_mask_to_apply()) not in inputs:
+            return loss
+        rows = inputs[row_mask].sum().float()
+        if kwargs.get("num_items_in_batch") is None:  # The ranks' means count by their real rows.
+            return loss * (rows / self.accelerator.reduce(rows, "mean"))
+        return loss * (rows > 0)
 
     def _row_mask_to_apply(self) -> str | None:
         """The key of the training table's, unless the model takes it and so applies it itself."""
