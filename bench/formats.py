@@ -82,9 +82,7 @@ def main() -> None:
     found = in_turns(contenders, args.rounds)
     for name, (rate, cpu) in found.items():
         against = rate / found["parquet"].tokens_per_second
-        print(
-            f"{name:9} {rate / 1e6:7,.0f} Mtokens/s {cpu:6.2f} CPU ns a token {against:5.2f} times"
-        )
+        print(f"{name:9} {rate / 1e6:7,.0f} Mtokens/s {cpu:6.2f} CPU ns a token {against:5.2f}x")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Time and memory at large sizes: a huge row group, millions of row groups, a huge Megatron index."""
+"""Time and memory for a huge row group, millions of row groups and a huge Megatron index."""
 
 import argparse
 import os
@@ -91,7 +91,7 @@ def large_index() -> None:
 
 
 def megatron_pair(documents: int) -> Path:
-    """Of 700 tokens each, on average. The ids are a hole in the file: only the index matters here."""
+    """Of 700 tokens each, on average. Only the index matters, so the ids are a hole."""
 
     def fill(folder: Path) -> None:
         lengths = np.random.default_rng(0).integers(1, 1400, documents, dtype=np.int32)

@@ -112,3 +112,39 @@ def test_merging_needs_neither_the_extension_nor_numpy(small, tmp_path):
         sys.exit(main(["checkpoint", "merge", sys.argv[1]]))
     """
     assert python(code, tmp_path / "state").encode().splitlines() == [loader.checkpoint()] * 2
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        lambda it: it,
+        lambda it: it["phases"][0],
+        lambda it: it["sources"]["default"],
+        lambda it: it["sources"]["default"]["fingerprint"],
+    ],
+)
+def test_an_unknown_key_is_refused_and_never_dropped(small, part):
+    body = json.loads(state_at(small, 5))
+    del body["checksum"]
+    part(body)["skipped"] = [3]
+    for use in (Loader(small.folder, 8, 2).resume, lambda state: merge([state])):
+        with pytest.raises(CheckpointError, match="the key 'skipped'"):
+            use(seal(body))
+
+
+def test_an_unknown_setting_is_kept_by_merge_and_refused_by_resume(small):
+    body = json.loads(state_at(small, 5))
+    del body["checksum"]
+    body["settings"]["skipped"] = 3
+    assert json.loads(merge([seal(body)]))["settings"]["skipped"] == 3
+    with pytest.raises(CheckpointError, match="skipped=3"):
+        Loader(small.folder, 8, 2).resume(seal(body))
+
+
+@pytest.mark.parametrize("count", ["tokens", "units"])
+def test_a_source_with_other_counts_is_refused(small, count):
+    body = json.loads(state_at(small, 5))
+    del body["checksum"]
+    body["sources"]["default"][count] += 1
+    with pytest.raises(CheckpointError, match=f"{small.tokens + 1:,} {count}"):
+        Loader(small.folder, 8, 2).resume(seal(body), allow_changes=True)

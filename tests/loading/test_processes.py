@@ -8,6 +8,7 @@ import pytest
 
 from making import python, take, write
 from tokenlane import Loader, TokenlaneError, _core
+from tokenlane._stream import base_loader
 from tokenlane._synthetic import write_web_like
 
 
@@ -116,6 +117,19 @@ def test_a_close_while_the_threads_start_stops_them(small, monkeypatch):
     with pytest.raises(TokenlaneError, match="closed"):
         next(iter(loader))
     assert (loader.step, loader.stats.resident_bytes) == (0, 0)
+
+
+def test_a_close_while_another_thread_seeks_holds(small, monkeypatch):
+    loader, feed = Loader(small.folder, 8, 2), base_loader.Feed
+
+    def make_as_another_thread_closes(*arguments):
+        loader.close()
+        return feed(*arguments)
+
+    monkeypatch.setattr(base_loader, "Feed", make_as_another_thread_closes)
+    loader.seek(3)
+    with pytest.raises(TokenlaneError, match="closed"):
+        next(iter(loader))
 
 
 @pytest.mark.parametrize(

@@ -151,3 +151,11 @@ def test_an_oversized_footer_is_refused_before_it_is_read(tmp_path):
         file.write((2**30).to_bytes(4, "little") + b"PAR1")
     with pytest.raises(DataError, match="over the limit"):
         Loader(tmp_path, 8, 1)
+
+
+def test_a_column_name_that_is_not_utf_8_is_shown_with_escapes(tmp_path):
+    path = write(tmp_path / "a.parquet", [[1, 2]], store_schema=False)
+    path.write_bytes(path.read_bytes().replace(b"input_ids", b"\xe9nput_ids", 1))
+    assert take(Loader(path, 1, 2, shuffle=False), 1) == [[1], [2]]
+    with pytest.raises(TokenlaneError, match=r"a\.parquet.*\\xe9nput_ids"):
+        Loader(path, 1, 2, column="input_ids")

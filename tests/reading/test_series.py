@@ -5,6 +5,8 @@ import warnings
 
 import pytest
 
+from making import command, write
+from tokenlane import Loader, TokenlaneWarning
 from tokenlane._catalog.series import check_series
 
 UUID = "0f8fad5b-d9cb-469f-a165-70867728950e"
@@ -136,3 +138,12 @@ def test_what_a_glob_leaves_out_is_not_missing(where, names):
 def test_what_a_glob_would_have_found_is_missing(where):
     [message] = said(of(8, [0, 2]), f"/data/{where}")
     assert "lacks train-00001-of-00008" in message
+
+
+def test_the_loader_warns_with_a_cold_cache_and_a_warm_one(tmp_path):
+    for name in of(4, [0, 1, 3]):
+        write(tmp_path / name, [[1, 2, 3]])
+    for _ in range(2):
+        with pytest.warns(TokenlaneWarning, match="lacks train-00002-of-00004"):
+            Loader(tmp_path, 2, 1)
+    assert "lacks train-00002-of-00004" in command("verify", tmp_path).stderr

@@ -207,6 +207,24 @@ def test_the_two_loaders_refuse_each_others_checkpoints(table):
             tokens.resume(rows.checkpoint())
 
 
+def test_a_single_pass_resumes_only_from_a_single_pass(table):
+    def state_at(step, **settings):
+        loader = open_table(table, batch_size=10, **settings)
+        loader.seek(step)
+        return loader.checkpoint()
+
+    with open_table(table, batch_size=10, repeat=False) as loader:
+        with pytest.raises(CheckpointError, match="epoch 2 of a run with repeat=True"):
+            loader.resume(state_at(50))
+        with pytest.warns(tokenlane.TokenlaneWarning, match="leave out the checkpoint's 5 steps"):
+            loader.resume(state_at(5))
+        for step in (5, 21):
+            loader.resume(state_at(step, repeat=False))
+            assert [len(list(loader)) for _ in range(3)] == [21 - step, 21, 21]
+    with pytest.raises(CheckpointError, match="repeat=False"):
+        open_table(table, batch_size=10).resume(state_at(5, repeat=False))
+
+
 def test_ranks_checkpoints_merge(table):
     (_, early), (_, late) = (run_job(table, 2, steps, batch_size=9) for steps in (2, 3))
     assert tokenlane.merge([late, late]) == late

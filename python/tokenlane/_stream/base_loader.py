@@ -59,6 +59,7 @@ class BaseLoader(abc.ABC, Generic[RunT, BatchT]):
         self._run = self._open(*arguments)
         self._feed = Feed(functools.partial(self._run.prefetch, self._meter))
         self._jumps = 0  # How many resumes have changed the step. Each one restarts a `for`.
+        self._closed = False
         self._moved = False  # Whether a resume or a seek has come since the last batch.
 
     @abc.abstractmethod
@@ -112,10 +113,11 @@ class BaseLoader(abc.ABC, Generic[RunT, BatchT]):
         (data, settings, *rest), *position = self._state()
         sizes = Schedule.of((at, it // self.world_size) for at, it in settings.step_sizes.points())
         settings = dataclasses.replace(settings, rank=0, world_size=1, step_sizes=sizes)
-        old = self._feed
+        old, was_closed = self._feed, self._closed
         self.__setstate__(((data, settings, *rest), *position))
-        self._feed.closed = old.closed
         old.close()
+        if was_closed:
+            self.close()
 
     def __len__(self) -> int:
         """The steps in the whole of the current epoch."""
@@ -162,6 +164,7 @@ class BaseLoader(abc.ABC, Generic[RunT, BatchT]):
 
     def close(self) -> None:
         """Stop the threads and free the buffers. Batches and `checkpoint()` stay good."""
+        self._closed = True
         self._feed.close()
 
     def __enter__(self) -> Self:
@@ -213,9 +216,10 @@ class BaseLoader(abc.ABC, Generic[RunT, BatchT]):
         old, self._moved = self._feed, True
         if run is not self._run or step != old.step:
             feed = Feed(functools.partial(run.prefetch, self._meter), step)
-            feed.closed = old.closed
             self._run, self._feed = run, feed
             old.close()
+            if self._closed:  # Checked last, since another thread may have closed only the old one.
+                feed.close()
 
     def _state(self) -> tuple[Any, ...]:
         return self._arguments, self.checkpoint(), self._moved
