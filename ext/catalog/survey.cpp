@@ -43,7 +43,8 @@ std::shared_ptr<const IndexedFile> entry_for(Store& store, const ListedFile& lis
                                              std::shared_ptr<const IndexedFile> known,
                                              Workspace& workspace) {
   if (known && listed == *known && has_columns(*known, columns)) return known;
-  // The first reader sees every file first, so one that another has indexed is not its own.
+  // Files are probed for the first format before their names count. An earlier survey that gave
+  // this one to another format has answered that.
   if (known && known->info == listed.info && listed.reader == readers().front() &&
       known->reader != listed.reader) {
     return std::make_shared<IndexedFile>(listed);

@@ -48,13 +48,6 @@ const char* advice_for(int code) {
   throw StorageError(text(found, ". ", advice_for(code)));
 }
 
-// Sleeps for `length`, or until `stop` is requested.
-void sleep_for(Clock::duration length, const std::stop_token& stop) {
-  Mutex mutex;
-  const Lock lock(mutex);
-  Condition().wait_for(mutex, stop, length, [] { return false; });
-}
-
 // Returns `attempt()`, repeated after each PassingFault. An attempt must start from the path, since
 // a stale handle stays stale.
 auto persist(Traffic& traffic, const std::stop_token& stop, const auto& attempt) {

@@ -2,8 +2,10 @@
 // sanitizer builds turn on, refuses code that touches a GUARDED_BY member without its lock.
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <mutex>
+#include <stop_token>
 
 #ifdef __clang__
 #define TOKENLANE_LOCKING(rule) __attribute__((rule))
@@ -43,5 +45,12 @@ class TOKENLANE_LOCKING(scoped_lockable) Lock {
 
 // Waits on a Mutex that the caller holds.
 using Condition = std::condition_variable_any;
+
+// Sleeps for `length`, or until `stop` is requested.
+inline void sleep_for(std::chrono::duration<double> length, const std::stop_token& stop) {
+  Mutex mutex;
+  const Lock lock(mutex);
+  Condition().wait_for(mutex, stop, length, [] { return false; });
+}
 
 }  // namespace tokenlane

@@ -44,6 +44,10 @@ class Source:
         starts_with: The same for an id that begins each document, as in llm.c's files.
     """
 
+    # For one that release 0.1.0 pickled, as Lightning does with a module's hyperparameters.
+    eos: int | Literal[False] | None = None
+    hints = Hints.checked(None, None, None)
+
     def __init__(
         self,
         path: Paths | HuggingFaceDataset,

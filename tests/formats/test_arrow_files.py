@@ -180,3 +180,14 @@ def test_a_dataset_that_differs_from_its_files_says_what_to_call(datasets, saved
 def test_what_the_refusal_advises_works(datasets, saved):
     shuffled = datasets.load_from_disk(saved).shuffle(seed=0)
     assert read_documents(shuffled.flatten_indices()) == list(shuffled["input_ids"])
+
+
+def test_a_damaged_count_of_rows_loses_none(tmp_path):
+    path = write_arrow(tmp_path / "a", pa.table({"input_ids": [[7, 7]] * 333}), batch_rows=333)
+    whole, count = path.read_bytes(), (333).to_bytes(8, "little")
+    places = [at for at in range(len(whole)) if whole.startswith(count, at)]
+    assert len(places) == 2  # The record batch's, and its column's.
+    for at in places:
+        path.write_bytes(whole[:at] + (77).to_bytes(8, "little") + whole[at + 8 :])
+        with pytest.raises(DataError, match="counts of rows"):
+            Loader(path, 4, 1)

@@ -1,11 +1,13 @@
 """How flat files are named, what their writers vary, and what is refused."""
 
+import functools
 import gzip
 import json
 import shutil
 import struct
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from format_kit import (
     FORMATS,
@@ -24,7 +26,7 @@ from format_kit import (
     write_parquet,
 )
 
-from making import pieces_of, read_documents, take, write
+from making import command, pieces_of, read_documents, take, write
 from tokenlane import (
     CheckpointError,
     ConfigError,
@@ -35,6 +37,9 @@ from tokenlane import (
     TableLoader,
     TokenlaneWarning,
 )
+from tokenlane._catalog.discovery import list_files
+from tokenlane._catalog.formats import may_be_parquet
+from tokenlane._storage.access import Access
 
 pytestmark = pytest.mark.filterwarnings("error::tokenlane.TokenlaneWarning")
 
@@ -266,7 +271,7 @@ def test_litdata_does_not_pass_for_a_bare_array(tmp_path):
 
 
 def test_damage_that_only_reading_shows_names_its_place(tmp_path):
-    rows = [[7] * 40_000, [8, 9, -3]]
+    rows = [[7, 9] * 20_000, [8, 9, -3]]
     for source, said in [
         (write_megatron(tmp_path / "a", rows), "row 1 of the file, position 2: the id -3"),
         (
@@ -286,12 +291,16 @@ def test_damage_that_only_reading_shows_names_its_place(tmp_path):
 
 def test_settings_that_do_not_suit_the_files(tmp_path):
     megatron = write_megatron(tmp_path / "a", ROWS)
-    wide = write_bare(tmp_path / "b", [range(100, 400)])
+    wide, narrow, widest = (
+        write_bare(tmp_path / it, [range(100, 400)], it) for it in ("uint32", "uint16", "int64")
+    )
     for path, settings, error, said in [
         (megatron, {"dtype": "uint16"}, ConfigError, "holds int32, and dtype is uint16"),
         (megatron, {"ends_with": 13}, ConfigError, "store no boundaries"),
-        (wide, {"dtype": "uint16"}, DataError, "32 bits"),
-        (wide, {"dtype": "uint64"}, DataError, "over the largest allowed"),
+        (wide, {"dtype": "uint16"}, DataError, 'wider. Give dtype="uint32"'),
+        (wide, {"dtype": "uint64"}, DataError, 'narrower. Give dtype="uint32"'),
+        (narrow, {"dtype": "uint32"}, DataError, 'narrower. Give dtype="uint16"'),
+        (widest, {"dtype": "uint32"}, DataError, 'wider. Give dtype="uint64"'),
         (wide, {"dtype": "uint8", "starts_with": 50256}, ConfigError, "cannot occur"),
         (wide, {"dtype": "float32"}, ConfigError, "integer type"),
         (wide, {"ends_with": 1, "starts_with": 2}, ConfigError, "either"),
@@ -344,3 +353,59 @@ def test_a_named_column_serves_a_mixture_with_flat_files(tmp_path):
     sources = {"a": write_megatron(tmp_path / "a", ROWS), "b": write(tmp_path / "b.pq", MORE, "x")}
     with Loader(sources, 9, 2, column="x", shuffle=False, repeat=False) as loader:
         assert pieces_of(next(iter(loader))) == ROWS + MORE
+
+
+EVEN_ROWS = [list(range(300 + row, 400 + row)) for row in range(8)]
+WITHOUT_A_WIDTH = [write_dolma, functools.partial(write_datatrove, metadata=False)]
+
+
+@pytest.mark.parametrize("writer", WITHOUT_A_WIDTH)
+@pytest.mark.parametrize("dtype", ["uint32", "uint64"])
+def test_half_of_a_file_does_not_pass_for_narrower_ids(tmp_path, writer, dtype):
+    path = writer(tmp_path / "a", EVEN_ROWS, dtype)
+    assert read_documents(tmp_path) == EVEN_ROWS
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(DataError, match="cut in half"):
+        Loader(tmp_path, 4, 1)
+    with pytest.raises(DataError, match="cut short"):
+        Loader(Source(tmp_path, dtype=dtype), 4, 1)
+
+
+@pytest.mark.parametrize("writer", WITHOUT_A_WIDTH)
+def test_half_of_the_boundaries_do_not_pass_for_wider_ids(tmp_path, writer):
+    path = writer(tmp_path / "a", EVEN_ROWS[:4], "uint16")
+    path.write_bytes(ids(EVEN_ROWS, "uint16").tobytes())
+    with pytest.raises(DataError, match="list of documents seems cut in half"):
+        Loader(tmp_path, 4, 1)
+
+
+def test_an_array_that_may_not_be_tokens_is_named(tmp_path):
+    write_npy(tmp_path / "tokens", ROWS, "uint16")
+    stray = write_npy(tmp_path / "where", [[3, 4, 9]])
+    with pytest.warns(TokenlaneWarning, match=r"tokens\.npy .*where\.npy .*differ in type"):
+        Loader(tmp_path, 4, 1)
+    stray.rename(tmp_path / "doc_ends.npy")
+    with pytest.raises(DataError, match=r"doc_ends\.npy: by its name"):
+        Loader(tmp_path, 4, 1)
+
+
+def test_a_long_series_is_told_from_parquet_by_its_ends(tmp_path):
+    for number in range(20):
+        write_megatron(tmp_path / f"part-{number:02}", ROWS)
+        write(tmp_path / f"_parquet/part-{number:02}.bin", MORE)
+    assert read_documents(tmp_path) == 20 * ROWS
+    assert read_documents(tmp_path / "_parquet") == 20 * MORE
+    [found] = list_files(Access(None, {}), [str(tmp_path)])
+    assert may_be_parquet(found) == []
+
+
+def test_a_list_takes_its_column_from_a_format_that_names_them(tmp_path):
+    arrow = write_arrow(tmp_path / "b", pa.table({"tokens": MORE}))
+    assert read_documents([write_megatron(tmp_path / "a", ROWS), arrow]) == ROWS + MORE
+
+
+def test_a_delimiter_that_never_occurs_is_a_warning(tmp_path):
+    path = write_bare(tmp_path / "a", [[5, 6, 7, 9]] * 3000)
+    with pytest.warns(TokenlaneWarning, match="does not occur"):
+        Loader(Source(path, dtype="uint32", ends_with=8), 4, 1)
+    assert "does not occur" in command("verify", path, "--dtype=uint32", "--ends-with=8").stderr

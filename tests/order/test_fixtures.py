@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import os
+import pickle
 import shutil
 from pathlib import Path
 
@@ -77,3 +78,13 @@ def test_a_stored_index_opens_whole(tmp_path):
         expected = json.loads((FOLDER / "best_fit.batches.json").read_text())
         assert rows_of(next(loader.stream())) == expected[0][2]
         loader.close()
+
+
+def test_a_source_that_the_first_release_pickled_still_serves():
+    """Lightning's checkpoints hold a module's arguments so."""
+    with contextlib.chdir(FOLDER):
+        loader = open_loader(
+            pickle.loads((FOLDER / "mixture.pickle").read_bytes()), RUNS["mixture"][0][1]
+        )
+        loader.seek(7)
+    assert loader.checkpoint() == (FOLDER / "mixture.checkpoint").read_bytes()

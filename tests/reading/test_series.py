@@ -38,6 +38,7 @@ MISSING = {
     "in one folder": (of(2, [0, 1], "a/{}-of-{}") + of(2, [0], "b/{}-of-{}"), "b/0-of-2 has 1"),
     "a folder": (of(3, [1, 3], "shard_{:02}_of_{:02}/a.jsonl"), "lacks shard_02_of_03"),
     "a plain number": (plain([0, 1, 3]), "skip shard-00002.parquet"),
+    "one of three": (plain([0, 2]), "skip shard-00001.parquet"),
     "unpadded": (plain([*range(1, 7), *range(8, 12)], "c_{}.jsonl.bz2"), "skip c_7.jsonl.bz2"),
     "the last of two numbers": (plain([0, 2, 3], "000_{:05}.parquet"), "skip 000_00001"),
     "in many folders": ([f"{n}/0-of-2" for n in range(50)], r"\(and 49 more like it\)"),

@@ -307,3 +307,18 @@ def test_our_dataloader_refuses_what_it_cannot_count(corpus):
             OurDataLoader(other)
     with pytest.raises(tokenlane.ConfigError, match="whole batches already"):
         OurDataLoader(dataset(corpus), batch_size=2)
+
+
+def test_our_dataloader_does_not_step_over_a_batch_that_torch_dropped(corpus):
+    loader = tokenlane.torch.DataLoader(dataset(corpus), num_workers=1)
+    batches = iter(loader)
+    next(batches._batches)
+    with pytest.raises(tokenlane.TokenlaneError, match="step 0 was lost"):
+        next(batches)
+    assert next(iter(loader)).step == 0
+
+
+def test_our_dataloader_can_be_built_again_from_its_attributes(corpus):
+    first = tokenlane.torch.DataLoader(dataset(corpus), collate_fn=lambda item: item.step)
+    again = tokenlane.torch.DataLoader(first.dataset, collate_fn=first.collate_fn)
+    assert list(itertools.islice(again, 2)) == [0, 1]

@@ -76,8 +76,10 @@ class DatatroveReader final : public FlatReader {
       }
       layout.tokens = divide_up(file.info.size, width_of(*type));
     }
-    layout.ids = {type ? *type : type_by_size(file, layout.tokens, file.partners[kIndex])};
-    if (has(kLoss)) layout.aligned["loss_mask"] = {.leaf = list_of(1, true), .partner = kLoss};
+    layout.ids = type ? FlatArray{.leaf = *type, .is_width_guessed = !has(kMetadata)}
+                      : array_by_size(file, layout.tokens, file.partners[kIndex]);
+    if (has(kLoss))
+      layout.aligned.emplace("loss_mask", FlatArray{.leaf = list_of(1, true), .partner = kLoss});
     return layout;
   }
 

@@ -117,8 +117,8 @@ class DolmaReader final : public FlatReader {
       throw damaged(partner, "it lists no document, and ", file.info.path, " has tokens");
     }
     const auto npy = read_npy_header(store, file.info, workspace);
-    layout.ids = npy ? FlatArray{npy->leaf, npy->offset}
-                     : FlatArray{type_by_size(file, layout.tokens, partner)};
+    layout.ids =
+        npy ? FlatArray{npy->leaf, npy->offset} : array_by_size(file, layout.tokens, partner);
     return layout;
   }
 

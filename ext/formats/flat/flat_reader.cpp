@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "formats/arrays/stored_values.h"
 #include "formats/flat/delimited.h"
 #include "formats/flat/numbers.h"
 
@@ -23,7 +24,8 @@ void check_size(const ListedFile& listed, const FlatArray& array, int64_t tokens
   throw DataError(text(file.path, ": has ", file.size, " bytes, but ", tokens, " values of ",
                        type_name(array.leaf), " would make ", expected, ". It is ",
                        file.size < expected ? "cut short" : "too long",
-                       ", or does not belong with the files beside it. Copy them again."));
+                       ", or does not belong with the files beside it. Copy them again",
+                       listed.hints.bits == 0 ? "." : ", or check dtype."));
 }
 
 const FlatArray& array_for(const ListedFile& file, const FlatLayout& layout,
@@ -39,20 +41,49 @@ const FlatArray& array_for(const ListedFile& file, const FlatLayout& layout,
                        ". Every file of every source needs each of extra_columns."));
 }
 
-// Ids of 32 bits that are read as 16 would all be valid, and every second one nearly 0.
-void refuse_halved_ids(const IndexedFile& file, const Buffer& sample) {
-  constexpr int64_t kFewestPairs = 64;
-  const int64_t pairs = sample.size() / 4;
-  if (file.columns.front().leaf.bits != 16 || pairs < kFewestPairs) return;
+// Ids that are read at half their width are all valid, but every second one is nearly 0.
+bool look_halved(const Buffer& ids, const Leaf& leaf) {
+  constexpr int64_t kLargestHighHalf = 3;
+  const int64_t pairs = ids.size() / width_of(leaf) / 2;
   int64_t large_lows = 0;
   for (int64_t i = 0; i < pairs; ++i) {
-    if (sample.data<uint16_t>()[(2 * i) + 1] > 3) return;
-    large_lows += sample.data<uint16_t>()[2 * i] > 3 ? 1 : 0;
+    if (value_at(ids, leaf, (2 * i) + 1) > kLargestHighHalf) return false;
+    large_lows += value_at(ids, leaf, 2 * i) > kLargestHighHalf ? 1 : 0;
   }
-  if (2 * large_lows < pairs) return;
-  throw DataError(
-      text(file.info.path, ": read as 16-bit ids, every second one is nearly 0, so they",
-           " have 32 bits or more. Give dtype=\"uint32\", or whichever it was written with."));
+  return 2 * large_lows >= pairs;
+}
+
+// Read at twice their width, most ids are beyond any vocabulary.
+bool look_doubled(const Buffer& ids, const Leaf& leaf) {
+  constexpr int64_t kLargestVocabulary = int64_t{1} << 21;
+  const int64_t count = ids.size() / width_of(leaf);
+  int64_t large = 0;
+  for (int64_t i = 0; i < count; ++i) large += value_at(ids, leaf, i) >= kLargestVocabulary ? 1 : 0;
+  return 2 * large > count;
+}
+
+void check_width(const IndexedFile& file, const FlatLayout& layout, const Buffer& first_ids) {
+  constexpr int64_t kFewestIds = 128;
+  const Leaf& leaf = layout.ids.leaf;
+  const bool is_given = file.hints.bits != 0;
+  if (first_ids.size() < kFewestIds * width_of(leaf)) return;
+  const auto refuse = [&](const char* sign, const std::string& cure) {
+    return DataError(text(file.info.path, ": read as ", type_name(leaf), ", ", sign, ". ", cure));
+  };
+  const auto try_bits = [](int bits) {
+    return text("Give dtype=\"uint", bits, "\", or whichever it was written with.");
+  };
+  if (look_halved(first_ids, leaf)) {
+    throw refuse("every second id is nearly 0, so they are wider",
+                 is_given ? try_bits(2 * leaf.bits) : "It seems cut in half: copy it again.");
+  }
+  const bool size_confirms_dtype = is_given && layout.rows;
+  if (!size_confirms_dtype && look_doubled(first_ids, leaf)) {
+    throw refuse("most ids are in the millions, so they seem narrower",
+                 is_given ? try_bits(leaf.bits / 2) + " If they are right, save them with np.save."
+                          : "Its list of documents seems cut in half: copy that again. If the ids "
+                            "are right, give dtype=.");
+  }
 }
 
 }  // namespace
@@ -64,8 +95,10 @@ IndexedFile FlatReader::index(Store& store, const ListedFile& listed,
   FlatLayout layout = describe(store, listed, workspace);
   if (const auto given = given_type(listed);
       given && layout.tokens > 0 && type_name(*given) != type_name(layout.ids.leaf)) {
-    throw ConfigError(text(listed.info.path, ": holds ", type_name(layout.ids.leaf),
-                           ", and dtype is ", type_name(*given), ". Leave dtype out."));
+    throw ConfigError(
+        text(listed.info.path, ": holds ", type_name(layout.ids.leaf), ", and dtype is ",
+             type_name(*given),
+             ". If it is not tokens, leave it out with a glob; if it is, leave dtype out."));
   }
   file.writer = layout.writer;
   file.tokenizer = layout.tokenizer;
@@ -92,7 +125,7 @@ IndexedFile FlatReader::index(Store& store, const ListedFile& listed,
   for (int32_t column = 1; column < std::ssize(columns); ++column)
     sample(store, file, column, workspace);
   const Buffer first_ids = sample(store, file, 0, workspace);
-  if (!layout.rows && given_type(listed)) refuse_halved_ids(file, first_ids);
+  if (layout.ids.is_width_guessed) check_width(file, layout, first_ids);
 
   if (!layout.rows && has_delimiter(listed.hints)) {
     estimate_documents(file, first_ids);
@@ -187,14 +220,16 @@ std::optional<Leaf> FlatReader::given_type(const ListedFile& file) {
   return list_of(file.hints.bits, file.hints.is_unsigned != 0);
 }
 
-Leaf FlatReader::type_by_size(const ListedFile& file, int64_t tokens, const FileInfo& partner) {
+FlatArray FlatReader::array_by_size(const ListedFile& file, int64_t tokens,
+                                    const FileInfo& partner) {
   const int64_t size = file.info.size;
-  if (size == 0 && tokens == 0) return list_of(16, true);
+  if (const std::optional<Leaf> given = given_type(file))
+    return {.leaf = *given, .is_width_guessed = true};
+  if (size == 0 && tokens == 0) return {list_of(16, true)};
   const int64_t width = tokens > 0 && size % tokens == 0 ? size / tokens : 0;
-  const std::optional<Leaf> given = given_type(file);
-  if (given && (width == width_of(*given) || width == 0)) return *given;
   // One byte an id is more likely a file that lost its second half.
-  if (width == 2 || width == 4 || width == 8) return list_of(static_cast<int>(8 * width), true);
+  if (width == 2 || width == 4 || width == 8)
+    return {.leaf = list_of(static_cast<int>(8 * width), true), .is_width_guessed = true};
   throw DataError(
       text(file.info.path, ": has ", size, " bytes for the ", tokens, " tokens that ", partner.path,
            " lists, so the width of an id is unknown. One of the two is cut",

@@ -16,6 +16,7 @@ struct FlatArray {
   Leaf leaf;
   int64_t offset = 0;
   int64_t partner = -1;  // The number of the partner that holds them, or -1 for the data file.
+  bool is_width_guessed = false;  // No file states it, so the ids are checked against it.
 };
 
 struct FlatLayout {
@@ -76,8 +77,8 @@ class FlatReader : public ArrayReader {
 
   // What the user gave as dtype=, if anything.
   static std::optional<Leaf> given_type(const ListedFile& file);
-  // The type of a bare array that has `tokens`, as its `partner` says.
-  static Leaf type_by_size(const ListedFile& file, int64_t tokens, const FileInfo& partner);
+  // A bare array that has `tokens`, as its `partner` says. Its size tells the width of an id.
+  static FlatArray array_by_size(const ListedFile& file, int64_t tokens, const FileInfo& partner);
   // Gives the lengths of rows from an array of their ends, as 64-bit numbers from `offset` on.
   static void scan_ends(Store& store, const FileInfo& ends, int64_t offset,
                         const StoredRows& wanted, Workspace& workspace,

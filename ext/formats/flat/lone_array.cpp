@@ -79,7 +79,7 @@ class LoneArrayReader final : public FlatReader {
           " Dolma's .csv.gz, restore that. If it is text, `tokenlane tokenize` makes ids of it."));
     }
     return {.writer = "bare array",
-            .ids = {*type},
+            .ids = {.leaf = *type, .is_width_guessed = true},
             .tokens = divide_up(file.info.size, width_of(*type))};
   }
 

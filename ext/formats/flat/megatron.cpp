@@ -125,7 +125,7 @@ class MegatronReader final : public FlatReader {
         throw damaged(file.partners[kLabelIndex], "it does not have one label for each token of ",
                       file.info.path);
       }
-      layout.aligned["labels"] = {.leaf = labels.leaf, .partner = kLabels};
+      layout.aligned.emplace("labels", FlatArray{.leaf = labels.leaf, .partner = kLabels});
     }
     return layout;
   }
@@ -155,7 +155,7 @@ class MegatronReader final : public FlatReader {
         throw damaged(index, "document ", row, " ends where none can");
       for (; sequence < edge; ++sequence) {
         const int32_t length = lengths.next();
-        // The pointers are two fifths of the file, so the first scan leaves them to the later ones.
+        // Pointers are checked when tokens are read. Opening skips them: they are 40% of the file.
         if (length < 0 || token > kMaxRowGroupValues ||
             (!wanted.is_first_scan && pointers.next() != token * arrays.width)) {
           throw damaged(index, "sequence ", sequence, " does not follow the one before it");

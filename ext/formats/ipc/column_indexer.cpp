@@ -47,6 +47,10 @@ ColumnIndexer::ColumnIndexer(const FileInfo& file, const Fields& fields, const W
 void ColumnIndexer::add(Store& store, const BatchMetadata& metadata, Workspace& workspace) {
   if (metadata.rows == 0) return;
   if (metadata.rows > kMaxRowGroupRows) throw too_large_for_a_row_group(file_);
+  for (const FieldPosition& level : path_) {
+    if (metadata.nodes[level.node].length != metadata.rows)
+      throw Malformed("a record batch and its column differ in their counts of rows");
+  }
   // The buffers are the rows' validity, any offsets, the items' validity and the items.
   const FieldPosition& field = path_.back();
   auto buffer = metadata.buffers.begin() + static_cast<int64_t>(field.first_buffer(metadata));
@@ -76,7 +80,8 @@ void ColumnIndexer::count_rows(const BatchReader& reader, const BatchMetadata& m
                                ListBatch& batch) {
   const int64_t value_bytes = reader.size_of(batch.values);
   const int64_t stored_items =
-      column_.leaf.bits == 1 ? 8 * value_bytes : value_bytes / width_of(column_.leaf);
+      std::min(metadata.nodes[path_.back().node + 1].length,
+               column_.leaf.bits == 1 ? 8 * value_bytes : value_bytes / width_of(column_.leaf));
   Range items_so_far;
   bool has_gaps = false;
   counter_.mark();

@@ -4,11 +4,11 @@
 #include <aws/s3/model/HeadBucketRequest.h>
 
 #include <algorithm>
-#include <condition_variable>
 #include <random>
 #include <tuple>
 
 #include "support/errors.h"
+#include "support/mutex.h"
 
 namespace tokenlane::s3 {
 namespace {
@@ -34,11 +34,7 @@ class Backoff {
     const double share = std::uniform_real_distribution(0.25, 1.0)(random);
     const Seconds length = std::min(limit_ * share, patience - elapsed());
     limit_ = std::min(2 * limit_, Seconds(5));
-    sdk.idly([&] {
-      std::mutex mutex;
-      std::unique_lock lock(mutex);
-      std::condition_variable_any().wait_for(lock, sdk.stop(), length, [] { return false; });
-    });
+    sdk.idly([&] { sleep_for(length, sdk.stop()); });
   }
 
  private:

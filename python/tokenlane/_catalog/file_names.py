@@ -23,7 +23,8 @@ _SIDE = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 _NOT_TOKENS = re.compile(
-    r"(?<![a-z])(masks?|labels?|offsets|lengths)(?![a-z])[^/]*$", re.IGNORECASE
+    r"(?<![a-z])(masks?|labels?|offsets|lengths|starts|ends|indices|boundaries)(?![a-z])[^/]*$",
+    re.IGNORECASE,
 )
 _TRAIN = re.compile(r"(?<![a-z])train(ing)?(?![a-z])", re.IGNORECASE)
 _HELD_OUT = re.compile(r"(?<![a-z])(test|validation|valid|val|dev|eval)(?![a-z])", re.IGNORECASE)

@@ -1,6 +1,7 @@
 """Telling a format from the names of its files, by what each reader of the extension declares."""
 
 import re
+from collections import defaultdict
 from collections.abc import Container, Iterator
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ from tokenlane.errors import DataError
 # The first is told by its content, and the last takes any array.
 PARQUET, *BY_NAME = _core.readers()
 ANY_ARRAY = BY_NAME[-1]
+
+_LONG_SERIES = 8
 
 # Formats that are not read: how a file of each is named, what it is, and what reads it.
 _UNREAD = [
@@ -35,6 +38,23 @@ class Member(NamedTuple):
         return all([self.file, *self.partners[: self.reader.required_partners]])
 
 
+def may_be_parquet(found: Found) -> list[_core.FileInfo]:
+    """All its files, but for long series of another format, whose two ends answer for them."""
+    endings = tuple(it for reader in BY_NAME for it in (*reader.suffixes, *reader.partners))
+    by_shape = defaultdict(list)
+    for file in found.files:
+        if file.path.endswith(endings):
+            by_shape[file_names.shape_of(file.path)].append(file)
+    others = {
+        file.path
+        for series in by_shape.values()
+        if len(series) >= _LONG_SERIES
+        and not any(_head(found, it).startswith(b"PAR1") for it in (series[0], series[-1]))
+        for file in series
+    }
+    return [file for file in found.files if file.path not in others]
+
+
 def members(found: Found, named: Container[str]) -> list[Member]:
     """Those of the first format that has a whole one here. Empty if none has.
 
@@ -45,12 +65,12 @@ def members(found: Found, named: Container[str]) -> list[Member]:
         if any(member.is_whole for member, _ in some):
             _refuse_missing([member for member, _ in some], found)
             return [member for member, itself in some if itself or member.path not in named]
-    for reader in BY_NAME:
+    for reader in reversed(BY_NAME):  # The plainest format that explains a stray partner.
         _refuse_missing([it for it, _ in _members_of(reader, found) if not it.file], found)
     if not found.is_one_file:
         return []
     file = found.files[0]
-    head = found.storage.read(file, 0, min(file.size, 16))
+    head = _head(found, file)
     reader = next((it for it in BY_NAME if head.startswith(tuple(it.magics))), ANY_ARRAY)
     return [Member(reader, file.path, [], file, [])]
 
@@ -78,7 +98,7 @@ def refuse_unread_formats(found: Found) -> None:
 
 def not_parquet(found: Found, file: _core.FileInfo) -> DataError:
     """For a file that is named as Parquet, and has no trace of it."""
-    head = found.storage.read(file, 0, min(file.size, 4))
+    head = _head(found, file)
     if not head:
         cause = "is empty (0 bytes), not Parquet. Copy it again, or remove it"
     elif head.startswith((b"\x1f\x8b", b"\x28\xb5\x2f\xfd")):
@@ -89,6 +109,10 @@ def not_parquet(found: Found, file: _core.FileInfo) -> DataError:
             "`tokenlane tokenize` makes Parquet of it; otherwise restore it or leave it out"
         )
     return DataError(f"{file.path}: {cause}.")
+
+
+def _head(found: Found, file: _core.FileInfo) -> bytes:
+    return found.storage.read(file, 0, min(file.size, 16))
 
 
 def _members_of(reader: _core.Reader, found: Found) -> Iterator[tuple[Member, bool]]:

@@ -184,7 +184,7 @@ def _gaps(where: str, paths: Sequence[str]) -> Iterator[str]:
     for series in _series(members):
         numbers = {it.number for it in series}
         counts = range(min(numbers), max(numbers) + 1)
-        if counts.start <= 1 and len(numbers) >= 0.75 * len(counts):
+        if counts.start <= 1 and len(numbers) >= min(0.75 * len(counts), len(counts) - 1):
             first = min(series, key=lambda it: it.number)
             if absent := _first_absent(where, [first, *series], counts):
                 yield f"the numbers from {first.path} on skip {absent}"

@@ -18,6 +18,8 @@ from tokenlane._config.hints import Hints
 from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError, DataError
 
+_LONG_DOCUMENT = 2**13
+
 # Indexes files. It gives None for one that it found at fault, if it does not raise.
 Examine = Callable[[list[_core.ListedFile]], Sequence[_core.IndexedFile | None]]
 
@@ -45,7 +47,7 @@ def survey(
         result = Survey([it for it in examine([it for it in listing.files if it.is_data]) if it])
     else:
         result = _Surveyor(hints, examine, faults).run(listing, where)
-    _refuse_unused_delimiter(hints, result.data, where)
+    _check_delimiter(hints, result.data, where)
     return result
 
 
@@ -55,14 +57,18 @@ class _Surveyor:
         self._examine = examine
         self._faults = faults
         self._result = Survey()
+        self._named: set[str] = set()  # The paths of all the source's files.
         self._entries: dict[str, _core.IndexedFile | None] = {}  # By path.
         self._by_name: dict[str, _core.ListedFile] = {}  # The data that is not Parquet.
 
     def run(self, listing: list[Found], where: str) -> Survey:
         named = [file for found in listing for file in found.files]
-        self._index([_core.ListedFile(it, formats.PARQUET, [], _core.Hints()) for it in named])
+        self._named = {file.path for file in named}
+        probed = [file for found in listing for file in formats.may_be_parquet(found)]
+        self._index([_core.ListedFile(it, formats.PARQUET, [], _core.Hints()) for it in probed])
         paths = dict.fromkeys(path for found in listing for path in self._data_in(found))
-        self._index(list(self._by_name.values()))
+        # The first file chooses the default column, and formats that name theirs come first.
+        self._index(sorted(self._by_name.values(), key=lambda it: formats.BY_NAME.index(it.reader)))
         result = self._result
         result.data = [entry for path in paths if (entry := self._entries[path])]
         result.others = [it for path, it in self._entries.items() if it and path not in paths]
@@ -70,6 +76,7 @@ class _Surveyor:
             if not paths and not self._faults:
                 raise no_data(where, named[0].path)
             _refuse_look_alikes(result)
+        _warn_of_stray_arrays(result.data, where)
         return result
 
     def _index(self, files: list[_core.ListedFile]) -> None:
@@ -90,7 +97,7 @@ class _Surveyor:
             with self._noting_faults():
                 formats.refuse_unread_formats(found)
                 found = as_saved_by_datasets(found)
-                members = formats.members(found, self._entries)
+                members = formats.members(found, self._named)
                 paths = [self._add(member, indexes) for member in members]
                 taken = {path for it in members for path in (it.path, *it.partner_paths)}
         if paths and not found.is_one_file:
@@ -99,6 +106,8 @@ class _Surveyor:
         return paths
 
     def _is_parquet(self, found: Found, file: _core.FileInfo) -> bool:
+        if file.path not in self._entries:
+            return False
         entry = self._entries[file.path]
         if entry is None or entry.is_data:
             return True
@@ -151,7 +160,18 @@ def _warn_of_other_data(found: Found, taken: set[str]) -> None:
         )
 
 
-def _refuse_unused_delimiter(hints: Hints, files: list[_core.IndexedFile], where: str) -> None:
+def _warn_of_stray_arrays(files: list[_core.IndexedFile], where: str) -> None:
+    """Any array of integers passes for tokens, but a corpus is written with one type."""
+    arrays = {it.column_type(0): it for it in files if it.reader is formats.ANY_ARRAY and it.rows}
+    if len(arrays) > 1:
+        one, other, *_ = (f"{it.info.path} ({kind})" for kind, it in arrays.items())
+        warn(
+            f"{where}: {one} and {other} differ in type, and both are read as tokens. If one holds "
+            "something else, such as the documents' ends, leave it out with a glob."
+        )
+
+
+def _check_delimiter(hints: Hints, files: list[_core.IndexedFile], where: str) -> None:
     for name in ("ends_with", "starts_with"):
         wanted = getattr(hints, name)
         used = {getattr(file.hints, name) for file in files if file.is_delimited}
@@ -160,3 +180,9 @@ def _refuse_unused_delimiter(hints: Hints, files: list[_core.IndexedFile], where
                 f"{where}: {name}={wanted} is for files that store no boundaries. These do, or "
                 "were indexed with another setting. Leave it out."
             )
+    delimited = [file for file in files if file.is_delimited]
+    if delimited and all(file.rows == 1 and file.tokens > _LONG_DOCUMENT for file in delimited):
+        warn(
+            f"{where}: the id that should part its documents does not occur early in any file. "
+            "Check ends_with or starts_with, and dtype."
+        )

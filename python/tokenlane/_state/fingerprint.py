@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-# A file's size and the hash of its footer.
+# A file's size and the hash of its footer, or of samples of it where it has none.
 FileMark = tuple[int, int]
 
 _MOST_GROUPS = 32

@@ -12,8 +12,6 @@ from tokenlane.checkpoint import NO_EOS, SourceRecord
 from tokenlane.errors import ConfigError, DataError
 from tokenlane.source import Source
 
-_LONG_DOCUMENT = 2**17
-
 
 class OpenSource:
     def __init__(self, source: Source, settings: Settings, access: Access) -> None:
@@ -62,7 +60,7 @@ class OpenSource:
         return SourceRecord(self.column, self.tokens, blocks.units, fingerprint, self._own_eos)
 
     def _warn_of_first_rows(self, blocks: _core.Blocks, seq_len: int) -> None:
-        where, files = self.catalog.where, self.catalog.files
+        where = self.catalog.where
         if self._packing == "concat" and blocks.rows_are_packed(seq_len):
             warn(
                 f"{where}: its rows have seq_len={seq_len} tokens, so it is packed already. "
@@ -72,12 +70,6 @@ class OpenSource:
             warn(
                 f"{where}: the id {self.added_eos} already stands between its first documents, and "
                 "eos adds it again. Leave eos out, or give this source as Source(..., eos=False)."
-            )
-        delimited = [file for file in files if file.is_delimited]
-        if delimited and all(file.rows == 1 < file.tokens // _LONG_DOCUMENT for file in delimited):
-            warn(
-                f"{where}: the id that should part its documents does not occur early in any file. "
-                "Check ends_with or starts_with, and dtype."
             )
 
 

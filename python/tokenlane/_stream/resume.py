@@ -50,10 +50,12 @@ def refuse_other_settings(saved: Mapping[str, object], ours: Mapping[str, object
 def refuse_other_data(name: str, saved: SourceRecord, column: str, catalog: Catalog) -> None:
     old, new = saved.fingerprint, catalog.fingerprint
     if old.digest != new.digest:
+        may_be_delimited = any(it.is_delimited or it.is_one_document for it in catalog.files)
+        or_setting = ", or ends_with or starts_with is another" * may_be_delimited
         raise CheckpointError(
             f"source {name!r} ({catalog.where}) is not the checkpoint's dataset: files were added, "
-            f"removed or rewritten. It had {old.files:,} files and {old.rows:,} rows, and has "
-            f"{new.files:,} and {new.rows:,}. {_where_it_differs(old, catalog)}. Give the "
+            f"removed or rewritten{or_setting}. It had {old.files:,} files and {old.rows:,} rows, "
+            f"and has {new.files:,} and {new.rows:,}. {_where_it_differs(old, catalog)}. Give the "
             "files that the run began with. New files can be another source, with "
             "allow_changes=True."
         )

@@ -78,7 +78,7 @@ class Tracker:
     @property
     def loader(self) -> AnyLoader:
         """Up to date, except that its step may be behind a lost position."""
-        # A worker may still be reading for one `for` when news comes that is meant for the next.
+        # A worker keeps its own position: the shared one may already be that of the next `for`.
         return self._caught_up() if get_worker_info() is None else self._open_for_this_rank()
 
     @property
@@ -239,7 +239,7 @@ class Tracker:
         self._hand_over(reader)
         self._followed = self._starting_workers = True
         try:
-            yield functools.partial(self._count, reader)
+            yield functools.partial(self._count_without_gaps, reader)
         finally:
             self._starting_workers = False
 
@@ -294,6 +294,14 @@ class Tracker:
         self.note_batch()
         loader.seek(step + 1)
         self._reader = reader
+
+    def _count_without_gaps(self, reader: object, step: int) -> None:
+        if reader is self._reader and step != self.loader.step:
+            raise TokenlaneError(
+                f"the batch of step {self.loader.step:,} was lost on its way from the workers, as "
+                "after an error in pinning it. Start a new `for` over the DataLoader to get it."
+            )
+        self._count(reader, step)
 
     def __getstate__(self) -> dict[str, Any]:
         """A spawned process shares the shared position. Any other copy is on its own."""

@@ -35,9 +35,11 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
                 "Leave it out."
             )
         super().__init__(dataset, batch_size=None, **options)
-        self.collate_fn = CollateWithStep(
-            functools.partial(_collate_or_put_back, dataset, self.collate_fn)
-        )
+        # Lightning builds a DataLoader again from the attributes of the first.
+        if not isinstance(self.collate_fn, CollateWithStep):
+            self.collate_fn = CollateWithStep(
+                functools.partial(_collate_or_put_back, dataset, self.collate_fn)
+            )
 
     def __iter__(self) -> "_Values":  # type: ignore[override]
         if not self.num_workers:  # The dataset counts for itself.

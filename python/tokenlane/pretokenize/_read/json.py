@@ -152,7 +152,7 @@ def _parse_object(spelled: str) -> dict[str, Any]:
         reason = str(error).replace("line 1 ", "").partition(" (char")[0]
         raise BadRecordError(f"this is not valid JSON ({reason})") from None
     if not isinstance(record, dict):
-        raise BadRecordError("this is not one JSON object")
+        raise BadRecordError('this is not one JSON object, such as {"text": "..."}')
     return record
 
 
