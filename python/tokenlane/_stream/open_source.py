@@ -79,7 +79,10 @@ def warn_of_two_tokenizers(sources: Mapping[str, OpenSource]) -> None:
     indexes = [it for catalog in catalogs for it in catalog.shard_indexes if it.tokenizer_sha256]
     files = [file for catalog in catalogs for file in catalog.files]
     for kinds in (
-        {it.tokenizer_sha256: f"{it.path} has {it.tokenizer_name}" for it in indexes},
+        {
+            it.tokenizer_sha256: f"{it.path} has {it.tokenizer_name} ({it.tokenizer_sha256:.8})"
+            for it in indexes
+        },
         {it.tokenizer: f"{it.info.path} has {it.tokenizer}" for it in files if it.tokenizer},
         {eos: f"{it.info.path} has the EOS {eos}" for it in files if (eos := it.recorded_eos) >= 0},
     ):
