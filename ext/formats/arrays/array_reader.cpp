@@ -245,6 +245,7 @@ void RowCounter::add(std::span<const int64_t> lengths) {
   int64_t rows_to_next_point = rows_to_next_point_;
   for (const int64_t length : lengths) {
     if (rows_to_next_point-- == 0) {
+      // NOLINTNEXTLINE(modernize-use-emplace): a reference to `reached` would put it in memory.
       table_.points.push_back(SeekPoint(reached));
       rows_to_next_point = kRowsBetweenPoints - 1;
     }

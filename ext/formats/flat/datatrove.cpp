@@ -72,7 +72,7 @@ class DatatroveReader final : public FlatReader {
       if (!type) {
         throw DataError(text(
             file.info.path, ": has no .ds.index or .ds.metadata beside it, so the width of an",
-            " id is unknown. Restore those, or give Source(..., dtype=\"uint16\") or \"uint32\"."));
+            R"( id is unknown. Restore those, or give Source(..., dtype="uint16") or "uint32".)"));
       }
       layout.tokens = divide_up(file.info.size, width_of(*type));
     }

@@ -75,7 +75,7 @@ class SpanParser {
 
 void read_spans(Store& store, const FileInfo& file, FlatLayout& layout,
                 const Workspace& workspace) {
-  const auto or_damaged = [&](auto result) {
+  const auto or_damaged = [&](auto&& result) {
     if (!result.ok()) throw damaged(file, "it cannot be decompressed: ", result.status().message());
     return result.MoveValueUnsafe();
   };

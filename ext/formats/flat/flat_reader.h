@@ -69,12 +69,6 @@ class FlatReader : public ArrayReader {
     }
   };
 
-  // Reads the headers. The sizes of the files are checked against what it returns.
-  virtual FlatLayout describe(Store& store, const ListedFile& file, Workspace& workspace) const = 0;
-  // As scan_rows(), for a layout that has rows.
-  virtual void scan_boundaries(Store& store, const StoredRows& wanted, Workspace& workspace,
-                               const OnLengths& on_lengths) const = 0;
-
   // What the user gave as dtype=, if anything.
   static std::optional<Leaf> given_type(const ListedFile& file);
   // A bare array that has `tokens`, as its `partner` says. Its size tells the width of an id.
@@ -85,6 +79,12 @@ class FlatReader : public ArrayReader {
                         const OnLengths& on_lengths);
 
  private:
+  // Reads the headers. The sizes of the files are checked against what it returns.
+  virtual FlatLayout describe(Store& store, const ListedFile& file, Workspace& workspace) const = 0;
+  // As scan_rows(), for a layout that has rows.
+  virtual void scan_boundaries(Store& store, const StoredRows& wanted, Workspace& workspace,
+                               const OnLengths& on_lengths) const = 0;
+
   void count_rows(Store& store, IndexedFile& file, const FlatLayout& layout,
                   Workspace& workspace) const;
 };
