@@ -191,3 +191,11 @@ def test_a_damaged_count_of_rows_loses_none(tmp_path):
         path.write_bytes(whole[:at] + (77).to_bytes(8, "little") + whole[at + 8 :])
         with pytest.raises(DataError, match="counts of rows"):
             Loader(path, 4, 1)
+
+
+def test_a_stream_that_lacks_its_schema_is_refused(tmp_path):
+    table = pa.table({"input_ids": [[7, 8]]})
+    path = write_arrow(tmp_path / "a", table)
+    path.write_bytes(path.read_bytes()[table.schema.serialize().size :])
+    with pytest.raises(DataError, match="no schema"):
+        Loader(path, 4, 1)

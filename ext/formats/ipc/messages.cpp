@@ -50,6 +50,9 @@ MessageReader::MessageReader(Store& store, const FileInfo& file, const Workspace
   if (as_text(head).starts_with(kFileMagic)) {
     read_footer();
   } else if (as_text(head).starts_with(kMarker) && advance()) {
+    // ReadSchema() takes any message for a schema, though Arrow has verified it only as its type.
+    if (message_->type() != arrow::ipc::MessageType::SCHEMA)
+      throw Malformed("its first message is no schema");
     arrow::ipc::DictionaryMemo dictionaries;
     schema_ = or_malformed(arrow::ipc::ReadSchema(*message_, &dictionaries));
   } else {
