@@ -24,8 +24,11 @@ class Prefetcher::Pipeline {
                 order_->length_of(share.sequences_of(share.steps.begin).begin)),
         fetchers_(packer_->requests_in_flight()),
         most_portions_ahead_(std::max(4, 2 * std::max(resources.threads, fetchers_))),
-        workspace_(stop_.get_token(), resources.memory_budget, budget_.scratch_bytes,
-                   std::move(meter)),
+        // Scratch beyond the usual eighth is room for one large load, not for two or idle buffers.
+        workspace_(
+            stop_.get_token(),
+            resources.memory_budget - (budget_.scratch_bytes - (resources.memory_budget / 8)),
+            resources.memory_budget / 8, std::move(meter)),
         planner_(std::in_place, *order_, *packer_, share, budget_, workspace_),
         all_planned_(planner_->finished()) {}
 
