@@ -31,9 +31,9 @@ constexpr int kMessageHeader = 2;
 enum BatchField : uint8_t { kLength, kNodes, kBuffers, kCompression, kVariadicCounts };
 
 template <typename T>
-T or_malformed(arrow::Result<T> result) {
+T or_malformed(arrow::Result<T>&& result) {
   if (!result.ok()) throw Malformed(result.status().message());
-  return result.MoveValueUnsafe();
+  return std::move(result).MoveValueUnsafe();
 }
 
 DataError cut_short(const FileInfo& file) {
