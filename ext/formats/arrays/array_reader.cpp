@@ -59,6 +59,9 @@ class ArrayRead final : public PendingRead<Slice> {
   ArrayRead(const ArrayReader& reader, Store& store, const SliceRequest& request,
             Workspace& workspace)
       : reader_(reader), store_(store), chunk_(request.chunk) {
+    // The range is that of the tokens, and an extra column may be shorter.
+    if (request.range.end > along(request.axis, chunk_.seek_table()->points.back()))
+      throw misplaced_rows(chunk_);
     const auto points = points_round(*chunk_.seek_table(), request.axis, request.range);
     Cutter cutter(request.axis, request.range, points.front());
     scan_between(reader, store, chunk_, points.front(), points.back(), workspace,
