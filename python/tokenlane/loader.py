@@ -13,6 +13,7 @@ from tokenlane._config.checks import (
     check_optional_int,
 )
 from tokenlane._config.paths import PathName, check_cache_dir
+from tokenlane._config.recipe import FromRecipe
 from tokenlane._config.settings import (
     BatchSize,
     Packing,
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
     from tokenlane.kernel import Kernel
 
 
-class Loader(BaseLoader[TokenRun, Batch]):
+class Loader(BaseLoader[TokenRun, Batch], FromRecipe):
     """Streams one rank's batches. A `for` runs to the end of the epoch; the next goes on.
 
     Sequence number `i` depends only on the data, `i` and the settings from `seq_len` to
