@@ -37,6 +37,6 @@ def require(module: str, *, extra: str, conda: str | None) -> ModuleType:
         if conda:
             ways.insert(0, f"`conda install -c conda-forge {conda}`")
         raise MissingExtraError(
-            f"this needs {package} (tokenlane's extra [{extra}]), which is not installed. TokenRun "
+            f"this needs {package} (tokenlane's extra [{extra}]), which is not installed. Run "
             f"{', or '.join(ways)}."
         ) from None
