@@ -1,11 +1,28 @@
-"""Sizes as people write and read them."""
+"""Sizes and counts of tokens, as people write and read them."""
 
+import contextlib
 import re
 from fractions import Fraction
+from typing import Any
 
 from tokenlane.errors import ConfigError
 
 _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+_TOKENS = re.compile(r"\s*([\d_.]{1,40}(?:e[-+]?\d{1,2})?)\s*([kmbt]?)\s*", re.IGNORECASE)
+
+
+def parse_tokens(name: str, count: Any) -> int:
+    """The tokens in a setting such as 10**11, 1e11, "1e11", "100B" or "100_000_000_000"."""
+    if match := _TOKENS.fullmatch(str(count)):
+        number, suffix = match.groups()
+        power = "kmbt".index(suffix.lower()) + 1 if suffix else 0
+        with contextlib.suppress(ValueError):
+            tokens = Fraction(number) * 1000**power
+            if tokens.denominator == 1 and tokens <= 2**62:
+                return int(tokens)
+    raise ConfigError(
+        f'{name} is {count!r}; give a whole number of tokens up to 2**62, such as 1e11 or "100B".'
+    )
 
 
 def parse_bytes(name: str, size: int | str) -> int:
