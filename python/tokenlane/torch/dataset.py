@@ -8,6 +8,7 @@ from typing import Any, get_args
 import torch
 
 from tokenlane._config.checks import check_bool, check_choice
+from tokenlane._config.recipe import FromRecipe, Recipe
 from tokenlane._config.settings import BatchSize, check_extra_columns
 from tokenlane.batch import Batch
 from tokenlane.loader import Loader
@@ -18,7 +19,7 @@ from tokenlane.torch._formats import Format, Formatter
 from tokenlane.torch._placement import Device
 
 
-class Dataset(BaseDataset):
+class Dataset(BaseDataset, FromRecipe):
     """A `Loader` whose items are whole batches: dicts of tensors, for this rank.
 
     Iterate over it directly, which is fastest, or in a `DataLoader`. An item also has the
@@ -81,6 +82,13 @@ class Dataset(BaseDataset):
             pin_memory=pin_memory,
             repeat=settings.get("repeat", True),
         )
+
+    @classmethod
+    def _arguments_in(cls, recipe: Recipe) -> dict[str, Any]:
+        arguments = recipe.settings | recipe.dataset_settings
+        if "dtype" in arguments:
+            arguments["dtype"] = getattr(torch, arguments["dtype"])
+        return arguments
 
     @property
     def num_tokens(self) -> int:

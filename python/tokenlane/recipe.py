@@ -1,0 +1,18 @@
+"""The sources of a recipe, for whatever else a run reads them for, such as validation."""
+
+from tokenlane._config.paths import PathName
+from tokenlane._config.recipe import Recipe
+from tokenlane.source import Source
+
+__all__ = ["read_sources"]
+
+
+def read_sources(path: PathName) -> dict[str, Source]:
+    """Those that `Loader.from_recipe(path)` mixes, by name. A lone one is named "default".
+
+    It reads no data.
+
+    Raises:
+        ConfigError: The file cannot be read, or a key is unknown, given twice or wrong.
+    """
+    return Recipe.read(path).make_sources()
