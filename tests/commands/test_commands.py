@@ -7,30 +7,11 @@ import subprocess
 import sys
 
 import pytest
+from command_kit import as_json
 
 import needs
 from making import command, pieces_of, take, write
 from tokenlane import Loader, Source
-from tokenlane.cli import main
-
-
-@pytest.fixture
-def run(capsys):
-    """Runs a command in this process. Gives its status, its output and its errors."""
-
-    def call(*arguments):
-        try:
-            status = main(list(map(str, arguments)))
-        except SystemExit as stop:
-            status = stop.code
-        return status, *capsys.readouterr()
-
-    return call
-
-
-def as_json(result):
-    assert result[0] == 0, result[2]
-    return json.loads(result[1])
 
 
 def test_the_demo_makes_its_own_data_and_leaves_nothing(tmp_path):

@@ -1,7 +1,8 @@
 """The `tokenlane` command.
 
 Each public module of this package is one subcommand, named for it. Its docstring is the help,
-`configure(parser)` adds its arguments, and `run(args)` returns the exit status.
+`configure(parser)` adds its arguments, and `run(args)` returns the exit status. Before
+that, `args.complete(args)` fills in what a recipe says, for the commands that take one.
 """
 
 import argparse
@@ -28,6 +29,7 @@ class _Parser(argparse.ArgumentParser):
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="tokenlane", description="Stream tokenized data into training.")
     parser.add_argument("--version", action="version", version=f"tokenlane {__version__}")
+    parser.set_defaults(complete=lambda args: None)
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for found in pkgutil.iter_modules(__path__):
         if not found.name.startswith("_"):
@@ -49,6 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+            args.complete(args)
             return int(args.run(args))
     except BrokenPipeError:
         # The reader left, as `head` does. Python would complain again when it flushes at exit.

@@ -1,11 +1,15 @@
-"""The loader's settings as flags, for the commands that open one."""
+"""The loader's settings as flags and a recipe, for the commands that open one."""
 
 import argparse
+import dataclasses
 from collections.abc import Callable
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args
 
+from tokenlane._config.recipe import Arguments, Recipe, overridden
 from tokenlane._config.settings import Packing
+from tokenlane._support.units import parse_tokens
+from tokenlane._support.warn import warn
 from tokenlane.cli._output import progress_bar
 from tokenlane.errors import ConfigError
 from tokenlane.source import LONE_NAME, Source
@@ -16,9 +20,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _SETTINGS = (
-    "seq_len batch_size global_batch_size world_size seed lanes shuffle eos packing block_tokens "
-    "truncate extra_columns memory_budget threads"
-)
+    "seq_len", "batch_size", "global_batch_size", "world_size", "seed", "lanes", "shuffle", "eos",
+    "packing", "block_tokens", "truncate", "extra_columns", "memory_budget", "threads",
+)  # fmt: skip
 
 
 def count(text: str) -> int:
@@ -26,6 +30,14 @@ def count(text: str) -> int:
     if not float(text).is_integer():
         raise ValueError(text)
     return int(Decimal(text))  # A float would round a 64-bit seed.
+
+
+def tokens(text: str) -> int:
+    """A count of tokens, also as 100B."""
+    try:
+        return parse_tokens("it", text)
+    except ConfigError as error:
+        raise ValueError(error) from None
 
 
 def names(text: str) -> list[str]:
@@ -46,17 +58,22 @@ def add_storage_options(parser: argparse.ArgumentParser) -> None:
 def add_source_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("data", nargs="*", metavar="DATA", help="folders, files, globs, s3:// URLs, a saved index")
+    add("--recipe", metavar="FILE", help="the settings as YAML, TOML or JSON; flags override it")
     add("--source", metavar="NAME=DATA", **PAIRS, help="one source of a mixture, in place of DATA")
     add("--source-column", metavar="NAME=COLUMN", **PAIRS, help="that source's column")
     add_storage_options(parser)
+    parser.set_defaults(complete=_complete_sources)
 
 
-def add_loader_options(parser: argparse.ArgumentParser) -> None:
+def add_loader_options(parser: argparse.ArgumentParser, *, default_sizes: bool = True) -> None:
+    """Without `default_sizes`, the sequence length and the batch size stay unset unless given."""
     add_source_options(parser)
+    parser.set_defaults(complete=_complete_with_sizes if default_sizes else _complete_settings)
     add = parser.add_argument_group("settings, as tokenlane.Loader takes them").add_argument
+    eight = " (default: 8)" * default_sizes
     add("--weight", metavar="NAME=WEIGHT", **PAIRS, help="0.7, or a schedule: 0:0.7,1e11:0.2")
-    add("--seq-len", type=count, default=2048, help="default: 2048")
-    add("--batch-size", type=batch_size, help="for each rank (default: 8), or a schedule")
+    add("--seq-len", type=count, help="default: 2048" if default_sizes else None)
+    add("--batch-size", type=batch_size, help=f"for each rank{eight}, or a schedule")
     add("--global-batch-size", type=batch_size, help="for all ranks, in place of --batch-size")
     add("--world-size", type=count, help="data-parallel ranks (default: 1)")
     add("--seed", type=count)
@@ -65,54 +82,111 @@ def add_loader_options(parser: argparse.ArgumentParser) -> None:
     add("--eos", type=count, metavar="ID")
     add("--source-eos", metavar="NAME=ID", **PAIRS, help="that source's own; `none` adds none")
     add("--packing", choices=get_args(Packing))
-    add("--block-tokens", type=count)
+    add("--block-tokens", type=tokens)
     add("--truncate", action="store_const", const=True)
     add("--extra-columns", type=names, metavar="A,B")
     add("--memory-budget", metavar="SIZE", help="default: 4GiB")
     add("--threads", type=count)
 
 
+def _complete_sources(args: argparse.Namespace) -> None:
+    """Read `args.recipe`, and have `args.data` or `args.source` name its sources too."""
+    args.recipe = Recipe() if args.recipe is None else Recipe.read(args.recipe)
+    paths = {name: list(it["path"]) for name, it in args.recipe.sources.items()}
+    if not paths:
+        return
+    if args.data and (args.source or len(paths) > 1):
+        raise ConfigError(
+            f"the recipe's sources are {', '.join(paths)}. In place of DATA, give --source "
+            "NAME=DATA for each that lies elsewhere."
+        )
+    given = _grouped(args.source) or dict.fromkeys(paths if args.data else [], args.data)
+    for name in sorted(given.keys() - paths.keys()):
+        warn(f"--source adds {name!r} to the recipe's sources, {', '.join(paths)}.")
+    paths |= given
+    args.data = paths.pop(LONE_NAME) if list(paths) == [LONE_NAME] else []
+    args.source = [(name, path) for name, group in paths.items() for path in group]
+
+
+def _complete_settings(args: argparse.Namespace) -> None:
+    """Give each flag that was left out the recipe's value, so that commands can read `args`."""
+    _complete_sources(args)
+    vars(args).update({name: it for name, it in loader_settings(args).items() if name in _SETTINGS})
+
+
+def _complete_with_sizes(args: argparse.Namespace) -> None:
+    _complete_settings(args)
+    if args.seq_len is None:
+        args.seq_len = 2048
+    if args.batch_size is None and args.global_batch_size is None:
+        args.batch_size = 8
+
+
 def open_loader(args: argparse.Namespace, **overrides: Any) -> "Loader":
-    """That of rank 0, unless `overrides` say otherwise."""
     from tokenlane.loader import Loader
 
-    settings = {name: it for name in _SETTINGS.split() if (it := getattr(args, name)) is not None}
-    if "global_batch_size" not in settings:
-        settings.setdefault("batch_size", 8)
-    paths = source_paths(args)
-    weights, columns = by_source("--weight", args.weight, paths), source_columns(args)
-    eos = by_source("--source-eos", args.source_eos, paths)
-    sources = {
-        name: Source(
-            it,
-            _weight(weights[name]) if name in weights else None,
-            columns.get(name),
-            eos=_own_eos(eos.get(name)),
-            **source_hints(args, name, paths),
-        )
-        for name, it in paths.items()
-    }
-    settings = {"rank": 0, "world_size": 1, **settings, **storage_settings(args), **overrides}
     with progress_bar("indexing"):
-        return Loader(sources, **settings)
+        return Loader(**loader_arguments(args, **overrides))
 
 
-def storage_settings(args: argparse.Namespace) -> dict[str, Any]:
+def loader_arguments(args: argparse.Namespace, **overrides: Any) -> Arguments:
+    """All that `Loader` takes, with `source` as `Source`s by name.
+
+    `overrides` go before the flags, and those before the recipe. By default it is rank 0 of 1.
+    """
+    defaults = {"source": make_sources(args, source_arguments(args)), "rank": 0, "world_size": 1}
+    return overridden(defaults | loader_settings(args), overrides)
+
+
+def loader_settings(args: argparse.Namespace) -> Arguments:
+    """The arguments of `Loader`, but for `source`, that the flags or the recipe give."""
+    flags = {name: getattr(args, name) for name in _SETTINGS}
+    return overridden(args.recipe.settings, _given(flags) | storage_settings(args))
+
+
+def storage_settings(args: argparse.Namespace) -> Arguments:
     options = dict(args.storage_option)
-    return {"column": args.column, "cache_dir": args.cache_dir, "storage_options": options}
+    return _given({"column": args.column, "cache_dir": args.cache_dir, "storage_options": options})
 
 
-def source_paths(args: argparse.Namespace) -> dict[str, list[str]]:
+def source_arguments(args: argparse.Namespace) -> dict[str, Arguments]:
+    """The arguments of each `Source` that the flags or the recipe give, by its name."""
     if bool(args.data) == bool(args.source):
-        raise ConfigError("give either DATA, or --source NAME=DATA for each source of a mixture.")
-    paths = {LONE_NAME: args.data} if args.data else {}
-    for name, path in args.source:
-        paths.setdefault(name, []).append(path)
-    return paths
+        raise ConfigError(
+            "give either DATA, or --source NAME=DATA for each source of a mixture, or a --recipe "
+            "that has them."
+        )
+    paths = _grouped(args.source) or {LONE_NAME: args.data}
+    columns = by_source("--source-column", args.source_column, paths)
+    weights = by_source("--weight", getattr(args, "weight", []), paths)
+    eos = by_source("--source-eos", getattr(args, "source_eos", []), paths)
+    sources = {}
+    for name, path in paths.items():
+        flags = {
+            "path": path,
+            "weight": _weight(weights[name]) if name in weights else None,
+            "column": columns.get(name),
+            "eos": _own_eos(eos.get(name)),
+            **source_hints(args, name, paths),
+        }
+        sources[name] = overridden(args.recipe.sources.get(name, {}), _given(flags))
+    return sources
 
 
-def source_columns(args: argparse.Namespace) -> dict[str, str]:
-    return by_source("--source-column", args.source_column, source_paths(args))
+def make_sources(args: argparse.Namespace, arguments: dict[str, Arguments]) -> dict[str, Source]:
+    recipe: Recipe = dataclasses.replace(args.recipe, sources=arguments)
+    return recipe.make_sources()
+
+
+def _given(arguments: Arguments) -> Arguments:
+    return {name: it for name, it in arguments.items() if it is not None}
+
+
+def _grouped(pairs: list[tuple[str, str]]) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for name, it in pairs:
+        groups.setdefault(name, []).append(it)
+    return groups
 
 
 def source_hints(args: argparse.Namespace, source: str, sources: dict[str, Any]) -> dict[str, Any]:
@@ -161,7 +235,7 @@ def _schedule(text: str, value: Callable[[str], T]) -> T | dict[int, T]:
     if ":" not in text:
         return value(text)
     points = (point.partition(":") for point in text.split(","))
-    return {count(key): value(it) for key, _, it in points}
+    return {tokens(key): value(it) for key, _, it in points}
 
 
 def _pair(text: str) -> tuple[str, str]:

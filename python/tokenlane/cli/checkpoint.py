@@ -1,27 +1,32 @@
-"""Show a checkpoint, or merge the ranks' checkpoints into the job's."""
+"""Show a checkpoint, or merge the ranks' checkpoints into the job's.
+
+Each may be a file of its own, or lie in what torch.save, torch.distributed.checkpoint or the
+Trainer of transformers wrote.
+"""
 
 import argparse
 import json
 import os
 from pathlib import Path
 
-from tokenlane._state.sealed import MAX_BYTES
 from tokenlane._state.timeline import Weights, count_tokens
 from tokenlane.checkpoint import Checkpoint, merge
 from tokenlane.cli._output import add_json_option, print_json, print_table, say
+from tokenlane.cli._saved_states import add_key_option, read_checkpoint
 from tokenlane.errors import CheckpointError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(metavar="ACTION", required=True)
     show = actions.add_parser("show", help="print where a job stands")
-    show.add_argument("file", metavar="FILE")
+    show.add_argument("file", metavar="FILE", help="or a trainer's folder of one step")
     show.set_defaults(action=_show)
     join = actions.add_parser("merge", help="check that the ranks agree, and write the job's")
     join.add_argument("files", nargs="+", metavar="FILE")
     join.add_argument("-o", "--output", metavar="FILE", help="default: print it")
     join.set_defaults(action=_merge)
     for action in (show, join):
+        add_key_option(action)
         add_json_option(action)
 
 
@@ -30,19 +35,8 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def read_checkpoint(path: str) -> Checkpoint:
-    with open(path, "rb") as file:
-        data = file.read(MAX_BYTES + 1)
-    try:
-        if data.startswith(b"PK"):
-            raise CheckpointError("looks like torch.save's. Write loader.checkpoint() to a file.")
-        return Checkpoint.from_bytes(data)
-    except CheckpointError as error:
-        raise CheckpointError(f"{path}: {error}") from None
-
-
 def _show(args: argparse.Namespace) -> None:
-    saved = read_checkpoint(args.file)
+    saved = read_checkpoint(args.file, args.key)
     position = {
         "step": saved.step,
         "sequences": saved.sequences,
@@ -69,7 +63,7 @@ def _shares(weights: Weights) -> str:
 
 
 def _merge(args: argparse.Namespace) -> None:
-    parts = [read_checkpoint(path).to_bytes() for path in args.files]
+    parts = [read_checkpoint(path, args.key).to_bytes() for path in args.files]
     try:
         merged = merge(parts)
     except CheckpointError as error:

@@ -1,6 +1,7 @@
 """Say which documents a step of a run held, with their text if asked.
 
-The settings come from the checkpoint. Steps after it are taken to go on as its last one did.
+Give the run's --recipe, or a --checkpoint, which holds its settings and its changes of course.
+With both, the checkpoint tells the steps before it, and the recipe those after.
 """
 
 import argparse
@@ -9,13 +10,14 @@ import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from tokenlane._config.recipe import Arguments
 from tokenlane._support.warn import warn
 from tokenlane.checkpoint import NO_EOS, Checkpoint
 from tokenlane.cli import _loader_options
 from tokenlane.cli._loader_options import count
 from tokenlane.cli._output import add_json_option, print_json, print_table, progress_bar
-from tokenlane.cli.checkpoint import read_checkpoint
-from tokenlane.errors import ConfigError
+from tokenlane.cli._saved_states import add_key_option, read_checkpoint
+from tokenlane.errors import CheckpointError, ConfigError
 from tokenlane.source import Source
 
 if TYPE_CHECKING:
@@ -23,21 +25,24 @@ if TYPE_CHECKING:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    _loader_options.add_source_options(parser)
+    _loader_options.add_loader_options(parser, default_sizes=False)
     add = parser.add_argument
-    add("--checkpoint", required=True, metavar="FILE", help="any checkpoint of the run")
     add("--step", required=True, type=count, metavar="N")
+    add("--checkpoint", metavar="FILE", help="needed if the settings changed at a resume")
+    add_key_option(parser)
+    add("--allow-changes", action="store_true", help="the run changed course at the checkpoint")
     add("--tokenizer", metavar="NAME", help="a Hub name or a tokenizer.json, to show the text")
     add("--rank", type=count, help="with --world-size, one rank's batch (default: the job's)")
-    add("--world-size", type=count, default=1)
-    add("--global-batch-size", type=_loader_options.batch_size, help="after the checkpoint")
     add_json_option(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.batch_size is not None and args.world_size is None:
+        raise ConfigError("batch_size is for each rank, so give the run's --world-size too.")
     decode = _decoder(args.tokenizer) if args.tokenizer else None
-    with _reopen(args, read_checkpoint(args.checkpoint)) as loader:
-        batch = args.step, args.rank, args.world_size
+    with _open(args) if args.checkpoint is None else _reopen(args) as loader:
+        ranks = 1 if args.rank is None or args.world_size is None else args.world_size
+        batch = args.step, args.rank, ranks
         pieces = [piece._asdict() for piece in loader.documents(*batch)]
         if decode:
             _add_texts(pieces, memoryview(loader.batch_at(*batch).tokens).tolist(), decode)
@@ -48,60 +53,82 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _reopen(args: argparse.Namespace, saved: Checkpoint) -> "Loader":
+def _open(args: argparse.Namespace) -> "Loader":
+    if args.seq_len is None or not _has_batch_size(args):
+        raise ConfigError(
+            "give a --checkpoint of the run, or all of its settings, with seq_len and the batch "
+            "size, as a --recipe or as flags."
+        )
+    return _loader_options.open_loader(args)
+
+
+def _reopen(args: argparse.Namespace) -> "Loader":
+    """The checkpoint supplies the settings that were not given, and checks those that were."""
     from tokenlane.loader import Loader
 
+    saved = read_checkpoint(args.checkpoint, args.key)
     if saved.settings.get("packing") == "table":
         raise ConfigError(f"{args.checkpoint}: is a table's checkpoint, and explain is for tokens.")
-    if not saved.phases and args.global_batch_size is None:
-        raise ConfigError(f"{args.checkpoint}: is of step 0, so give --global-batch-size too.")
-    step_size = args.global_batch_size
-    if step_size is None:
-        step_size = saved.phases[-1].step_size
-        if args.step >= saved.step:
-            warn(
-                f"the checkpoint ends before step {saved.step:,}, so later steps are taken to have "
-                f"{step_size} sequences too. If the batch size changed, give --global-batch-size."
-            )
-    settings: dict[str, Any] = {**saved.settings, **_loader_options.storage_settings(args)}
+    settings: Arguments = {**saved.settings, "seq_len": saved.seq_len, "rank": 0, "world_size": 1}
+    settings["truncate"] = settings["packing"] == "rows"
+    if not _has_batch_size(args):
+        settings["global_batch_size"] = _last_step_size(args, saved)
+    settings |= _loader_options.loader_settings(args)
+    if args.batch_size is None:  # Then the ranks do not count, and may not suit every step.
+        settings |= {"rank": 0, "world_size": 1}
     with progress_bar("indexing"):
-        loader = Loader(
-            _sources(args, saved),
-            saved.seq_len,
-            global_batch_size=step_size,
-            world_size=1,
-            truncate=settings["packing"] == "rows",
-            **settings,
-        )
+        loader = Loader(_sources(args, saved), **settings)
     # Giving a source that the run has dropped, for the sake of earlier steps, is no news.
     logging.getLogger("tokenlane").addHandler(logging.NullHandler())
-    loader.resume(saved.to_bytes(), allow_changes=args.step < saved.step)
+    try:
+        loader.resume(saved.to_bytes(), args.allow_changes or args.step < saved.step)
+    except CheckpointError as error:
+        advice = str(error).replace("resume with allow_changes=True", "give --allow-changes")
+        raise CheckpointError(f"{args.checkpoint}: {advice}") from None
     return loader
 
 
+def _has_batch_size(args: argparse.Namespace) -> bool:
+    return args.batch_size is not None or args.global_batch_size is not None
+
+
+def _last_step_size(args: argparse.Namespace, saved: Checkpoint) -> int:
+    remedy = "give the run's --recipe or --global-batch-size"
+    if not saved.phases:
+        raise ConfigError(f"{args.checkpoint}: is of step 0, so {remedy} too.")
+    step_size = saved.phases[-1].step_size
+    if args.step >= saved.step:
+        warn(
+            f"the checkpoint ends before step {saved.step:,}, so later steps are taken to have "
+            f"{step_size} sequences too. If the batch size changed, {remedy}."
+        )
+    return step_size
+
+
 def _sources(args: argparse.Namespace, saved: Checkpoint) -> dict[str, Source]:
-    paths, columns = _loader_options.source_paths(args), _loader_options.source_columns(args)
+    given = _loader_options.source_arguments(args)
     live = saved.weights.values[0].keys()
     if args.data and len(live) == 1:
-        paths = dict.fromkeys(live, args.data)
+        given = dict.fromkeys(live, *given.values())
+    if args.step >= saved.step and args.recipe.sources:
+        return _loader_options.make_sources(args, given)
     needed = saved.sources.keys() if args.step < saved.step else live
-    if not needed <= paths.keys() <= saved.sources.keys():
+    # A recipe may have gained a source since, which has no part in these steps.
+    if not needed <= given.keys() <= saved.sources.keys() | args.recipe.sources.keys():
         raise ConfigError(
             f"give --source NAME=DATA for each of the run's sources: {', '.join(needed)}."
         )
     sources = {}
     for name in needed:
-        weight: Any = {key: it.get(name, 0) for key, it in saved.weights.points()}
-        column = columns.get(name) or args.column or saved.sources[name].column
-        eos = saved.sources[name].eos
-        sources[name] = Source(
-            paths[name],
-            weight if saved.settings["repeat"] else None,
-            column,
-            eos=False if eos == NO_EOS else eos,
-            **_loader_options.source_hints(args, name, paths),
-        )
-    return sources
+        record = saved.sources[name]
+        weight = {key: it.get(name, 0) for key, it in saved.weights.points()}
+        sources[name] = {
+            "weight": weight if saved.settings["repeat"] else None,
+            "column": args.column or record.column,
+            "eos": False if record.eos == NO_EOS else record.eos,
+            **given[name],
+        }
+    return _loader_options.make_sources(args, sources)
 
 
 def _decoder(tokenizer: str) -> Callable[[list[int]], str]:

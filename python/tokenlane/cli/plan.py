@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from tokenlane._config.checks import check_int
 from tokenlane._support.extras import require
 from tokenlane._support.warn import warn
-from tokenlane.cli._loader_options import add_loader_options, count, open_loader
+from tokenlane.cli._loader_options import add_loader_options, open_loader, tokens
 from tokenlane.cli._output import add_json_option, print_json, print_table, say
 from tokenlane.errors import ConfigError
 
@@ -20,7 +20,9 @@ _HEAVY_REPEATS = 4  # Up to about here, repeated text teaches nearly as much as 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_loader_options(parser)
-    parser.add_argument("--tokens", type=count, metavar="N", help="the budget (default: an epoch)")
+    parser.add_argument(
+        "--tokens", type=tokens, metavar="N", help="such as 100B (default: an epoch)"
+    )
     parser.add_argument("--plot", metavar="FILE", help="draw the mixing, as PNG, SVG or PDF")
     add_json_option(parser)
 

@@ -4,25 +4,31 @@ import argparse
 from typing import Any
 
 from tokenlane._config.checks import MAX_ID, check_int, check_name, check_optional_int
-from tokenlane._config.hints import Hints
-from tokenlane._config.paths import check_paths
+from tokenlane._config.recipe import Arguments, overridden
+from tokenlane._config.settings import check_extra_columns
 from tokenlane._support.progress import counter
-from tokenlane.cli._loader_options import add_storage_options, count, names, source_hints
+from tokenlane.cli import _loader_options
+from tokenlane.cli._loader_options import count, names
 from tokenlane.cli._output import add_json_option, print_json, progress_bar, say
 from tokenlane.errors import DataError
+from tokenlane.source import Source
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", nargs="+", metavar="DATA", help="folders, files, globs or URLs")
+    _loader_options.add_source_options(parser)
     parser.add_argument("--vocab-size", type=count, metavar="N", help="ids must be under this")
     parser.add_argument("--seq-len", type=count, help='no row may be longer, as for packing="rows"')
-    parser.add_argument("--extra-columns", type=names, default=[], metavar="A,B", help="check too")
-    add_storage_options(parser)
+    parser.add_argument("--extra-columns", type=names, metavar="A,B", help="check too")
     add_json_option(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    report = _verify(args)
+    settings = overridden(args.recipe.settings, _loader_options.storage_settings(args))
+    sources = _loader_options.make_sources(args, _loader_options.source_arguments(args))
+    distinct = {(it.paths, it.column, it.hints): it for it in sources.values()}
+    reports = [_verify(args, settings, source) for source in distinct.values()]
+    report = {key: sum(it[key] for it in reports) for key in ("files", "documents", "tokens")}
+    report["faults"] = [fault for it in reports for fault in it["faults"]]
     if args.json:
         print_json(report)
     else:
@@ -35,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
     return 1 if report["faults"] else 0
 
 
-def _verify(args: argparse.Namespace) -> dict[str, Any]:
+def _verify(args: argparse.Namespace, settings: Arguments, source: Source) -> dict[str, Any]:
     from tokenlane import _core
     from tokenlane._catalog.discovery import list_files
     from tokenlane._catalog.survey import survey
@@ -43,17 +49,19 @@ def _verify(args: argparse.Namespace) -> dict[str, Any]:
 
     vocabulary = MAX_ID + 1 if args.vocab_size is None else args.vocab_size
     check_int("--vocab-size", vocabulary, 1, MAX_ID + 1)
-    access = Access(args.cache_dir, dict(args.storage_option))
-    listing = list_files(access, check_paths("DATA", args.data))
-    column = args.column or (listing.columns[0] if isinstance(listing, _core.Index) else "")
+    access = Access(settings.get("cache_dir"), settings.get("storage_options"))
+    listing = list_files(access, source.paths)
+    saved_column = listing.columns[0] if isinstance(listing, _core.Index) else ""
+    column = source.column or settings.get("column") or saved_column
     store = (
         _core.PinnedStore(access.storage, listing)
         if isinstance(listing, _core.Index)
         else access.storage
     )
-    extra = [check_name("--extra-columns", name) for name in args.extra_columns]
+    extra = check_extra_columns(args.extra_columns or settings.get("extra_columns"))
     longest_row = check_optional_int("--seq-len", args.seq_len, 1) or 0
-    hints = Hints.checked(**source_hints(args, "", {}))
+    if not longest_row and settings.get("packing") == "rows" and not settings.get("truncate"):
+        longest_row = check_optional_int("seq_len", settings.get("seq_len"), 1) or 0
     faults: list[dict[str, object]] = []
     unreadable = 0
 
@@ -73,13 +81,13 @@ def _verify(args: argparse.Namespace) -> dict[str, Any]:
         return [verdict.file for verdict in verdicts]
 
     of_the_source: list[DataError] = []
-    files = survey(listing, args.data[0], hints, examine, of_the_source).data
+    files = survey(listing, source.paths[0], source.hints, examine, of_the_source).data
     for error in of_the_source:
         named = str(error).partition(": ")[0]
-        faults.append(_fault(str(error), None if named in args.data else named))
+        faults.append(_fault(str(error), None if named in source.paths else named))
     tokens = sum(file.tokens for file in files)
     if not tokens and not faults:
-        faults.append(_fault(f"{args.data[0]}: holds no token. Check the path and the column."))
+        faults.append(_fault(f"{source.paths[0]}: holds no token. Check the path and the column."))
     return {
         "files": len(files) + unreadable,
         "documents": sum(file.documents for file in files),
