@@ -8,6 +8,7 @@ dependencies:
   - pip
   - numpy
   - pyarrow=25
+  - pyyaml
   - tqdm
   # Building the extension
   - cxx-compiler
@@ -52,6 +53,7 @@ dependencies:
   - clangxx=22
   - clang-tools=22
   - compiler-rt=22
-  # A real writer for the tests, which conda-forge lacks
+  # For the tests: a real writer that conda-forge lacks, and a trainer that it has too old
   - pip:
       - datatrove
+      - trl>=1.20

@@ -50,6 +50,7 @@ requirements:
     - python
     - numpy >=1.26
     - pyarrow 25.0.*
+    - pyyaml
     - tqdm
     - backports.zstd  # [py<314]
     - libdeflate >=1.18,<2

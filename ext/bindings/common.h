@@ -8,7 +8,9 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
+#include "support/byte_reader.h"
 #include "support/parallel.h"
 
 namespace tokenlane::bindings {
@@ -19,6 +21,7 @@ namespace nb = nanobind;
 void bind_errors(nb::module_& module);
 void bind_store(nb::module_& module);
 void bind_index(nb::module_& module);
+void bind_selection(nb::module_& module);
 void bind_order(nb::module_& module);
 void bind_prefetcher(nb::module_& module);
 void bind_forecast(nb::module_& module);
@@ -83,6 +86,28 @@ template <typename T>
 nb::ndarray<nb::numpy, T> numpy_view(T* data, std::initializer_list<size_t> shape,
                                      std::shared_ptr<const void> owner) {
   return {data, shape, keep_alive(std::move(owner))};
+}
+
+template <typename T>
+auto array_of(std::vector<T> values) {
+  const auto owner = std::make_shared<std::vector<T>>(std::move(values));
+  return numpy_view(owner->data(), {owner->size()}, owner);
+}
+
+// Runs `read(numbers[i])` side by side, since on a remote store each mostly waits.
+template <typename Read>
+auto read_each(const std::vector<int64_t>& numbers, int threads, const Read& read) {
+  std::vector<std::invoke_result_t<Read, int64_t, Workspace&>> results(numbers.size());
+  watched(nb::none(), [&](const Watcher& watcher) {
+    run_parallel(std::ssize(numbers), threads, watcher, [&](int64_t i, Workspace& workspace) {
+      results[i] = read(numbers[i], workspace);
+    });
+  });
+  return results;
+}
+
+inline Bytes bytes_in(const nb::bytes& bytes) {
+  return {static_cast<const uint8_t*>(bytes.data()), bytes.size()};
 }
 
 }  // namespace tokenlane::bindings

@@ -8,24 +8,6 @@
 namespace tokenlane::bindings {
 namespace {
 
-template <typename T>
-auto array_of(std::vector<T> values) {
-  const auto owner = std::make_shared<std::vector<T>>(std::move(values));
-  return numpy_view(owner->data(), {owner->size()}, owner);
-}
-
-// Runs `read(numbers[i])` side by side, since on a remote store each mostly waits.
-template <typename Read>
-auto read_each(const std::vector<int64_t>& numbers, int threads, const Read& read) {
-  std::vector<std::invoke_result_t<Read, int64_t, Workspace&>> results(numbers.size());
-  watched(nb::none(), [&](const Watcher& watcher) {
-    run_parallel(std::ssize(numbers), threads, watcher, [&](int64_t i, Workspace& workspace) {
-      results[i] = read(numbers[i], workspace);
-    });
-  });
-  return results;
-}
-
 nb::list read_blocks(const Blocks& all, const std::vector<int64_t>& blocks, int threads) {
   const auto read = [&](int64_t block, Workspace& workspace) {
     return read_documents(all, block, workspace);

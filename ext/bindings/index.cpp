@@ -10,6 +10,7 @@
 #include "bindings/common.h"
 #include "catalog/pinned_store.h"
 #include "catalog/sidecar.h"
+#include "catalog/survey.h"
 #include "catalog/verify.h"
 #include "tokens/prepare.h"
 
@@ -72,10 +73,10 @@ void construct_listed_file(ListedFile* file, const FileInfo& info, const Reader&
 }
 
 // A damaged footer can give a column a name that is no text.
-nb::list column_names(const Index& index) {
-  nb::list names;
-  for (const std::string& name : index.columns) names.append(text_to_str(name));
-  return names;
+nb::list as_text(const std::vector<std::string>& names) {
+  nb::list all;
+  for (const std::string& name : names) all.append(text_to_str(name));
+  return all;
 }
 
 void bind_files(nb::module_& module) {
@@ -85,6 +86,7 @@ void bind_files(nb::module_& module) {
       .def_prop_ro("partners", [](const Reader& it) { return it.format().partners; })
       .def_prop_ro("required_partners",
                    [](const Reader& it) { return it.format().required_partners; })
+      .def_prop_ro("has_row_groups", [](const Reader& it) { return it.format().has_row_groups; })
       .def_prop_ro("magics", magics);
   module.def(
       "readers", [] { return std::vector(readers().begin(), readers().end()); },
@@ -107,6 +109,9 @@ void bind_files(nb::module_& module) {
       .def_prop_ro("tokenizer", [](const IndexedFile& file) { return text_to_str(file.tokenizer); })
       .def_prop_ro("is_one_document", has_flag<Chunk::kOneDocument>)
       .def_prop_ro("is_delimited", has_flag<Chunk::kDelimited>)
+      .def_prop_ro("is_uncounted", is_uncounted)
+      .def_prop_ro("list_columns", [](const IndexedFile& it) { return as_text(it.list_columns); })
+      .def("is_prepared", is_prepared)
       .def_ro("is_data", &IndexedFile::is_data)
       .def_ro("content_hash", &IndexedFile::content_hash)
       .def_ro("rows", &IndexedFile::rows)
@@ -157,6 +162,13 @@ void bind_sidecars(nb::module_& module) {
     const WithoutGil released;
     save_sidecar(index, bytes);
   });
+  module.def("encode_sidecar", [](const Index& index) {
+    const std::vector<uint8_t> bytes = encode_sidecar(index);
+    return nb::bytes(bytes.data(), bytes.size());
+  });
+  module.def("decode_sidecar", [](const nb::bytes& bytes, const nb::str& path) {
+    return decode_sidecar(bytes_in(bytes), path_from(path));
+  });
   module.def("is_sidecar", [](Store& storage, const FileInfo& file) {
     return interruptibly([&](const Workspace& it) { return is_sidecar(storage, file, it.stop); });
   });
@@ -172,7 +184,7 @@ void bind_index(nb::module_& module) {
   nb::class_<Index>(module, "Index")
       .def(nb::init<>())
       .def(nb::init<std::vector<std::string>, std::vector<std::shared_ptr<const IndexedFile>>>())
-      .def_prop_ro("columns", column_names)
+      .def_prop_ro("columns", [](const Index& it) { return as_text(it.columns); })
       .def_ro("files", &Index::files)
       .def_prop_ro("prepared", prepared)
       .def("same_as", [](const Index& a, const Index& b) { return a.files == b.files; });

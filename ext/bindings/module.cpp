@@ -10,6 +10,7 @@ NB_MODULE(_core, module) {
   bind_store(module);
   bind_index(module);
   bind_order(module);
+  bind_selection(module);
   bind_prefetcher(module);
   bind_forecast(module);
   bind_token_array(module);

@@ -49,6 +49,7 @@ void bind_prefetcher(nb::module_& module) {
       .def_prop_ro("pack_seconds", seconds<Activity::kPack>)
       .def_prop_ro("wait_seconds", seconds<Activity::kWait>)
       .def_prop_ro("padding_tokens", counted<&Meter::padding_tokens>)
+      .def_prop_ro("split_documents", counted<&Meter::split_documents>)
       .def_prop_ro("truncated_documents", counted<&Meter::truncated_documents>)
       .def_prop_ro("truncated_tokens", counted<&Meter::truncated_tokens>);
 

@@ -20,7 +20,7 @@ std::vector<Entry> list(Storage& storage, const nb::str& folder, bool deep) {
       [&](const Workspace& space) { return storage.list(bytes, deep, space.stop); });
 }
 
-nb::bytes read(Storage& storage, const FileInfo& file, int64_t offset, size_t count) {
+nb::bytes read(Store& storage, const FileInfo& file, int64_t offset, size_t count) {
   std::vector<uint8_t> bytes(count);
   interruptibly([&](const Workspace& space) {
     storage.read(file, offset, bytes, space.stop);
@@ -33,6 +33,8 @@ nb::bytes read(Storage& storage, const FileInfo& file, int64_t offset, size_t co
 
 void bind_store(nb::module_& module) {
   nb::class_<FileInfo>(module, "FileInfo")
+      .def("__init__",
+           [](FileInfo* file, const nb::str& path) { new (file) FileInfo{path_from(path)}; })
       .def_prop_ro("path", [](const FileInfo& file) { return path_to_str(file.path); })
       .def_ro("size", &FileInfo::size)
       .def_ro("version", &FileInfo::version);
@@ -43,13 +45,12 @@ void bind_store(nb::module_& module) {
       .def_prop_ro("is_broken_link",
                    [](const Entry& it) { return it.kind == Entry::Kind::kBrokenLink; });
 
-  const nb::class_<Store> store(module, "Store");
+  nb::class_<Store>(module, "Store").def("read", read);
   nb::class_<Storage, Store>(module, "Storage")
       .def(nb::init<>())
       .def("open_s3", &Storage::open_s3)
       .def("find", find)
       .def("list", list)
-      .def("read", read)
       .def_prop_ro("bytes_read", [](const Storage& it) { return it.traffic().bytes_read.load(); })
       .def_prop_ro("requests", [](const Storage& it) { return it.traffic().requests.load(); })
       .def_prop_ro("retries", [](const Storage& it) { return it.traffic().retries.load(); });

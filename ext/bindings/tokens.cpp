@@ -37,6 +37,32 @@ nb::list origins(const TokenBatch& batch) {
   return all;
 }
 
+nb::list losses(const TokenBatch& batch) {
+  nb::list all;
+  for (const LostTokens& it : batch.losses) {
+    all.append(nb::make_tuple(it.source, it.file, it.row_group, it.tokens, text_to_str(it.damage)));
+  }
+  return all;
+}
+
+void bind_reading(nb::module_& module) {
+  nb::class_<Exclusions>(module, "Exclusions")
+      .def(nb::init<>())
+      .def("add_row_group", &Exclusions::add_row_group)
+      .def("add_row", [](Exclusions& all, const Blocks& blocks, int64_t file, int64_t row) {
+        all.add_row(blocks.index(), file, row);
+      });
+  nb::enum_<Boundaries>(module, "Boundaries")
+      .value("NONE", Boundaries::kNone)
+      .value("POSITIONS", Boundaries::kPositions)
+      .value("LENGTHS", Boundaries::kLengths);
+  nb::class_<Aligned>(module, "Aligned").def(nb::init<int32_t, int32_t>());
+  module.attr("ONES") = Aligned::kOnes;
+  nb::class_<Reading>(module, "Reading")
+      .def(nb::init<std::shared_ptr<const Blocks>, std::vector<Aligned>, Boundaries,
+                    std::shared_ptr<const Exclusions>>());
+}
+
 }  // namespace
 
 void bind_tokens(nb::module_& module) {
@@ -50,16 +76,18 @@ void bind_tokens(nb::module_& module) {
       .def_prop_ro("lengths", vector_view<&TokenBatch::lengths>)
       .def_prop_ro("sequences", vector_view<&TokenBatch::sequences>)
       .def_ro("sources", &TokenBatch::sources)
-      .def("origins", origins);
+      .def("origins", origins)
+      .def("losses", losses);
+  bind_reading(module);
 
   const nb::class_<Transform> transform(module, "Transform");
   nb::class_<PackOptions>(module, "PackOptions")
-      .def(nb::init<int32_t, std::vector<int32_t>, bool, bool, bool,
+      .def(nb::init<int32_t, std::vector<int32_t>, bool, bool, bool, bool,
                     std::shared_ptr<const Transform>, uint64_t>(),
-           "pad"_a, "fills"_a, "lookahead"_a, "truncate"_a, "trace"_a, "transform"_a.none(),
-           "seed"_a);
+           "pad"_a, "fills"_a, "lookahead"_a, "pad_damage"_a, "has_targets"_a, "trace"_a,
+           "transform"_a.none(), "seed"_a);
   nb::class_<TokenPacker, Packer>(module, "TokenPacker")
-      .def(nb::init<std::vector<std::shared_ptr<const Blocks>>, PackOptions>());
+      .def(nb::init<std::vector<Reading>, PackOptions>());
 
   module.def("find_row", [](const Order& order, int32_t number, const Blocks& all, int64_t file,
                             int64_t row, int64_t sequences, int64_t lookahead) {

@@ -97,8 +97,10 @@ struct IndexedFile : ListedFile {
   uint64_t content_hash = 0;  // Of enough bytes to tell it from another file of its size.
   int64_t rows = 0;
   std::string writer;
-  std::string tokenizer;        // Its name, if the file records it.
-  std::string default_column;   // What column=None would choose here; may be empty.
+  std::string tokenizer;       // Its name, if the file records it.
+  std::string default_column;  // What column=None would choose here; may be empty.
+  // The names of all its columns of lists. Empty in an index of version 1 or 2.
+  std::vector<std::string> list_columns;
   int64_t recorded_eos = -1;    // The id that `tokenlane tokenize` ended each document with.
   std::vector<Column> columns;  // Those asked for, in that order. None if there are no rows.
   // For best-fit packing: the bins of each block, by the settings that they were counted for.

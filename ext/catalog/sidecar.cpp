@@ -21,12 +21,11 @@ namespace tokenlane {
 namespace {
 
 constexpr std::array<char, 8> kMagic{'T', 'L', 'I', 'N', 'D', 'E', 'X', '\n'};
-constexpr uint64_t kVersion = 2;
 constexpr int64_t kReadBytes = 4 * kMiB;
 
 struct Preamble {
   std::array<char, 8> magic = kMagic;
-  uint64_t version = kVersion;
+  uint64_t version = kSidecarVersion;
 };
 
 // Comes before each record. The hash is seeded with the one before, so none can be moved or lost.
@@ -60,12 +59,6 @@ class Draft {
     check(std::fwrite(bytes.data(), 1, bytes.size(), file_) == bytes.size());
   }
 
-  void write_record(Bytes record) {
-    hash_ = hash_bytes(record, hash_);
-    write(bytes_of(Frame{record.size(), hash_}));
-    write(record);
-  }
-
   void publish() {
     check(std::fflush(file_) == 0 && ::fsync(::fileno(file_)) == 0 &&
           std::rename(draft_path_.c_str(), path_.c_str()) == 0);
@@ -82,25 +75,37 @@ class Draft {
   std::string path_;
   std::string draft_path_;
   std::FILE* file_;
-  uint64_t hash_ = 0;
 };
+
+void write_sidecar(const Index& index, const auto& write) {
+  uint64_t hash = 0;
+  const auto write_record = [&](Bytes record) {
+    hash = hash_bytes(record, hash);
+    write(bytes_of(Frame{record.size(), hash}));
+    write(record);
+  };
+  write(bytes_of(Preamble{}));
+  write_record(encode_contents({index.columns, index.files.size()}));
+  for (const auto& file : index.files) write_record(encode_file(*file));
+}
 
 // Reads a few megabytes at a time, so that a large index is not in memory twice.
 class RecordReader {
  public:
-  RecordReader(Store& store, const FileInfo& file, const std::stop_token& stop)
-      : store_(store), file_(file), stop_(stop) {}
+  using Read = std::function<void(int64_t offset, std::span<uint8_t> into)>;
 
-  [[nodiscard]] bool at_end() const { return offset_ == file_.size; }
+  RecordReader(int64_t size, Read read) : size_(size), read_(std::move(read)) {}
+
+  [[nodiscard]] bool at_end() const { return offset_ == size_; }
 
   // Valid until the next call.
   Bytes take(uint64_t count) {
-    if (std::cmp_greater(count, file_.size - offset_)) throw Malformed("it is cut short");
+    if (std::cmp_greater(count, size_ - offset_)) throw Malformed("it is cut short");
     const Range wanted{offset_, offset_ + static_cast<int64_t>(count)};
     if (wanted.end > buffered_.end) {
-      buffered_ = {offset_, std::min(std::max(wanted.end, offset_ + kReadBytes), file_.size)};
+      buffered_ = {offset_, std::min(std::max(wanted.end, offset_ + kReadBytes), size_)};
       buffer_.resize(buffered_.size());
-      store_.read(file_, offset_, buffer_, stop_);
+      read_(offset_, buffer_);
     }
     offset_ = wanted.end;
     return Bytes(buffer_).subspan(wanted.begin - buffered_.begin, count);
@@ -115,42 +120,20 @@ class RecordReader {
   }
 
  private:
-  Store& store_;
-  const FileInfo& file_;
-  const std::stop_token& stop_;
+  int64_t size_;
+  Read read_;
   std::vector<uint8_t> buffer_;
   Range buffered_;
   int64_t offset_ = 0;
   uint64_t hash_ = 0;
 };
 
-}  // namespace
-
-void save_sidecar(const Index& index, const std::string& path) {
-  Draft draft(path);
-  // The oldest version that can hold it, so that older releases read what they can.
-  const auto is_first_format = [](const auto& file) { return file->reader == readers().front(); };
-  const uint64_t version = std::ranges::all_of(index.files, is_first_format) ? 1 : kVersion;
-  draft.write(bytes_of(Preamble{.version = version}));
-  draft.write_record(encode_contents({index.columns, index.files.size()}));
-  for (const auto& file : index.files) draft.write_record(encode_file(*file, version));
-  draft.publish();
-}
-
-bool is_sidecar(Store& store, const FileInfo& file, const std::stop_token& stop) {
-  std::array<uint8_t, kMagic.size()> head{};
-  if (file.size < std::ssize(head)) return false;
-  store.read(file, 0, head, stop);
-  return std::ranges::equal(head, kMagic);
-}
-
-Index load_sidecar(Store& store, const FileInfo& file, const std::stop_token& stop) try {
-  RecordReader reader(store, file, stop);
+Index read_sidecar(const std::string& path, RecordReader reader) try {
   const auto preamble = load_unaligned<Preamble>(reader.take(sizeof(Preamble)).data());
   if (preamble.magic != kMagic) throw Malformed("it does not start as an index");
-  if (preamble.version < 1 || preamble.version > kVersion) {
+  if (preamble.version < 1 || preamble.version > kSidecarVersion) {
     throw Malformed(text("it has format version ", preamble.version,
-                         ", and this tokenlane reads up to ", kVersion));
+                         ", and this tokenlane reads up to ", kSidecarVersion));
   }
   const SidecarContents contents = decode_contents(reader.take_record());
   Index index{.columns = contents.columns};
@@ -161,8 +144,41 @@ Index load_sidecar(Store& store, const FileInfo& file, const std::stop_token& st
   if (!reader.at_end()) throw Malformed("it goes on past its end");
   return index;
 } catch (const Malformed& cause) {
-  throw DataError(text(file.path, ": this saved index cannot be used: ", cause.what(),
+  throw DataError(text(path, ": this saved index cannot be used: ", cause.what(),
                        ". Build it again with `tokenlane index`."));
+}
+
+}  // namespace
+
+void save_sidecar(const Index& index, const std::string& path) {
+  Draft draft(path);
+  write_sidecar(index, [&](Bytes bytes) { draft.write(bytes); });
+  draft.publish();
+}
+
+std::vector<uint8_t> encode_sidecar(const Index& index) {
+  std::vector<uint8_t> all;
+  write_sidecar(index, [&](Bytes bytes) { all.insert(all.end(), bytes.begin(), bytes.end()); });
+  return all;
+}
+
+bool is_sidecar(Store& store, const FileInfo& file, const std::stop_token& stop) {
+  std::array<uint8_t, kMagic.size()> head{};
+  if (file.size < std::ssize(head)) return false;
+  store.read(file, 0, head, stop);
+  return std::ranges::equal(head, kMagic);
+}
+
+Index load_sidecar(Store& store, const FileInfo& file, const std::stop_token& stop) {
+  return read_sidecar(file.path, {file.size, [&](int64_t offset, std::span<uint8_t> into) {
+                                    store.read(file, offset, into, stop);
+                                  }});
+}
+
+Index decode_sidecar(Bytes bytes, const std::string& path) {
+  return read_sidecar(path, {std::ssize(bytes), [&](int64_t offset, std::span<uint8_t> into) {
+                               std::ranges::copy(bytes.subspan(offset, into.size()), into.begin());
+                             }});
 }
 
 }  // namespace tokenlane

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "catalog/index.h"
+#include "support/byte_reader.h"
 
 namespace tokenlane {
 
@@ -17,5 +18,9 @@ bool is_sidecar(Store& store, const FileInfo& file, const std::stop_token& stop)
 
 // Throws DataError if the file is damaged or of an unknown version.
 Index load_sidecar(Store& store, const FileInfo& file, const std::stop_token& stop);
+
+// The same as bytes, for a sidecar inside another file. `path` is for messages.
+std::vector<uint8_t> encode_sidecar(const Index& index);
+Index decode_sidecar(Bytes bytes, const std::string& path);
 
 }  // namespace tokenlane

@@ -35,9 +35,10 @@ void fields(auto& io, MaybeConst<IndexedFile> auto& file) {
   io(file.info, file.is_data, file.content_hash, file.rows, file.writer, file.default_column,
      file.recorded_eos, file.columns, file.bins);
 }
-// Version 2 has these after the fields above. Every file of version 1 is the first reader's.
-void later_fields(auto& io, MaybeConst<IndexedFile> auto& file, auto& format) {
-  io(format, file.partners, file.hints, file.tokenizer, file.kept_lengths);
+// What later versions have after the fields above. Every file of version 1 is the first reader's.
+void later_fields(auto& io, MaybeConst<IndexedFile> auto& file, auto& format, uint64_t version) {
+  if (version > 1) io(format, file.partners, file.hints, file.tokenizer, file.kept_lengths);
+  if (version > 2) io(file.list_columns);
 }
 
 class FieldWriter {
@@ -187,10 +188,10 @@ SidecarContents decode_contents(Bytes record) {
   return contents;
 }
 
-std::vector<uint8_t> encode_file(const IndexedFile& file, uint64_t version) {
+std::vector<uint8_t> encode_file(const IndexedFile& file) {
   FieldWriter writer;
   writer(file);
-  if (version > 1) later_fields(writer, file, file.reader->format().name);
+  later_fields(writer, file, file.reader->format().name, kSidecarVersion);
   return std::move(writer.bytes);
 }
 
@@ -199,7 +200,7 @@ IndexedFile decode_file(Bytes record, size_t columns, uint64_t version) {
   std::string format = readers().front()->format().name;
   FieldReader reader(record);
   reader(file);
-  if (version > 1) later_fields(reader, file, format);
+  later_fields(reader, file, format, version);
   file.reader = reader_of(format);
   if (file.columns.size() != (file.rows > 0 ? columns : 0) ||
       file.partners.size() != file.reader->format().partners.size() ||

@@ -11,6 +11,8 @@
 
 namespace tokenlane {
 
+inline constexpr uint64_t kSidecarVersion = 3;
+
 // The first record.
 struct SidecarContents {
   std::vector<std::string> columns;
@@ -20,7 +22,7 @@ struct SidecarContents {
 std::vector<uint8_t> encode_contents(const SidecarContents& contents);
 SidecarContents decode_contents(Bytes record);
 
-std::vector<uint8_t> encode_file(const IndexedFile& file, uint64_t version);
+std::vector<uint8_t> encode_file(const IndexedFile& file);
 IndexedFile decode_file(Bytes record, size_t columns, uint64_t version);
 
 }  // namespace tokenlane

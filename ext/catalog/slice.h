@@ -20,6 +20,7 @@ struct Piece {
   int32_t row = 0;          // In the row group. For this and `start`, see SliceRequest::need_rows.
   bool eos = false;         // Whether an added EOS follows.
   bool trimmed = false;     // Whether its front was dropped only to save memory.
+  bool excluded = false;
 
   [[nodiscard]] int64_t size() const { return int64_t{tokens} + (eos ? 1 : 0); }
 };

@@ -53,7 +53,7 @@ int64_t Mixture::position(int32_t source, int32_t lane, int64_t round) const {
     if (stage + 1 != stages_.end()) {
       rounds.end = std::min(round, rounds_before(lane, stage[1].first_sequence));
     }
-    units += stage->length * hits(stage->arcs[source], lane, rounds);
+    units += taken(*stage, source, lane, rounds);
   }
   return units;
 }

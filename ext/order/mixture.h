@@ -17,6 +17,7 @@ struct Stage {
   int64_t length = 1;  // Units in a sequence.
   // Each source's arc of the circle, in rising order. Sources since dropped leave gaps.
   std::vector<Range> arcs;
+  bool is_filler = false;  // Every source has run out.
 };
 
 // In round j, lane l takes the source whose arc holds (u_l + j * alpha) mod the circle. The u_l are
@@ -31,6 +32,11 @@ class Mixture {
   [[nodiscard]] int32_t source_of(const Stage& stage, int32_t lane, int64_t round) const;
   // The units of `source` that `lane` takes before `round`, in logarithmic time.
   [[nodiscard]] int64_t position(int32_t source, int32_t lane, int64_t round) const;
+  // The same within some rounds, if they were all of one stage.
+  [[nodiscard]] int64_t taken(const Stage& stage, int32_t source, int32_t lane,
+                              Range rounds) const {
+    return stage.length * hits(stage.arcs[source], lane, rounds);
+  }
   // How many of the lane's sequences come before `sequence`.
   [[nodiscard]] int64_t rounds_before(int32_t lane, int64_t sequence) const;
 

@@ -8,27 +8,37 @@
 
 namespace tokenlane {
 
+namespace {
+
+std::vector<int64_t> sequences_in(const std::vector<Ring>& rings, const Stage& stage) {
+  std::vector<int64_t> counts(rings.size());
+  for (size_t i = 0; i < rings.size(); ++i) {
+    if (!stage.arcs[i].empty()) counts[i] = divide_up(rings[i].units(), stage.length);
+  }
+  return counts;
+}
+
+}  // namespace
+
 Order::Order(OrderSettings settings, std::vector<Ring> rings, std::vector<Stage> stages,
-             bool single_pass)
-    : settings_(settings), rings_(std::move(rings)), mixture_(settings, std::move(stages)) {
-  if (!single_pass) return;
-  pass_starts_.push_back(0);
-  for (const Ring& ring : rings_) {
-    pass_starts_.push_back(pass_starts_.back() + divide_up(ring.units(), settings.stride));
+             bool single_pass, bool interleaved)
+    : settings_(settings),
+      rings_(std::move(rings)),
+      first_sequence_(stages.front().first_sequence),
+      mixture_(settings, std::move(stages)) {
+  if (single_pass) {
+    pass_.emplace(settings, sequences_in(rings_, mixture_.stage_of(first_sequence_)), interleaved);
   }
 }
 
 int64_t Order::last_position(int32_t source, int32_t lane) const {
-  return pass_starts_.empty() ? std::numeric_limits<int64_t>::max()
-                              : rings_[source].positions(lane, 0).end;
+  return pass_ ? rings_[source].positions(lane, 0).end : std::numeric_limits<int64_t>::max();
 }
 
 int64_t Order::position(int32_t source, int32_t lane, int64_t sequences) const {
-  if (pass_starts_.empty()) {
-    return mixture_.position(source, lane, mixture_.rounds_before(lane, sequences));
-  }
-  const int64_t rounds = mixture_.rounds_before(lane, sequences - pass_starts_[source]);
-  return std::min(rounds * settings_.stride, last_position(source, lane));
+  if (!pass_) return mixture_.position(source, lane, mixture_.rounds_before(lane, sequences));
+  const int64_t turns = pass_->turns_before(source, lane, sequences - first_sequence_);
+  return std::min(turns * settings_.stride, last_position(source, lane));
 }
 
 int64_t Order::sequence_at(int32_t source, int32_t lane, int64_t at, int64_t sequences) const {
@@ -38,21 +48,19 @@ int64_t Order::sequence_at(int32_t source, int32_t lane, int64_t at, int64_t seq
 }
 
 Draw Order::draw_in_single_pass(int64_t sequence) const {
-  if (sequence >= pass_starts_.back()) return {.sequence = sequence};
-  const auto start = std::ranges::upper_bound(pass_starts_, sequence) - 1;
-  const auto source = static_cast<int32_t>(start - pass_starts_.begin());
-  const auto lane = static_cast<int32_t>((sequence - *start) % lanes());
-  return {sequence,
-          source,
-          lane,
-          {position(source, lane, sequence), position(source, lane, sequence + 1)}};
+  const auto turn = pass_->turn_of(sequence - first_sequence_);
+  if (!turn) return {.sequence = sequence};
+  const int64_t begin = turn->number * settings_.stride;
+  const int64_t end = std::min(begin + settings_.stride, last_position(turn->source, turn->lane));
+  return {sequence, turn->source, turn->lane, {begin, end}};
 }
 
 Draw Order::Drawer::draw(int64_t sequence) {
-  if (!order_.pass_starts_.empty()) return order_.draw_in_single_pass(sequence);
+  if (order_.pass_) return order_.draw_in_single_pass(sequence);
   const auto lane = static_cast<int32_t>(sequence % order_.lanes());
   const int64_t round = sequence / order_.lanes();
   const Stage& stage = order_.mixture_.stage_of(sequence);
+  if (stage.is_filler) return {.sequence = sequence};
   const int32_t source = order_.mixture_.source_of(stage, lane, round);
   if (source == Mixture::kDropped) {
     throw ConfigError(text("sequence ", sequence, " came from a source that this loader does not",

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "order/mixture.h"
+#include "order/pass.h"
 #include "order/ring.h"
 
 namespace tokenlane {
@@ -14,7 +16,7 @@ struct Draw {
   static constexpr int32_t kFiller = -1;
 
   int64_t sequence = 0;
-  int32_t source = kFiller;  // Filler comes after the end of a single pass, and has no units.
+  int32_t source = kFiller;  // Filler comes after the end of the data, and has no units.
   int32_t lane = 0;
   Range positions;
 };
@@ -22,10 +24,10 @@ struct Draw {
 // Immutable.
 class Order {
  public:
-  // A `single_pass` gives the first epoch of each source in turn, then filler. It has one stage,
-  // whose arcs play no part.
+  // A `single_pass` gives one epoch of each source, in turn or `interleaved`, and then filler. It
+  // has one stage, whose arcs say only which sources are left out: those with an empty one.
   Order(OrderSettings settings, std::vector<Ring> rings, std::vector<Stage> stages,
-        bool single_pass);
+        bool single_pass, bool interleaved = false);
 
   [[nodiscard]] int32_t lanes() const { return settings_.lanes; }
   [[nodiscard]] const std::vector<Ring>& rings() const { return rings_; }
@@ -64,8 +66,9 @@ class Order {
 
   OrderSettings settings_;
   std::vector<Ring> rings_;
+  int64_t first_sequence_;
+  std::optional<Pass> pass_;
   Mixture mixture_;
-  std::vector<int64_t> pass_starts_;  // Each source's first sequence, then the end. Else empty.
 };
 
 }  // namespace tokenlane

@@ -9,7 +9,7 @@
 
 namespace tokenlane {
 
-enum class Purpose : uint8_t { kStretches = 1, kParts = 2, kPieces = 3, kMixture = 4, kKernel = 5 };
+enum class Purpose : uint8_t { kStretches = 1, kParts, kPieces, kMixture, kKernel, kPass };
 
 inline constexpr uint64_t kGoldenGamma = 0x9E3779B97F4A7C15;
 

@@ -58,7 +58,7 @@ int64_t Ring::taken(int32_t lane, int64_t epochs) const {
 
 std::optional<Random> Ring::random(int64_t epoch, Purpose purpose, int64_t number) const {
   if (!settings_.shuffle) return std::nullopt;
-  return Random(key_.with(epoch).with(purpose).with(number));
+  return Random(key_.with(settings_.first_epoch + epoch).with(purpose).with(number));
 }
 
 }  // namespace tokenlane

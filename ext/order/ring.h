@@ -20,7 +20,8 @@ struct OrderSettings {
   uint64_t seed = 0;
   int32_t lanes = 1;
   bool shuffle = false;
-  int64_t stride = 1;  // The units in one of the run's first sequences.
+  int64_t stride = 1;       // The units in one of the run's first sequences.
+  int64_t first_epoch = 0;  // Whose random numbers the ring's epoch 0 takes.
 };
 
 // What one block has in common with one stretch.

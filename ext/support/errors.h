@@ -31,6 +31,11 @@ struct FileChanged : StorageError {
   using StorageError::StorageError;
 };
 
+// A selection's own file is gone or damaged. The data is not at fault.
+struct SelectionLost : StorageError {
+  using StorageError::StorageError;
+};
+
 // Bytes that break their format. Parsers throw it; whoever knows the file makes a DataError of it.
 struct Malformed : std::runtime_error {
   using std::runtime_error::runtime_error;

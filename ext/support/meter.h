@@ -13,12 +13,13 @@ namespace tokenlane {
 enum class Activity : uint8_t { kRead, kDecompress, kDecode, kPack, kWait, kCount };
 
 // Each kind of warning is given once.
-enum class Notice : uint8_t { kRereads, kTightBudget, kCount };
+enum class Notice : uint8_t { kRereads, kTightBudget, kSplitTargets, kCount };
 
 // Holds no lock, so that it is whole in a forked child.
 class Meter {
  public:
   std::atomic<int64_t> padding_tokens = 0;
+  std::atomic<int64_t> split_documents = 0;
   std::atomic<int64_t> truncated_documents = 0;
   std::atomic<int64_t> truncated_tokens = 0;
 

@@ -21,12 +21,17 @@ struct Cut {
   int64_t block_tokens = 0;
   std::optional<int32_t> eos;  // To be added to each document.
   int64_t seq_len = 0;
+  bool truncate = false;  // Whether a document that is longer than a sequence loses its end.
 
   // What a block's range counts.
   [[nodiscard]] Axis axis() const;
   [[nodiscard]] int64_t tokens_in(const Chunk& chunk) const;
   [[nodiscard]] int64_t blocks_in(const Chunk& chunk) const;
   [[nodiscard]] Range block_range(const ChunkRef& chunk, int64_t number) const;
+  // The room that a document of this size, with its EOS, takes in bins.
+  [[nodiscard]] int64_t size_in_bins(int64_t size) const {
+    return truncate ? std::min(size, seq_len) : size;
+  }
   // The key of IndexedFile::bins.
   [[nodiscard]] std::string bins_key() const;
 };

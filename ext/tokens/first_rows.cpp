@@ -5,8 +5,10 @@
 namespace tokenlane {
 namespace {
 
-Slice read_front(const Blocks& blocks, int64_t tokens, Workspace& workspace) {
-  const ChunkRef first = blocks.block(0).chunk;
+constexpr int64_t kTokensRead = int64_t{1} << 17;
+
+Slice read_front(const Blocks& blocks, int64_t tokens, Workspace& workspace, int32_t column = 0) {
+  const ChunkRef first = blocks.block(0).chunk.in_column(column);
   const Range front{0, std::min(first.chunk().tokens, tokens)};
   return read_slice(blocks.store(), blocks.cache(), {first, Axis::kTokens, front}, workspace);
 }
@@ -27,7 +29,6 @@ bool rows_are_packed(const Blocks& blocks, int64_t length, Workspace& workspace)
 }
 
 bool documents_are_parted_by(const Blocks& blocks, int32_t id, Workspace& workspace) {
-  constexpr int64_t kTokensRead = int64_t{1} << 17;
   const Slice slice = read_front(blocks, kTokensRead, workspace);
   const auto is_id = [&](int64_t index) {
     int32_t value = 0;
@@ -42,6 +43,13 @@ bool documents_are_parted_by(const Blocks& blocks, int32_t id, Workspace& worksp
     if (is_id(piece.first_value) || is_id(piece.first_value + piece.tokens - 1)) ++parted;
   }
   return 2 * parted > whole;
+}
+
+std::vector<int32_t> first_values(const Blocks& blocks, int32_t column, Workspace& workspace) {
+  const Slice slice = read_front(blocks, kTokensRead, workspace, column);
+  std::vector<int32_t> values(slice.pieces.tokens());
+  slice.values.copy(0, std::ssize(values), values.data());
+  return values;
 }
 
 }  // namespace tokenlane

@@ -14,4 +14,7 @@ bool rows_are_packed(const Blocks& blocks, int64_t length, Workspace& workspace)
 // Whether `id` already stands between most of the first documents, at their ends or their starts.
 bool documents_are_parted_by(const Blocks& blocks, int32_t id, Workspace& workspace);
 
+// What a column has for the first tokens.
+std::vector<int32_t> first_values(const Blocks& blocks, int32_t column, Workspace& workspace);
+
 }  // namespace tokenlane

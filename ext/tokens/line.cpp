@@ -8,17 +8,6 @@
 namespace tokenlane {
 namespace {
 
-// Some of a piece; `within` counts its added EOS too.
-Piece cut_from(const Piece& piece, Range within) {
-  Piece cut = piece;
-  cut.line_offset += within.begin;
-  cut.start += within.begin;
-  cut.first_value += static_cast<int32_t>(within.begin);
-  cut.tokens = static_cast<int32_t>(std::min<int64_t>(within.end, piece.tokens) - within.begin);
-  cut.eos = within.end > piece.tokens;
-  return cut;
-}
-
 LargeVector<int32_t> shuffled_numbers(int64_t count, std::optional<Random> random) {
   LargeVector<int32_t> numbers(count);
   std::iota(numbers.begin(), numbers.end(), 0);
@@ -32,7 +21,7 @@ Fit fit_block(const Pieces& documents, const Blocks& blocks, int64_t block) {
   if (tokens > kMaxSliceTokens) throw too_many_tokens(chunk, tokens);
   LargeVector<int32_t> lengths(documents.size());
   for (int64_t i = 0; i < documents.size(); ++i)
-    lengths[i] = static_cast<int32_t>(documents[i].size());
+    lengths[i] = static_cast<int32_t>(blocks.cut().size_in_bins(documents[i].size()));
   Fit fit = fit_documents(lengths, blocks.cut().seq_len);
   if (fit.bins != blocks.units_in(block)) {
     throw DataError(text(chunk.name(), ": its rows do not have the lengths that were indexed.",
@@ -54,7 +43,9 @@ LargeVector<Piece> lay_out_bins(const Pieces& documents, const Blocks& blocks, c
     const int64_t offset =
         (unit_of[item.bin - part.units.begin] * blocks.cut().seq_len) + item.offset;
     if (!offsets.holds(offset)) continue;
-    line.push_back(cut_from(documents[item.document], item.tokens()));
+    // As with Packing::kRows, one that is too long stays whole until it is packed.
+    const Piece document = documents[item.document];
+    line.push_back(blocks.cut().truncate ? document : cut_from(document, item.tokens()));
     line.back().line_offset = offset;
   }
   std::ranges::sort(line, {}, &Piece::line_offset);
@@ -62,6 +53,16 @@ LargeVector<Piece> lay_out_bins(const Pieces& documents, const Blocks& blocks, c
 }
 
 }  // namespace
+
+Piece cut_from(const Piece& piece, Range within) {
+  Piece cut = piece;
+  cut.line_offset += within.begin;
+  cut.start += within.begin;
+  cut.first_value += static_cast<int32_t>(within.begin);
+  cut.tokens = static_cast<int32_t>(std::min<int64_t>(within.end, piece.tokens) - within.begin);
+  cut.eos = within.end > piece.tokens;
+  return cut;
+}
 
 Range offsets_of(Range units, const Cut& cut) {
   if (cut.packing == Packing::kConcat) return units;

@@ -9,6 +9,9 @@
 
 namespace tokenlane {
 
+// Some of a piece; `within` counts its added EOS too.
+Piece cut_from(const Piece& piece, Range within);
+
 // The offsets that some of a line's units take.
 Range offsets_of(Range units, const Cut& cut);
 

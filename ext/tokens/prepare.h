@@ -12,4 +12,11 @@ namespace tokenlane {
 Index prepare_index(Store& store, Index index, const Cut& cut, bool seek_tables,
                     const Watcher& watcher);
 
+// Whether prepare_index() would leave the file as it is.
+bool is_prepared(const IndexedFile& file, const Cut& cut, bool seek_tables);
+
+// The best-fit bins of each of the file's blocks, from the lengths of all its rows.
+std::vector<int64_t> count_bins(const IndexedFile& file, std::span<const int64_t> lengths,
+                                const Cut& cut);
+
 }  // namespace tokenlane

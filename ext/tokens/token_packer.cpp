@@ -1,10 +1,10 @@
 #include "tokens/token_packer.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "tokens/line.h"
-#include "tokens/token_portion.h"
 
 namespace tokenlane {
 namespace {
@@ -21,10 +21,12 @@ class BatchWriter {
     rows_.reserve(batch.rows);
   }
 
-  void write_row(const Draw& draw, std::span<const Span> spans, const Blocks* blocks) {
+  void write_row(const Draw& draw, std::span<const Span> spans, const Reading* reading) {
     row_start_ = next_;
+    reading_ = reading;
+    offsets_left_ = batch_.width - (options_.lookahead ? 1 : 0);
     const size_t first_boundary = batch_.boundaries.size();
-    for (const Span& span : spans) write_span(draw, span, blocks->cut());
+    for (const Span& span : spans) write_span(draw, span, reading->blocks->cut());
     batch_.lengths.push_back(static_cast<int32_t>(next_ - row_start_));
     batch_.sequences.push_back(draw.sequence);
     batch_.sources.push_back(draw.source);
@@ -33,7 +35,7 @@ class BatchWriter {
     const int64_t padding = row_start_ + batch_.width - next_;
     if (padding > 0) {
       mark_boundary();
-      fill(padding, options_.pad);
+      fill(padding, options_.pad, [&](size_t i) { return options_.fills[i]; });
     }
   }
 
@@ -48,6 +50,7 @@ class BatchWriter {
   static constexpr size_t kMostCopiesHeld = 4096;
 
   struct Copy {
+    const Reading* reading;
     const TokenPortion* portion;
     Range values;
     int64_t to;
@@ -60,6 +63,14 @@ class BatchWriter {
   void write_span(const Draw& draw, const Span& span, const Cut& cut) {
     const auto& portion = static_cast<const TokenPortion&>(*span.contents);
     const Range offsets = offsets_of(span.line, cut);
+    // A lookahead's token counts as the next row's.
+    const Range own{offsets.begin, offsets.begin + std::min(offsets.size(), offsets_left_)};
+    offsets_left_ -= own.size();
+    if (portion.loss != Loss::kNone) {
+      const int64_t units = std::min(span.line.size(), own.size());
+      lose(draw, portion, std::llround(static_cast<double>(units) * portion.tokens_a_unit));
+      return;
+    }
     const Piece* const end = portion.line.data() + portion.line.size();
     const Piece* piece = portion.piece_at(offsets.begin);
     // Where one portion ends and the next begins must not show.
@@ -68,25 +79,41 @@ class BatchWriter {
     for (; piece != end && piece->line_offset < offsets.end; ++piece, goes_on = false) {
       const Range used = Range{0, piece->size()}.within(
           {offsets.begin - piece->line_offset, offsets.end - piece->line_offset});
-      if (cut.packing == Packing::kRows && used.end < piece->size()) overflow(portion, *piece, cut);
+      if (piece->excluded) {
+        lose(draw, portion, std::min(used.end, own.end - piece->line_offset) - used.begin);
+        continue;
+      }
+      if (cut.packing != Packing::kConcat && used.end < piece->size())
+        overflow(portion, *piece, cut);
+      if (cut.packing == Packing::kBestFit && piece->start == cut.seq_len) ++batch_.split_documents;
       if (!goes_on) mark_boundary();
       if (options_.trace) trace(draw, portion, *piece, used, goes_on);
 
       const Range stored = used.within({0, piece->tokens});
-      copies_.push_back(
-          {&portion, {piece->first_value + stored.begin, piece->first_value + stored.end}, next_});
+      copies_.push_back({reading_,
+                         &portion,
+                         {piece->first_value + stored.begin, piece->first_value + stored.end},
+                         next_});
       if (copies_.size() == kMostCopiesHeld) run_copies();
       next_ += stored.size();
-      if (used.end > piece->tokens) fill(1, cut.eos.value_or(0));
+      if (used.end > piece->tokens) {
+        fill(1, cut.eos.value_or(0), [&](size_t i) { return reading_->aligned[i].at_eos; });
+      }
     }
+  }
+
+  void lose(const Draw& draw, const TokenPortion& portion, int64_t tokens) {
+    const Block& block = portion.block;
+    batch_.losses.push_back(
+        {draw.source, block.file, block.chunk.row_group, tokens, portion.damage});
   }
 
   void mark_boundary() { batch_.boundaries.push_back(static_cast<int32_t>(next_)); }
 
-  void fill(int64_t count, int32_t token) {
+  void fill(int64_t count, int32_t token, const auto& aligned_value) {
     std::fill_n(batch_.tokens.data<int32_t>() + next_, count, token);
     for (size_t i = 0; i < batch_.aligned.size(); ++i) {
-      std::fill_n(batch_.aligned[i].data<int32_t>() + next_, count, options_.fills[i]);
+      std::fill_n(batch_.aligned[i].data<int32_t>() + next_, count, aligned_value(i));
     }
     next_ += count;
   }
@@ -110,23 +137,31 @@ class BatchWriter {
   }
 
   void run(const Copy& copy) {
-    for (size_t i = 0; i < copy.portion->columns.size(); ++i) {
-      const Buffer& target = i == 0 ? batch_.tokens : batch_.aligned[i - 1];
-      copy.portion->columns[i].copy(copy.values.begin, copy.values.size(),
-                                    target.data<int32_t>() + copy.to);
+    const auto write = [&](int32_t column, const Buffer& target) {
+      int32_t* out = target.data<int32_t>() + copy.to;
+      if (column == Aligned::kOnes) {
+        std::fill_n(out, copy.values.size(), 1);
+      } else {
+        copy.portion->columns[column].copy(copy.values.begin, copy.values.size(), out);
+      }
+    };
+    write(0, batch_.tokens);
+    for (size_t i = 0; i < batch_.aligned.size(); ++i) {
+      write(copy.reading->aligned[i].column, batch_.aligned[i]);
     }
   }
 
   void overflow(const TokenPortion& portion, const Piece& piece, const Cut& cut) {
     const ChunkRef& chunk = portion.block.chunk;
-    if (!options_.truncate) {
+    const int64_t size = piece.start + piece.size();
+    if (!cut.truncate) {
       throw DataError(text(chunk.name(), ", row ", chunk.first_row() + piece.row,
-                           " of the file: it has ", piece.size(), " tokens",
+                           " of the file: it has ", size, " tokens",
                            piece.eos ? " with its EOS" : "", ", more than seq_len=", cut.seq_len,
                            ". Raise seq_len, pass truncate=True, or use packing=\"best_fit\"."));
     }
     ++batch_.truncated_documents;
-    batch_.truncated_tokens += piece.size() - cut.seq_len;
+    batch_.truncated_tokens += size - cut.seq_len;
   }
 
   void trace(const Draw& draw, const TokenPortion& portion, const Piece& piece, Range used,
@@ -165,7 +200,10 @@ class BatchWriter {
   const PackOptions& options_;
   std::vector<Copy> copies_;
   std::vector<RowBoundaries> rows_;
+  // Of the current row.
+  const Reading* reading_ = nullptr;
   int64_t row_start_ = 0;
+  int64_t offsets_left_ = 0;
   int64_t next_ = 0;
 };
 
@@ -173,12 +211,13 @@ class BatchWriter {
 
 void TokenBatch::count(Meter& meter) const {
   meter.padding_tokens += (rows * width) - std::reduce(lengths.begin(), lengths.end(), int64_t{0});
+  meter.split_documents += split_documents;
   meter.truncated_documents += truncated_documents;
   meter.truncated_tokens += truncated_tokens;
 }
 
 int64_t TokenPacker::portion_bytes(const Portion& portion) const {
-  return token_portion_bytes(*sources_[portion.source], portion);
+  return token_portion_bytes(*sources_[portion.source].blocks, portion);
 }
 
 int64_t TokenPacker::batch_bytes(int64_t rows, int64_t length) const {
@@ -188,7 +227,8 @@ int64_t TokenPacker::batch_bytes(int64_t rows, int64_t length) const {
 
 Overheads TokenPacker::overheads(int64_t rows, int64_t length) const {
   Overheads most;
-  for (const auto& blocks : sources_) {
+  for (const Reading& source : sources_) {
+    const auto& blocks = source.blocks;
     const int64_t pieces = scale(blocks->documents(), rows * length, blocks->starts()->back());
     const int64_t boundaries = std::min(pieces, rows * width(length)) * int64_t{sizeof(int32_t)};
     most = {std::max(most.loading_bytes, token_loading_bytes(*blocks)),
@@ -197,11 +237,14 @@ Overheads TokenPacker::overheads(int64_t rows, int64_t length) const {
   return most;
 }
 
-int TokenPacker::requests_in_flight() const { return sources_[0]->store().requests_in_flight(); }
+int TokenPacker::requests_in_flight() const {
+  return sources_[0].blocks->store().requests_in_flight();
+}
 
 std::unique_ptr<Fetched> TokenPacker::fetch(const Portion& portion, const Ring& ring,
                                             Workspace& workspace) const {
-  return fetch_token_portion(*sources_[portion.source], ring, portion, options_.trace, workspace);
+  return fetch_token_portion(sources_[portion.source], ring, portion,
+                             {options_.trace, options_.pad_damage}, workspace);
 }
 
 std::shared_ptr<Batch> TokenPacker::pack(const BatchPlan& plan, Workspace& workspace) const {
@@ -225,15 +268,24 @@ std::shared_ptr<Batch> TokenPacker::pack(const BatchPlan& plan, Workspace& works
     const Draw& draw = plan.rows[row];
     const auto last =
         std::find_if(first, plan.spans.end(), [&](const Span& span) { return span.row != row; });
-    writer.write_row(draw, {first, last}, first == last ? nullptr : sources_[draw.source].get());
+    writer.write_row(draw, {first, last}, first == last ? nullptr : &sources_[draw.source]);
     first = last;
   }
   writer.finish();
+  if (options_.has_targets && batch->split_documents > 0) {
+    workspace.meter->raise(Notice::kSplitTargets, [&] {
+      return text("best_fit splits documents of more than seq_len=", batch->width,
+                  " tokens, so the",
+                  " targets of one can be trained on without their prompt. Raise seq_len, pass",
+                  " truncate=True, or drop them with Source(where=\"_tokens <= ", batch->width,
+                  "\"). stats.split_documents counts them.");
+    });
+  }
   return batch;
 }
 
 int64_t TokenPacker::width(int64_t length) const {
-  return offsets_of({0, length}, sources_[0]->cut()).size() + lookahead();
+  return offsets_of({0, length}, sources_[0].blocks->cut()).size() + lookahead();
 }
 
 }  // namespace tokenlane

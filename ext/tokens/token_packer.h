@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "prefetch/packer.h"
-#include "tokens/blocks.h"
+#include "tokens/token_portion.h"
 #include "tokens/transform.h"
 
 namespace tokenlane {
@@ -18,6 +18,15 @@ struct PieceOrigin {
   int64_t file = 0;
   int64_t row = 0;
   Range tokens;
+};
+
+// Tokens of one row group that the order gave a batch, and that it does not have.
+struct LostTokens {
+  int32_t source = 0;
+  int64_t file = 0;
+  int32_t row_group = 0;
+  int64_t tokens = 0;  // An estimate, if whole rows or bins were not read.
+  std::string damage;  // Empty if they were excluded.
 };
 
 // The buffers hold int32, `rows` by `width`.
@@ -36,6 +45,8 @@ struct TokenBatch final : Batch {
   std::vector<int32_t> sources;
 
   std::vector<PieceOrigin> origins;  // Only when traced.
+  std::vector<LostTokens> losses;
+  int64_t split_documents = 0;
   int64_t truncated_documents = 0;
   int64_t truncated_tokens = 0;
 
@@ -44,10 +55,10 @@ struct TokenBatch final : Batch {
 
 struct PackOptions {
   int32_t pad = 0;
-  // For each column after the first: what it holds at padding and at an added EOS.
-  std::vector<int32_t> fills;
+  std::vector<int32_t> fills;  // What each aligned array holds at padding.
   bool lookahead = false;
-  bool truncate = false;  // If not, a row that Packing::kRows cannot fit is an error.
+  bool pad_damage = false;
+  bool has_targets = false;  // Whether a document that best fit splits is worth a warning.
   bool trace = false;
   std::shared_ptr<const Transform> transform;
   uint64_t seed = 0;
@@ -56,7 +67,7 @@ struct PackOptions {
 class TokenPacker final : public Packer {
  public:
   // The sources are those of the order's rings. They share one store, packing and seq_len.
-  TokenPacker(std::vector<std::shared_ptr<const Blocks>> sources, PackOptions options)
+  TokenPacker(std::vector<Reading> sources, PackOptions options)
       : sources_(std::move(sources)), options_(std::move(options)) {}
 
   [[nodiscard]] int64_t portion_bytes(const Portion& portion) const override;
@@ -71,7 +82,7 @@ class TokenPacker final : public Packer {
  private:
   [[nodiscard]] int64_t width(int64_t length) const;
 
-  std::vector<std::shared_ptr<const Blocks>> sources_;
+  std::vector<Reading> sources_;
   PackOptions options_;
 };
 

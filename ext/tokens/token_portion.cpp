@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "catalog/alignment.h"
+#include "tokens/boundaries.h"
 #include "tokens/line.h"
 
 namespace tokenlane {
@@ -66,68 +67,145 @@ void compact(TokenPortion& portion, int64_t most_of_a_piece, BufferPool& pool) {
 
 class FetchedTokens final : public Fetched {
  public:
-  FetchedTokens(const Blocks& blocks, const Ring& ring, const Portion& portion, bool need_rows,
-                Workspace& workspace)
-      : blocks_(blocks),
+  FetchedTokens(const Reading& reading, const Ring& ring, const Portion& portion,
+                PortionOptions options, Workspace& workspace)
+      : reading_(reading),
+        blocks_(*reading.blocks),
         ring_(ring),
         portion_(portion),
-        request_(request_for(blocks, portion.part)) {
-    const auto columns = static_cast<int32_t>(blocks.index().columns.size());
-    int64_t scratch_bytes = 0;
-    for (int32_t column = 0; column < columns; ++column) {
-      SliceRequest request = request_;
-      request.chunk = request.chunk.in_column(column);
-      request.need_rows = need_rows || columns > 1;
-      reads_.push_back(
-          request.chunk.reader().read_tokens(blocks.store(), blocks.cache(), request, workspace));
-      scratch_bytes += reads_.back()->fetched_bytes() + reads_.back()->decoding_bytes();
+        options_(options),
+        result_(std::make_unique<TokenPortion>()) {
+    result_->block = blocks_.block(portion.part.block);
+    if (reading.exclusions->has_all_of(result_->block)) lose(Loss::kExcluded);
+    unless_lost([&] { fetch(workspace); });
+  }
+
+  std::unique_ptr<Contents> decode(Workspace& workspace) override {
+    unless_lost([&] { fill(*result_, workspace); });
+    return std::move(result_);
+  }
+
+ private:
+  // Takes a step. What it finds wrong with the bytes loses the portion, or says how it could.
+  void unless_lost(const auto& step) try {
+    if (result_->loss == Loss::kNone) step();
+  } catch (const DataError& error) {
+    meet_damage(error.what());
+  } catch (const Malformed& error) {
+    meet_damage(text(result_->block.chunk.name(), ": ", error.what(), "."));
+  } catch (const SelectionLost&) {
+    throw;
+  } catch (const StorageError& error) {
+    throw StorageError(text(error.what(), " If it is lost for good, go on without it:",
+                            " loader.exclude(files=[...])."));
+  }
+
+  void meet_damage(const std::string& message) {
+    if (!options_.pad_damage) {
+      throw DataError(text(message, " To go on without the damaged part, give the loader",
+                           " on_damage=\"pad\"."));
     }
-    const int64_t block = portion.part.block;
+    lose(Loss::kDamaged);
+    result_->damage = message;
+  }
+
+  void lose(Loss loss) {
+    const ChunkRef& chunk = result_->block.chunk;
+    const Cut& cut = blocks_.cut();
+    result_->loss = loss;
+    result_->line.clear();
+    result_->columns.clear();
+    if (cut.packing == Packing::kConcat) return;
+    const int64_t tokens =
+        scale(cut.tokens_in(chunk.chunk()), result_->block.range.size(), chunk.chunk().documents);
+    result_->tokens_a_unit =
+        static_cast<double>(tokens) / static_cast<double>(blocks_.units_in(portion_.part.block));
+  }
+
+  [[nodiscard]] int32_t columns_of_tokens() const {
+    const auto columns = static_cast<int32_t>(blocks_.index().columns.size());
+    return reading_.boundaries == Boundaries::kLengths ? columns - 1 : columns;
+  }
+
+  void fetch(Workspace& workspace) {
+    SliceRequest request = request_for(blocks_, portion_.part);
+    request.need_rows = options_.need_rows || blocks_.index().columns.size() > 1 ||
+                        !reading_.exclusions->rows_in(result_->block).empty();
+    int64_t scratch_bytes = 0;
+    const auto locate = [&](int32_t column) {
+      request.chunk = request.chunk.in_column(column);
+      reads_.push_back(
+          request.chunk.reader().read_tokens(blocks_.store(), blocks_.cache(), request, workspace));
+      scratch_bytes += reads_.back()->fetched_bytes() + reads_.back()->decoding_bytes();
+    };
+    for (int32_t column = 0; column < columns_of_tokens(); ++column) locate(column);
+    if (reading_.boundaries == Boundaries::kLengths) {
+      // Which rows the part has is not known yet, and the lengths of all are few.
+      request.axis = Axis::kRows;
+      request.range = {0, request.chunk.chunk().rows};
+      locate(columns_of_tokens());
+    }
+    const int64_t block = portion_.part.block;
     const bool keeps_all_values =
-        portion.line.size() == blocks.units_in(block) && blocks.cut().packing != Packing::kRows;
-    scratch_bytes += lay_out_bytes(blocks, block, keeps_all_values);
+        portion_.line.size() == blocks_.units_in(block) && blocks_.cut().packing != Packing::kRows;
+    scratch_bytes += lay_out_bytes(blocks_, block, keeps_all_values);
     pass_ = workspace.scratch.enter(scratch_bytes, workspace.stop);
     for (const auto& read : reads_) read->fetch(workspace);
   }
 
-  std::unique_ptr<Contents> decode(Workspace& workspace) override {
-    auto portion = std::make_unique<TokenPortion>();
-    portion->block = blocks_.block(portion_.part.block);
-    Pieces pieces = decode_columns(portion->columns, workspace);
+  void fill(TokenPortion& portion, Workspace& workspace) {
+    Pieces pieces = decode_columns(portion.columns, workspace);
+    const Cut& cut = blocks_.cut();
+    const auto lay_out_line = [&](Pieces from) {
+      const Stopwatch stopwatch(*workspace.meter, Activity::kPack);
+      portion.line =
+          lay_out(std::move(from), blocks_, ring_, portion_.part, offsets_of(portion_.line, cut));
+    };
+    if (reading_.boundaries == Boundaries::kLengths) {
+      lay_out_line(pieces);
+      cut_at_lengths(portion.line, pieces, reads_.back()->decode(workspace),
+                     portion.block.chunk.in_column(columns_of_tokens()), cut);
+    } else {
+      lay_out_line(std::move(pieces));
+    }
 
     const Stopwatch stopwatch(*workspace.meter, Activity::kPack);
-    const Cut& cut = blocks_.cut();
-    portion->line =
-        lay_out(std::move(pieces), blocks_, ring_, portion_.part, offsets_of(portion_.line, cut));
-    portion->line.shrink_to_fit();
-    compact(*portion, cut.packing == Packing::kRows ? cut.seq_len : kMaxSliceTokens,
+    if (reading_.boundaries == Boundaries::kPositions) {
+      cut_at_positions(portion.line, portion.columns.back(), cut);
+      portion.columns.pop_back();
+    }
+    if (const auto rows = reading_.exclusions->rows_in(portion.block); !rows.empty()) {
+      for (Piece& piece : portion.line)
+        piece.excluded = std::ranges::binary_search(rows, piece.row);
+    }
+    portion.line.shrink_to_fit();
+    compact(portion, cut.packing == Packing::kConcat ? kMaxSliceTokens : cut.seq_len,
             *workspace.pool);
-    portion->bytes = std::ssize(portion->line) * int64_t{sizeof(Piece)};
-    for (const Values& column : portion->columns) portion->bytes += column.buffer.capacity();
-    return portion;
+    portion.bytes = std::ssize(portion.line) * int64_t{sizeof(Piece)};
+    for (const Values& column : portion.columns) portion.bytes += column.buffer.capacity();
   }
 
- private:
   Pieces decode_columns(std::vector<Values>& columns, Workspace& workspace) {
     Pieces pieces;
-    for (const auto& read : reads_) {
-      Slice slice = read->decode(workspace);
-      if (columns.empty()) {
+    for (int32_t column = 0; column < columns_of_tokens(); ++column) {
+      Slice slice = reads_[column]->decode(workspace);
+      if (column == 0) {
         pieces = std::move(slice.pieces);
       } else if (pieces != slice.pieces) {
         Workspace aside(workspace.stop);
-        refuse_misaligned(blocks_.store(),
-                          request_.chunk.in_column(static_cast<int32_t>(columns.size())), aside);
+        refuse_misaligned(blocks_.store(), result_->block.chunk.in_column(column), aside);
       }
       columns.push_back(std::move(slice.values));
     }
     return pieces;
   }
 
+  const Reading& reading_;
   const Blocks& blocks_;
   const Ring& ring_;
   Portion portion_;
-  SliceRequest request_;
+  PortionOptions options_;
+  std::unique_ptr<TokenPortion> result_;
   Gate::Pass pass_;
   std::vector<std::unique_ptr<PendingRead<Slice>>> reads_;
 };
@@ -177,10 +255,10 @@ int64_t token_loading_bytes(const Blocks& blocks) {
   return most;
 }
 
-std::unique_ptr<Fetched> fetch_token_portion(const Blocks& blocks, const Ring& ring,
-                                             const Portion& portion, bool need_rows,
+std::unique_ptr<Fetched> fetch_token_portion(const Reading& reading, const Ring& ring,
+                                             const Portion& portion, PortionOptions options,
                                              Workspace& workspace) {
-  return std::make_unique<FetchedTokens>(blocks, ring, portion, need_rows, workspace);
+  return std::make_unique<FetchedTokens>(reading, ring, portion, options, workspace);
 }
 
 }  // namespace tokenlane

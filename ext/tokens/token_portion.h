@@ -6,9 +6,12 @@
 #include <vector>
 
 #include "prefetch/packer.h"
-#include "tokens/blocks.h"
+#include "tokens/reading.h"
 
 namespace tokenlane {
+
+// Why tokens are missing from a batch.
+enum class Loss : uint8_t { kNone, kExcluded, kDamaged };
 
 struct TokenPortion final : Contents {
   // A lane reads on from where it was, so piece_at()'s last answer is a good guess.
@@ -16,6 +19,10 @@ struct TokenPortion final : Contents {
   LargeVector<Piece> line;
   std::vector<Values> columns;  // The tokens, then the aligned columns.
   Block block;
+  // If all of it is lost, it has no line and no columns.
+  Loss loss = Loss::kNone;
+  std::string damage;  // What was wrong.
+  double tokens_a_unit = 1;
 
   // The last piece that starts at or before `offset`.
   [[nodiscard]] const Piece* piece_at(int64_t offset) const;
@@ -29,9 +36,13 @@ struct TokenPortion final : Contents {
 int64_t token_portion_bytes(const Blocks& blocks, const Portion& portion);
 int64_t token_loading_bytes(const Blocks& blocks);
 
-// With `need_rows` every piece knows its row and its start in it.
-std::unique_ptr<Fetched> fetch_token_portion(const Blocks& blocks, const Ring& ring,
-                                             const Portion& portion, bool need_rows,
+struct PortionOptions {
+  bool need_rows = false;  // Whether every piece must know its row and its start in it.
+  bool pad_damage = false;
+};
+
+std::unique_ptr<Fetched> fetch_token_portion(const Reading& reading, const Ring& ring,
+                                             const Portion& portion, PortionOptions options,
                                              Workspace& workspace);
 
 }  // namespace tokenlane

@@ -18,13 +18,15 @@ class FileInfo:
     path: str
     size: int
     version: str
+    def __init__(self, path: str, /) -> None: ...
 
 class Entry:
     info: FileInfo
     is_folder: bool
     is_broken_link: bool
 
-class Store: ...
+class Store:
+    def read(self, file: FileInfo, offset: int, count: int, /) -> bytes: ...
 
 class Storage(Store):
     bytes_read: int
@@ -33,7 +35,6 @@ class Storage(Store):
     def open_s3(self, options: Mapping[str, str], /) -> None: ...
     def find(self, path: str, /) -> Entry | None: ...
     def list(self, folder: str, deep: bool, /) -> Sequence[Entry]: ...
-    def read(self, file: FileInfo, offset: int, count: int, /) -> bytes: ...
 
 def shut_down_s3() -> None: ...
 
@@ -52,6 +53,7 @@ class Reader:
     suffixes: list[str]
     partners: list[str]
     required_partners: int
+    has_row_groups: bool
     magics: list[bytes]
 
 def readers() -> list[Reader]: ...
@@ -83,7 +85,9 @@ class IndexedFile(ListedFile):
     recorded_eos: int
     writer: str
     tokenizer: str
+    list_columns: list[str]
     # Of the first column.
+    is_uncounted: bool
     is_one_document: bool
     is_delimited: bool
     row_groups: int
@@ -92,6 +96,7 @@ class IndexedFile(ListedFile):
     stored_bytes: int
     largest_row_group: int
     codec: str
+    def is_prepared(self, cut: Cut, seek_tables: bool, /) -> bool: ...
     def column_type(self, number: int, /) -> str: ...
 
 class Index:
@@ -137,6 +142,28 @@ def verify_files(
 def save_sidecar(index: Index, path: str, /) -> None: ...
 def is_sidecar(store: Store, file: FileInfo, /) -> bool: ...
 def load_sidecar(store: Store, file: FileInfo, /) -> Index: ...
+def encode_sidecar(index: Index, /) -> bytes: ...
+def decode_sidecar(data: bytes, path: str, /) -> Index: ...
+
+# ext/catalog/selection
+
+_Numbers = NDArray[np.int64]
+
+class RunStore:
+    def __init__(self, file: FileInfo, offset: int, held: bytes, /) -> None: ...
+
+def read_row_lengths(store: Store, files: Sequence[IndexedFile], /) -> list[_Numbers]: ...
+def choose_rows(
+    file: IndexedFile, lengths: _Numbers, kept: _Numbers, padding: _Numbers | None
+) -> tuple[bytes, bytes]: ...
+def choose_documents(
+    store: Store, files: Sequence[IndexedFile], documents: Sequence[Sequence[Range]], /
+) -> list[tuple[bytes, bytes]]: ...
+def view_of(
+    file: IndexedFile, sections: bytes, runs: RunStore, first_byte: int, tag: str, /
+) -> IndexedFile: ...
+def count_bins(file: IndexedFile, lengths: _Numbers, cut: Cut, /) -> list[int]: ...
+def with_bins(file: IndexedFile, bins: Mapping[str, Sequence[int]], /) -> IndexedFile: ...
 
 # ext/order
 
@@ -144,12 +171,24 @@ class Range:
     def __init__(self, begin: int, end: int, /) -> None: ...
 
 class OrderSettings:
-    def __init__(self, seed: int, lanes: int, shuffle: bool, stride: int) -> None: ...
+    def __init__(
+        self, seed: int, lanes: int, shuffle: bool, stride: int, first_epoch: int = 0
+    ) -> None: ...
 
-class Ring: ...
+class Ring:
+    def __init__(self, units: int, settings: OrderSettings, /) -> None: ...
 
 class Stage:
-    def __init__(self, first_sequence: int, length: int, arcs: Sequence[Range], /) -> None: ...
+    def __init__(
+        self, first_sequence: int, length: int, arcs: Sequence[Range], is_filler: bool = False
+    ) -> None: ...
+
+class Allowance:
+    def __init__(
+        self, settings: OrderSettings, rings: Sequence[Ring], max_epochs: Sequence[int], /
+    ) -> None: ...
+    def first_overdraft(self, stage: Stage, end: int, /) -> tuple[int, int] | None: ...
+    def spend(self, stage: Stage, end: int, /) -> None: ...
 
 class StepsFrom:
     def __init__(self, first_step: int, first_sequence: int, step_size: int, /) -> None: ...
@@ -166,7 +205,7 @@ class Order:
         rings: Sequence[Ring],
         stages: Sequence[Stage],
         single_pass: bool,
-        /,
+        interleaved: bool = False,
     ) -> None: ...
     def units_taken(self, source: int, sequences: int, /) -> int: ...
 
@@ -180,15 +219,25 @@ class Packing(enum.Enum):
     BEST_FIT = 2
 
 class Cut:
+    bins_key: str
+    has_bins: bool
     def __init__(
-        self, packing: Packing, block_tokens: int, eos: int | None, seq_len: int
+        self,
+        packing: Packing,
+        block_tokens: int,
+        eos: int | None,
+        seq_len: int,
+        truncate: bool = False,
     ) -> None: ...
+    def without_bins(self) -> Cut: ...
 
 class Blocks:
     units: int
     blocks: int
     def __init__(self, store: Store, index: Index, cut: Cut, /) -> None: ...
     def file_of(self, block: int, /) -> int: ...
+    def row_group_of(self, file: int, row: int, /) -> int: ...
+    def first_values(self, column: int, /) -> NDArray[np.int32]: ...
     def rows_are_packed(self, length: int, /) -> bool: ...
     def documents_are_parted_by(self, id: int, /) -> bool: ...
     def ring(self, name: str, settings: OrderSettings, /) -> Ring: ...
@@ -209,14 +258,39 @@ class PackOptions:
         pad: int,
         fills: Sequence[int],
         lookahead: bool,
-        truncate: bool,
+        pad_damage: bool,
+        has_targets: bool,
         trace: bool,
         transform: Transform | None,
         seed: int,
     ) -> None: ...
 
+class Exclusions:
+    def add_row_group(self, file: int, row_group: int, /) -> None: ...
+    def add_row(self, blocks: Blocks, file: int, row: int, /) -> None: ...
+
+class Boundaries(enum.Enum):
+    NONE = 0
+    POSITIONS = 1
+    LENGTHS = 2
+
+ONES: int
+
+class Aligned:
+    def __init__(self, column: int, at_eos: int, /) -> None: ...
+
+class Reading:
+    def __init__(
+        self,
+        blocks: Blocks,
+        aligned: Sequence[Aligned],
+        boundaries: Boundaries,
+        exclusions: Exclusions,
+        /,
+    ) -> None: ...
+
 class TokenPacker(Packer):
-    def __init__(self, sources: Sequence[Blocks], options: PackOptions, /) -> None: ...
+    def __init__(self, sources: Sequence[Reading], options: PackOptions, /) -> None: ...
 
 class TokenArray(np.ndarray[tuple[int, int], np.dtype[np.int32]]):
     def __arrow_c_array__(self, requested_schema: object = None) -> tuple[object, object]: ...
@@ -231,6 +305,7 @@ class TokenBatch(Batch):
     sources: list[int]
     def aligned(self, number: int, /) -> NDArray[np.int32]: ...
     def origins(self) -> list[tuple[int, int, int, int, int, int]]: ...
+    def losses(self) -> list[tuple[int, int, int, int, str]]: ...
 
 def find_row(
     order: Order,
@@ -254,7 +329,9 @@ class Table:
     def ring(self, name: str, settings: OrderSettings, /) -> Ring: ...
 
 class Shape:
-    def __init__(self, lengths: Sequence[int], keep_last: bool, padding: int) -> None: ...
+    def __init__(
+        self, lengths: Sequence[int], keep_last: bool, padding: int, to_longest: bool
+    ) -> None: ...
 
 class TablePacker(Packer):
     def __init__(self, table: Table, shapes: Sequence[Shape], keep_chunks: bool) -> None: ...
@@ -282,6 +359,7 @@ class Meter:
     pack_seconds: float
     wait_seconds: float
     padding_tokens: int
+    split_documents: int
     truncated_documents: int
     truncated_tokens: int
     def mute(self) -> None: ...

@@ -38,7 +38,7 @@ class Batch:
 
     @cached_property
     def sources(self) -> list[str | None]:
-        """Each row's source. Filler at the end of a single pass has None."""
+        """Each row's source. Filler, at the end of a pass or of the data, has None."""
         return [self._run.names[it] if it >= 0 else None for it in self._packed.sources]
 
     @property
@@ -69,9 +69,9 @@ class Batch:
 
     @cached_property
     def extra(self) -> dict[str, NDArray[Any]]:
-        """The `extra_columns`, in the shape of `tokens`: int32, or bool if stored as such."""
+        """`extra_columns` and `stored_targets`, shaped as `tokens`: int32, or bool if stored so."""
         arrays: dict[str, NDArray[Any]] = {}
-        for number, name in enumerate(self._run.settings.extra_columns):
+        for number, name in enumerate(self._run.columns):
             values = self._packed.aligned(number)
             is_boolean = all(name in it.boolean_columns for it in self._run.sources.values())
             arrays[name] = values.astype(bool) if is_boolean else values

@@ -1,43 +1,35 @@
 """What a checkpoint holds. Pure Python; docs/formats.md describes the bytes."""
 
-import dataclasses
 import itertools
-import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from fractions import Fraction
-from typing import Any, Self, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 from tokenlane._config.checks import MAX_COUNT
 from tokenlane._config.schedule import Schedule
-from tokenlane._state.fingerprint import Fingerprint
+from tokenlane._state import fields
+from tokenlane._state.fields import NO_EOS, SourceRecord
+from tokenlane._state.ledger import Counts, Exclusion, Lost
 from tokenlane._state.sealed import STATE_KEY, damaged, seal, unseal
 from tokenlane._state.timeline import Phase, Weights, count_steps, count_tokens
 from tokenlane.errors import CheckpointError
 
-NO_EOS = -1
-
-T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class SourceRecord:
-    column: str
-    tokens: int
-    units: int  # What the order deals out: tokens, rows or bins.
-    fingerprint: Fingerprint
-    eos: int | None = None  # Its own, or NO_EOS. None where it has the loader's.
+__all__ = ["NO_EOS", "Checkpoint", "SourceRecord", "from_state_dict", "merge", "to_state_dict"]
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """Where a job stands. Nothing in it depends on the rank or on where the files lie."""
+    """Where a job stands. Only `lost` depends on the rank, and nothing on where the files lie."""
 
     settings: Mapping[str, str | int | bool | None]  # Those that fix the order for good.
     seq_len: int
     weights: Schedule[Weights]  # From here on.
     sources: Mapping[str, SourceRecord]  # Those since dropped too.
     phases: tuple[Phase, ...]
+    spent: Mapping[str, int] = field(default_factory=dict)  # Where each reached its max_epochs.
+    exclusions: tuple[Exclusion, ...] = ()
+    skipped: tuple[range, ...] = ()  # Steps.
+    lost: Counts = field(default_factory=dict)
 
     @property
     def step(self) -> int:
@@ -48,32 +40,50 @@ class Checkpoint:
         return sum(phase.sequences for phase in self.phases)
 
     def to_bytes(self) -> bytes:
+        optional = {
+            "spent": dict(sorted(self.spent.items())),
+            "exclusions": list(map(fields.write_exclusion, self.exclusions)),
+            "skipped": [[it.start, it.stop] for it in self.skipped],
+            "lost": {key: dict(sorted(self.lost[key].items())) for key in sorted(self.lost)},
+        }
+        sources = {name: fields.write_source(self.sources[name]) for name in sorted(self.sources)}
+        # Release 0.1.0 reads version 1, and would pass over the keys that it does not know.
+        is_plain = not any(optional.values()) and all(len(it) == 4 for it in sources.values())
         return seal(
             {
                 "settings": dict(sorted(self.settings.items())),
                 "seq_len": self.seq_len,
-                "weights": [[key, _write_weights(it)] for key, it in self.weights.points()],
-                "sources": {it: _write_source(self.sources[it]) for it in sorted(self.sources)},
+                "weights": [[key, fields.write_weights(it)] for key, it in self.weights.points()],
+                "sources": sources,
                 "phases": [
-                    {**vars(phase), "weights": _write_weights(phase.weights)}
+                    {**vars(phase), "weights": fields.write_weights(phase.weights)}
                     for phase in self.phases
                 ],
+                **{key: it for key, it in optional.items() if it},
             },
-            # The oldest that holds it. Version 1 would resume without a source's own EOS.
-            version=2 if any(it.eos is not None for it in self.sources.values()) else 1,
+            version=1 if is_plain else 2,
         )
 
     @classmethod
     def from_bytes(cls, data: bytes | str) -> Self:
         body = unseal(data)
         try:
-            _refuse_unknown(body, cls, "format", "version")
+            fields.refuse_unknown(body, cls, "format", "version")
             checkpoint = cls(
-                settings=_typed(body["settings"], dict),
-                seq_len=_count(body["seq_len"], least=1),
-                weights=Schedule.of((_count(k), _read_weights(it)) for k, it in body["weights"]),
-                sources={name: _read_source(it) for name, it in body["sources"].items()},
-                phases=tuple(_read_phase(it) for it in body["phases"]),
+                settings=fields.read_typed(body["settings"], dict),
+                seq_len=fields.read_count(body["seq_len"], least=1),
+                weights=Schedule.of(
+                    (fields.read_count(k), fields.read_weights(it)) for k, it in body["weights"]
+                ),
+                sources={name: fields.read_source(it) for name, it in body["sources"].items()},
+                phases=tuple(fields.read_phase(it) for it in body["phases"]),
+                spent={name: fields.read_count(it) for name, it in body.get("spent", {}).items()},
+                exclusions=tuple(map(fields.read_exclusion, body.get("exclusions", ()))),
+                skipped=tuple(
+                    range(fields.read_count(a), fields.read_count(b))
+                    for a, b in body.get("skipped", ())
+                ),
+                lost=fields.read_counts(body.get("lost", {})),
             )
             checkpoint._check_sense()
         except (ValueError, KeyError, TypeError, AttributeError) as error:
@@ -96,7 +106,8 @@ class Checkpoint:
 def merge(parts: Iterable[bytes]) -> bytes:
     """Join the ranks' checkpoints, in any order, into the job's.
 
-    Each rank's is already the job's, so this checks that they agree.
+    Each rank's is already the job's, so this checks that they agree. It also gathers their counts
+    of excluded and damaged tokens.
 
     Raises:
         CheckpointError: The parts come from different runs or steps.
@@ -104,11 +115,17 @@ def merge(parts: Iterable[bytes]) -> bytes:
     if isinstance(parts, bytes | bytearray | str):
         raise CheckpointError("merge takes a list of checkpoints, one from each rank, not one.")
     holders: dict[bytes, list[int]] = {}
+    lost: dict[str, Mapping[str, Lost]] = {}
     for number, part in enumerate(parts):
         try:
-            holders.setdefault(Checkpoint.from_bytes(part).to_bytes(), []).append(number)
+            saved = Checkpoint.from_bytes(part)
         except CheckpointError as error:
             raise CheckpointError(f"part {number}: {error}") from None
+        holders.setdefault(replace(saved, lost={}).to_bytes(), []).append(number)
+        for stint, counts in saved.lost.items():
+            lost[stint] = max(
+                counts, lost.get(stint, {}), key=lambda it: sum(map(sum, it.values()))
+            )
     if not holders:
         raise CheckpointError("there is no checkpoint to merge. Give one from each rank.")
     usual, *others = sorted(holders, key=lambda data: -len(holders[data]))
@@ -122,7 +139,7 @@ def merge(parts: Iterable[bytes]) -> bytes:
             f"the checkpoints differ, counting from 0: {'; '.join(faults)}. Save on every rank "
             "of one job, after the same step."
         )
-    return usual
+    return replace(Checkpoint.from_bytes(usual), lost=lost).to_bytes()
 
 
 def to_state_dict(data: bytes) -> dict[str, Any]:
@@ -161,71 +178,6 @@ def _describe_difference(one: Checkpoint, other: Checkpoint) -> str:
         for name in {**one.sources, **other.sources}
         if one.sources.get(name) != other.sources.get(name)
     ]
+    found += ["other exclusions"] * (one.exclusions != other.exclusions)
+    found += ["other skipped steps"] * (one.skipped != other.skipped)
     return ", ".join(found) or ("other weights" if one.weights != other.weights else "other phases")
-
-
-def _write_weights(weights: Weights) -> dict[str, str]:
-    return {name: str(share) for name, share in sorted(weights.items())}
-
-
-def _read_weights(written: dict[str, str]) -> Weights:
-    if not all(re.fullmatch(r"[0-9]+(/[1-9][0-9]*)?", share) for share in written.values()):
-        raise ValueError("a weight that is no fraction")
-    weights = {name: Fraction(share) for name, share in written.items()}
-    if sum(weights.values()) != 1:
-        raise ValueError("weights that do not add up to 1")
-    return weights
-
-
-def _write_source(source: SourceRecord) -> dict[str, Any]:
-    return {key: it for key, it in dataclasses.asdict(source).items() if it is not None}
-
-
-def _refuse_unknown(written: dict[str, Any], record: Any, *more_keys: str) -> None:
-    """What a later release adds may change the order, so it cannot be passed over."""
-    known = {*(field.name for field in dataclasses.fields(record)), *more_keys}
-    if unknown := sorted(written.keys() - known):
-        raise CheckpointError(
-            f"the checkpoint has the key {unknown[0]!r}, which this tokenlane does not know. "
-            "Install the release that wrote it, or a later one."
-        )
-
-
-def _read_source(source: dict[str, Any]) -> SourceRecord:
-    mark = source["fingerprint"]
-    _refuse_unknown(source, SourceRecord)
-    _refuse_unknown(mark, Fingerprint)
-    return SourceRecord(
-        column=_typed(source["column"], str),
-        tokens=_count(source["tokens"]),
-        units=_count(source["units"], least=1),
-        fingerprint=Fingerprint(
-            digest=_typed(mark["digest"], str),
-            files=_count(mark["files"]),
-            rows=_count(mark["rows"]),
-            groups=_typed(mark["groups"], str),
-        ),
-        eos=_count(source["eos"], least=NO_EOS) if "eos" in source else None,
-    )
-
-
-def _read_phase(phase: dict[str, Any]) -> Phase:
-    _refuse_unknown(phase, Phase)
-    return Phase(
-        sequences=_count(phase["sequences"], least=1),
-        step_size=_count(phase["step_size"], least=1),
-        seq_len=_count(phase["seq_len"], least=1),
-        weights=_read_weights(phase["weights"]),
-    )
-
-
-def _typed(value: Any, kind: type[T]) -> T:
-    if type(value) is not kind:
-        raise TypeError(f"{type(value).__name__} in place of {kind.__name__}")
-    return value
-
-
-def _count(value: Any, least: int = 0) -> int:
-    if not least <= _typed(value, int) <= MAX_COUNT:
-        raise ValueError("a count out of range")
-    return int(value)

@@ -7,16 +7,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenlane import _core
-from tokenlane._catalog.catalog import Catalog
+from tokenlane._catalog.catalogs import Catalogs
+from tokenlane._catalog.selections import Need, Selections
 from tokenlane._config.checks import check_name
 from tokenlane._config.paths import PathName, check_cache_dir, is_remote
 from tokenlane._config.ranks import default_threads
+from tokenlane._config.selection import Selection
 from tokenlane._map.keys import Indices, Int64s, check_index, check_indices
 from tokenlane._map.lru import Lru
 from tokenlane._storage.access import Access
 from tokenlane._support.units import parse_bytes
-from tokenlane.errors import ConfigError, DataError, StorageError
-from tokenlane.source import OneSource, Source
+from tokenlane.errors import ConfigError, StorageError
+from tokenlane.source import LONE_NAME, OneSource, Source
 
 # About a Parquet page. Less would save no reading, and more would decode unwanted tokens.
 _BLOCK_TOKENS = 2**18
@@ -33,7 +35,7 @@ class Documents:
     megabyte or more. For whole passes, `Loader` is far faster.
 
     Args:
-        source: As a `Source` takes it, or a `Source` with no weight and no `eos`.
+        source: As a `Source` takes it, or a `Source`, whose selection then holds.
         column: By default `input_ids`, else `tokens`, else the only list of integers.
         cache_bytes: A cap on the decoded tokens and lengths that each process keeps.
         cache_dir: Where the index is cached. By default in the user's cache folder.
@@ -51,9 +53,11 @@ class Documents:
     ) -> None:
         self._source = source if isinstance(source, Source) else Source(source)
         adds_eos = self._source.eos is not None and self._source.eos is not False
-        if adds_eos or self._source.weight is not None:
+        given = self._source
+        if adds_eos or given.weight is not None or given.max_epochs or given.boundaries:
             raise ConfigError(
-                "Documents gives each document as it is stored. Leave eos and weight out."
+                "Documents gives each document as it is stored. Leave eos and weight out, and "
+                "max_epochs and boundaries."
             )
         self._column = self._source.column or (
             None if column is None else check_name("column", column)
@@ -128,7 +132,8 @@ class Documents:
     def _open(self) -> "_Blocks":
         access = Access(self._cache_dir, self._storage_options)
         wanted = [(self._column, _core.Role.TOKENS)]
-        return _Blocks(Catalog(access, self._source.paths, wanted, self._source.hints))
+        selections = Catalogs(access).open(LONE_NAME, self._source, wanted)
+        return _Blocks(selections, self._source.selection)
 
     def _opened(self) -> "_Blocks":
         """A copy opens the files at its first read, where a DataLoader passes errors on."""
@@ -152,16 +157,12 @@ class Documents:
 class _Blocks:
     """The open files, cut into the blocks that are read and cached."""
 
-    def __init__(self, catalog: Catalog) -> None:
-        self.where = catalog.where
-        self.digest = catalog.fingerprint.digest
+    def __init__(self, selections: Selections, selection: Selection) -> None:
+        catalog = selections.catalog
         cut = _core.Cut(_core.Packing.ROWS, _BLOCK_TOKENS, None, 1)
-        self._source = catalog.blocks(cut)
-        if not self._source.units:
-            raise DataError(
-                f"{catalog.where}: holds no token: it has no rows, or only empty ones. Check the "
-                "path and the column."
-            )
+        self._source = selections.blocks(Need(selection, cut))
+        self.where = catalog.where
+        self.digest = catalog.fingerprint.digest + (selections.digest(selection) or "")
         self._first_blocks = _core.span_blocks(self._source)
         self.starts = _core.block_starts(self._source)
         self.span_starts = self.starts[self._first_blocks]

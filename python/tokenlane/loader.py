@@ -1,9 +1,12 @@
 """The loader of packed token batches."""
 
-from collections.abc import Mapping, Sequence
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
 from tokenlane import _core, provenance
+from tokenlane._catalog.catalogs import Catalogs
 from tokenlane._config.checks import (
     MAX_ID,
     check_bool,
@@ -12,24 +15,32 @@ from tokenlane._config.checks import (
     check_name,
     check_optional_int,
 )
-from tokenlane._config.paths import PathName, check_cache_dir
+from tokenlane._config.paths import PathName, Paths, check_cache_dir, check_paths, is_remote
 from tokenlane._config.recipe import FromRecipe
 from tokenlane._config.settings import (
     BatchSize,
+    OnDamage,
     Packing,
     Settings,
     check_extra_columns,
     check_stream_settings,
 )
+from tokenlane._state.ledger import Lost
 from tokenlane._storage.access import Access
+from tokenlane._stream.accounts import Account, accounts_of
 from tokenlane._stream.base_loader import BaseLoader, warn_of_shared_lanes
-from tokenlane._stream.open_source import OpenSource, warn_of_shared_files, warn_of_two_tokenizers
+from tokenlane._stream.damage import Damage
+from tokenlane._stream.doubts import warn_of_data
+from tokenlane._stream.exclude import with_excluded
+from tokenlane._stream.open_source import open_sources
 from tokenlane._stream.token_resume import resumed
 from tokenlane._stream.token_run import TokenRun
+from tokenlane._support.units import parse_tokens
 from tokenlane.batch import Batch
 from tokenlane.checkpoint import Checkpoint, from_state_dict
 from tokenlane.errors import ConfigError
 from tokenlane.source import Sources, check_sources
+from tokenlane.stats import Stats
 
 if TYPE_CHECKING:
     from tokenlane.kernel import Kernel
@@ -57,12 +68,18 @@ class Loader(BaseLoader[TokenRun, Batch], FromRecipe):
         packing: "concat" joins documents and cuts them at each row's end. "best_fit" cuts only
             those longer than a row. "rows" gives each a row of its own.
         repeat: False makes each `for` the same single pass, filled up with `pad`, for evaluation.
+        whole_epochs: Each epoch begins on a fresh step, has each token once, and ends in filler.
         block_tokens: Row groups with more tokens are cut. By default the checkpoint's, else 2**21.
-        truncate: For "rows": cut a row longer than `seq_len`, instead of raising.
+        truncate: Drop what a document has past `seq_len`. If not, "rows" raises for such a one, and
+            "best_fit" splits it.
         lookahead: Add the lane's next token to each row, for labels that are shifted.
         extra_columns: Columns to pack along with the tokens, as `batch.extra`. At padding and at
             an added EOS, "labels" holds -100 and others 0; a mapping gives each its own fill.
+        stored_targets: Add the columns that mark the targets, such as "labels" and "loss_mask", if
+            the files have them. In a source that has none, each token is a target.
         transform: A kernel to run on each sequence, which also fills `batch.labels`.
+        on_damage: "pad" goes on past bytes that are bad, with a warning and padding for them.
+        index: What `save_index()` wrote. It stands for the files, even those that are now lost.
         memory_budget: A cap on this loader's buffers. It never changes a batch.
         cache_dir: Where the index is cached. By default in the user's cache folder.
         storage_options: For S3, where the standard variables and profiles do not suffice.
@@ -89,17 +106,25 @@ class Loader(BaseLoader[TokenRun, Batch], FromRecipe):
         eos: int | None = None,
         packing: Packing = "concat",
         repeat: bool = True,
-        block_tokens: int | None = None,
+        whole_epochs: bool = False,
+        block_tokens: int | str | None = None,
         pad: int = 0,
         truncate: bool = False,
         lookahead: bool = False,
         extra_columns: Sequence[str] | Mapping[str, int] | None = None,
+        stored_targets: bool = False,
         transform: "Kernel | None" = None,
+        on_damage: OnDamage = "raise",
+        index: Paths | None = None,
         memory_budget: int | str = "4GiB",
         threads: int | None = None,
         cache_dir: PathName | None = None,
         storage_options: Mapping[str, object] | None = None,
     ) -> None:
+        if isinstance(block_tokens, str):
+            block_tokens = parse_tokens("block_tokens", block_tokens)
+        columns = check_extra_columns(extra_columns)
+        ignores_columns = extra_columns is not None and not columns
         settings = Settings(
             **check_stream_settings(
                 batch_size=batch_size,
@@ -121,17 +146,22 @@ class Loader(BaseLoader[TokenRun, Batch], FromRecipe):
             pad=check_int("pad", pad, -MAX_ID - 1, MAX_ID),
             truncate=check_bool("truncate", truncate),
             lookahead=check_bool("lookahead", lookahead),
-            extra_columns=check_extra_columns(extra_columns),
+            extra_columns=columns,
             transform=transform,
+            whole_epochs=check_bool("whole_epochs", whole_epochs),
+            on_damage=check_choice("on_damage", on_damage, get_args(OnDamage)),
+            stored_targets=check_bool("stored_targets", stored_targets) and not ignores_columns,
+            ignores_columns=ignores_columns,
+            indexes=() if index is None else check_paths("index", index),
         )
         sources = check_sources(source)
-        if not settings.repeat and any(it.weight for it in sources.values()):
-            raise ConfigError("repeat=False gives every token once, so leave the weights out.")
+        if (whole_epochs or not repeat) and any(it.weight for it in sources.values()):
+            setting = "whole_epochs=True" if repeat else "repeat=False"
+            raise ConfigError(f"{setting} gives every token once, so leave the weights out.")
         arguments = sources, settings, check_cache_dir(cache_dir), storage_options
         super().__init__(arguments, has_own_rank=rank is not None)
         warn_of_shared_lanes(self._run)
-        warn_of_shared_files(self._run.sources)
-        warn_of_two_tokenizers(self._run.sources)
+        warn_of_data(self._run)
 
     def _open(self, *arguments: Any) -> TokenRun:
         sources, settings, cache_dir, storage_options = arguments
@@ -139,18 +169,95 @@ class Loader(BaseLoader[TokenRun, Batch], FromRecipe):
         self._storage = access.storage
         self._given: Settings = settings
         transform = settings.transform.load(cache_dir) if settings.transform else None
-        opened = {name: OpenSource(it, settings, access) for name, it in sources.items()}
-        run = TokenRun(settings, opened, transform)
+        self._catalogs, self._damage = Catalogs(access, settings.indexes), Damage()
+        run = TokenRun(settings, open_sources(sources, settings, self._catalogs), transform)
         run.check_budget()
         return run
 
     def _wrap(self, packed: _core.TokenBatch, run: TokenRun) -> Batch:
+        if losses := packed.losses():
+            try:
+                self._damage.meet(packed, run)
+            except BaseException:
+                self._restart(run, packed.step)
+                raise
+            lost = ({run.names[it]: Lost(0, n) if bad else Lost(n)} for it, _, _, n, bad in losses)
+            run.ledger.count(packed.step, lost)
+        if run.ledger.skipped and (step := run.ledger.unskipped(packed.step + 1)) > packed.step + 1:
+            self._restart(run, step)  # The checkpoint came from a loop that had read ahead.
         return Batch(packed, run)
 
     @property
     def num_tokens(self) -> int:
         """The tokens in one epoch, with each added EOS."""
         return sum(source.tokens for source in self._run.sources.values())
+
+    @property
+    def stats(self) -> Stats:
+        accounts = accounts_of(self._run.course, self._run.checkpoint(self.step))
+        by_source: dict[str, Any] = {
+            f"{kind}_tokens": {name: getattr(it, kind) for name, it in accounts.items()}
+            for kind in Account._fields
+        }
+        return dataclasses.replace(super().stats, **by_source)
+
+    # Going on without some of the data
+
+    def exclude(
+        self,
+        documents: Iterable[provenance.Piece | tuple[PathName, int]] = (),
+        *,
+        row_groups: Iterable[tuple[PathName, int]] = (),
+        files: Iterable[PathName] = (),
+    ) -> None:
+        """Leave those out from the next step on, for good. Every rank must make the same call.
+
+        Their tokens become padding, and nothing else moves. The checkpoint keeps them.
+
+        Args:
+            documents: Each a file and a row, or what `documents()` gave. A file goes by its path,
+                or by as much of the path's end as names one file.
+        """
+        run, step = self._run, self.step
+        given: dict[str, Any] = {"documents": documents, "row_groups": row_groups, "files": files}
+        if (exclusions := with_excluded(run, step, **given)) != run.ledger.exclusions:
+            run.ledger.exclusions = exclusions
+            self._restart(run, step)
+
+    def skip(self, steps: int) -> None:
+        """Pass over the next `steps`, and note in the checkpoint that they were not trained on."""
+        run, step = self._run, self.step
+        run.ledger.skip(range(step, step + check_int("steps", steps, 0, run.end_step - step)))
+        self.seek(step)
+
+    def seek(self, step: int) -> None:
+        """Make `step` the next, with no replay. A `for` ends if that lies past its epoch.
+
+        Steps that come again have what is excluded by now left out, and none of them is skipped.
+        Before the step of a resume, the run goes on from there with this loader's batch size.
+        """
+        run, now = self._run, self.step
+        step = check_int("step", step, 0, run.end_step)
+        earlier = run.rewound(step) if step < run.first_new_step else run
+        if step < now:
+            run.ledger.rewind(range(step, now))
+            earlier.ledger = run.ledger
+        self._move(earlier, run.ledger.unskipped(step))
+
+    def set_epoch(self, epoch: int) -> None:
+        """Move on to an epoch's first step. It never moves back, so it cannot undo a resume."""
+        run = self._run
+        if run.course.runs_out and check_int("epoch", epoch, 0) > run.epoch_of(run.end_step):
+            self.seek(run.end_step)
+        else:
+            super().set_epoch(epoch)
+
+    def save_index(self, path: PathName) -> None:
+        """Write the index of all sources, for `index=`. With it a run can outlive a lost file."""
+        (file,) = check_paths("path", [path])
+        if is_remote(file):
+            raise ConfigError(f"{file}: write the index to a local file, and copy it there.")
+        self._catalogs.save(Path(file))
 
     # Resuming
 
@@ -166,7 +273,8 @@ class Loader(BaseLoader[TokenRun, Batch], FromRecipe):
         """
         saved = Checkpoint.from_bytes(state)
         allow_changes = check_bool("allow_changes", allow_changes)
-        self._resume_as(resumed(self._run, self._given, saved, allow_changes=allow_changes))
+        run = resumed(self._run, self._given, self._catalogs, saved, allow_changes=allow_changes)
+        self._resume_as(run)
 
     def load_state_dict(self, state_dict: Mapping[str, Any], allow_changes: bool = False) -> None:
         self.resume(from_state_dict(state_dict), allow_changes)
@@ -175,15 +283,16 @@ class Loader(BaseLoader[TokenRun, Batch], FromRecipe):
 
     def batch_at(self, step: int, rank: int | None = None, world_size: int | None = None) -> Batch:
         """Any step's batch, without moving the loader. `world_size=1` gives the whole job's."""
-        return Batch(
-            provenance.pack_step(self._run, step, rank, world_size, trace=False), self._run
-        )
+        packed = provenance.pack_step(self._run, step, rank, world_size, trace=False)
+        self._damage.meet(packed, self._run)
+        return Batch(packed, self._run)
 
     def documents(
         self, step: int, rank: int | None = None, world_size: int | None = None
     ) -> list[provenance.Piece]:
         """Where each piece of `batch_at(step, rank, world_size)` came from, in its order."""
         traced = provenance.pack_step(self._run, step, rank, world_size, trace=True)
+        self._damage.meet(traced, self._run)
         return provenance.pieces_of(self._run, traced)
 
     def find(self, file: PathName, row: int, before: int | None = None) -> list[int]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tokenlane import _core
 from tokenlane._config.checks import check_int
-from tokenlane._config.paths import PathName, check_paths
+from tokenlane._config.paths import PathName, check_path, check_paths
 from tokenlane._config.settings import check_batch_tokens
 from tokenlane._stream.token_run import TokenRun
 from tokenlane.errors import ConfigError
@@ -45,14 +45,14 @@ def pack_step(
         )
     rows = phase.step_size // ranks
     check_batch_tokens(rows, phase.seq_len)
-    packer = run.packer(phase.seq_len, trace=trace)
+    packer = run.packer(phase.seq_len, step, trace=trace)
     # The loader's own budget may be in use, and nothing here is needed twice.
     least = packer.least_budget(rows, run.units_in_sequence(phase.seq_len))
     resources = _core.Resources(settings.threads, max(min(settings.memory_budget, 2**26), least))
     share = run.share(range(step, step + 1), rank, ranks)
     meter = _core.Meter()
     meter.mute()
-    prefetcher = _core.Prefetcher(run.order, packer, share, resources, meter)
+    prefetcher = _core.Prefetcher(run.course.order_at(step)[0], packer, share, resources, meter)
     try:
         packed: _core.TokenBatch = prefetcher.next()
     finally:
@@ -69,37 +69,53 @@ def pieces_of(run: TokenRun, traced: _core.TokenBatch) -> list[Piece]:
 
 
 def find_steps(run: TokenRun, file: PathName, row: int, before: int) -> list[int]:
-    row = check_int("row", row, 0)
-    sequences = run.timeline.first_sequence(check_int("before", before, 0, run.end_step))
-    return sorted(
-        {
-            run.timeline.step_of(sequence)
-            for source, number in _holders_of(run, file)
-            for sequence in _core.find_row(
-                run.order,
-                source,
-                run.blocks[source],
-                number,
-                row,
-                sequences,
-                int(run.settings.lookahead),
-            )
-        }
-    )
+    row, end = check_int("row", row, 0), check_int("before", before, 0, run.end_step)
+    found, lookahead = set(), int(run.settings.lookahead)
+    for source, number in FileFinder(run).holders_of(file):
+        step, last = 0, min(end, _excluded_from(run, source, number, row))
+        while step <= last:  # The first round also checks the row.
+            order, steps = run.course.order_at(step)
+            sequences = run.timeline.first_sequence(min(steps.stop, last))
+            blocks = run.blocks[source]
+            found |= set(_core.find_row(order, source, blocks, number, row, sequences, lookahead))
+            step = steps.stop + (steps.stop >= last)
+    steps_found = set(map(run.timeline.step_of, found))
+    return sorted(it for it in steps_found if run.ledger.unskipped(it) == it)
 
 
-def _holders_of(run: TokenRun, file: PathName) -> list[tuple[int, int]]:
-    """The sources that have the file, with its number in each."""
-    holders: dict[str, list[tuple[int, int]]] = {}
-    for source, opened in enumerate(run.sources.values()):
-        for number, indexed in enumerate(opened.catalog.files):
-            holders.setdefault(indexed.info.path, []).append((source, number))
-    (whole,) = check_paths("file", file)
-    by_normal_path = {os.path.normpath(path): path for path in holders}
-    if found_path := by_normal_path.get(os.path.normpath(whole)):
-        return holders[found_path]
-    paths = [path for path in holders if path.endswith(f"/{os.fspath(file)}")]
-    if len(paths) != 1:
-        found = f"both {paths[0]} and {paths[1]}" if paths else "none of the loader's files"
-        raise ConfigError(f"{os.fspath(file)}: names {found}. Give its whole path.")
-    return holders[paths[0]]
+def _excluded_from(run: TokenRun, source: int, file: int, row: int) -> int:
+    dataset = run.records[run.names[source]].fingerprint.digest
+    for it in run.ledger.excluded_at(run.end_step, dataset):
+        row_group = run.blocks[source].row_group_of(file, row)
+        if file in it.files or (file, row_group) in it.row_groups or (file, row) in it.documents:
+            return it.step
+    return run.end_step
+
+
+class FileFinder:
+    """A run's files by their paths, or by as much of a path's end as names one file."""
+
+    def __init__(self, run: TokenRun) -> None:
+        self._holders: dict[str, list[tuple[int, int]]] = {}
+        for source, opened in enumerate(run.sources.values()):
+            for number, indexed in enumerate(opened.catalog.files):
+                self._holders.setdefault(indexed.info.path, []).append((source, number))
+        self._by_normal_path = {os.path.normpath(path): path for path in self._holders}
+        self._by_name: dict[str, list[str]] = {}
+        for path in self._holders:
+            self._by_name.setdefault(os.path.basename(path), []).append(path)
+
+    def holders_of(self, file: PathName) -> list[tuple[int, int]]:
+        """The sources that have the file, with its number in each."""
+        name = check_path("file", file)
+        if name in self._holders:
+            return self._holders[name]
+        (whole,) = check_paths("file", name)
+        if found_path := self._by_normal_path.get(os.path.normpath(whole)):
+            return self._holders[found_path]
+        namesakes = self._by_name.get(os.path.basename(name), [])
+        paths = [path for path in namesakes if path.endswith(f"/{name}")]
+        if len(paths) != 1:
+            found = f"both {paths[0]} and {paths[1]}" if paths else "none of the loader's files"
+            raise ConfigError(f"{name}: names {found}. Give its whole path.")
+        return self._holders[paths[0]]

@@ -1,23 +1,28 @@
 """One dataset of a mixture."""
 
+import copy
+import dataclasses
 import math
 import numbers
 from collections.abc import Mapping
 from decimal import Decimal
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any, Literal, Protocol, cast
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, cast
 
 from tokenlane._config import hf_dataset
 from tokenlane._config.checks import MAX_ID, check_name, check_optional_int
 from tokenlane._config.hints import Hints
-from tokenlane._config.paths import Paths, check_paths
+from tokenlane._config.paths import PathName, Paths, check_paths
 from tokenlane._config.schedule import check_schedule
+from tokenlane._config.selection import EVERYTHING, Selection
 from tokenlane.errors import ConfigError
 
 if TYPE_CHECKING:
+    import pyarrow
     from numpy.typing import DTypeLike
 
 LONE_NAME = "default"
+MOST_EPOCHS = 100_000
 
 
 class HuggingFaceDataset(Protocol):
@@ -42,34 +47,66 @@ class Source:
         ends_with: The id that ends each document, in files that store no boundaries. Without this
             or `starts_with`, such a file is one document.
         starts_with: The same for an id that begins each document, as in llm.c's files.
+        where: An SQL condition that a row must meet, such as "score >= 3". It sees the files'
+            columns and hive partitions, and `_tokens`, `_file` and `_row`. It needs DuckDB.
+        without: A Parquet or CSV file, or an Arrow table, of rows to leave out. A row goes if it
+            matches one of those in all of their columns.
+        holdout: A share of the documents to keep out of training. `held_out()` gives them.
+        max_epochs: How often a token may come. Then the source's weight goes to the others.
+        unpad: A column such as "attention_mask". Tokens at which it is 0 are dropped.
+        boundaries: For rows that are packed already: a column with the lengths of the documents in
+            each, such as "seq_lengths", or with "position" in its name and each token's position.
     """
 
     # For one that release 0.1.0 pickled, as Lightning does with a module's hyperparameters.
     eos: int | Literal[False] | None = None
     hints = Hints.checked(None, None, None)
+    selection = EVERYTHING
+    max_epochs: int | None = None
+    boundaries: str | None = None
 
     def __init__(
         self,
         path: Paths | HuggingFaceDataset,
-        weight: float | Mapping[int, float] | None = None,
+        weight: float | Mapping[Any, float | Mapping[str, float]] | None = None,
         column: str | None = None,
         *,
         eos: int | Literal[False] | None = None,
         dtype: "DTypeLike | None" = None,
         ends_with: int | None = None,
         starts_with: int | None = None,
+        where: str | None = None,
+        without: "PathName | pyarrow.Table | None" = None,
+        holdout: float | None = None,
+        max_epochs: int | None = None,
+        unpad: str | None = None,
+        boundaries: str | None = None,
     ) -> None:
         self.paths = check_paths("source", hf_dataset.files_of(path) or cast(Paths, path))
         self.weight = None if weight is None else check_schedule("weight", weight, _check_weight)
         self.column = None if column is None else check_name("column", column)
         self.eos = False if eos is False else check_optional_int("eos", eos, 0, MAX_ID)
         self.hints = Hints.checked(dtype, ends_with, starts_with)
+        self.selection = Selection.checked(where, without, holdout, unpad)
+        self.max_epochs = check_optional_int("max_epochs", max_epochs, 1, MOST_EPOCHS)
+        self.boundaries = None if boundaries is None else check_name("boundaries", boundaries)
+
+    def held_out(self) -> Self:
+        """The `holdout`, as a source with no weight. `where` and `without` hold for it too."""
+        if self.selection.holdout is None:
+            raise ConfigError(f"{self.paths[0]}: nothing is held out. Give the Source holdout=.")
+        held = copy.copy(self)
+        held.weight = held.max_epochs = None
+        held.selection = dataclasses.replace(self.selection, is_held_out=True)
+        return held
 
     def __repr__(self) -> str:
         weight = self.weight and {key: float(value) for key, value in self.weight.points()}
-        rest = {"eos": self.eos, **vars(self.hints)}
+        rest = {"eos": self.eos, **vars(self.hints), **self.selection.arguments()}
+        rest |= {"max_epochs": self.max_epochs, "boundaries": self.boundaries}
         more = "".join(f", {name}={it!r}" for name, it in rest.items() if it is not None)
-        return f"Source({list(self.paths)!r}, weight={weight!r}, column={self.column!r}{more})"
+        made = f"Source({list(self.paths)!r}, weight={weight!r}, column={self.column!r}{more})"
+        return made + ".held_out()" * self.selection.is_held_out
 
 
 OneSource = Paths | HuggingFaceDataset | Source

@@ -1,6 +1,6 @@
 """A loader's counters."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -25,3 +25,10 @@ class Stats:
     # What the whole job has had of each source.
     epochs: dict[str, float]
     tokens: dict[str, int]  # `epochs` times its tokens, or a table's rows. Exact for `concat`.
+    split_documents: int = 0  # That `best_fit` has cut, in the batches that it handed out.
+    # What became of those `tokens`. The last two count this rank's batches, and those of the ranks
+    # whose checkpoints it resumed from.
+    trained_tokens: dict[str, int] = field(default_factory=dict)
+    skipped_tokens: dict[str, int] = field(default_factory=dict)
+    excluded_tokens: dict[str, int] = field(default_factory=dict)
+    damaged_tokens: dict[str, int] = field(default_factory=dict)

@@ -84,7 +84,7 @@ struct Job {
                  .lanes = 6,
                  .shuffle = true,
                  .epochs = 2,
-                 .options = {.truncate = true, .transform = std::make_shared<LabelWithKey>()}} {
+                 .options = {.transform = std::make_shared<LabelWithKey>()}} {
     MemoryStore store(file);
     index = index_of(store, settings.cut, kWithLabels);
     Loading alone = start(kLocal, 1);

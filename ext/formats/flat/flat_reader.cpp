@@ -103,6 +103,8 @@ IndexedFile FlatReader::index(Store& store, const ListedFile& listed,
   file.writer = layout.writer;
   file.tokenizer = layout.tokenizer;
   file.default_column = "input_ids";
+  file.list_columns = {file.default_column};
+  for (const auto& [name, array] : layout.aligned) file.list_columns.push_back(name);
   if (layout.tokens == 0 && layout.rows.value_or(0) == 0) {
     if (!layout.is_unused) check_size(listed, layout.ids, 0);
     return file;

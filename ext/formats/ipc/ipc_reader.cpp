@@ -1,6 +1,7 @@
 #include "formats/ipc/ipc_reader.h"
 
 #include <arrow/type.h>
+#include <arrow/type_traits.h>
 #include <arrow/util/compression.h>
 #include <arrow/util/key_value_metadata.h>
 
@@ -73,6 +74,9 @@ class IpcReader final : public ArrayReader {
     file.writer = labels && labels->Contains("huggingface") ? "Hugging Face datasets" : "Arrow";
     const Fields fields(messages.schema(), listed.info.path);
     file.default_column = fields.columns.default_column();
+    for (const auto& it : messages.schema().fields()) {
+      if (arrow::is_list(it->type()->id())) file.list_columns.push_back(it->name());
+    }
 
     std::vector<ColumnIndexer> indexers;
     while (const auto batch = messages.next_batch()) {

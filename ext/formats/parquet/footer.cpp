@@ -1,6 +1,7 @@
 #include "formats/parquet/footer.h"
 
 #include <arrow/type.h>
+#include <arrow/type_traits.h>
 #include <arrow/util/compression.h>
 #include <arrow/util/key_value_metadata.h>
 #include <parquet/exception.h>
@@ -189,6 +190,10 @@ IndexedFile index_file(Store& store, const ListedFile& listed,
 
   const Schema schema(*footer, info.path);
   file.default_column = schema.columns.default_column();
+  for (size_t i = 0; i < schema.stored.size(); ++i) {
+    if (arrow::is_list(schema.columns[i].type->id()))
+      file.list_columns.push_back(schema.columns[i].name);
+  }
   for (const WantedColumn& wanted : columns) {
     add_column(store, *footer, schema, wanted, file, workspace);
   }

@@ -1,30 +1,33 @@
-"""A source's index, and the cache that spares building it again."""
+"""The index of one set of files, from the cache or built."""
 
-import contextlib
 import functools
 import hashlib
 import json
-import time
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from tokenlane import _core
-from tokenlane._catalog.discovery import list_files
+from tokenlane._catalog.cache import CachedIndex, fingerprint_of, way_on
+from tokenlane._catalog.discovery import Found, list_files
+from tokenlane._catalog.passes import Overtaken, Pass
 from tokenlane._catalog.survey import survey
 from tokenlane._config.hints import NO_HINTS, Hints
+from tokenlane._config.paths import is_remote
 from tokenlane._state.fingerprint import Fingerprint
 from tokenlane._storage.access import Access
 from tokenlane._support.progress import counter
-from tokenlane.errors import TokenlaneError
+from tokenlane.errors import DataError, StorageError
 
 # A column's name, or None for the default one, and what it is wanted for.
 Wanted = tuple[str | None, _core.Role]
 
-_ABANDONED_SECONDS = 24 * 3600
-
 
 class Catalog:
-    """The files that some paths name, indexed for some columns."""
+    """The files that some paths name, indexed for some columns.
+
+    Args:
+        saved: Their index from an earlier time, which then stands for the paths.
+    """
 
     def __init__(
         self,
@@ -32,15 +35,37 @@ class Catalog:
         paths: Sequence[str],
         columns: Sequence[Wanted],
         hints: Hints = NO_HINTS,
+        saved: _core.Index | None = None,
     ) -> None:
         self.where = paths[0] if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1} more"
-        listing = list_files(access, paths)
+        self.access = access
+        self.key = catalog_key(paths, columns, hints)
+        self.cache = CachedIndex(access.cache_dir, self.key)
+        listing: list[Found] | _core.Index | None = saved
+        try:
+            listing = saved or list_files(access, paths)
+            self._index(listing, columns, hints)
+        except (DataError, StorageError) as error:
+            known = None if isinstance(listing, _core.Index) else self.cache.load()
+            lost = _lost(known, listing, paths, access) if known else []
+            is_tokens = columns[0][1] == _core.Role.TOKENS
+            if known and lost and is_tokens and (kept := self.cache.keep(known)):
+                raise type(error)(f"{error} {way_on([kept], lost)}") from None
+            raise
+
+    def _index(
+        self, listing: list[Found] | _core.Index, columns: Sequence[Wanted], hints: Hints
+    ) -> None:
+        storage = self.access.storage
         saved = listing if isinstance(listing, _core.Index) else None
-        if saved is not None and saved.columns and columns[0][0] is None:
-            columns = [(saved.columns[0], columns[0][1]), *columns[1:]]
-        self.cache_file = access.cache_dir / _cache_name(paths, columns, hints, saved)
-        known = self._load_cache() or saved or _core.Index()
-        store = access.storage if saved is None else _core.PinnedStore(access.storage, saved)
+        if saved is not None:
+            self.access.reach(max((it.info.path for it in saved.files), key=is_remote, default=""))
+            if saved.columns and columns[0][0] is None:
+                columns = [(saved.columns[0], columns[0][1]), *columns[1:]]
+            key = key_of(self.key, _identity_of(saved.files), saved.prepared)
+            self.cache = CachedIndex(self.access.cache_dir, key)
+        known = self.cache.load() or saved or _core.Index()
+        store = storage if saved is None else _core.PinnedStore(storage, saved)
         names = [name or "" for name, _ in columns]
 
         def examine(files: list[_core.ListedFile]) -> list[_core.IndexedFile]:
@@ -56,9 +81,11 @@ class Catalog:
         self._data_files = len(found.data)
         # The files that are not data are kept too, so that the next loader need not look at them.
         self.index = _core.Index(names, found.data + found.others)
-        self.store = _core.PinnedStore(access.storage, self.index)
+        self.store = _core.PinnedStore(storage, self.index)
         if not self.index.same_as(known):
-            self._save_cache()
+            if self.lacks(known):
+                self.cache.keep(known)
+            self.cache.save(self.index)
 
     @property
     def files(self) -> list[_core.IndexedFile]:
@@ -67,53 +94,97 @@ class Catalog:
 
     @functools.cached_property
     def fingerprint(self) -> Fingerprint:
-        # Rows that a delimiter parts may be counted on one rank and not on another.
-        rows = sum(1 if file.is_delimited else file.rows for file in self.files)
-        return Fingerprint.of(self.file_marks(), rows=rows)
+        return fingerprint_of(self.files)
+
+    @functools.cached_property
+    def identity(self) -> str:
+        """Unlike the fingerprint, it changes with any file's path or modification time."""
+        return _identity_of(self.files)
 
     def file_marks(self) -> list[tuple[int, int]]:
         return [(file.info.size, file.content_hash) for file in self.files]
 
-    def prepare(self, cut: _core.Cut, *, seek_tables: bool = False) -> _core.Index:
-        """The index with what `cut` needs, which may take a pass over the files."""
-        known = self.index
-        self.index = _core.prepare_index(
-            self.store, known, cut, seek_tables, counter(len(known.files))
-        )
-        if not self.index.same_as(known):
-            self._save_cache()
-        return self.index
+    def lacks(self, earlier: _core.Index) -> list[str]:
+        """The data files of an earlier index that are gone, or are not the same."""
+        now = {(it.info.path, it.info.size, it.content_hash) for it in self.files}
+        return [
+            it.info.path
+            for it in earlier.files
+            if it.is_data and (it.info.path, it.info.size, it.content_hash) not in now
+        ]
 
     def blocks(self, cut: _core.Cut) -> _core.Blocks:
         return _core.Blocks(self.store, self.prepare(cut), cut)
 
-    def _load_cache(self) -> _core.Index | None:
-        storage = _core.Storage()  # Apart, since a loader's counts are of the data alone.
-        with contextlib.suppress(TokenlaneError):
-            if entry := storage.find(str(self.cache_file)):
-                return _core.load_sidecar(storage, entry.info)
-        return None
+    def prepare(self, cut: _core.Cut, *, seek_tables: bool = False) -> _core.Index:
+        """The index with what `cut` needs, which may take a pass over the files."""
 
-    def _save_cache(self) -> None:
-        with contextlib.suppress(TokenlaneError, OSError):
-            self.cache_file.parent.mkdir(parents=True, exist_ok=True)
-            _core.save_sidecar(self.index, str(self.cache_file))
-            _remove_abandoned_drafts(self.cache_file)
+        def work(numbers: list[int]) -> list[dict[str, bytes]]:
+            some = _core.Index(columns, [lacking[number] for number in numbers])
+            done = _core.prepare_index(self.store, some, cut, seek_tables, None).files
+            return [{"": _core.encode_sidecar(_core.Index(columns, [file]))} for file in done]
+
+        def finish(done: Pass) -> None:
+            parts = ((n, _core.decode_sidecar(read(""), self.where)) for n, read in done.results())
+            self.update({number: it.files[0] for number, it in parts})
+
+        columns = self.index.columns
+        while lacking := {
+            n: it for n, it in enumerate(self.files) if not it.is_prepared(cut, seek_tables)
+        }:
+            self.make_pass([cut.bins_key, cut.has_bins, seek_tables], lacking, work, finish)
+        return self.index
+
+    def make_pass(
+        self,
+        purpose: Any,
+        files: dict[int, _core.IndexedFile],
+        work: Callable[[list[int]], Sequence[dict[str, bytes]]],
+        finish: Callable[[Pass], None],
+        *,
+        reads_all: bool = True,
+    ) -> None:
+        """If another process finishes it first, this takes what that one has put in the cache."""
+        name = key_of(self.key, self.identity, purpose, list(files))
+        shared = Pass(self.access.cache_dir / f"{name}.parts", files, self.where)
+        try:
+            shared.run(work, reads_all=reads_all)
+            finish(shared)
+            shared.remove()
+        except Overtaken:
+            cached = self.cache.load()
+            if cached and _identity_of(cached.files[: self._data_files]) == self.identity:
+                self.index = cached
+
+    def update(self, files: dict[int, _core.IndexedFile]) -> None:
+        """Replace some entries, by their numbers, with ones that know more."""
+        known = self.index
+        self.index = _core.Index(known.columns, [files.get(*it) for it in enumerate(known.files)])
+        self.cache.save(self.index)
 
 
-def _cache_name(
-    paths: Sequence[str], columns: Sequence[Wanted], hints: Hints, saved: _core.Index | None
-) -> str:
+def key_of(*facts: Any) -> str:
+    """A file's name for something that those facts decide."""
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
+
+
+def catalog_key(paths: Sequence[str], columns: Sequence[Wanted], hints: Hints) -> str:
+    """Saved indexes go by it, so it never changes."""
     # Naming the usual column finds the index that was built without naming it.
     names = [(None if it in ("input_ids", "tokens") else it, role.name) for it, role in columns]
-    key = json.dumps(
-        [paths, names, saved and saved.prepared, *([] if hints == NO_HINTS else [vars(hints)])]
-    )
-    return f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.index"
+    return key_of(paths, names, vars(hints))
 
 
-def _remove_abandoned_drafts(cache_file: Path) -> None:
-    """A writer that was killed leaves one."""
-    for draft in cache_file.parent.glob(f"{cache_file.name}.*.tmp"):
-        if time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS:
-            draft.unlink()
+def _identity_of(files: Sequence[_core.IndexedFile]) -> str:
+    return key_of([(it.info.path, it.info.size, it.info.version, it.content_hash) for it in files])
+
+
+def _lost(known: _core.Index, listing: Any, paths: Sequence[str], access: Access) -> list[str]:
+    """Data files that were indexed, and are gone or of another size. There may be no `listing`."""
+    data = {it.info.path: it.info.size for it in known.files if it.is_data}
+    if listing is None:
+        return [
+            it for it in paths if it in data and not is_remote(it) and not access.storage.find(it)
+        ]
+    sizes = {file.path: file.size for found in listing for file in found.files}
+    return [path for path, size in data.items() if sizes.get(path) != size]

@@ -82,6 +82,12 @@ class Recipe:
         of_dataset = {key: settings.pop(key) for key in DATASET_KEYS if key in settings}
         return cls(file, sources, settings, of_dataset)
 
+    @property
+    def implies_stored_targets(self) -> bool:
+        """Whether a torch.Dataset would turn it on, so that commands index the same columns."""
+        is_open = "stored_targets" not in self.settings
+        return is_open and self.dataset_settings.get("format") == "transformers"
+
     def make_sources(self) -> dict[str, Source]:
         if not self.sources:
             raise ConfigError(f"{self.path}: has no source. Add one, such as source: data/web.")

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from tokenlane.kernel import Kernel
 
 Packing = Literal["concat", "best_fit", "rows"]
-BatchSize = int | Mapping[int, int]
+OnDamage = Literal["raise", "pad"]
+BatchSize = int | Mapping[Any, int | Mapping[str, int]]
 
 DEFAULT_LANES = 256
 DEFAULT_BLOCK_TOKENS = 2**21
@@ -55,6 +56,11 @@ class Settings(StreamSettings):
     lookahead: bool
     extra_columns: Mapping[str, int]  # Each with its fill.
     transform: "Kernel | None"
+    whole_epochs: bool = False
+    on_damage: OnDamage = "raise"
+    stored_targets: bool = False
+    ignores_columns: bool = False  # `extra_columns=[]`: the ids alone are wanted.
+    indexes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.lookahead and self.packing != "concat":
@@ -64,17 +70,23 @@ class Settings(StreamSettings):
                 "lookahead=True cannot go with a transform, which would change the last token one "
                 "way here and another way in the lane's next row. Leave one of them out."
             )
-        if self.truncate and self.packing != "rows":
+        if self.truncate and self.packing == "concat":
             raise ConfigError(
-                f'truncate=True is for packing="rows". With "{self.packing}" no token is dropped.'
+                'truncate=True is for packing="rows" or "best_fit". With "concat" no token is '
+                "dropped."
             )
         if self.transform is not None and not hasattr(self.transform, "load"):
             raise ConfigError(f"transform is {self.transform!r}; give a tokenlane.Kernel.")
         check_batch_tokens(self.largest_batch, self.seq_len)
 
     def order_settings(self) -> dict[str, str | int | bool | None]:
-        """The settings that no resume may change."""
+        """The settings that no resume may change. Some are there only if they are on."""
+        switches = {
+            "truncate": self.truncate and self.packing == "best_fit",
+            "whole_epochs": self.whole_epochs and self.repeat,
+        }
         return {
+            **{name: True for name, is_on in switches.items() if is_on},
             "packing": self.packing,
             "seed": self.seed,
             "shuffle": self.shuffle,

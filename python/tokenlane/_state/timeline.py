@@ -3,15 +3,15 @@
 import bisect
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import NamedTuple
 
 from tokenlane._config.checks import MAX_COUNT
 from tokenlane._config.schedule import Schedule
 
-# Each source's share of the sequences, by name. They add up to 1.
+# Each source's share of the sequences, by name. They add up to 1, or to 0 once all have run out.
 Weights = Mapping[str, Fraction]
 
 
@@ -32,6 +32,7 @@ class Schedules:
     seq_len: int
     step_sizes: Schedule[int]
     weights: Schedule[Weights]
+    spent: Mapping[str, int] = field(default_factory=dict)  # The sequence that each stops at.
 
 
 class StepsFrom(NamedTuple):
@@ -51,13 +52,22 @@ def count_steps(phases: Iterable[Phase]) -> Fraction:
     return sum((Fraction(phase.sequences, phase.step_size) for phase in phases), Fraction())
 
 
+def without(weights: Weights, spent: Collection[str]) -> Weights:
+    """The shares of those sources go to the others."""
+    left = sum(share for name, share in weights.items() if name not in spent)
+    return {name: Fraction() if name in spent else it / (left or 1) for name, it in weights.items()}
+
+
 class Timeline:
     """The phases of the `past`, then those of the `schedules`, as far as 64 bits can count."""
 
     def __init__(self, past: Sequence[Phase], schedules: Schedules) -> None:
         self.schedules = schedules
         self.first_new_step = int(count_steps(past))
-        self.phases = _joined([*past, *_unfold(schedules, count_tokens(past))])
+        ahead = _unfold(schedules, count_tokens(past))
+        if schedules.spent:
+            ahead = _leave_out(ahead, sum(it.sequences for it in past), schedules.spent)
+        self.phases = _joined([*past, *ahead])
         self.starts = [0, *itertools.accumulate(phase.sequences for phase in self.phases)]
         self.step_sizes = [StepsFrom(0, 0, self.phases[0].step_size)]
         for start, phase in zip(self.starts, self.phases, strict=False):
@@ -132,6 +142,15 @@ def _unfold(schedules: Schedules, tokens: int) -> Iterator[Phase]:
             sequences = math.ceil(Fraction(change - tokens, seq_len))
             yield Phase(sequences, step_size, seq_len, schedules.weights.at(tokens))
             tokens += sequences * seq_len
+
+
+def _leave_out(phases: Iterable[Phase], start: int, spent: Mapping[str, int]) -> Iterator[Phase]:
+    for phase in phases:
+        end = start + phase.sequences
+        for stop in sorted({end, *(it for it in spent.values() if start < it < end)}):
+            gone = {name for name, it in spent.items() if it <= start}
+            yield replace(phase, sequences=stop - start, weights=without(phase.weights, gone))
+            start = stop
 
 
 def _joined(phases: Iterable[Phase]) -> list[Phase]:

@@ -158,6 +158,7 @@ class BaseLoader(abc.ABC, Generic[RunT, BatchT]):
             padding_tokens=meter.padding_tokens,
             truncated_documents=meter.truncated_documents,
             truncated_tokens=meter.truncated_tokens,
+            split_documents=meter.split_documents,
             epochs={name: float(epochs) for name, (epochs, _) in progress.items()},
             tokens={name: int(epochs * size) for name, (epochs, size) in progress.items()},
         )
@@ -192,7 +193,7 @@ class BaseLoader(abc.ABC, Generic[RunT, BatchT]):
             self.seek(run.first_step_of(int(epoch)))
 
     def checkpoint(self) -> bytes:
-        """The state after the last batch handed out. It is the same on every rank."""
+        """The state after the last batch handed out. Any rank's resumes every rank."""
         return self._checkpoint_at(self.step)
 
     def _checkpoint_at(self, step: int) -> bytes:
@@ -213,13 +214,16 @@ class BaseLoader(abc.ABC, Generic[RunT, BatchT]):
         self._move(run, run.first_new_step)
 
     def _move(self, run: RunT, step: int) -> None:
-        old, self._moved = self._feed, True
-        if run is not self._run or step != old.step:
-            feed = Feed(functools.partial(run.prefetch, self._meter), step)
-            self._run, self._feed = run, feed
-            old.close()
-            if self._closed:  # Checked last, since another thread may have closed only the old one.
-                feed.close()
+        self._moved = True
+        if run is not self._run or step != self.step:
+            self._restart(run, step)
+
+    def _restart(self, run: RunT, step: int) -> None:
+        old, feed = self._feed, Feed(functools.partial(run.prefetch, self._meter), step)
+        self._run, self._feed = run, feed
+        old.close()
+        if self._closed:  # Checked last, since another thread may have closed only the old one.
+            feed.close()
 
     def _state(self) -> tuple[Any, ...]:
         return self._arguments, self.checkpoint(), self._moved

@@ -37,11 +37,11 @@ class Mixing:
 
 
 def forecast_cost(run: TokenRun) -> Cost:
-    settings = run.settings
+    settings, (order, steps) = run.settings, run.course.order_at(0)
     found = _core.forecast(
-        run.order,
+        order,
         run.packer(settings.seq_len),
-        run.share(range(run.end_step), settings.rank, settings.world_size),
+        run.share(steps, settings.rank, settings.world_size),
         run.units_in_sequence(settings.seq_len),
         settings.memory_budget,
     )
@@ -65,12 +65,14 @@ def forecast_cost(run: TokenRun) -> Cost:
 def forecast_mixing(run: TokenRun, end_step: int) -> Mixing:
     regions = _Regions(run)
     steps = sorted({end_step * i // _MOST_SAMPLES for i in range(_MOST_SAMPLES)})
-    spans = [range(*map(run.timeline.first_sequence, (step, step + 1))) for step in steps]
-    located = iter(_core.locate(run.order, [_core.Range(it.start, it.stop) for it in spans]))
+    # The last step of a run or of a whole epoch may be mostly filler.
+    steps = [it for it in steps if it + 1 < run.course.order_at(it)[1].stop] or [0]
     random = np.random.default_rng(0)
     mixing = Mixing(regions.names, steps, [], [], [])
-    for step, span in zip(steps, spans, strict=True):
-        found = [regions.of(*block) for _, block in zip(span, located, strict=False)]
+    for step in steps:
+        span = _core.Range(*map(run.timeline.first_sequence, (step, step + 1)))
+        located = _core.locate(run.course.order_at(step)[0], [span])
+        found = [regions.of(*block) for block in located]
         shares = np.bincount(found, minlength=len(regions.names)) / len(found)
         true_mix = regions.true_mix(step)
         drawn = random.multinomial(len(found), true_mix) / len(found)
@@ -90,7 +92,7 @@ class _Regions:
         self._firsts: list[tuple[int, int]] = []  # Each source's first region, and files in one.
         most = max(1, _MOST_REGIONS // len(run.names))
         for name, source in run.sources.items():
-            files = source.catalog.files
+            files = source.files
             size = math.ceil(len(files) / most)
             self._firsts.append((len(self.names), size))
             total = sum(map(self._weight_of, files))

@@ -1,114 +1,145 @@
 """A source, indexed and cut into blocks for a loader's settings."""
 
 import contextlib
+import functools
 from collections.abc import Mapping
 
 from tokenlane import _core
-from tokenlane._catalog.catalog import Catalog, Wanted
-from tokenlane._config.settings import DEFAULT_BLOCK_TOKENS, Packing, Settings
-from tokenlane._storage.access import Access
-from tokenlane._support.warn import warn
+from tokenlane._catalog.catalog import Wanted
+from tokenlane._catalog.catalogs import Catalogs
+from tokenlane._catalog.selections import BY_DOCUMENT, Need
+from tokenlane._config.settings import Settings
+from tokenlane._stream.targets import TARGET_COLUMNS
 from tokenlane.checkpoint import NO_EOS, SourceRecord
-from tokenlane.errors import ConfigError, DataError
+from tokenlane.errors import ConfigError, DataError, StorageError
 from tokenlane.source import Source
 
 
+def open_sources(
+    sources: Mapping[str, Source], settings: Settings, catalogs: Catalogs
+) -> dict[str, "OpenSource"]:
+    opened = {name: OpenSource(name, it, settings, catalogs) for name, it in sources.items()}
+    sizes = settings.block_tokens_used, settings.seq_len
+    catalogs.prepare((it.selections, it.need(*sizes)) for it in opened.values())
+    return opened
+
+
 class OpenSource:
-    def __init__(self, source: Source, settings: Settings, access: Access) -> None:
-        columns: list[Wanted] = [(source.column or settings.column, _core.Role.TOKENS)]
-        columns += [(name, _core.Role.ALIGNED) for name in settings.extra_columns]
-        self.weight = source.weight
-        self.catalog = Catalog(access, source.paths, columns, source.hints)
-        self.column = self.catalog.index.columns[0]
+    """Its counts may take a pass over the files, which `open_sources` shares among sources."""
+
+    def __init__(self, name: str, source: Source, settings: Settings, catalogs: Catalogs) -> None:
+        self.given, self.weight, self._settings = source, source.weight, settings
+        self.stored_targets: list[str] = []  # The columns that it reads without being named.
+        self._open(name, catalogs)
+        self.stored_columns = self._list_columns()
+        if settings.stored_targets:
+            self._open_with_targets(name, catalogs)
         files = [file for file in self.catalog.files if file.tokens]
-        if not files:
-            raise DataError(
-                f"{self.catalog.where}: holds no token: it has no rows, or only empty ones. "
-                "Check the path and the column."
-            )
         eos = settings.eos if source.eos is None else None if source.eos is False else source.eos
         self._own_eos = None if eos == settings.eos else NO_EOS if eos is None else eos
         self.added_eos = eos_to_add(files, eos)
         self.boolean_columns = {
             name
-            for number, name in enumerate(settings.extra_columns, 1)
+            for name, number in self.aligned.items()
             if all("bool" in file.column_type(number).rpartition(":")[2] for file in files)
         }
         self._blocks: dict[tuple[int, int], _core.Blocks] = {}
-        self._packing = settings.packing
-        blocks = self.blocks(settings.block_tokens_used, settings.seq_len)
-        self.tokens = sum(file.tokens for file in files)
-        if self.added_eos is not None:
-            self.tokens += self.count_documents()
-        with contextlib.suppress(DataError):  # The batch that needs those rows will raise it.
-            self._warn_of_first_rows(blocks, settings.seq_len)
+
+    @property
+    def files(self) -> list[_core.IndexedFile]:
+        """As its selection leaves them."""
+        return self.selections.files(self.given.selection)
+
+    @functools.cached_property
+    def tokens(self) -> int:
+        tokens = sum(file.tokens for file in self.files)
+        return tokens if self.added_eos is None else tokens + self.count_documents()
+
+    @property
+    def has_targets(self) -> bool:
+        """Whether its files mark tokens that are only there to be read, such as a prompt."""
+        return not self.stored_columns.isdisjoint(set(TARGET_COLUMNS) - {"attention_mask"})
+
+    def need(self, block_tokens: int, seq_len: int) -> Need:
+        settings = self._settings
+        packing = _core.Packing[settings.packing.upper()]
+        cut = _core.Cut(packing, block_tokens, self.added_eos, seq_len, settings.truncate)
+        return Need(self.given.selection, cut)
 
     def blocks(self, block_tokens: int, seq_len: int) -> _core.Blocks:
-        key = block_tokens, 0 if self._packing == "concat" else seq_len
+        key = block_tokens, 0 if self._settings.packing == "concat" else seq_len
         if key not in self._blocks:
-            cut = make_cut(self._packing, block_tokens, self.added_eos, seq_len)
-            self._blocks[key] = self.catalog.blocks(cut)
+            self._blocks[key] = self.selections.blocks(self.need(block_tokens, seq_len))
         return self._blocks[key]
 
     def count_documents(self) -> int:
         """Where a delimiter parts them, the first count takes a pass over the tokens."""
-        self.catalog.prepare(make_cut("rows", DEFAULT_BLOCK_TOKENS, None, 1))
-        return sum(file.documents for file in self.catalog.files)
+        self.catalog.prepare(BY_DOCUMENT)
+        return sum(file.documents for file in self.files)
 
     def record(self, blocks: _core.Blocks) -> SourceRecord:
-        fingerprint = self.catalog.fingerprint
-        return SourceRecord(self.column, self.tokens, blocks.units, fingerprint, self._own_eos)
+        return SourceRecord(
+            column=self.column,
+            tokens=self.tokens,
+            units=blocks.units,
+            fingerprint=self.catalog.fingerprint,
+            eos=self._own_eos,
+            selection=self.selections.digest(self.given.selection),
+            max_epochs=self.given.max_epochs if self._settings.repeat else None,
+        )
 
-    def _warn_of_first_rows(self, blocks: _core.Blocks, seq_len: int) -> None:
-        where = self.catalog.where
-        if self._packing == "concat" and blocks.rows_are_packed(seq_len):
-            warn(
-                f"{where}: its rows have seq_len={seq_len} tokens, so it is packed already. "
-                'packing="concat" cuts them at other points; packing="rows" keeps them whole.'
-            )
-        if self.added_eos is not None and blocks.documents_are_parted_by(self.added_eos):
-            warn(
-                f"{where}: the id {self.added_eos} already stands between its first documents, and "
-                "eos adds it again. Leave eos out, or give this source as Source(..., eos=False)."
-            )
+    def reading(
+        self, blocks: _core.Blocks, columns: Mapping[str, int], exclusions: _core.Exclusions
+    ) -> _core.Reading:
+        """Where its files do not say otherwise, each token is a target, and so is an added EOS."""
+        aligned = []
+        for name, fill in columns.items():
+            if name in self._settings.extra_columns:
+                aligned.append(_core.Aligned(self.aligned[name], fill))
+            elif name == "labels":
+                aligned.append(_core.Aligned(self.aligned.get(name, 0), self.added_eos or 0))
+            else:
+                aligned.append(_core.Aligned(self.aligned.get(name, _core.ONES), 1))
+        return _core.Reading(blocks, aligned, self._boundaries, exclusions)
 
+    def _open(self, name: str, catalogs: Catalogs) -> None:
+        source, names = self.given, [*self._settings.extra_columns, *self.stored_targets]
+        self.aligned = {it: number for number, it in enumerate(names, 1)}  # In the index.
+        columns: list[Wanted] = [(source.column or self._settings.column, _core.Role.TOKENS)]
+        columns += [(it, _core.Role.ALIGNED) for it in names]
+        self._boundaries = _core.Boundaries.NONE
+        if source.boundaries and "position" in source.boundaries.lower():
+            self._boundaries = _core.Boundaries.POSITIONS
+            columns.append((source.boundaries, _core.Role.ALIGNED))
+        elif source.boundaries:
+            self._boundaries = _core.Boundaries.LENGTHS
+            columns.append((source.boundaries, _core.Role.TOKENS))
+        self.selections = catalogs.open(name, source, columns)
+        self.catalog = self.selections.catalog
+        self.column = self.catalog.index.columns[0]
 
-def warn_of_two_tokenizers(sources: Mapping[str, OpenSource]) -> None:
-    """By what the files record: a tokenizer's hash, else its name, else the EOS that it wrote."""
-    catalogs = [source.catalog for source in sources.values()]
-    indexes = [it for catalog in catalogs for it in catalog.shard_indexes if it.tokenizer_sha256]
-    files = [file for catalog in catalogs for file in catalog.files]
-    for kinds in (
-        {
-            it.tokenizer_sha256: f"{it.path} has {it.tokenizer_name} ({it.tokenizer_sha256:.8})"
-            for it in indexes
-        },
-        {it.tokenizer: f"{it.info.path} has {it.tokenizer}" for it in files if it.tokenizer},
-        {eos: f"{it.info.path} has the EOS {eos}" for it in files if (eos := it.recorded_eos) >= 0},
-    ):
-        if len(kinds) > 1:
-            one, other, *_ = kinds.values()
-            warn(
-                f"the data seems to come from two different tokenizers: {one}, and {other}. Unless "
-                "each id means the same in both, tokenize one of them again."
-            )
-            return
+    def _open_with_targets(self, name: str, catalogs: Catalogs) -> None:
+        taken = {*self._settings.extra_columns, self.given.selection.unpad}
+        self.stored_targets = [it for it in TARGET_COLUMNS if it in self.stored_columns - taken]
+        try:
+            self._open(name, catalogs)
+        except DataError as error:
+            raise DataError(
+                f"{error} The targets are taken from {', '.join(self.stored_targets)}; to train on "
+                "every token instead, give extra_columns=[]."
+            ) from None
 
-
-def warn_of_shared_files(sources: Mapping[str, OpenSource]) -> None:
-    readers: dict[tuple[str, str], str] = {}
-    for name, source in sources.items() if len(sources) > 1 else ():
-        for file in source.catalog.files:
-            if (other := readers.setdefault((file.info.path, source.column), name)) != name:
-                warn(
-                    f"{file.info.path}: is in both source {other!r} and source {name!r}, so its "
-                    "tokens come twice. If that is not meant, give each a glob of its own files."
-                )
-                return
-
-
-def make_cut(packing: Packing, block_tokens: int, eos: int | None, seq_len: int) -> _core.Cut:
-    return _core.Cut(_core.Packing[packing.upper()], block_tokens, eos, seq_len)
+    def _list_columns(self) -> set[str]:
+        """The other lists in any of its files. An index of release 0.1.0 does not name them."""
+        files = [it for it in self.catalog.files if it.tokens]
+        found = {name for it in files for name in it.list_columns}
+        wanted, store = [_core.WantedColumn(self.column, _core.Role.TOKENS)], self.catalog.store
+        for file in [it for it in files[:4] if it.reader.name in ("Parquet", "Arrow")]:
+            with contextlib.suppress(DataError, StorageError):  # The run may go on without it.
+                if not found:
+                    (again,) = _core.build_index(store, [file], wanted, _core.Index(), None).files
+                    found = {self.column, *again.list_columns}
+        return found - {self.column}
 
 
 def eos_to_add(files: list[_core.IndexedFile], eos: int | None) -> int | None:

@@ -1,6 +1,6 @@
 """The checks that every resume makes, of tokens and of tables alike."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -47,7 +47,9 @@ def refuse_other_settings(saved: Mapping[str, object], ours: Mapping[str, object
         )
 
 
-def refuse_other_data(name: str, saved: SourceRecord, column: str, catalog: Catalog) -> None:
+def refuse_other_data(
+    name: str, saved: SourceRecord, column: str, catalog: Catalog, way_back: Callable[[], str] = str
+) -> None:
     old, new = saved.fingerprint, catalog.fingerprint
     if old.digest != new.digest:
         may_be_delimited = any(it.is_delimited or it.is_one_document for it in catalog.files)
@@ -57,7 +59,7 @@ def refuse_other_data(name: str, saved: SourceRecord, column: str, catalog: Cata
             f"removed or rewritten{or_setting}. It had {old.files:,} files and {old.rows:,} rows, "
             f"and has {new.files:,} and {new.rows:,}. {_where_it_differs(old, catalog)}. Give the "
             "files that the run began with. New files can be another source, with "
-            "allow_changes=True."
+            f"allow_changes=True. {way_back()}".rstrip()
         )
     if saved.column != column:
         raise CheckpointError(
@@ -75,6 +77,12 @@ def refuse_other_counts(name: str, saved: SourceRecord, ours: SourceRecord, wher
         raise CheckpointError(
             f"the checkpoint has eos={theirs} for source {name!r}, and this loader {mine}. That "
             "gives another order, so use the checkpoint's, or start a new run."
+        )
+    if saved.selection != ours.selection:
+        raise CheckpointError(
+            f"source {name!r} ({where}) has other rows than the checkpoint chose: {ours.tokens:,} "
+            f"tokens against {saved.tokens:,}. Give the where, without, holdout and unpad that the "
+            "run began with. To leave out more in mid-run, use exclude()."
         )
     if (saved.tokens, saved.units) != (ours.tokens, ours.units):
         raise CheckpointError(

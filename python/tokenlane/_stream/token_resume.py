@@ -1,8 +1,11 @@
 """Going on from a checkpoint of tokens, with the changes that a resume may make."""
 
+import functools
 import logging
 from collections.abc import Iterator
+from dataclasses import replace
 
+from tokenlane._catalog.catalogs import Catalogs
 from tokenlane._config.schedule import Schedule
 from tokenlane._config.settings import Settings
 from tokenlane._state.timeline import Weights, count_tokens
@@ -14,26 +17,32 @@ from tokenlane._stream.resume import (
     with_saved_defaults,
 )
 from tokenlane._stream.token_run import TokenRun
+from tokenlane._support.warn import warn
 from tokenlane.checkpoint import Checkpoint
 from tokenlane.errors import CheckpointError
 
 _log = logging.getLogger("tokenlane")
 
 
-def resumed(run: TokenRun, given: Settings, saved: Checkpoint, *, allow_changes: bool) -> TokenRun:
+def resumed(
+    run: TokenRun, given: Settings, catalogs: Catalogs, saved: Checkpoint, *, allow_changes: bool
+) -> TokenRun:
     """The run that goes on from `saved`, with the sources of `run` and the `given` settings."""
     refuse_other_loader(saved, table=False)
     settings = with_saved_defaults(given, saved, "block_tokens")
     refuse_other_settings(saved.settings, settings.order_settings())
-    if saved.seq_len != settings.seq_len and (settings.packing == "best_fit" or not given.repeat):
-        why = "best-fit bins depend" if given.repeat else "the layout of a single pass depends"
+    is_fixed = settings.whole_epochs or not settings.repeat
+    if saved.seq_len != settings.seq_len and (settings.packing == "best_fit" or is_fixed):
+        why = "the layout of a single pass depends" if is_fixed else "best-fit bins depend"
         raise CheckpointError(
             f"the checkpoint has seq_len={saved.seq_len} and this loader {settings.seq_len}, but "
             f"{why} on it. Use the checkpoint's, or start a new run."
         )
+    digests = {it.fingerprint.digest for it in saved.sources.values()}
+    way_back = functools.partial(catalogs.way_back, digests)
     for name, source in run.sources.items():
         if name in saved.sources:
-            refuse_other_data(name, saved.sources[name], source.column, source.catalog)
+            refuse_other_data(name, saved.sources[name], source.column, source.catalog, way_back)
 
     after = TokenRun(settings, run.sources, run.transform, saved)
     for name in sorted(saved.sources.keys() & run.sources.keys()):
@@ -43,6 +52,8 @@ def resumed(run: TokenRun, given: Settings, saved: Checkpoint, *, allow_changes:
     changes = "; ".join(_changes(saved, after))
     if changes and not settings.repeat:
         raise CheckpointError(f"{changes}. A single pass cannot change course; start it again.")
+    if changes and settings.whole_epochs:
+        raise CheckpointError(f"{changes}. Whole epochs cannot change course; start a new run.")
     if changes and not allow_changes:
         raise CheckpointError(
             f"this loader differs from the checkpoint: {changes}. If that is meant, resume with "
@@ -50,14 +61,28 @@ def resumed(run: TokenRun, given: Settings, saved: Checkpoint, *, allow_changes:
         )
     if changes:
         _log.warning("tokenlane: changing course at step %d: %s.", saved.step, changes)
+    _carry_exclusions(run, after)
     return after
+
+
+def _carry_exclusions(run: TokenRun, after: TokenRun) -> None:
+    """Those from before the first batch are settings, as at the top of a script, and still hold."""
+    step, ledger = after.first_new_step, after.ledger
+    kept = [replace(it, step=step) for it in run.ledger.exclusions if it.step == 0]
+    if kept:
+        ledger.exclusions = ledger.with_exclusions(kept)
+    known, ours = sum(map(len, ledger.exclusions)), run.ledger.exclusions
+    if ours and sum(map(len, ledger.with_exclusions(ours))) > known:
+        warn("the checkpoint lacks some of this loader's exclusions. Call exclude() again.")
 
 
 def _refuse_renames(saved: Checkpoint, after: TokenRun) -> None:
     """A source under a new name would start again from its beginning."""
-    gone = {record: name for name, record in saved.sources.items() if name not in after.names}
+    old_names = [name for name in saved.sources if name not in after.names]
+    gone = {replace(saved.sources[name], max_epochs=None): name for name in old_names}
     for name in after.names:
-        if name not in saved.sources and (old := gone.get(after.records[name])):
+        data = replace(after.records[name], max_epochs=None)
+        if name not in saved.sources and (old := gone.get(data)):
             raise CheckpointError(
                 f"source {name!r} is the data that the checkpoint calls {old!r}. Under a new name "
                 f"its tokens would come again, so call it {old!r}."
@@ -70,6 +95,9 @@ def _changes(saved: Checkpoint, after: TokenRun) -> Iterator[str]:
     before = saved.weights.values[0]
     yield from (f"source {name!r} is added" for name in after.names if name not in before)
     yield from (f"source {name!r} is dropped" for name in before if name not in after.names)
+    for name in sorted(saved.sources.keys() & after.sources.keys()):
+        if (old := saved.sources[name].max_epochs) != (new := after.records[name].max_epochs):
+            yield f"max_epochs of source {name!r} was {old} and is {new}"
     weights = after.timeline.schedules.weights.ahead_of(count_tokens(saved.phases))
     if weights != saved.weights:
         yield f"the weights were {_describe(saved.weights)} and are {_describe(weights)}"

@@ -1,21 +1,24 @@
 """A run: the settings, the sources and the past, from which every batch follows."""
 
-import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
 from fractions import Fraction
 from typing import Self
 
 from tokenlane import _core
 from tokenlane._config.schedule import Schedule
 from tokenlane._config.settings import Settings, check_budget
-from tokenlane._state.timeline import Epochs, Phase, Schedules, Timeline, Weights, count_tokens
+from tokenlane._state.ledger import Ledger
+from tokenlane._state.timeline import Weights, count_tokens
+from tokenlane._stream.course import course_of
 from tokenlane._stream.open_source import OpenSource
+from tokenlane._stream.targets import TARGET_COLUMNS, fill_of
 from tokenlane.checkpoint import Checkpoint, SourceRecord
 from tokenlane.errors import ConfigError
 
 
 class TokenRun:
-    """Immutable: a resume makes a new one, and batches keep the one that they came from."""
+    """A resume makes a new one, and batches keep their own. Only its `ledger` changes."""
 
     def __init__(
         self,
@@ -32,33 +35,52 @@ class TokenRun:
         self.names = list(sources)
         self.transform = transform
         self.blocks = self._blocks_for(settings.seq_len)
-        records = {
-            name: sources[name].record(it) for name, it in zip(sources, self.blocks, strict=True)
-        }
+        blocks = dict(zip(self.names, self.blocks, strict=True))
+        records = {name: sources[name].record(it) for name, it in blocks.items()}
         self.records: dict[str, SourceRecord] = dict(
             sorted({**(past.sources if past else {}), **records}.items())
         )
-        schedules = Schedules(settings.seq_len, settings.step_sizes, self._weights())
-        self.timeline = Timeline(past.phases if past else (), schedules)
-        self.epochs = Epochs(self.timeline, self._share_of_epoch)
+        self._start = Checkpoint(
+            settings.order_settings(), settings.seq_len, self._weights(), self.records, ()
+        )
+        stint = f"rank {self.rank} of {self.world_size} from step {past.step if past else 0}"
+        self.ledger = Ledger(stint)
+        if past:
+            spent = {
+                name: sequence
+                for name, sequence in past.spent.items()
+                if self.records[name].max_epochs == past.sources[name].max_epochs
+            }
+            self._start = replace(self._start, phases=past.phases, spent=spent)
+            self.ledger = Ledger(stint, past.exclusions, past.skipped, past.lost)
+        self.course = course_of(self._start, settings.step_sizes, blocks)
+        self.timeline = self.course.timeline
         self.first_new_step = self.timeline.first_new_step
-        self.end_step = self.timeline.steps - 1
-        if not settings.repeat:
-            length = self.units_in_sequence(settings.seq_len)
-            sequences = sum(-(-blocks.units // length) for blocks in self.blocks)
-            self.end_step = self.timeline.step_from(sequences)
+        self.end_step = self.course.end_step
+        # The batches' aligned arrays, each with what it holds at padding.
+        stored = {name for it in sources.values() for name in it.stored_targets}
+        self.columns = dict(settings.extra_columns)
+        self.columns |= {name: fill_of(name) for name in TARGET_COLUMNS if name in stored}
 
     def checkpoint(self, step: int) -> Checkpoint:
-        phases = self.timeline.before(step)
-        weights = self.timeline.schedules.weights.ahead_of(count_tokens(phases))
-        settings = self.settings
-        return Checkpoint(
-            settings.order_settings(), settings.seq_len, weights, self.records, phases
+        return self._checkpoint(self.ledger.unskipped(step))
+
+    def _checkpoint(self, step: int) -> Checkpoint:
+        phases, now = self.timeline.before(step), self.timeline.first_sequence(step)
+        spent = {**self._start.spent, **self.timeline.schedules.spent}
+        return replace(
+            self._start,
+            weights=self._start.weights.ahead_of(count_tokens(phases)),
+            phases=phases,
+            spent={name: it for name, it in spent.items() if it <= now},
+            exclusions=self.ledger.exclusions,
+            skipped=self.ledger.skipped,
+            lost=self.ledger.counts_before(step),
         )
 
     def rewound(self, step: int) -> Self:
         """The run whose past ends at `step`. Only the size of the later steps may change."""
-        past = self.checkpoint(step)
+        past = self._checkpoint(step)
         earlier = type(self)(self.settings, self.sources, self.transform, past)
         end = self.timeline.first_sequence(self.first_new_step)
         if earlier.timeline.mixes(end) != self.timeline.mixes(end):
@@ -69,74 +91,74 @@ class TokenRun:
         return earlier
 
     def epoch_of(self, step: int) -> int:
-        return self.epochs.of_step(step) if self.settings.repeat else 0
+        return self.course.epoch_of(step)
 
     def epoch_around(self, step: int) -> range:
-        """The steps of the epoch that `step` belongs to."""
-        if not self.settings.repeat:
-            return range(self.end_step)
-        epoch = self.epochs.of_step(step)
-        return range(self.epochs.first_step(epoch), self.epochs.first_step(epoch + 1))
+        """The steps of the epoch that `step` belongs to. At the run's end, those of the last."""
+        epoch = self.epoch_of(max(min(step, self.end_step - 1), 0))
+        return range(self.first_step_of(epoch), self.first_step_of(epoch + 1))
 
     def first_step_of(self, epoch: int) -> int:
-        return self.epochs.first_step(epoch)
+        return self.course.first_step_of(epoch)
 
     def units_in_sequence(self, seq_len: int) -> int:
-        return seq_len if self.settings.packing == "concat" else 1
+        return self.course.units_in_sequence(seq_len)
 
     def progress(self, step: int) -> dict[str, tuple[Fraction, int]]:
-        sequences = self.timeline.first_sequence(step)
         return {
-            name: (Fraction(self.order.units_taken(number, sequences), it.units), it.tokens)
-            for number, name in enumerate(self.names)
-            for it in [self.records[name]]
+            name: (Fraction(units, self.records[name].units), self.records[name].tokens)
+            for name, units in zip(self.names, self.course.units_taken(step), strict=True)
         }
-
-    @functools.cached_property
-    def order(self) -> _core.Order:
-        settings, timeline = self.settings, self.timeline
-        order = _core.OrderSettings(
-            seed=settings.seed,
-            lanes=settings.lanes_used,
-            shuffle=settings.shuffle,
-            stride=self.units_in_sequence(timeline.phases[0].seq_len),
-        )
-        rings = [it.ring(name, order) for name, it in zip(self.names, self.blocks, strict=True)]
-        stages = [
-            _core.Stage(start, self.units_in_sequence(seq_len), _arcs(weights, self.names))
-            for start, seq_len, weights in timeline.mixes()
-        ]
-        return _core.Order(order, rings, stages, not settings.repeat)
 
     def share(self, steps: range, rank: int, world_size: int) -> _core.Share:
         step_sizes = [_core.StepsFrom(*it) for it in self.timeline.step_sizes]
         return _core.Share(step_sizes, _core.Range(steps.start, steps.stop), rank, world_size)
 
-    def packer(self, seq_len: int, *, trace: bool = False) -> _core.TokenPacker:
+    def packer(self, seq_len: int, step: int = -1, *, trace: bool = False) -> _core.TokenPacker:
+        """With what is excluded at that step."""
         settings = self.settings
         options = _core.PackOptions(
             pad=settings.pad,
-            fills=list(settings.extra_columns.values()),
+            fills=list(self.columns.values()),
             lookahead=settings.lookahead,
-            truncate=settings.truncate,
+            pad_damage=settings.on_damage == "pad",
+            has_targets=any(it.has_targets for it in self.sources.values()),
             trace=trace,
             transform=self.transform,
             seed=settings.seed,
         )
-        return _core.TokenPacker(self._blocks_for(seq_len), options)
+        readings, exclusions = [], {}
+        for source, blocks in zip(self.sources.values(), self._blocks_for(seq_len), strict=True):
+            if (dataset := source.catalog.fingerprint.digest) not in exclusions:
+                exclusions[dataset] = self._exclusions(source, blocks, step)
+            readings.append(source.reading(blocks, self.columns, exclusions[dataset]))
+        return _core.TokenPacker(readings, options)
 
     def prefetch(self, meter: _core.Meter, step: int) -> tuple[_core.Prefetcher, int]:
         settings = self.settings
-        share = self.share(range(step, self.end_step), settings.rank, settings.world_size)
+        order, steps = self.course.order_at(step)
+        until = min(steps.stop, self.ledger.next_exclusion(step) or steps.stop)
+        share = self.share(range(step, until), settings.rank, settings.world_size)
         resources = _core.Resources(settings.threads, settings.memory_budget)
-        packer = self.packer(settings.seq_len)
-        return _core.Prefetcher(self.order, packer, share, resources, meter), self.end_step
+        packer = self.packer(settings.seq_len, step)
+        return _core.Prefetcher(order, packer, share, resources, meter), until
 
     def check_budget(self) -> None:
         settings = self.settings
         length = self.units_in_sequence(settings.seq_len)
         least = self.packer(settings.seq_len).least_budget(settings.largest_batch, length)
         check_budget(settings.memory_budget, least)
+
+    def _exclusions(self, source: OpenSource, blocks: _core.Blocks, step: int) -> _core.Exclusions:
+        exclusions = _core.Exclusions()
+        for it in self.ledger.excluded_at(step, source.catalog.fingerprint.digest):
+            files = source.files
+            whole = [(file, group) for file in it.files for group in range(files[file].row_groups)]
+            for file, group in [*whole, *it.row_groups]:
+                exclusions.add_row_group(file, group)
+            for file, row in sorted(it.documents):
+                exclusions.add_row(blocks, file, row)
+        return exclusions
 
     def _blocks_for(self, seq_len: int) -> list[_core.Blocks]:
         return [it.blocks(self.settings.block_tokens_used, seq_len) for it in self.sources.values()]
@@ -154,17 +176,3 @@ class TokenRun:
                 raise ConfigError(f"every weight is 0 from token {key:,} on. Raise one of them.")
             points.append((key, {name: weight / total for name, weight in weights.items()}))
         return Schedule.of(points)
-
-    def _share_of_epoch(self, phase: Phase) -> Fraction:
-        units = sum(self.records[name].units for name in phase.weights)
-        return Fraction(self.units_in_sequence(phase.seq_len), units)
-
-
-def _arcs(weights: Weights, names: Sequence[str]) -> list[_core.Range]:
-    """The arcs of `names` on the circle, which all the phase's sources share in order of name."""
-    arcs, before = {}, Fraction()
-    for name in sorted({*weights, *names}):
-        after = before + weights.get(name, 0)
-        arcs[name] = _core.Range(int(before * _core.CIRCLE), int(after * _core.CIRCLE))
-        before = after
-    return [arcs[name] for name in names]

@@ -2,12 +2,13 @@
 
 import argparse
 import dataclasses
+import re
 from collections.abc import Callable
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args
 
 from tokenlane._config.recipe import Arguments, Recipe, overridden
-from tokenlane._config.settings import Packing
+from tokenlane._config.settings import OnDamage, Packing
 from tokenlane._support.units import parse_tokens
 from tokenlane._support.warn import warn
 from tokenlane.cli._output import progress_bar
@@ -22,6 +23,7 @@ T = TypeVar("T")
 _SETTINGS = (
     "seq_len", "batch_size", "global_batch_size", "world_size", "seed", "lanes", "shuffle", "eos",
     "packing", "block_tokens", "truncate", "extra_columns", "memory_budget", "threads",
+    "whole_epochs", "on_damage", "index",
 )  # fmt: skip
 
 
@@ -85,8 +87,22 @@ def add_loader_options(parser: argparse.ArgumentParser, *, default_sizes: bool =
     add("--block-tokens", type=tokens)
     add("--truncate", action="store_const", const=True)
     add("--extra-columns", type=names, metavar="A,B")
+    add("--whole-epochs", action="store_const", const=True)
+    add("--on-damage", choices=get_args(OnDamage))
+    add("--index", metavar="FILE", help="what `tokenlane index` or save_index() wrote for the run")
     add("--memory-budget", metavar="SIZE", help="default: 4GiB")
     add("--threads", type=count)
+
+
+def add_part_option(parser: argparse.ArgumentParser) -> None:
+    def part(text: str) -> tuple[int, int]:
+        match = re.fullmatch("([0-9]+)/([0-9]+)", text)
+        if not match or int(match[1]) >= int(match[2]):
+            raise argparse.ArgumentTypeError(f"{text!r} is not I/N, where I counts from 0 to N - 1")
+        return int(match[1]), int(match[2])
+
+    meaning = "share I of N, from 0 (default: the job array's)"
+    parser.add_argument("--part", type=part, metavar="I/N", help=meaning)
 
 
 def _complete_sources(args: argparse.Namespace) -> None:
@@ -141,6 +157,7 @@ def loader_arguments(args: argparse.Namespace, **overrides: Any) -> Arguments:
 def loader_settings(args: argparse.Namespace) -> Arguments:
     """The arguments of `Loader`, but for `source`, that the flags or the recipe give."""
     flags = {name: getattr(args, name) for name in _SETTINGS}
+    flags["stored_targets"] = args.recipe.implies_stored_targets or None
     return overridden(args.recipe.settings, _given(flags) | storage_settings(args))
 
 

@@ -8,12 +8,17 @@ import argparse
 import json
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from tokenlane._config.schedule import Schedule
 from tokenlane._state.timeline import Weights, count_tokens
 from tokenlane.checkpoint import Checkpoint, merge
 from tokenlane.cli._output import add_json_option, print_json, print_table, say
 from tokenlane.cli._saved_states import add_key_option, read_checkpoint
 from tokenlane.errors import CheckpointError
+
+if TYPE_CHECKING:
+    from tokenlane._stream.accounts import Account
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -42,8 +47,10 @@ def _show(args: argparse.Namespace) -> None:
         "sequences": saved.sequences,
         "tokens": count_tokens(saved.phases),
     }
+    accounts = _accounts(saved)
     if args.json:
-        print_json(position | json.loads(saved.to_bytes()))
+        by_source = {name: it._asdict() for name, it in accounts.items()}
+        print_json(position | {"accounts": by_source} | json.loads(saved.to_bytes()))
         return
     settings = {"seq_len": saved.seq_len, **saved.settings}
     print_table([*position.items(), *((name, str(value)) for name, value in settings.items())])
@@ -56,6 +63,38 @@ def _show(args: argparse.Namespace) -> None:
     say()
     phases = [(it.sequences, it.step_size, it.seq_len, _shares(it.weights)) for it in saved.phases]
     print_table([("sequences", "step size", "seq_len", "weights"), *phases])
+    if accounts:
+        say()
+        rows = [(name, *it) for name, it in accounts.items()]
+        print_table([("tokens of", "trained", "skipped", "excluded", "damaged"), *rows])
+        _show_what_is_left_out(saved)
+
+
+def _accounts(saved: Checkpoint) -> dict[str, "Account"]:
+    from tokenlane._stream.accounts import accounts_of
+    from tokenlane._stream.course import course_of
+
+    if saved.settings.get("packing") == "table":
+        return {}
+    step_size = saved.phases[-1].step_size if saved.phases else 1
+    return accounts_of(course_of(saved, Schedule.of([(0, step_size)])), saved)
+
+
+def _show_what_is_left_out(saved: Checkpoint) -> None:
+    if saved.lost or saved.exclusions:
+        counters = ", ".join(list(saved.lost)[:4]) + ", and more" * (len(saved.lost) > 4)
+        say(f"Each rank counts its own excluded and damaged tokens. Here: {counters or 'none'}.")
+        say("For the whole job's, merge the checkpoints of all ranks.")
+    for it in saved.exclusions:
+        names = [name for name, of in saved.sources.items() if of.fingerprint.digest == it.dataset]
+        say(
+            f"Excluded from step {it.step:,} on, of {', '.join(names)}: {len(it.documents):,} "
+            f"documents, {len(it.row_groups):,} row groups, {len(it.files):,} files."
+        )
+    for steps in saved.skipped:
+        say(f"Skipped: steps {steps.start:,} to {steps.stop - 1:,}.")
+    for name in saved.spent:
+        say(f"Source {name} has had its max_epochs.")
 
 
 def _shares(weights: Weights) -> str:

@@ -15,12 +15,13 @@ from tokenlane._support.warn import warn
 from tokenlane.checkpoint import NO_EOS, Checkpoint
 from tokenlane.cli import _loader_options
 from tokenlane.cli._loader_options import count
-from tokenlane.cli._output import add_json_option, print_json, print_table, progress_bar
+from tokenlane.cli._output import add_json_option, print_json, print_table, progress_bar, say
 from tokenlane.cli._saved_states import add_key_option, read_checkpoint
 from tokenlane.errors import CheckpointError, ConfigError
 from tokenlane.source import Source
 
 if TYPE_CHECKING:
+    from tokenlane.batch import Batch
     from tokenlane.loader import Loader
 
 
@@ -45,9 +46,11 @@ def run(args: argparse.Namespace) -> int:
         batch = args.step, args.rank, ranks
         pieces = [piece._asdict() for piece in loader.documents(*batch)]
         if decode:
-            _add_texts(pieces, memoryview(loader.batch_at(*batch).tokens).tolist(), decode)
+            _add_texts(pieces, loader.batch_at(*batch), decode)
     if args.json:
         print_json(pieces)
+    elif not pieces:
+        say("The batch is all padding.")
     else:
         print_table([list(pieces[0]), *([str(it) for it in row.values()] for row in pieces)])
     return 0
@@ -70,7 +73,8 @@ def _reopen(args: argparse.Namespace) -> "Loader":
     if saved.settings.get("packing") == "table":
         raise ConfigError(f"{args.checkpoint}: is a table's checkpoint, and explain is for tokens.")
     settings: Arguments = {**saved.settings, "seq_len": saved.seq_len, "rank": 0, "world_size": 1}
-    settings["truncate"] = settings["packing"] == "rows"
+    settings.setdefault("truncate", settings["packing"] == "rows")
+    settings["on_damage"] = "pad"
     if not _has_batch_size(args):
         settings["global_batch_size"] = _last_step_size(args, saved)
     settings |= _loader_options.loader_settings(args)
@@ -118,12 +122,13 @@ def _sources(args: argparse.Namespace, saved: Checkpoint) -> dict[str, Source]:
         raise ConfigError(
             f"give --source NAME=DATA for each of the run's sources: {', '.join(needed)}."
         )
-    sources = {}
+    sources, is_mixed = {}, saved.settings["repeat"] and "whole_epochs" not in saved.settings
     for name in needed:
         record = saved.sources[name]
         weight = {key: it.get(name, 0) for key, it in saved.weights.points()}
         sources[name] = {
-            "weight": weight if saved.settings["repeat"] else None,
+            "weight": weight if is_mixed else None,
+            "max_epochs": record.max_epochs,
             "column": args.column or record.column,
             "eos": False if record.eos == NO_EOS else record.eos,
             **given[name],
@@ -138,10 +143,12 @@ def _decoder(tokenizer: str) -> Callable[[list[int]], str]:
 
 
 def _add_texts(
-    pieces: list[dict[str, Any]], rows: list[Any], decode: Callable[[list[int]], str]
+    pieces: list[dict[str, Any]], batch: "Batch", decode: Callable[[list[int]], str]
 ) -> None:
-    by_sequence = itertools.groupby(pieces, lambda piece: piece["sequence"])
-    for row, (_, in_row) in zip(rows, by_sequence, strict=False):
-        tokens = iter(row)
+    rows: dict[int, Any] = dict(
+        zip(batch.sequence_ids.tolist(), memoryview(batch.tokens).tolist(), strict=True)
+    )
+    for sequence, in_row in itertools.groupby(pieces, lambda piece: piece["sequence"]):
+        tokens = iter(rows[sequence])
         for piece in in_row:
             piece["text"] = decode(list(itertools.islice(tokens, piece["end"] - piece["start"])))

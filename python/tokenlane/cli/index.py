@@ -1,49 +1,64 @@
-"""Build a dataset's index ahead, seek tables and best-fit bins included.
+"""Make the passes over a run's data ahead: selections, best-fit bins and seek tables.
 
-It goes into the cache, or with --output into a file that a job can take as its source.
+The result goes into the cache, or with --output into a file for the loader's index=. If it is
+killed, run it again: what it has done is kept.
 """
 
 import argparse
 import os
+from typing import TYPE_CHECKING
 
+from tokenlane._config.job_array import choose_part
 from tokenlane._config.paths import check_paths, is_remote
 from tokenlane._support.units import format_bytes
-from tokenlane.cli._loader_options import add_loader_options, open_loader
-from tokenlane.cli._output import add_json_option, print_json, progress_bar, say
+from tokenlane.cli._loader_options import add_loader_options, add_part_option, open_loader
+from tokenlane.cli._output import add_json_option, print_json, say
 from tokenlane.errors import ConfigError
+
+if TYPE_CHECKING:
+    from tokenlane._catalog.catalog import Catalog
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_loader_options(parser)
-    parser.add_argument("-o", "--output", metavar="FILE", help="default: into the cache")
+    add = parser.add_argument
+    add("-o", "--output", metavar="FILE", help="default: the recipe's index, else into the cache")
+    add_part_option(parser)
     add_json_option(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from tokenlane import _core
-    from tokenlane._stream.open_source import make_cut
+    from tokenlane._catalog.passes import Unfinished, working_on
 
-    output = None if args.output is None else _check_output(args)
-    opened = open_loader(args)._run
-    settings, written = opened.settings, []
-    for source in opened.sources.values():
-        catalog = source.catalog
-        cut = make_cut(settings.packing, settings.block_tokens_used, source.added_eos, args.seq_len)
-        with progress_bar("finding rows"):
-            index = catalog.prepare(cut, seek_tables=True)
-        path = output or str(catalog.cache_file)
-        try:
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-        except OSError as error:
-            raise ConfigError(
-                f"{path}: cannot be written ({error.strerror}). Give --output or --cache-dir."
-            ) from None
-        _core.save_sidecar(index, path)  # A loader would go on without it; this must not.
-        facts = {"files": len(catalog.files), "documents": source.count_documents()}
-        written.append({"index": path, **facts, "tokens": source.tokens})
+    output, part = _choose_output(args), choose_part(args.part)
+    # An index that is there already may know files that are lost, so it is the starting point.
+    is_new = isinstance(args.index, str) and not (
+        is_remote(args.index) or os.path.exists(args.index)
+    )
+    try:
+        with working_on(part):
+            loader = open_loader(args, **{"index": None} if is_new else {})
+            sources = loader._run.sources.values()
+            documents = [it.count_documents() for it in sources]
+    except Unfinished:
+        if args.json:
+            print_json({"finished": False, "part": part.number, "parts": part.parts})
+        else:
+            say(f"Part {part.number} of {part.parts} is done. Once all are, run it without --part.")
+        return 0
+
+    is_of_run = len(sources) > 1 or args.recipe.path is not None or args.index is not None
+    if output and is_of_run:
+        loader.save_index(output)
+    written = []
+    for source, count in zip(sources, documents, strict=True):
+        path, files = output or str(source.catalog.cache.path), len(source.catalog.files)
+        if not (output and is_of_run):
+            _save_alone(source.catalog, path)
+        written.append({"index": path, "files": files, "documents": count, "tokens": source.tokens})
         if not args.json:
             say(
-                f"Indexed {facts['files']:,} files with {source.tokens:,} tokens into {path} "
+                f"Indexed {files:,} files with {source.tokens:,} tokens into {path} "
                 f"({format_bytes(os.path.getsize(path))})."
             )
     if args.json:
@@ -51,18 +66,26 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _check_output(args: argparse.Namespace) -> str:
+def _save_alone(catalog: "Catalog", path: str) -> None:
+    """A loader goes on if it cannot write the cache. This must not."""
     from tokenlane import _core
 
-    (path,) = check_paths("--output", args.output)
-    if len(dict(args.source)) > 1:
-        raise ConfigError("--output holds one source. Index each by itself.")
+    try:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+    except OSError as error:
+        raise ConfigError(
+            f"{path}: cannot be written ({error.strerror}). Give --output or --cache-dir."
+        ) from None
+    _core.save_sidecar(catalog.index, path)
+
+
+def _choose_output(args: argparse.Namespace) -> str | None:
+    from tokenlane._catalog.run_index import refuse_other_file
+
+    if args.output is None and (not isinstance(args.index, str) or is_remote(args.index)):
+        return None
+    (path,) = check_paths("--output", args.output or args.index)
     if is_remote(path):
         raise ConfigError(f"--output is {path}; write a local file, and copy it there.")
-    storage = _core.Storage()
-    entry = storage.find(path)
-    if entry and (
-        entry.is_folder or (entry.info.size and not _core.is_sidecar(storage, entry.info))
-    ):
-        raise ConfigError(f"{path}: is there already and is no index. Name another --output.")
+    refuse_other_file(path)
     return path

@@ -6,6 +6,7 @@ import statistics
 from typing import TYPE_CHECKING
 
 from tokenlane._config.checks import check_int
+from tokenlane._state.timeline import count_tokens
 from tokenlane._support.extras import require
 from tokenlane._support.warn import warn
 from tokenlane.cli._loader_options import add_loader_options, open_loader, tokens
@@ -37,6 +38,7 @@ def run(args: argparse.Namespace) -> int:
         steps = planned.timeline.step_from(
             -(-check_int("--tokens", args.tokens, 1) // args.seq_len)
         )
+    steps, last_steps = min(steps, planned.end_step), planned.course.last_steps()
     loader.seek(steps)
     stats, cost, mixing = loader.stats, forecast_cost(planned), forecast_mixing(planned, steps)
     for name, epochs in stats.epochs.items():
@@ -48,7 +50,9 @@ def run(args: argparse.Namespace) -> int:
     ours, perfect = mixing.distances, mixing.shuffle_distances
     if args.json:
         sources = {
-            it: {"tokens": stats.tokens[it], "epochs": stats.epochs[it]} for it in stats.tokens
+            it: {"tokens": stats.tokens[it], "epochs": stats.epochs[it]}
+            | ({"runs_out_at_step": last_steps[it]} if it in last_steps else {})
+            for it in stats.tokens
         }
         print_json(
             {"steps": steps, "sources": sources, "cost": dataclasses.asdict(cost)}
@@ -57,6 +61,11 @@ def run(args: argparse.Namespace) -> int:
         return 0
     rows = [(name, stats.tokens[name], f"{it:,.2f}") for name, it in stats.epochs.items()]
     print_table([("source", "tokens", "epochs"), *rows])
+    for name, step in sorted(last_steps.items(), key=lambda it: it[1]):
+        dealt = count_tokens(planned.timeline.before(step))
+        say(f"{name} runs out at step {step:,}, after {dealt:,} tokens of the run.")
+    if planned.course.runs_out:
+        say(f"No source is left at step {planned.end_step:,}, so the run ends there.")
     say()
     print_table([("steps", steps), *cost_rows(cost)])
     say()

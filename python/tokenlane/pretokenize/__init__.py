@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from tokenlane._config.checks import check_bool, check_int, check_optional_int
+from tokenlane._config.job_array import choose_part
 from tokenlane._config.paths import PathName, Paths, check_path
 from tokenlane._support.units import parse_bytes
-from tokenlane.pretokenize._job.machine import choose_part
 from tokenlane.pretokenize._settings import (
     CsvQuotes,
     Dtype,

@@ -31,7 +31,7 @@ inline void stream_every_way(const std::shared_ptr<Store>& store, const Index& i
                .lanes = 2,
                .shuffle = true,
                .batch_size = 8,
-               .options = {.truncate = true, .trace = cut.eos.has_value()},
+               .options = {.trace = cut.eos.has_value()},
                .resources = {.memory_budget = cut.eos ? 6 * kKiB : kMiB}})
           .rest();
     } catch (const DataError&) {

@@ -59,17 +59,22 @@ std::shared_ptr<TableBatch> load_table(std::shared_ptr<Store> store, const Index
 }
 
 Loading::Loading(std::shared_ptr<Store> store, const Index& index, Settings settings) {
+  settings.cut.truncate = settings.cut.packing == Packing::kRows;
   const auto source = std::make_shared<const Blocks>(std::move(store), index, settings.cut);
   const int64_t units = source->starts()->back();
   if (units == 0) throw DataError("it has no tokens");
   const int64_t length = settings.cut.packing == Packing::kConcat ? settings.cut.seq_len : 1;
   const OrderSettings order{.lanes = settings.lanes, .shuffle = settings.shuffle, .stride = length};
   const int64_t steps = divide_up(settings.epochs * units, settings.batch_size * length);
-  settings.options.fills.resize(index.columns.size() - 1);
+  Reading reading{source};
+  for (int32_t column = 1; column < std::ssize(index.columns); ++column) {
+    reading.aligned.push_back({column});
+  }
+  settings.options.fills.resize(reading.aligned.size());
   prefetcher_ = std::make_unique<Prefetcher>(
       std::make_shared<Order>(order, std::vector{Ring(source->starts(), "default", order)},
                               std::vector{Stage{.length = length, .arcs = {{0, kCircle}}}}, false),
-      std::make_shared<TokenPacker>(std::vector{source}, settings.options),
+      std::make_shared<TokenPacker>(std::vector{reading}, settings.options),
       Share{.step_sizes = {{.step_size = settings.batch_size}}, .steps = {0, steps}},
       settings.resources, std::make_shared<Meter>());
 }

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tokenlane._config.cores import usable_cores
+from tokenlane._config.job_array import ArrayPart
 from tokenlane._support.warn import warn
 from tokenlane.errors import DataError, StorageError
 from tokenlane.pretokenize._encode.encoder import Encoder, one_thread
 from tokenlane.pretokenize._job.folder import Folder
-from tokenlane.pretokenize._job.machine import ArrayPart
 from tokenlane.pretokenize._job.plan import CHUNK_BYTES, make_plan
 from tokenlane.pretokenize._job.pool import work_here, work_in_processes
 from tokenlane.pretokenize._job.progress import Progress

@@ -1,0 +1,159 @@
+#include "catalog/selection/chosen_read.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace tokenlane {
+namespace {
+
+// Half of it makes a usual block, with room to spare.
+constexpr int64_t kMostTokensAtOnce = small_in_tests(5 * kMiB);
+// A gap of about a page costs less to read through than to start again after.
+constexpr int64_t kLongestGap = small_in_tests(kMiB);
+
+class ChosenRead final : public PendingRead<Slice> {
+ public:
+  ChosenRead(Store& store, const ChunkCache& cache, const SliceRequest& request,
+             std::vector<Run> runs, Workspace& workspace)
+      : request_(request), runs_(std::move(runs)), cursor_(runs_) {
+    const int64_t item_bytes = request.chunk.chunk().is(Chunk::kNarrow) ? 2 : 4;
+    for (std::span<const Run> rest = runs_; !rest.empty();) {
+      const std::span<const Run> near = rest.first(count_near(rest));
+      rest = rest.subspan(near.size());
+      SliceRequest stored = request;
+      stored.range = stored_range(near, request.axis, request.range);
+      reads_.push_back(stored.chunk.reader().read_tokens(store, cache, stored, workspace));
+      const int64_t tokens = scale(stored.chunk.chunk().tokens, stored.range.size(),
+                                   along(stored.axis, stored.chunk.end()));
+      most_bytes_ =
+          std::max(most_bytes_, reads_.back()->fetched_bytes() + reads_.back()->decoding_bytes() +
+                                    (tokens * item_bytes));
+    }
+  }
+
+  [[nodiscard]] int64_t fetched_bytes() const override { return most_bytes_; }
+  [[nodiscard]] int64_t decoding_bytes() const override { return 0; }
+
+  // All but the last read are decoded here too, so that their bytes can go.
+  void fetch(Workspace& workspace) override {
+    for (size_t i = 0; i < reads_.size(); ++i) {
+      reads_[i]->fetch(workspace);
+      if (i + 1 == reads_.size()) return;
+      keep_chosen(std::exchange(reads_[i], nullptr)->decode(workspace), workspace);
+    }
+  }
+
+  Slice decode(Workspace& workspace) override {
+    if (reads_.empty()) return {};
+    keep_chosen(std::exchange(reads_.back(), nullptr)->decode(workspace), workspace);
+    if (request_.axis == Axis::kTokensAndEos) {
+      slice_.pieces.with_eos = request_.range.size() - slice_.pieces.tokens();
+    }
+    slice_.values = kept_.size() == 1 ? std::move(kept_[0].values) : join_kept(*workspace.pool);
+    kept_.clear();
+    return std::move(slice_);
+  }
+
+ private:
+  struct Kept {
+    Values values;
+    int64_t count = 0;
+  };
+
+  // How many of the first runs to read together.
+  static size_t count_near(std::span<const Run> runs) {
+    // The first may be long, but only its end can be wanted with the next.
+    const int64_t begin =
+        std::max(runs[0].stored.tokens, runs[0].stored_tokens().end - kLongestGap);
+    size_t count = 1;
+    while (count < runs.size() &&
+           runs[count].stored.tokens - runs[count - 1].stored_tokens().end <= kLongestGap &&
+           runs[count].stored_tokens().end - begin <= kMostTokensAtOnce) {
+      ++count;
+    }
+    return count;
+  }
+
+  void keep_chosen(Slice stored, Workspace& workspace) {
+    const Stopwatch stopwatch(*workspace.meter, Activity::kDecode);
+    if (kept_.empty()) note_start(stored);
+    std::vector<Range> copies;
+    int64_t count = 0;
+    const int64_t before = slice_.pieces.tokens();
+    for (int64_t i = 0; i < stored.pieces.size(); ++i) {
+      const Piece piece = stored.pieces[i];
+      const int64_t begin = stored.before.tokens + piece.first_value;
+      const Range chosen = cursor_.chosen_of({begin, begin + piece.tokens});
+      // The range starts in a chosen document, even if only at its added EOS.
+      if (chosen.empty() && slice_.pieces.size() > 0) continue;
+      count += chosen.size();
+      if (before + count > kMaxSliceTokens) throw too_many_tokens(request_.chunk, before + count);
+      slice_.pieces.entries.push_back({static_cast<int32_t>(before + count), piece.row});
+      if (copies.empty() || copies.back().end != chosen.begin) copies.push_back(chosen);
+      copies.back().end = chosen.end;
+    }
+    if (count < stored.pieces.tokens()) {
+      const int64_t item_bytes = stored.values.item_bytes();
+      Buffer smaller = workspace.pool->take(count * item_bytes);
+      uint8_t* out = smaller.data();
+      for (const Range copy : copies) {
+        out = std::copy_n(stored.values.at(copy.begin - stored.before.tokens),
+                          copy.size() * item_bytes, out);
+      }
+      stored.values.buffer = std::move(smaller);
+    }
+    kept_.push_back({std::move(stored.values), count});
+  }
+
+  void note_start(const Slice& stored) {
+    const Run& run = runs_.front();
+    const int64_t tokens = std::max<int64_t>(stored.before.tokens - run.stored.tokens, 0);
+    // In the run's first document, that leaves out any padding.
+    slice_.pieces.first_start = std::min(stored.pieces.first_start, tokens);
+    slice_.before = {
+        .tokens = run.chosen.tokens + tokens,
+        .documents = run.chosen.documents + stored.before.documents - run.stored.documents};
+  }
+
+  [[nodiscard]] Values join_kept(BufferPool& pool) const {
+    Values all{.narrow =
+                   std::ranges::all_of(kept_, [](const Kept& it) { return it.values.narrow; })};
+    all.buffer = pool.take(slice_.pieces.tokens() * all.item_bytes());
+    int64_t next = 0;
+    for (const auto& [values, count] : kept_) {
+      if (all.narrow) {
+        std::copy_n(values.buffer.data<uint16_t>(), count, all.buffer.data<uint16_t>() + next);
+      } else {
+        values.copy(0, count, all.buffer.data<int32_t>() + next);
+      }
+      next += count;
+    }
+    return all;
+  }
+
+  SliceRequest request_;
+  std::vector<Run> runs_;
+  RunCursor cursor_;
+  std::vector<std::unique_ptr<PendingRead<Slice>>> reads_;
+  int64_t most_bytes_ = 0;
+  std::vector<Kept> kept_;
+  Slice slice_;
+};
+
+}  // namespace
+
+Range stored_range(std::span<const Run> runs, Axis axis, Range chosen) {
+  const auto stored = [&](const Run& run, int64_t at) {
+    return run.stored.on(axis) +
+           std::clamp<int64_t>(at - run.chosen.on(axis), 0, run.size.on(axis));
+  };
+  return {stored(runs.front(), chosen.begin), stored(runs.back(), chosen.end)};
+}
+
+std::unique_ptr<PendingRead<Slice>> read_chosen(Store& store, const ChunkCache& cache,
+                                                const SliceRequest& request, std::vector<Run> runs,
+                                                Workspace& workspace) {
+  return std::make_unique<ChosenRead>(store, cache, request, std::move(runs), workspace);
+}
+
+}  // namespace tokenlane

@@ -1,0 +1,254 @@
+#include "catalog/selection/view.h"
+
+#include <algorithm>
+
+#include "catalog/selection/chosen_read.h"
+
+namespace tokenlane {
+namespace {
+
+// The tokens and the columns that have a value for each. Any other is as it is stored.
+bool follows_tokens(const ChunkRef& chunk) {
+  return chunk.column_number == 0 || chunk.column().leaf.role == Role::kAligned;
+}
+
+// Leaves of each row's length what the runs have of it. The first row begins at token `start`.
+void cut_to(std::span<const Run> runs, int64_t start, std::span<int64_t> lengths) {
+  RunCursor cursor(runs);
+  for (int64_t& length : lengths) {
+    start += length;
+    length = cursor.chosen_of({start - length, start}).size();
+  }
+}
+
+class View final : public Reader {
+ public:
+  View(std::shared_ptr<const IndexedFile> stored, ChosenFile chosen)
+      : Reader({.has_row_groups = stored->reader->format().has_row_groups}),
+        stored_(std::move(stored)),
+        chosen_(std::move(chosen)),
+        file_(static_cast<const ListedFile&>(*stored_)) {
+    file_.reader = this;
+    file_.is_data = true;
+    file_.rows = stored_->rows;
+    for (const Column& column : stored_->columns) {
+      file_.columns.push_back({column.name, column.type, column.leaf, column.chunks});
+    }
+    check_sections();
+    count_chosen();
+    for (const auto& [key, bins] : stored_->bins) {
+      if (key.ends_with(chosen_.tag))
+        file_.bins[key.substr(0, key.size() - chosen_.tag.size())] = bins;
+    }
+  }
+
+  [[nodiscard]] const IndexedFile& file() const { return file_; }
+
+  void scan_lengths(Store& store, ChunkRef chunk, Workspace& workspace,
+                    const OnLengths& on_lengths) const override {
+    std::vector<int64_t> lengths = read_row_lengths(store, as_stored(chunk), workspace);
+    if (follows_tokens(chunk)) cut_to(runs_in(store, sections_of(chunk), workspace), 0, lengths);
+    on_lengths(lengths);
+  }
+
+  std::vector<int64_t> document_lengths(Store& store, ChunkRef chunk, Range documents,
+                                        Workspace& workspace) const override {
+    const std::vector<Run> runs = runs_for(store, chunk, Axis::kDocuments, documents, workspace);
+    const Range stored = stored_range(runs, Axis::kDocuments, documents);
+    const SliceRequest first{as_stored(chunk), Axis::kDocuments, {stored.begin, stored.begin + 1}};
+    std::vector<int64_t> lengths =
+        stored_->reader->document_lengths(store, first.chunk, stored, workspace);
+    const int64_t start =
+        stored.begin == 0 ? 0 : read_slice(store, ChunkCache(), first, workspace).before.tokens;
+    cut_to(runs, start, lengths);
+    std::erase(lengths, 0);
+    return lengths;
+  }
+
+  std::unique_ptr<PendingRead<Slice>> read_tokens(Store& store, const ChunkCache& cache,
+                                                  const SliceRequest& request,
+                                                  Workspace& workspace) const override {
+    SliceRequest inner = request;
+    inner.chunk = as_stored(request.chunk);
+    if (!follows_tokens(request.chunk)) {
+      return stored_->reader->read_tokens(store, cache, inner, workspace);
+    }
+    if (request.axis == Axis::kRows) {
+      const Slice rows = read_slice(store, cache, inner, workspace);
+      const auto before = [&](int64_t more) {
+        return chosen_before(store, request.chunk, rows.before.documents + more, workspace);
+      };
+      inner.axis = Axis::kDocuments;
+      inner.range = {before(0), before(rows.pieces.size())};
+    }
+    return read_chosen(store, cache, inner,
+                       runs_for(store, request.chunk, inner.axis, inner.range, workspace),
+                       workspace);
+  }
+
+  // The rest is about the file as it is stored.
+  IndexedFile index(Store& store, const ListedFile& /*file*/,
+                    const std::vector<WantedColumn>& columns, Workspace& workspace) const override {
+    return stored_->reader->index(store, *stored_, columns, workspace);
+  }
+  uint64_t hash_content(Store& store, const ListedFile& /*file*/,
+                        Workspace& workspace) const override {
+    return stored_->reader->hash_content(store, *stored_, workspace);
+  }
+  [[nodiscard]] bool is_sound(const Column& /*column*/,
+                              const IndexedFile& /*file*/) const override {
+    return false;
+  }
+  SeekTable build_seek_table(Store& store, ChunkRef chunk, Workspace& workspace) const override {
+    return stored_->reader->build_seek_table(store, as_stored(chunk), workspace);
+  }
+  void find_faults(Store& store, ChunkRef chunk, Range allowed, Workspace& workspace,
+                   const OnFault& report) const override {
+    stored_->reader->find_faults(store, as_stored(chunk), allowed, workspace, report);
+  }
+
+ private:
+  using Sections = std::span<const Section>;
+
+  [[nodiscard]] ChunkRef as_stored(const ChunkRef& chunk) const {
+    return {stored_.get(), chunk.column_number, chunk.row_group};
+  }
+
+  [[nodiscard]] Sections sections_of(const ChunkRef& chunk) const {
+    return std::ranges::equal_range(chosen_.sections, chunk.row_group, {}, &Section::row_group);
+  }
+
+  // The one before it in the file, or one with nothing in it.
+  [[nodiscard]] Section previous(const Section& section) const {
+    return &section == chosen_.sections.data() ? Section{} : (&section)[-1];
+  }
+
+  [[nodiscard]] Place start_of(const Section& section) const {
+    const Section before = previous(section);
+    return before.row_group == section.row_group ? before.end() : Place{};
+  }
+
+  void check_sections() const {
+    for (const Section& section : chosen_.sections) {
+      const Section before = previous(section);
+      const Place start = start_of(section);
+      const auto fits = [&](const Chunk& chunk) {
+        return section.tokens > start.tokens && section.tokens <= chunk.tokens &&
+               section.documents > start.documents && section.documents <= section.tokens &&
+               section.documents <= chunk.documents && section.bytes_end > before.bytes_end &&
+               section.bytes_end - before.bytes_end < kMiB;
+      };
+      if (file_.columns.empty() || section.row_group < before.row_group ||
+          section.row_group >= std::ssize(file_.columns[0].chunks) ||
+          !fits(file_.columns[0].chunks[section.row_group])) {
+        throw DataError(unusable("it does not fit the data"));
+      }
+    }
+  }
+
+  void count_chosen() {
+    for (int32_t number = 0; number < std::ssize(file_.columns); ++number) {
+      if (!follows_tokens({&file_, number})) continue;
+      std::vector<Chunk>& chunks = file_.columns[number].chunks;
+      for (Chunk& chunk : chunks) chunk.tokens = chunk.documents = 0;
+      for (const Section& section : chosen_.sections) {
+        chunks[section.row_group].tokens = section.tokens;
+        chunks[section.row_group].documents = section.documents;
+      }
+      // Budgets go by this, and a load holds only so much of the file at once.
+      for (int32_t group = 0; group < std::ssize(chunks); ++group) {
+        const int64_t stored = stored_->columns[number].chunks[group].tokens;
+        const int64_t at_once = std::min(stored, 2 * chunks[group].tokens);
+        chunks[group].stored_bytes = scale(chunks[group].stored_bytes, at_once, stored + 1);
+      }
+    }
+  }
+
+  // The runs that have something of a range of the chosen.
+  std::vector<Run> runs_for(Store& store, const ChunkRef& chunk, Axis axis, Range range,
+                            const Workspace& workspace) const {
+    if (range.empty()) return {};
+    const Sections all = sections_of(chunk);
+    const auto end_of = [&](const Section& it) { return it.end().on(axis); };
+    const auto last = std::ranges::lower_bound(all, range.end, {}, end_of);
+    if (last == all.end()) throw misplaced_rows(chunk);
+    std::vector<Run> runs = runs_in(
+        store, {std::ranges::upper_bound(all, range.begin, {}, end_of), last + 1}, workspace);
+    std::erase_if(runs, [&](const Run& run) {
+      return range.within({run.chosen.on(axis), (run.chosen + run.size).on(axis)}).empty();
+    });
+    return runs;
+  }
+
+  // How many chosen documents come before a stored one.
+  int64_t chosen_before(Store& store, const ChunkRef& chunk, int64_t document,
+                        const Workspace& workspace) const {
+    const Sections all = sections_of(chunk);
+    const auto section = std::ranges::upper_bound(all, document, {}, &Section::stored_documents);
+    if (section == all.end()) return chunk.chunk().documents;
+    int64_t before = start_of(*section).documents;
+    for (const Run& run : runs_in(store, {section, 1}, workspace)) {
+      before += std::clamp<int64_t>(document - run.stored.documents, 0, run.size.documents);
+    }
+    return before;
+  }
+
+  std::vector<Run> runs_in(Store& store, Sections sections, const Workspace& workspace) const try {
+    if (sections.empty()) return {};
+    const int64_t begin = previous(sections.front()).bytes_end;
+    const std::vector<uint8_t> bytes = read(store, {begin, sections.back().bytes_end}, workspace);
+    ByteReader reader(bytes);
+    std::vector<Run> runs;
+    for (const Section& section : sections) {
+      const Bytes own = reader.take(section.bytes_end - previous(section).bytes_end);
+      if (hash_runs(own) != section.hash) throw Malformed("a checksum does not match");
+      decode_runs(own, start_of(section), section, stored_->columns[0].chunks[section.row_group],
+                  runs);
+    }
+    return runs;
+  } catch (const Malformed& cause) {
+    throw SelectionLost(unusable(cause.what()));
+  }
+
+  std::vector<uint8_t> read(Store& store, Range range, const Workspace& workspace) const {
+    const RunStore& from = *chosen_.runs;
+    const int64_t begin = chosen_.first_byte + range.begin;
+    std::vector<uint8_t> bytes(range.size());
+    if (!from.held.empty()) {
+      ByteReader reader(from.held);
+      reader.take(begin);
+      std::ranges::copy(reader.take(bytes.size()), bytes.begin());
+      return bytes;
+    }
+    try {
+      store.read(from.file, from.offset + begin, bytes, workspace.stop);
+    } catch (const StorageError&) {
+      // Another rank may have written the same selection again. The checksums tell.
+      const std::optional<Entry> now = store.find(from.file.path, workspace.stop);
+      if (!now || now->info.size < from.offset + begin + range.size())
+        throw Malformed("it is gone");
+      store.read(now->info, from.offset + begin, bytes, workspace.stop);
+    }
+    return bytes;
+  }
+
+  [[nodiscard]] std::string unusable(const std::string& cause) const {
+    return text(chosen_.runs->file.path, ": the selection of ", file_.info.path,
+                " cannot be used: ", cause,
+                ". Delete that file if it is there, and start the job again.");
+  }
+
+  std::shared_ptr<const IndexedFile> stored_;
+  ChosenFile chosen_;
+  IndexedFile file_;
+};
+
+}  // namespace
+
+std::shared_ptr<const IndexedFile> view_of(std::shared_ptr<const IndexedFile> stored,
+                                           ChosenFile chosen) {
+  const auto view = std::make_shared<const View>(std::move(stored), std::move(chosen));
+  return {view, &view->file()};
+}
+
+}  // namespace tokenlane

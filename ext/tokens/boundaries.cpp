@@ -1,0 +1,82 @@
+#include "tokens/boundaries.h"
+
+#include <algorithm>
+
+#include "tokens/line.h"
+
+namespace tokenlane {
+namespace {
+
+int32_t value_at(const Values& values, int64_t index) {
+  return values.narrow ? values.buffer.data<uint16_t>()[index]
+                       : values.buffer.data<int32_t>()[index];
+}
+
+// `find_starts(piece, on_start)` tells where in a piece documents begin, in rising order.
+void cut_line(LargeVector<Piece>& line, const Cut& cut, const auto& find_starts) {
+  LargeVector<Piece> finer;
+  for (const Piece& piece : line) {
+    const int64_t room = cut.packing == Packing::kConcat ? piece.size() : cut.seq_len;
+    Piece rest = piece;
+    find_starts(piece, [&](int64_t start) {
+      if (start < 0 || start >= std::min<int64_t>(piece.tokens, room)) return;
+      const int64_t size = piece.line_offset + start - rest.line_offset;
+      if (size > 0) finer.push_back(cut_from(rest, {0, size}));
+      rest = cut_from(rest, {size, rest.size()});
+      rest.trimmed = false;
+    });
+    finer.push_back(rest);
+  }
+  line = std::move(finer);
+}
+
+// The lengths' indices among the values. None for a row that has none.
+Range lengths_of(const Slice& lengths, int32_t row) {
+  const auto& entries = lengths.pieces.entries;
+  const auto found = std::ranges::lower_bound(entries, row, {}, &Pieces::Entry::row);
+  if (found == entries.end() || found->row != row) return {};
+  return {lengths.pieces[found - entries.begin()].first_value, found->end_value};
+}
+
+void check_sums(const Pieces& rows, const Slice& lengths, const ChunkRef& chunk, const Cut& cut) {
+  for (int64_t i = 0; i < rows.size(); ++i) {
+    const Piece row = rows[i];
+    const Range own = lengths_of(lengths, row.row);
+    int64_t sum = 0;
+    for (int64_t at = own.begin; at < own.end; ++at) sum += value_at(lengths.values, at);
+    const bool may_go_on = cut.packing == Packing::kConcat && i + 1 == rows.size();
+    const int64_t tokens = row.start + row.tokens;
+    if (sum == tokens || (may_go_on && sum > tokens)) continue;
+    throw ConfigError(text(
+        chunk.name(), ", row ", chunk.first_row() + row.row, " of the file: its lengths add up to ",
+        sum, ", and the row has ", may_go_on ? "at least " : "", tokens, " tokens. If the rest is",
+        " padding, give unpad=. A column of positions needs \"position\" in its name."));
+  }
+}
+
+}  // namespace
+
+void cut_at_positions(LargeVector<Piece>& line, const Values& positions, const Cut& cut) {
+  cut_line(line, cut, [&](const Piece& piece, const auto& on_start) {
+    // Only a trimmed piece has its row's previous token among the values.
+    for (int64_t i = piece.trimmed ? 0 : 1; i < piece.tokens; ++i) {
+      const int64_t at = piece.first_value + i;
+      if (value_at(positions, at) != int64_t{value_at(positions, at - 1)} + 1) on_start(i);
+    }
+  });
+}
+
+void cut_at_lengths(LargeVector<Piece>& line, const Pieces& rows, const Slice& lengths,
+                    const ChunkRef& chunk, const Cut& cut) {
+  check_sums(rows, lengths, chunk, cut);
+  cut_line(line, cut, [&](const Piece& piece, const auto& on_start) {
+    const Range own = lengths_of(lengths, piece.row);
+    int64_t start = -piece.start;
+    for (int64_t at = own.begin; at < own.end; ++at) {
+      on_start(start);
+      start += value_at(lengths.values, at);
+    }
+  });
+}
+
+}  // namespace tokenlane

@@ -1,0 +1,17 @@
+// The documents inside rows that are packed already. A line's pieces are cut where each begins, and
+// stay where they are.
+#pragma once
+
+#include "tokens/blocks.h"
+
+namespace tokenlane {
+
+// A document begins wherever a position is not one more than the last.
+void cut_at_positions(LargeVector<Piece>& line, const Values& positions, const Cut& cut);
+
+// `lengths` has a piece for each row of `rows`, with its documents' lengths. `rows` are the pieces
+// that the line was made of. Throws DataError, naming `chunk`, if they do not add up.
+void cut_at_lengths(LargeVector<Piece>& line, const Pieces& rows, const Slice& lengths,
+                    const ChunkRef& chunk, const Cut& cut);
+
+}  // namespace tokenlane

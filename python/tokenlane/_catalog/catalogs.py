@@ -1,0 +1,123 @@
+"""All the catalogs of one loader. Sources with the same files share one, and its passes."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from tokenlane import _core
+from tokenlane._catalog.cache import way_on
+from tokenlane._catalog.catalog import Catalog, Wanted, catalog_key
+from tokenlane._catalog.passes import Unfinished, index_job
+from tokenlane._catalog.run_index import RunIndex, is_run_index, refuse_other_file, write_run_index
+from tokenlane._catalog.selections import Need, Selections
+from tokenlane._config.hints import Hints
+from tokenlane._storage.access import Access
+from tokenlane.errors import ConfigError, StorageError
+from tokenlane.source import Source
+
+
+class Catalogs:
+    """`indexes` are the paths of saved ones. They stand for the files of the sources they know."""
+
+    def __init__(self, access: Access, indexes: Sequence[str] = ()) -> None:
+        self._access = access
+        self._saved = {path: RunIndex(access, path) for path in indexes}
+        self._unused = set(indexes)
+        self._opened: dict[str, Selections] = {}
+        self._sources: dict[str, dict[str, Any]] = {}
+
+    def open(self, name: str, source: Source, columns: Sequence[Wanted]) -> Selections:
+        paths, hints = self._resolve(name, source)
+        self._sources[name] = {"paths": paths, "hints": dataclasses.asdict(hints)}
+        key = catalog_key(paths, columns, hints)
+        if key not in self._opened:
+            saved = None
+            for index in self._saved.values():
+                if saved := index.index(key):
+                    self._unused.discard(index.path)
+                    break
+            catalog = Catalog(self._access, paths, columns, hints, saved)
+            self._opened[key] = Selections(catalog, list(self._saved.values()))
+        return self._opened[key]
+
+    def prepare(self, needs: Iterable[tuple[Selections, Need]]) -> None:
+        """Make the passes that the sources need, once all are open. May raise Unfinished."""
+        for path in sorted(self._unused):
+            raise ConfigError(
+                f"{path}: knows none of this loader's sources. Give the paths, columns and dtype "
+                "that it was saved with, or leave index= out."
+            )
+        grouped: dict[Selections, list[Need]] = {}
+        for selections, need in needs:
+            grouped.setdefault(selections, []).append(need)
+        unfinished = False
+        for selections, its_needs in grouped.items():
+            try:
+                selections.prepare(its_needs)
+            except Unfinished:
+                unfinished = True
+            if index_job.get() is not None:
+                unfinished |= not _build_seek_tables(selections.catalog, its_needs[0].cut)
+        if unfinished:
+            raise Unfinished
+
+    def save(self, path: Path) -> None:
+        refuse_other_file(str(path))
+        indexes = {
+            key: _core.Index(it.catalog.index.columns, it.catalog.files)
+            for key, it in self._opened.items()
+        }
+        chosen = {key: it for of in self._opened.values() for key, it in of.chosen.items()}
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_run_index(path, self._sources, indexes, chosen)
+        except OSError as error:
+            raise StorageError(
+                f"{path}: cannot write the index: {error.strerror or error}. Choose a folder that "
+                "this user may write to."
+            ) from None
+
+    def way_back(self, digests: Iterable[str]) -> str:
+        """How to get back the files that had those fingerprints, if the cache has kept them."""
+        kept: list[Path] = []
+        lost: dict[str, None] = {}
+        for digest in digests:
+            for key, opened in self._opened.items():
+                catalog, path = opened.catalog, opened.catalog.cache.kept(digest)
+                if digest != catalog.fingerprint.digest and path not in kept and path.exists():
+                    kept.append(path)
+                    earlier = RunIndex(self._access, str(path)).index(key) or _core.Index()
+                    lost |= dict.fromkeys(catalog.lacks(earlier))
+        if kept:
+            return way_on(kept, list(lost))
+        return (
+            "If files are lost for good, give the loader index=, with what save_index() wrote, "
+            "and exclude() them."
+        )
+
+    def _resolve(self, name: str, source: Source) -> tuple[Sequence[str], Hints]:
+        """A run's index that is given as a path stands for its source of that name."""
+        path, *more = source.paths
+        if more or not path.endswith(".index"):
+            return source.paths, source.hints
+        self._access.reach(path)
+        if path not in self._saved and not is_run_index(self._access.storage, path):
+            return source.paths, source.hints
+        if path not in self._saved:
+            self._saved[path] = RunIndex(self._access, path)
+        known = self._saved[path].sources
+        if name not in known and len(known) != 1:
+            raise ConfigError(
+                f"{path}: has the sources {', '.join(known)}, and not {name!r}. Name each as there."
+            )
+        found = known.get(name) or next(iter(known.values()))
+        return found["paths"], Hints(**found["hints"])
+
+
+def _build_seek_tables(catalog: Catalog, cut: _core.Cut) -> bool:
+    try:
+        catalog.prepare(cut.without_bins(), seek_tables=True)
+    except Unfinished:
+        return False
+    return True

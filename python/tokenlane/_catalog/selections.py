@@ -1,0 +1,174 @@
+"""The selections of one catalog: found where they were kept, or worked out together in one pass."""
+
+import contextlib
+import io
+import json
+from collections.abc import Sequence
+from typing import IO, TYPE_CHECKING, NamedTuple
+
+from tokenlane import _core
+from tokenlane._catalog.catalog import Catalog, key_of
+from tokenlane._catalog.passes import Pass, index_job
+from tokenlane._catalog.run_index import RunIndex
+from tokenlane._config.selection import Selection
+from tokenlane._selection.chooser import Chooser, Numbers
+from tokenlane._selection.chosen import Choice, Chosen, ChosenWriter, bins_suffix
+from tokenlane._storage.files import written_whole
+from tokenlane._support.warn import warn
+from tokenlane.errors import ConfigError, DataError, TokenlaneError
+
+if TYPE_CHECKING:
+    from tokenlane._selection.without import Keys
+
+BY_DOCUMENT = _core.Cut(_core.Packing.ROWS, 2**21, None, 1)
+_HELD_BYTES = 2**17  # A selection up to this size is in memory, and needs its file no more.
+_MOST_FILES_OPEN = 64
+
+
+class Need(NamedTuple):
+    selection: Selection
+    cut: _core.Cut
+
+
+class Selections:
+    def __init__(self, catalog: Catalog, saved: Sequence[RunIndex] = ()) -> None:
+        self.catalog = catalog
+        self.chosen: dict[str, Chosen] = {}  # By key.
+        self._saved = saved
+        self._keys: dict[str | int, Keys] = {}
+
+    def files(self, selection: Selection) -> list[_core.IndexedFile]:
+        """The catalog's, as a prepared selection leaves them."""
+        files = self.catalog.files
+        return self.chosen[self._key(selection)].views(files) if selection else files
+
+    def digest(self, selection: Selection) -> str | None:
+        return self.chosen[self._key(selection)].digest if selection else None
+
+    def blocks(self, need: Need) -> _core.Blocks:
+        self.prepare([need])
+        catalog, files = self.catalog, self.files(need.selection)
+        if not any(it.tokens for it in files):
+            given = ", ".join(f"{key}={it!r}" for key, it in need.selection.arguments().items())
+            side = " in its holdout" * need.selection.is_held_out
+            raise DataError(f"{catalog.where}: no token is left{side} with {given}. Choose more.")
+        index = _core.Index(catalog.index.columns, files)
+        return _core.Blocks(self.catalog.store, index, need.cut)
+
+    def prepare(self, needs: Sequence[Need]) -> None:
+        if not any(it.tokens for it in self.catalog.files):
+            raise DataError(
+                f"{self.catalog.where}: holds no token: it has no rows, or only empty ones. Check "
+                "the path and the column."
+            )
+        for need in needs:
+            self.catalog.prepare(BY_DOCUMENT if need.selection else need.cut)
+        while lacking := [need for need in needs if need.selection and not self._has(need)]:
+            self._work_out(lacking)
+
+    def _key(self, selection: Selection) -> str:
+        """Saved indexes go by it, so it never changes."""
+        keys, catalog = self._keys_of(selection), self.catalog
+        settings = [selection.where, keys and keys.identity, selection.unpad]
+        side = [str(selection.holdout), selection.is_held_out]
+        return key_of(catalog.identity, catalog.index.columns[0], *settings, *side)
+
+    def _keys_of(self, selection: Selection) -> "Keys | None":
+        if (without := selection.without) is None:
+            return None
+        name = without if isinstance(without, str) else id(without)
+        if name not in self._keys:
+            from tokenlane._selection.without import Keys  # It imports pyarrow.
+
+            self._keys[name] = Keys(without, self.catalog.access)
+        return self._keys[name]
+
+    def _has(self, need: Need) -> bool:
+        key = self._key(need.selection)
+        if key not in self.chosen and (found := self._find(key)):
+            self.chosen[key] = found
+        return key in self.chosen and (
+            not need.cut.has_bins
+            or all(it.is_prepared(need.cut, False) for it in self.files(need.selection))
+        )
+
+    def _find(self, key: str) -> Chosen | None:
+        for saved in self._saved:
+            if place := saved.selection(key):
+                return _open(self.catalog.access.storage, *place)
+        storage = _core.Storage()  # Apart, since a loader's counts are of the data alone.
+        with contextlib.suppress(TokenlaneError):  # One that is damaged is worked out again.
+            if entry := storage.find(str(self.catalog.access.cache_dir / f"{key}.selection")):
+                return _open(storage, entry.info, range(entry.info.size))
+        return None
+
+    def _work_out(self, needs: Sequence[Need]) -> None:
+        catalog, files = self.catalog, self.catalog.files
+        selections = {self._key(need.selection): need.selection for need in needs}
+        keys = {key: it for key, of in selections.items() if (it := self._keys_of(of))}
+        cuts = {(self._key(it), cut.bins_key): cut for it, cut in needs if cut.has_bins}
+        by_row = bool(cuts) or any(it.goes_by_row for it in selections.values())
+        chooser = Chooser(catalog.store, files, selections, keys)
+
+        def look_at(number: int, lengths: Numbers) -> dict[str, bytes]:
+            found, bins = {}, {}
+            for key, choice, kept in chooser.by_row(number, lengths):
+                found[key] = choice.to_bytes()
+                for cut in (cut for (of, _), cut in cuts.items() if of == key):
+                    counted = _core.count_bins(choice.view_of(files[number]), kept, cut)
+                    bins[cut.bins_key + bins_suffix(choice.tag)] = counted
+            return found | {"bins": json.dumps(bins).encode()}
+
+        def work(numbers: list[int]) -> list[dict[str, bytes]]:
+            if not by_row:
+                return [
+                    {k: it.to_bytes() for k, it in of.items()} for of in chooser.by_range(numbers)
+                ]
+            lengths = _core.read_row_lengths(catalog.store, [files[it] for it in numbers])
+            return list(map(look_at, numbers, lengths))
+
+        def finish(done: Pass) -> None:
+            if cuts:
+                bins = ((n, json.loads(read("bins"))) for n, read in done.results())
+                catalog.update({n: _core.with_bins(files[n], it) for n, it in bins})
+            for first in range(0, len(selections), _MOST_FILES_OPEN):
+                self._put_together(done, list(selections)[first:][:_MOST_FILES_OPEN])
+
+        purpose = [sorted(selections), sorted(cuts)]
+        catalog.make_pass(purpose, dict(enumerate(files)), work, finish, reads_all=by_row)
+        for key in keys.keys() & self.chosen.keys():
+            if not self.chosen[key].left_out and not keys[key].is_empty:
+                warn(f"{catalog.where}: no row matches without=. Check its columns and values.")
+
+    def _put_together(self, done: Pass, keys: list[str]) -> None:
+        folder = self.catalog.access.cache_dir
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            with contextlib.ExitStack() as stack:
+                paths = [folder / f"{key}.selection" for key in keys]
+                _write(done, keys, [stack.enter_context(written_whole(it)) for it in paths])
+            self.chosen |= {key: it for key in keys if (it := self._find(key))}
+        except OSError as error:
+            if index_job.get() is not None:
+                raise ConfigError(
+                    f"{folder}: cannot be written ({error.strerror}). Give --cache-dir."
+                ) from None
+            buffers = [io.BytesIO() for _ in keys]
+            _write(done, keys, buffers)
+            for key, held in zip(keys, (it.getvalue() for it in buffers), strict=True):
+                info = _core.FileInfo(self.catalog.where)
+                self.chosen[key] = Chosen(self.catalog.store, info, range(len(held)), held)
+
+
+def _open(store: _core.Store, info: _core.FileInfo, span: range) -> Chosen:
+    held = store.read(info, span.start, len(span)) if len(span) <= _HELD_BYTES else b""
+    return Chosen(store, info, span, held)
+
+
+def _write(done: Pass, keys: Sequence[str], files: Sequence[IO[bytes]]) -> None:
+    writers = list(map(ChosenWriter, files))
+    for _, read in done.results():
+        for key, writer in zip(keys, writers, strict=True):
+            writer.add(Choice.from_bytes(read(key)))
+    for writer in writers:
+        writer.finish()

@@ -1,0 +1,80 @@
+"""Working out any number of selections over the same files, from one look at each."""
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from fractions import Fraction
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenlane import _core
+from tokenlane._config.selection import Selection
+from tokenlane._selection.chosen import Choice
+from tokenlane._selection.holdout import Holdout
+
+if TYPE_CHECKING:
+    from tokenlane._selection.without import Keys
+
+Numbers = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+
+
+class Chooser:
+    """For `selections` and their `keys`, by name. The files' documents must be counted."""
+
+    def __init__(
+        self,
+        store: _core.Store,
+        files: Sequence[_core.IndexedFile],
+        selections: Mapping[str, Selection],
+        keys: Mapping[str, "Keys"],
+    ) -> None:
+        self._store, self._files, self._selections = store, files, selections
+        documents = [file.documents for file in files]
+        shares = {it.holdout for it in selections.values() if it.holdout is not None}
+        self._holdouts = {share: Holdout(documents, share) for share in shares}
+        self._marks = None
+        if any(it.goes_by_row for it in selections.values()):
+            from tokenlane._selection.marks import Marker  # It imports pyarrow.
+
+            self._marks = Marker(store, files, selections, keys)
+
+    def by_range(self, numbers: Sequence[int]) -> list[dict[str, Choice]]:
+        """For those files, if each selection is a holdout alone."""
+        files = [self._files[number] for number in numbers]
+        choices: list[dict[str, Choice]] = [{} for _ in files]
+        for name, selection in self._selections.items():
+            ranges = [
+                [_core.Range(it.start, it.stop) for it in self._ranges(selection, number)]
+                for number in numbers
+            ]
+            encoded = _core.choose_documents(self._store, files, ranges)
+            for of_file, file, it in zip(choices, files, encoded, strict=True):
+                of_file[name] = Choice.of(file, *it)
+        return choices
+
+    def by_row(self, number: int, lengths: Numbers) -> Iterator[tuple[str, Choice, Numbers]]:
+        """Each selection's choice of a file, with the tokens that it keeps of each row."""
+        file = self._files[number]
+        marks = self._marks.mark(number, lengths) if self._marks and file.tokens else None
+
+        @functools.lru_cache(2)
+        def on_its_side(share: Fraction, held_out: bool) -> Flags:
+            documents = np.zeros(file.documents, bool)
+            for it in self._holdouts[share].ranges(number, held_out=held_out):
+                documents[it.start : it.stop] = True
+            rows = lengths > 0
+            rows[rows] = documents
+            return rows
+
+        for name, selection in self._selections.items():
+            padding, kept, left_out = marks.of(name) if marks else (None, lengths, 0)
+            if selection.holdout is not None:
+                kept = kept * on_its_side(selection.holdout, selection.is_held_out)
+            encoded = _core.choose_rows(file, lengths, kept, padding)
+            yield name, Choice.of(file, *encoded, left_out), kept
+
+    def _ranges(self, selection: Selection, number: int) -> list[range]:
+        assert selection.holdout is not None
+        return self._holdouts[selection.holdout].ranges(number, held_out=selection.is_held_out)

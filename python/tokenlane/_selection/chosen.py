@@ -1,0 +1,148 @@
+"""A selection once it is worked out, and its file. docs/formats.md describes the bytes."""
+
+import hashlib
+import struct
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import IO, Self
+
+import numpy as np
+
+from tokenlane import _core
+from tokenlane.errors import DataError
+
+_MAGIC = b"TLCHOSE1"
+# Of each file: the bytes of its sections, or WHOLE, those of its runs, and its tag.
+_ENTRY = np.dtype([("sections", "<i8"), ("runs", "<i8"), ("tag", "<u8")])
+_TRAILER = struct.Struct("<qqq16s8s")  # Files, bytes of sections, rows left out, checksum, magic.
+_RECORD = struct.Struct("<qq")
+_WHOLE = -1
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What is chosen of one file, as the extension encodes it. With no `sections`, all of it."""
+
+    sections: bytes | None
+    runs: bytes = b""
+    left_out: int = 0  # Rows that `without` matched.
+
+    @classmethod
+    def of(cls, file: _core.IndexedFile, sections: bytes, runs: bytes, left_out: int = 0) -> Self:
+        choice = cls(sections, runs, left_out)
+        return cls(None, b"", left_out) if choice.view_of(file).tokens == file.tokens else choice
+
+    @property
+    def tag(self) -> int:
+        if self.sections is None:
+            return 0
+        digest = hashlib.sha256(self.sections)
+        digest.update(self.runs)
+        return int.from_bytes(digest.digest()[:8], "little")
+
+    def view_of(self, file: _core.IndexedFile) -> _core.IndexedFile:
+        """It has the counts, and nothing to read them by."""
+        if self.sections is None:
+            return file
+        return _core.view_of(file, self.sections, _core.RunStore(file.info, 0, b""), 0, " ")
+
+    def to_bytes(self) -> bytes:
+        size = _WHOLE if self.sections is None else len(self.sections)
+        return _RECORD.pack(size, self.left_out) + (self.sections or b"") + self.runs
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        size, left_out = _RECORD.unpack_from(data)
+        if size == _WHOLE:
+            return cls(None, b"", left_out)
+        return cls(data[_RECORD.size :][:size], data[_RECORD.size + size :], left_out)
+
+
+def bins_suffix(tag: int) -> str:
+    """What ends the key of a file's bins, if they are those of a choice."""
+    return f" of {tag:016x}" if tag else ""
+
+
+class ChosenWriter:
+    """Takes the choice of each file of a source, in storage order."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._sections = bytearray()
+        self._entries: list[tuple[int, int, int]] = []
+        self._left_out = 0
+
+    def add(self, choice: Choice) -> None:
+        self._file.write(choice.runs)
+        self._sections += choice.sections or b""
+        size = _WHOLE if choice.sections is None else len(choice.sections)
+        self._entries.append((size, len(choice.runs), choice.tag))
+        self._left_out += choice.left_out
+
+    def finish(self) -> None:
+        directory = self._sections + np.array(self._entries, _ENTRY).tobytes()
+        counts = len(self._entries), len(self._sections), self._left_out
+        self._file.write(directory + _TRAILER.pack(*counts, _checksum(directory), _MAGIC))
+
+
+class Chosen:
+    """The `span` of a file in `store`, or all of `held`. The runs are read when needed.
+
+    Raises:
+        DataError: It is damaged.
+    """
+
+    def __init__(
+        self, store: _core.Store, info: _core.FileInfo, span: range, held: bytes = b""
+    ) -> None:
+        self._store, self.info, self._span, self._held = store, info, span, held
+        trailer_start = len(span) - _TRAILER.size
+        files, sections, self.left_out, checksum, magic = _TRAILER.unpack(
+            self._read(trailer_start, len(span))
+        )
+        if magic != _MAGIC or min(files, sections) < 0:
+            raise self._damaged()
+        start = trailer_start - sections - files * _ENTRY.itemsize
+        self._directory = self._read(start, trailer_start)
+        if _checksum(self._directory) != checksum:
+            raise self._damaged()
+        self._entries = np.frombuffer(self._directory, _ENTRY, offset=sections)
+        self._runs = _core.RunStore(info, span.start, held[:start])
+
+    @property
+    def digest(self) -> str | None:
+        """Of the chosen rows. None if those are all."""
+        tags = self._entries["tag"]
+        return hashlib.sha256(tags.tobytes()).hexdigest()[:32] if tags.any() else None
+
+    def views(self, files: Sequence[_core.IndexedFile]) -> list[_core.IndexedFile]:
+        """The files as the selection leaves them."""
+        if len(files) != len(self._entries):
+            raise self._damaged()
+        views, at, first_byte = [], 0, 0
+        for file, (size, runs, tag) in zip(files, self._entries.tolist(), strict=True):
+            if size != _WHOLE:
+                sections = self._directory[at : at + size]
+                file = _core.view_of(file, sections, self._runs, first_byte, bins_suffix(tag))
+                at, first_byte = at + size, first_byte + runs
+            views.append(file)
+        return views
+
+    def pieces(self) -> Iterator[bytes]:
+        """Its bytes, some at a time."""
+        size, step = len(self._span), 2**24
+        return (self._read(at, min(at + step, size)) for at in range(0, size, step))
+
+    def _read(self, begin: int, end: int) -> bytes:
+        if begin < 0:
+            raise self._damaged()
+        if self._held:
+            return self._held[begin:end]
+        return self._store.read(self.info, self._span.start + begin, end - begin)
+
+    def _damaged(self) -> DataError:
+        return DataError(f"{self.info.path}: its selection is damaged. Delete it and start again.")
+
+
+def _checksum(directory: bytes | bytearray) -> bytes:
+    return hashlib.sha256(directory).digest()[:16]

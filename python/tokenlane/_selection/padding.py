@@ -1,0 +1,42 @@
+"""`unpad`: where each row's real tokens lie."""
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tokenlane._selection.rows import Rows
+from tokenlane.errors import ConfigError, DataError
+
+
+def check_mask(name: str, rows: Rows) -> None:
+    kind = rows.schema.field(name).type if name in rows.schema.names else None
+    item = getattr(kind, "value_type", pa.string())
+    if not (pa.types.is_integer(item) or pa.types.is_boolean(item) or pa.types.is_null(item)):
+        raise ConfigError(
+            f"{rows.path}: unpad={name!r} must name a list with a 0 for each token of padding and "
+            f"a 1 for each other. {rows.describe()}"
+        )
+
+
+def find_real_tokens(
+    table: pa.Table, name: str, rows: Rows
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """For each row, how much padding comes first, and how many real tokens follow."""
+    masks, lengths = table[name].combine_chunks(), table["_tokens"].to_numpy()
+
+    def refuse(wrong: NDArray[np.bool_], cause: str) -> None:
+        if wrong.any():
+            row = table["_row"][int(wrong.argmax())]
+            raise DataError(f"{rows.path}, row {row}: its {name} {cause}")
+
+    sizes = masks.value_lengths().fill_null(0).to_numpy()
+    refuse(sizes != lengths, "is not as long as its tokens. Correct it, or leave unpad out.")
+    flat = masks.flatten().cast(pa.bool_()).fill_null(False).to_numpy(zero_copy_only=False)
+    real, ends = np.flatnonzero(flat), np.cumsum(lengths)
+    first, last = np.searchsorted(real, ends - lengths), np.searchsorted(real, ends)
+    kept, real = last - first, np.append(real, 0)
+    refuse(
+        (kept > 0) & (real[last - 1] - real[first] >= kept),
+        "has a 0 between two 1s, so it marks more than padding. Leave unpad out.",
+    )
+    return np.where(kept > 0, real[first] - (ends - lengths), 0), kept

@@ -1,0 +1,125 @@
+"""What is known of a file's rows apart from their tokens, as Arrow tables."""
+
+import re
+import urllib.parse
+from collections.abc import Collection, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tokenlane import _core
+from tokenlane._storage.files import StoreFile
+from tokenlane.errors import DataError
+
+_ROWS_AT_ONCE = 2**20
+_TOKENS_AT_ONCE = 2**24  # Where a list is read, which may be as long as the row.
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+
+Partitions = dict[str, pa.Scalar]
+
+
+def partitions_of(paths: Sequence[str]) -> list[Partitions]:
+    """What folders such as `year=2024` say. A key has integers if all its values are written so."""
+    written = [dict(re.findall(r"/([^/=]+)=([^/]*)(?=/)", path)) for path in paths]
+    keys = dict.fromkeys(key for it in written for key in it)
+    partitions: list[Partitions] = [{} for _ in paths]
+    for key in keys:
+        texts = [it.get(key, _NULL_PARTITION) for it in written]
+        values = [None if it == _NULL_PARTITION else urllib.parse.unquote(it) for it in texts]
+        column = pa.array(values, pa.string())
+        if all(it is None or re.fullmatch(r"-?[0-9]{1,18}", it) for it in values):
+            column = column.cast(pa.int64())
+        for of_file, value in zip(partitions, column, strict=True):
+            of_file[urllib.parse.unquote(key)] = value
+    return partitions
+
+
+class Rows:
+    """A file's own columns, its partitions, and `_tokens`, `_file` and `_row`."""
+
+    def __init__(self, store: _core.Store, file: _core.IndexedFile, partitions: Partitions) -> None:
+        self.path = file.info.path
+        self._file = file
+        self._stored = _OPENERS.get(file.reader.name, _NoColumns)(StoreFile(store, file.info))
+        own = self._stored.schema
+        self._constants = {name: it for name, it in partitions.items() if name not in own.names}
+        self._constants["_file"] = pa.scalar(self.path.encode(errors="replace").decode())
+        added = {name: it.type for name, it in self._constants.items()}
+        added |= {"_tokens": pa.int64(), "_row": pa.int64()}
+        self._own = [name for name in own.names if name not in added]
+        self.schema = pa.schema([*(it for it in own if it.name in self._own), *added.items()])
+
+    def describe(self) -> str:
+        return "Its columns are " + ", ".join(f"{it.name} ({it.type})" for it in self.schema) + "."
+
+    def tables(self, names: Collection[str], lengths: NDArray[np.int64]) -> Iterator[pa.Table]:
+        """Those columns and `_row`, some rows at a time."""
+        first = 0
+        for batch in self._batches([name for name in self._own if name in names]):
+            count = batch.num_rows if batch else min(_ROWS_AT_ONCE, len(lengths) - first)
+            if first + count > len(lengths):
+                break
+            columns = dict(zip(batch.schema.names, batch.columns, strict=True)) if batch else {}
+            columns |= {
+                name: pa.repeat(it, count) for name, it in self._constants.items() if name in names
+            }
+            columns["_tokens"] = lengths[first : first + count]
+            yield pa.table(columns | {"_row": np.arange(first, first + count)})
+            first += count
+        if first != len(lengths):
+            raise DataError(f"{self.path}: its columns differ in their rows. Restore it.")
+
+    def _batches(self, names: list[str]) -> Iterator[pa.RecordBatch | None]:
+        file = self._file
+        if not names:
+            yield from [None] * -(-file.rows // _ROWS_AT_ONCE)
+            return
+        types = [self.schema.field(name).type for name in names]
+        is_wide = any(not pa.types.is_primitive(it) for it in types)
+        rows = _TOKENS_AT_ONCE * file.rows // (file.tokens + 1) + 1 if is_wide else _ROWS_AT_ONCE
+        try:
+            yield from filter(None, self._stored.batches(names, min(rows, _ROWS_AT_ONCE)))
+        except (pa.ArrowException, OSError) as error:
+            if not type(error).__module__.startswith(("pyarrow", "builtins")):
+                raise
+            raise DataError(f"{self.path}: cannot read {names}: {error}. Restore it.") from None
+
+
+class _NoColumns:
+    def __init__(self, file: StoreFile) -> None:
+        self.schema = pa.schema([])
+
+    def batches(self, names: list[str], rows: int) -> Iterator[pa.RecordBatch]:
+        return iter(())
+
+
+class _Parquet(_NoColumns):
+    def __init__(self, file: StoreFile) -> None:
+        from pyarrow import parquet
+
+        self._reader = parquet.ParquetFile(
+            file, buffer_size=2**22, pre_buffer=False, page_checksum_verification=True
+        )
+        self.schema = self._reader.schema_arrow
+
+    def batches(self, names: list[str], rows: int) -> Iterator[pa.RecordBatch]:
+        yield from self._reader.iter_batches(rows, columns=names, use_threads=False)
+
+
+class _Arrow(_NoColumns):
+    def __init__(self, file: StoreFile) -> None:
+        self._file = file
+        self._start = 8 if file.read(6) == b"ARROW1" else 0  # A file holds a stream from there.
+        self.schema = self._open().schema
+
+    def batches(self, names: list[str], rows: int) -> Iterator[pa.RecordBatch]:
+        for batch in self._open():
+            yield batch.select(names)
+
+    def _open(self) -> pa.RecordBatchReader:
+        self._file.seek(self._start)
+        return pa.ipc.open_stream(self._file)
+
+
+_OPENERS = {"Parquet": _Parquet, "Arrow": _Arrow}

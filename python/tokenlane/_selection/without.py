@@ -1,0 +1,130 @@
+"""`without`: rows to leave out, by key."""
+
+import hashlib
+import itertools
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tokenlane import _core
+from tokenlane._selection.rows import Rows
+from tokenlane._storage.access import Access
+from tokenlane._storage.files import StoreFile
+from tokenlane.errors import ConfigError, StorageError
+
+MAX_KEYS = 50_000_000
+
+
+class Keys:
+    """A table of rows to leave out. A file of them is read only when a pass needs it."""
+
+    def __init__(self, without: str | pa.Table, access: Access) -> None:
+        self._storage = access.storage
+        self._table: pa.Table | None = None
+        self._by_types: dict[tuple[pa.DataType, ...], dict[str | None, set[Any]]] = {}
+        if isinstance(without, str):
+            self._name = without
+            self._info = _find(without, access)
+            self.identity = f"{without} {self._info.size} {self._info.version}"
+        else:
+            self._name, self._table = "the table given as without", without
+            sink = pa.BufferOutputStream()
+            with pa.ipc.new_stream(sink, without.schema) as writer:
+                writer.write_table(without.combine_chunks())
+            self.identity = hashlib.sha256(sink.getvalue()).hexdigest()
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._read().num_rows
+
+    def columns(self, rows: Rows) -> list[str]:
+        """Those that it goes by, but for `_file`. Raises ConfigError unless the file has each."""
+        names = self._read().column_names
+        for name in names:
+            if name not in rows.schema.names or pa.types.is_nested(rows.schema.field(name).type):
+                raise ConfigError(
+                    f"{self._name}: has the column {name!r}, and {rows.path} has no such column of "
+                    "plain values. Keep only the columns to match by, and name them in a CSV's "
+                    f"first line. {rows.describe()}"
+                )
+        return [name for name in names if name != "_file"]
+
+    def matches(self, table: pa.Table, rows: Rows) -> NDArray[np.bool_]:
+        names = self.columns(rows)
+        by_file = self._keys(names, tuple(rows.schema.field(name).type for name in names), rows)
+        parts = rows.path.split("/")
+        ends = [None, *("/".join(parts[first:]) for first in range(len(parts)))]
+        found = np.zeros(table.num_rows, bool)
+        for keys in filter(None, map(by_file.get, ends)):
+            found |= np.fromiter(map(keys.__contains__, _keys_of(table, names)), bool, len(found))
+        return found
+
+    def _keys(
+        self, names: list[str], types: tuple[pa.DataType, ...], rows: Rows
+    ) -> dict[str | None, set[Any]]:
+        """With the types that the file has, by their `_file`, or under None if they have none."""
+        if types not in self._by_types:
+            table = self._read()
+            for name, kind in zip(names, types, strict=True):
+                plain = kind.value_type if pa.types.is_dictionary(kind) else kind
+                try:
+                    column = table[name].cast(plain)
+                except pa.ArrowException as error:
+                    raise ConfigError(
+                        f"{self._name}: its column {name!r} does not fit {plain}, which that of "
+                        f"{rows.path} is: {error}. Correct it."
+                    ) from None
+                table = table.set_column(table.column_names.index(name), name, column)
+            has_files = "_file" in table.column_names
+            files = map(str, table["_file"].to_pylist()) if has_files else itertools.repeat(None)
+            by_file: dict[str | None, set[Any]] = {}
+            for file, key in zip(files, _keys_of(table, names), strict=False):
+                by_file.setdefault(file, set()).add(key)
+            self._by_types[types] = by_file
+        return self._by_types[types]
+
+    def _read(self) -> pa.Table:
+        if self._table is None:
+            try:
+                self._table = _read_table(StoreFile(self._storage, self._info))
+            except (pa.ArrowException, UnicodeError) as error:
+                raise ConfigError(
+                    f"{self._name}: is neither Parquet nor CSV in UTF-8: {error}. Save it as one."
+                ) from None
+        if self._table.num_rows > MAX_KEYS or not self._table.num_columns:
+            raise ConfigError(
+                f"{self._name}: has {self._table.num_columns} columns and {self._table.num_rows:,} "
+                f"rows; give at least a column, and up to {MAX_KEYS:,} rows. For more, store a "
+                "flag beside the tokens, and use where=."
+            )
+        return self._table
+
+
+def _find(path: str, access: Access) -> _core.FileInfo:
+    access.reach(path)
+    entry = access.storage.find(path)
+    if entry is None or entry.is_folder or entry.is_broken_link:
+        raise StorageError(f"{path}: there is no such file. Give without= a Parquet or CSV file.")
+    return entry.info
+
+
+def _read_table(file: StoreFile) -> pa.Table:
+    from pyarrow import csv, parquet
+
+    content = file.read()
+    data = pa.py_buffer(content)
+    if content.startswith(b"PAR1"):
+        return parquet.ParquetFile(data).read()
+    # As text, so that the id 007 stays what it is until a file says what type it has.
+    parsing = csv.ParseOptions(newlines_in_values=True)
+    names = csv.open_csv(data, parse_options=parsing).schema.names
+    as_text = csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
+    return csv.read_csv(data, parse_options=parsing, convert_options=as_text)
+
+
+def _keys_of(table: pa.Table, names: list[str]) -> Iterable[Any]:
+    columns = [table[name].to_pylist() for name in names] or [[()] * table.num_rows]
+    return columns[0] if len(columns) == 1 else zip(*columns, strict=True)
