@@ -18,7 +18,11 @@ StatefulDataLoader = needs.module("torchdata.stateful_dataloader").StatefulDataL
 SLURMEnvironment = needs.module("lightning.pytorch.plugins.environments").SLURMEnvironment
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore:::lightning", "ignore:.*fork", "ignore:.*LeafSpec", "ignore:.*lr_scheduler"
+    "ignore:packed documents see",
+    "ignore:::lightning",
+    "ignore:.*fork",
+    "ignore:.*LeafSpec",
+    "ignore:.*lr_scheduler",
 )
 
 WINDOW = 3  # Batches in an update.

@@ -20,7 +20,9 @@ L = needs.module("lightning.pytorch")
 DataModule = needs.module("tokenlane.torch.lightning").DataModule
 StatefulDataLoader = needs.module("torchdata.stateful_dataloader").StatefulDataLoader
 
-pytestmark = pytest.mark.filterwarnings("ignore:::lightning", "ignore:.*fork")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:::lightning", "ignore:.*fork", "ignore:packed documents see"
+)
 
 
 class Recorder(L.LightningModule):

@@ -8,7 +8,7 @@ from trainer_kit import STEP, dataset, on_ranks, torch
 import making
 import tokenlane
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*pin_memory")
+pytestmark = pytest.mark.filterwarnings("ignore:.*pin_memory", "ignore:packed documents see")
 
 SEQUENCES = 44  # Of the corpus.
 VALUES = [float(it**2) for it in range(13)]

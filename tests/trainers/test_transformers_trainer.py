@@ -4,7 +4,17 @@ import itertools
 import json
 
 import pytest
-from trainer_kit import SETTINGS, VOCAB, dataset, joined, on_ranks, refused, rows, torch
+from trainer_kit import (
+    SETTINGS,
+    VOCAB,
+    allow_resume_on_cpu_ranks,
+    dataset,
+    joined,
+    on_ranks,
+    refused,
+    rows,
+    torch,
+)
 
 import needs
 import tokenlane
@@ -13,7 +23,9 @@ accelerate = needs.module("accelerate")
 transformers = needs.module("transformers")
 Trainer = needs.module("tokenlane.torch.transformers").Trainer
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*fork", "ignore:.*pin_memory")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*fork", "ignore:.*pin_memory", "ignore:packed documents see"
+)
 
 
 def llama(**config):
@@ -309,10 +321,7 @@ def test_the_trainer_points_out_what_does_not_fit(corpus, tmp_path):
 
 
 def train_as_a_rank(corpus, folder, resume):
-    # On several CPU ranks any Trainer loads its optimizer onto "cpu:0", which torch does not know.
-    torch.serialization.register_package(
-        0, lambda _: None, lambda storage, place: storage if place == "cpu:0" else None
-    )
+    allow_resume_on_cpu_ranks()
     return *train(corpus, folder, resume, max_steps=10)[:2], evaluate(corpus, folder)
 
 

@@ -1,5 +1,6 @@
 """Training under the Trainer of transformers."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -10,6 +11,7 @@ from tokenlane.errors import CheckpointError, ConfigError
 from tokenlane.torch._base import BaseDataset, check_for_evaluation
 from tokenlane.torch._compat.transformers import FillerFreeTrainer, replaced
 from tokenlane.torch._epochs import EvenEpochs
+from tokenlane.torch._isolation import warn_if_documents_meet
 from tokenlane.torch.dataset import Dataset
 
 __all__ = ["Trainer"]
@@ -31,11 +33,12 @@ class Trainer(FillerFreeTrainer):
     """
 
     _keeper: "_KeepPosition | None" = None
+    _tried_model = False
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
         if not isinstance(self.train_dataset, BaseDataset):
             return super().train(*args, **kwargs)
-        keeper = _KeepPosition(self.train_dataset)
+        keeper = _KeepPosition(self.train_dataset, on_begin=self._try_model)
         # First, so that it has seen each event before another callback saves.
         self.callback_handler.callbacks.insert(0, keeper)
         try:
@@ -44,6 +47,13 @@ class Trainer(FillerFreeTrainer):
         finally:
             self.remove_callback(keeper)
             self.train_dataset._tracker.end_training()
+
+    def _try_model(self) -> None:
+        """Once it is on its device and sharded. DDP's wrapper is left out, as in evaluation."""
+        if not self._tried_model:
+            self._tried_model = True
+            model = self.model_wrapped if self.is_deepspeed_enabled else self.model
+            warn_if_documents_meet(self.train_dataset, model)
 
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
         if self._keeper is not None and (seconds := logs.get("train_runtime")):
@@ -98,21 +108,24 @@ class Trainer(FillerFreeTrainer):
                 'the dataset has format="shifted", and the model would shift its labels again. '
                 'Give it format="transformers".'
             )
-        collator = self.data_collator
-        by_default = isinstance(collator, transformers.DataCollatorWithPadding)
-        if not by_default and collator is not transformers.default_data_collator:
+        if self._ignores_users_collator():
             warn(
                 "the Trainer's data_collator is not used, since the dataset's items are whole "
                 'batches. For labels, give the dataset format="transformers" or a transform.'
             )
         return dataset
 
+    def _ignores_users_collator(self) -> bool:
+        by_default = isinstance(self.data_collator, transformers.DataCollatorWithPadding)
+        return not by_default and self.data_collator is not transformers.default_data_collator
+
 
 class _KeepPosition(transformers.TrainerCallback):  # type: ignore[misc]
     """Has the Trainer's state hold the dataset's as of the last update, so every save has it."""
 
-    def __init__(self, dataset: BaseDataset) -> None:
+    def __init__(self, dataset: BaseDataset, on_begin: Callable[[], None]) -> None:
         self._dataset = dataset
+        self._on_begin = on_begin
         self._updates_per_epoch = 1
         self.rows = self.updates = 0  # Of this rank, in this call of train().
 
@@ -127,6 +140,7 @@ class _KeepPosition(transformers.TrainerCallback):  # type: ignore[misc]
                 "train(), say where to go on: dataset.seek(0) for data that is new to the model, "
                 f"or dataset.seek({batches}) to leave out as many batches as it has had."
             )
+        self._on_begin()
         self._dataset._tracker.begin_training()
         self._keep(state)
 

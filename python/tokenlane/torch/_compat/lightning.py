@@ -15,6 +15,8 @@ from tokenlane._support import stack
 from tokenlane._support.warn import warn
 from tokenlane.errors import CheckpointError
 from tokenlane.torch._compat.data_loaders import with_dataset_state
+from tokenlane.torch._compat.models import trained_models_in
+from tokenlane.torch._isolation import warn_if_documents_meet
 
 if TYPE_CHECKING:
     from tokenlane.torch._tracker import Tracker
@@ -89,6 +91,7 @@ class _KeepPosition:
         if tracker not in self._trackers:
             self._trackers.append(tracker)
             tracker.begin_training()
+            _try_model(trainer, tracker)
 
     def _after_update(self, trainer: Any) -> None:
         self._just_updated = True
@@ -186,6 +189,17 @@ def _put_off(number: int) -> Iterator[None]:
         signal.signal(number, handler)
         if caught:
             signal.raise_signal(number)
+
+
+def _try_model(trainer: Any, tracker: "Tracker") -> None:
+    """What a step does with its batch is not known, so it is taken to pass the whole batch on."""
+    for loader in _loaders(trainer):
+        dataset = getattr(loader, "dataset", getattr(loader, "_dataset", loader))  # EvenEpochs'.
+        if getattr(dataset, "_tracker", None) is tracker:
+            model = next(trained_models_in(trainer.strategy.model), None)
+            with trainer.precision_plugin.forward_context():
+                return warn_if_documents_meet(dataset, model)
+    return None
 
 
 def _loaders(trainer: Any) -> list[Any]:

@@ -48,7 +48,9 @@ class FillerFreeTrainer(transformers.Trainer):  # type: ignore[misc]
 
     def compute_loss(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         loss = super().compute_loss(model, inputs, *args, **kwargs)
-        if not torch.is_tensor(loss) or (row_mask := self._row_mask_to_apply()) not in inputs:
+        if self._evaluation is not None or not torch.is_tensor(loss):
+            return loss
+        if (row_mask := self._row_mask_to_apply()) not in inputs:
             return loss
         rows = inputs[row_mask].sum().float()
         if kwargs.get("num_items_in_batch") is None:  # The ranks' means count by their real rows.
@@ -188,8 +190,11 @@ class _Evaluation:
         return recursively_apply(self._gather_uneven, outputs)
 
     def _real_part(self, tensor: torch.Tensor) -> torch.Tensor:
-        has_rows = tensor.ndim and len(tensor) in (self._rows_given, self.batch_size)
-        return tensor[: self._rows_kept] if has_rows else tensor
+        if not tensor.ndim:
+            return tensor
+        # The Trainer repeats the loss to the batch size. DPO's outputs have two rows for each pair.
+        has_rows = len(tensor) == self._rows_given or tensor.shape == (self.batch_size,)
+        return tensor[: self._rows_kept] if has_rows or not self._rows_kept else tensor
 
     def _gather_uneven(self, tensor: torch.Tensor) -> torch.Tensor:
         accelerator = self._accelerator

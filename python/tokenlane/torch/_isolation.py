@@ -1,0 +1,128 @@
+"""Finds out, by trying it, whether a model lets the documents of a packed row see each other."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from tokenlane._support.warn import warn
+from tokenlane.torch._compat.models import (
+    is_causal,
+    is_sharded,
+    leaks_untried,
+    takes_tokens,
+    uncompiled,
+)
+
+_CURE = 'packing="rows", which puts one document in each row'
+_BOUNDARIES = {"position_ids", "cu_seqlens"}
+_FIRST, _SECOND = 4, 2  # The tokens in the two documents of a trial's row.
+
+
+def warn_if_documents_meet(dataset: Any, model: Any) -> None:
+    """Every rank must call it, since a sharded model runs on all of them together.
+
+    It reads no batch, and leaves the model and the random state as they were.
+
+    Args:
+        model: Only a model of transformers is tried. None if there is none to be reached.
+    """
+    if not getattr(dataset, "_packs_documents", False):
+        return
+    formatter = dataset._formatter
+    if formatter.format == "plain" and not _BOUNDARIES.intersection(formatter.include):
+        warn(
+            'packed documents see each other, since with format="plain" the model is not told '
+            f'where they begin. Give the dataset format="transformers", or {_CURE}.'
+        )
+        return
+    if formatter.format == "shifted" or not takes_tokens(model):  # Shifted labels join them too.
+        return
+    name = f"the {model.config.model_type} model"
+    try:
+        meet = leaks_untried(model) or _Trial(dataset, model).documents_meet()
+    except Exception as error:  # A model may need more inputs, which is no reason not to train.
+        warn(
+            f"packed documents may see each other: trying {name} on two of them raised {error!r}. "
+            f"To be sure that they do not, give the dataset {_CURE}."
+        )
+        return
+    if meet and formatter.format == "plain":
+        warn(
+            f"packed documents see each other in {name}, if it gets the batches as they are. Give "
+            f'the dataset format="transformers", or {_CURE}.'
+        )
+    elif meet:
+        warn(
+            f"packed documents see each other in {name}, whose attention does not follow "
+            f"position_ids. Give the dataset {_CURE}, or train a model that does, such as Llama."
+        )
+
+
+class _Trial:
+    """Two rows of two documents, with the keys that the dataset's batches have."""
+
+    def __init__(self, dataset: Any, model: Any) -> None:
+        self._model = model
+        self._formatter = dataset._formatter
+        self._device = next(model.parameters()).device
+        batch_size = dataset._tracker.loader._run.settings.largest_batch
+        # Some kernels keep documents apart only in a single row. But there a model that looks both
+        # ways would see the same tokens after a swap, so it always gets two.
+        self._one_row = (self._formatter.flatten or batch_size == 1) and is_causal(model)
+
+    def documents_meet(self) -> bool:
+        """Whether the second documents' outputs change when the first ones swap rows.
+
+        Each run has the same tokens, so kernels and experts get the same shapes and round alike.
+        What noise is left shows when whole rows swap, which changes no document's neighbour.
+        """
+        vocabulary = self._model.config.get_text_config().vocab_size
+        ids = torch.arange(2 * (_FIRST + _SECOND), device=self._device)
+        rows = ((ids + vocabulary // 2) % vocabulary).view(2, -1)  # Special ids lie at the ends.
+        swapped = torch.cat([rows[:, :_FIRST].flip(0), rows[:, _FIRST:]], dim=1)
+        with _leaving_no_trace(self._model, self._device):
+            before, after = self._outputs(rows), self._outputs(swapped)
+            again = self._outputs(rows) if self._one_row else self._outputs(rows.flip(0)).flip(0)
+        change, noise = (after - before).abs().mean(), (again - before).abs().mean()
+        return bool(change > 4 * noise + 1e-6 * before.abs().mean())
+
+    def _outputs(self, rows: torch.Tensor) -> torch.Tensor:
+        """Those at the second documents' tokens."""
+        # Past the user's hooks, which may count batches. A sharded model needs its own.
+        run: Callable[..., Any] = self._model if is_sharded(self._model) else self._model.forward
+        outputs: torch.Tensor = run(**self._inputs(rows))[0]
+        if outputs.ndim != 3:
+            raise ValueError("it has no output for each token")
+        return outputs.reshape(*rows.shape, -1)[:, _FIRST:].float()
+
+    def _inputs(self, rows: torch.Tensor) -> dict[str, Any]:
+        shape = (1, -1) if self._one_row else rows.shape
+        inputs: dict[str, Any] = {"input_ids": rows.reshape(shape)}
+        for_transformers, include = self._formatter.format != "plain", self._formatter.include
+        if for_transformers or "position_ids" in include:
+            positions = rows.new_tensor([*range(_FIRST), *range(_SECOND)] * 2)
+            inputs["position_ids"] = positions.view(shape)
+        if "attention_mask" in include:
+            inputs["attention_mask"] = torch.ones_like(inputs["input_ids"], dtype=torch.bool)
+        if for_transformers:
+            edges = rows.new_tensor([0, *[_FIRST, _SECOND] * 2]).cumsum(0, dtype=torch.int32)
+            inputs.update(cu_seq_lens_q=edges, cu_seq_lens_k=edges, use_cache=False)
+            inputs.update(max_length_q=_FIRST, max_length_k=_FIRST)
+        return inputs
+
+
+@contextlib.contextmanager
+def _leaving_no_trace(model: torch.nn.Module, device: torch.device) -> Iterator[None]:
+    """With no dropout and no gradients. `train()` would not restore parts that differ in mode."""
+    training = [module for module in model.modules() if module.training]
+    devices = [] if device.type == "cpu" else [device]
+    try:
+        for module in training:
+            module.training = False
+        with torch.no_grad(), uncompiled(), torch.random.fork_rng(devices, device_type=device.type):
+            yield
+    finally:
+        for module in training:
+            module.training = True

@@ -1,0 +1,106 @@
+"""A table of preference pairs: a prompt, the completion that was chosen and the one rejected."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tokenlane._config.paths import Paths
+from tokenlane._map.keys import Int64s
+from tokenlane._support.warn import warn
+from tokenlane.column import Column
+from tokenlane.documents import Documents
+from tokenlane.errors import ConfigError, DataError
+from tokenlane.torch._item import Item
+from tokenlane.torch.tables import TableDataset
+
+_PARTS = ("prompt", "chosen", "rejected")
+_KEYS = ("prompt_ids", "chosen_ids", "rejected_ids")  # Of TRL's examples.
+
+
+def preference_dataset(
+    source: Paths, batch_size: int | None = None, *, columns: Sequence[str] = _KEYS, **settings: Any
+) -> TableDataset:
+    """A table for `DPOTrainer`, with each column as long as its longest row.
+
+    Args:
+        columns: Three lists of token ids, with "prompt", "chosen" and "rejected" in their names.
+            A completion does not repeat its prompt.
+        settings: Those of `TableDataset`.
+    """
+    whole = {
+        name: Column(int(_lengths_of(name, source, settings).max()), side="right")
+        for name in _in_order(columns)
+    }
+    return TableDataset(source, whole, batch_size, **settings)
+
+
+class Pairs:
+    """Turns a table's batches back into examples. It refuses a table that would cut any."""
+
+    def __init__(self, dataset: TableDataset) -> None:
+        run = dataset._tracker.loader._run
+        opener: Any = dataset._tracker._open_loader  # A partial, with the source and the settings.
+        self._where, keys = run.catalog.where, run.settings.keys
+        names = _in_order(list(run.settings.columns))
+        self._arrays = [(name, keys[keys.index(name) + 1]) for name in names]  # With their masks.
+        self.row_mask = dataset._row_mask
+        self._lengths = [_lengths_of(it, opener.args[0], opener.keywords) for it in names]
+        for name, lengths in zip(names, self._lengths, strict=True):
+            if empty := dataset.num_rows - len(lengths):
+                raise DataError(
+                    f'{self._where}: column "{name}" is empty or null in {empty:,} of '
+                    f"{dataset.num_rows:,} rows. Take those pairs out."
+                )
+            (room,) = run.settings.columns[name].length
+            if lengths.max() > room:
+                raise ConfigError(
+                    f'{self._where}: column "{name}" has length={room}, which would cut '
+                    f"{(lengths > room).sum():,} of its rows. Give it length={lengths.max()}, or "
+                    "let tokenlane.torch.trl.preference_dataset() choose the lengths."
+                )
+
+    def check_max_length(self, max_length: int | None, keeps_start: bool) -> None:
+        """TRL's collator cuts each prompt and completion to it, and says nothing."""
+        prompt, chosen, rejected = self._lengths
+        whole = prompt + np.maximum(chosen, rejected)
+        if max_length is None or whole.max() <= max_length:
+            return
+        cure = f"The longest pair has {whole.max():,} tokens; max_length=None keeps all whole."
+        if keeps_start and (lost := (prompt >= max_length).sum()):
+            raise ConfigError(
+                f"{self._where}: max_length={max_length} leaves no token of the completions in "
+                f"{lost:,} of {len(whole):,} pairs. {cure}"
+            )
+        warn(
+            f"{self._where}: max_length={max_length} cuts {(whole > max_length).sum():,} of "
+            f"{len(whole):,} pairs short. {cure}"
+        )
+
+    def examples_in(self, item: Item) -> list[dict[str, list[int]]]:
+        parts = [
+            [
+                row[real].tolist()
+                for row, real in zip(item[ids].cpu(), item[mask].cpu(), strict=True)
+            ]
+            for ids, mask in self._arrays
+        ]
+        return [dict(zip(_KEYS, pair, strict=True)) for pair in zip(*parts, strict=True)]
+
+
+def _in_order(columns: Sequence[str]) -> list[str]:
+    """The prompt's, the chosen one's and the rejected one's."""
+    matches = [[name for name in columns if part in name] for part in _PARTS]
+    names = [match[0] for match in matches if len(match) == 1]
+    if len(set(names)) != len(_PARTS) or len(columns) != len(_PARTS):
+        raise ConfigError(
+            f"the columns are {columns!r}; give three lists of token ids, one with each of "
+            '"prompt", "chosen" and "rejected" in its name.'
+        )
+    return names
+
+
+def _lengths_of(column: str, source: Paths, settings: Mapping[str, Any]) -> Int64s:
+    """Of the rows that have a token."""
+    access = {name: settings.get(name) for name in ("cache_dir", "storage_options")}
+    return Documents(source, column=column, cache_bytes=0, **access).lengths()
