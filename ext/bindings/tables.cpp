@@ -62,8 +62,8 @@ void bind_tables(nb::module_& module) {
         return Ring(table.starts(), name, settings);
       });
   nb::class_<Shape>(module, "Shape")
-      .def(nb::init<std::vector<int32_t>, bool, uint64_t>(), "lengths"_a, "keep_last"_a,
-           "padding"_a);
+      .def(nb::init<std::vector<int32_t>, bool, uint64_t, bool>(), "lengths"_a, "keep_last"_a,
+           "padding"_a, "to_longest"_a);
   nb::class_<TablePacker, Packer>(module, "TablePacker")
       .def(nb::init<std::shared_ptr<const Table>, std::vector<Shape>, bool>(), "table"_a,
            "shapes"_a, "keep_chunks"_a);

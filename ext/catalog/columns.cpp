@@ -27,7 +27,8 @@ const arrow::DataType& cell_type(const arrow::DataType& type) {
 bool fits(const arrow::DataType& type, Role role) {
   if (role == Role::kTable) {
     const arrow::Type::type cell = cell_type(type).id();
-    return arrow::is_integer(cell) || arrow::is_floating(cell) || cell == arrow::Type::BOOL;
+    return arrow::is_integer(cell) || arrow::is_floating(cell) || arrow::is_temporal(cell) ||
+           cell == arrow::Type::BOOL;
   }
   const arrow::Type::type item = item_type(type);
   // pandas gives the items no type in a file whose lists are all empty.
@@ -57,13 +58,15 @@ const char* likely_cause(const arrow::DataType& type) {
 }
 
 // How to make numbers of a table's column.
-const char* likely_cure(const arrow::DataType& type) {
-  const arrow::Type::type cell = cell_type(type).id();
+std::string likely_cure(const Columns::Field& field) {
+  const arrow::DataType& type = cell_type(*field.type);
+  const arrow::Type::type cell = type.id();
   if (arrow::is_base_binary_like(cell)) return " Encode its values as integer ids.";
-  if (arrow::is_temporal(cell)) return " Cast it to integers.";
   if (arrow::is_decimal(cell)) return " Cast it to floats or integers.";
   if (cell == arrow::Type::NA) return " It has only nulls here: write the file with its real type.";
-  if (type.id() == arrow::Type::STRUCT) return " Name its fields, as in \"a.b\".";
+  if (cell == arrow::Type::STRUCT && type.num_fields() > 0) {
+    return text(" Name its fields, as in \"", field.name, ".", type.field(0)->name(), "\".");
+  }
   return "";
 }
 
@@ -91,17 +94,21 @@ size_t Columns::find(const std::string& name, Role role) const {
   if (wanted.empty()) {
     throw DataError(text(path_, R"(: no column is named "input_ids" or "tokens". )", advice(role)));
   }
-  const Field* field = named(wanted);
+  const Entry* field = named(wanted);
+  if (field == nullptr && role == Role::kTable) field = named(wanted, true);
   if (field == nullptr) {
     throw DataError(text(path_, ": column \"", wanted, "\" is missing. ", advice(role)));
   }
-  if (std::ranges::count(fields_, wanted, &Field::name) > 1) {
+  const auto is_twin = [&](const Entry& other) {
+    return &other != field && other.name == wanted && other.in_list == field->in_list;
+  };
+  if (std::ranges::any_of(fields_, is_twin)) {
     throw DataError(text(path_, ": several columns are named \"", wanted, "\". Rename them."));
   }
   if (role == Role::kTable && !fits(*field->type, role)) {
     throw DataError(text(path_, ": column \"", wanted, "\" is ", field->type->ToString(),
-                         ", but a table takes numbers and booleans: alone, in lists, or in lists",
-                         " of lists.", likely_cure(*field->type)));
+                         ", but a table takes numbers, booleans and times: alone, in lists, or in",
+                         " lists of lists.", likely_cure(*field)));
   }
   if (!fits(*field->type, role)) {
     throw DataError(text(path_, ": column \"", wanted, "\" is ", field->type->ToString(),
@@ -111,15 +118,16 @@ size_t Columns::find(const std::string& name, Role role) const {
   return field - fields_.data();
 }
 
-const Columns::Field* Columns::named(const std::string& name) const {
-  const auto found = std::ranges::find(fields_, name, &Field::name);
+const Columns::Entry* Columns::named(const std::string& name, bool in_list) const {
+  const auto found = std::ranges::find_if(
+      fields_, [&](const Entry& field) { return field.name == name && field.in_list == in_list; });
   return found == fields_.end() ? nullptr : &*found;
 }
 
 std::vector<std::string> Columns::token_lists() const {
   std::vector<std::string> names;
-  for (const Field& field : fields_) {
-    if (fits(*field.type, Role::kTokens) && !is_no_token_column(field.name)) {
+  for (const Entry& field : fields_) {
+    if (!field.in_list && fits(*field.type, Role::kTokens) && !is_no_token_column(field.name)) {
       names.push_back(field.name);
     }
   }
@@ -136,7 +144,9 @@ std::string Columns::advice(Role role) const {
   }
   std::vector<std::string> names;
   names.reserve(fields_.size());
-  for (const Field& field : fields_) names.push_back(field.name + ": " + field.type->ToString());
+  for (const Entry& field : fields_) {
+    if (!field.in_list) names.push_back(field.name + ": " + field.type->ToString());
+  }
   return text(role == Role::kTokens ? "The file has no list of token ids"
                                     : "Every file of every source needs each of extra_columns",
               "; its columns are ", quoted(names), ".");
@@ -144,10 +154,10 @@ std::string Columns::advice(Role role) const {
 
 std::string Columns::advice_for_tables() const {
   std::vector<std::string> names;
-  for (const Field& field : fields_) {
+  for (const Entry& field : fields_) {
     if (fits(*field.type, Role::kTable)) names.push_back(field.name);
   }
-  if (names.empty()) return "The file has no column of numbers or booleans.";
+  if (names.empty()) return "The file has no column of numbers, booleans or times.";
   return text("Every file must have it. This one's usable columns are ", quoted(names), ".");
 }
 

@@ -24,7 +24,9 @@ class Columns {
   // `path` is for messages.
   explicit Columns(std::string path) : path_(std::move(path)) {}
 
-  void add(Field field) { fields_.push_back(std::move(field)); }
+  // A field `in_list` is one of structs inside a list, and so a list itself. Only a table sees it,
+  // and only if no other kind of column has its name.
+  void add(Field field, bool in_list = false) { fields_.push_back({std::move(field), in_list}); }
   [[nodiscard]] const Field& operator[](size_t number) const { return fields_[number]; }
 
   // "input_ids", else "tokens", else the only list of integers that is no mask, else empty.
@@ -35,13 +37,17 @@ class Columns {
   [[nodiscard]] size_t find(const std::string& name, Role role) const;
 
  private:
-  [[nodiscard]] const Field* named(const std::string& name) const;
+  struct Entry : Field {
+    bool in_list = false;
+  };
+
+  [[nodiscard]] const Entry* named(const std::string& name, bool in_list = false) const;
   [[nodiscard]] std::vector<std::string> token_lists() const;
   [[nodiscard]] std::string advice(Role role) const;
   [[nodiscard]] std::string advice_for_tables() const;
 
   std::string path_;
-  std::vector<Field> fields_;
+  std::vector<Entry> fields_;
 };
 
 }  // namespace tokenlane

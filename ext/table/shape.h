@@ -14,6 +14,8 @@ struct Shape {
   std::vector<int32_t> lengths;  // One for each level of lists, the outermost first.
   bool keep_last = true;  // Whether a long list keeps its end, and a short one is padded in front.
   uint64_t padding = 0;   // The bits of the padding value.
+  // Whether each batch is only as long as its longest list, and `lengths` are the limits.
+  bool to_longest = false;
 
   // The values in a row.
   [[nodiscard]] int64_t width() const;

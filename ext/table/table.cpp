@@ -1,6 +1,7 @@
 #include "table/table.h"
 
 #include <algorithm>
+#include <string_view>
 #include <tuple>
 
 namespace tokenlane {
@@ -8,15 +9,26 @@ namespace {
 
 constexpr int64_t kMaxBlocks = int64_t{1} << 28;
 
+// The type inside the lists, as Arrow writes it. Only this tells a time's unit.
+std::string_view value_type(const Column& column) {
+  std::string_view type = column.type;  // Such as "list<item: int32 not null>".
+  if (const size_t colon = type.rfind(": "); colon != std::string_view::npos) {
+    type.remove_prefix(colon + 2);
+  }
+  return type.substr(0, std::min(type.find('>'), type.find(" not null")));
+}
+
 // Whether items may be null, and what a list's parts are named, does not show in a batch.
-auto type_in_batches(const Leaf& leaf) {
-  return std::tuple(leaf.max_repetition, leaf.bits, leaf.is_unsigned, leaf.is_float);
+auto type_in_batches(const Column& column) {
+  const Leaf& leaf = column.leaf;
+  return std::tuple(leaf.max_repetition, leaf.bits, leaf.is_unsigned, leaf.is_float,
+                    value_type(column));
 }
 
 void check_types(const IndexedFile& file, const IndexedFile& first) {
   for (size_t i = 0; i < file.columns.size(); ++i) {
     const Column& column = file.columns[i];
-    if (type_in_batches(column.leaf) == type_in_batches(first.columns[i].leaf)) continue;
+    if (type_in_batches(column) == type_in_batches(first.columns[i])) continue;
     throw DataError(text(file.info.path, ": column \"", column.name, "\" is ", column.type,
                          ", but it is ", first.columns[i].type, " in ", first.info.path,
                          ". Write the files again with one type for it."));

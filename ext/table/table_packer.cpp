@@ -100,6 +100,25 @@ class ColumnWriter {
   uint8_t* mask_;
 };
 
+// The shape with the lengths of these rows' longest lists. None is 0, which few models take.
+Shape shrunk_to(std::span<const Row> rows, size_t column, Shape shape) {
+  std::ranges::fill(shape.lengths, 1);
+  const auto make_room = [&](size_t level, Range list) {
+    shape.lengths[level] = std::max(shape.lengths[level], static_cast<int32_t>(list.size()));
+  };
+  for (const Row& row : rows) {
+    const Cells& cells = row.columns[column];
+    if (cells.offsets.empty()) break;
+    const Range outer = cells.list(0, row.number);
+    make_room(0, outer);
+    if (cells.offsets.size() == 1) continue;
+    for (int64_t inner = outer.begin; inner < outer.end; ++inner) {
+      make_room(1, cells.list(1, inner));
+    }
+  }
+  return shape;
+}
+
 void write_column(std::span<const Row> rows, size_t number, const Shape& shape,
                   const PaddedColumn& column) {
   switch (value_bytes(column.leaf)) {
@@ -170,13 +189,15 @@ std::shared_ptr<Batch> TablePacker::pack(const BatchPlan& plan, Workspace& works
   std::ranges::transform(plan.rows, batch->sequences.begin(), &Draw::sequence);
 
   for (size_t i = 0; i < shapes_.size(); ++i) {
+    const Shape shape = shapes_[i].to_longest ? shrunk_to(rows, i, shapes_[i]) : shapes_[i];
     PaddedColumn column{.leaf = table_->columns()[i].leaf, .shape = {rows.size()}};
-    for (const int32_t length : shapes_[i].lengths) column.shape.push_back(length);
+    for (const int32_t length : shape.lengths) column.shape.push_back(length);
+    // Buffers are of the full size in any case, so that the pool can use them again.
     const int64_t values = std::ssize(rows) * shapes_[i].width();
     column.values =
         std::make_shared<Buffer>(workspace.pool->take(values * value_bytes(column.leaf)));
     column.mask = std::make_shared<Buffer>(workspace.pool->take(values));
-    write_column(rows, i, shapes_[i], column);
+    write_column(rows, i, shape, column);
     batch->columns.push_back(std::move(column));
   }
   return batch;

@@ -1,20 +1,31 @@
 """What a column of a table becomes in a batch."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Literal, get_args
+from dataclasses import KW_ONLY, dataclass
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tokenlane import _core
 from tokenlane._config.checks import MAX_ID, check_choice, check_int, check_name
+from tokenlane._stream.conversion import Conversion
 from tokenlane.errors import ConfigError
 
+if TYPE_CHECKING:
+    import torch
+
 Side = Literal["left", "right"]
+PadTo = Literal["length", "longest"]
+Unit = Literal["day", "s", "ms", "us", "ns"]
 MaskName = str | Callable[[str], str]
 
 _MOST_BATCH_VALUES = 2**30
+_NANOSECONDS = {"day": 86_400 * 10**9, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+_STORED_UNIT = re.compile(r"\[(day|s|ms|us|ns)\b[^:]*$")  # As in "list<item: timestamp[us]>".
 _LENGTH_WANTED = (
     "has one value a row, so leave its length out",
     "is a list, so give it one length, as in Column(length=50)",
@@ -29,13 +40,21 @@ class Column:
     Args:
         length: None for one value a row, a number for a list, and the outer and the inner length
             for a list of lists.
-        padding: The value at padding and at nulls. The column's type must hold it.
+        padding: The value at padding and at nulls. The batch's type must hold it.
         side: Where a short list is padded and a long one is cut. "left" keeps the last items.
+        pad_to: "longest" makes each batch as long as its longest list, up to `length`.
+        dtype: The type in a batch, NumPy's or torch's. By default the stored one. A value that it
+            cannot hold is an error, except that a float is rounded to a shorter float.
+        unit: What a timestamp, date or time is counted in, rounded down. By default as stored.
     """
 
     length: int | Sequence[int] | None = None
     padding: float = 0
     side: Side = "left"
+    _: KW_ONLY
+    pad_to: PadTo = "length"
+    dtype: "DTypeLike | torch.dtype | None" = None
+    unit: Unit | None = None
 
 
 def check_columns(columns: Mapping[str, Column] | Sequence[str]) -> dict[str, Column]:
@@ -62,7 +81,25 @@ def _checked(name: str, column: Column) -> Column:
         ),
         padding,
         check_choice(f'the side of column "{name}"', column.side, get_args(Side)),
+        pad_to=check_choice(f'pad_to of column "{name}"', column.pad_to, get_args(PadTo)),
+        dtype=None if column.dtype is None else _dtype_name(name, column.dtype),
+        unit=column.unit
+        if column.unit is None
+        else check_choice(f'the unit of column "{name}"', column.unit, get_args(Unit)),
     )
+
+
+def _dtype_name(name: str, given: Any) -> str:
+    try:
+        dtype = np.dtype(given if isinstance(given, type) else str(given).removeprefix("torch."))
+    except (TypeError, ValueError, SyntaxError):
+        dtype = np.dtype(object)
+    if dtype.kind not in "biuf" or dtype.itemsize > 8:
+        raise ConfigError(
+            f'the dtype of column "{name}" is {given!r}; give bool, or an integer or float type '
+            'that NumPy has, such as "int64".'
+        )
+    return dtype.name
 
 
 def _lengths(column: Column) -> Sequence[int]:
@@ -96,10 +133,15 @@ def name_arrays(columns: Iterable[str], mask_name: MaskName, row_mask: str) -> t
     return tuple(keys)
 
 
-def shapes_for(columns: Mapping[str, Column], table: _core.Table, rows: int) -> list[_core.Shape]:
-    """Hold the columns to the types that the table has, for batches of so many rows."""
-    shapes = []
-    for (name, column), (dtype, depth, kind) in zip(
+def plan_columns(
+    columns: Mapping[str, Column], table: _core.Table, rows: int
+) -> tuple[list[_core.Shape], list[Conversion]]:
+    """Hold the columns to the types that the table has, for batches of so many rows.
+
+    Gives each column's shape for the packer, and what is left to do to the packer's arrays.
+    """
+    shapes, conversions = [], []
+    for (name, column), (stored, depth, kind) in zip(
         columns.items(), table.column_types, strict=True
     ):
         lengths = _lengths(column)
@@ -110,14 +152,28 @@ def shapes_for(columns: Mapping[str, Column], table: _core.Table, rows: int) -> 
                 f'column "{name}" would have {rows * math.prod(lengths):,} values in a batch, over '
                 f"the limit of {_MOST_BATCH_VALUES:,}. Lower its length, or batch_size."
             )
-        padding = _bits_of(column.padding, np.dtype(dtype))
+        scale = _scale_of(name, kind, column.unit)
+        dtype = np.dtype(str(column.dtype or ("int64" if column.unit else stored)))
+        padding = _bits_of(column.padding, dtype)
         if padding is None:
             raise ConfigError(
                 f'the padding of column "{name}" is {column.padding!r}, which its type, {dtype}, '
-                "cannot hold. Give another, and tell padding by the mask."
+                "cannot hold. Give another, and tell padding by the mask, or give a wider dtype."
             )
-        shapes.append(_core.Shape(lengths, keep_last=column.side == "left", padding=padding))
-    return shapes
+        if dtype != stored or scale != 1:
+            conversions.append(Conversion(name, dtype, column.padding, scale))
+            padding = 0
+        keep_last, to_longest = column.side == "left", column.pad_to == "longest"
+        shapes.append(_core.Shape(lengths, keep_last, padding, to_longest))
+    return shapes, conversions
+
+
+def _scale_of(name: str, kind: str, unit: Unit | None) -> Fraction:
+    if unit is None:
+        return Fraction(1)
+    if not (stored := _STORED_UNIT.search(kind)):
+        raise ConfigError(f'column "{name}" ({kind}) holds no times, so leave its unit out.')
+    return Fraction(_NANOSECONDS[stored[1]], _NANOSECONDS[unit])
 
 
 def _bits_of(number: float, dtype: np.dtype[np.generic]) -> int | None:

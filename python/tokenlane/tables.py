@@ -42,7 +42,8 @@ class TableLoader(BaseLoader[TableRun, TableBatch]):
 
     Args:
         source: A folder, file, glob or s3:// URL, or a list of them.
-        columns: Those to read, by name; "a.b" inside a struct. A list names ones with no lists.
+        columns: Those to read, by name; "a.b" inside a struct or a list of structs. A list
+            names ones with no lists.
         batch_size: Rows for each rank and step.
         global_batch_size: The same for all ranks together, in place of `batch_size`.
         drop_last: Leave out the rows that do not fill an epoch's last step. If not, rows are
@@ -126,6 +127,15 @@ class TableLoader(BaseLoader[TableRun, TableBatch]):
         row_mask = np.zeros(run.settings.step_size // run.world_size, bool)
         row_mask[: packed.rows_before((epoch + 1) * run.steps.rows)] = True
         batch = TableBatch(zip(run.settings.keys, [*packed.arrays(), row_mask], strict=True))
+        keys = run.settings.keys
+        try:
+            for convert in run.conversions:
+                name, mask = convert.column, keys[keys.index(convert.column) + 1]
+                batch[name] = convert(batch[name], batch[mask], f"{run.catalog.where}, step {step}")
+        except BaseException:
+            self._move(run, step)  # As after a failed read, the batch is not skipped.
+            self._moved = False
+            raise
         batch.step, batch.epoch = step, epoch
         batch._checkpoint = lambda: run.checkpoint(step + 1).to_bytes()
         return batch

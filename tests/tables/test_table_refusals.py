@@ -1,6 +1,5 @@
 """Bad settings and bad files are refused by name."""
 
-import datetime
 import decimal
 import random
 
@@ -77,12 +76,11 @@ def test_bad_settings_are_refused(table, settings, message):
     [
         ("text", "integer ids"),
         (["text"], "integer ids"),
-        (datetime.date(2000, 1, 1), "Cast it to integers"),
         (decimal.Decimal("1.5"), "Cast it to floats"),
         ({"a": 1}, "Name its fields"),
         ([], "only nulls"),
         ([[[1]]], "lists of lists"),
-        ([{"a": 1}], "lists of lists"),
+        ([{"a": 1}], 'as in "x.a"'),
     ],
 )
 def test_an_unsupported_type_is_refused_by_name(tmp_path, cell, advice):

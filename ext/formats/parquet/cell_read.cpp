@@ -36,7 +36,7 @@ class CellRead final : public PendingRead<Cells> {
     if (!kept_) pages_ = FetchedPages(store_, chunk_, extent_, workspace);
   }
 
-  Cells decode(Workspace& workspace) override {
+  Cells decode(Workspace& workspace) override try {
     const FetchedPages spent = std::move(pages_);
     const auto decode_as = [&]<typename Held>(Held) {
       CellDecoder<Held> decoder(chunk_, rows_, kept_ ? kept_->point_of(rows_.begin) : extent_.from,
@@ -53,6 +53,10 @@ class CellRead final : public PendingRead<Cells> {
     } catch (const TooWide&) {
       return with_held_type(full_held_bytes(chunk_.column().leaf), decode_as);
     }
+  } catch (const TimeOutOfRange&) {
+    throw DataError(text(chunk_.name(), ": has an INT96 timestamp outside the years 1678 to 2261,",
+                         " which 64 bits of nanoseconds cannot hold. Write it in microseconds: in",
+                         " Spark, set spark.sql.parquet.outputTimestampType to TIMESTAMP_MICROS."));
   }
 
  private:

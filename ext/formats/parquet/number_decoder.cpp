@@ -8,6 +8,19 @@
 #include "formats/parquet/arrow_values.h"
 
 namespace tokenlane {
+namespace {
+
+// Spark's timestamps: the nanoseconds of the day, and then the Julian day.
+constexpr int64_t kInt96Bytes = 12;
+
+int64_t nanoseconds_since_1970(const uint8_t* int96) {
+  const Int128 days = Int128{load_unaligned<int32_t>(int96 + 8)} - parquet::kJulianToUnixEpochDays;
+  const Int128 time = (days * parquet::kNanosecondsPerDay) + load_unaligned<int64_t>(int96);
+  if (time != static_cast<int64_t>(time)) throw TimeOutOfRange();
+  return static_cast<int64_t>(time);
+}
+
+}  // namespace
 
 template <typename Held>
 void NumberDecoder<Held>::set_dictionary(const Page& page) {
@@ -47,6 +60,14 @@ void NumberDecoder<Held>::decode_plain(Bytes values, Range wanted, Held* out) co
     case parquet::Type::FIXED_LEN_BYTE_ARRAY:
       convert<uint16_t>(values, wanted, out);
       break;
+    case parquet::Type::INT96: {
+      const Bytes times = ByteReader(values).take(wanted.end * kInt96Bytes);
+      for (int64_t i = wanted.begin; i < wanted.end; ++i) {
+        *out++ = static_cast<Held>(nanoseconds_since_1970(&times[i * kInt96Bytes]));
+      }
+      if (int{sizeof(Held)} < value_bytes(leaf_)) throw TooWide();
+      break;
+    }
     case parquet::Type::INT32:
     case parquet::Type::FLOAT:
       convert<int32_t>(values, wanted, out);

@@ -13,9 +13,11 @@ namespace tokenlane {
 
 // The footer promised values that fit the held type, and was wrong.
 struct TooWide : std::exception {};
+// An INT96 timestamp has more nanoseconds than an int64 holds.
+struct TimeOutOfRange : std::exception {};
 
 // Decodes the pages of one chunk, on one thread. `Held` is one of with_held_type()'s. All methods
-// throw Malformed or TooWide.
+// throw Malformed or one of those.
 template <typename Held>
 class NumberDecoder {
  public:

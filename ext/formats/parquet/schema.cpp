@@ -15,11 +15,17 @@ namespace {
 
 using parquet::arrow::SchemaField;
 
+// The lists that lie round a field.
+struct Around {
+  int lists = 0;
+  int16_t outer_definition = 0;  // As Leaf's.
+};
+
 // NOLINTNEXTLINE(misc-no-recursion): a footer's depth is checked before it is parsed.
-void collect(const SchemaField& field, const std::string& name,
+void collect(const SchemaField& field, const std::string& name, Around around,
              const parquet::SchemaDescriptor& descriptor, Schema& schema) {
   const SchemaField* bottom = &field;
-  int16_t outer_definition = 0;
+  int16_t outer_definition = around.outer_definition;
   while (!bottom->children.empty()) {
     bottom = &bottom->children.front();
     if (outer_definition == 0) outer_definition = bottom->level_info.repeated_ancestor_def_level;
@@ -27,7 +33,9 @@ void collect(const SchemaField& field, const std::string& name,
   if (!bottom->is_leaf()) return;
   const parquet::ColumnDescriptor& column = *descriptor.Column(bottom->column_index);
   const arrow::DataType& item = *bottom->field->type();
-  schema.columns.add({name, field.field->type()});
+  std::shared_ptr<arrow::DataType> type = field.field->type();
+  for (int i = 0; i < around.lists; ++i) type = arrow::list(type);
+  schema.columns.add({name, type}, around.lists > 0);
   schema.stored.push_back(
       {bottom->column_index,
        {.physical_type = column.physical_type(),
@@ -38,9 +46,14 @@ void collect(const SchemaField& field, const std::string& name,
         .bits = static_cast<uint8_t>(std::clamp(item.bit_width(), 0, 64)),
         .outer_definition = outer_definition,
         .is_float = static_cast<uint8_t>(arrow::is_floating(item.id()))}});
-  if (field.field->type()->id() != arrow::Type::STRUCT) return;
-  for (const SchemaField& child : field.children) {
-    collect(child, name + "." + child.field->name(), descriptor, schema);
+
+  const SchemaField* inner = &field;
+  for (; arrow::is_list(inner->field->type()->id()); inner = &inner->children.front()) {
+    around = {around.lists + 1, outer_definition};
+  }
+  if (inner->field->type()->id() != arrow::Type::STRUCT) return;
+  for (const SchemaField& child : inner->children) {
+    collect(child, name + "." + child.field->name(), around, descriptor, schema);
   }
 }
 
@@ -53,7 +66,7 @@ Schema::Schema(const parquet::FileMetaData& footer, std::string path) : columns(
       footer.schema(), nullptr, parquet::default_arrow_reader_properties(), &manifest);
   if (!status.ok()) throw Malformed(status.message());
   for (const SchemaField& field : manifest.schema_fields) {
-    collect(field, field.field->name(), *footer.schema(), *this);
+    collect(field, field.field->name(), {}, *footer.schema(), *this);
   }
 }
 

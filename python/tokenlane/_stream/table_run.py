@@ -25,7 +25,7 @@ from tokenlane._stream.resume import (
 )
 from tokenlane._support.warn import warn
 from tokenlane.checkpoint import Checkpoint, SourceRecord
-from tokenlane.column import Column, shapes_for
+from tokenlane.column import Column, plan_columns
 from tokenlane.errors import CheckpointError, ConfigError, DataError
 from tokenlane.source import LONE_NAME
 
@@ -76,7 +76,7 @@ class TableRun:
         self.lanes = settings.lanes or (_default_lanes(table.blocks) if settings.shuffle else 1)
 
         batch_size = settings.largest_batch
-        shapes = shapes_for(settings.columns, table, batch_size)
+        shapes, self.conversions = plan_columns(settings.columns, table, batch_size)
         self._packer = functools.partial(_core.TablePacker, table, shapes)
         least = self._packer(keep_chunks=False).least_budget(batch_size, 1)
         check_budget(settings.memory_budget, least)
