@@ -9,26 +9,29 @@ import numpy as np
 from tokenlane._config.checks import MAX_COUNT, MAX_ID, check_bool, check_int
 from tokenlane._config.ranks import find_ranks
 from tokenlane._map.keys import Int64s
+from tokenlane._map.lengths import item_lengths
 from tokenlane._map.splitmix import MAX_SEED, permutation
 from tokenlane._state.sealed import damaged, seal, unseal
 from tokenlane._support import stack
 from tokenlane.checkpoint import from_state_dict, to_state_dict
 from tokenlane.errors import CheckpointError, ConfigError
-from tokenlane.shard import Shard
+from tokenlane.shard import Shard, check_dataset
 
 _KIND = "length-sampler"
 _SHUFFLE_ITEMS, _SHUFFLE_STEPS = 1, 2
 
 
 class LengthSampler:
-    """A `batch_sampler` whose batches need little padding. It gives `(epoch, index)` keys.
+    """A `batch_sampler` whose batches need little padding.
 
     Each epoch shuffles the items, sorts them by length within buckets, cuts those into steps and
     shuffles the steps. All ranks get as many batches, and in a step, of about the same length.
     A `for` runs to the end of the epoch; the next goes on.
 
     Args:
-        dataset: One with `window_lengths`, such as `Windows` or `PrefixCrop`.
+        dataset: A map-style one whose items are token ids, or dicts with `input_ids`. Its lengths
+            are taken once, and its keys are indices. One with `window_lengths`, as `Windows` and
+            `PrefixCrop` have, is asked in each epoch, and its keys are `(epoch, index)`.
         batch_size: Items for each rank and step.
         bucket_steps: How many steps are sorted together. More pads less, and mixes less.
         drop_last: Leave out the items that do not fill a step, others in each epoch. If not, they
@@ -47,12 +50,7 @@ class LengthSampler:
         rank: int | None = None,
         world_size: int | None = None,
     ) -> None:
-        if not hasattr(dataset, "window_lengths"):
-            raise ConfigError(
-                f"dataset is a {type(dataset).__name__}, which has no window_lengths(). Give "
-                "tokenlane.Windows or tokenlane.PrefixCrop."
-            )
-        self.dataset = dataset
+        self.dataset = dataset if hasattr(dataset, "window_lengths") else check_dataset(dataset)
         self.rank, self.world_size = find_ranks(rank, world_size)
         if self.world_size > 1 and isinstance(dataset, Shard) and dataset.world_size > 1:
             raise ConfigError(
@@ -70,7 +68,8 @@ class LengthSampler:
                 f"the dataset has {self._items:,} items and a step takes {self._step_size:,}, "
                 "which leaves no step. Check the data, or lower batch_size."
             )
-        lengths = self._lengths(np.arange(self._items), epoch=0).astype("<i8")
+        lengths = item_lengths(dataset, np.arange(self._items), epoch=0).astype("<i8")
+        self._fixed_lengths = None if _knows_epochs(dataset) else lengths
         self._digest = hashlib.sha256(lengths.tobytes()).hexdigest()[:32]
         self._step = 0
 
@@ -79,7 +78,7 @@ class LengthSampler:
         steps, rest = divmod(self._items, self._step_size)
         return steps + (rest > 0 and not self.drop_last)
 
-    def __iter__(self) -> Iterator[list[tuple[int, int]]]:
+    def __iter__(self) -> Iterator[list[Any]]:
         if self.world_size > 1 and stack.inside_accelerate():
             raise ConfigError(
                 "Accelerate would share out batches that are already this rank's, and lose the "
@@ -97,7 +96,7 @@ class LengthSampler:
             items = order[first : first + self._step_size].tolist()
             mine = items[self.rank :: self.world_size] or [items[self.rank % len(items)]]
             self._step = after = self._step + 1
-            yield [(epoch, index) for index in mine]
+            yield [(epoch, index) for index in mine] if self._fixed_lengths is None else mine
             if self._step == after and after % len(self) == 0:
                 return
 
@@ -157,7 +156,9 @@ class LengthSampler:
         }
 
     def _lengths(self, indices: Int64s, epoch: int) -> Int64s:
-        return np.asarray(self.dataset.window_lengths(indices, epoch=epoch), np.int64)
+        if self._fixed_lengths is None:
+            return item_lengths(self.dataset, indices, epoch)
+        return self._fixed_lengths[indices]
 
     def _order(self, epoch: int) -> Int64s:
         """The epoch's items, step after step."""
@@ -170,3 +171,9 @@ class LengthSampler:
         steps = items[:whole].reshape(-1, self._step_size)
         steps[:] = steps[permutation(len(steps), self._seed, epoch, _SHUFFLE_STEPS)]
         return items
+
+
+def _knows_epochs(dataset: Any) -> bool:
+    while isinstance(dataset, Shard):
+        dataset = dataset.dataset
+    return hasattr(dataset, "window_lengths")

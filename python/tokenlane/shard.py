@@ -5,22 +5,27 @@ from typing import Any
 
 from tokenlane._config.checks import check_int
 from tokenlane._map.keys import Indices, Int64s, Key, check_index, check_indices, fetch, split_key
+from tokenlane._map.lengths import item_lengths
 from tokenlane.errors import ConfigError
+
+
+def check_dataset(dataset: Any) -> Any:
+    if not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")):
+        raise ConfigError(
+            f"dataset is a {type(dataset).__name__}; give a map-style one, with len() and [i]."
+        )
+    return dataset
 
 
 class Shard:
     """Items `rank`, `rank + world_size`, and so on. The ranks' shards hold each item once.
 
-    So their lengths may differ by one. Keys of `(epoch, index)`, `set_epoch` and `window_lengths`
-    are passed on to a dataset that has them.
+    So their lengths may differ by one. Keys of `(epoch, index)` and `set_epoch` are passed on to a
+    dataset that has them.
     """
 
     def __init__(self, dataset: Any, rank: int, world_size: int) -> None:
-        if not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")):
-            raise ConfigError(
-                f"dataset is a {type(dataset).__name__}; give a map-style one, with len() and [i]."
-            )
-        self.dataset = dataset
+        self.dataset = check_dataset(dataset)
         self.world_size = check_int("world_size", world_size, 1)
         self.rank = check_int(f"rank (of world_size={world_size})", rank, 0, self.world_size - 1)
 
@@ -38,9 +43,9 @@ class Shard:
             self.dataset.set_epoch(epoch)
 
     def window_lengths(self, indices: Indices | None = None, epoch: int | None = None) -> Int64s:
+        """The tokens in each of those items, or in all. Items are read only if need be."""
         outer = self.rank + check_indices(indices, len(self)) * self.world_size
-        lengths: Int64s = self.dataset.window_lengths(outer, epoch=epoch)
-        return lengths
+        return item_lengths(self.dataset, outer, epoch)
 
     def _outer(self, key: Key) -> Key:
         epoch, index = split_key(key)

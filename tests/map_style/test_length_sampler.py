@@ -2,12 +2,13 @@
 
 import itertools
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import making
-from tokenlane import CheckpointError, ConfigError, LengthSampler, PrefixCrop, Windows
+from tokenlane import CheckpointError, ConfigError, LengthSampler, PrefixCrop, Shard, Windows
 
 
 def crops_of(count, seed=0):
@@ -100,7 +101,27 @@ def test_a_state_of_another_order_is_refused():
 def test_bad_arguments_are_refused():
     with pytest.raises(ConfigError, match="window_lengths"):
         LengthSampler([1, 2], 1)
+    with pytest.raises(ConfigError, match="map-style"):
+        LengthSampler(iter([[1]]), 1)
     with pytest.raises(ConfigError, match="batch_size"):
         LengthSampler(crops_of(3), 0)
     with pytest.raises(ConfigError, match="leaves no step"):
         LengthSampler(crops_of(3), 4, drop_last=True)
+
+
+@pytest.mark.parametrize("make", [list, np.array, lambda ids: {"input_ids": ids}])
+@pytest.mark.parametrize("shards", [0, 1, 2])
+def test_any_dataset_of_ids_is_sampled_by_its_indices(make, shards):
+    dataset = [make([1] * (1 + it * 7 % 600)) for it in range(600)]
+    lengths = [1 + it * 7 % 600 for it in range(600)]
+    for _ in range(shards):
+        dataset, lengths = Shard(dataset, 1, 2), lengths[1::2]
+    batches = [[lengths[index] for index in keys] for keys in LengthSampler(dataset, 10)]
+    assert batches != sorted(batches)
+    assert list(itertools.chain(*sorted(batches))) == sorted(lengths)
+
+
+@pytest.mark.parametrize("item", [1, "text", {"text": "a"}, ([1, 2], 0), np.ones((2, 2))])
+def test_items_with_no_length_in_tokens_are_refused(item):
+    with pytest.raises(ConfigError, match="item 1 of the dataset"):
+        LengthSampler(Shard([[1], item], 1, 2), 1)

@@ -108,3 +108,56 @@ def test_what_cannot_be_tokens_is_refused(tmp_path):
     np.save(tmp_path / "shard-00000.offsets.npy", np.arange(9))
     with pytest.raises(ConfigError, match="offsets"):
         TokenFile(tmp_path / "shard-00000.offsets.npy", 2)
+
+
+def test_documents_go_through_the_sampler_and_the_collate_function(tmp_path):
+    documents = making.write_folder(tmp_path, sizes=(12, 9))
+    for dataset in (Documents(tmp_path), Shard(Documents(tmp_path), 0, 1), documents):
+        loader = DataLoader(
+            dataset, batch_sampler=LengthSampler(dataset, 4), collate_fn=pad_collate
+        )
+        found = []
+        for batch in loader:
+            assert batch["input_ids"].dtype == torch.int64
+            found += [ids[mask].tolist() for ids, mask in zip(*batch.values(), strict=True)]
+        assert sorted(found) == documents
+
+
+def test_tokenized_records_are_padded_key_by_key():
+    keys = "input_ids", "attention_mask", "labels", "weights", "pair", "text", "score"
+    rows = [
+        ([0, 2, 3], [0, 1, 1], [7], [0.5, 1, 1], (1, 2), "a", 0.5),
+        (torch.tensor([4]), [1], [8, 9], [0.25], (3, 4), "b", 2),
+        ([], [], [], [], (5, 6), "c", 3),
+    ]
+    batch = pad_collate([dict(zip(keys, it, strict=True)) for it in rows])
+    assert batch.pop("text") == ["a", "b", "c"]
+    assert {key: tensor.tolist() for key, tensor in batch.items()} == {
+        "input_ids": [[0, 2, 3], [4, 0, 0], [0, 0, 0]],
+        "attention_mask": [[False, True, True], [True, False, False], [False] * 3],
+        "labels": [[7, -100], [8, 9], [-100, -100]],
+        "weights": [[0.5, 1, 1], [0.25, 0, 0], [0, 0, 0]],
+        "pair": [[1, 2], [3, 4], [5, 6]],
+        "score": [0.5, 2, 3],
+    }
+    assert pad_collate([{"input_ids": [1, 2], "labels": 1}])["labels"].tolist() == [1]
+
+
+@pytest.mark.parametrize(
+    ("items", "message"),
+    [
+        ([], "no item"),
+        (["text"], "no array of numbers"),
+        ([([1, 2], 3)], "no array of numbers"),
+        ([3], "flat list"),
+        ([[0.5]], "flat list"),
+        ([[[1], [2]]], "flat list"),
+        ([{"tokens": [1]}], "tokens"),
+        ([{"input_ids": [1]}, {"input_ids": [1], "more": 2}], "more"),
+        ([{"input_ids": [1], "x": None}], '"x" of an item is None'),
+        ([{"input_ids": [1], "x": [1]}, {"input_ids": [1], "x": [1, 2]}], '"x" has neither'),
+    ],
+)
+def test_what_cannot_be_padded_is_refused(items, message):
+    with pytest.raises(DataError, match=message):
+        pad_collate(items)

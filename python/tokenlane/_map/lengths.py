@@ -1,0 +1,35 @@
+"""The lengths of any map-style dataset's items."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tokenlane._map.keys import Int64s, fetch
+from tokenlane.errors import ConfigError
+
+_ITEMS_AT_ONCE = 256
+
+
+def item_lengths(dataset: Any, indices: Int64s, epoch: int | None) -> Int64s:
+    """By its `window_lengths` or `lengths`. A dataset with neither has those items read."""
+    if hasattr(dataset, "window_lengths"):
+        return np.asarray(dataset.window_lengths(indices, epoch=epoch), np.int64)
+    if callable(getattr(dataset, "lengths", None)):
+        return np.asarray(dataset.lengths(indices), np.int64)
+    numbers, lengths = indices.ravel().tolist(), list[int]()
+    for first in range(0, len(numbers), _ITEMS_AT_ONCE):
+        some = numbers[first : first + _ITEMS_AT_ONCE]
+        lengths += map(_length_of, some, fetch(dataset, some))
+    return np.array(lengths, np.int64).reshape(indices.shape)
+
+
+def _length_of(index: int, item: Any) -> int:
+    ids: Any = item.get("input_ids") if isinstance(item, Mapping) else item
+    if not (isinstance(ids, list) or getattr(ids, "ndim", 0) == 1):
+        raise ConfigError(
+            f"item {index} of the dataset ({type(item).__name__}) is neither a list or array of "
+            'ids, nor a dict with one as "input_ids". Give such items, or give the dataset a '
+            "method window_lengths(indices, epoch)."
+        )
+    return len(ids)
