@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenlane import _core
+from tokenlane._map.keys import Indices
+from tokenlane._stream.show import Shown
 from tokenlane._stream.token_run import TokenRun
 
 
@@ -85,6 +87,15 @@ class Batch:
     def checkpoint(self) -> bytes:
         """Resumes right after this batch, whatever the loader has handed out since."""
         return self._run.checkpoint(self.step + 1).to_bytes()
+
+    def show(self, tokenizer: Any, rows: Indices | None = None) -> None:
+        """Print the rows as text, or draw them in a notebook, with pieces and targets marked.
+
+        Args:
+            tokenizer: One of transformers or tokenizers, or the path or Hub name of one.
+            rows: The numbers of those to show. By default all.
+        """
+        Shown(self, tokenizer, rows).show()
 
     def __repr__(self) -> str:
         return f"<Batch of step {self.step}, tokens {self.tokens.shape}>"
