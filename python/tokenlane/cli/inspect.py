@@ -5,8 +5,9 @@ import dataclasses
 from typing import TYPE_CHECKING, Any
 
 from tokenlane._support.units import format_bytes
-from tokenlane.cli._loader_options import add_loader_options, open_loader
+from tokenlane.cli._loader_options import add_loader_options, loader_arguments, open_loader
 from tokenlane.cli._output import add_json_option, print_json, print_table, progress_bar, say
+from tokenlane.errors import DataError
 
 if TYPE_CHECKING:
     from tokenlane._stream.open_source import OpenSource
@@ -16,15 +17,32 @@ _SMALL_ROW_GROUP = 20_000
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_loader_options(parser)
+    parser.add_argument("--plot", metavar="FILE", help="draw the lengths, as PNG, SVG or PDF")
     add_json_option(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from tokenlane._stream.forecast import forecast_cost
+    from tokenlane._stream.sample import Sample
+    from tokenlane.cli._contents import contents_rows, describe_contents, plot_lengths
     from tokenlane.cli._cost import cost_advice, cost_rows
 
     loader = open_loader(args)
     sources = {name: _describe(source) for name, source in loader._run.sources.items()}
+    settings, lengths = loader_arguments(args), {}
+    for name, facts in sources.items():
+        layout = facts["row_groups"], facts["largest_row_group"]
+        sample = Sample(settings["source"][name], settings, *layout)
+        try:
+            lengths[name] = sample.lengths() + (facts["added_eos"] is not None)
+        except DataError as error:  # The layout of a damaged file is still worth seeing.
+            if args.plot:
+                raise
+            facts["error"] = str(error)
+        else:
+            facts |= describe_contents(sample, lengths[name], facts, settings)
+    if args.plot:
+        plot_lengths(lengths, args.seq_len, args.plot)
     cost = forecast_cost(loader._run)
     block_tokens = loader._run.settings.block_tokens_used
     advice = [line for it in sources.values() for line in _advise(it, block_tokens)]
@@ -39,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
         return 0
     for name, facts in sources.items():
         say(f"{name}: {facts['where']}" if args.source else facts["where"])
-        print_table(_rows(facts), indent="  ")
+        print_table(_rows(facts) + contents_rows(facts, args.seq_len), indent="  ")
     step_size = loader._run.timeline.phases[0].step_size
     say(
         f"With seq_len {args.seq_len}, {step_size} sequences a step, world size {loader.world_size}"
@@ -58,6 +76,7 @@ def _describe(source: "OpenSource") -> dict[str, Any]:
         "where": source.catalog.where,
         "formats": sorted({file.reader.name for file in files}),
         "files": len(source.catalog.files),
+        "first_file": next(file.info.path for file in files if file.tokens),
         "files_without_boundaries": sum(file.is_one_document for file in files),
         "rows": sum(file.rows for file in files),
         "documents": documents,
@@ -70,6 +89,7 @@ def _describe(source: "OpenSource") -> dict[str, Any]:
         "codecs": sorted({file.codec for file in files}),
         "writers": sorted({file.writer for file in files}),
         "recorded_eos": sorted({file.recorded_eos for file in files} - {-1}),
+        "added_eos": source.added_eos,
     }
 
 

@@ -1,0 +1,118 @@
+"""What a source's documents are like: from all of a small source, and a sample of a large one.
+
+It reads through `Documents` and `Loader`, so it sees what a `Source`'s settings leave of the files.
+"""
+
+import contextlib
+import copy
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tokenlane import _core
+from tokenlane._catalog.catalog import Catalog
+from tokenlane._config.checks import MAX_ID
+from tokenlane._config.paths import check_cache_dir
+from tokenlane._map.keys import Int64s
+from tokenlane._storage.access import Access
+from tokenlane._stream.targets import TARGET_COLUMNS, targets_of
+from tokenlane.documents import Documents
+from tokenlane.errors import DataError, TokenlaneWarning
+from tokenlane.loader import Loader
+from tokenlane.source import Source
+
+# A sample reads at the fewest places, and at more while their row groups stay within the tokens.
+_FEWEST_PLACES, _MOST_PLACES = 16, 512
+_MOST_TOKENS_SCANNED = 2**27
+_MOST_DOCUMENTS = 2**22
+_MOST_TOKENS_DECODED = 2**22
+_BLOCK_TOKENS, _MOST_BLOCKS = 2**17, 2**20  # Small blocks spread the lanes evenly.
+
+
+@dataclass(frozen=True)
+class Targets:
+    tokens_read: int
+    targets: int
+    padding: int  # Tokens whose stored `attention_mask` is 0.
+    is_sample: bool
+
+
+class Sample:
+    """Reads one source alone, with no weight.
+
+    Args:
+        settings: The arguments of the `Loader` that it is a source of.
+        row_groups: With `largest_row_group`, in tokens, it tells what reading at a place costs.
+    """
+
+    def __init__(
+        self, source: Source, settings: Mapping[str, Any], row_groups: int, largest_row_group: int
+    ) -> None:
+        self._source = copy.copy(source)
+        self._source.weight = self._source.eos = None
+        self._settings = settings
+        self._reading = {it: settings.get(it) for it in ("column", "cache_dir", "storage_options")}
+        self._row_groups = row_groups
+        places = _MOST_TOKENS_SCANNED // largest_row_group
+        self._places = int(np.clip(places, _FEWEST_PLACES, _MOST_PLACES))
+
+    def lengths(self) -> Int64s:
+        """Of all documents, or of short runs in which each is as likely to be. With no EOS."""
+        documents = Documents(self._source, cache_bytes=0, **self._reading)
+        count, places = len(documents), self._places
+        if self._row_groups <= places and count <= _MOST_DOCUMENTS:
+            return documents.lengths()
+        # A quarter of a row group's documents mostly lie in one.
+        run = max(min(count // self._row_groups // 4, _MOST_DOCUMENTS // places), 1)
+        # Equal steps could meet each file at the same spot.
+        starts = (np.arange(places) + np.random.default_rng(0).random(places)) * count / places
+        chosen = (starts.astype(np.int64)[:, None] + np.arange(run)) % count
+        return documents.lengths(np.unique(chosen))
+
+    def count_sequences(self, eos: int | None) -> int:
+        """How many one pass gives, with that EOS added."""
+        same = ("seq_len", "packing", "block_tokens", "truncate")
+        given = {name: it for name, it in self._settings.items() if name in same}
+        with self._open(batch_size=1, eos=eos, **given) as loader:
+            return len(loader)
+
+    def target_columns(self, file: str) -> list[str]:
+        """Those that one of its files has. A loader would not tell a bad one from a missing one."""
+        cache_dir = check_cache_dir(self._reading["cache_dir"])
+        access, found = Access(cache_dir, self._reading["storage_options"]), []
+        for name in TARGET_COLUMNS:
+            with contextlib.suppress(DataError):
+                Catalog(access, [file], [(name, _core.Role.ALIGNED)])
+                found.append(name)
+        return found
+
+    def targets(self, columns: list[str], tokens: int) -> Targets:
+        """From one step of a loader, which has a sequence from each lane's stretch of the storage.
+
+        Args:
+            tokens: As many as the source has, or a few more.
+
+        Raises:
+            DataError: A file lacks one of the columns, or it has no value for each token.
+        """
+        with self._open(
+            seq_len=-(-min(tokens, _MOST_TOKENS_DECODED) // self._places),
+            batch_size=self._places,
+            lanes=self._places,
+            block_tokens=min(max(_BLOCK_TOKENS, tokens // _MOST_BLOCKS), MAX_ID),
+            extra_columns=dict.fromkeys(columns, 1),
+        ) as loader:
+            batch, is_sample = loader.batch_at(0), len(loader) > 1
+        targets = targets_of(batch)
+        assert targets is not None
+        padding = np.count_nonzero(batch.extra.get("attention_mask", 1) == 0)
+        return Targets(int(batch.lengths.sum()), int(targets.sum()), int(padding), is_sample)
+
+    def _open(self, **settings: Any) -> Loader:
+        settings |= {"rank": 0, "world_size": 1, "repeat": False, **self._reading}
+        # Warnings would be about settings that are not the user's.
+        with warnings.catch_warnings(action="ignore", category=TokenlaneWarning):
+            return Loader(self._source, **settings)
