@@ -1,4 +1,4 @@
-"""Turn text into shards of token ids, in parallel and resumably.
+"""Turn text or conversations into shards of token ids, in parallel and resumably.
 
 Run the same command again to go on after any interruption.
 """
@@ -19,6 +19,7 @@ from tokenlane.pretokenize._settings import (
     LiteralSpecialTokens,
     OutputFormat,
     TextUnit,
+    TrainOn,
 )
 
 
@@ -69,6 +70,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="what a special token's spelling in a text becomes (default: id, with a warning)",
     )
 
+    add = parser.add_argument_group("conversations").add_argument
+    add("--chat", action="store_true", help="the records are conversations; write labels too")
+    add("--chat-template", metavar="FILE", help="in Jinja (default: the model's)")
+    add("--train-on", choices=get_args(TrainOn), help="the targets (default: assistant)")
+
     add = parser.add_argument_group("input").add_argument
     add("--text-column", metavar="NAME", help="or a nested field, as doc.text (default: text)")
     add("--text-unit", choices=get_args(TextUnit), help="a document in plain text (default: line)")
@@ -113,7 +119,7 @@ def run(args: argparse.Namespace) -> int:
             file=sys.stderr,
         )
         return 130
-    for line in _describe(args.out, summary):
+    for line in _describe(args.out, summary, chat="chat" in settings):
         say(line)
     return 0
 
@@ -122,7 +128,7 @@ def _counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def _describe(out: str, summary: Summary) -> list[str]:
+def _describe(out: str, summary: Summary, *, chat: bool) -> list[str]:
     if not summary.finished:
         return [
             f"This part is done. {out} lacks {_counted(summary.shards_left, 'shard')} of other "
@@ -136,6 +142,6 @@ def _describe(out: str, summary: Summary) -> list[str]:
     if summary.empty or summary.bad:
         empty, bad = _counted(summary.empty, "empty text"), _counted(summary.bad, "bad record")
         lines.append(f"Skipped {empty} and {bad}.")
-    if summary.eos is None:
+    if summary.eos is None and not chat:
         lines.append("No token ends the documents. If the model needs one, give the Loader eos=.")
     return lines

@@ -15,6 +15,8 @@ from tokenlane.pretokenize._settings import (
     Selection,
     Settings,
     TextUnit,
+    TrainOn,
+    check_chat,
     check_out,
     check_sources,
 )
@@ -28,6 +30,9 @@ def tokenize(
     out: PathName,
     *,
     tokenizer: PathName,
+    chat: bool = False,
+    chat_template: PathName | None = None,
+    train_on: TrainOn | None = None,
     bos: str | int | None = None,
     eos: str | int | None = None,
     add_special_tokens: bool = True,
@@ -62,12 +67,18 @@ def tokenize(
     Args:
         source: Files, folders, globs, `s3://` URLs or `hf://datasets/org/name`.
         tokenizer: A `tokenizer.json`, its folder, or a Hub name, with `@revision` if wanted.
+        chat: Whether the records are conversations, to be tokenized as transformers'
+            `apply_chat_template` does. The shards then have a column `labels` too.
+        chat_template: A Jinja file, in place of the model's template.
+        train_on: The targets: the turns of the `"assistant"` (the default), the `"last"` of them,
+            or `"all"` tokens.
         bos: A token, or an id if it is an int, to begin every document with exactly once.
         eos: The same, to end every document.
         add_special_tokens: Whether to add what the tokenizer itself puts round a text.
         literal_special_tokens: What a special token's spelling in a text becomes: its `"id"`, or
             ordinary `"text"`. By default its id, with a warning.
-        text_column: By default `"text"`. `"doc.text"` names a field inside another.
+        text_column: By default `"text"`. `"doc.text"` names a field inside another. With `chat`,
+            the column of messages, if it has an unusual name.
         text_unit: What makes one document of a plain text file. By default a line.
         csv_quotes: `"parse"` reads quotes as CSV does, and `"keep"` as text. By default they are
             parsed, with a warning if that changes a row parted by tabs or bars.
@@ -106,8 +117,14 @@ def tokenize(
         "encoding": encoding,
         "literal_special_tokens": literal_special_tokens,
     }
+    chat = check_chat(
+        chat,
+        for_chat={"chat_template": chat_template, "train_on": train_on},
+        for_text={"bos": bos, "eos": eos},
+    )
     settings = Settings(
-        text_column="text" if text_column is None else text_column,
+        text_column=("" if chat else "text") if text_column is None else text_column,
+        train_on="assistant" if chat and train_on is None else train_on,
         text_unit="line" if text_unit is None else text_unit,
         csv_quotes="parse" if csv_quotes is None else csv_quotes,
         literal_special_tokens="id" if literal_special_tokens is None else literal_special_tokens,
@@ -125,18 +142,23 @@ def tokenize(
     share = choose_part(part)
 
     # These bring in pyarrow, which `import tokenlane` does without.
-    from tokenlane.pretokenize._encode.encoder import open_encoder
-    from tokenlane.pretokenize._job.driver import began_without_config_tokens, run
+    from tokenlane.pretokenize._encode.encoder import open_chat_encoder, open_encoder
+    from tokenlane.pretokenize._job.driver import began_without_config_tokens, date_of_run, run
 
-    encoder = open_encoder(
-        check_path("--tokenizer", tokenizer),
-        bos=bos,
-        eos=eos,
-        add_special_tokens=check_bool("add_special_tokens", add_special_tokens),
-        dtype=dtype,
-        spellings_as_text=settings.literal_special_tokens == "text",
-        with_config_tokens=not began_without_config_tokens(out),
-    )
+    name = check_path("--tokenizer", tokenizer)
+    if chat:
+        template = None if chat_template is None else check_path("--chat-template", chat_template)
+        encoder = open_chat_encoder(name, template, dtype=dtype, date=date_of_run(out))
+    else:
+        encoder = open_encoder(
+            name,
+            bos=bos,
+            eos=eos,
+            add_special_tokens=check_bool("add_special_tokens", add_special_tokens),
+            dtype=dtype,
+            spellings_as_text=settings.literal_special_tokens == "text",
+            with_config_tokens=not began_without_config_tokens(out),
+        )
     return run(
         selection,
         out,

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, get_args
 
-from tokenlane._config.checks import check_choice
+from tokenlane._config.checks import check_bool, check_choice
 from tokenlane._config.paths import PathName, Paths, check_path, check_paths
 from tokenlane._storage.globs import matches
 from tokenlane.errors import ConfigError
@@ -17,10 +17,12 @@ InputFormat = Literal["parquet", "jsonl", "csv", "text"]
 TextUnit = Literal["line", "paragraph", "file"]
 CsvQuotes = Literal["parse", "keep"]
 LiteralSpecialTokens = Literal["id", "text"]
+TrainOn = Literal["assistant", "last", "all"]
 OutputFormat = Literal["parquet", "npy"]
 Dtype = Literal["uint8", "uint16", "uint32", "int16", "int32", "int64"]
 
 IDS_COLUMN = "input_ids"
+LABELS_COLUMN = "labels"
 AS_STRING = ":string"
 _LEAST_RECORD_LIMIT = 256_000_000
 
@@ -59,6 +61,8 @@ class Settings:
     """What fixes the shards' bytes, besides the input and the tokenizer.
 
     Attributes:
+        text_column: Empty if conversations are found by their layout.
+        train_on: None unless the records are conversations.
         max_document_size: May change between runs, and so is not recorded.
         chosen: The names of the settings for reading that the user gave. Not recorded either.
     """
@@ -73,6 +77,7 @@ class Settings:
     seed: int
     csv_quotes: CsvQuotes
     literal_special_tokens: LiteralSpecialTokens
+    train_on: TrainOn | None
     max_document_size: int
     chosen: frozenset[str]
 
@@ -89,11 +94,24 @@ class Settings:
             _check_encoding(self.encoding)
         if self.keep and self.format == "npy":
             raise ConfigError("npy shards hold only ids; drop --keep, or use --format parquet.")
+        written = [IDS_COLUMN, LABELS_COLUMN] if self.chat else [IDS_COLUMN]
         for name in self.kept_names:
-            if not name or [IDS_COLUMN, *self.kept_names].count(name) > 1:
+            if not name or [*written, *self.kept_names].count(name) > 1:
+                taken = " or ".join(f'"{column}"' for column in written)
+                raise ConfigError(f'--keep names "{name}"; give each column once, and not {taken}.')
+        if self.chat:
+            check_choice("--train-on", self.train_on, get_args(TrainOn))
+            if self.format == "npy":
+                raise ConfigError("npy shards hold no labels; with --chat, use --format parquet.")
+            if self.literal_special_tokens == "text":
                 raise ConfigError(
-                    f'--keep names "{name}"; give each column once, and not "{IDS_COLUMN}".'
+                    "--literal-special-tokens text would spoil the chat template's own tokens; "
+                    "leave it out with --chat."
                 )
+
+    @property
+    def chat(self) -> bool:
+        return self.train_on is not None
 
     @property
     def kept_names(self) -> list[str]:
@@ -107,12 +125,26 @@ class Settings:
     def recorded(self) -> dict[str, object]:
         fields = dataclasses.asdict(self)
         del fields["max_document_size"], fields["chosen"]
+        if not self.chat:
+            del fields["train_on"]
         return fields
 
 
 def option(name: str) -> str:
     """A setting's name as the command line spells it."""
     return "--" + name.replace("_", "-")
+
+
+def check_chat(chat: bool, *, for_chat: dict[str, object], for_text: dict[str, object]) -> bool:
+    """Refuse the settings that were given, and are for the other kind of record."""
+    for name, value in (for_text if check_bool("chat", chat) else for_chat).items():
+        if value is not None:
+            raise ConfigError(
+                f"with --chat the template places the special tokens; leave {option(name)} out."
+                if chat
+                else f"{option(name)} applies only to conversations; add --chat."
+            )
+    return chat
 
 
 def is_on_hub(source: str) -> bool:

@@ -14,7 +14,7 @@ class Summary:
         new_tokens: The tokens that this call made. The rest were saved, or are other parts'.
         empty: Records skipped because their text is null or gives no token.
         bad: Records skipped under `skip_bad`.
-        eos: The id that ends every document, if one does.
+        eos: The id that ends every document, if one does. For conversations, the tokenizer's EOS.
     """
 
     finished: bool

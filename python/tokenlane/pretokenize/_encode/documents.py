@@ -1,4 +1,4 @@
-"""Tables of tokenized documents: the ids, then the kept columns."""
+"""Tables of tokenized documents: the ids, any labels, then the kept columns."""
 
 from typing import Any
 
@@ -9,7 +9,9 @@ from tokenlane.errors import DataError
 from tokenlane.pretokenize._encode.encoder import Encoder, Integers
 from tokenlane.pretokenize._encode.kept import kept_columns
 from tokenlane.pretokenize._read.records import Records
-from tokenlane.pretokenize._settings import IDS_COLUMN, Settings
+from tokenlane.pretokenize._settings import IDS_COLUMN, LABELS_COLUMN, Settings
+
+_Encoded = tuple[dict[str, Integers], Integers]  # Columns end to end, and each record's length.
 
 _BECAME_ID = (
     "a special token's spelling in the text became its id. To keep such text as text, tokenize "
@@ -25,19 +27,34 @@ _STILL_AN_ID = (
 def encode_records(
     records: Records, settings: Settings, encoder: Encoder, kept: pa.Schema
 ) -> pa.Table:
-    """A row for each text that gives a token. Adds to the records' doubts."""
+    """A row for each text that gives a token. Adds to the records' doubts and bad ones."""
+    encode = _encode_conversations if settings.chat else _encode_texts
     try:
-        ids, lengths = encoder.encode(records.texts)
+        columns, lengths = encode(records, settings, encoder)
     except DataError as error:
         raise DataError(f"{records.locate(records.positions[0])} or soon after: {error}") from None
+    offsets = np.concatenate([[0], np.cumsum(lengths)])
+    lists = [_lists(values, offsets) for values in columns.values()]
+    table = pa.Table.from_arrays([*lists, *kept_columns(records, kept)], [*columns, *kept.names])
+    return table if lengths.all() else take(table, np.flatnonzero(lengths))
+
+
+def _encode_texts(records: Records, settings: Settings, encoder: Encoder) -> _Encoded:
+    ids, lengths = encoder.encode(records.texts)
     if encoder.spellings_as_text or "literal_special_tokens" not in settings.chosen:
         row = encoder.first_with_special_id(records.texts, ids, lengths)
         if row is not None:
             doubt = _STILL_AN_ID if encoder.spellings_as_text else _BECAME_ID
             records.doubts[doubt] = records.positions[row]
-    lists = _lists(ids, np.concatenate([[0], np.cumsum(lengths)]))
-    table = pa.Table.from_arrays([lists, *kept_columns(records, kept)], [IDS_COLUMN, *kept.names])
-    return table if lengths.all() else take(table, np.flatnonzero(lengths))
+    return {IDS_COLUMN: ids}, lengths
+
+
+def _encode_conversations(records: Records, settings: Settings, encoder: Encoder) -> _Encoded:
+    # This brings in jinja2, which plain text does without.
+    from tokenlane.pretokenize._encode.conversations import encode_conversations
+
+    ids, labels, lengths = encode_conversations(records, settings, encoder)
+    return {IDS_COLUMN: ids, LABELS_COLUMN: labels}, lengths
 
 
 def take(documents: pa.Table, rows: Integers) -> pa.Table:

@@ -19,6 +19,7 @@ from tokenlane._config.checks import MAX_ID, check_choice
 from tokenlane._support.extras import require
 from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError, DataError
+from tokenlane.pretokenize._chat.model import ChatModel, open_chat_model
 from tokenlane.pretokenize._encode.config_tokens import read_config_tokens
 from tokenlane.pretokenize._read.hub import download_tokenizer
 from tokenlane.pretokenize._settings import Dtype
@@ -37,6 +38,7 @@ class Encoder:
         config_tokens: The ids of the tokens that only tokenizer_config.json has.
         spellings: The text of each special token, by its id.
         spellings_as_text: Whether those are encoded as any other text is.
+        chat: What turns conversations into texts, if the records are such.
     """
 
     name: str
@@ -49,6 +51,7 @@ class Encoder:
     config_tokens: dict[str, int]
     spellings: dict[int, str]
     spellings_as_text: bool
+    chat: ChatModel | None = None
 
     @property
     def bos(self) -> int | None:
@@ -56,12 +59,15 @@ class Encoder:
 
     @property
     def eos(self) -> int | None:
+        if self.chat:
+            return self.chat.eos
         return self.suffix[-1] if self.suffix else None
 
-    def encode(self, texts: list[str]) -> tuple[Integers, Integers]:
-        """The ids of all texts end to end, and each one's count. No token gives a count of 0."""
+    @contextlib.contextmanager
+    def tokenizer(self) -> Iterator[Any]:
+        """The library's own, whose failures become a `DataError`."""
         try:
-            ids, lengths = _bare_ids(_compile(self.definition), texts, self.spellings_as_text)
+            yield _compile(self.definition)
         except MemoryError:
             raise
         except Exception as error:  # `tokenizers` raises nothing narrower.
@@ -69,6 +75,11 @@ class Encoder:
                 f"the tokenizer {self.name} cannot encode a text ({error}). "
                 "Give it a token for unknown words, or choose another."
             ) from None
+
+    def encode(self, texts: list[str]) -> tuple[Integers, Integers]:
+        """The ids of all texts end to end, and each one's count. No token gives a count of 0."""
+        with self.tokenizer() as tokenizer:
+            ids, lengths = _bare_ids(tokenizer, texts, self.spellings_as_text)
         ids = ids.astype(self.dtype)
         if self.suffix:
             ends = np.cumsum(lengths)
@@ -216,6 +227,29 @@ def open_encoder(
         config_tokens={token["content"]: vocabulary[token["content"]] for token in more},
         spellings={vocabulary[token]: token for token in special if token in vocabulary},
         spellings_as_text=spellings_as_text,
+    )
+
+
+def open_chat_encoder(
+    name: str, template_file: str | None, *, dtype: Dtype | None, date: str
+) -> Encoder:
+    """The same for conversations, to which nothing is added that their template does not write."""
+    path = _find_file(name)
+    chat = open_chat_model(name, path, template_file, date)
+    definition = _lossless(chat.definition.encode())
+    largest_id = max(_compile(definition).get_vocab(with_added_tokens=True).values())
+    return Encoder(
+        name=name,
+        sha256=hashlib.sha256(path.read_bytes()).hexdigest(),
+        definition=definition,
+        largest_id=largest_id,
+        prefix=[],
+        suffix=[],
+        dtype=_choose_dtype(name, dtype, largest_id),
+        config_tokens={},
+        spellings={},
+        spellings_as_text=False,
+        chat=chat,
     )
 
 

@@ -1,6 +1,7 @@
 """One run, from the list of files to the index."""
 
 import contextlib
+import datetime
 import errno
 from collections.abc import Iterator
 from pathlib import Path
@@ -56,7 +57,14 @@ def began_without_config_tokens(out: Path) -> bool:
     """Whether `out` holds a run that added no token from a tokenizer_config.json."""
     with _writing(out):
         recipe = Folder(out).read_recipe()
-    return recipe is not None and not recipe.get("config_tokens")
+    return recipe is not None and not recipe.get("config_tokens") and "chat" not in recipe
+
+
+def date_of_run(out: Path) -> str:
+    """The date that chat templates were told when the run in `out` began, or else today's."""
+    with _writing(out):
+        recipe = Folder(out).read_recipe() or {}
+    return recipe.get("chat", {}).get("date") or datetime.date.today().isoformat()
 
 
 @contextlib.contextmanager

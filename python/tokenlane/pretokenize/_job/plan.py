@@ -91,7 +91,7 @@ def make_plan(inputs: list[Input], settings: Settings, encoder: Encoder, *, skip
         samples += sampled.values()
 
     kept = infer_schema([sample.records for sample in samples], settings)
-    written = sum(_bytes_from(sample.records, settings, encoder, kept) for sample in samples)
+    written = sum(_bytes_from(it.records, settings, encoder, kept, skip_bad) for it in samples)
     rate = written / sum(sample.bytes_read for sample in samples) if written else 0.5
     shards = max(1, round(sum(sizes) * rate / settings.shard_size))
     shards = min(shards, math.ceil(sum(sizes) / 1024))
@@ -108,15 +108,21 @@ def _sample(source: Input, settings: Settings, skip_bad: bool) -> _Sample:
         return _Sample(records, reader.position, reader.unpacked_size())
 
 
-def _bytes_from(records: Records, settings: Settings, encoder: Encoder, kept: pa.Schema) -> float:
+def _bytes_from(
+    records: Records, settings: Settings, encoder: Encoder, kept: pa.Schema, skip_bad: bool
+) -> float:
     """About how many bytes of a shard these records make, judged by the starts of some."""
     characters = sum(map(len, records.texts))
     step = characters // _ENCODED_CHARACTERS + 1
+    longest = None if settings.chat else _ENCODED_CHARACTERS
     few = dataclasses.replace(
         records,
-        texts=[text[:_ENCODED_CHARACTERS] for text in records.texts[::step]],
+        texts=[text[:longest] for text in records.texts[::step]],
+        bad=[],
         positions=records.positions[::step],
         kept={name: values[::step] for name, values in records.kept.items()},
     )
     written = estimate_bytes(encode_records(few, settings, encoder, kept), settings.format)
+    if not skip_bad:
+        few.refuse_bad()
     return written * characters / max(1, sum(map(len, few.texts)))

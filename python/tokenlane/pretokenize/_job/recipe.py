@@ -38,6 +38,7 @@ def make_recipe(inputs: list[Input], settings: Settings, encoder: Encoder) -> Js
             "library_version": library_version(),
         },
         "config_tokens": encoder.config_tokens,
+        **({"chat": encoder.chat.recorded()} if encoder.chat else {}),
         "settings": settings.recorded(),
         "input": {
             "first_file": inputs[0].file.path,
@@ -50,6 +51,8 @@ def make_recipe(inputs: list[Input], settings: Settings, encoder: Encoder) -> Js
 
 def differences(saved: Json, asked: Json, file_change: str | None = None) -> list[str]:
     """What would make the two runs' shards differ, in words."""
+    if ("chat" in saved) != ("chat" in asked):
+        return [f"it was begun {'with' if 'chat' in saved else 'without'} --chat"]
     found = []
     if saved["tokenizer"]["sha256"] != asked["tokenizer"]["sha256"]:
         then, now = (
@@ -79,7 +82,11 @@ def differences(saved: Json, asked: Json, file_change: str | None = None) -> lis
 
 
 def _choices(recipe: Json) -> Json:
+    chat = recipe.get("chat", {})
     return {
+        "the chat template's SHA-256": chat.get("template_sha256"),
+        "the SHA-256 of the tokenizer as transformers builds it": chat.get("tokenizer_sha256"),
+        "the chat template's date": chat.get("date"),
         "what begins a document (--bos)": recipe["tokenizer"]["prefix"],
         "what ends a document (--eos)": recipe["tokenizer"]["suffix"],
         "what tokenizer_config.json adds": recipe.get("config_tokens", {}),

@@ -97,12 +97,16 @@ class Worker:
         while start < end and room > 0:
             stop = min(end, InputOffset(start.file, start.position + room))
             records, reader = self._read(start, stop)
+            count = len(records.texts) + len(records.bad)
             tables.append(encode_records(records, job.settings, job.encoder, job.plan.kept))
+            if not job.skip_bad:
+                with reading(job.inputs[start.file]):
+                    records.refuse_bad()
             for doubt, position in records.doubts.items():
                 if doubt not in self._doubts:
                     with reading(job.inputs[start.file]):
                         self._doubts[doubt] = records.locate(position)
-            empty += len(records.texts) - len(tables[-1])
+            empty += count - len(records.bad) - len(tables[-1])
             bad += len(records.bad)
             room -= max(0, reader.position - start.position)
             start = min(end, InputOffset(start.file + 1, 0)) if reader.ended else stop

@@ -1,11 +1,12 @@
 """CSV, with Python's parser: Arrow's names no line, and lets an open quote swallow later rows."""
 
 import csv
+import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tokenlane.errors import DataError
-from tokenlane.pretokenize._read.records import find_column, no_such_column
+from tokenlane.pretokenize._read.records import find_chat_columns, find_column, no_such_column
 from tokenlane.pretokenize._read.scanned import Found, Lines
 from tokenlane.pretokenize._settings import Settings
 
@@ -38,7 +39,11 @@ def scan_csv(lines: Lines, settings: Settings, usual_separator: str) -> Iterator
         return
     names, separator = header.names, header.dialect.delimiter
     where = f"{lines.path}, line {header.line}"
-    columns = [_column(where, names, settings.text_column, is_text=True)]
+    chat = find_chat_columns(settings.text_column, names) if settings.chat else {}
+    if settings.chat and not chat:
+        raise _no_column(where, names, settings.text_column, is_text=True)
+    texts = chat.values() or [settings.text_column]
+    columns = [_column(where, names, name, is_text=True) for name in texts]
     columns += (_column(where, names, name, is_text=False) for name in settings.kept_names)
     named = max(number for number, name in enumerate(names) if name or number in columns) + 1
     quotes_in_doubt = separator in _OFTEN_UNQUOTED and not (
@@ -57,7 +62,11 @@ def scan_csv(lines: Lines, settings: Settings, usual_separator: str) -> Iterator
                 f"text that holds {separator!r} or a line break must be in quotes"
             )
         else:
-            values = [row[column].encode("latin-1") for column in columns]
+            cells = [row[column] for column in columns]
+            if chat:
+                fields = dict(zip(chat, cells, strict=False))
+                cells[: len(chat)] = [json.dumps(fields, ensure_ascii=False)]
+            values = [cell.encode("latin-1") for cell in cells]
         yield Found(position, line, values, doubts)
         doubts = ()
 
@@ -66,7 +75,7 @@ def _find_header(lines: Lines, settings: Settings, usual_separator: str) -> _Hea
     """The first row that names the text's column, if only a title is above it. Else the first."""
     above: list[_Header] = []
     for row in _possible_headers(lines, settings, usual_separator):
-        if find_column(settings.text_column, row.names) is not None:
+        if _names_the_text(row, settings):
             # A title is set apart, or fills fewer cells. Data above a cell "text" does neither.
             set_apart = above and row.line > above[-1].line + 1
             if set_apart or all(_filled_cells(it) < max(2, _filled_cells(row)) for it in above):
@@ -76,6 +85,12 @@ def _find_header(lines: Lines, settings: Settings, usual_separator: str) -> _Hea
         if len(above) > _MOST_TITLE_ROWS:
             break
     return above[0] if above else None
+
+
+def _names_the_text(row: _Header, settings: Settings) -> bool:
+    if settings.chat:
+        return bool(find_chat_columns(settings.text_column, row.names))
+    return find_column(settings.text_column, row.names) is not None
 
 
 def _filled_cells(row: _Header) -> int:
@@ -93,7 +108,7 @@ def _possible_headers(lines: Lines, settings: Settings, usual_separator: str) ->
             readers = [_header_reader(text, separator, settings) for separator in separators]
             yield max(
                 (_Header(next(it), it.dialect, lines.count, '"' in text) for it in readers),
-                key=lambda it: (bool(find_column(settings.text_column, it.names)), len(it.names)),
+                key=lambda it: (_names_the_text(it, settings), len(it.names)),
             )
 
 
@@ -111,13 +126,15 @@ def _header_reader(text: str, separator: str, settings: Settings) -> Any:
 def _column(where: str, header: list[str], wanted: str, *, is_text: bool) -> int:
     name = find_column(wanted, header)
     if name is None:
-        fault = no_such_column(wanted, header, is_text=is_text)
-        raise DataError(
-            f"{where}: {fault}. A CSV file needs a header, with at most a title above it."
-        )
+        raise _no_column(where, header, wanted, is_text=is_text)
     if header.count(name) > 1:
         raise DataError(f'{where}: two columns are named "{name}". Rename one.')
     return header.index(name)
+
+
+def _no_column(where: str, header: list[str], wanted: str, *, is_text: bool) -> DataError:
+    fault = no_such_column(wanted, header, is_text=is_text)
+    return DataError(f"{where}: {fault}. A CSV file needs a header, with at most a title above it.")
 
 
 def _rows(lines: Lines, dialect: Any) -> Iterator[tuple[int, int, list[str] | str, bytes]]:

@@ -11,9 +11,11 @@ import pyarrow.json
 from tokenlane.errors import DataError
 from tokenlane.pretokenize._read.lines import LineReader
 from tokenlane.pretokenize._read.records import (
+    USE_CHAT,
     BadRecordError,
     Records,
     decode,
+    find_chat_columns,
     find_column,
     no_such_column,
 )
@@ -38,7 +40,8 @@ class JsonLinesReader(LineReader):
     """Arrow parses many lines at once. It names no line, so any doubt is settled line by line."""
 
     def _parse(self, text: bytes, lines: dict[int, bytes], records: Records) -> None:
-        texts = None if self._kept_names else self._parse_at_once(text, lines)
+        text_alone = not (self._kept_names or self._settings.chat)
+        texts = self._parse_at_once(text, lines) if text_alone else None
         if texts is None:
             super()._parse(text, lines, records)
         else:
@@ -109,18 +112,30 @@ def parse_record(settings: Settings, values: list[bytes]) -> tuple[str, list[obj
     """The text and the kept values of one JSON object, which is the only item of `values`."""
     spelled = decode(values[0])
     record = _parse_object(spelled)
-    wanted = settings.text_column
+    text = (_conversation if settings.chat else _text)(record, settings.text_column)
+    kept = [_field(record, name) for name in settings.kept_names]
+    kept = [None if value is _ABSENT else value for value in kept]
+    if "\\ud" in spelled or "\\uD" in spelled:
+        refuse_lone_surrogates([text, kept])
+    return text, kept
+
+
+def _text(record: dict[str, Any], wanted: str) -> str:
     text = _field(record, wanted)
     if text is _ABSENT:
         raise BadRecordError(no_such_column(wanted, _field_names(record), is_text=True))
     if not isinstance(text, str | None):
         shown = json.dumps(text, ensure_ascii=False)[:40]
-        raise BadRecordError(f'"{wanted}" is {shown}, not a string')
-    kept = [_field(record, name) for name in settings.kept_names]
-    kept = [None if value is _ABSENT else value for value in kept]
-    if "\\ud" in spelled or "\\uD" in spelled:
-        _refuse_lone_surrogates([text, kept])
-    return text or "", kept
+        advice = f"; {USE_CHAT}" if shown.startswith("[{") else ""
+        raise BadRecordError(f'"{wanted}" is {shown}, not a string{advice}')
+    return text or ""
+
+
+def _conversation(record: dict[str, Any], wanted: str) -> str:
+    names = _field_names(record)
+    if not (found := find_chat_columns(wanted, names)):
+        raise BadRecordError(no_such_column(wanted, names, is_text=True))
+    return json.dumps({it: _field(record, name) for it, name in found.items()}, ensure_ascii=False)
 
 
 def _field(record: dict[str, Any], wanted: str) -> object:
@@ -156,7 +171,7 @@ def _parse_object(spelled: str) -> dict[str, Any]:
     return record
 
 
-def _refuse_lone_surrogates(values: object) -> None:
+def refuse_lone_surrogates(values: object) -> None:
     try:
         json.dumps(values, ensure_ascii=False).encode()
     except UnicodeEncodeError as error:

@@ -12,6 +12,7 @@ from tokenlane.errors import DataError
 from tokenlane.pretokenize._read.compression import find_unpacker
 from tokenlane.pretokenize._read.files import LFS_POINTER, READ_BYTES, File, look_up
 from tokenlane.pretokenize._read.records import (
+    USE_CHAT,
     BadFileError,
     Records,
     find_column,
@@ -60,6 +61,10 @@ def _fields(table: pa.Table) -> Iterator[tuple[str, pa.ChunkedArray]]:
         table = table.select(structs).flatten()
 
 
+def field_names(table: pa.Table) -> list[str]:
+    return [name for name, _ in _fields(table)]
+
+
 def _pick(table: pa.Table, wanted: list[str]) -> pa.Table:
     """Columns and fields side by side. A column wins over a field of the same name."""
     columns = [next(column for name, column in _fields(table) if name == it) for it in wanted]
@@ -73,18 +78,17 @@ class ParquetReader:
         self._path = file.path
         self._file = _open(file)
         self._max_text_bytes = settings.max_document_size
-        no_rows = self._file.schema_arrow.empty_table()
+        no_rows = pa.Table.from_batches([], self._file.schema_arrow)
         metadata = self._file.metadata
         groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
         if not any(group.num_rows for group in groups):  # Writers give these any schema, or none.
-            wanted = [settings.text_column, *settings.kept_names]
+            wanted = [settings.text_column or "messages", *settings.kept_names]
             no_rows = pa.schema(dict.fromkeys(wanted, pa.null())).empty_table()
             groups = []
-        self._text = self._find(no_rows, settings.text_column, is_text=True)
+        self._texts = self._find_texts(no_rows, settings.text_column)
         self._kept = {it: self._find(no_rows, it, is_text=False) for it in settings.kept_names}
-        self._columns = list(dict.fromkeys([self._text, *self._kept.values()]))
+        self._columns = list(dict.fromkeys([*self._texts, *self._kept.values()]))
         self._rest = _pick(no_rows, self._columns)
-        self._check_text_type()
 
         least_row_bytes = self._typical_text_bytes() if groups else 1
         sizes = [max(self._bytes_in(group), group.num_rows * least_row_bytes) for group in groups]
@@ -98,7 +102,7 @@ class ParquetReader:
         self.ended = False
 
     def _find(self, table: pa.Table, wanted: str, *, is_text: bool) -> str:
-        names = [name for name, _ in _fields(table)]
+        names = field_names(table)
         name = find_column(wanted, table.column_names) or find_column(wanted, names)
         if name is None:
             raise DataError(f"{self._path}: {no_such_column(wanted, names, is_text=is_text)}.")
@@ -106,15 +110,22 @@ class ParquetReader:
             raise DataError(f'{self._path}: two columns are named "{name}". Rename one.')
         return name
 
-    def _check_text_type(self) -> None:
-        found = self._rest[self._text].type
+    def _find_texts(self, table: pa.Table, wanted: str) -> list[str]:
+        """The columns that `_stored_texts` reads."""
+        name = self._find(table, wanted, is_text=True)
+        found = _pick(table, [name]).schema[0].type
         plain = found.value_type if pa.types.is_dictionary(found) else found
         kind = str(plain).removeprefix("large_").removesuffix("_view")
         if kind not in ("string", "binary", "null"):
+            advice = f" Or {USE_CHAT}." if "list<" in kind and "struct<" in kind else ""
             raise DataError(
-                f'{self._path}: column "{self._text}" is {found}, not text. '
-                "Pass a column of strings as --text-column, or a field as in doc.text."
+                f'{self._path}: column "{name}" is {found}, not text. '
+                f"Pass a column of strings as --text-column, or a field as in doc.text.{advice}"
             )
+        return [name]
+
+    def _stored_texts(self, table: pa.Table) -> list[bytes | None]:
+        return list(table[self._texts[0]].cast(pa.large_binary()).to_pylist())
 
     def _bytes_in(self, group: pq.RowGroupMetaData) -> int:
         chunks = map(group.column, range(group.num_columns))
@@ -126,9 +137,8 @@ class ParquetReader:
 
     def _typical_text_bytes(self) -> int:
         """A floor for a row's size, as the footer counts a text that repeats only once."""
-        for batch in self._file.iter_batches(_PROBED_ROWS, columns=[self._text], use_threads=False):
-            [column] = _pick(pa.table(batch), [self._text]).columns
-            texts = column.cast(pa.large_binary()).to_pylist()
+        for batch in self._file.iter_batches(_PROBED_ROWS, columns=self._texts, use_threads=False):
+            texts = self._stored_texts(_pick(pa.table(batch), self._texts))
             return max(1, statistics.median_low(len(text or b"") for text in texts))
         return 1
 
@@ -169,11 +179,11 @@ class ParquetReader:
         first, last = self._first_row_from(start), self._first_row_from(stop)
         table = self._read_rows(first, last)
         records = Records(lambda row: f"{self._path}, row {row + 1}", {}, self._max_text_bytes)
-        for row, text in enumerate(table[self._text].cast(pa.large_binary()).to_pylist(), first):
+        for row, text in enumerate(self._stored_texts(table), first):
             try:
                 records.add(row, text.decode() if text else "")
             except UnicodeDecodeError:
-                records.bad.append((row, f'"{self._text}" is not UTF-8'))
+                records.bad.append((row, f'"{self._texts[0]}" is not UTF-8'))
         for name, found in self._kept.items():
             records.kept[name] = table[found].cast(_plain(table[found].type))
         if records.bad:

@@ -13,6 +13,7 @@ from tokenlane.pretokenize._read.inputs import Input
 from tokenlane.pretokenize._read.json import JsonLinesReader, parse_record, scan_json, spans_lines
 from tokenlane.pretokenize._read.lines import LineReader
 from tokenlane.pretokenize._read.parquet import ENCRYPTED, ParquetReader
+from tokenlane.pretokenize._read.parquet_chat import ChatParquetReader
 from tokenlane.pretokenize._read.records import BadFileError, Reader
 from tokenlane.pretokenize._read.scanned import Lines, ScanningReader, scan_paragraphs, scan_whole
 from tokenlane.pretokenize._read.stream import TextStream
@@ -21,9 +22,14 @@ from tokenlane.pretokenize._settings import Settings
 
 def open_reader(source: Input, settings: Settings) -> Reader:
     if source.format == "parquet":
-        return ParquetReader(source.file, settings)
+        return (ChatParquetReader if settings.chat else ParquetReader)(source.file, settings)
     if source.format == "text" and settings.keep:
         raise ConfigError(f"{source.file.path} is plain text, with no other column; drop --keep.")
+    if source.format == "text" and settings.chat:
+        raise ConfigError(
+            f"{source.file.path} is read as plain text, which has no turns. Drop --chat, or name "
+            "the file's format with --input-format."
+        )
     stream = TextStream(source.file, settings)
     if source.format == "jsonl":
         if not spans_lines(stream.head, source.suffix):

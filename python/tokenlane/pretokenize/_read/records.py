@@ -1,12 +1,23 @@
 """What every format's reader gives."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from tokenlane.errors import DataError
 from tokenlane.pretokenize._settings import Settings
+
+USE_CHAT = "these look like chat records, so add --chat"
+_CHAT_LAYOUTS = [
+    {"messages"},
+    {"conversations"},
+    {"conversation"},
+    {"prompt", "completion"},
+    {"instruction", "output"},
+]
+_CHAT_COLUMNS = {name: name for name in sorted({"input", "history"}.union(*_CHAT_LAYOUTS))}
+_CHAT_EXTRAS = {name: name for name in ("system", "tools", "chat_template_kwargs")}
 
 
 class BadFileError(Exception):
@@ -25,6 +36,7 @@ class Records:
         locate: Puts a position into words, such as "a.jsonl, line 7". It may read the file again.
         kept: For each kept column, an Arrow array or a list with a value for each text.
         max_text_bytes: A longer text makes its record bad.
+        texts: For a conversation, the JSON of those fields that make it.
         positions: Where each text is from.
         bad: The position of each bad record, and its fault.
         doubts: Warnings that complete "file, line 7: ", each with the first position it fits.
@@ -59,7 +71,7 @@ class Records:
 
     def refuse_bad(self) -> None:
         if self.bad:
-            position, fault = self.bad[0]
+            position, fault = min(self.bad)
             raise DataError(
                 f"{self.locate(position)}: {fault}. To skip and count bad records, pass --skip-bad."
             )
@@ -89,11 +101,31 @@ def find_column(wanted: str, names: Iterable[str]) -> str | None:
     return alike[0] if len(alike) == 1 else None
 
 
-def no_such_column(wanted: str, names: Iterable[str], *, is_text: bool) -> str:
+def find_chat_columns(text_column: str, names: Collection[str]) -> dict[str, str]:
+    """The columns that make a conversation, by their usual names. Empty if they make none."""
+    wanted = {"messages": text_column} if text_column else _CHAT_COLUMNS
+    spelled = {name.strip().casefold() for name in names}
+    found = {
+        usual: name
+        for usual, asked in (wanted | _CHAT_EXTRAS).items()
+        if asked.strip().casefold() in spelled and (name := find_column(asked, names))
+    }
+    return found if any(found.keys() >= layout for layout in _CHAT_LAYOUTS) else {}
+
+
+def no_such_column(wanted: str, names: Collection[str], *, is_text: bool) -> str:
+    """`wanted` is empty if a conversation was looked for."""
     found = [json.dumps(name[:40], ensure_ascii=False) for name in names]
     listed = ", ".join(found[:12]) + (", ..." if len(found) > 12 else "")
-    setting = "--text-column" if is_text else "--keep"
-    return f'there is no column "{wanted}" among [{listed}]; pass the right one as {setting}'
+    if is_text and not wanted:
+        return (
+            f'there is no conversation among [{listed}]; it takes "messages", "conversations", '
+            '"prompt" and "completion", "instruction" and "output", or a --text-column of messages'
+        )
+    advice = f"pass the right one as {'--text-column' if is_text else '--keep'}"
+    if is_text and wanted == "text" and find_chat_columns("", names):
+        advice = f"{USE_CHAT}, or {advice}"
+    return f'there is no column "{wanted}" among [{listed}]; {advice}'
 
 
 def decode(text: bytes) -> str:

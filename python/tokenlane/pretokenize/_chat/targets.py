@@ -1,0 +1,164 @@
+"""A conversation's text, and where in it the assistant's turns are.
+
+The conversation is rendered a second time with a mark at the end of each message. If that gives the
+same text but for the marks, they tell where each message ends, whatever the template moved or
+stripped. A turn then runs from its header, the first after the message before it, to the first
+end-of-turn token after its own mark. So nothing that a message spells can pass for either.
+"""
+
+import json
+import re
+from typing import Any, NamedTuple
+
+from tokenlane.pretokenize._chat.conversation import Conversation, function_of, in_plainest_form
+from tokenlane.pretokenize._chat.template import Message
+from tokenlane.pretokenize._chat.turns import Turns
+from tokenlane.pretokenize._read.records import BadRecordError
+from tokenlane.pretokenize._settings import TrainOn
+
+_MARK = "7~0~3~{}~9~1"  # No filter changes these characters.
+_MARKS = re.compile(_MARK.format(r"(\d{1,9})"))
+_ANOTHER = "If that is not meant, tokenize into a new folder with another --chat-template."
+_NO_END = "the chat template ends an answer with no token, so the model cannot learn to stop there."
+_AS_REPR = (
+    "the chat template writes arguments that are JSON text, or content that is in parts, with "
+    "their quotes. To avoid that, store arguments as objects and content as a string."
+)
+
+
+class Rendered(NamedTuple):
+    """`targets` are ranges of the text's characters. `doubts` are as in `Records`."""
+
+    text: str
+    targets: list[tuple[int, int]]
+    doubts: list[str]
+
+
+class _Mark(NamedTuple):
+    message: int
+    at: int
+
+
+def render(conversation: Conversation, turns: Turns, train_on: TrainOn) -> Rendered:
+    """Raises `BadRecordError` if the template refuses it or the targets cannot be proved."""
+    messages, answers, tools, _ = conversation
+    try:
+        text = turns.template.render(messages, tools)
+    except BadRecordError:
+        messages = list(map(in_plainest_form, messages))
+        text = turns.template.render(messages, tools)
+    marked = [_marked(message, _MARK.format(number)) for number, message in enumerate(messages)]
+    parts = _MARKS.split(turns.template.render(marked, tools))
+    marks, at = [], 0
+    for before, number in zip(parts[::2], parts[1::2], strict=False):
+        at += len(before)
+        marks.append(_Mark(int(number), at))
+
+    doubts = _doubts(messages, tools, text)
+    shown = {mark.message for mark in marks}
+    for number, message in enumerate(messages):
+        if number not in shown and marked[number] is not message:
+            if message["role"] != "system":
+                what = "a tool call in " if "tool_calls" in message else ""
+                raise BadRecordError(
+                    f"the chat template leaves out {what}message {number + 1} "
+                    f"({message['role']}); pass one that writes it as --chat-template"
+                )
+            doubts.append(f"the chat template leaves out the system turn. {_ANOTHER}")
+    if train_on == "all":
+        return Rendered(text, [(0, len(text))], doubts)
+
+    if not answers:
+        raise BadRecordError("it has no answer of the assistant's to train on")
+    if "".join(parts[::2]) != text:
+        raise _unproved("the chat template's text depends on how a message ends")
+    targets = []
+    for number in answers[-1:] if train_on == "last" else answers:
+        if number not in shown:
+            raise _unproved(f"message {number + 1} has no text")
+        own = next(place for place, mark in enumerate(marks) if mark.message == number)
+        end = _end(text, messages, marks, own, turns)
+        if end is None:
+            doubts.append(f"{_NO_END} {_ANOTHER}")
+        targets.append((_start(text, messages, marks, own, turns), end or marks[own].at))
+    return Rendered(text, targets, doubts)
+
+
+def _unproved(cause: str) -> BadRecordError:
+    return BadRecordError(f"its targets cannot be proved, as {cause}")
+
+
+def _marked(message: Message, mark: str) -> Message:
+    """With the mark on its last call's name, or else on its text. Itself if it has neither."""
+    if calls := message.get("tool_calls"):
+        function = function_of(calls[-1])
+        function = function | {"name": function["name"] + mark}
+        last = calls[-1] | {"function": function} if "function" in calls[-1] else function
+        return message | {"tool_calls": [*calls[:-1], last]}
+    content = message["content"]
+    if isinstance(content, str) and (content.strip() or message["role"] == "assistant"):
+        return message | {"content": _ending_in(mark, content)}
+    match content:
+        case [*parts, {"text": str(text)} as part] if text.strip():
+            return message | {"content": [*parts, part | {"text": _ending_in(mark, text)}]}
+    return message
+
+
+def _ending_in(mark: str, text: str) -> str:
+    """The mark goes before any white space at the end, which a template may trim."""
+    kept = text.rstrip()
+    return kept + mark + text[len(kept) :]
+
+
+def _start(text: str, messages: list[Message], marks: list[_Mark], own: int, turns: Turns) -> int:
+    number, stop = marks[own]
+    after_tool = number and messages[number - 1]["role"] in ("tool", "ipython")
+    header, prompt = turns.opening_after_tool if after_tool else turns.opening
+    before = marks[own - 1] if own else _Mark(-1, 0)
+    start = text.find(header, before.at, stop)
+    # With no mark on the message before, the search has passed over that message's own text.
+    if start < 0 or (before.message != number - 1 and text.count(header, before.at, stop) > 1):
+        raise _unproved(f"message {number + 1} does not follow exactly one {header!r}")
+    return start + len(prompt if text.startswith(prompt, start, stop) else header)
+
+
+def _end(
+    text: str, messages: list[Message], marks: list[_Mark], own: int, turns: Turns
+) -> int | None:
+    """Just after the end-of-turn token, if there is one."""
+    number, start = marks[own]
+    later = (marks[place] for place in range(own, len(marks)))
+    stop = next((mark.at for mark in later if mark.message != number), len(text))
+    calls = messages[number].get("tool_calls")
+    ends = turns.ends_of_calls if calls else turns.ends
+    found = [at + len(end) for end in ends if (at := text.find(end, start, stop)) >= 0]
+    if calls and not found:
+        raise _unproved(f"no end-of-turn token follows the tool call in message {number + 1}")
+    if calls and any(end in json.dumps(calls[-1], ensure_ascii=False) for end in ends):
+        raise _unproved(f"the tool call in message {number + 1} spells the end-of-turn token")
+    return min(found, default=None)
+
+
+def _doubts(messages: list[Message], tools: list[dict[str, Any]] | None, text: str) -> list[str]:
+    """What the template left out or garbled, just as it does in transformers."""
+    doubts = []
+    if tools and function_of(tools[0])["name"] not in text:
+        doubts.append(f"the chat template leaves out the tools. {_ANOTHER}")
+    if _reasoning(messages[-1]) not in text:
+        doubts.append(f"the chat template leaves out the last answer's reasoning. {_ANOTHER}")
+    for message in messages:
+        content = message.get("content")
+        arguments = [function_of(call).get("arguments") for call in message.get("tool_calls", ())]
+        quoted = [json.dumps(it, ensure_ascii=False) for it in arguments if isinstance(it, str)]
+        if isinstance(content, list) and message["role"] != "tool":
+            quoted.append(str(content))
+        if any(it in text for it in quoted):
+            doubts.append(_AS_REPR)
+    return doubts
+
+
+def _reasoning(message: Message) -> str:
+    if message["role"] != "assistant":
+        return ""
+    inside = str(message.get("content")).rpartition("</think>")[0].rpartition("<think>")[2]
+    return str(message.get("reasoning_content") or message.get("thinking") or inside).strip()

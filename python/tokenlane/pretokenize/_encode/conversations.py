@@ -1,0 +1,73 @@
+"""Conversations into ids and labels."""
+
+import functools
+import json
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from tokenlane.pretokenize._chat.conversation import read_conversation
+from tokenlane.pretokenize._chat.targets import Rendered, render
+from tokenlane.pretokenize._chat.template import Template
+from tokenlane.pretokenize._chat.turns import Turns
+from tokenlane.pretokenize._encode.encoder import Encoder, Integers
+from tokenlane.pretokenize._encode.words import Words
+from tokenlane.pretokenize._read.json import refuse_lone_surrogates
+from tokenlane.pretokenize._read.records import BadRecordError, Records
+from tokenlane.pretokenize._settings import Settings
+
+_IGNORED = -100
+_NOTHING = Rendered("", [], [])
+_BECAME_ID = (
+    "a special token's spelling in a message became its id, as it does in transformers. Take it "
+    "out, or if it is meant, pass --literal-special-tokens id."
+)
+_words = functools.lru_cache(maxsize=1)(Words)
+
+
+def encode_conversations(
+    records: Records, settings: Settings, encoder: Encoder
+) -> tuple[Integers, Integers, Integers]:
+    """The ids and the labels end to end, and each record's count: 0 if it is empty or bad."""
+    conversations = list(_rendered(records, settings, encoder))
+    ids, labels = [np.empty(0, np.uint32)], [np.empty(0, np.int32)]
+    with encoder.tokenizer() as tokenizer:
+        tokenizer.encode_special_tokens = False  # A run on plain text may have left it set.
+        words = _words(tokenizer, encoder.definition)
+        for text, ranges, _ in conversations:
+            own, targets = words.encode(text, ranges)
+            ids.append(own)
+            labels.append(np.full(len(own), _IGNORED, np.int32))
+            for tokens in targets:
+                labels[-1][tokens] = own[tokens]
+    lengths = np.array([len(own) for own in ids[1:]], np.int64)
+    return np.concatenate(ids).astype(encoder.dtype), np.concatenate(labels), lengths
+
+
+def _rendered(records: Records, settings: Settings, encoder: Encoder) -> Iterator[Rendered]:
+    """One for each record. Adds to their doubts and bad ones."""
+    model, train_on = encoder.chat, settings.train_on
+    assert model and train_on
+    special = model.special_tokens if "literal_special_tokens" not in settings.chosen else []
+    spelled = re.compile("|".join(map(re.escape, special)))
+    learned: dict[tuple[str, str], Turns] = {}
+    for position, text in zip(records.positions, records.texts, strict=True):
+        rendered = _NOTHING
+        try:
+            if conversation := read_conversation(json.loads(text)):
+                _, _, tools, options = conversation
+                name = "tool_use" if tools and "tool_use" in model.templates else "default"
+                if (key := (name, repr(options))) not in learned:
+                    learned[key] = Turns(Template(model, name, options))
+                rendered = render(conversation, learned[key], train_on)
+                if "\\ud" in text or "\\uD" in text:  # From JSON text inside the record.
+                    refuse_lone_surrogates(rendered.text)
+                if special and spelled.search(text):
+                    rendered.doubts.append(_BECAME_ID)
+        except BadRecordError as fault:
+            rendered = _NOTHING
+            records.bad.append((position, str(fault)))
+        for doubt in rendered.doubts:
+            records.doubts.setdefault(doubt, position)
+        yield rendered

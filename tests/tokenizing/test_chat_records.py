@@ -1,0 +1,175 @@
+"""Every layout of a conversation, in every format, and the mistakes that people make with them."""
+
+import csv
+import io
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from chat_kit import TEMPLATES, assistant, calling, lines, system, tool, user
+from text_kit import index_of, table_of
+
+from tokenlane import ConfigError, DataError
+
+pytestmark = pytest.mark.filterwarnings("error::tokenlane.TokenlaneWarning")
+
+ASKED = 'Say "é",\n\nnow'
+TALK = [system("S"), user(ASKED), assistant("語")]
+TOOLS = [{"name": "add"}, {"name": "find", "description": "d"}]
+USE = [user("q"), calling("add", {"x": 1}), tool("2"), calling("find", {"y": "é"})]
+
+
+def shared(*turns):
+    return [{"from": name, "value": value} for name, value in turns]
+
+
+LAYOUTS = {
+    "messages": {"messages": TALK, "prompt": "which is not read"},
+    "system apart": {"System": "S", "Conversation": TALK[1:]},
+    "sharegpt": {"conversations": shared(("system", "S"), ("human", ASKED), ("gpt", "語"))},
+    "strings": {"system": "S", "prompt": ASKED, "completion": "語"},
+    "lists": {"prompt": TALK[:2], "completion": TALK[2:]},
+    "alpaca": {"system": "S", "instruction": 'Say "é",', "input": "now", "output": "語"},
+    "no input": {"system": "S", "instruction": ASKED, "input": "", "output": "語"},
+}
+FORMATS = ["jsonl", "json", "csv", "parquet"]
+
+
+def save(desk, format, *records):
+    name = f"a.{format}"
+    if format == "parquet":
+        pq.write_table(pa.Table.from_pylist(records), desk.folder / name)
+        return desk.folder / name
+    if format == "csv":
+        rows = [
+            [it if isinstance(it, str) else json.dumps(it) for it in r.values()] for r in records
+        ]
+        csv.writer(text := io.StringIO(), delimiter=";").writerows([records[0], *rows])
+        return desk.write(name, "\ufeff" + text.getvalue())
+    return desk.write(name, json.dumps(records, indent=1) if format == "json" else lines(*records))
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_every_layout_gives_the_same_conversation(desk, chat, layout, format):
+    assert chat(save(desk, format, LAYOUTS[layout]), "opens") == [
+        f"<s>User:SUser:{ASKED}Bot:«語</s>»"
+    ]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_tools_and_calls_come_through_every_format(desk, chat, format):
+    expected = chat(lines({"messages": USE, "tools": TOOLS}))
+    assert '«<call>find{"y": "é"}</call><|end|>»' in expected[0]
+    assert chat(save(desk, format, {"messages": USE, "tools": TOOLS})) == expected
+    first, second = (json.dumps(it["tool_calls"][0]["function"]) for it in USE[1::2])
+    turns = [("human", "q"), ("function_call", first), ("observation", "2")]
+    record = {
+        "conversations": shared(*turns, ("function_call", second)),
+        "tools": json.dumps(TOOLS),
+    }
+    assert chat(save(desk, format, record)) == expected
+
+
+def test_parquet_may_hold_arguments_as_json_or_in_a_map(desk, chat):
+    expected = chat(lines(USE[:2]))
+    for stored, value in [(pa.json_(), '{"x": 1}'), (pa.map_(pa.string(), pa.int8()), [("x", 1)])]:
+
+        def messages(arguments):
+            function = pa.struct({"name": pa.string(), "arguments": arguments})
+            calls = pa.list_(pa.struct({"function": function}))
+            return pa.list_(
+                pa.struct({"role": pa.string(), "content": pa.string(), "tool_calls": calls})
+            )
+
+        plain = messages(getattr(stored, "storage_type", stored))
+        column = pa.array([[user("q"), calling("add", value)]], plain).cast(messages(stored))
+        pq.write_table(pa.table({"messages": column}), desk.folder / "a.parquet")
+        assert chat(desk.folder / "a.parquet") == expected
+
+
+def test_a_prompt_and_an_answer_of_no_weight_are_no_targets_but_a_history_is(chat):
+    first, rest = [user("q"), assistant("a")], [user("p"), assistant("b")]
+    records = lines(
+        {"prompt": first + rest[:1], "completion": rest[1:]},
+        [user("q"), assistant("a", weight=0), *rest],
+        {"history": [["q", "a"]], "instruction": "p", "output": "b"},
+    )
+    last, both = "<s>User:qBot:a</s>User:pBot:«b</s>»", "<s>User:qBot:«a</s>»User:pBot:«b</s>»"
+    assert chat(records, "opens") == [last, last, both]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_another_column_is_named_and_kept_ones_follow_the_good_records(desk, chat, format):
+    talks = [TALK, [], [user("no answer")], TALK]
+    source = save(desk, format, *({"id": str(n), "chosen": it} for n, it in enumerate(talks)))
+    with pytest.raises(DataError, match=r'no conversation among \["id", "chosen"\].*--text-column'):
+        chat(source)
+    chat(source, text_column="chosen", keep=["id"], skip_bad=True)
+    assert table_of(desk.out)["id"].to_pylist() == ["0", "3"]
+    assert index_of(desk.out)["skipped"] == {"empty": 1, "bad": 1}
+
+
+@pytest.mark.parametrize(
+    ("record", "cause"),
+    [
+        ({"messages": "[{'role': 'user'}]"}, "not a JSON list"),
+        ({"messages": [7]}, "message 1 is 7, not a JSON object"),
+        ([{"role": "bot", "content": "a"}], 'the role "bot"'),
+        ([user("q"), assistant(None)], "content of message 2 is null"),
+        ([user([{"type": "image"}]), assistant("a")], "image"),
+        ([user("q"), assistant("", tool_calls=[{}])], 'no "name"'),
+        ([user("q"), assistant("a", weight=0.5)], "only 0 and 1"),
+        ({"prompt": None, "completion": "a"}, "the prompt is missing"),
+        ({"instruction": "q", "output": 7}, '"output" is 7, not a string'),
+        ({"instruction": "q", "output": "a", "history": ["x"]}, "pairs"),
+        ({"system": "other", "messages": TALK}, "two system turns"),
+        ({"messages": json.dumps([user("\ud83d"), assistant("a")])}, "half of a UTF-16 pair"),
+    ],
+)
+def test_a_bad_record_is_located_and_explained(chat, record, cause):
+    with pytest.raises(DataError, match=f"a.jsonl, line 2: .*{cause}"):
+        chat(lines(TALK, record))
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("layout", ["messages", "sharegpt", "strings", "alpaca"])
+def test_chat_records_without_the_switch_say_so(desk, layout, format):
+    with pytest.raises(DataError, match="chat records, so add --chat"):
+        desk.tokenize(save(desk, format, LAYOUTS[layout]))
+
+
+@pytest.mark.parametrize("format", ["jsonl", "parquet"])
+def test_messages_named_as_the_text_say_so_too(desk, format):
+    with pytest.raises(DataError, match="add --chat"):
+        desk.tokenize(save(desk, format, {"chosen": TALK}), text_column="chosen")
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"train_on": "user"}, "--train-on"),
+        ({"chat": False, "train_on": "last"}, "add --chat"),
+        ({"eos": "</s>"}, "leave --eos out"),
+        ({"format": "npy"}, "hold no labels"),
+        ({"keep": ["labels"]}, 'not "input_ids" or "labels"'),
+        ({"literal_special_tokens": "text"}, "leave it out"),
+        ({"input_format": "text"}, "has no turns"),
+        ({"chat_template": "absent.jinja"}, "--chat-template cannot be read"),
+    ],
+)
+def test_settings_that_do_not_fit_are_refused(desk, chat, settings, message):
+    with pytest.raises(ConfigError, match=message):
+        desk.tokenize(desk.write("a.jsonl", lines(TALK)), **{"chat": True} | settings)
+
+
+def test_a_template_file_stands_in_for_the_models_however_it_was_saved(desk, chat):
+    expected = chat(lines(TALK), "chatml")
+    saved = desk.write("t.jinja", "\ufeff" + TEMPLATES["chatml"].replace("\n", "\r\n") + "\r\n")
+    assert chat(lines(TALK), "folds", chat_template=saved) == expected
+    with pytest.raises(ConfigError, match="line 2 of the chat template is not valid"):
+        chat(lines(TALK), chat_template=desk.write("t.jinja", "\n{% for %}"))
+    (desk.folder / "tokenizer_config.json").unlink()
+    with pytest.raises(ConfigError, match=r"has no chat template.*--chat-template"):
+        chat(lines(TALK))

@@ -1,0 +1,219 @@
+"""The ids are those of transformers, and the labels those of the assistant's turns."""
+
+import datetime
+import json
+import random
+import re
+from pathlib import Path
+
+import pytest
+from chat_kit import TEMPLATES, assistant, calling, lines, shown, system, tool, user
+from text_kit import ids_of, table_of
+
+import needs
+from tokenlane import DataError, TokenlaneWarning
+
+pytestmark = pytest.mark.filterwarnings("error::tokenlane.TokenlaneWarning")
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TALK = [system("S"), user("q "), assistant("<think>r</think> a\n"), user("é"), assistant("語")]
+TOOLS = [{"type": "function", "function": {"name": "add", "description": "<ü>", "parameters": {}}}]
+USE = [user("q"), calling("add", {"x": 1}), tool("2"), assistant("a"), user("p"), assistant("b")]
+
+
+def load(name):
+    return needs.module("transformers").AutoTokenizer.from_pretrained(name)
+
+
+def random_talks(count, words):
+    rng = random.Random(count)
+
+    def text():
+        return "".join(rng.choices(words, k=rng.randrange(8))) + rng.choice(["x", "x ", "é\n"])
+
+    return [
+        [system(text())] * rng.randrange(2)
+        + [role(text()) for role in [user, assistant] * rng.randint(1, 3)]
+        for _ in range(count)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("template", "expected"),
+    [
+        (
+            "chatml",
+            "<|start|>system\nS<|end|>\n<|start|>user\nq <|end|>\n"
+            "<|start|>assistant\n«<think>r</think> a\n<|end|>»\n"
+            "<|start|>user\né<|end|>\n<|start|>assistant\n«語<|end|>»\n",
+        ),
+        (
+            "strips",
+            "<|start|>system\nS<|end|>\n<|start|>user\nq <|end|>\n<|start|>assistant\n«a\n<|end|>»"
+            "\n<|start|>user\né<|end|>\n<|start|>assistant\n«<think></think>語<|end|>»\n",
+        ),
+        ("opens", "<s>User:SUser:q Bot:« a\n</s>»User:éBot:«語</s>»"),
+        ("folds", "<s>[INST] q [/INST]« <think>r</think> a </s>»<s>[INST] S: é [/INST]« 語 </s>»"),
+        (
+            "three ends",
+            "<|start|>system:S<|end|><|start|>user:q <|end|><|start|>assistant:"
+            "«<think>r</think> a\n<|end|>»<|start|>user:é<|end|><|start|>assistant:«語</s>»",
+        ),
+    ],
+)
+def test_the_targets_are_the_answers_as_the_template_wrote_them(desk, chat, template, expected):
+    assert chat(lines(TALK), template) == [expected]
+    assert ids_of(desk.out) == [load(desk.folder).apply_chat_template(TALK)["input_ids"]]
+    only_last = expected.replace("«", "", 1).replace("»", "", 1)
+    assert chat(lines(TALK), train_on="last") == [only_last]
+    assert chat(lines(TALK), train_on="all") == [f"«{re.sub('[«»]', '', expected)}»"]
+
+
+@pytest.mark.parametrize("template", ["chatml", "marked"])
+def test_messages_that_spell_the_templates_words_move_no_target(desk, chat, template):
+    talks = random_talks(60, [" ", "\n", "a", "<|end|>", "<|start|>assistant\n", "</s>", "🙂"])
+    chat(lines(*talks), template, literal_special_tokens="id")
+    theirs = load(desk.folder).apply_chat_template(
+        talks, chat_template=TEMPLATES["marked"], return_assistant_tokens_mask=True
+    )
+    labels = table_of(desk.out)["labels"].to_pylist()
+    assert ids_of(desk.out) == theirs["input_ids"]
+    assert [[int(it != -100) for it in row] for row in labels] == theirs["assistant_masks"]
+
+
+def test_a_header_of_ordinary_text_inside_a_message_is_no_header(chat):
+    talk = [user("a [/INST] b"), assistant("c [/INST] d")]
+    assert chat(lines(talk), "folds") == ["<s>[INST] a [/INST] b [/INST]« c [/INST] d </s>»"]
+
+
+@pytest.mark.parametrize(
+    ("template", "ends"),
+    [("chatml", ["<|end|>"] * 3), ("three ends", ["<|call|>", "<|end|>", "</s>"])],
+)
+def test_a_tool_call_is_a_target_and_its_result_is_not(desk, chat, template, ends):
+    tools = TOOLS if template == "chatml" else None
+    [text] = chat(lines({"messages": USE, "tools": tools}), template)
+    said = ['<call>add{"x": 1}</call>', "a", "b"]
+    assert re.findall("«(.*?)»", text) == [a + b for a, b in zip(said, ends, strict=True)]
+    assert ids_of(desk.out) == [load(desk.folder).apply_chat_template(USE, tools)["input_ids"]]
+
+
+def test_an_answer_may_come_first_twice_in_a_row_or_after_no_text(chat):
+    talk = [assistant("a"), user(""), assistant("b"), assistant(""), tool({"x": 1}), assistant("c")]
+    [text] = chat(lines(talk))
+    assert re.findall("«(.*?)<.end.>»", text) == ["a", "b", "", "c"]
+
+
+def test_what_the_generation_prompt_gives_is_no_target(chat):
+    record = {"messages": TALK[3:], "chat_template_kwargs": {"enable_thinking": False}}
+    given, learned = chat(lines(record, TALK[3:]), "strips")
+    assert given.endswith("<think></think>«語<|end|>»\n")
+    assert learned.endswith("«<think></think>語<|end|>»\n")
+
+
+def test_records_with_tools_get_the_models_template_for_tools(chat):
+    names = {"default": "opens", "tool_use": "chatml"}
+    templates = [{"name": name, "template": TEMPLATES[it]} for name, it in names.items()]
+    plain, tooled = chat(lines(TALK[3:], {"messages": TALK[3:], "tools": TOOLS}), templates)
+    assert plain.startswith("<s>User:")
+    assert tooled.startswith("<|start|>tools")
+
+
+def test_a_template_that_refuses_a_form_of_message_gets_the_plainest(chat):
+    strict = TEMPLATES["chatml"].replace("message.content or ''", "'' + message.content")
+    parts = [{"type": "text", "text": "q"}]
+    assert chat(lines([user(parts), calling("add", '{"x": 1}'), *USE[2:]]), strict) == chat(
+        lines(USE), "chatml"
+    )
+
+
+@pytest.mark.parametrize(
+    ("template", "talk", "cause"),
+    [
+        ("folds", [user("q"), user("q"), assistant("a")], "refuses it .roles must alternate"),
+        ("marked", USE, "leaves out a tool call in message 2"),
+        ("chatml", [user("q")], "no answer"),
+        ("chatml", [user("q"), calling("f", {"x": "<|end|>"})], "spells the end-of-turn token"),
+        ("three ends", [user("q"), tool(["<|start|>assistant:"]), assistant("a")], "exactly one"),
+        (
+            TEMPLATES["chatml"] + "{% if messages[-1].content.endswith('?') %}!{% endif %}",
+            [user("q"), assistant("a?")],
+            "depends on how a message ends",
+        ),
+    ],
+)
+def test_targets_that_cannot_be_proved_make_a_bad_record(desk, chat, template, talk, cause):
+    records = lines(TALK[3:], talk, TALK[3:])
+    with pytest.raises(DataError, match=f"a.jsonl, line 2: .*{cause}.*--skip-bad"):
+        chat(records, template)
+    assert len(chat(records, skip_bad=True)) == 2
+    assert json.loads((desk.out / "index.json").read_text())["skipped"] == {"empty": 0, "bad": 1}
+
+
+@pytest.mark.parametrize(
+    ("template", "record", "doubt"),
+    [
+        (
+            "opens",
+            [user("q"), assistant("<think>why</think>a")],
+            "leaves out the last answer's reasoning",
+        ),
+        ("marked", {"messages": TALK, "tools": TOOLS}, "leaves out the tools"),
+        (TEMPLATES["chatml"].replace("in messages", "in messages[-4:]"), TALK, "the system turn"),
+        (TEMPLATES["opens"].replace("{{ eos_token }}", ""), TALK, "cannot learn to stop"),
+        ("chatml", [user("q"), calling("add", '{"x": 1}')], "store arguments as objects"),
+        ("chatml", [user("</s>"), assistant("a")], "spelling in a message became its id"),
+    ],
+)
+def test_what_a_template_loses_is_a_warning(chat, template, record, doubt):
+    with pytest.warns(TokenlaneWarning, match=f"line 1.*{doubt}"):
+        chat(lines(record), template)
+
+
+def test_a_template_is_told_the_date(chat):
+    days = [datetime.date.today()]
+    [text] = chat(lines(TALK), "{{ strftime_now('%Y-%m-%d') }}" + TEMPLATES["chatml"])
+    assert text[:10] in map(str, [*days, datetime.date.today()])
+
+
+def test_a_real_model_gives_the_ids_of_apply_chat_template(desk, chat):
+    """Its class in transformers splits white space before a digit unlike its tokenizer.json."""
+    talks = random_talks(
+        100, [" ", "  ", "\n\n", "1.", "23", " the", "word", "'s", "?", "語", "\t"]
+    )
+    desk.tokenize(desk.write("a.jsonl", lines(*talks)), tokenizer=SMOL, chat=True, shuffle_buffer=0)
+    tokenizer = load(SMOL)
+    assert ids_of(desk.out) == tokenizer.apply_chat_template(talks)["input_ids"]
+    for text, talk in zip(shown(desk.out, tokenizer.decode), talks, strict=True):
+        answers = [it["content"] + "<|im_end|>" for it in talk if it["role"] == "assistant"]
+        # The header's line break may share a token with the answer's first white space.
+        targets = re.findall("«(.*?)»", text, re.DOTALL)
+        assert all(it in (said, f"\n{said}") for it, said in zip(targets, answers, strict=True))
+
+
+@pytest.mark.parametrize(
+    "name", ["qwen2_5", "qwen3", "llama3_1", "mistral", "gemma3", "gptoss", "deepseekv3", "cohere2"]
+)
+def test_real_templates_give_the_targets_that_trl_marks(desk, chat, name):
+    folder = Path(needs.module("trl").__file__).with_name("chat_templates")
+    marked = (folder / f"{name}_training.jinja").read_text()
+    config = desk.folder / "tokenizer_config.json"
+    special = sorted({*re.findall(r"<[|\uff5c][^<>\s]+>|<\w+_of_turn>", marked)})
+    config.write_text(
+        json.dumps(json.loads(config.read_text()) | {"extra_special_tokens": special})
+    )
+    talk = [system("S"), user("q"), assistant("a"), user("p"), assistant("b")]
+    talks = [talk, [user("q"), calling("add", {"x": 1}, ""), *USE[2:]]][: 1 + ("qwen" in name)]
+    template = desk.write("t.jinja", re.sub(r"(end)?generation(?= *-?%})", r"\1with", marked))
+    source = desk.write("a.jsonl", lines(*talks))
+    desk.tokenize(source, chat=True, chat_template=template, shuffle_buffer=0)
+
+    tokenizer = load(desk.folder)
+    theirs = tokenizer.apply_chat_template(
+        talks, chat_template=marked, return_assistant_tokens_mask=True
+    )
+    assert ids_of(desk.out) == theirs["input_ids"]
+    for row, mask in zip(table_of(desk.out).to_pylist(), theirs["assistant_masks"], strict=True):
+        pairs = zip(row["input_ids"], row["labels"], mask, strict=True)
+        differing = [token for token, label, flag in pairs if (label != -100) != flag]
+        assert set(differing) <= {ord("\n")}  # TRL adds the line break after a turn.
