@@ -114,7 +114,9 @@ def test_another_column_is_named_and_kept_ones_follow_the_good_records(desk, cha
 @pytest.mark.parametrize(
     ("record", "cause"),
     [
-        ({"messages": "[{'role': 'user'}]"}, "not a JSON list"),
+        ({"messages": "hello"}, "not a JSON list"),
+        ({"messages": str(TALK)}, "as Python prints it"),
+        ({"prompt": str([{"content": "q", "role": "user"}]), "completion": "a"}, "Python prints"),
         ({"messages": [7]}, "message 1 is 7, not a JSON object"),
         ([{"role": "bot", "content": "a"}], 'the role "bot"'),
         ([user("q"), assistant(None)], "content of message 2 is null"),
@@ -170,6 +172,8 @@ def test_a_template_file_stands_in_for_the_models_however_it_was_saved(desk, cha
     assert chat(lines(TALK), "folds", chat_template=saved) == expected
     with pytest.raises(ConfigError, match="line 2 of the chat template is not valid"):
         chat(lines(TALK), chat_template=desk.write("t.jinja", "\n{% for %}"))
+    with pytest.raises(ConfigError, match="is JSON"):
+        chat(lines(TALK), chat_template=desk.folder / "tokenizer_config.json")
     (desk.folder / "tokenizer_config.json").unlink()
     with pytest.raises(ConfigError, match=r"has no chat template.*--chat-template"):
         chat(lines(TALK))

@@ -20,6 +20,9 @@ TALK = [system("S"), user("q "), assistant("<think>r</think> a\n"), user("é"), 
 TOOLS = [{"type": "function", "function": {"name": "add", "description": "<ü>", "parameters": {}}}]
 USE = [user("q"), calling("add", {"x": 1}), tool("2"), assistant("a"), user("p"), assistant("b")]
 
+SAYS_AND_CALLS = [user("q"), calling("add", {"x": 1}, "Let me see.")]
+CALLS_ALONE = TEMPLATES["chatml"].replace("or ''", "if not message.tool_calls")
+
 
 def load(name):
     return needs.module("transformers").AutoTokenizer.from_pretrained(name)
@@ -135,6 +138,8 @@ def test_a_template_that_refuses_a_form_of_message_gets_the_plainest(chat):
         ("chatml", [user("q")], "no answer"),
         ("chatml", [user("q"), calling("f", {"x": "<|end|>"})], "spells the end-of-turn token"),
         ("three ends", [user("q"), tool(["<|start|>assistant:"]), assistant("a")], "exactly one"),
+        ("three ends", [user("q"), calling("f", ["<|start|>assistant:"]), USE[3]], "exactly one"),
+        (CALLS_ALONE + "{{ messages[-1].content }}", SAYS_AND_CALLS, "not written with its tool"),
         (
             TEMPLATES["chatml"] + "{% if messages[-1].content.endswith('?') %}!{% endif %}",
             [user("q"), assistant("a?")],
@@ -162,6 +167,7 @@ def test_targets_that_cannot_be_proved_make_a_bad_record(desk, chat, template, t
         (TEMPLATES["chatml"].replace("in messages", "in messages[-4:]"), TALK, "the system turn"),
         (TEMPLATES["opens"].replace("{{ eos_token }}", ""), TALK, "cannot learn to stop"),
         ("chatml", [user("q"), calling("add", '{"x": 1}')], "store arguments as objects"),
+        (CALLS_ALONE, SAYS_AND_CALLS, "leaves out the text beside a tool call"),
         ("chatml", [user("</s>"), assistant("a")], "spelling in a message became its id"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from typing import Any, NamedTuple
 
 from tokenlane.pretokenize._chat.template import Message
@@ -16,6 +17,7 @@ _ROLES = {
     "human": "user",
 }
 _BLANK: tuple[object, ...] = (None, "", [])
+_AS_PYTHON = re.compile(r"\[\{(?:'content': .*?)?'role': '(?:system|user|assistant)'")
 _MEDIA = ("image", "audio", "video", "input_image", "input_audio", "file")
 
 
@@ -80,8 +82,10 @@ def _turns(record: dict[str, Any]) -> tuple[list[Any], list[Any]]:
 
 
 def _spells_messages(value: object) -> bool:
-    """Whether it is a list, or messages as JSON text, which is how CSV has them."""
+    """Whether it is a list, or messages as text: in JSON, or as pandas prints them into CSV."""
     if isinstance(value, str) and value.lstrip().startswith("["):
+        if _AS_PYTHON.match(value):
+            return True
         with contextlib.suppress(ValueError, RecursionError, LookupError, TypeError):
             first = json.loads(value)[0]
             return first["role"] in _ROLES and ("content" in first or "tool_calls" in first)
@@ -104,7 +108,9 @@ def _parsed(value: object, what: str, kind: type | tuple[type, ...]) -> Any:
     try:
         parsed = json.loads(value, strict=False) if isinstance(value, str) else value
     except (ValueError, RecursionError) as error:
-        raise BadRecordError(f"{what} is {_shown(value)}, not {wanted} ({error})") from None
+        printed = _AS_PYTHON.match(str(value))
+        cause = "it is as Python prints it; save it with json.dumps" if printed else error
+        raise BadRecordError(f"{what} is {_shown(value)}, not {wanted} ({cause})") from None
     if not isinstance(parsed, kind):
         raise BadRecordError(f"{what} is {_shown(value)}, not {wanted}")
     return parsed

@@ -7,6 +7,7 @@ import dataclasses
 import hashlib
 import json
 import os
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -52,6 +53,7 @@ def _sha256(text: str) -> str:
 
 def open_chat_model(name: str, file: Path, template_file: str | None, date: str) -> ChatModel:
     """`name` is the tokenizer as the user gave it, and `file` its tokenizer.json."""
+    require("jinja2", extra="transformers", conda="jinja2")  # transformers alone does not bring it.
     templates = None if template_file is None else {"default": _read_template(template_file)}
     load = _load if "transformers" in sys.modules else _load_without_torch
     model = ChatModel(**load(name, str(file)), date=date)
@@ -67,11 +69,16 @@ def open_chat_model(name: str, file: Path, template_file: str | None, date: str)
 
 def _read_template(name: str) -> str:
     try:
-        return Path(name).expanduser().read_text(encoding="utf-8-sig")
+        source = Path(name).expanduser().read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
         raise ConfigError(
             f"--chat-template cannot be read ({error}). Give a Jinja file, saved as UTF-8."
         ) from None
+    if re.match(r'\s*\{\s*"', source):  # It would render, with the JSON round every conversation.
+        raise ConfigError(
+            f'--chat-template {name} is JSON. Save the text of its "chat_template" as a Jinja file.'
+        )
+    return source
 
 
 def _load(name: str, file: str) -> dict[str, Any]:

@@ -77,10 +77,14 @@ def render(conversation: Conversation, turns: Turns, train_on: TrainOn) -> Rende
         if number not in shown:
             raise _unproved(f"message {number + 1} has no text")
         own = next(place for place, mark in enumerate(marks) if mark.message == number)
-        end = _end(text, messages, marks, own, turns)
-        if end is None:
+        start = _start(text, messages, marks, own, turns)
+        if (end := _end(text, messages, marks, own, turns)) is None:
             doubts.append(f"{_NO_END} {_ANOTHER}")
-        targets.append((_start(text, messages, marks, own, turns), end or marks[own].at))
+            end = marks[own].at
+        said = _beside_calls(messages[number])
+        if said not in text[start:end] and said in text:
+            raise _unproved(f"the text of message {number + 1} is not written with its tool call")
+        targets.append((start, end))
     return Rendered(text, targets, doubts)
 
 
@@ -116,8 +120,9 @@ def _start(text: str, messages: list[Message], marks: list[_Mark], own: int, tur
     header, prompt = turns.opening_after_tool if after_tool else turns.opening
     before = marks[own - 1] if own else _Mark(-1, 0)
     start = text.find(header, before.at, stop)
-    # With no mark on the message before, the search has passed over that message's own text.
-    if start < 0 or (before.message != number - 1 and text.count(header, before.at, stop) > 1):
+    # Unless a mark ends the message before, the search has passed over some of that one's text.
+    passed_over = before.message != number - 1 or (number and "tool_calls" in messages[number - 1])
+    if start < 0 or (passed_over and text.count(header, before.at, stop) > 1):
         raise _unproved(f"message {number + 1} does not follow exactly one {header!r}")
     return start + len(prompt if text.startswith(prompt, start, stop) else header)
 
@@ -147,6 +152,8 @@ def _doubts(messages: list[Message], tools: list[dict[str, Any]] | None, text: s
     if _reasoning(messages[-1]) not in text:
         doubts.append(f"the chat template leaves out the last answer's reasoning. {_ANOTHER}")
     for message in messages:
+        if _beside_calls(message) not in text:
+            doubts.append(f"the chat template leaves out the text beside a tool call. {_ANOTHER}")
         content = message.get("content")
         arguments = [function_of(call).get("arguments") for call in message.get("tool_calls", ())]
         quoted = [json.dumps(it, ensure_ascii=False) for it in arguments if isinstance(it, str)]
@@ -155,6 +162,12 @@ def _doubts(messages: list[Message], tools: list[dict[str, Any]] | None, text: s
         if any(it in text for it in quoted):
             doubts.append(_AS_REPR)
     return doubts
+
+
+def _beside_calls(message: Message) -> str:
+    """What a turn says besides its tool calls and its reasoning. It bears no mark."""
+    content = message.get("content") if "tool_calls" in message else None
+    return content.rpartition("</think>")[2].strip() if isinstance(content, str) else ""
 
 
 def _reasoning(message: Message) -> str:
