@@ -21,6 +21,7 @@ from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError, DataError
 from tokenlane.pretokenize._chat.model import ChatModel, open_chat_model
 from tokenlane.pretokenize._encode.config_tokens import read_config_tokens
+from tokenlane.pretokenize._encode.ends import own_special_ids, settle
 from tokenlane.pretokenize._read.hub import download_tokenizer
 from tokenlane.pretokenize._settings import Dtype
 
@@ -210,11 +211,11 @@ def open_encoder(
         tokenizer = _compile(definition)
     special = [token["content"] for token in _added_tokens(definition) if token.get("special")]
     vocabulary: dict[str, int] = tokenizer.get_vocab(with_added_tokens=True)
-    prefix, suffix = _own_special_ids(name, tokenizer, vocabulary)
+    prefix, suffix = own_special_ids(name, tokenizer, vocabulary)
     if not add_special_tokens:
         prefix, suffix = [], []
-    prefix = _settle("--bos", bos, prefix, vocabulary)
-    suffix = _settle("--eos", eos, suffix[::-1], vocabulary)[::-1]
+    prefix = settle("--bos", bos, prefix, vocabulary)
+    suffix = settle("--eos", eos, suffix[::-1], vocabulary)[::-1]
     largest_id = max([0, *vocabulary.values(), *prefix, *suffix])
     return Encoder(
         name=name,
@@ -290,56 +291,6 @@ def _with_tokens(definition: str, tokens: list[dict[str, Any]]) -> str:
     tokenizer = _library().Tokenizer.from_str(definition)
     tokenizer.add_tokens([_library().AddedToken(**token) for token in tokens])
     return str(tokenizer.to_str())
-
-
-def _own_special_ids(
-    name: str, tokenizer: Any, vocabulary: dict[str, int]
-) -> tuple[list[int], list[int]]:
-    """What the tokenizer puts before and after a text, found by trying one."""
-    added = tokenizer.encode("").ids
-    if not added:
-        return [], []
-    for text in vocabulary:
-        with contextlib.suppress(Exception):  # Not every token is a text that can be encoded.
-            bare, whole = (
-                tokenizer.encode(text, add_special_tokens=False).ids,
-                tokenizer.encode(text).ids,
-            )
-            if bare and not set(bare) & set(added):
-                before = whole.index(bare[0])
-                return whole[:before], whole[before + len(bare) :]
-    raise ConfigError(f"the tokenizer {name} encodes none of its own tokens; choose another.")
-
-
-def _settle(
-    setting: str, asked: str | int | None, own: list[int], vocabulary: dict[str, int]
-) -> list[int]:
-    """The ids for one end of a document, outermost first, given those that the tokenizer adds."""
-    if asked is None:
-        return own
-    if isinstance(asked, str) and asked in vocabulary:
-        asked = vocabulary[asked]
-    elif isinstance(asked, np.integer):
-        asked = int(asked)
-    if type(asked) is not int or asked not in vocabulary.values():
-        likely = sorted(token for token in vocabulary if _looks_special(token))[:8]
-        hint = f", such as {' '.join(likely)}" if likely else ""
-        raise ConfigError(
-            f"{setting} is {asked!r}, which the tokenizer does not have. "
-            f"Give one of its ids or tokens{hint}."
-        )
-    if own and own[0] != asked:
-        raise ConfigError(
-            f"{setting} is id {asked}, but the tokenizer itself puts id {own[0]} there. "
-            f"Drop {setting}, or add --no-special-tokens to use yours alone."
-        )
-    return own or [asked]
-
-
-def _looks_special(token: str) -> bool:
-    return token[:1] + token[-1:] in ("<>", "[]") and any(
-        word in token.lower() for word in ("s>", "end", "begin", "start", "eo", "sep", "cls")
-    )
 
 
 def _choose_dtype(name: str, dtype: Dtype | None, largest_id: int) -> str:
