@@ -10,7 +10,7 @@ from tokenlane import _core
 from tokenlane._catalog.catalogs import Catalogs
 from tokenlane._catalog.selections import Need, Selections
 from tokenlane._config.checks import check_name
-from tokenlane._config.paths import PathName, check_cache_dir, is_remote
+from tokenlane._config.paths import PathName, Paths, check_cache_dir, check_paths, is_remote
 from tokenlane._config.ranks import default_threads
 from tokenlane._config.selection import Selection
 from tokenlane._map.keys import Indices, Int64s, check_index, check_indices
@@ -37,6 +37,7 @@ class Documents:
     Args:
         source: As a `Source` takes it, or a `Source`, whose selection then holds.
         column: By default `input_ids`, else `tokens`, else the only list of integers.
+        index: What a loader's `save_index()` wrote.
         cache_bytes: A cap on the decoded tokens and lengths that each process keeps.
         cache_dir: Where the index is cached. By default in the user's cache folder.
         storage_options: For S3, where the standard variables and profiles do not suffice.
@@ -47,6 +48,7 @@ class Documents:
         source: OneSource,
         *,
         column: str | None = None,
+        index: Paths | None = None,
         cache_bytes: int | str = "256MiB",
         cache_dir: PathName | None = None,
         storage_options: Mapping[str, object] | None = None,
@@ -63,6 +65,7 @@ class Documents:
             None if column is None else check_name("column", column)
         )
         self._cache = Lru(0 if cache_bytes == 0 else parse_bytes("cache_bytes", cache_bytes))
+        self._indexes = () if index is None else check_paths("index", index)
         self._cache_dir = check_cache_dir(cache_dir)
         self._storage_options = storage_options
         self._blocks: _Blocks | None = self._open()
@@ -132,7 +135,7 @@ class Documents:
     def _open(self) -> "_Blocks":
         access = Access(self._cache_dir, self._storage_options)
         wanted = [(self._column, _core.Role.TOKENS)]
-        selections = Catalogs(access).open(LONE_NAME, self._source, wanted)
+        selections = Catalogs(access, self._indexes).open(LONE_NAME, self._source, wanted)
         return _Blocks(selections, self._source.selection)
 
     def _opened(self) -> "_Blocks":

@@ -26,7 +26,7 @@ def test_only_a_changed_files_footer_is_read_again(data, tmp_path):
     write(data / "part-1.parquet", [[7, 8, 9]])
     assert [footers_read(data, cache) for _ in range(2)] == [1, 0]
     assert [7, 8, 9] in read_documents(data, cache_dir=cache)
-    assert len(list(cache.iterdir())) == 1
+    assert sorted(it.suffix for it in cache.iterdir()) == [".index", ".kept"]
 
 
 def test_a_rewrite_that_keeps_size_and_time_is_seen(tmp_path):

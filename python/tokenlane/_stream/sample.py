@@ -3,7 +3,6 @@
 It reads through `Documents` and `Loader`, so it sees what a `Source`'s settings leave of the files.
 """
 
-import contextlib
 import copy
 import warnings
 from collections.abc import Mapping
@@ -12,15 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from tokenlane import _core
-from tokenlane._catalog.catalog import Catalog
 from tokenlane._config.checks import MAX_ID
-from tokenlane._config.paths import check_cache_dir
 from tokenlane._map.keys import Int64s
-from tokenlane._storage.access import Access
-from tokenlane._stream.targets import TARGET_COLUMNS, targets_of
+from tokenlane._stream.targets import targets_of
 from tokenlane.documents import Documents
-from tokenlane.errors import DataError, TokenlaneWarning
+from tokenlane.errors import TokenlaneWarning
 from tokenlane.loader import Loader
 from tokenlane.source import Source
 
@@ -29,6 +24,7 @@ _FEWEST_PLACES, _MOST_PLACES = 16, 512
 _MOST_TOKENS_SCANNED = 2**27
 _MOST_DOCUMENTS = 2**22
 _MOST_TOKENS_DECODED = 2**22
+_READING = ("column", "index", "cache_dir", "storage_options")
 _BLOCK_TOKENS, _MOST_BLOCKS = 2**17, 2**20  # Small blocks spread the lanes evenly.
 
 
@@ -52,16 +48,18 @@ class Sample:
         self, source: Source, settings: Mapping[str, Any], row_groups: int, largest_row_group: int
     ) -> None:
         self._source = copy.copy(source)
-        self._source.weight = self._source.eos = None
+        self._source.weight = self._source.eos = self._source.max_epochs = None
         self._settings = settings
-        self._reading = {it: settings.get(it) for it in ("column", "cache_dir", "storage_options")}
+        self._reading = {it: settings.get(it) for it in _READING}
         self._row_groups = row_groups
         places = _MOST_TOKENS_SCANNED // largest_row_group
         self._places = int(np.clip(places, _FEWEST_PLACES, _MOST_PLACES))
 
     def lengths(self) -> Int64s:
         """Of all documents, or of short runs in which each is as likely to be. With no EOS."""
-        documents = Documents(self._source, cache_bytes=0, **self._reading)
+        rows = copy.copy(self._source)
+        rows.boundaries = None  # A row is what must fit a sequence.
+        documents = Documents(rows, cache_bytes=0, **self._reading)
         count, places = len(documents), self._places
         if self._row_groups <= places and count <= _MOST_DOCUMENTS:
             return documents.lengths()
@@ -78,16 +76,6 @@ class Sample:
         given = {name: it for name, it in self._settings.items() if name in same}
         with self._open(batch_size=1, eos=eos, **given) as loader:
             return len(loader)
-
-    def target_columns(self, file: str) -> list[str]:
-        """Those that one of its files has. A loader would not tell a bad one from a missing one."""
-        cache_dir = check_cache_dir(self._reading["cache_dir"])
-        access, found = Access(cache_dir, self._reading["storage_options"]), []
-        for name in TARGET_COLUMNS:
-            with contextlib.suppress(DataError):
-                Catalog(access, [file], [(name, _core.Role.ALIGNED)])
-                found.append(name)
-        return found
 
     def targets(self, columns: list[str], tokens: int) -> Targets:
         """From one step of a loader, which has a sequence from each lane's stretch of the storage.

@@ -7,6 +7,7 @@ import numpy as np
 
 from tokenlane._map.keys import Int64s
 from tokenlane._stream.sample import Sample
+from tokenlane._stream.targets import TARGET_COLUMNS
 from tokenlane.cli._plot import add_legend, drawing
 from tokenlane.errors import DataError
 
@@ -37,9 +38,7 @@ def describe_contents(
 
 
 def _describe_targets(sample: Sample, facts: Mapping[str, Any]) -> dict[str, Any] | None:
-    if not any(it.startswith(("Parquet", "Arrow")) for it in facts["formats"]):
-        return None
-    columns = [it for it in sample.target_columns(facts["first_file"]) if it != facts["column"]]
+    columns = [it for it in TARGET_COLUMNS if it in facts["other_lists"]]
     if not columns:
         return None
     try:

@@ -11,7 +11,7 @@ from tokenlane._support.extras import require
 from tokenlane._support.warn import warn
 from tokenlane.cli._loader_options import add_loader_options, open_loader, tokens
 from tokenlane.cli._output import add_json_option, print_json, print_table, say
-from tokenlane.errors import ConfigError
+from tokenlane.cli._plot import add_legend, drawing
 
 if TYPE_CHECKING:
     from tokenlane._stream.forecast import Mixing
@@ -81,22 +81,14 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _plot(mixing: "Mixing", path: str) -> None:
-    figures = require("matplotlib.figure", extra="plot", conda="matplotlib-base")
-    figure = figures.Figure(figsize=(10, 7), layout="constrained")
-    above, below = figure.subplots(2, sharex=True, height_ratios=(2, 1))
     colors = require("matplotlib", extra="plot", conda="matplotlib-base").colormaps["tab20"].colors
-    areas = above.stackplot(mixing.steps, *zip(*mixing.shares, strict=True), colors=colors)
-    above.set(ylabel="share of a step", ylim=(0, 1))
-    above.margins(x=0)
-    names = [it.encode(errors="backslashreplace").decode() for it in mixing.regions[:20]]
-    legend = figure.legend(areas[:20], names, loc="outside right upper", fontsize=8)
-    for label in legend.get_texts():
-        label.set_parse_math(False)  # A $ in a file's name is no formula.
-    below.plot(mixing.steps, mixing.shuffle_distances, color="gray", label="a perfect shuffle")
-    below.plot(mixing.steps, mixing.distances, label="this order")
-    below.set(xlabel="step", ylabel="distance from the true mix", ylim=(0, None))
-    below.legend()
-    try:
-        figure.savefig(path)
-    except ValueError as error:
-        raise ConfigError(f"--plot is {path}: {error}") from None
+    with drawing(path, height=7) as figure:
+        above, below = figure.subplots(2, sharex=True, height_ratios=(2, 1))
+        areas = above.stackplot(mixing.steps, *zip(*mixing.shares, strict=True), colors=colors)
+        above.set(ylabel="share of a step", ylim=(0, 1))
+        above.margins(x=0)
+        add_legend(figure, areas[:20], mixing.regions[:20])
+        below.plot(mixing.steps, mixing.shuffle_distances, color="gray", label="a perfect shuffle")
+        below.plot(mixing.steps, mixing.distances, label="this order")
+        below.set(xlabel="step", ylabel="distance from the true mix", ylim=(0, None))
+        below.legend()

@@ -4,12 +4,11 @@ Run the same command again to go on after any interruption.
 """
 
 import argparse
-import re
 import sys
 from typing import Any, get_args
 
 from tokenlane._support.warn import warn
-from tokenlane.cli._loader_options import PAIRS, count, names
+from tokenlane.cli._loader_options import PAIRS, add_part_option, count, names
 from tokenlane.cli._output import say
 from tokenlane.pretokenize import Summary, tokenize
 from tokenlane.pretokenize._settings import (
@@ -25,13 +24,6 @@ from tokenlane.pretokenize._settings import (
 
 def _token(text: str) -> str | int:
     return int(text) if re.fullmatch("-?[0-9]+", text) else text
-
-
-def _part(text: str) -> tuple[int, int]:
-    match = re.fullmatch("([0-9]+)/([0-9]+)", text)
-    if not match or int(match[1]) >= int(match[2]):
-        raise argparse.ArgumentTypeError(f"{text!r} is not I/N, where I counts from 0 to N - 1")
-    return int(match[1]), int(match[2])
 
 
 class _OneValue(argparse.Action):
@@ -102,7 +94,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("work").add_argument
     add("--workers", type=count, metavar="N", help="default: the cores that this job may use")
-    add("--part", type=_part, metavar="I/N", help="share I of N, from 0 (default: the job array's)")
+    add_part_option(parser)
     add("--quiet", dest="progress", action="store_false", help="show no progress")
 
 
