@@ -4,6 +4,7 @@ Run the same command again to go on after any interruption.
 """
 
 import argparse
+import re
 import sys
 from typing import Any, get_args
 
