@@ -85,17 +85,35 @@ def run_job(source, world_size, steps, state=None, allow_changes=False, **settin
                         assert number not in found
                         found[number] = row
             states.append(loader.checkpoint())
-    assert len(set(states)) == 1
+    assert len(set(states)) == 1 or b'"lost"' in b"".join(states)
     return [found[number] for number in sorted(found)], tokenlane.merge(states)
 
 
 def read_documents(source, **settings):
     """Every document in storage order, put together again from a single pass."""
-    settings = {"seq_len": 997, "batch_size": 8, "eos": 2**31 - 2, **settings}
+    settings = {"seq_len": 997, "batch_size": 8, "eos": 2**31 - 2, "extra_columns": [], **settings}
     with tokenlane.Loader(source, shuffle=False, repeat=False, **settings) as loader:
         flat = np.concatenate([piece for batch in loader for piece in pieces_of(batch)])
     ends = np.flatnonzero(flat == settings["eos"])
     return [part[:-1].tolist() for part in np.split(flat, ends + 1)[:-1]]
+
+
+def seen(loader, steps):
+    """All that a user can tell of the first steps, but for the files' folders and endings."""
+    batches = [
+        (rows_of(it), it.cu_seqlens.tolist(), it.lengths.tolist(), it.epoch)
+        for it in itertools.islice(loader.stream(), steps)
+    ]
+    pieces = [it._replace(file=Path(it.file).stem) for it in loader.documents(steps // 2)]
+    return batches, pieces, loader.num_tokens, len(loader)
+
+
+def spoil(path, row_group):
+    """Overwrites the start of a row group's first column, and keeps the file's size and footer."""
+    column = pq.ParquetFile(path).metadata.row_group(row_group).column(0)
+    with open(path, "r+b") as file:
+        file.seek(column.dictionary_page_offset or column.data_page_offset)
+        file.write(b"\xff" * 24)
 
 
 def python(code, *arguments, **options):

@@ -10,7 +10,7 @@ namespace tokenlane {
 void cut_at_positions(LargeVector<Piece>& line, const Values& positions, const Cut& cut);
 
 // `lengths` has a piece for each row of `rows`, with its documents' lengths. `rows` are the pieces
-// that the line was made of. Throws DataError, naming `chunk`, if they do not add up.
+// that the line was made of. Throws ConfigError, naming `chunk`, if they do not add up.
 void cut_at_lengths(LargeVector<Piece>& line, const Pieces& rows, const Slice& lengths,
                     const ChunkRef& chunk, const Cut& cut);
 

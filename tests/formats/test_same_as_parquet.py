@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from format_kit import FORMATS, write_parquet
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import strategies
-from making import documents, quiet_loader, rows_of, run_job
+from making import documents, quiet_loader, run_job, seen
 from tokenlane import Documents, Source
 
 pytestmark = pytest.mark.filterwarnings("ignore::tokenlane.TokenlaneWarning")
@@ -29,16 +29,6 @@ def twins(folder, name, files):
 def numbered(lengths):
     rows = iter(documents(itertools.chain(*lengths)))
     return [list(itertools.islice(rows, len(file))) for file in lengths]
-
-
-def seen(loader, steps):
-    """All that a user can tell of the first steps, but for the files' endings."""
-    batches = [
-        (rows_of(it), it.cu_seqlens.tolist(), it.lengths.tolist(), it.epoch)
-        for it in itertools.islice(loader.stream(), steps)
-    ]
-    pieces = [it._replace(file=Path(it.file).stem) for it in loader.documents(steps // 2)]
-    return batches, pieces, loader.num_tokens, len(loader)
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -65,6 +55,28 @@ def test_the_stream_and_its_provenance(name, lengths, order, packing, resources,
         found, expected = Documents(ours), [row for rows in stored for row in rows if row]
         assert [found[i].tolist() for i in range(len(found))] == expected
         assert found.lengths().tolist() == list(map(len, expected))
+
+
+@pytest.mark.parametrize("name", FORMATS)
+@settings(max_examples=6)
+@given(
+    lengths=strategies.row_groups.filter(lambda it: sum(map(bool, itertools.chain(*it))) > 3),
+    order=strategies.order_settings,
+    packing=strategies.packings,
+    chosen=st.sampled_from([{"where": "_row % 3 != 1"}, {"holdout": 0.3}, {}]),
+)
+def test_selections_and_exclusions(name, lengths, order, packing, chosen):
+    options = {**order, "packing": packing, "truncate": packing == "rows", "seq_len": 11}
+    with tempfile.TemporaryDirectory() as folder:
+        _, _, stored = twins(Path(folder), name, numbered(lengths))
+        assume(sum(bool(row) for rows in stored for row in rows[::3]) > 1)
+        found = []
+        for place, hints in [(name, FORMATS[name].source), ("parquet", {})]:
+            source = Source(Path(folder, place), **hints, **chosen)
+            with quiet_loader(source, batch_size=3, **options) as loader:
+                loader.exclude([it[2:4] for it in loader.documents(2)[:2]])
+                found.append((seen(loader, 20), [it.tolist() for it in Documents(source)]))
+        assert found[0] == found[1]
 
 
 @pytest.fixture(scope="module")

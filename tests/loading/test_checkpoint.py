@@ -126,9 +126,9 @@ def test_merging_needs_neither_the_extension_nor_numpy(small, tmp_path):
 def test_an_unknown_key_is_refused_and_never_dropped(small, part):
     body = json.loads(state_at(small, 5))
     del body["checksum"]
-    part(body)["skipped"] = [3]
+    part(body)["later"] = [3]
     for use in (Loader(small.folder, 8, 2).resume, lambda state: merge([state])):
-        with pytest.raises(CheckpointError, match="the key 'skipped'"):
+        with pytest.raises(CheckpointError, match="the key 'later'"):
             use(seal(body))
 
 

@@ -1,0 +1,278 @@
+"""Exclusion, damage and skipping: the lost tokens become padding, and nothing else moves."""
+
+import itertools
+import json
+import pickle
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import strategies
+from making import documents, pieces_of, quiet_loader, rows_of, spoil, take, write, write_folder
+from tokenlane import CheckpointError, ConfigError, DataError, Loader, Source, StorageError, merge
+from tokenlane.errors import TokenlaneWarning
+
+pytestmark = pytest.mark.filterwarnings("ignore::tokenlane.TokenlaneWarning")
+
+
+def by_sequence(loader, batch):
+    """Each row's pieces, with where they came from."""
+    rows = {it: [] for it in batch.sequence_ids.tolist()}
+    for origin, tokens in zip(loader.documents(batch.step), pieces_of(batch), strict=True):
+        rows[origin.sequence].append(((Path(origin.file).name, origin.row), tokens))
+    for row, length, pieces in zip(rows_of(batch), batch.lengths, rows.values(), strict=True):
+        assert row == [it for _, piece in pieces for it in piece] + [0] * (len(row) - length)
+    return rows
+
+
+@settings(max_examples=80)
+@given(st.data(), strategies.datasets, strategies.order_settings, strategies.packings)
+def test_lost_tokens_are_taken_out_of_the_unbroken_stream(
+    tmp_path_factory, data, dataset, order, packing
+):
+    clean, folder = tmp_path_factory.mktemp("clean"), tmp_path_factory.mktemp("data")
+    dataset.write(clean)
+    groups, numbers = {}, itertools.count()
+    for number, group in enumerate(dataset.write(folder)):
+        numbers, name = numbers if number % 2 else itertools.count(), f"{number // 2 * 2}.parquet"
+        groups[name, number % 2] = [(name, next(numbers)) for _ in group]
+    job = {"seq_len": data.draw(strategies.seq_lens(packing)), "packing": packing, **order}
+    job["whole_epochs"] = data.draw(st.booleans())
+    index = tmp_path_factory.mktemp("index") / "run.index"
+    quiet_loader(folder, batch_size=1, **job).save_index(index)
+
+    def some(choices):
+        return data.draw(st.lists(st.sampled_from(sorted(choices)), max_size=2))
+
+    damaged = some(groups)[:1]
+    for name, number in damaged:
+        stamp = (folder / name).stat()
+        spoil(folder / name, number)
+        shutil.os.utime(folder / name, ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
+    lost = {row for it in damaged for row in groups[it]}
+    state, history, missing = None, [], 0
+    unbroken = quiet_loader(clean, global_batch_size=6, **job)
+    for _ in range(3):
+        calls = {
+            "documents": some(itertools.chain(*groups.values())),
+            "row_groups": some(groups)[:1],
+        }
+        calls["files"] = some({name for name, _ in groups})[1:]
+        whole = [it for it in groups if it in calls["row_groups"] or it[0] in calls["files"]]
+        lost |= {*calls["documents"], *(row for it in whole for row in groups[it])}
+        ranks, steps = data.draw(st.sampled_from([1, 2, 3])), data.draw(st.integers(0, 5))
+        found, states = {}, []
+        for rank in range(ranks):
+            place = {"rank": rank, "world_size": ranks, **data.draw(strategies.resources)}
+            loader = quiet_loader(
+                folder, global_batch_size=6, on_damage="pad", index=index, **job, **place
+            )
+            if state:
+                loader.resume(state)
+            loader.exclude(**calls)
+            for batch in itertools.islice(loader.stream(), steps):
+                found |= by_sequence(loader, batch)
+            states.append(loader.checkpoint())
+        state, expected = merge(states), {}
+        for batch in itertools.islice(unbroken.stream(), steps):
+            rows = by_sequence(unbroken, batch)
+            kept = {n: [it for it in row if it[0] not in lost] for n, row in rows.items()}
+            history.append([tokens for row in kept.values() for _, tokens in row])
+            missing += int(batch.lengths.sum()) - sum(map(len, history[-1]))
+            expected |= kept
+        assert found == expected
+    assert [pieces_of(loader.batch_at(n, world_size=1)) for n in range(len(history))] == history
+    if packing == "concat":
+        loader.resume(state)
+        stats = loader.stats
+        assert stats.excluded_tokens["default"] + stats.damaged_tokens["default"] == missing
+        assert stats.trained_tokens["default"] == sum(len(it) for step in history for it in step)
+
+
+def test_extra_columns_follow_the_kept_tokens(tmp_path):
+    rows = documents([5, 6, 7], first=1)
+    write(tmp_path / "a.parquet", {"input_ids": rows, "labels": [[-it for it in r] for r in rows]})
+    loader = Loader(tmp_path, 18, 1, shuffle=False, extra_columns=["labels"])
+    loader.exclude([("a.parquet", 1)])
+    batch = next(iter(loader))
+    assert batch.extra["labels"].tolist() == [[-it for it in rows[0] + rows[2]] + [-100] * 6]
+    assert batch.cu_seqlens.tolist() == [0, 5, 12, 18]
+
+
+@pytest.fixture
+def data(tmp_path):
+    write_folder(tmp_path / "data", first=1)
+    return tmp_path / "data"
+
+
+def open_loader(data, **settings):
+    return Loader(data, 32, 4, **{"lanes": 4, "cache_dir": data.parent / "cache", **settings})
+
+
+def numbers_in(batches):
+    return {token // 1000 for batch in batches for piece in pieces_of(batch) for token in piece}
+
+
+def test_an_exclusion_holds_from_the_next_step_inside_a_for_and_in_later_epochs(data):
+    loader, found = open_loader(data), []
+    spike = loader.documents(4)
+    before = loader.find(spike[0].file, spike[0].row, before=90)
+    for batch in loader:
+        if batch.step == 4:
+            loader.exclude(spike)
+            state = batch.checkpoint()
+        found.append(batch)
+    bad = numbers_in(found[4:5])
+    assert not bad & numbers_in(found[5:] + list(loader))
+    assert loader.documents(4) == spike
+    assert loader.find(spike[0].file, spike[0].row, before=90) == [it for it in before if it <= 4]
+    for copy in (open_loader(data), pickle.loads(pickle.dumps(loader))):
+        copy.resume(state)
+        copy.exclude(spike)
+        assert copy.checkpoint() == state
+        assert take(copy, 3) == [row for it in found[5:8] for row in rows_of(it)]
+    loader.seek(2)
+    assert not bad & numbers_in(loader)
+
+
+def test_exclusions_at_the_top_of_a_script_outlive_a_resume_and_others_warn(data):
+    plain = open_loader(data)
+    plain.seek(3)
+    loader = open_loader(data)
+    loader.exclude(files=["part-0.parquet"])
+    loader.resume(plain.checkpoint())
+    assert min(numbers_in(loader)) > 30
+    assert rows_of(loader.batch_at(2)) == rows_of(plain.batch_at(2))
+    with pytest.warns(TokenlaneWarning, match="lacks some of this loader's exclusions"):
+        loader.resume(plain.checkpoint())
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ({"files": "part-0.parquet"}, "give a list of paths"),
+        ({"files": ["part-9.parquet"]}, "names none of the loader's files"),
+        ({"documents": ("part-0.parquet", 3)}, r"give a list of \(file, row\)"),
+        ({"documents": [("part-1.parquet", 0), ("part-1.parquet", 7)]}, "row is 7.*from 0 to 6"),
+        ({"row_groups": [("part-0.parquet", -1)]}, "row group is -1.*from 0 to 3"),
+    ],
+)
+def test_a_wrong_exclusion_changes_nothing(data, call, message):
+    loader = open_loader(data)
+    with pytest.raises(ConfigError, match=message):
+        loader.exclude(**call)
+    assert loader.checkpoint() == open_loader(data).checkpoint()
+
+
+def test_a_hundred_thousand_exclusions_and_no_more(tmp_path):
+    write(tmp_path / "a.parquet", np.arange(100_002)[:, None].tolist())
+    loader = Loader(tmp_path, 100_002, 1, lanes=1)
+    loader.exclude(("a.parquet", row) for row in range(2, 100_002))
+    assert sorted(pieces_of(next(iter(loader)))) == [[0], [1]]
+    for more in ([("a.parquet", 0)], (("a.parquet", row) for row in itertools.count())):
+        with pytest.raises(ConfigError, match=r"up to 100,000 .*without="):
+            loader.exclude(more)
+
+
+def test_skipped_steps_are_recorded_and_counted(data):
+    loader, plain = open_loader(data), open_loader(data)
+    last = list(itertools.islice(loader, 3))[-1]
+    loader.skip(4)
+    loader.skip(1)
+    plain.seek(8)
+    assert last.checkpoint() == loader.checkpoint()
+    assert json.loads(loader.checkpoint())["skipped"] == [[3, 8]]
+    assert take(loader, 2) == take(plain, 2)
+    resumed = open_loader(data, rank=1, world_size=2)
+    resumed.resume(loader.checkpoint())
+    assert resumed.stats.skipped_tokens == resumed.stats.trained_tokens == {"default": 5 * 4 * 32}
+    early = open_loader(data)
+    early.resume(loader._checkpoint_at(2))  # As a loop that reads ahead saves it.
+    assert [it.step for it in itertools.islice(early, 3)] == [2, 8, 9]
+    loader.seek(5)
+    assert json.loads(loader.checkpoint())["skipped"] == [[3, 5]]
+
+
+def test_damage_names_the_way_on_and_warns_once_for_each_row_group(data):
+    spoil(data / "part-2.parquet", 1)
+    with pytest.raises(DataError, match=r'part-2.parquet.*row group 1.*on_damage="pad"'):
+        list(open_loader(data))
+    loader = open_loader(data, on_damage="pad")
+    with pytest.warns(TokenlaneWarning, match="part-2.parquet.*row group 1") as warnings:
+        found = numbers_in([*loader, *loader])
+    assert len(warnings) == 1
+    assert set(range(1, 93)) - found == set(range(46, 54))
+
+
+def test_damage_past_a_hundred_row_groups_is_an_error(tmp_path):
+    path = write(tmp_path / "a.parquet", documents([8] * 110), row_group_size=1)
+    for row_group in range(5, 110):
+        spoil(path, row_group)
+    loader = Loader(path, 8, 1, shuffle=False, on_damage="pad")
+    with pytest.raises(DataError, match=r"row group 105.*100 damaged row groups already"):
+        list(loader)
+    assert loader.step == 105
+    loader.exclude(row_groups=[(path, it) for it in range(105, 110)])
+    assert [it.lengths.tolist() for it in loader] == [[0]] * 5
+
+
+def test_a_file_that_cannot_be_reached_is_never_padded_by_itself(data):
+    loader = open_loader(data, on_damage="pad")
+    (data / "part-2.parquet").unlink()
+    with pytest.raises(StorageError, match=r"part-2.parquet.*exclude\(files="):
+        list(loader)
+    loader.exclude(files=["part-2.parquet"])
+    assert numbers_in([*loader, *loader]) == set(range(1, 38))
+
+
+@pytest.mark.parametrize("loss", ["gone", "cut short"])
+@pytest.mark.parametrize("chosen", [{}, {"where": "_row != 3"}], ids=["all", "chosen"])
+def test_a_refused_resume_names_the_two_lines_that_go_on(data, loss, chosen):
+    def open_source(**settings):
+        cache = data.parent / "cache"
+        return Loader(
+            Source(data, **chosen), 32, 4, packing="best_fit", cache_dir=cache, **settings
+        )
+
+    first = open_source()
+    first.seek(5)
+    state, lost = first.checkpoint(), data / "part-0.parquet"
+    first.exclude(files=[lost])
+    expected = take(first, 30)
+    lost.write_bytes(lost.read_bytes()[:500]) if loss == "cut short" else lost.unlink()
+    for _ in range(2):
+        with pytest.raises((CheckpointError, DataError)) as refusal:
+            open_source().resume(state)
+    index, exclude = re.findall(r"^    (.*?)(?:  #.*)?$", str(refusal.value), re.MULTILINE)
+    names = {"Loader": lambda _, **settings: open_source(**settings)}
+    exec(index, names)
+    names["loader"].resume(state)
+    exec(exclude, names)
+    assert take(names["loader"], 30) == expected
+
+
+def test_a_saved_index_stands_for_all_sources_with_no_cache(data, tmp_path):
+    write_folder(tmp_path / "code", first=200)
+    sources = {
+        "web": Source(data, 3, where="_row % 2 = 0", holdout=0.1),
+        "code": Source(tmp_path / "code", 1),
+    }
+    first = Loader(sources, 32, 4, packing="best_fit")
+    first.save_index(tmp_path / "new" / "run.index")
+    first.exclude(files=["data/part-1.parquet"])
+    expected = take(first, 20)
+    (data / "part-1.parquet").unlink()
+    write(data / "part-7.parquet", [[1, 2, 3]])
+    saved = {"index": tmp_path / "new" / "run.index", "cache_dir": tmp_path / "empty"}
+    again = Loader(sources, 32, 4, packing="best_fit", **saved)
+    again.exclude(files=["data/part-1.parquet"])
+    assert take(again, 20) == expected
+    with pytest.raises(ConfigError, match="knows none of this loader's sources"):
+        Loader(data / "part-0.parquet", 32, 4, **saved)
+    with pytest.raises(ConfigError, match="is there already and is no index"):
+        again.save_index(data / "part-0.parquet")

@@ -1,0 +1,256 @@
+"""A row that is not selected counts as empty: the stream is that of files written so."""
+
+import itertools
+from fractions import Fraction
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+import model
+import strategies
+from making import documents, pieces_of, quiet_loader, random_lengths, run_job, seen, write
+from tokenlane import CheckpointError, ConfigError, DataError, Documents, Loader, Source
+from tokenlane.errors import TokenlaneWarning
+
+pytestmark = pytest.mark.filterwarnings("ignore::tokenlane.TokenlaneWarning")
+
+
+def write_groups(folder, groups, options, **columns):
+    """Two row groups a file. Each other column is a function of a row's number and tokens."""
+    numbers = itertools.count()
+    for first in range(0, len(groups), 2):
+        tables = []
+        for group in groups[first : first + 2]:
+            rows = [(next(numbers), row) for row in group]
+            more = {
+                name: pa.array([of(*it) for it in rows], kind)
+                for name, (kind, of) in columns.items()
+            }
+            tables.append(pa.table({"input_ids": pa.array(group, pa.list_(pa.int32())), **more}))
+        with pq.ParquetWriter(folder / f"{first}.parquet", tables[0].schema, **options) as writer:
+            for table in tables:
+                writer.write_table(table)
+
+
+def changed(groups, change):
+    numbers = itertools.count()
+    return [[change(next(numbers), row) for row in group] for group in groups]
+
+
+@settings(max_examples=70, phases=["generate"], report_multiple_bugs=False)
+@given(st.data(), strategies.datasets, strategies.order_settings, strategies.packings)
+def test_a_selection_is_the_files_with_the_other_rows_emptied(
+    tmp_path_factory, data, dataset, order, packing
+):
+    ours, emptied = tmp_path_factory.mktemp("ours"), tmp_path_factory.mktemp("emptied")
+    groups = dataset.write(emptied)
+    rows = [row for group in groups for row in group]
+    scores = data.draw(st.randoms(use_true_random=True)).choices([None, 1, 3, 4], k=len(rows))
+    chosen = data.draw(
+        st.fixed_dictionaries(
+            {},
+            optional={
+                "where": st.just("score >= 3 OR _tokens = 2"),
+                "without": st.sets(st.integers(0, 40), min_size=1),
+                "holdout": st.sampled_from([0.01, 0.25, 0.9]),
+                "unpad": st.just("mask"),
+            },
+        ).filter(bool)
+    )
+
+    def mask(number, row):
+        return [int(number % 3 <= at < len(row) - number % 2) for at in range(len(row))]
+
+    full = [number for number, row in enumerate(rows) if row]
+    held = {full[it] for it in model.held_out(len(full), Fraction(str(chosen.get("holdout", 0))))}
+    wants_held = "holdout" in chosen and data.draw(st.booleans())
+
+    def left_of(number, row):
+        if "where" in chosen and not ((scores[number] or 0) >= 3 or len(row) == 2):
+            return []
+        if number in chosen.get("without", ()) or (number in held) != wants_held:
+            return []
+        return list(itertools.compress(row, mask(number, row))) if "unpad" in chosen else row
+
+    left = changed(groups, left_of)
+    assume(any(map(any, left)))
+    write_groups(emptied, left, dataset.options)
+    write_groups(
+        ours,
+        groups,
+        dataset.options | {"data_page_size": 64},  # With 1, pyarrow misreads its own empty lists.
+        score=(pa.int8(), lambda number, _: scores[number]),
+        id=(pa.string(), lambda number, _: f"doc {number}"),
+        mask=(pa.list_(pa.int8()), mask),
+    )
+    keys = {"without": pa.table({"id": [f"doc {it}" for it in chosen.get("without", ())]})}
+    source = Source(ours, **chosen | (keys if "without" in chosen else {}))
+    source = source.held_out() if wants_held else source
+
+    seq_len = data.draw(strategies.seq_lens(packing))
+    job = {"seq_len": seq_len, "packing": packing, **order}
+    expected, state = model.Model({"default": left}, seq_len, packing=packing, **order), None
+    for _ in range(2):
+        ranks, size, steps = (data.draw(st.integers(*it)) for it in [(1, 3), (1, 5), (0, 9)])
+        resources = data.draw(strategies.resources)
+        found, state = run_job(source, ranks, steps, state, batch_size=size, **job, **resources)
+        assert found == expected.take(ranks * size * steps, seq_len)
+    one, other = (quiet_loader(it, batch_size=3, **job) for it in (source, emptied))
+    assert seen(one, 12) == seen(other, 12)
+    for row in range(len(groups[0])):
+        assert one.find("0.parquet", row, 12) == other.find("0.parquet", row, 12)
+    kept = [row for group in left for row in group if row]
+    assert [it.tolist() for it in Documents(source)] == kept
+    assert Documents(source).lengths().tolist() == list(map(len, kept))
+
+
+@pytest.fixture(scope="module")
+def scored(tmp_path_factory):
+    """Two hive partitions of 300 rows each."""
+    folder, rows = tmp_path_factory.mktemp("scored"), documents(random_lengths(600))
+    for first, year in [(0, 2023), (300, 2024)]:
+        numbers = range(first, first + 300)
+        columns = {
+            "input_ids": rows[first : first + 300],
+            "score": [it % 200 for it in numbers],
+            "id": [f"{it:05}" for it in numbers],
+            "meta": [{"lang": "en" if it % 2 else "it's"} for it in numbers],
+        }
+        write(folder / f"year={year}" / "part.parquet", columns, row_group_size=50)
+    return folder
+
+
+def numbers_in(source, **settings):
+    return [int(it[0]) // 1000 for it in Documents(source, **settings)]
+
+
+@pytest.mark.parametrize(
+    ("where", "wanted"),
+    [
+        ("year = 2024 AND score < 2", [400, 401]),
+        ("_row = 7", [7, 307]),
+        ("_file LIKE '%2023%' AND SCORE = 199 -- a note", [199]),
+        ("meta.lang = 'it''s' AND _row < 3", [0, 2, 300, 302]),
+        ("CASE WHEN score = 5 THEN true END", [5, 205, 405]),
+        ("list_contains(input_ids, 17000)", [17]),
+    ],
+)
+def test_what_where_can_see(scored, where, wanted):
+    assert numbers_in(Source(scored, where=where)) == wanted
+
+
+@pytest.mark.parametrize(
+    ("where", "cause"),
+    [
+        ("scor > 1", "scor"),
+        ("score >", "syntax"),
+        ("score", "not true or false"),
+        ("random() < 0.5", "calls random"),
+        ("now() > '2020-01-01'", "calls now"),
+        ("current_date > '2020-01-01'", "calls current_date"),
+        ("id IN (SELECT id FROM 'other.csv')", "no query"),
+        ("score > 1; SELECT 1", "is wrong"),
+        ("sum(score) > 1", "aggregate"),
+        ("row_number() OVER () > 1", "window"),
+    ],
+)
+def test_a_wrong_where_lists_the_columns(scored, where, cause):
+    with pytest.raises(ConfigError, match=rf"(?i){cause}.*Its columns are input_ids.*score.*year"):
+        Loader(Source(scored, where=where), 8, 1)
+
+
+def test_a_selection_of_nothing_is_refused(scored):
+    with pytest.raises(DataError, match="no token is left with where='score > 500'"):
+        Loader(Source(scored, where="score > 500"), 8, 1)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"id\n00007\n00310\n",
+        b'\xef\xbb\xbf"id"\r\n"00007"\r\n00310\r\n\r\n',
+        b"score,year\n7,2023\n110,2024\n7,1999",
+        b"_file,_row\nyear=2023/part.parquet,7\nyear=2024/part.parquet,10",
+    ],
+)
+def test_without_takes_a_csv_as_people_save_it(scored, tmp_path, content):
+    (tmp_path / "bad.csv").write_bytes(content)
+    gone = set(range(600)) - set(numbers_in(Source(scored, without=tmp_path / "bad.csv")))
+    assert gone == ({7, 207, 310, 510} if content.startswith(b"score") else {7, 310})
+
+
+def test_without_is_read_again_when_it_changes(scored, tmp_path):
+    for ids in (["00001"], ["00002", "00003"]):
+        keys = write(tmp_path / "bad.parquet", {"id": ids})
+        assert len(Documents(Source(scored, without=keys))) == 600 - len(ids)
+
+
+def test_keys_that_cannot_match_are_named(scored):
+    with pytest.raises(ConfigError, match=r"has the column 'url'.*Its columns are"):
+        Documents(Source(scored, without=pa.table({"url": ["a"]})))
+    with pytest.raises(ConfigError, match="'score' does not fit int64"):
+        Documents(Source(scored, without=pa.table({"score": ["high"]})))
+    with pytest.warns(TokenlaneWarning, match="no row matches without="):
+        Documents(Source(scored, without=pa.table({"id": [7]})))
+
+
+def test_the_holdout_depends_on_the_files_and_the_share_alone(scored):
+    held = numbers_in(Source(scored, holdout=0.05).held_out())
+    assert len(held) == 30
+    assert sorted(held + numbers_in(Source(scored, holdout=0.05))) == list(range(600))
+    narrowed = Source(scored, holdout=0.05, where="score < 100").held_out()
+    assert numbers_in(narrowed) == [it for it in held if it % 200 < 100]
+    for packing in ("rows", "best_fit"):
+        loader = Loader(
+            Source(scored, holdout=0.05).held_out(), 64, 4, packing=packing, seed=9, repeat=False
+        )
+        assert sorted(it[0] // 1000 for batch in loader for it in pieces_of(batch)) == held
+
+
+def test_any_number_of_selections_share_one_pass_which_is_paid_once(scored, tmp_path):
+    def bytes_to_open(buckets, cache):
+        sources = {f"{it}": Source(scored, where=f"score = {it}") for it in range(buckets)}
+        with Loader(sources, 1000, 1, cache_dir=tmp_path / cache) as loader:
+            return loader.stats.bytes_read
+
+    assert bytes_to_open(200, "many") == bytes_to_open(1, "one") > 0
+    assert bytes_to_open(200, "many") == bytes_to_open(3, "many") == 0
+
+
+def test_selections_warn_only_if_they_overlap(scored, recwarn):
+    def open_with(*conditions):
+        Loader({it: Source(scored, where=it) for it in conditions}, 1000, 1)
+
+    open_with("score < 50", "score >= 50")
+    assert not recwarn
+    with pytest.warns(TokenlaneWarning, match="its tokens come twice"):
+        open_with("score < 150", "score >= 50")
+
+
+def test_a_checkpoint_goes_by_the_chosen_rows_and_holds_no_text(scored):
+    def loader_of(**selection):
+        return Loader(Source(scored, **selection), 16, 2)
+
+    first = loader_of(where="score >= 100")
+    first.seek(5)
+    state = first.checkpoint()
+    assert b"score" not in state
+    same = loader_of(where="NOT score < 100")
+    same.resume(state)
+    assert same.step == 5
+    for other in ({}, {"where": "score >= 101"}, {"where": "score >= 100", "holdout": 0.1}):
+        with pytest.raises(CheckpointError, match="has other rows than the checkpoint chose"):
+            loader_of(**other).resume(state, allow_changes=True)
+    assert loader_of(where="true").checkpoint() == loader_of().checkpoint()
+
+
+def test_a_cache_that_is_damaged_or_cannot_be_written_changes_nothing(scored, tmp_path):
+    source = Source(scored, where="score % 2 = 0")
+    assert numbers_in(source, cache_dir=tmp_path) == list(range(0, 600, 2))
+    (saved,) = tmp_path.glob("*.selection")
+    saved.write_bytes(saved.read_bytes()[:-9])
+    for cache in (tmp_path, saved / "no folder"):
+        assert numbers_in(source, cache_dir=cache) == list(range(0, 600, 2))
