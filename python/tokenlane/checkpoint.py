@@ -49,6 +49,7 @@ class Checkpoint:
         sources = {name: fields.write_source(self.sources[name]) for name in sorted(self.sources)}
         # Release 0.1.0 reads version 1, and would pass over the keys that it does not know.
         is_plain = not any(optional.values()) and all(len(it) == 4 for it in sources.values())
+        is_plain &= not self.settings.keys() & {"truncate", "whole_epochs"}
         return seal(
             {
                 "settings": dict(sorted(self.settings.items())),
@@ -101,6 +102,16 @@ class Checkpoint:
                 raise ValueError("a part of a step")
         if count_tokens(self.phases) >= MAX_COUNT:
             raise ValueError("too many tokens")
+        if any(name not in self.sources or it > self.sequences for name, it in self.spent.items()):
+            raise ValueError("a source that is spent")
+        files = {it.fingerprint.digest: it.fingerprint.files for it in self.sources.values()}
+        for it in self.exclusions:
+            named = [*it.files, *(file for file, _ in it.row_groups | it.documents)]
+            if max(named) >= files[it.dataset]:
+                raise ValueError("an excluded file")
+        edges = [edge for it in self.skipped for edge in (it.start, it.stop)]
+        if edges != sorted(set(edges)) or any(self.step in it for it in self.skipped):
+            raise ValueError("the skipped steps")
 
 
 def merge(parts: Iterable[bytes]) -> bytes:

@@ -136,7 +136,6 @@ def test_explain_follows_a_change_of_course(run):
 def test_the_manuals_recipes_and_code_run(run):
     needs.module("torch")
     page = (Path(__file__).parents[2] / "docs/recipes.md").read_text()
-    page = page.partition("\n## Validation sets")[0]
     names = {}
     for language, code in re.findall(r"^```(\w+)\n(.*?)^```", page, re.MULTILINE | re.DOTALL):
         if language == "python":

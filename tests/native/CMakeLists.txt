@@ -42,7 +42,7 @@ add_program(native_tests test_simd.cpp test_damage.cpp test_store.cpp test_table
 target_link_libraries(native_tests PRIVATE doctest_main)
 
 add_program(derive_seeds fuzz/derive_seeds.cpp)
-foreach(target page_header snappy levels values parquet sidecar table arrays)
+foreach(target page_header snappy levels values parquet sidecar selection table arrays)
   add_program(fuzz_${target} fuzz/${target}.cpp)
   target_link_options(fuzz_${target} PRIVATE -fsanitize=fuzzer)
 endforeach()

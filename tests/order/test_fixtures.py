@@ -1,4 +1,4 @@
-"""What version 1 of each format stored. These files pin the order: never write them again."""
+"""What each version of each format stored. These files pin the order: never write them again."""
 
 import contextlib
 import itertools
@@ -26,6 +26,22 @@ RUNS = {
     "single_pass": [({"web": WEB, "code": CODE}, {"repeat": False, "lanes": 4})],
     "mixture": [(MIXTURE, {"lanes": 6, "batch_size": {0: 4, 200: 6}})],
     "changed": [(MIXTURE, {"lanes": 6}), ({"code": CODE}, {"seq_len": 20, "batch_size": 2})],
+    # Version 2 of the checkpoint.
+    "chosen": [(Source(WEB, where="_row % 3 > 0", holdout=0.2), {"lanes": 3})],
+    "capped": [({"web": Source(WEB, 1), "code": Source(CODE, 9, max_epochs=1)}, {"lanes": 2})],
+    "whole_epochs": [
+        (
+            {"web": WEB, "code": CODE},
+            {
+                "whole_epochs": True,
+                "packing": "best_fit",
+                "truncate": True,
+                "batch_size": 9,
+                "lanes": 4,
+            },
+        )
+    ],
+    "wounded": [(WEB, {"lanes": 3})],
 }
 
 
@@ -39,6 +55,10 @@ def play(name):
         loader = open_loader(source, settings)
         if state:
             loader.resume(state, allow_changes=True)
+        if name == "wounded":
+            first, last = min(WEB.iterdir()), max(WEB.iterdir())
+            loader.exclude([(first, row) for row in range(0, 8, 2)], row_groups=[(last, 0)])
+            loader.skip(2)
         state = list(itertools.islice(loader.stream(), 7))[-1].checkpoint()
     return state
 
@@ -78,6 +98,18 @@ def test_a_stored_index_opens_whole(tmp_path):
         expected = json.loads((FOLDER / "best_fit.batches.json").read_text())
         assert rows_of(next(loader.stream())) == expected[0][2]
         loader.close()
+
+
+def test_a_stored_index_of_a_run_opens_whole_and_spares_the_pass(tmp_path, monkeypatch):
+    shutil.copytree(WEB, tmp_path / "web", copy_function=shutil.copy)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delattr(_core, "read_row_lengths")
+    source = Source("/proc/self/cwd/web", where="_row % 3 > 0", holdout=0.2)
+    settings = {"lanes": 3, "index": FOLDER / "run.index"}
+    with open_loader(source, settings, rank=1, world_size=3) as loader:
+        loader.resume((FOLDER / "chosen.checkpoint").read_bytes())
+        expected = json.loads((FOLDER / "chosen.batches.json").read_text())
+        assert rows_of(next(loader.stream())) == expected[0][2]
 
 
 def test_a_source_that_the_first_release_pickled_still_serves():

@@ -151,6 +151,11 @@ class Catalog:
             shared.run(work, reads_all=reads_all)
             finish(shared)
             shared.remove()
+        except DataError as error:
+            raise DataError(
+                f"{error} A pass needs every row. A run that has a saved index needs no pass: give "
+                'it index= and on_damage="pad". A new run can leave the file out.'
+            ) from None
         except Overtaken:
             cached = self.cache.load()
             if cached and _identity_of(cached.files[: self._data_files]) == self.identity:

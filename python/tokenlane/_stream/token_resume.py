@@ -49,6 +49,9 @@ def resumed(
         where = run.sources[name].catalog.where
         refuse_other_counts(name, saved.sources[name], after.records[name], where)
     _refuse_renames(saved, after)
+    # With larger steps, one that was skipped ahead of training may lie past the end.
+    skipped = (range(it.start, min(it.stop, after.end_step)) for it in saved.skipped)
+    after.ledger.skipped = tuple(filter(None, skipped))
     changes = "; ".join(_changes(saved, after))
     if changes and not settings.repeat:
         raise CheckpointError(f"{changes}. A single pass cannot change course; start it again.")

@@ -3,6 +3,7 @@
 #include <fstream>
 #include <initializer_list>
 
+#include "catalog/selection/choose.h"
 #include "catalog/sidecar.h"
 #include "formats/parquet/levels.h"
 #include "formats/parquet/page_stream.h"
@@ -84,6 +85,18 @@ void save_sidecars(const fs::path& folder) {
   }
 }
 
+void save_selections(const fs::path& folder) {
+  const SidecarSample sample;
+  const Index index = index_of(*sample.store);
+  Workspace workspace{std::stop_token()};
+  for (const int64_t gap : {1, 5}) {
+    const std::vector<Range> documents{{0, 2}, {2 + gap, 14}, {14 + gap, 20}};
+    const Choice choice = choose_documents(*sample.store, *index.files[0], documents, workspace);
+    save(folder / text(gap),
+         {bytes_of(choice.sections.at(0)), bytes_of(choice.sections.at(1)), choice.runs});
+  }
+}
+
 }  // namespace
 }  // namespace tokenlane::kit
 
@@ -94,4 +107,5 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
     tokenlane::kit::split_into_pages(entry.path(), folder);
   }
   tokenlane::kit::save_sidecars(folder / "sidecar");
+  tokenlane::kit::save_selections(folder / "selection");
 }

@@ -19,6 +19,7 @@ SHORT_RUNS = {
     "values": 10_000,
     "parquet": 4_000,
     "sidecar": 8_000,
+    "selection": 6_000,
     "table": 6_000,
     "flat": 6_000,
     "ipc": 4_000,

@@ -155,7 +155,7 @@ def write_ipc(folder):
 def write_checkpoints(folder, data):
     folder.mkdir(parents=True, exist_ok=True)
     for number, loader in enumerate(sample_loaders(data)):
-        for step in (0, 2, len(loader)):
+        for step in (loader.step, 2, len(loader)):
             loader.seek(step)
             (folder / f"{number}-{step}").write_bytes(loader.checkpoint())
 
