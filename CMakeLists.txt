@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.24)
 project(tokenlane LANGUAGES CXX)
 
 option(TOKENLANE_WERROR "Treat compiler warnings as errors" OFF)
+option(TOKENLANE_UNITY "Compile each folder as one file, which is quicker from scratch" ON)
 option(TOKENLANE_NATIVE_TESTS "Build the C++ tests and fuzzers instead of the extension" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -18,10 +19,22 @@ target_compile_options(tokenlane_warnings INTERFACE
   -Wall -Wextra -Wno-missing-field-initializers $<$<CXX_COMPILER_ID:Clang>:-Wthread-safety>
   $<$<BOOL:${TOKENLANE_WERROR}>:-Werror>)
 
+# Most of a file's time goes on headers that its neighbours include too.
+function(compile_by_folder target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${TOKENLANE_UNITY} UNITY_BUILD_MODE GROUP)
+  list(FILTER ARGN EXCLUDE REGEX "/ext/simd/[^/]*$")  # Highway includes its file once for each CPU.
+  foreach(source ${ARGN})
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME name)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${name})
+  endforeach()
+endfunction()
+
 # The core is a library of its own: it knows no Python, and nanobind would compile it with -Os.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS ext/*.cpp)
 list(FILTER core_sources EXCLUDE REGEX "/ext/bindings/[^/]*$")
 add_library(tokenlane_core STATIC ${core_sources})
+compile_by_folder(tokenlane_core ${core_sources})
 target_include_directories(tokenlane_core PUBLIC ext)
 target_link_libraries(tokenlane_core PUBLIC Threads::Threads tokenlane_warnings ${CMAKE_DL_LIBS})
 
@@ -40,6 +53,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB binding_sources CONFIGURE_DEPENDS ext/bindings/*.cpp)
 nanobind_add_module(_core NB_STATIC NB_DOMAIN tokenlane NB_SUPPRESS_WARNINGS ${binding_sources})
+compile_by_folder(_core ${binding_sources})
 target_link_libraries(_core PRIVATE tokenlane_core)
 set_target_properties(_core PROPERTIES INSTALL_RPATH "${TOKENLANE_RPATH}")
 install(TARGETS _core LIBRARY DESTINATION tokenlane)

@@ -55,7 +55,7 @@ endif
 $(ENV)/.installed: $(ENV)/.made $(NATIVE_SOURCES)
 	$(RUN) python -m pip install -q --no-build-isolation --no-deps --editable . \
 	  -C build-dir=build/env -C cmake.define.TOKENLANE_WERROR=$(if $(CI),ON,OFF) \
-	  -C cmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON
+	  -C cmake.define.TOKENLANE_UNITY=OFF -C cmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON
 	touch $@
 
 -include tests/native/native.mk conda-recipe/conda.mk

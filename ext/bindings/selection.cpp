@@ -34,7 +34,7 @@ nb::tuple as_bytes(const Choice& choice) {
 }
 
 // The lengths of each file's rows. The row groups are read side by side.
-nb::list read_lengths(Store& store, const std::vector<File>& files) {
+nb::list read_all_row_lengths(Store& store, const std::vector<File>& files) {
   std::vector<std::vector<int64_t>> lengths(files.size());
   std::vector<std::pair<ChunkRef, std::span<int64_t>>> chunks;
   for (size_t i = 0; i < files.size(); ++i) {
@@ -48,10 +48,12 @@ nb::list read_lengths(Store& store, const std::vector<File>& files) {
     }
   }
   const auto read = [&](int64_t i, Workspace& workspace) {
-    auto& [chunk, rest] = chunks[i];
+    const ChunkRef& chunk = chunks[i].first;
+    std::span<int64_t> rest = chunks[i].second;
     chunk.reader().scan_lengths(store, chunk, workspace, [&](std::span<const int64_t> some) {
       if (some.size() > rest.size()) throw misplaced_rows(chunk);
-      rest = {std::ranges::copy(some, rest.begin()).out, rest.end()};
+      std::ranges::copy(some, rest.begin());
+      rest = rest.subspan(some.size());
     });
   };
   watched(nb::none(), [&](const Watcher& watcher) {
@@ -104,7 +106,7 @@ File with_bins(const IndexedFile& file, std::map<std::string, std::vector<int64_
 }  // namespace
 
 void bind_selection(nb::module_& module) {
-  module.def("read_row_lengths", read_lengths);
+  module.def("read_row_lengths", read_all_row_lengths);
   module.def("choose_rows", choose_by_row, "file"_a, "lengths"_a, "kept"_a, "padding"_a.none());
   module.def("choose_documents", choose_by_range);
   nb::class_<RunStore>(module, "RunStore").def("__init__", construct_run_store);

@@ -10,7 +10,7 @@
 namespace tokenlane {
 namespace {
 
-enum Partner : uint8_t { kIndex, kLoss, kMetadata };
+enum DatatrovePartner : uint8_t { kEnds, kLoss, kMetadata };
 
 struct Metadata {
   std::string tokenizer;
@@ -44,7 +44,7 @@ class DatatroveReader final : public FlatReader {
 
  private:
   FlatLayout describe(Store& store, const ListedFile& file, Workspace& workspace) const override {
-    const auto has = [&](Partner partner) { return !file.partners[partner].path.empty(); };
+    const auto has = [&](DatatrovePartner partner) { return !file.partners[partner].path.empty(); };
     FlatLayout layout{.writer = "datatrove"};
     std::optional<Leaf> type;
     if (has(kMetadata)) {
@@ -54,10 +54,10 @@ class DatatroveReader final : public FlatReader {
       if (metadata.width != 0 && metadata.width != 2 && metadata.width != 4) {
         throw damaged(file.partners[kMetadata], "it gives ids the unknown width ", metadata.width);
       }
-      if (metadata.width != 0 || !has(kIndex)) type = list_of(metadata.width == 4 ? 32 : 16, true);
+      if (metadata.width != 0 || !has(kEnds)) type = list_of(metadata.width == 4 ? 32 : 16, true);
     }
-    if (has(kIndex)) {
-      const FileInfo& index = file.partners[kIndex];
+    if (has(kEnds)) {
+      const FileInfo& index = file.partners[kEnds];
       const int64_t rows = index.size / 8;
       const int64_t tokens =
           rows == 0 ? 0
@@ -77,7 +77,7 @@ class DatatroveReader final : public FlatReader {
       layout.tokens = divide_up(file.info.size, width_of(*type));
     }
     layout.ids = type ? FlatArray{.leaf = *type, .is_width_guessed = !has(kMetadata)}
-                      : array_by_size(file, layout.tokens, file.partners[kIndex]);
+                      : array_by_size(file, layout.tokens, file.partners[kEnds]);
     if (has(kLoss))
       layout.aligned.emplace("loss_mask", FlatArray{.leaf = list_of(1, true), .partner = kLoss});
     return layout;
@@ -85,7 +85,7 @@ class DatatroveReader final : public FlatReader {
 
   void scan_boundaries(Store& store, const StoredRows& wanted, Workspace& workspace,
                        const OnLengths& on_lengths) const override {
-    scan_ends(store, wanted.file.partners[kIndex], 0, wanted, workspace, on_lengths);
+    scan_ends(store, wanted.file.partners[kEnds], 0, wanted, workspace, on_lengths);
   }
 };
 
