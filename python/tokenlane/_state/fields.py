@@ -64,13 +64,13 @@ def read_source(source: dict[str, Any]) -> SourceRecord:
         tokens=read_count(source["tokens"]),
         units=read_count(source["units"], least=1),
         fingerprint=Fingerprint(
-            digest=read_typed(mark["digest"], str),
+            digest=_read_digest(mark["digest"]),
             files=read_count(mark["files"]),
             rows=read_count(mark["rows"]),
             groups=read_typed(mark["groups"], str),
         ),
         eos=read_count(source["eos"], least=NO_EOS) if "eos" in source else None,
-        selection=read_typed(source["selection"], str) if "selection" in source else None,
+        selection=_read_digest(source["selection"]) if "selection" in source else None,
         max_epochs=read_count(source["max_epochs"], least=1) if "max_epochs" in source else None,
     )
 
@@ -110,6 +110,12 @@ def read_counts(written: dict[str, Any]) -> Counts:
         stint: {name: Lost(*map(read_count, lost)) for name, lost in of_stint.items()}
         for stint, of_stint in written.items()
     }
+
+
+def _read_digest(text: str) -> str:
+    if not re.fullmatch("[0-9a-f]{32}", text):
+        raise ValueError("a digest")
+    return text
 
 
 def read_typed(value: Any, kind: type[T]) -> T:
