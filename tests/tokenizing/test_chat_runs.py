@@ -105,4 +105,5 @@ def test_the_manuals_code_runs(desk, chat, monkeypatch):
     monkeypatch.chdir(desk.folder)
     assert main(shlex.split(code["sh"])[1:]) == 0
     exec(code["python"], names := {})
-    assert (np.from_dlpack(names["labels"]) != -100).any()
+    targets = np.from_dlpack(names["labels"]) != -100
+    assert 0 < targets.sum() < np.count_nonzero(np.from_dlpack(names["tokens"])) / 4

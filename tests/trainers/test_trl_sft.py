@@ -29,7 +29,7 @@ def chats(tmp_path_factory):
 
 
 def packed(chats, **settings):
-    usual = {"format": "transformers", "packing": "best_fit", "extra_columns": ["labels"]}
+    usual = {"format": "transformers", "packing": "best_fit"}
     return tokenlane.torch.Dataset(chats, 16, global_batch_size=6, lanes=1, **usual | settings)
 
 

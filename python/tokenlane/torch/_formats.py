@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from tokenlane._config.settings import IGNORED_LABEL
+from tokenlane._stream.targets import fill_of
 from tokenlane.batch import Batch
 from tokenlane.errors import ConfigError
 
@@ -17,18 +18,27 @@ Array = NDArray[Any]
 
 
 class _Inputs:
-    """A batch as the model's inputs see it: without the lookahead's token."""
+    """A batch as the model's inputs see it: without the lookahead's token.
 
-    def __init__(self, batch: Batch, lookahead: bool) -> None:
+    Args:
+        named: The `extra_columns`. The batch's other columns are its `stored_targets`.
+    """
+
+    def __init__(self, batch: Batch, lookahead: bool, named: Collection[str]) -> None:
         self.batch = batch
+        self.named = {name: it for name, it in batch.extra.items() if name in named}
+        self.stored = {name: it for name, it in batch.extra.items() if name not in named}
         self.tokens = np.from_dlpack(batch.tokens)
         self.width = self.tokens.shape[1] - lookahead
         self.lengths = batch.lengths
         self.cu_seqlens = batch.cu_seqlens
+        if "attention_mask" in self.stored:  # Stored padding is a piece of its own too.
+            changes = np.flatnonzero(np.diff(self.stored["attention_mask"].ravel() != 0)) + 1
+            self.cu_seqlens = np.union1d(self.cu_seqlens, changes).astype(np.int32)
         if lookahead:
             self.lengths = np.minimum(batch.lengths, self.width)
             # A piece that is only a row's last token falls onto the next row's edge.
-            edges = batch.cu_seqlens
+            edges = self.cu_seqlens
             self.cu_seqlens = np.unique(edges - edges // (self.width + 1))
 
     def cut(self, values: Array) -> Array:
@@ -51,14 +61,20 @@ class _Inputs:
         return positions.reshape(-1, self.width)
 
     def attention_mask(self) -> Array:
-        return np.arange(self.width) < self.lengths[:, None]
+        mask: Array = np.arange(self.width) < self.lengths[:, None]
+        if "attention_mask" in self.stored:
+            mask &= self.cut(self.stored["attention_mask"]) != 0
+        return mask
 
     def targets(self) -> Array:
         """Each token as a label, or what the data's own columns make of it."""
         extra, width = self.batch.extra, self.tokens.shape[1]
         labels: Array = extra.get("labels", self.tokens).astype(np.int64)
-        if "loss_mask" in extra:
-            labels[extra["loss_mask"] == 0] = IGNORED_LABEL
+        for name, values in extra.items():
+            if name in self.stored or name == "loss_mask":  # Other named masks are the user's.
+                labels[values == fill_of(name)] = IGNORED_LABEL
+        if "attention_mask" in self.stored:  # Padding predicts nothing.
+            labels[:, 1:][self.stored["attention_mask"][:, :-1] == 0] = IGNORED_LABEL
         if self.batch.lengths.min() < width:
             labels[np.arange(width) >= self.batch.lengths[:, None]] = IGNORED_LABEL
         return labels
@@ -90,15 +106,16 @@ class Formatter:
     dtype: torch.dtype
     flatten: bool
     lookahead: bool
+    extra_columns: tuple[str, ...]
 
-    def check(self, extra_columns: Collection[str], has_transform: bool) -> None:
+    def check(self, has_transform: bool) -> None:
         if self.dtype not in (torch.int32, torch.int64):
             raise ConfigError(f"dtype is {self.dtype!r}; give torch.int32 or torch.int64.")
         for name in self.include:
             if not isinstance(name, str) or name not in _INCLUDABLE:
                 raise ConfigError(f"include has {name!r}; choose from {', '.join(_INCLUDABLE)}.")
         taken = {*_OWN_KEYS[self.format], *self.include, *["labels"] * has_transform}
-        for name in extra_columns:
+        for name in self.extra_columns:
             if name in taken:
                 raise ConfigError(
                     f"extra_columns has {name!r}, and these settings give the item a key of that "
@@ -111,14 +128,14 @@ class Formatter:
                 'format="transformers" leaves shifting to the model. Leave out lookahead, or use '
                 'format="shifted".'
             )
-        if "attention_mask" in (*self.include, *extra_columns):
+        if "attention_mask" in (*self.include, *self.extra_columns):
             raise ConfigError(
                 "with an attention_mask, transformers lets packed documents attend to each other. "
                 'Leave it out: format="transformers" keeps padding apart without it.'
             )
 
     def __call__(self, batch: Batch) -> dict[str, Any]:
-        inputs = _Inputs(batch, self.lookahead and self.format == "shifted")
+        inputs = _Inputs(batch, self.lookahead and self.format == "shifted", self.extra_columns)
         item = _MAKERS[self.format](inputs)
         if batch.labels is not None:
             item["labels"] = batch.labels
@@ -146,7 +163,8 @@ def _for_transformers(inputs: _Inputs) -> dict[str, Any]:
     labels = inputs.targets()
     labels.reshape(-1)[edges[:-1]] = IGNORED_LABEL  # The model shifts: nothing predicts these.
     return {
-        **_plain(inputs),
+        "input_ids": inputs.tokens,
+        **inputs.named,
         "labels": labels,
         "position_ids": inputs.position_ids(),
         **dict(zip(_FLASH_KEYS, (edges, edges, longest, longest), strict=True)),
@@ -157,7 +175,7 @@ def _for_transformers(inputs: _Inputs) -> dict[str, Any]:
 def _shifted(inputs: _Inputs) -> dict[str, Any]:
     extra = {
         name: inputs.shift(values, 0) if name == "loss_mask" else inputs.cut(values)
-        for name, values in inputs.batch.extra.items()
+        for name, values in inputs.named.items()
     }
     return {
         "input_ids": inputs.cut(inputs.tokens),

@@ -15,7 +15,7 @@ from tokenlane.torch._compat.models import (
     uncompiled,
 )
 
-_CURE = 'packing="rows", which puts one document in each row'
+_CURE = 'packing="rows" and files that are not packed, so that each row has one document'
 _BOUNDARIES = {"position_ids", "cu_seqlens"}
 _FIRST, _SECOND = 4, 2  # The tokens in the two documents of a trial's row.
 

@@ -12,7 +12,7 @@ from tokenlane._config.recipe import FromRecipe, Recipe
 from tokenlane._config.settings import BatchSize, check_extra_columns
 from tokenlane.batch import Batch
 from tokenlane.loader import Loader
-from tokenlane.source import Sources
+from tokenlane.source import Sources, check_sources
 from tokenlane.torch._base import BaseDataset, Group
 from tokenlane.torch._compat import accelerate
 from tokenlane.torch._formats import Format, Formatter
@@ -28,6 +28,7 @@ class Dataset(BaseDataset, FromRecipe):
     Args:
         format: "plain" gives `input_ids`, any `extra_columns` and a transform's `labels`.
             "transformers" adds what its models take for packed documents, for `model(**batch)`.
+            It turns `stored_targets` on, so the files' labels and masks decide its `labels`.
             "shifted" adds each input's next token as `labels`, with `position_ids`, `cu_seqlens`
             and `max_seqlen`, and turns `lookahead` on where the other settings allow it.
         include: More keys: "attention_mask", "cu_seqlens", "epoch", "lengths", "max_seqlen",
@@ -63,16 +64,18 @@ class Dataset(BaseDataset, FromRecipe):
         has_transform = settings.get("transform") is not None
         if format == "shifted" and settings.get("packing", "concat") == "concat":
             settings.setdefault("lookahead", not has_transform)
+        if format == "transformers":
+            settings.setdefault("stored_targets", not has_transform)
         self._formatter = Formatter(
             format=check_choice("format", format, get_args(Format)),
             include=(include,) if isinstance(include, str) else tuple(include),
             dtype=dtype,
             flatten=check_bool("flatten", flatten),
             lookahead=check_bool("lookahead", settings.get("lookahead", False)),
+            extra_columns=tuple(check_extra_columns(settings.get("extra_columns"))),
         )
-        self._formatter.check(check_extra_columns(settings.get("extra_columns")), has_transform)
+        self._formatter.check(has_transform)
         self._allow_changes = check_bool("allow_changes", allow_changes)
-        self._packs_documents = settings.get("packing") != "rows"
         super().__init__(
             functools.partial(Loader, source, seq_len, batch_size, **settings),
             rank=rank,
@@ -82,6 +85,8 @@ class Dataset(BaseDataset, FromRecipe):
             pin_memory=pin_memory,
             repeat=settings.get("repeat", True),
         )
+        is_packed = any(it.boundaries for it in check_sources(source).values())
+        self._packs_documents = is_packed or settings.get("packing") != "rows"
 
     @classmethod
     def _arguments_in(cls, recipe: Recipe) -> dict[str, Any]:
@@ -100,7 +105,7 @@ class Dataset(BaseDataset, FromRecipe):
 
     def _real_rows(self, batch: Batch) -> int:
         rows = len(batch.lengths)
-        return rows if self._tracker.repeat else rows - batch.sources.count(None)
+        return rows if batch.lengths.all() else rows - batch.sources.count(None)
 
     def _check_parallelism(self) -> None:
         super()._check_parallelism()
