@@ -15,9 +15,10 @@ from tokenlane.checkpoint import from_state_dict, to_state_dict
 from tokenlane.errors import ConfigError
 from tokenlane.stats import Stats
 from tokenlane.torch._compat import accelerate, data_loaders, meshes
-from tokenlane.torch._item import Item
+from tokenlane.torch._item import Item, Losses
 from tokenlane.torch._placement import Device, Placement
-from tokenlane.torch._tracker import AnyLoader, Tracker
+from tokenlane.torch._steps import AnyLoader, step_after
+from tokenlane.torch._tracker import Tracker
 
 if TYPE_CHECKING:
     from torch.distributed.device_mesh import DeviceMesh
@@ -58,6 +59,9 @@ class BaseDataset(IterableDataset[Item], abc.ABC):
     @abc.abstractmethod
     def _real_rows(self, batch: Any) -> int:
         """How many of its rows are not filler, which comes last."""
+
+    def _losses(self, batch: Any) -> Losses:
+        return ()
 
     def _check_parallelism(self) -> None:
         if fault := stack.split_replica(self.rank, self.world_size):
@@ -117,7 +121,7 @@ class BaseDataset(IterableDataset[Item], abc.ABC):
 
     @property
     def stats(self) -> Stats:
-        """Of this process's reading, which leaves out a DataLoader's workers."""
+        """Bytes, times, padding and truncation leave out what a DataLoader's workers read."""
         stats: Stats = self._tracker.loader.stats
         return stats
 
@@ -146,17 +150,19 @@ class BaseDataset(IterableDataset[Item], abc.ABC):
             tracker.move(methodcaller("set_epoch", epoch))
 
     def state_dict(self, step: int | None = None) -> dict[str, Any]:
-        """The state after the last batch handed out. It is the same on every rank.
+        """The state after the last batch handed out. Any rank's resumes every rank.
 
         While Lightning or the Trainer trains, it is that after the last update of the weights.
 
         Args:
-            step: For a loop that reads ahead of its training: the step to resume at, which is the
-                number of batches trained on since the run began.
+            step: For a loop that reads ahead of its training: the number of batches trained on
+                since the run began. Skipped steps are not among them.
         """
         if self._tracker.idle:
             return {}
-        if step is None and (step := self._tracker.trained_step) is None:
+        if step is not None:
+            step = step_after(self._tracker.loader, check_int("step", step, 0))
+        elif (step := self._tracker.trained_step) is None:
             return to_state_dict(self._tracker.exact_loader.checkpoint())
         return to_state_dict(self._tracker.loader._checkpoint_at(step))
 
@@ -195,6 +201,8 @@ class _Items:
             tensors = dataset._item(batch)
             item = Item(dataset._placement(tensors) if dataset._placement.moves else tensors)
             item.step, item.real_rows = batch.step, dataset._real_rows(batch)
+            if dataset._tracker.is_followed_worker and (losses := dataset._losses(batch)):
+                item._losses = losses
             dataset._tracker.note_batch()
         except BaseException:
             dataset._tracker.put_back(batch.step)

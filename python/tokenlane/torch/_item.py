@@ -1,9 +1,13 @@
 """What a dataset hands out, and how its step gets past a `collate_fn`."""
 
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tokenlane._state.ledger import Lost
+
+Losses = Sequence[Mapping[str, Lost]]  # A batch's excluded and damaged tokens, by source.
 
 if TYPE_CHECKING:
 
@@ -12,6 +16,7 @@ if TYPE_CHECKING:
 
         step: int
         real_rows: int  # The rows after these are filler.
+        _losses: Losses  # Only on its way from a worker.
 
 else:
     # It takes attributes as it is. torch's pytrees and `weights_only` would not know a subclass.
@@ -23,6 +28,7 @@ class Collated(NamedTuple):
 
     step: int
     value: Any
+    losses: Losses = ()
 
 
 @dataclass(frozen=True)
@@ -30,4 +36,5 @@ class CollateWithStep:
     collate: Callable[[Any], Any]
 
     def __call__(self, item: Item) -> Collated:
-        return Collated(item.step, self.collate(item))
+        losses = vars(item).pop("_losses", ())
+        return Collated(item.step, self.collate(item), losses)

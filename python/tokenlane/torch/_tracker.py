@@ -22,10 +22,12 @@ from torch.utils.data import get_worker_info
 from tokenlane._config.ranks import find_ranks
 from tokenlane._support import stack
 from tokenlane.errors import ConfigError, TokenlaneError
+from tokenlane.torch import _steps
 from tokenlane.torch._compat import data_loaders, lightning
+from tokenlane.torch._item import Collated
 from tokenlane.torch._shared_position import SharedPosition
+from tokenlane.torch._steps import AnyLoader
 
-AnyLoader = Any  # A Loader or a TableLoader.
 Ranks = tuple[int, int]
 
 _trackers: "weakref.WeakSet[Tracker]" = weakref.WeakSet()
@@ -64,13 +66,14 @@ class Tracker:
         self.even_epochs = False  # Whether the trainer reads through EvenEpochs.
         self._untouched = True  # No batch has been handed out yet.
         self._first_of_for = False  # The next batch is the first of a `for`.
-        self._trained_step: int | None = None  # Under a trainer, the first not in its weights.
+        self._trained_batches: int | None = None  # Under a trainer, those in its weights.
 
         self._shared: SharedPosition | None = None
         self._process = os.getpid()  # The training process, which made the shared position.
         self._followed = False  # Whether the workers now starting have their batches counted.
         self._starting_workers = False  # Those of tokenlane's own DataLoader.
         self._reader: object = None  # The one iteration in workers that is in step with us.
+        self._amended = False  # Whether what those have read ahead is out of date.
         _trackers.add(self)
 
     # Looking and moving
@@ -96,13 +99,28 @@ class Tracker:
 
     def move(self, how: methodcaller) -> None:
         loader = self._caught_up()
-        how(loader)
-        if self._first_moves is not None:
-            self._first_moves = [*self._first_moves, how]
+        self._apply(how, loader)
         self.moved, self._reader = True, None
         self.mark_trained()  # The move says where to resume.
         if self._shared is not None:
             self._shared.write(loader.checkpoint())
+
+    def amend(self, how: methodcaller) -> None:
+        """Change the batches to come. Those handed out stay as they are, trained on or not."""
+        loader = self.exact_loader if self.repeat else self.loader
+        step, exclusions = loader.step, loader._run.ledger.exclusions
+        self._apply(how, loader)
+        if loader.step == step and loader._run.ledger.exclusions == exclusions:
+            return
+        self.moved |= loader.step != step
+        self._amended = True
+        if self._shared is not None and not self._followed:  # Else the next `for` writes it.
+            self._shared.write(loader.checkpoint())
+
+    def _apply(self, how: methodcaller, loader: AnyLoader) -> None:
+        how(loader)
+        if self._first_moves is not None:
+            self._first_moves = [*self._first_moves, how]
 
     def close(self) -> None:
         self.loader.close()
@@ -110,22 +128,25 @@ class Tracker:
     # Under a trainer, a batch counts only once it has reached the weights
 
     def begin_training(self) -> None:
-        self._trained_step = self.loader.step
+        self._trained_batches = _steps.batches_in(self.loader, 0, self.loader.step)
 
     def mark_trained(self, but_last: int = 0) -> None:
-        if self._trained_step is not None:
-            self._trained_step = self._open_for_this_rank().step - but_last
+        if self._trained_batches is not None:
+            loader = self._open_for_this_rank()
+            self._trained_batches = _steps.batches_in(loader, 0, loader.step) - but_last
 
     @property
     def trained_step(self) -> int | None:
         """Where to resume, while a trainer trains."""
-        return self._trained_step if get_worker_info() is None else None
+        if self._trained_batches is None or get_worker_info() is not None:
+            return None
+        return _steps.step_after(self._open_for_this_rank(), self._trained_batches)
 
     def end_training(self) -> None:
         """Take back the batches that the trainer made no update from."""
-        step, self._trained_step = self._trained_step, None
+        step, self._trained_batches = self.trained_step, None
         if step is not None and step != self.loader.step:
-            self.move(methodcaller("seek", step))
+            self.move(_steps.going_back(self.loader, step))
 
     # Reading
 
@@ -144,7 +165,7 @@ class Tracker:
     def ends_epoch(self) -> bool:
         """Whether the last batch handed out was the last of its `for`."""
         loader = self.loader
-        return bool(loader.step and loader._run.epoch_around(loader.step - 1).stop == loader.step)
+        return bool(loader.step >= _steps.last_epoch(loader).stop)
 
     def is_read_as_it_is_by(self, dataset: Any) -> bool:
         """Whether a dataset's items are our batches. A wrapper or a subclass may regroup them."""
@@ -180,7 +201,8 @@ class Tracker:
 
     def put_back(self, step: int) -> None:
         """The last batch did not reach the user after all."""
-        self._open_for_this_rank().seek(step)
+        loader = self._open_for_this_rank()
+        _steps.going_back(loader, step)(loader)
 
     # Ranks
 
@@ -233,13 +255,12 @@ class Tracker:
             )
 
     @contextlib.contextmanager
-    def starting_workers(self) -> Iterator[Callable[[int], None]]:
-        """Around the start of a `for` in workers. Gives what to call with each batch's step."""
-        reader = object()
+    def starting_workers(self, reader: object) -> Iterator[None]:
+        """Around the start of a `for` in workers, which goes by the token `reader` from then on."""
         self._hand_over(reader)
         self._followed = self._starting_workers = True
         try:
-            yield functools.partial(self._count_without_gaps, reader)
+            yield
         finally:
             self._starting_workers = False
 
@@ -267,7 +288,7 @@ class Tracker:
         data_loaders.follow(
             iterator,
             on_restart=functools.partial(self._hand_over, reader),
-            on_step=functools.partial(self._count, reader),
+            on_batch=functools.partial(self._count, reader),
         )
         self._followed = True
 
@@ -277,31 +298,43 @@ class Tracker:
         if loader.stats.resident_bytes:
             loader.resume(checkpoint)  # Frees the buffers: the budget is the worker's now.
         self._share_position().write(checkpoint)
-        self._reader = reader
+        self._reader, self._amended = reader, False
         self.moved |= not self.repeat and loader.step < len(loader)
 
-    def _count(self, reader: object, step: int | None) -> None:
+    def is_amended_for(self, reader: object) -> bool:
+        """Whether its workers must start again, and the `for` can then go on."""
+        return self._amended and reader is self._reader
+
+    def _count(self, reader: object, batch: Collated | None) -> None:
+        if self.is_amended_for(reader):
+            raise TokenlaneError(
+                "exclude() or skip() came after this DataLoader's workers had read ahead, so their "
+                "batches are out of date. Start a new `for` over it, or use "
+                "tokenlane.torch.DataLoader, which goes on by itself."
+            )
         if reader is not self._reader:
             raise TokenlaneError(
                 "the dataset was moved or read elsewhere after this DataLoader's workers had "
                 "started, so their batches are out of date. Start a new `for` over the DataLoader."
             )
-        if step is None:
+        if batch is None:
             self._share_position().mark_lost()
             return
         loader = self.loader
         self.before_batch()
         self.note_batch()
-        loader.seek(step + 1)
+        if batch.losses:
+            loader._run.ledger.count(batch.step, batch.losses)
+        loader.seek(batch.step + 1)
         self._reader = reader
 
-    def _count_without_gaps(self, reader: object, step: int) -> None:
-        if reader is self._reader and step != self.loader.step:
+    def count_without_gaps(self, reader: object, batch: Collated) -> None:
+        if reader is self._reader and batch.step != self.loader.step:
             raise TokenlaneError(
                 f"the batch of step {self.loader.step:,} was lost on its way from the workers, as "
                 "after an error in pinning it. Start a new `for` over the DataLoader to get it."
             )
-        self._count(reader, step)
+        self._count(reader, batch)
 
     def __getstate__(self) -> dict[str, Any]:
         """A spawned process shares the shared position. Any other copy is on its own."""
@@ -317,7 +350,7 @@ class Tracker:
             "_pickled_at": self._pickled_at if loader is None else loader.checkpoint(),
             "_shared": self._shared if spawning else None,
             "_reader": None,
-            "_trained_step": None,
+            "_trained_batches": None,
             "_starting_workers": False,
         }
 

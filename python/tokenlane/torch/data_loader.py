@@ -1,7 +1,7 @@
 """A DataLoader that tells its dataset which batches have arrived."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
 import torch.utils.data
@@ -9,6 +9,7 @@ import torch.utils.data
 from tokenlane.errors import ConfigError
 from tokenlane.torch._base import BaseDataset
 from tokenlane.torch._item import Collated, CollateWithStep, Item
+from tokenlane.torch._tracker import Tracker
 
 
 class DataLoader(torch.utils.data.DataLoader[Any]):
@@ -43,9 +44,8 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
 
     def __iter__(self) -> "_Values":  # type: ignore[override]
         if not self.num_workers:  # The dataset counts for itself.
-            return _Values(super().__iter__(), on_step=lambda _: None)
-        with self.dataset._tracker.starting_workers() as on_step:
-            return _Values(super().__iter__(), on_step)
+            return _Values(super().__iter__())
+        return _FromWorkers(self.dataset._tracker, super().__iter__)
 
     def state_dict(self) -> dict[str, Any]:
         """The dataset's, so it loads with any number of workers."""
@@ -66,14 +66,35 @@ def _collate_or_put_back(dataset: BaseDataset, collate: Callable[[Any], Any], it
 class _Values:
     """Takes the step off each batch. Unlike a generator, it outlives an error."""
 
-    def __init__(self, batches: Any, on_step: Callable[[int], None]) -> None:
+    def __init__(self, batches: Iterator[Collated]) -> None:
         self._batches = batches
-        self._on_step = on_step
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Any:
-        batch: Collated = next(self._batches)
-        self._on_step(batch.step)
+        return next(self._batches).value
+
+
+class _FromWorkers(_Values):
+    """Also counts the batches, and starts the workers again after an exclude() or a skip()."""
+
+    def __init__(self, tracker: Tracker, start_workers: Callable[[], Iterator[Collated]]) -> None:
+        self._tracker, self._start_workers, self._reader = tracker, start_workers, object()
+        self._start()
+        self._end = tracker.loader._run.epoch_around(tracker.loader.step).stop
+
+    def _start(self) -> None:
+        self._batches = iter(())  # The old workers end first, and free their buffers.
+        with self._tracker.starting_workers(self._reader):
+            self._batches = self._start_workers()
+
+    def __next__(self) -> Any:
+        if self._tracker.is_amended_for(self._reader):
+            if self._tracker.loader.step >= self._end:
+                raise StopIteration
+            self._tracker.moved = True  # So that a single pass does not begin again.
+            self._start()
+        batch = next(self._batches)
+        self._tracker.count_without_gaps(self._reader, batch)
         return batch.value

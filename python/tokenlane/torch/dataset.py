@@ -8,14 +8,18 @@ from typing import Any, get_args
 import torch
 
 from tokenlane._config.checks import check_bool, check_choice
+from tokenlane._config.paths import PathName
 from tokenlane._config.recipe import FromRecipe, Recipe
 from tokenlane._config.settings import BatchSize, check_extra_columns
+from tokenlane._state.ledger import Lost
 from tokenlane.batch import Batch
 from tokenlane.loader import Loader
+from tokenlane.provenance import Piece
 from tokenlane.source import Sources, check_sources
 from tokenlane.torch._base import BaseDataset, Group
 from tokenlane.torch._compat import accelerate
 from tokenlane.torch._formats import Format, Formatter
+from tokenlane.torch._item import Losses
 from tokenlane.torch._placement import Device
 
 
@@ -98,7 +102,51 @@ class Dataset(BaseDataset, FromRecipe):
     @property
     def num_tokens(self) -> int:
         """The tokens in one epoch, with each added EOS."""
-        return int(self._tracker.loader.num_tokens)
+        return self._loader.num_tokens
+
+    # Going on without some of the data
+
+    def exclude(
+        self,
+        documents: Iterable[Piece | tuple[PathName, int]] = (),
+        *,
+        row_groups: Iterable[tuple[PathName, int]] = (),
+        files: Iterable[PathName] = (),
+    ) -> None:
+        """As `Loader.exclude`, from `step` on: batches that a trainer holds stay as they are."""
+        if not self._tracker.idle:
+            lists = {"documents": documents, "row_groups": row_groups, "files": files}
+            self._tracker.amend(methodcaller("exclude", **{k: _kept(v) for k, v in lists.items()}))
+
+    def skip(self, steps: int) -> None:
+        """Pass over the next `steps`, and note in the state that they were not trained on."""
+        if not self._tracker.idle:
+            self._tracker.amend(methodcaller("skip", steps))
+
+    def save_index(self, path: PathName) -> None:
+        """Write the index of all sources, for `index=`. One rank's call is enough."""
+        self._loader.save_index(path)
+
+    # Looking
+
+    def batch_at(self, step: int, rank: int | None = None, world_size: int | None = None) -> Batch:
+        """Any step's `Batch`, without moving the dataset. `world_size=1` gives the whole job's."""
+        return self._loader.batch_at(step, rank, world_size)
+
+    def documents(
+        self, step: int, rank: int | None = None, world_size: int | None = None
+    ) -> list[Piece]:
+        """Where each piece of `batch_at(step, rank, world_size)` came from, in its order."""
+        return self._loader.documents(step, rank, world_size)
+
+    def find(self, file: PathName, row: int, before: int | None = None) -> list[int]:
+        """The steps in which any rank sees some of a file's row. See `Loader.find`."""
+        return self._loader.find(file, row, before)
+
+    @property
+    def _loader(self) -> Loader:
+        loader: Loader = self._tracker.loader
+        return loader
 
     def _item(self, batch: Batch) -> dict[str, Any]:
         return self._formatter(batch)
@@ -107,6 +155,10 @@ class Dataset(BaseDataset, FromRecipe):
         rows = len(batch.lengths)
         return rows if batch.lengths.all() else rows - batch.sources.count(None)
 
+    def _losses(self, batch: Batch) -> Losses:
+        names, losses = batch._run.names, batch._packed.losses()
+        return [{names[it]: Lost(0, n) if damage else Lost(n)} for it, _, _, n, damage in losses]
+
     def _check_parallelism(self) -> None:
         super()._check_parallelism()
         if self._formatter.format == "transformers" and self._packs_documents:
@@ -114,3 +166,9 @@ class Dataset(BaseDataset, FromRecipe):
 
     def _resuming(self, state: bytes | str) -> methodcaller:
         return methodcaller("resume", state, self._allow_changes)
+
+
+def _kept(entries: Any) -> Any:
+    """A copy to give again, should the ranks change. What is no list is the loader's to refuse."""
+    is_list = isinstance(entries, Iterable) and not isinstance(entries, str | bytes | Piece)
+    return list(entries) if is_list else entries

@@ -31,9 +31,9 @@ def is_followed(iterator: Any) -> bool:
 
 
 def follow(
-    iterator: Any, on_restart: Callable[[], None], on_step: Callable[[int | None], None]
+    iterator: Any, on_restart: Callable[[], None], on_batch: Callable[[Collated | None], None]
 ) -> None:
-    """Have one iterator report each further `for`, and each batch's step, or None if it has none.
+    """Have one iterator report each further `for`, and each batch, or None if it has no step.
 
     The references are weak, so that dropping the iterator still ends its workers at once.
     """
@@ -46,9 +46,9 @@ def follow(
 
     def next_data() -> Any:
         batch = kind._next_data(weak())
-        step, value = batch if isinstance(batch, Collated) else (None, batch)
-        on_step(step)
-        return value
+        has_step = isinstance(batch, Collated)
+        on_batch(batch if has_step else None)
+        return batch.value if has_step else batch
 
     iterator._reset, iterator._next_data = reset, next_data
 
