@@ -100,7 +100,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    settings = {name: value for name, value in vars(args).items() if name != "run"}
+    settings = {name: it for name, it in vars(args).items() if name not in ("run", "complete")}
     settings["storage_options"] = dict(settings.pop("storage_option"))
     for option, earlier, later in settings.pop("replaced"):
         warn(f"{option} takes one value, so {later} is used and {earlier} is not. Give it once.")
