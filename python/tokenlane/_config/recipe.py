@@ -11,6 +11,8 @@ from typing import Any, Self
 
 from tokenlane._config.checks import check_name
 from tokenlane._config.paths import PathName, check_path, check_paths
+from tokenlane._config.settings import check_extra_columns
+from tokenlane._stream.targets import TARGET_COLUMNS
 from tokenlane._support.units import parse_tokens
 from tokenlane.errors import ConfigError
 from tokenlane.source import LONE_NAME, Source
@@ -85,8 +87,7 @@ class Recipe:
     @property
     def implies_stored_targets(self) -> bool:
         """Whether a torch.Dataset would turn it on, so that commands index the same columns."""
-        is_open = "stored_targets" not in self.settings
-        return is_open and self.dataset_settings.get("format") == "transformers"
+        return implies_stored_targets(self.dataset_settings.get("format"), self.settings)
 
     def make_sources(self) -> dict[str, Source]:
         if not self.sources:
@@ -96,6 +97,13 @@ class Recipe:
             with _naming(f"{self.path}: source {name!r}" if self.path else f"source {name!r}"):
                 sources[name] = Source(**arguments)
         return sources
+
+
+def implies_stored_targets(format: object, settings: Mapping[str, Any]) -> bool:
+    """Whether a torch.Dataset turns it on: for transformers, if nothing else gives the targets."""
+    named = check_extra_columns(settings.get("extra_columns"))
+    is_open = "stored_targets" not in settings and settings.get("transform") is None
+    return format == "transformers" and is_open and named.keys().isdisjoint(TARGET_COLUMNS)
 
 
 def overridden(arguments: Mapping[str, Any], overrides: Mapping[str, Any]) -> Arguments:

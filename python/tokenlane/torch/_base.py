@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 import torch.distributed as dist
 from torch.utils.data import IterableDataset, get_worker_info
 
-from tokenlane._config.checks import check_int
+from tokenlane._config.checks import check_bool, check_int
 from tokenlane._support import stack
 from tokenlane._support.warn import warn
 from tokenlane.checkpoint import from_state_dict, to_state_dict
@@ -32,6 +32,7 @@ class BaseDataset(IterableDataset[Item], abc.ABC):
     Args:
         open_loader: Makes the loader from `rank=` and `world_size=`. It must pickle.
         repeat: False if the loader's each `for` is the same single pass.
+        whole_epochs: Whether a trainer's epochs are to be the loader's own.
     """
 
     def __init__(
@@ -44,11 +45,13 @@ class BaseDataset(IterableDataset[Item], abc.ABC):
         device: Device | None = None,
         pin_memory: bool = False,
         repeat: bool = True,
+        whole_epochs: bool = False,
     ) -> None:
         if group is not None:
             if rank is not None or world_size is not None:
                 raise ConfigError("give either group, or rank and world_size.")
             rank, world_size = meshes.ranks_in(group)
+        self._whole_epochs = check_bool("whole_epochs", whole_epochs)
         self._placement = Placement.checked(device, pin_memory)
         self._tracker = Tracker(open_loader, rank, world_size, repeat)
 

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from tokenlane._config.settings import IGNORED_LABEL
-from tokenlane._stream.targets import fill_of
+from tokenlane._stream.targets import targets_of
 from tokenlane.batch import Batch
 from tokenlane.errors import ConfigError
 
@@ -70,9 +70,11 @@ class _Inputs:
         """Each token as a label, or what the data's own columns make of it."""
         extra, width = self.batch.extra, self.tokens.shape[1]
         labels: Array = extra.get("labels", self.tokens).astype(np.int64)
-        for name, values in extra.items():
-            if name in self.stored or name == "loss_mask":  # Other named masks are the user's.
-                labels[values == fill_of(name)] = IGNORED_LABEL
+        if self.batch._run.settings.stored_targets:
+            if (targets := targets_of(self.batch)) is not None:
+                labels[~targets] = IGNORED_LABEL
+        elif "loss_mask" in extra:
+            labels[extra["loss_mask"] == 0] = IGNORED_LABEL
         if "attention_mask" in self.stored:  # Padding predicts nothing.
             labels[:, 1:][self.stored["attention_mask"][:, :-1] == 0] = IGNORED_LABEL
         if self.batch.lengths.min() < width:

@@ -3,6 +3,7 @@
 from operator import methodcaller
 from typing import Any
 
+from tokenlane._support.warn import warn
 from tokenlane.loader import Loader
 
 AnyLoader = Any  # A Loader or a TableLoader.
@@ -44,3 +45,10 @@ def runs_out(loader: AnyLoader) -> bool:
 
 def has_run_out(loader: AnyLoader) -> bool:
     return runs_out(loader) and loader.step >= loader._run.end_step
+
+
+def warn_of_running_out(loader: AnyLoader) -> None:
+    warn(
+        f"training ends early, at the dataset's step {loader.step:,}, since every source has had "
+        "its max_epochs. To train for longer, raise that or add a source."
+    )

@@ -176,6 +176,7 @@ class Tracker:
     def begin(self) -> AnyLoader:
         """The loader, moved to the start of a new `for`."""
         loader, self._first_of_for = self._caught_up(), True
+        lightning.stop_if_run_out(loader)
         lost = self._shared is not None and self._shared.lost
         if not self.repeat and (lost or not self.moved):
             if lost or loader.step:

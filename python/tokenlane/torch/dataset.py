@@ -1,7 +1,7 @@
 """Packed token batches as tensors."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from operator import methodcaller
 from typing import Any, get_args
 
@@ -9,7 +9,7 @@ import torch
 
 from tokenlane._config.checks import check_bool, check_choice
 from tokenlane._config.paths import PathName
-from tokenlane._config.recipe import FromRecipe, Recipe
+from tokenlane._config.recipe import FromRecipe, Recipe, implies_stored_targets
 from tokenlane._config.settings import BatchSize, check_extra_columns
 from tokenlane._state.ledger import Lost
 from tokenlane.batch import Batch
@@ -32,7 +32,7 @@ class Dataset(BaseDataset, FromRecipe):
     Args:
         format: "plain" gives `input_ids`, any `extra_columns` and a transform's `labels`.
             "transformers" adds what its models take for packed documents, for `model(**batch)`.
-            It turns `stored_targets` on, so the files' labels and masks decide its `labels`.
+            The files' labels and masks decide its `labels`, unless `extra_columns` names some.
             "shifted" adds each input's next token as `labels`, with `position_ids`, `cu_seqlens`
             and `max_seqlen`, and turns `lookahead` on where the other settings allow it.
         include: More keys: "attention_mask", "cu_seqlens", "epoch", "lengths", "max_seqlen",
@@ -68,8 +68,8 @@ class Dataset(BaseDataset, FromRecipe):
         has_transform = settings.get("transform") is not None
         if format == "shifted" and settings.get("packing", "concat") == "concat":
             settings.setdefault("lookahead", not has_transform)
-        if format == "transformers":
-            settings.setdefault("stored_targets", not has_transform)
+        if implies_stored_targets(format, settings):
+            settings["stored_targets"] = True
         self._formatter = Formatter(
             format=check_choice("format", format, get_args(Format)),
             include=(include,) if isinstance(include, str) else tuple(include),
@@ -79,6 +79,7 @@ class Dataset(BaseDataset, FromRecipe):
             extra_columns=tuple(check_extra_columns(settings.get("extra_columns"))),
         )
         self._formatter.check(has_transform)
+        self._loaded: tuple[object, Mapping[str, Any]] | None = None  # A state, and what it gave.
         self._allow_changes = check_bool("allow_changes", allow_changes)
         super().__init__(
             functools.partial(Loader, source, seq_len, batch_size, **settings),
@@ -88,6 +89,7 @@ class Dataset(BaseDataset, FromRecipe):
             device=device,
             pin_memory=pin_memory,
             repeat=settings.get("repeat", True),
+            whole_epochs=settings.get("whole_epochs", False),
         )
         is_packed = any(it.boundaries for it in check_sources(source).values())
         self._packs_documents = is_packed or settings.get("packing") != "rows"
@@ -126,6 +128,14 @@ class Dataset(BaseDataset, FromRecipe):
     def save_index(self, path: PathName) -> None:
         """Write the index of all sources, for `index=`. One rank's call is enough."""
         self._loader.save_index(path)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Go on from a state of any world size and batch size, a `Loader`'s too."""
+        # Trainers load a state twice. What was excluded before the first time must still hold.
+        given, result = self._loaded or (None, state_dict)
+        super().load_state_dict(result if given == state_dict else state_dict)
+        if not self._tracker.idle and self._loader._run.ledger.exclusions:
+            self._loaded = dict(state_dict), self._loader.state_dict()
 
     # Looking
 

@@ -9,7 +9,8 @@ from tokenlane._config.checks import check_optional_int
 from tokenlane._support.extras import require
 from tokenlane.errors import ConfigError
 from tokenlane.torch._base import BaseDataset, check_for_evaluation
-from tokenlane.torch._epochs import EvenEpochs
+from tokenlane.torch._epochs import EvenEpochs, WholeEpochs
+from tokenlane.torch._steps import batches_in, last_epoch
 
 __all__ = ["DataModule"]
 
@@ -31,7 +32,8 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
     Args:
         val: With `test`, datasets for evaluation, usually with `repeat=False`.
         steps_per_epoch: The batches in each of Lightning's epochs, which cut the one stream
-            without changing it. By default those of the data's first epoch.
+            without changing it. By default those of the data's first epoch, or with
+            `whole_epochs=True` of each.
     """
 
     def __init__(
@@ -57,7 +59,14 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
             self.test_dataloader = functools.partial(_itself, test)
 
     def train_dataloader(self) -> EvenEpochs:
-        return EvenEpochs(self._train, self._steps_per_epoch)
+        if self._train._whole_epochs and self._steps_per_epoch is None:
+            loader = self._train._tracker.loader
+            steps = last_epoch(loader)  # Lightning holds its restored count against this length.
+            return WholeEpochs(self._train, batches_in(loader, steps.start, steps.stop))
+        epochs = EvenEpochs(self._train, self._steps_per_epoch)
+        if self._steps_per_epoch is None and self.trainer and (self.trainer.max_epochs or 0) > 0:
+            epochs.warn_of_rounding()
+        return epochs
 
     def state_dict(self) -> dict[str, Any]:
         return self._train.state_dict()

@@ -24,6 +24,7 @@ class TableDataset(BaseDataset):
         group: The data-parallel ranks, as a process group or a mesh, in place of `rank` and
             `world_size`. With none of these, they are the job's, even if its process group is
             made after the dataset.
+        whole_epochs: End a trainer's epochs with the table's, even in a short update.
         settings: Those of `TableLoader`.
     """
 
@@ -38,6 +39,7 @@ class TableDataset(BaseDataset):
         group: "Group | None" = None,
         rank: int | None = None,
         world_size: int | None = None,
+        whole_epochs: bool = False,
         **settings: Any,
     ) -> None:
         columns = check_columns(columns)
@@ -52,6 +54,7 @@ class TableDataset(BaseDataset):
             device=device,
             pin_memory=pin_memory,
             repeat=settings.get("repeat", True),
+            whole_epochs=whole_epochs,
         )
 
     @property

@@ -1,30 +1,25 @@
 """Training under the Trainer of transformers."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+import functools
+from pathlib import Path
+from typing import Any
 
 import torch
 
-from tokenlane._support.extras import require
 from tokenlane._support.warn import warn
-from tokenlane.errors import CheckpointError, ConfigError
+from tokenlane.errors import ConfigError
 from tokenlane.torch._base import BaseDataset, check_for_evaluation
-from tokenlane.torch._compat.transformers import FillerFreeTrainer, replaced
-from tokenlane.torch._epochs import EvenEpochs
+from tokenlane.torch._compat.transformers import replaced, transformers
+from tokenlane.torch._compat.updates import UnevenUpdatesTrainer
+from tokenlane.torch._epochs import EvenEpochs, WholeEpochs
 from tokenlane.torch._isolation import warn_if_documents_meet
+from tokenlane.torch._keeper import KeepPosition
 from tokenlane.torch.dataset import Dataset
 
 __all__ = ["Trainer"]
 
-if TYPE_CHECKING:
-    import transformers
-else:
-    transformers = require("transformers", extra="transformers", conda="transformers accelerate")
 
-_STATE_KEY = "tokenlane"  # Among the callbacks' states in trainer_state.json.
-
-
-class Trainer(FillerFreeTrainer):
+class Trainer(UnevenUpdatesTrainer):
     """A Trainer that takes a `Dataset`'s batches as they are, and resumes with no replay.
 
     The dataset's batch size counts, not that of the arguments, and no collator runs. Datasets of
@@ -32,21 +27,32 @@ class Trainer(FillerFreeTrainer):
     bases.
     """
 
-    _keeper: "_KeepPosition | None" = None
+    _keeper: KeepPosition | None = None
     _tried_model = False
 
-    def train(self, *args: Any, **kwargs: Any) -> Any:
+    def train(self, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
         if not isinstance(self.train_dataset, BaseDataset):
-            return super().train(*args, **kwargs)
-        keeper = _KeepPosition(self.train_dataset, on_begin=self._try_model)
+            return super().train(resume_from_checkpoint, *args, **kwargs)
+        read_saved = functools.partial(_read_saved, self.args, resume_from_checkpoint)
+        keeper = KeepPosition(self.train_dataset, read_saved, on_begin=self._try_model)
         # First, so that it has seen each event before another callback saves.
         self.callback_handler.callbacks.insert(0, keeper)
+        together = self.args.gradient_accumulation_steps  # Training may end in a short update.
         try:
-            with replaced(self.args, ignore_data_skip=True), replaced(self, _keeper=keeper):
-                return super().train(*args, **kwargs)
+            with (
+                replaced(self.args, ignore_data_skip=True, gradient_accumulation_steps=together),
+                replaced(self, _keeper=keeper),
+            ):
+                return super().train(resume_from_checkpoint, *args, **kwargs)
         finally:
             self.remove_callback(keeper)
-            self.train_dataset._tracker.end_training()
+            keeper.finish()
+
+    def set_initial_training_values(self, args: Any, dataloader: Any, *more: Any) -> Any:
+        usual = super().set_initial_training_values(args, dataloader, *more)
+        if self._keeper is None or not isinstance(dataloader, EvenEpochs):
+            return usual
+        return self._keeper.plan(args, dataloader, usual)
 
     def _try_model(self) -> None:
         """Once it is on its device and sharded. DDP's wrapper is left out, as in evaluation."""
@@ -69,7 +75,8 @@ class Trainer(FillerFreeTrainer):
         if not isinstance(self.train_dataset, BaseDataset):
             return super().get_train_dataloader()
         dataset = self._checked(self.train_dataset)
-        return EvenEpochs(dataset, together=self.args.gradient_accumulation_steps)
+        kind = WholeEpochs if dataset._whole_epochs else EvenEpochs
+        return kind(dataset, together=self.args.gradient_accumulation_steps)
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         dataset: Any = self.eval_dataset
@@ -120,46 +127,10 @@ class Trainer(FillerFreeTrainer):
         return not by_default and self.data_collator is not transformers.default_data_collator
 
 
-class _KeepPosition(transformers.TrainerCallback):  # type: ignore[misc]
-    """Has the Trainer's state hold the dataset's as of the last update, so every save has it."""
-
-    def __init__(self, dataset: BaseDataset, on_begin: Callable[[], None]) -> None:
-        self._dataset = dataset
-        self._on_begin = on_begin
-        self._updates_per_epoch = 1
-        self.rows = self.updates = 0  # Of this rank, in this call of train().
-
-    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        self._dataset._tracker.end_training()  # The Trainer tries again when memory runs out.
-        if _STATE_KEY in state.stateful_callbacks:
-            self._dataset.load_state_dict(state.stateful_callbacks[_STATE_KEY])
-        elif state.global_step and not self._dataset._tracker.moved:
-            batches = state.global_step * args.gradient_accumulation_steps
-            raise CheckpointError(
-                "the checkpoint's trainer_state.json has no state of a tokenlane dataset. Before "
-                "train(), say where to go on: dataset.seek(0) for data that is new to the model, "
-                f"or dataset.seek({batches}) to leave out as many batches as it has had."
-            )
-        self._on_begin()
-        self._dataset._tracker.begin_training()
-        self._keep(state)
-
-        epochs, together = kwargs["train_dataloader"], args.gradient_accumulation_steps
-        self._updates_per_epoch = len(epochs) // together
-        epochs.done_already = state.global_step % self._updates_per_epoch * together
-
-    def on_pre_optimizer_step(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        if args.deepspeed:  # It has made the update already, as part of the backward pass.
-            self._keep(state)
-
-    def on_optimizer_step(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        self._keep(state)
-        self.rows, self.updates = kwargs["train_dataloader"].real_rows, self.updates + 1
-
-    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        # Told not to skip, the Trainer would count a resumed epoch from its beginning.
-        state.epoch = state.global_step / self._updates_per_epoch
-
-    def _keep(self, state: Any) -> None:
-        self._dataset._tracker.mark_trained()
-        state.stateful_callbacks[_STATE_KEY] = self._dataset.state_dict()
+def _read_saved(args: Any, checkpoint: Any) -> Any:
+    """The state that the Trainer will start from. It reads it only after it has planned."""
+    if checkpoint is True:
+        checkpoint = transformers.trainer_utils.get_last_checkpoint(args.output_dir)
+    if checkpoint and (file := Path(checkpoint, "trainer_state.json")).is_file():
+        return transformers.TrainerState.load_from_json(file)
+    return transformers.TrainerState()

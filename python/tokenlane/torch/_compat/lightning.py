@@ -17,6 +17,7 @@ from tokenlane.errors import CheckpointError
 from tokenlane.torch._compat.data_loaders import with_dataset_state
 from tokenlane.torch._compat.models import trained_models_in
 from tokenlane.torch._isolation import warn_if_documents_meet
+from tokenlane.torch._steps import batches_in, has_run_out, last_epoch, warn_of_running_out
 
 if TYPE_CHECKING:
     from tokenlane.torch._tracker import Tracker
@@ -52,6 +53,15 @@ def join_training(tracker: "Tracker", *, untouched: bool) -> None:
         # First, so that it has seen each event before another callback saves.
         trainer.callbacks.insert(0, _new_callback(type(trainer.fit_loop).__module__))
     next(it for it in trainer.callbacks if isinstance(it, _KeepPosition)).watch(trainer, tracker)
+
+
+def stop_if_run_out(loader: Any) -> None:
+    """Lightning would go on with empty epochs, for ever if it counts only steps."""
+    trainer = stack.lightning_trainer() if has_run_out(loader) else None
+    if trainer is not None and trainer.training and not trainer.should_stop:
+        trainer.should_stop = trainer.fit_loop.epoch_loop.batch_progress.is_last_batch = True
+        if not 0 < (trainer.max_epochs or 0) <= trainer.current_epoch + 1:
+            warn_of_running_out(loader)
 
 
 def _new_callback(module: str) -> Any:
@@ -117,6 +127,12 @@ class _KeepPosition:
         accumulates = trainer.accumulate_grad_batches > 1 and len(_loaders(trainer)) == 1
         if accumulates and any(tracker.ends_epoch for _, tracker in self._readers(trainer)):
             trainer.fit_loop.epoch_loop.batch_progress.is_last_batch = True
+        match _loaders(trainer):
+            case [epochs] if getattr(epochs, "is_whole", False):
+                _end_with_the_data(trainer, epochs._dataset._tracker.loader)
+        if not getattr(trainer.fit_loop._data_fetcher, "batches", ()):  # None is fetched ahead.
+            for tracker in self._trackers:
+                stop_if_run_out(tracker.loader)
 
     def on_before_backward(self, _: Any, module: Any, *__: Any) -> None:
         # A module that changes its weights by hand shows no update, so each of its batches counts.
@@ -189,6 +205,18 @@ def _put_off(number: int) -> Iterator[None]:
         signal.signal(number, handler)
         if caught:
             signal.raise_signal(number)
+
+
+def _end_with_the_data(trainer: Any, loader: Any) -> None:
+    """A skip or another batch size changes an epoch's length, which Lightning asks for once."""
+    if trainer.limit_train_batches != 1 or isinstance(trainer.limit_train_batches, int):
+        return
+    loop, progress = trainer.fit_loop, trainer.fit_loop.epoch_loop.batch_progress
+    left = batches_in(loader, loader.step, max(last_epoch(loader).stop, loader.step))
+    if trainer.val_check_interval == 1 and isinstance(trainer.val_check_interval, float):
+        trainer.val_check_batch = progress.current.ready + left
+    loop.max_batches = progress.current.ready + left
+    progress.is_last_batch = loop._data_fetcher.done = not left
 
 
 def _try_model(trainer: Any, tracker: "Tracker") -> None:

@@ -14,6 +14,8 @@ from tokenlane.torch._base import BaseDataset
 from tokenlane.torch._item import Item
 from tokenlane.torch.tables import TableDataset
 
+__all__ = ["FillerFreeTrainer", "replaced", "transformers"]
+
 if TYPE_CHECKING:
     import transformers
 else:
@@ -39,7 +41,7 @@ class FillerFreeTrainer(transformers.Trainer):  # type: ignore[misc]
 
     _evaluation: "_Evaluation | None" = None
 
-    # Training. Only a table's batches have filler, at the end of each epoch.
+    # Training. Unlike padding, a table's filler has labels.
 
     def get_batch_samples(self, epoch_iterator: Iterator[Any], *args: Any, **kwargs: Any) -> Any:
         if self._row_mask_to_apply():

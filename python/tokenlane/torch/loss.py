@@ -1,0 +1,25 @@
+"""A mean loss that stays right when ranks have unequal numbers of targets, or none."""
+
+import torch
+import torch.distributed as dist
+
+from tokenlane._config.settings import IGNORED_LABEL
+
+
+def targets_per_rank(
+    labels: torch.Tensor, group: "dist.ProcessGroup | None" = None
+) -> torch.Tensor:
+    """What to divide a rank's summed loss by: the ranks' mean count of targets, and never 0.
+
+    Gradients that are averaged over the ranks, as by DDP, are then those of the mean over all the
+    step's targets. A batch of only padding adds nothing. Every rank must make the call.
+
+    Args:
+        labels: With -100 where a token is no target.
+        group: The data-parallel ranks. By default the job's.
+    """
+    count, ranks = (labels != IGNORED_LABEL).sum(), 1
+    if dist.is_available() and dist.is_initialized():
+        dist.all_reduce(count, group=group)
+        ranks = dist.get_world_size(group)
+    return count.clamp(min=1) / ranks
