@@ -5,6 +5,7 @@
 
 Run the same command again to resume from OUT. SIGUSR1 or SIGTERM to any rank makes all of them
 save after the same step and exit with 0. The file OUT/done appears once the last step is saved.
+If a file of DATA is lost for good, add --lost FILE, and the run goes on with padding for it.
 """
 
 import argparse
@@ -92,12 +93,14 @@ def save(state: dict[str, object], path: Path) -> None:
 
 
 def train(args: argparse.Namespace, device: torch.device) -> None:
+    checkpoint, index = args.out / "checkpoint.pt", args.out / "data.index"
     dataset = tokenlane.torch.Dataset(
         args.data,
         seq_len=args.seq_len,
         global_batch_size=args.global_batch_size,  # So a step is the same on any number of ranks.
         format="shifted",
         include=["sequence_ids"],
+        index=index if args.lost else None,  # It still knows their counts, and so the order.
         device=device,
         pin_memory=device.type == "cuda",
     )
@@ -106,20 +109,24 @@ def train(args: argparse.Namespace, device: torch.device) -> None:
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
     parts = {"model": model, "optimizer": optimizer, "data": dataset}
 
-    checkpoint = args.out / "checkpoint.pt"
     args.out.mkdir(parents=True, exist_ok=True)
     if checkpoint.exists():
         for name, state in torch.load(checkpoint, "cpu", weights_only=True).items():
             parts[name].load_state_dict(state)
+    dataset.exclude(files=args.lost)
     first = dataset.rank == 0
     if first:
         print(f"starting at step {dataset.step} on {dataset.world_size} ranks", flush=True)
         (args.out / "done").unlink(missing_ok=True)
+        if not args.lost:
+            dataset.save_index(index)
 
     parallel = nn.parallel.DistributedDataParallel(model)
     for step, batch in zip(range(dataset.step, args.steps), dataset.stream(), strict=False):
         logits = parallel(batch["input_ids"], batch["position_ids"])
-        loss = functional.cross_entropy(logits.flatten(0, 1), batch["labels"].flatten())
+        labels = batch["labels"].flatten()  # A rank may have few targets, or only padding.
+        loss = functional.cross_entropy(logits.flatten(0, 1), labels, reduction="sum")
+        loss = loss / tokenlane.torch.targets_per_rank(labels)
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
@@ -152,6 +159,7 @@ def main() -> None:
     parser.add_argument("--vocab-size", type=int, default=50304, help="above the largest id")
     parser.add_argument("--width", type=int, default=64)
     parser.add_argument("--layers", type=int, default=2)
+    parser.add_argument("--lost", action="append", default=[], help="a file to go on without")
     parser.add_argument("--log", action="store_true", help="write OUT/log-RANK.jsonl")
     train(parser.parse_args(), join_job())
     dist.barrier()  # No rank exits before the checkpoint is written.

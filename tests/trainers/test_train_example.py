@@ -2,9 +2,11 @@
 
 import contextlib
 import json
+import math
 import os
 import random
 import runpy
+import shutil
 import signal
 import subprocess
 import sys
@@ -22,11 +24,11 @@ ENDLESS = 10**9
 
 
 @contextlib.contextmanager
-def running(corpus, out, ranks, steps):
+def running(corpus, out, ranks, steps, *more):
     """Under torchrun, or alone if `ranks` is None."""
     launcher = ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
     launcher += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
-    options = [*TINY.split(), f"--steps={steps}", "--save-every=4"]
+    options = [*TINY.split(), f"--steps={steps}", "--save-every=4", *more]
     command = [sys.executable, *(launcher if ranks else []), SCRIPT, corpus, out, *options]
     with subprocess.Popen(command, env=os.environ | LOOPBACK) as job:
         try:
@@ -122,6 +124,19 @@ def test_a_signal_to_one_rank_or_to_torchrun_saves_the_last_step_trained_on(corp
     sequences = [it for step in sorted(steps) for it in steps[step][1]]
     assert sequences == list(range(saved_step(tmp_path) * STEP))
     assert not (tmp_path / "done").exists()
+
+
+@pytest.mark.full
+def test_it_goes_on_without_a_lost_file_through_batches_of_only_padding(corpus, tmp_path):
+    data, out = shutil.copytree(corpus, tmp_path / "data"), tmp_path / "out"
+    run(data, out, None, 2)
+    for file in data.glob("*.parquet"):
+        file.unlink()
+    run(data, out, None, 4, "--lost=a.parquet", "--lost=b.parquet")
+    assert [loss > 0 for loss, _ in logged(out).values()] == [True, True, False, False]
+    assert all(math.isfinite(loss) for loss, _ in logged(out).values())
+    weights = torch.load(out / "checkpoint.pt", weights_only=True)["model"].values()
+    assert all(it.isfinite().all() for it in weights)
 
 
 def test_the_examples_model_keeps_documents_apart():
