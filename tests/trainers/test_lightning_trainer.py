@@ -9,6 +9,7 @@ from trainer_kit import (
     on_ranks,
     reference,
     refused,
+    rows,
     some_full,
     torch,
 )
@@ -157,3 +158,28 @@ def test_ranks_that_lightning_spawns_get_their_own_shares(corpus, stream, tmp_pa
     fit(DataModule(dataset(corpus)), tmp_path, model=Reporting(), **options)
     found = [torch.load(tmp_path / f"seen-{rank}") for rank in range(2)]
     assert joined(found) == [sorted(step) for step in stream[:3]]
+
+
+class Unsized(torch.utils.data.IterableDataset):
+    """Lightning fetches one batch ahead from it."""
+
+    def __init__(self, data):
+        self.data = data
+
+    def __iter__(self):
+        return self.data.stream()
+
+
+@pytest.mark.parametrize("ahead", [True, False], ids=["fetched-ahead", "in-a-worker"])
+def test_a_skip_from_a_hook_loses_no_batch_that_was_read_ahead(corpus, stream, tmp_path, ahead):
+    class Skipping(Recorder):
+        def on_train_batch_end(self, *_):
+            if self.global_step == 2:
+                data.skip(2)
+                saved.load_state_dict(data.state_dict())
+
+    data, saved = dataset(corpus), dataset(corpus)
+    reader = Unsized(data) if ahead else tokenlane.torch.DataLoader(data, num_workers=1)
+    seen = fit(reader, tmp_path, model=Skipping(), max_steps=5).seen
+    assert seen == stream[: 2 + ahead] + stream[4 + ahead : 7]
+    assert (rows(saved, 3), data.step) == (seen[2:], 7)

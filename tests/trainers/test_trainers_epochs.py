@@ -1,6 +1,7 @@
 """Under each trainer: whole epochs, data that runs out, skips, and batches of only padding."""
 
 import itertools
+import pickle
 import warnings
 
 import pytest
@@ -71,7 +72,7 @@ def under_transformers(
 
         def on_step_end(self, args, state, control, **_):
             assert begun.pop() == state.global_step - 1
-            run.end_update(state.epoch)
+            run.end_update(pickle.loads(pickle.dumps(state)).epoch)
             if after:
                 after(len(run.updates))
 

@@ -117,7 +117,7 @@ def test_settings_that_the_dataset_meets_are_taken(chats, tmp_path):
 
 def test_what_does_not_fit_is_pointed_out(chats, tmp_path):
     with pytest.raises(tokenlane.ConfigError, match='format="transformers"'):
-        trainer_for(packed(chats, format="plain"), tmp_path)
+        trainer_for(packed(chats, format="plain", extra_columns=[]), tmp_path)
     given = {"args": trl.SFTConfig(tmp_path, **ARGUMENTS), "processing_class": tokenizer()}
     with pytest.raises(tokenlane.ConfigError, match="formatting_func"):
         ours.SFTTrainer(llama(), train_dataset=packed(chats), formatting_func=str, **given)

@@ -14,6 +14,12 @@ from tokenlane.torch._steps import has_run_out, runs_out, warn_of_running_out
 _STATE_KEY = "tokenlane"  # Among the callbacks' states in trainer_state.json.
 
 
+class _Saving(functools.partial[None]):
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy of the Trainer's state gets its own method back, and not the whole Trainer."""
+        return functools.partial, self.args
+
+
 class KeepPosition(transformers.TrainerCallback):  # type: ignore[misc]
     """Puts the dataset's state as of the last update in every save, and ends with the data.
 
@@ -84,6 +90,7 @@ class KeepPosition(transformers.TrainerCallback):  # type: ignore[misc]
     def _save(self, save_to_json: Callable[[str], None], json_path: str) -> None:
         self._keep()
         save_to_json(json_path)
+        del self._state.stateful_callbacks[_STATE_KEY]  # It would soon be out of date.
 
     def _count_whole_epochs(self) -> None:
         if self._dataset._whole_epochs:
@@ -99,7 +106,8 @@ class KeepPosition(transformers.TrainerCallback):  # type: ignore[misc]
         self._on_begin()
         self._tracker.begin_training()
         # Made only for a save: with many exclusions the dataset's state has megabytes.
-        self._state, state.save_to_json = state, functools.partial(self._save, state.save_to_json)
+        state.stateful_callbacks.pop(_STATE_KEY, None)
+        self._state, state.save_to_json = state, _Saving(self._save, state.save_to_json)
         state.num_train_epochs = self._num_train_epochs or state.num_train_epochs
 
         epochs, self._together = kwargs["train_dataloader"], args.gradient_accumulation_steps
