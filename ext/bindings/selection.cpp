@@ -85,7 +85,15 @@ nb::list choose_by_range(Store& store, const std::vector<File>& files,
 void construct_run_store(RunStore* runs, const FileInfo& file, int64_t offset,
                          const nb::bytes& held) {
   const Bytes bytes = bytes_in(held);
-  new (runs) RunStore{file, offset, {bytes.begin(), bytes.end()}};
+  new (runs) RunStore(file, offset, {bytes.begin(), bytes.end()});
+}
+
+nb::bytes read_runs(const RunStore& runs, Store& store, Range range) try {
+  const std::vector<uint8_t> bytes =
+      interruptibly([&](const Workspace& space) { return runs.read(store, range, space.stop); });
+  return nb::bytes(bytes.data(), bytes.size());
+} catch (const Malformed& cause) {
+  throw SelectionLost(text(runs.path(), ": ", cause.what(), ". Start the job again."));
 }
 
 File view(File stored, const nb::bytes& sections, std::shared_ptr<const RunStore> runs,
@@ -109,7 +117,9 @@ void bind_selection(nb::module_& module) {
   module.def("read_row_lengths", read_all_row_lengths);
   module.def("choose_rows", choose_by_row, "file"_a, "lengths"_a, "kept"_a, "padding"_a.none());
   module.def("choose_documents", choose_by_range);
-  nb::class_<RunStore>(module, "RunStore").def("__init__", construct_run_store);
+  nb::class_<RunStore>(module, "RunStore")
+      .def("__init__", construct_run_store)
+      .def("read", read_runs);
   module.def("view_of", view);
   module.def("count_bins", [](const IndexedFile& file, const Numbers& lengths, const Cut& cut) {
     return count_bins(file, by_row(lengths, file), cut);

@@ -108,14 +108,17 @@ class FileFinder:
     def holders_of(self, file: PathName) -> list[tuple[int, int]]:
         """The sources that have the file, with its number in each."""
         name = check_path("file", file)
-        if name in self._holders:
-            return self._holders[name]
+        if name not in self._holders:
+            self._holders[name] = self._holders[self._path_of(name)]
+        return self._holders[name]
+
+    def _path_of(self, name: str) -> str:
         (whole,) = check_paths("file", name)
         if found_path := self._by_normal_path.get(os.path.normpath(whole)):
-            return self._holders[found_path]
+            return found_path
         namesakes = self._by_name.get(os.path.basename(name), [])
         paths = [path for path in namesakes if path.endswith(f"/{name}")]
         if len(paths) != 1:
             found = f"both {paths[0]} and {paths[1]}" if paths else "none of the loader's files"
             raise ConfigError(f"{name}: names {found}. Give its whole path.")
-        return self._holders[paths[0]]
+        return paths[0]

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import pickle
 import re
 import shutil
@@ -53,7 +54,7 @@ def test_lost_tokens_are_taken_out_of_the_unbroken_stream(
     for name, number in damaged:
         stamp = (folder / name).stat()
         spoil(folder / name, number)
-        shutil.os.utime(folder / name, ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
+        os.utime(folder / name, ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
     lost = {row for it in damaged for row in groups[it]}
     state, history, missing = None, [], 0
     unbroken = quiet_loader(clean, global_batch_size=6, **job)
@@ -110,8 +111,9 @@ def data(tmp_path):
     return tmp_path / "data"
 
 
-def open_loader(data, **settings):
-    return Loader(data, 32, 4, **{"lanes": 4, "cache_dir": data.parent / "cache", **settings})
+def open_loader(data, folder=None, **settings):
+    cache = (folder or data.parent) / "cache"
+    return Loader(data, 32, 4, **{"lanes": 4, "cache_dir": cache, **settings})
 
 
 def numbers_in(batches):
@@ -145,11 +147,33 @@ def test_exclusions_at_the_top_of_a_script_outlive_a_resume_and_others_warn(data
     plain.seek(3)
     loader = open_loader(data)
     loader.exclude(files=["part-0.parquet"])
-    loader.resume(plain.checkpoint())
-    assert min(numbers_in(loader)) > 30
+    for _ in range(2):
+        loader.resume(plain.checkpoint())
+        assert min(numbers_in(loader)) > 30
     assert rows_of(loader.batch_at(2)) == rows_of(plain.batch_at(2))
+    loader.exclude(files=["part-1.parquet"])
     with pytest.warns(TokenlaneWarning, match="lacks some of this loader's exclusions"):
         loader.resume(plain.checkpoint())
+
+
+def test_exclusions_reach_a_source_that_is_added_with_the_same_file(data):
+    first = open_loader({"all": data}, data.parent)
+    first.seek(3)
+    first.exclude([("part-1.parquet", 2)], files=["part-0.parquet"])
+    more = Source([data / "part-1.parquet", data / "part-0.parquet"])
+    later = open_loader({"all": data, "more": more}, data.parent)
+    later.resume(first.checkpoint(), allow_changes=True)
+    assert numbers_in([*later, *later, *later]) == set(range(31, 93)) - {33}
+    alone = open_loader({"more": more}, data.parent)
+    with pytest.warns(TokenlaneWarning, match="exclusions of a dropped source do not hold"):
+        alone.resume(first.checkpoint(), allow_changes=True)
+
+
+def test_pieces_that_went_through_json_can_be_excluded(data):
+    one, other = open_loader(data), open_loader(data)
+    one.exclude(one.documents(2))
+    other.exclude(json.loads(json.dumps(other.documents(2))))
+    assert one.checkpoint() == other.checkpoint() != open_loader(data).checkpoint()
 
 
 @pytest.mark.parametrize(
@@ -276,3 +300,32 @@ def test_a_saved_index_stands_for_all_sources_with_no_cache(data, tmp_path):
         Loader(data / "part-0.parquet", 32, 4, **saved)
     with pytest.raises(ConfigError, match="is there already and is no index"):
         again.save_index(data / "part-0.parquet")
+
+
+def test_validation_outlives_a_lost_file_and_a_touched_list_too(data, tmp_path):
+    keys = write(tmp_path / "bad.parquet", {"_row": [1]})
+    source, index = Source(data, without=keys, holdout=0.3), tmp_path / "run.index"
+    Loader(source, 32, 4, packing="best_fit").save_index(index)
+    settings = {"packing": "best_fit", "repeat": False}
+    expected = numbers_in(Loader(source.held_out(), 32, 4, **settings)) - set(range(1, 31))
+    (data / "part-0.parquet").unlink()
+    os.utime(keys, (1, 1))
+    validation = Loader(source.held_out(), 32, 4, index=index, cache_dir=tmp_path / "c", **settings)
+    validation.exclude(files=["part-0.parquet"])
+    assert numbers_in(validation) == expected != set()
+
+
+def test_a_saved_index_is_found_through_a_link_and_names_a_source_that_moved(data, tmp_path):
+    index, link, moved = tmp_path / "run.index", tmp_path / "link", tmp_path / "moved"
+    write_folder(code := tmp_path / "code", first=200)
+    tokens = (first := Loader({"web": data, "code": code}, 32, 4)).num_tokens
+    first.save_index(index)
+    shutil.copytree(data, moved)
+    (data / "part-1.parquet").unlink()
+    link.symlink_to(data)
+    for path in (link, code / ".." / "data"):
+        assert Loader({"web": path, "code": code}, 32, 4, index=index).num_tokens == tokens
+    with pytest.warns(TokenlaneWarning, match=f"knows source 'web' at {data}, not {moved}, so"):
+        Loader({"web": moved, "code": code}, 32, 4, index=index)
+    with pytest.raises(ConfigError, match=f"'web' at {data}, not {moved}.*delete the index"):
+        Loader({"web": moved}, 32, 4, index=index)

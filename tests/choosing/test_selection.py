@@ -1,8 +1,10 @@
 """A row that is not selected counts as empty: the stream is that of files written so."""
 
 import itertools
+import shutil
 from fractions import Fraction
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -40,7 +42,7 @@ def changed(groups, change):
     return [[change(next(numbers), row) for row in group] for group in groups]
 
 
-@settings(max_examples=70, phases=["generate"], report_multiple_bugs=False)
+@settings(max_examples=70)
 @given(st.data(), strategies.datasets, strategies.order_settings, strategies.packings)
 def test_a_selection_is_the_files_with_the_other_rows_emptied(
     tmp_path_factory, data, dataset, order, packing
@@ -193,8 +195,35 @@ def test_keys_that_cannot_match_are_named(scored):
         Documents(Source(scored, without=pa.table({"url": ["a"]})))
     with pytest.raises(ConfigError, match="'score' does not fit int64"):
         Documents(Source(scored, without=pa.table({"score": ["high"]})))
-    with pytest.warns(TokenlaneWarning, match="no row matches without="):
-        Documents(Source(scored, without=pa.table({"id": [7]})))
+    with pytest.raises(ConfigError, match=r"_file 'part.parquet' names both .*2023.* and .*2024"):
+        Documents(Source(scored, without=pa.table({"_file": ["part.parquet"], "_row": [1]})))
+    with pytest.raises(ConfigError, match="Give each name once"):
+        Documents(Source(scored, without=pa.table([["1"], ["2"]], names=["id", "id"])))
+    for _ in range(2):  # The second finds the selection in the cache.
+        with pytest.warns(TokenlaneWarning, match="no row matches without="):
+            Documents(Source(scored, without=pa.table({"id": [7]})))
+
+
+def test_a_null_key_matches_nothing(tmp_path):
+    write(tmp_path / "a.parquet", {"input_ids": documents([3] * 4), "id": ["a", None, "c", None]})
+    assert numbers_in(Source(tmp_path, without=pa.table({"id": ["c", None]}))) == [0, 1, 3]
+
+
+@pytest.mark.parametrize("place", ["cache", "index"])
+def test_a_run_outlives_the_file_of_a_large_selection(tmp_path, place):
+    data = write(tmp_path / "a.parquet", np.arange(200_000)[:, None].tolist())
+    source, index = Source(data, where="_row % 2 = 1"), tmp_path / "cache" / "run.index"
+    loader = Loader(source, 1000, 4, cache_dir=tmp_path / "cache")
+    if place == "index":
+        loader.save_index(index)
+        loader = Loader(source, 1000, 4, index=index, cache_dir=tmp_path / "empty")
+    assert next(tmp_path.glob("cache/*.selection")).stat().st_size > 2**17
+    shutil.rmtree(tmp_path / "cache")
+    Loader(data, 1000, 4).save_index(index)
+    assert sorted(it[0] for batch in loader for it in pieces_of(batch)) == [*range(1, 200_000, 2)]
+    loader.save_index(index)
+    again = Loader(source, 1000, 4, index=index, cache_dir=tmp_path / "other")
+    assert (again.num_tokens, again.stats.bytes_read < 2**17) == (100_000, True)
 
 
 def test_the_holdout_depends_on_the_files_and_the_share_alone(scored):

@@ -195,8 +195,9 @@ class View final : public Reader {
 
   std::vector<Run> runs_in(Store& store, Sections sections, const Workspace& workspace) const try {
     if (sections.empty()) return {};
-    const int64_t begin = previous(sections.front()).bytes_end;
-    const std::vector<uint8_t> bytes = read(store, {begin, sections.back().bytes_end}, workspace);
+    const Range range{chosen_.first_byte + previous(sections.front()).bytes_end,
+                      chosen_.first_byte + sections.back().bytes_end};
+    const std::vector<uint8_t> bytes = chosen_.runs->read(store, range, workspace.stop);
     ByteReader reader(bytes);
     std::vector<Run> runs;
     for (const Section& section : sections) {
@@ -210,30 +211,8 @@ class View final : public Reader {
     throw SelectionLost(unusable(cause.what()));
   }
 
-  std::vector<uint8_t> read(Store& store, Range range, const Workspace& workspace) const {
-    const RunStore& from = *chosen_.runs;
-    const int64_t begin = chosen_.first_byte + range.begin;
-    std::vector<uint8_t> bytes(range.size());
-    if (!from.held.empty()) {
-      ByteReader reader(from.held);
-      reader.take(begin);
-      std::ranges::copy(reader.take(bytes.size()), bytes.begin());
-      return bytes;
-    }
-    try {
-      store.read(from.file, from.offset + begin, bytes, workspace.stop);
-    } catch (const StorageError&) {
-      // Another rank may have written the same selection again. The checksums tell.
-      const std::optional<Entry> now = store.find(from.file.path, workspace.stop);
-      if (!now || now->info.size < from.offset + begin + range.size())
-        throw Malformed("it is gone");
-      store.read(now->info, from.offset + begin, bytes, workspace.stop);
-    }
-    return bytes;
-  }
-
   [[nodiscard]] std::string unusable(const std::string& cause) const {
-    return text(chosen_.runs->file.path, ": the selection of ", file_.info.path,
+    return text(chosen_.runs->path(), ": the selection of ", file_.info.path,
                 " cannot be used: ", cause,
                 ". Delete that file if it is there, and start the job again.");
   }

@@ -6,16 +6,10 @@
 #include <vector>
 
 #include "catalog/reader.h"
+#include "catalog/selection/run_store.h"
 #include "catalog/selection/runs.h"
 
 namespace tokenlane {
-
-// Where the encoded runs of a source's files lie, one file's after another's.
-struct RunStore {
-  FileInfo file;
-  int64_t offset = 0;
-  std::vector<uint8_t> held;  // If not empty, all of them, and `file` is only for messages.
-};
 
 // What is chosen of one file, without its runs.
 struct ChosenFile {

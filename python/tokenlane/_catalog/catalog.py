@@ -153,8 +153,9 @@ class Catalog:
             shared.remove()
         except DataError as error:
             raise DataError(
-                f"{error} A pass needs every row. A run that has a saved index needs no pass: give "
-                'it index= and on_damage="pad". A new run can leave the file out.'
+                f"{error} A pass over the rows cannot go past that. A run that is under way needs "
+                "no pass if it is given the index= that was saved with the same selection and "
+                'packing, and then on_damage="pad" holds. A new run can leave the file out.'
             ) from None
         except Overtaken:
             cached = self.cache.load()

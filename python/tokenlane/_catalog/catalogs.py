@@ -1,6 +1,7 @@
 """All the catalogs of one loader. Sources with the same files share one, and its passes."""
 
 import dataclasses
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from tokenlane._catalog.run_index import RunIndex, is_run_index, refuse_other_fi
 from tokenlane._catalog.selections import Need, Selections
 from tokenlane._config.hints import Hints
 from tokenlane._storage.access import Access
+from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError, StorageError
 from tokenlane.source import Source
 
@@ -24,18 +26,21 @@ class Catalogs:
         self._access = access
         self._saved = {path: RunIndex(access, path) for path in indexes}
         self._unused = set(indexes)
+        self._known: set[str] = set()  # The keys of the catalogs that came from those.
+        self._keys: dict[str, str] = {}  # By source.
         self._opened: dict[str, Selections] = {}
         self._sources: dict[str, dict[str, Any]] = {}
 
     def open(self, name: str, source: Source, columns: Sequence[Wanted]) -> Selections:
         paths, hints = self._resolve(name, source)
         self._sources[name] = {"paths": paths, "hints": dataclasses.asdict(hints)}
-        key = catalog_key(paths, columns, hints)
+        key = self._keys[name] = catalog_key(paths, columns, hints)
         if key not in self._opened:
             saved = None
             for index in self._saved.values():
                 if saved := index.index(key):
                     self._unused.discard(index.path)
+                    self._known.add(key)
                     break
             catalog = Catalog(self._access, paths, columns, hints, saved)
             self._opened[key] = Selections(catalog, list(self._saved.values()))
@@ -43,11 +48,7 @@ class Catalogs:
 
     def prepare(self, needs: Iterable[tuple[Selections, Need]]) -> None:
         """Make the passes that the sources need, once all are open. May raise Unfinished."""
-        for path in sorted(self._unused):
-            raise ConfigError(
-                f"{path}: knows none of this loader's sources. Give the paths, columns and dtype "
-                "that it was saved with, or leave index= out."
-            )
+        self._check_saved()
         grouped: dict[Selections, list[Need]] = {}
         for selections, need in needs:
             grouped.setdefault(selections, []).append(need)
@@ -96,11 +97,35 @@ class Catalogs:
             "and exclude() them."
         )
 
+    def _check_saved(self) -> None:
+        advice = (
+            "Give the paths, columns, dtype and format that it was saved with. If the data has "
+            "moved, delete the index and save it again."
+        )
+        for path, index in self._saved.items():
+            for name, found in index.sources.items():
+                if name in self._keys and self._keys[name] not in self._known:
+                    theirs, ours = found["paths"][0], self._sources[name]["paths"][0]
+                    how = f"at {theirs}, not {ours}" if theirs != ours else "with other settings"
+                    if path in self._unused:
+                        raise ConfigError(f"{path}: knows source {name!r} {how}. {advice}")
+                    warn(f"{path}: knows source {name!r} {how}, so it is indexed anew. {advice}")
+            if path in self._unused:
+                raise ConfigError(f"{path}: knows none of this loader's sources. {advice}")
+
+    def _as_saved(self, paths: Sequence[str]) -> Sequence[str]:
+        """The same place may be reached through a link, or from another folder."""
+        known = [it["paths"] for index in self._saved.values() for it in index.sources.values()]
+        if list(paths) in known:
+            return paths
+        alike = (it for it in known if len(it) == len(paths) and all(map(_is_same, it, paths)))
+        return next(alike, paths)
+
     def _resolve(self, name: str, source: Source) -> tuple[Sequence[str], Hints]:
         """A run's index that is given as a path stands for its source of that name."""
         path, *more = source.paths
         if more or not path.endswith(".index"):
-            return source.paths, source.hints
+            return self._as_saved(source.paths), source.hints
         self._access.reach(path)
         if path not in self._saved and not is_run_index(self._access.storage, path):
             return source.paths, source.hints
@@ -113,6 +138,10 @@ class Catalogs:
             )
         found = known.get(name) or next(iter(known.values()))
         return found["paths"], Hints(**found["hints"])
+
+
+def _is_same(one: str, other: str) -> bool:
+    return os.path.realpath(one) == os.path.realpath(other)
 
 
 def _build_seek_tables(catalog: Catalog, cut: _core.Cut) -> bool:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from tokenlane._selection.without import Keys
 
 BY_DOCUMENT = _core.Cut(_core.Packing.ROWS, 2**21, None, 1)
-_HELD_BYTES = 2**17  # A selection up to this size is in memory, and needs its file no more.
+_HELD_BYTES = 2**17  # A selection up to this size is in memory.
 _MOST_FILES_OPEN = 64
 
 
@@ -45,6 +45,10 @@ class Selections:
     def digest(self, selection: Selection) -> str | None:
         return self.chosen[self._key(selection)].digest if selection else None
 
+    def left_out(self, selection: Selection) -> int | None:
+        """How many rows its `without` matched, if it has one."""
+        return None if selection.without is None else self.chosen[self._key(selection)].left_out
+
     def blocks(self, need: Need) -> _core.Blocks:
         self.prepare([need])
         catalog, files = self.catalog, self.files(need.selection)
@@ -52,6 +56,9 @@ class Selections:
             given = ", ".join(f"{key}={it!r}" for key, it in need.selection.arguments().items())
             side = " in its holdout" * need.selection.is_held_out
             raise DataError(f"{catalog.where}: no token is left{side} with {given}. Choose more.")
+        keys = self._keys_of(need.selection)
+        if keys and not self.left_out(need.selection) and not keys.is_empty:
+            warn(f"{catalog.where}: no row matches without=. Check its columns and values.")
         index = _core.Index(catalog.index.columns, files)
         return _core.Blocks(self.catalog.store, index, need.cut)
 
@@ -63,7 +70,12 @@ class Selections:
             )
         for need in needs:
             self.catalog.prepare(BY_DOCUMENT if need.selection else need.cut)
-        while lacking := [need for need in needs if need.selection and not self._has(need)]:
+        # A pass gives both sides of a holdout, so that validation needs none of its own.
+        wanted = [it for it in needs if it.selection]
+        sides = [Need(side, cut) for selection, cut in wanted for side in selection.sides]
+        while (lacking := [it for it in sides if not self._has(it)]) and not all(
+            map(self._has, wanted)
+        ):
             self._work_out(lacking)
 
     def _key(self, selection: Selection) -> str:
@@ -136,9 +148,6 @@ class Selections:
 
         purpose = [sorted(selections), sorted(cuts)]
         catalog.make_pass(purpose, dict(enumerate(files)), work, finish, reads_all=by_row)
-        for key in keys.keys() & self.chosen.keys():
-            if not self.chosen[key].left_out and not keys[key].is_empty:
-                warn(f"{catalog.where}: no row matches without=. Check its columns and values.")
 
     def _put_together(self, done: Pass, keys: list[str]) -> None:
         folder = self.catalog.access.cache_dir

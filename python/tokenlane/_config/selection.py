@@ -3,7 +3,7 @@
 import math
 import numbers
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any, Self
 
@@ -41,6 +41,12 @@ class Selection:
     def goes_by_row(self) -> bool:
         """Whether every row must be looked at."""
         return any(it is not None for it in (self.where, self.without, self.unpad))
+
+    @property
+    def sides(self) -> list[Self]:
+        """It, and with a holdout the other side too."""
+        other = replace(self, is_held_out=not self.is_held_out)
+        return [self] if self.holdout is None else [self, other]
 
     def arguments(self) -> dict[str, Any]:
         """Those of `Source` that were given, for people."""

@@ -44,7 +44,9 @@ class Choice:
         """It has the counts, and nothing to read them by."""
         if self.sections is None:
             return file
-        return _core.view_of(file, self.sections, _core.RunStore(file.info, 0, b""), 0, " ")
+        return _core.view_of(
+            file, self.sections, _core.RunStore(_core.FileInfo(""), 0, b""), 0, " "
+        )
 
     def to_bytes(self) -> bytes:
         size = _WHOLE if self.sections is None else len(self.sections)
@@ -95,7 +97,8 @@ class Chosen:
     def __init__(
         self, store: _core.Store, info: _core.FileInfo, span: range, held: bytes = b""
     ) -> None:
-        self._store, self.info, self._span, self._held = store, info, span, held
+        self._store, self.info, self._size = store, info, len(span)
+        self._runs = _core.RunStore(info, span.start, held)
         trailer_start = len(span) - _TRAILER.size
         files, sections, self.left_out, checksum, magic = _TRAILER.unpack(
             self._read(trailer_start, len(span))
@@ -107,7 +110,6 @@ class Chosen:
         if _checksum(self._directory) != checksum:
             raise self._damaged()
         self._entries = np.frombuffer(self._directory, _ENTRY, offset=sections)
-        self._runs = _core.RunStore(info, span.start, held[:start])
 
     @property
     def digest(self) -> str | None:
@@ -130,15 +132,13 @@ class Chosen:
 
     def pieces(self) -> Iterator[bytes]:
         """Its bytes, some at a time."""
-        size, step = len(self._span), 2**24
+        size, step = self._size, 2**24
         return (self._read(at, min(at + step, size)) for at in range(0, size, step))
 
     def _read(self, begin: int, end: int) -> bytes:
         if begin < 0:
             raise self._damaged()
-        if self._held:
-            return self._held[begin:end]
-        return self._store.read(self.info, self._span.start + begin, end - begin)
+        return self._runs.read(self._store, _core.Range(begin, end))
 
     def _damaged(self) -> DataError:
         return DataError(f"{self.info.path}: its selection is damaged. Delete it and start again.")

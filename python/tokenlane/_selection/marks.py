@@ -34,6 +34,8 @@ class Marker:
         self._texts = list(dict.fromkeys(it.where for it in selections.values() if it.where))
         self._conditions = Conditions(self._texts) if self._texts else None
         self._lists = {it.identity: it for it in keys.values()}
+        for keys_of_one in self._lists.values():
+            keys_of_one.check_files([file.info.path for file in files])
         self._masks = {it.unpad for it in selections.values() if it.unpad}
         self._columns(self._rows(next(number for number, it in enumerate(files) if it.tokens)))
 

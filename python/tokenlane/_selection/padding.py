@@ -31,8 +31,12 @@ def find_real_tokens(
 
     sizes = masks.value_lengths().fill_null(0).to_numpy()
     refuse(sizes != lengths, "is not as long as its tokens. Correct it, or leave unpad out.")
-    flat = masks.flatten().cast(pa.bool_()).fill_null(False).to_numpy(zero_copy_only=False)
+    flat = masks.flatten().cast(pa.int64()).fill_null(0).to_numpy()
     real, ends = np.flatnonzero(flat), np.cumsum(lengths)
+    refuse(
+        np.diff(np.searchsorted(np.flatnonzero(flat > 1), ends), prepend=0) > 0,
+        "numbers packed documents, which unpad would join. Leave unpad out.",
+    )
     first, last = np.searchsorted(real, ends - lengths), np.searchsorted(real, ends)
     kept, real = last - first, np.append(real, 0)
     refuse(

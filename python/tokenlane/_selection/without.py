@@ -2,7 +2,7 @@
 
 import hashlib
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ MAX_KEYS = 50_000_000
 
 
 class Keys:
-    """A table of rows to leave out. A file of them is read only when a pass needs it."""
+    """A table of rows to leave out. A file of them is parsed only when a pass needs it."""
 
     def __init__(self, without: str | pa.Table, access: Access) -> None:
         self._storage = access.storage
@@ -28,7 +28,8 @@ class Keys:
         if isinstance(without, str):
             self._name = without
             self._info = _find(without, access)
-            self.identity = f"{without} {self._info.size} {self._info.version}"
+            digest = hashlib.file_digest(StoreFile(self._storage, self._info), "sha256")
+            self.identity = digest.hexdigest()
         else:
             self._name, self._table = "the table given as without", without
             sink = pa.BufferOutputStream()
@@ -40,6 +41,20 @@ class Keys:
     def is_empty(self) -> bool:
         return not self._read().num_rows
 
+    def check_files(self, paths: Sequence[str]) -> None:
+        """Raises ConfigError if some `_file` could mean several of those."""
+        if "_file" not in self._read().column_names:
+            return
+        named = set(map(str, self._read()["_file"].unique().to_pylist()))
+        meant: dict[str, str] = {}
+        for path in paths:
+            for end in named.intersection(_ends_of(path)):
+                if meant.setdefault(end, path) != path:
+                    raise ConfigError(
+                        f"{self._name}: its _file {end!r} names both {meant[end]} and {path}. "
+                        "Give more of the path."
+                    )
+
     def columns(self, rows: Rows) -> list[str]:
         """Those that it goes by, but for `_file`. Raises ConfigError unless the file has each."""
         names = self._read().column_names
@@ -47,18 +62,16 @@ class Keys:
             if name not in rows.schema.names or pa.types.is_nested(rows.schema.field(name).type):
                 raise ConfigError(
                     f"{self._name}: has the column {name!r}, and {rows.path} has no such column of "
-                    "plain values. Keep only the columns to match by, and name them in a CSV's "
-                    f"first line. {rows.describe()}"
+                    "plain values. Keep only the columns to match by. A CSV names them in its "
+                    f"first line, spelt exactly, with only commas between. {rows.describe()}"
                 )
         return [name for name in names if name != "_file"]
 
     def matches(self, table: pa.Table, rows: Rows) -> NDArray[np.bool_]:
         names = self.columns(rows)
         by_file = self._keys(names, tuple(rows.schema.field(name).type for name in names), rows)
-        parts = rows.path.split("/")
-        ends = [None, *("/".join(parts[first:]) for first in range(len(parts)))]
         found = np.zeros(table.num_rows, bool)
-        for keys in filter(None, map(by_file.get, ends)):
+        for keys in filter(None, map(by_file.get, [None, *_ends_of(rows.path)])):
             found |= np.fromiter(map(keys.__contains__, _keys_of(table, names)), bool, len(found))
         return found
 
@@ -67,7 +80,7 @@ class Keys:
     ) -> dict[str | None, set[Any]]:
         """With the types that the file has, by their `_file`, or under None if they have none."""
         if types not in self._by_types:
-            table = self._read()
+            table = self._read().drop_null()  # As in SQL, null equals nothing.
             for name, kind in zip(names, types, strict=True):
                 plain = kind.value_type if pa.types.is_dictionary(kind) else kind
                 try:
@@ -100,7 +113,14 @@ class Keys:
                 f"rows; give at least a column, and up to {MAX_KEYS:,} rows. For more, store a "
                 "flag beside the tokens, and use where=."
             )
+        if len(set(names := self._table.column_names)) < len(names):
+            raise ConfigError(f"{self._name}: has the columns {names}. Give each name once.")
         return self._table
+
+
+def _ends_of(path: str) -> list[str]:
+    parts = path.split("/")
+    return ["/".join(parts[first:]) for first in range(len(parts))]
 
 
 def _find(path: str, access: Access) -> _core.FileInfo:

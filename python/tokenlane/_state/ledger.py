@@ -1,7 +1,7 @@
 """What a run has left out on its way: exclusions, skipped steps, and the tokens that were lost."""
 
 import collections
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -38,6 +38,15 @@ class Exclusion:
             documents=self.documents - other.documents,
         )
 
+    def renumbered(self, step: int, dataset: str, numbers: Sequence[int | None]) -> "Exclusion":
+        """For a dataset in which each file has another number, or is not."""
+
+        def moved(places: Iterable[tuple[int, int]]) -> frozenset[tuple[int, int]]:
+            return frozenset((to, it) for file, it in places if (to := numbers[file]) is not None)
+
+        files = frozenset(to for file in self.files if (to := numbers[file]) is not None)
+        return Exclusion(step, dataset, files, moved(self.row_groups), moved(self.documents))
+
 
 class Lost(NamedTuple):
     excluded: int = 0
@@ -72,6 +81,7 @@ class Ledger:
         counts: Counts | None = None,
     ) -> None:
         self.exclusions = tuple(exclusions)  # By step. None repeats what an earlier one has.
+        self.presets: tuple[Exclusion, ...] = ()  # Made before the first batch and the resume.
         self.skipped = tuple(skipped)  # Rising, and apart.
         self._stint = stint
         self._earlier = dict(counts or {})

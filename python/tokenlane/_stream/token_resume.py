@@ -9,6 +9,7 @@ from tokenlane._catalog.catalogs import Catalogs
 from tokenlane._config.schedule import Schedule
 from tokenlane._config.settings import Settings
 from tokenlane._state.timeline import Weights, count_tokens
+from tokenlane._stream.exclude import shared_with
 from tokenlane._stream.resume import (
     refuse_other_counts,
     refuse_other_data,
@@ -64,19 +65,27 @@ def resumed(
         )
     if changes:
         _log.warning("tokenlane: changing course at step %d: %s.", saved.step, changes)
-    _carry_exclusions(run, after)
+    _carry_exclusions(run, saved, after)
     return after
 
 
-def _carry_exclusions(run: TokenRun, after: TokenRun) -> None:
+def _carry_exclusions(run: TokenRun, saved: Checkpoint, after: TokenRun) -> None:
     """Those from before the first batch are settings, as at the top of a script, and still hold."""
     step, ledger = after.first_new_step, after.ledger
-    kept = [replace(it, step=step) for it in run.ledger.exclusions if it.step == 0]
-    if kept:
-        ledger.exclusions = ledger.with_exclusions(kept)
-    known, ours = sum(map(len, ledger.exclusions)), run.ledger.exclusions
-    if ours and sum(map(len, ledger.with_exclusions(ours))) > known:
+    datasets = {after.records[name].fingerprint.digest for name in after.names}
+    ours = [it for it in run.ledger.exclusions if it.dataset in datasets]
+    ledger.presets = tuple({*run.ledger.presets, *(it for it in ours if it.step == 0)})
+    added = [name for name in after.names if name not in saved.weights.values[0]]
+    if ledger.presets or (added and ledger.exclusions):
+        presets = (replace(it, step=step) for it in ledger.presets)
+        ledger.exclusions = ledger.with_exclusions([*presets, *shared_with(after, step, added)])
+    if ours and sum(map(len, ledger.with_exclusions(ours))) > sum(map(len, ledger.exclusions)):
         warn("the checkpoint lacks some of this loader's exclusions. Call exclude() again.")
+    if added and any(it.dataset not in datasets for it in ledger.exclusions):
+        warn(
+            f"the exclusions of a dropped source do not hold for {added[0]!r}, which is added. If "
+            "it has the same files, call exclude() again."
+        )
 
 
 def _refuse_renames(saved: Checkpoint, after: TokenRun) -> None:

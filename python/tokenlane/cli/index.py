@@ -51,15 +51,20 @@ def run(args: argparse.Namespace) -> int:
     if output and is_of_run:
         loader.save_index(output)
     written = []
-    for source, count in zip(sources, documents, strict=True):
+    for (name, source), count in zip(loader._run.sources.items(), documents, strict=True):
         path, files = output or str(source.catalog.cache.path), len(source.catalog.files)
         if not (output and is_of_run):
             _save_alone(source.catalog, path)
         written.append({"index": path, "files": files, "documents": count, "tokens": source.tokens})
+        left_out = source.selections.left_out(source.given.selection)
+        if left_out is not None:
+            written[-1]["left_out"] = left_out
         if not args.json:
             say(
-                f"Indexed {files:,} files with {source.tokens:,} tokens into {path} "
-                f"({format_bytes(os.path.getsize(path))})."
+                f"{name}: " * (len(sources) > 1)
+                + f"Indexed {files:,} files with {source.tokens:,} tokens into {path} "
+                + f"({format_bytes(os.path.getsize(path))})."
+                + ("" if left_out is None else f" without= matches {left_out:,} rows.")
             )
     if args.json:
         print_json(written if args.source else written[0])

@@ -24,7 +24,7 @@ void check(Bytes bytes) try {
     begin = section.bytes_end;
   }
   if (runs.empty()) return;
-  chosen.runs = std::make_shared<RunStore>(RunStore{.held = {runs.begin(), runs.end()}});
+  chosen.runs = std::make_shared<RunStore>(FileInfo{}, 0, std::vector(runs.begin(), runs.end()));
   stream_every_way(kData, {kStored.columns, {view_of(kStored.files[0], std::move(chosen))}});
 } catch (const DataError&) {
   return;
