@@ -5,6 +5,7 @@ import functools
 import itertools
 import tempfile
 import time
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ HALF = "hash(_file, _row) % 2 = 0"
 def save_index(source: Source, path: Path) -> float:
     """The seconds that it takes."""
     start = time.perf_counter()
+    warnings.filterwarnings("ignore", ".*starts a pass")
     Loader(source, 2048, 32, cache_dir=path.with_suffix(".cache")).save_index(path)
     return time.perf_counter() - start
 

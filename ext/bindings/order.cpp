@@ -61,6 +61,11 @@ void bind_blocks(nb::module_& module) {
              return array_of(
                  interruptibly([&](Workspace& it) { return first_values(all, column, it); }));
            })
+      .def(
+          "first_positions",
+          [](const Blocks& all) {
+            return array_of(interruptibly([&](Workspace& it) { return first_positions(all, it); }));
+          })
       .def("ring", [](const Blocks& all, const std::string& name, OrderSettings settings) {
         return Ring(all.starts(), name, settings);
       });

@@ -52,4 +52,13 @@ std::vector<int32_t> first_values(const Blocks& blocks, int32_t column, Workspac
   return values;
 }
 
+std::vector<int32_t> first_positions(const Blocks& blocks, Workspace& workspace) {
+  const Pieces pieces = read_front(blocks, kTokensRead, workspace).pieces;
+  std::vector<int32_t> positions;
+  for (int64_t i = 0; i < pieces.size(); ++i) {
+    for (int32_t at = 0; at < pieces[i].tokens; ++at) positions.push_back(at);
+  }
+  return positions;
+}
+
 }  // namespace tokenlane

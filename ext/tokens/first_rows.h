@@ -17,4 +17,7 @@ bool documents_are_parted_by(const Blocks& blocks, int32_t id, Workspace& worksp
 // What a column has for the first tokens.
 std::vector<int32_t> first_values(const Blocks& blocks, int32_t column, Workspace& workspace);
 
+// Where in its row each of those lies.
+std::vector<int32_t> first_positions(const Blocks& blocks, Workspace& workspace);
+
 }  // namespace tokenlane

@@ -142,7 +142,7 @@ def test_a_saved_folder_and_its_dataset_whatever_map_has_left_there(datasets, sa
 
 
 def test_a_missing_shard_or_split_is_refused_with_a_warm_cache_too(datasets, saved, tmp_path):
-    Loader(saved, 8, 1)
+    Loader(saved, 8, 1, extra_columns=[])
     (saved / "data-00002-of-00003.arrow").unlink()
     with pytest.raises(DataError, match=r"data-00002-of-00003\.arrow: state\.json lists it"):
         Loader(saved, 8, 1)

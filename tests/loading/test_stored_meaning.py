@@ -58,6 +58,9 @@ def test_a_mask_with_a_hole_is_no_padding(tmp_path):
     path = write(tmp_path / "a.parquet", {"input_ids": [[1, 2, 3]], "mask": [[1, 0, 1]]})
     with pytest.raises(DataError, match="row 0: its mask has a 0 between two 1s"):
         Loader(Source(path, unpad="mask"), 8, 1)
+    path = write(tmp_path / "b.parquet", {"input_ids": [[1], [2, 3]], "mask": [[1], [1, 2]]})
+    with pytest.raises(DataError, match="row 1: its mask numbers packed documents"):
+        Loader(Source(path, unpad="mask"), 8, 1)
 
 
 def test_unpad_cuts_the_other_columns_too(tmp_path):
@@ -103,13 +106,43 @@ def test_one_warning_names_an_unused_column_and_its_setting(tmp_path, column, va
     with pytest.warns(TokenlaneWarning, match=f"{column} .*{remedy}") as warnings:
         Loader(path, 8, 1)
     assert len(warnings) == 1
-    Loader(Source(path, **used), 8, 1, stored_targets=not used)
+    Loader(Source(path, **used), 8, 1, stored_targets=not used, packing="rows")
     Loader(path, 8, 1, extra_columns=[])
 
 
 def test_a_mask_of_ones_is_no_news(tmp_path):
     path = write(tmp_path / "a.parquet", {"input_ids": ROWS, "attention_mask": marked(0)})
     assert Loader(path, 8, 1).num_tokens == 15
+
+
+def test_positions_are_news_only_if_they_restart_and_the_advice_keeps_the_labels(tmp_path):
+    positions = [list(range(len(it))) for it in ROWS]
+    columns = {"input_ids": ROWS, "labels": ROWS, "position_ids": positions}
+    Loader(write(tmp_path / "a.parquet", columns), 8, 1, stored_targets=True)
+    columns["position_ids"][1] = [0, 1, 0, 1]
+    with pytest.warns(TokenlaneWarning, match=r'boundaries="position_ids"\)\)\.$'):
+        Loader(write(tmp_path / "b.parquet", columns), 8, 1, stored_targets=True)
+
+
+PROMPTED = [[-100] * 3 + row[3:] for row in ROWS]
+
+
+@pytest.mark.parametrize(
+    ("columns", "settings", "warning"),
+    [
+        ({"labels": PROMPTED}, {"packing": "concat"}, "cuts many off from their answers"),
+        ({"labels": [[*row[1:], -100] for row in ROWS]}, {}, "shifted already"),
+        ({"labels": PROMPTED}, {"seq_len": 3, "truncate": True}, "target once rows are cut"),
+        ({"attention_mask": marked(1)}, {"eos": 7}, 'unpad="attention_mask"'),
+    ],
+)
+def test_targets_that_would_go_wrong_warn(tmp_path, columns, settings, warning):
+    path = write(tmp_path / "a.parquet", {"input_ids": ROWS, **columns})
+    job = {"seq_len": 8, "batch_size": 1, "packing": "rows", "stored_targets": True}
+    with pytest.warns(TokenlaneWarning, match=warning):
+        Loader(path, **job | settings)
+    if settings:
+        Loader(path, **job)
 
 
 def test_data_with_no_target_warns(tmp_path):

@@ -58,7 +58,11 @@ def test_public_files_give_their_expected_values(name):
         assert_column(read_all(path, {column: shape}, shuffle=False), column, cells, shape, dtype)
         checked.add(column)
     assert checked >= expected["columns"].keys()
-    for column in expected["other_columns"].keys() - checked:
+    times = {it.name for it in pq.read_schema(path) if pa.types.is_timestamp(it.type)}
+    for column in times:
+        wanted = pq.read_table(path, columns=[column])[column].cast(pa.int64()).fill_null(0)
+        assert read_all(path, [column], shuffle=False)[column].tolist() == wanted.to_pylist()
+    for column in expected["other_columns"].keys() - checked - times:
         with pytest.raises(DataError, match=f'column "{column}" is .* but a table takes numbers'):
             read_all(path, [column])
 

@@ -10,7 +10,7 @@ import pytest
 from chat_kit import TEMPLATES, assistant, calling, lines, system, tool, user
 from text_kit import index_of, table_of
 
-from tokenlane import ConfigError, DataError
+from tokenlane import ConfigError, DataError, TokenlaneWarning
 
 pytestmark = pytest.mark.filterwarnings("error::tokenlane.TokenlaneWarning")
 
@@ -29,6 +29,7 @@ LAYOUTS = {
     "system apart": {"System": "S", "Conversation": TALK[1:]},
     "sharegpt": {"conversations": shared(("system", "S"), ("human", ASKED), ("gpt", "語"))},
     "strings": {"system": "S", "prompt": ASKED, "completion": "語"},
+    "other name": {"system_prompt": "S", "messages": TALK[1:], "context": "", "label": True},
     "lists": {"prompt": TALK[:2], "completion": TALK[2:]},
     "alpaca": {"system": "S", "instruction": 'Say "é",', "input": "now", "output": "語"},
     "no input": {"system": "S", "instruction": ASKED, "input": "", "output": "語"},
@@ -94,10 +95,27 @@ def test_a_prompt_and_an_answer_of_no_weight_are_no_targets_but_a_history_is(cha
     records = lines(
         {"prompt": first + rest[:1], "completion": rest[1:]},
         [user("q"), assistant("a", weight=0), *rest],
+        [user("q"), assistant("a", train=False), *rest],
         {"history": [["q", "a"]], "instruction": "p", "output": "b"},
     )
     last, both = "<s>User:qBot:a</s>User:pBot:«b</s>»", "<s>User:qBot:«a</s>»User:pBot:«b</s>»"
-    assert chat(records, "opens") == [last, last, both]
+    assert chat(records, "opens") == [last, last, last, both]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("field", [{"context": "c"}, {"input": "i"}, {"label": False}], ids=str)
+def test_a_field_that_changes_the_meaning_is_not_dropped_in_silence(desk, chat, field, format):
+    with pytest.warns(TokenlaneWarning, match=f'its "{next(iter(field))}" is'):
+        chat(save(desk, format, {"prompt": "q", "completion": "a", **field}))
+
+
+def test_a_tools_object_is_neither_left_out_nor_garbled_in_silence(chat):
+    talk = lines([*USE[:2], tool({"found": None}), assistant("a")])
+    with pytest.warns(TokenlaneWarning, match="with their quotes"):
+        chat(talk)
+    silent = TEMPLATES["chatml"].replace("or ''", "if message.role != 'tool' else ''")
+    with pytest.raises(DataError, match=r"leaves out message 3 \(tool\)"):
+        chat(talk, silent)
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -119,6 +137,7 @@ def test_another_column_is_named_and_kept_ones_follow_the_good_records(desk, cha
         ({"prompt": str([{"content": "q", "role": "user"}]), "completion": "a"}, "Python prints"),
         ({"messages": [7]}, "message 1 is 7, not a JSON object"),
         ([{"role": "bot", "content": "a"}], 'the role "bot"'),
+        ([{"role": "user", "text": "q"}], r'no "content", only \["role", "text"\]'),
         ([user("q"), assistant(None)], "content of message 2 is null"),
         ([user([{"type": "image"}]), assistant("a")], "image"),
         ([user("q"), assistant("", tool_calls=[{}])], 'no "name"'),

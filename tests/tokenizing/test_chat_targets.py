@@ -103,7 +103,8 @@ def test_a_tool_call_is_a_target_and_its_result_is_not(desk, chat, template, end
 
 def test_an_answer_may_come_first_twice_in_a_row_or_after_no_text(chat):
     talk = [assistant("a"), user(""), assistant("b"), assistant(""), tool({"x": 1}), assistant("c")]
-    [text] = chat(lines(talk))
+    with pytest.warns(TokenlaneWarning, match="with their quotes"):
+        [text] = chat(lines(talk))
     assert re.findall("«(.*?)<.end.>»", text) == ["a", "b", "", "c"]
 
 

@@ -9,6 +9,7 @@ from trl_kit import ARGUMENTS, ours, tokenizer, transformers, trl
 
 import needs
 import tokenlane
+from making import write
 
 L = needs.module("lightning.pytorch")
 DataModule = needs.module("tokenlane.torch.lightning").DataModule
@@ -124,6 +125,15 @@ def test_trls_trainer_warns_too(corpus, tmp_path, name):
     with said() as messages:
         ours.SFTTrainer(tiny(name), arguments, None, data, None, tokenizer()).train()
     assert len(messages) == (name == "opt")
+
+
+@pytest.mark.parametrize("mask", [[0, 1, 1], [1, 1, 1]])
+def test_evaluation_alone_warns_and_stored_padding_counts_as_a_document(tmp_path, mask):
+    path = write(tmp_path / "a.parquet", {"input_ids": [[1, 2, 3]], "attention_mask": [mask]})
+    data = tokenlane.torch.Dataset(path, 4, 1, format="transformers", packing="rows", repeat=False)
+    with said() as messages:
+        trainer_for(tiny("opt"), None, tmp_path).evaluate(data)
+    assert ["unpad=" in it for it in messages] == [True] * (0 in mask)
 
 
 def test_a_model_that_cannot_be_tried_still_trains(corpus, tmp_path):

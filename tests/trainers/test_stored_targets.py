@@ -52,6 +52,11 @@ KINDS = {
         for unpad in (None, "attention_mask")
     },
     **{it: (PACKED | {it: BOUNDARIES[it]}, {"boundaries": it}, LABELS) for it in BOUNDARIES},
+    "numbered": (
+        PACKED | {"attention_mask": in_pairs([1 + n % 2] * len(it) for n, it in enumerate(IDS))},
+        {},
+        LABELS,
+    ),
 }
 
 
@@ -117,13 +122,16 @@ def test_extra_columns_go_beside_the_stored_targets_or_in_their_place(one_row):
     assert one_row(extra_columns=[])["labels"] == [X, 1, 2, 3, 4, X]
     with pytest.warns(tokenlane.TokenlaneWarning, match="does not use them: attention_mask"):
         named = one_row(extra_columns=["completion_mask"])
-    assert (named["labels"], named["completion_mask"]) == ([X, 1, 2, 3, 4, X], [1, 1, 1, 0, 1, 0])
+    assert (named["labels"], named["completion_mask"]) == ([X, 1, 2, X, 4, X], [1, 1, 1, 0, 1, 0])
 
 
 @pytest.mark.parametrize("more", ["", "extra_columns: [labels]"])
 def test_a_recipe_knows_whether_its_dataset_takes_them(tmp_path, more):
     making.write(tmp_path / "a.parquet", KINDS["labels"][0])
     recipe = tmp_path / "run.yaml"
-    recipe.write_text(f"source: a.parquet\nseq_len: 8\nbatch_size: 1\nformat: transformers\n{more}")
+    recipe.write_text(
+        f"source: a.parquet\nseq_len: 16\nbatch_size: 1\npacking: rows\n"
+        f"format: transformers\n{more}"
+    )
     taken = tokenlane.torch.Dataset.from_recipe(recipe)._loader._run.settings.stored_targets
     assert Recipe.read(recipe).implies_stored_targets == taken == (not more)

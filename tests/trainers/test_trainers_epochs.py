@@ -5,7 +5,7 @@ import pickle
 import warnings
 
 import pytest
-from trainer_kit import allow_resume_on_cpu_ranks, on_ranks, torch
+from trainer_kit import on_ranks, torch
 from trl_kit import ARGUMENTS, llama, logged, ours, tokenizer, transformers, trl
 
 import making
@@ -63,7 +63,6 @@ class Run:
 def under_transformers(
     data, folder, epochs=2, steps=-1, resume=None, after=None, kind=Trainer, model=None
 ):
-    allow_resume_on_cpu_ranks()
     run, begun = Run(), []
 
     class Watch(transformers.TrainerCallback):

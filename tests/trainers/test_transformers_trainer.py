@@ -7,7 +7,6 @@ import pytest
 from trainer_kit import (
     SETTINGS,
     VOCAB,
-    allow_resume_on_cpu_ranks,
     dataset,
     joined,
     on_ranks,
@@ -321,7 +320,6 @@ def test_the_trainer_points_out_what_does_not_fit(corpus, tmp_path):
 
 
 def train_as_a_rank(corpus, folder, resume):
-    allow_resume_on_cpu_ranks()
     return *train(corpus, folder, resume, max_steps=10)[:2], evaluate(corpus, folder)
 
 

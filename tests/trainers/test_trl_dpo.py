@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from trainer_kit import VOCAB, allow_resume_on_cpu_ranks, dataset, on_ranks
+from trainer_kit import VOCAB, dataset, on_ranks
 from trl_kit import ARGUMENTS, datasets, llama, logged, ours, tokenizer, trl
 
 import making
@@ -63,7 +63,6 @@ def trls_results(folder, **arguments):
 
 
 def run(stored, folder, resume=None):
-    allow_resume_on_cpu_ranks()
     arguments = {"num_train_epochs": 2, "save_strategy": "steps", "save_steps": 2}
     trainer = trainer_for(table(stored), folder, held_out=table(stored, repeat=False), **arguments)
     found = results(trainer, resume and str(folder / f"checkpoint-{resume}"))

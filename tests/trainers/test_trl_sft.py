@@ -4,7 +4,7 @@ import itertools
 import random
 
 import pytest
-from trainer_kit import VOCAB, allow_resume_on_cpu_ranks, on_ranks
+from trainer_kit import VOCAB, on_ranks
 from trl_kit import ARGUMENTS, datasets, llama, logged, ours, tokenizer, trl
 
 import making
@@ -73,7 +73,6 @@ def test_training_and_evaluation_give_trls_own_losses(chats, tmp_path, settings,
 
 
 def run(chats, folder, resume=None):
-    allow_resume_on_cpu_ranks()
     trainer = trainer_for(packed(chats), folder, max_steps=5, save_strategy="steps", save_steps=2)
     trainer.train(resume and str(folder / f"checkpoint-{resume}"))
     return [*logged(trainer, "loss"), trainer.evaluate(packed(chats, repeat=False))["eval_loss"]]

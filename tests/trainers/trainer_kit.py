@@ -1,7 +1,6 @@
 """A small corpus, the stream that it must give, and jobs of several ranks."""
 
 import contextlib
-import functools
 import itertools
 import multiprocessing
 import os
@@ -70,14 +69,6 @@ def refused(kind, match):
 
 def some_full(cases, *slow):
     return [pytest.param(it, marks=[pytest.mark.full] * (it in slow)) for it in cases]
-
-
-@functools.cache
-def allow_resume_on_cpu_ranks():
-    """There any Trainer loads its optimizer onto "cpu:0", which torch does not know."""
-    torch.serialization.register_package(
-        0, lambda _: None, lambda storage, place: storage if place == "cpu:0" else None
-    )
 
 
 def free_port():

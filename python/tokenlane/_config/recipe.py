@@ -11,8 +11,7 @@ from typing import Any, Self
 
 from tokenlane._config.checks import check_name
 from tokenlane._config.paths import PathName, check_path, check_paths
-from tokenlane._config.settings import check_extra_columns
-from tokenlane._stream.targets import TARGET_COLUMNS
+from tokenlane._config.settings import TARGET_COLUMNS, check_extra_columns
 from tokenlane._support.units import parse_tokens
 from tokenlane.errors import ConfigError
 from tokenlane.source import LONE_NAME, Source

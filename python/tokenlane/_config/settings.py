@@ -23,6 +23,8 @@ MAX_LANES = 2**16
 MAX_BATCH_TOKENS = 2**30
 MAX_THREADS = 256
 IGNORED_LABEL = -100
+# The columns that decide the targets in transformers and TRL.
+TARGET_COLUMNS = ("labels", "completion_mask", "assistant_masks", "loss_mask", "attention_mask")
 
 
 @dataclass(frozen=True)

@@ -4,16 +4,13 @@ import contextlib
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
-import numpy as np
-
 from tokenlane import _core
+from tokenlane._stream.column_doubts import warn_of_columns
 from tokenlane._stream.open_source import OpenSource
-from tokenlane._stream.targets import TARGET_COLUMNS, fill_of
 from tokenlane._stream.token_run import TokenRun
 from tokenlane._support.warn import warn
 from tokenlane.errors import DataError, StorageError
 
-_BOUNDARY_COLUMNS = ("seq_lengths", "position_ids")
 _HEAVY_PADDING = 0.2
 _EARLY_STOP = 0.9
 
@@ -21,9 +18,9 @@ _EARLY_STOP = 0.9
 def warn_of_data(run: TokenRun) -> None:
     for source, blocks in zip(run.sources.values(), run.blocks, strict=True):
         _warn_of_padding(run, source, blocks)
-        _warn_of_unused_columns(run, source)
         # The batch that needs those rows will raise it.
         with contextlib.suppress(DataError, StorageError):
+            warn_of_columns(run.settings, source, blocks)
             _warn_of_first_rows(run, source, blocks)
     _warn_of_early_stops(run)
     _warn_of_shared_files(run.sources)
@@ -38,42 +35,9 @@ def _warn_of_padding(run: TokenRun, source: OpenSource, blocks: _core.Blocks) ->
             f"{source.catalog.where}: {1 - source.tokens / (blocks.units * seq_len):.0%} of its "
             f"sequences is padding. best_fit fills them from one row group at a time, which here "
             f"has about {source.tokens // blocks.blocks:,} tokens, against seq_len={seq_len}. Try "
-            'another seq_len, larger row groups, or packing="concat".'
+            "another seq_len or larger row groups"
+            + ("." if source.has_targets else ', or packing="concat".')
         )
-
-
-def _warn_of_unused_columns(run: TokenRun, source: OpenSource) -> None:
-    given = source.given
-    unused = source.stored_columns - {*source.aligned, given.selection.unpad}
-    if run.settings.ignores_columns or not unused:
-        return
-    remedies = []
-    if masks := [it for it in TARGET_COLUMNS if it in unused - {"attention_mask"}]:
-        remedies.append(
-            f'{" and ".join(masks)} (which tokens are targets: give format="transformers", '
-            f"stored_targets=True or extra_columns={masks})"
-        )
-    if "attention_mask" in unused and not given.selection.unpad and _has_padding(source):
-        remedies.append('attention_mask (rows are padded: give Source(unpad="attention_mask"))')
-    packed = [it for it in _BOUNDARY_COLUMNS if it in unused]
-    if packed and not given.boundaries:
-        remedies.append(f'{packed[0]} (rows are packed: give Source(boundaries="{packed[0]}"))')
-    if remedies:
-        warn(
-            f"{source.catalog.where}: has columns that change what its ids mean, and this loader "
-            f"does not use them: {'; '.join(remedies)}. If that is meant, give extra_columns=[]."
-        )
-
-
-def _has_padding(source: OpenSource) -> bool:
-    store, file = source.catalog.store, next(it for it in source.catalog.files if it.tokens)
-    columns = [(source.column, _core.Role.TOKENS), ("attention_mask", _core.Role.ALIGNED)]
-    wanted = [_core.WantedColumn(*it) for it in columns]
-    with contextlib.suppress(DataError, StorageError):
-        index = _core.build_index(store, [file], wanted, _core.Index(), None)
-        cut = _core.Cut(_core.Packing.CONCAT, 2**21, None, 1)
-        return not _core.Blocks(store, index, cut).first_values(1).all()
-    return False
 
 
 def _warn_of_first_rows(run: TokenRun, source: OpenSource, blocks: _core.Blocks) -> None:
@@ -87,14 +51,6 @@ def _warn_of_first_rows(run: TokenRun, source: OpenSource, blocks: _core.Blocks)
         warn(
             f"{where}: the id {source.added_eos} already stands between its first documents, and "
             "eos adds it again. Leave eos out, or give this source as Source(..., eos=False)."
-        )
-    names = [it for it in TARGET_COLUMNS if it in source.aligned]
-    marks = [blocks.first_values(source.aligned[it]) != fill_of(it) for it in names]
-    if marks and not np.logical_and.reduce(marks).any():
-        warn(
-            f"{where}: by its {' and '.join(names)}, none of its first {len(marks[0]):,} tokens is "
-            "a target, so they teach nothing. Check how it was tokenized: `tokenlane inspect` "
-            "gives the share of targets."
         )
 
 

@@ -4,12 +4,14 @@ import contextlib
 import functools
 from collections.abc import Mapping
 
+import numpy as np
+from numpy.typing import NDArray
+
 from tokenlane import _core
 from tokenlane._catalog.catalog import Wanted
 from tokenlane._catalog.catalogs import Catalogs
 from tokenlane._catalog.selections import BY_DOCUMENT, Need
-from tokenlane._config.settings import Settings
-from tokenlane._stream.targets import TARGET_COLUMNS
+from tokenlane._config.settings import TARGET_COLUMNS, Settings
 from tokenlane.checkpoint import NO_EOS, SourceRecord
 from tokenlane.errors import ConfigError, DataError, StorageError
 from tokenlane.source import Source
@@ -59,6 +61,27 @@ class OpenSource:
     def has_targets(self) -> bool:
         """Whether its files mark tokens that are only there to be read, such as a prompt."""
         return not self.stored_columns.isdisjoint(set(TARGET_COLUMNS) - {"attention_mask"})
+
+    @functools.cached_property
+    def is_padded(self) -> bool:
+        """Whether its first rows come with padding that is stored."""
+        if "attention_mask" not in self.stored_columns or self.given.selection.unpad:
+            return False
+        return not self.first_rows("attention_mask")[0].all()
+
+    def first_rows(self, column: str) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+        """A list's values for the first stored tokens, and their positions in their rows.
+
+        Both are empty if it cannot be read beside the tokens.
+        """
+        store, file = self.catalog.store, next(it for it in self.catalog.files if it.tokens)
+        columns = [(self.column, _core.Role.TOKENS), (column, _core.Role.ALIGNED)]
+        wanted = [_core.WantedColumn(*it) for it in columns]
+        with contextlib.suppress(DataError, StorageError):
+            index = _core.build_index(store, [file], wanted, _core.Index(), None)
+            blocks = _core.Blocks(store, index, _core.Cut(_core.Packing.CONCAT, 2**21, None, 1))
+            return blocks.first_values(1), blocks.first_positions()
+        return np.empty(0, np.int32), np.empty(0, np.int32)
 
     def need(self, block_tokens: int, seq_len: int) -> Need:
         settings = self._settings

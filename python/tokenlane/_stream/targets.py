@@ -5,13 +5,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenlane._config.settings import IGNORED_LABEL
+from tokenlane._config.settings import IGNORED_LABEL, TARGET_COLUMNS
 
 if TYPE_CHECKING:
     from tokenlane.batch import Batch
-
-# The columns that decide it in transformers and TRL.
-TARGET_COLUMNS = ("labels", "completion_mask", "assistant_masks", "loss_mask", "attention_mask")
 
 
 def fill_of(column: str) -> int:

@@ -7,12 +7,12 @@ from typing import Self
 
 from tokenlane import _core
 from tokenlane._config.schedule import Schedule
-from tokenlane._config.settings import Settings, check_budget
+from tokenlane._config.settings import TARGET_COLUMNS, Settings, check_budget
 from tokenlane._state.ledger import Ledger
 from tokenlane._state.timeline import Weights, count_tokens
 from tokenlane._stream.course import course_of
 from tokenlane._stream.open_source import OpenSource
-from tokenlane._stream.targets import TARGET_COLUMNS, fill_of
+from tokenlane._stream.targets import fill_of
 from tokenlane.checkpoint import Checkpoint, SourceRecord
 from tokenlane.errors import ConfigError
 
@@ -151,8 +151,9 @@ class TokenRun:
 
     def _exclusions(self, source: OpenSource, blocks: _core.Blocks, step: int) -> _core.Exclusions:
         exclusions = _core.Exclusions()
-        for it in self.ledger.excluded_at(step, source.catalog.fingerprint.digest):
-            files = source.files
+        excluded = self.ledger.excluded_at(step, source.catalog.fingerprint.digest)
+        files = source.catalog.files if excluded else []
+        for it in excluded:
             whole = [(file, group) for file in it.files for group in range(files[file].row_groups)]
             for file, group in [*whole, *it.row_groups]:
                 exclusions.add_row_group(file, group)

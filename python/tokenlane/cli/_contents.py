@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from tokenlane._config.settings import TARGET_COLUMNS
 from tokenlane._map.keys import Int64s
 from tokenlane._stream.sample import Sample
-from tokenlane._stream.targets import TARGET_COLUMNS
 from tokenlane.cli._plot import add_legend, drawing
 from tokenlane.errors import DataError
 

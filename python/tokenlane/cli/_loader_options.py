@@ -141,8 +141,11 @@ def _complete_with_sizes(args: argparse.Namespace) -> None:
 def open_loader(args: argparse.Namespace, **overrides: Any) -> "Loader":
     from tokenlane.loader import Loader
 
+    arguments = loader_arguments(args, **overrides)
+    if args.recipe.path is None:  # Flags do not say which columns the run will use.
+        arguments.setdefault("extra_columns", [])
     with progress_bar("indexing"):
-        return Loader(**loader_arguments(args, **overrides))
+        return Loader(**arguments)
 
 
 def loader_arguments(args: argparse.Namespace, **overrides: Any) -> Arguments:

@@ -32,8 +32,8 @@ class _Inputs:
         self.width = self.tokens.shape[1] - lookahead
         self.lengths = batch.lengths
         self.cu_seqlens = batch.cu_seqlens
-        if "attention_mask" in self.stored:  # Stored padding is a piece of its own too.
-            changes = np.flatnonzero(np.diff(self.stored["attention_mask"].ravel() != 0)) + 1
+        if "attention_mask" in self.stored:  # It marks padding, and may number packed documents.
+            changes = np.flatnonzero(np.diff(self.stored["attention_mask"].ravel())) + 1
             self.cu_seqlens = np.union1d(self.cu_seqlens, changes).astype(np.int32)
         if lookahead:
             self.lengths = np.minimum(batch.lengths, self.width)
@@ -70,11 +70,8 @@ class _Inputs:
         """Each token as a label, or what the data's own columns make of it."""
         extra, width = self.batch.extra, self.tokens.shape[1]
         labels: Array = extra.get("labels", self.tokens).astype(np.int64)
-        if self.batch._run.settings.stored_targets:
-            if (targets := targets_of(self.batch)) is not None:
-                labels[~targets] = IGNORED_LABEL
-        elif "loss_mask" in extra:
-            labels[extra["loss_mask"] == 0] = IGNORED_LABEL
+        if (targets := targets_of(self.batch)) is not None:
+            labels[~targets] = IGNORED_LABEL
         if "attention_mask" in self.stored:  # Padding predicts nothing.
             labels[:, 1:][self.stored["attention_mask"][:, :-1] == 0] = IGNORED_LABEL
         if self.batch.lengths.min() < width:

@@ -15,7 +15,10 @@ from tokenlane.torch._compat.models import (
     uncompiled,
 )
 
-_CURE = 'packing="rows" and files that are not packed, so that each row has one document'
+_CURE = (
+    'packing="rows" and files that are not packed or padded (Source(unpad=) drops padding), so '
+    "that each row has one document"
+)
 _BOUNDARIES = {"position_ids", "cu_seqlens"}
 _FIRST, _SECOND = 4, 2  # The tokens in the two documents of a trial's row.
 
@@ -28,7 +31,7 @@ def warn_if_documents_meet(dataset: Any, model: Any) -> None:
     Args:
         model: Only a model of transformers is tried. None if there is none to be reached.
     """
-    if not getattr(dataset, "_packs_documents", False):
+    if not getattr(dataset, "_has_pieces", False):
         return
     formatter = dataset._formatter
     if formatter.format == "plain" and not _BOUNDARIES.intersection(formatter.include):

@@ -1,7 +1,7 @@
 """Packed token batches as tensors."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from operator import methodcaller
 from typing import Any, get_args
 
@@ -79,7 +79,6 @@ class Dataset(BaseDataset, FromRecipe):
             extra_columns=tuple(check_extra_columns(settings.get("extra_columns"))),
         )
         self._formatter.check(has_transform)
-        self._loaded: tuple[object, Mapping[str, Any]] | None = None  # A state, and what it gave.
         self._allow_changes = check_bool("allow_changes", allow_changes)
         super().__init__(
             functools.partial(Loader, source, seq_len, batch_size, **settings),
@@ -129,14 +128,6 @@ class Dataset(BaseDataset, FromRecipe):
         """Write the index of all sources, for `index=`. One rank's call is enough."""
         self._loader.save_index(path)
 
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Go on from a state of any world size and batch size, a `Loader`'s too."""
-        # Trainers load a state twice. What was excluded before the first time must still hold.
-        given, result = self._loaded or (None, state_dict)
-        super().load_state_dict(result if given == state_dict else state_dict)
-        if not self._tracker.idle and self._loader._run.ledger.exclusions:
-            self._loaded = dict(state_dict), self._loader.state_dict()
-
     # Looking
 
     def batch_at(self, step: int, rank: int | None = None, world_size: int | None = None) -> Batch:
@@ -157,6 +148,14 @@ class Dataset(BaseDataset, FromRecipe):
     def _loader(self) -> Loader:
         loader: Loader = self._tracker.loader
         return loader
+
+    @property
+    def _has_pieces(self) -> bool:
+        """Whether a row may hold more than one document and the padding after it."""
+        sources = self._loader._run.sources.values()
+        return self._packs_documents or any(
+            "attention_mask" in it.stored_targets and it.is_padded for it in sources
+        )
 
     def _item(self, batch: Batch) -> dict[str, Any]:
         return self._formatter(batch)

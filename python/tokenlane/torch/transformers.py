@@ -9,7 +9,7 @@ import torch
 from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError
 from tokenlane.torch._base import BaseDataset, check_for_evaluation
-from tokenlane.torch._compat.transformers import replaced, transformers
+from tokenlane.torch._compat.transformers import allow_resume_on_cpu_ranks, replaced, transformers
 from tokenlane.torch._compat.updates import UnevenUpdatesTrainer
 from tokenlane.torch._epochs import EvenEpochs, WholeEpochs
 from tokenlane.torch._isolation import warn_if_documents_meet
@@ -34,7 +34,10 @@ class Trainer(UnevenUpdatesTrainer):
         if not isinstance(self.train_dataset, BaseDataset):
             return super().train(resume_from_checkpoint, *args, **kwargs)
         read_saved = functools.partial(_read_saved, self.args, resume_from_checkpoint)
-        keeper = KeepPosition(self.train_dataset, read_saved, on_begin=self._try_model)
+        on_begin = functools.partial(self._try_model, self.train_dataset)
+        keeper = KeepPosition(self.train_dataset, read_saved, on_begin=on_begin)
+        if resume_from_checkpoint and self.args.device.type == "cpu":
+            allow_resume_on_cpu_ranks()
         # First, so that it has seen each event before another callback saves.
         self.callback_handler.callbacks.insert(0, keeper)
         together = self.args.gradient_accumulation_steps  # Training may end in a short update.
@@ -54,12 +57,17 @@ class Trainer(UnevenUpdatesTrainer):
             return usual
         return self._keeper.plan(args, dataloader, usual)
 
-    def _try_model(self) -> None:
+    def prediction_step(self, *args: Any, **kwargs: Any) -> Any:
+        if self._evaluation is not None:
+            self._try_model(self._evaluation.dataset)
+        return super().prediction_step(*args, **kwargs)
+
+    def _try_model(self, dataset: BaseDataset) -> None:
         """Once it is on its device and sharded. DDP's wrapper is left out, as in evaluation."""
         if not self._tried_model:
             self._tried_model = True
             model = self.model_wrapped if self.is_deepspeed_enabled else self.model
-            warn_if_documents_meet(self.train_dataset, model)
+            warn_if_documents_meet(dataset, model)
 
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
         if self._keeper is not None and (seconds := logs.get("train_runtime")):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tokenlane.pretokenize._chat.template import Message
@@ -37,7 +38,7 @@ def read_conversation(record: dict[str, Any]) -> Conversation | None:
         return None
     messages = [_message(number, turn) for number, turn in enumerate(context + turns, 1)]
     first = len(context)
-    if system := _text(record, "system"):
+    if system := _text(record, "system") or _text(record, "system_prompt"):
         if messages[0]["role"] != "system":
             messages.insert(0, {"role": "system", "content": system})
             first += 1
@@ -50,9 +51,23 @@ def read_conversation(record: dict[str, Any]) -> Conversation | None:
         for number, message in enumerate(messages)
         if number >= first and message["role"] == "assistant" and _has_weight(message)
     ]
-    tools = [_named(tool, "a tool") for tool in _listed(record, "tools")]
+    tools = [
+        _named(tool, "a tool") for tool in _listed(record, "tools") or _listed(record, "functions")
+    ]
     options = _parsed(record.get("chat_template_kwargs") or {}, '"chat_template_kwargs"', dict)
     return Conversation(messages, answers, tools or None, options)
+
+
+def unread_in(record: dict[str, Any], conversation: Conversation) -> Iterator[str]:
+    """Warnings of fields that would change a record's meaning, and are not in its messages."""
+    for name in ("context", "input"):
+        value = record.get(name)
+        if isinstance(value, str) and not any(
+            value.strip() in str(it.get("content")) for it in conversation.messages
+        ):
+            yield f'its "{name}" is in no message, and is left out. If it belongs, put it into one.'
+    if str(record.get("label")).lower() == "false":
+        yield 'its "label" is false, yet its answer is a target. If that is a bad one, drop it.'
 
 
 def _turns(record: dict[str, Any]) -> tuple[list[Any], list[Any]]:
@@ -162,7 +177,9 @@ def function_of(call: dict[str, Any]) -> Any:
 
 
 def _check_content(message: Message, what: str) -> None:
-    content = message.get("content")
+    if "content" not in message:
+        raise BadRecordError(f'{what} has no "content", only {json.dumps(list(message))}')
+    content = message["content"]
     if isinstance(content, str) or (content is not None and message["role"] == "tool"):
         return
     if not isinstance(content, list) or not all(isinstance(part, dict) for part in content):
@@ -172,7 +189,7 @@ def _check_content(message: Message, what: str) -> None:
 
 
 def _has_weight(message: Message) -> bool:
-    if (weight := message.get("weight", 1)) not in (0, 1):
+    if (weight := message.get("weight", message.get("train", 1))) not in (0, 1):
         raise BadRecordError(f'an answer has the "weight" {_shown(weight)}; only 0 and 1 are read')
     return bool(weight)
 

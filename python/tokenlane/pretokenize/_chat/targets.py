@@ -21,7 +21,7 @@ _MARKS = re.compile(_MARK.format(r"(\d{1,9})"))
 _ANOTHER = "If that is not meant, tokenize into a new folder with another --chat-template."
 _NO_END = "the chat template ends an answer with no token, so the model cannot learn to stop there."
 _AS_REPR = (
-    "the chat template writes arguments that are JSON text, or content that is in parts, with "
+    "the chat template writes arguments that are JSON text, or content that is no string, with "
     "their quotes. To avoid that, store arguments as objects and content as a string."
 )
 
@@ -54,10 +54,17 @@ def render(conversation: Conversation, turns: Turns, train_on: TrainOn) -> Rende
         at += len(before)
         marks.append(_Mark(int(number), at))
 
+    def is_ignored(number: int) -> bool:
+        """For content that bears no mark, such as a tool's object. One such is tried."""
+        if number != next((n for n, it in enumerate(messages) if _is_object(it)), None):
+            return False
+        other = [*messages[:number], messages[number] | {"content": _MARK}, *messages[number + 1 :]]
+        return turns.template.render(other, tools) == text
+
     doubts = _doubts(messages, tools, text)
     shown = {mark.message for mark in marks}
     for number, message in enumerate(messages):
-        if number not in shown and marked[number] is not message:
+        if number not in shown and (marked[number] is not message or is_ignored(number)):
             if message["role"] != "system":
                 what = "a tool call in " if "tool_calls" in message else ""
                 raise BadRecordError(
@@ -106,6 +113,10 @@ def _marked(message: Message, mark: str) -> Message:
         case [*parts, {"text": str(text)} as part] if text.strip():
             return message | {"content": [*parts, part | {"text": _ending_in(mark, text)}]}
     return message
+
+
+def _is_object(message: Message) -> bool:
+    return message["role"] == "tool" and not isinstance(message["content"], str)
 
 
 def _ending_in(mark: str, text: str) -> str:
@@ -157,7 +168,7 @@ def _doubts(messages: list[Message], tools: list[dict[str, Any]] | None, text: s
         content = message.get("content")
         arguments = [function_of(call).get("arguments") for call in message.get("tool_calls", ())]
         quoted = [json.dumps(it, ensure_ascii=False) for it in arguments if isinstance(it, str)]
-        if isinstance(content, list) and message["role"] != "tool":
+        if isinstance(content, list | dict) and str(content) != json.dumps(content):
             quoted.append(str(content))
         if any(it in text for it in quoted):
             doubts.append(_AS_REPR)

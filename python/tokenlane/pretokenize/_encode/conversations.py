@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tokenlane.pretokenize._chat.conversation import read_conversation
+from tokenlane._config.settings import IGNORED_LABEL
+from tokenlane.pretokenize._chat.conversation import read_conversation, unread_in
 from tokenlane.pretokenize._chat.targets import Rendered, render
 from tokenlane.pretokenize._chat.template import Template
 from tokenlane.pretokenize._chat.turns import Turns
@@ -17,7 +18,6 @@ from tokenlane.pretokenize._read.json import refuse_lone_surrogates
 from tokenlane.pretokenize._read.records import BadRecordError, Records
 from tokenlane.pretokenize._settings import Settings
 
-_IGNORED = -100
 _NOTHING = Rendered("", [], [])
 _BECAME_ID = (
     "a special token's spelling in a message became its id, as it does in transformers. Take it "
@@ -38,7 +38,7 @@ def encode_conversations(
         for text, ranges, _ in conversations:
             own, targets = words.encode(text, ranges)
             ids.append(own)
-            labels.append(np.full(len(own), _IGNORED, np.int32))
+            labels.append(np.full(len(own), IGNORED_LABEL, np.int32))
             for tokens in targets:
                 labels[-1][tokens] = own[tokens]
     lengths = np.array([len(own) for own in ids[1:]], np.int64)
@@ -55,12 +55,13 @@ def _rendered(records: Records, settings: Settings, encoder: Encoder) -> Iterato
     for position, text in zip(records.positions, records.texts, strict=True):
         rendered = _NOTHING
         try:
-            if conversation := read_conversation(json.loads(text)):
+            if conversation := read_conversation(record := json.loads(text)):
                 _, _, tools, options = conversation
                 name = "tool_use" if tools and "tool_use" in model.templates else "default"
                 if (key := (name, repr(options))) not in learned:
                     learned[key] = Turns(Template(model, name, options))
                 rendered = render(conversation, learned[key], train_on)
+                rendered.doubts.extend(unread_in(record, conversation))
                 if "\\ud" in text or "\\uD" in text:  # From JSON text inside the record.
                     refuse_lone_surrogates(rendered.text)
                 if special and spelled.search(text):

@@ -17,7 +17,9 @@ _CHAT_LAYOUTS = [
     {"instruction", "output"},
 ]
 _CHAT_COLUMNS = {name: name for name in sorted({"input", "history"}.union(*_CHAT_LAYOUTS))}
-_CHAT_EXTRAS = {name: name for name in ("system", "tools", "chat_template_kwargs")}
+_CHAT_EXTRAS = {
+    name: name for name in ("system", "system_prompt", "tools", "functions", "chat_template_kwargs")
+} | {"context": "context", "label": "label"}  # These two are read only to warn of them.
 
 
 class BadFileError(Exception):

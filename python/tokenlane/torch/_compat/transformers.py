@@ -1,6 +1,7 @@
 """Keeps filler out of the losses, predictions and rates of the Trainer of transformers."""
 
 import contextlib
+import functools
 import inspect
 import itertools
 from collections.abc import Iterable, Iterator
@@ -14,7 +15,7 @@ from tokenlane.torch._base import BaseDataset
 from tokenlane.torch._item import Item
 from tokenlane.torch.tables import TableDataset
 
-__all__ = ["FillerFreeTrainer", "replaced", "transformers"]
+__all__ = ["FillerFreeTrainer", "allow_resume_on_cpu_ranks", "replaced", "transformers"]
 
 if TYPE_CHECKING:
     import transformers
@@ -34,6 +35,14 @@ def replaced(target: object, **values: Any) -> Iterator[None]:
         yield
     finally:
         vars(target).update(before)
+
+
+@functools.cache
+def allow_resume_on_cpu_ranks() -> None:
+    """There the Trainer loads its optimizer onto "cpu:0", which torch does not know."""
+    torch.serialization.register_package(
+        0, lambda _: None, lambda storage, place: storage if place == "cpu:0" else None
+    )
 
 
 class FillerFreeTrainer(transformers.Trainer):  # type: ignore[misc]

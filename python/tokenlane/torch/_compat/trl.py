@@ -6,7 +6,9 @@ from typing import Any
 
 import torch
 
+from tokenlane._stream.base_loader import BaseLoader
 from tokenlane._support.extras import require
+from tokenlane.errors import ConfigError
 from tokenlane.torch._base import BaseDataset
 from tokenlane.torch._compat.transformers import replaced
 from tokenlane.torch._item import Item
@@ -26,6 +28,8 @@ class TakesDatasets:
         construct = super().__init__
         call = inspect.signature(construct).bind(*args, **kwargs)
         given, train = call.arguments, call.arguments.get("train_dataset")
+        if isinstance(train, BaseLoader):
+            raise ConfigError("a trainer takes a dataset of tokenlane.torch, and not a loader.")
         if isinstance(train, BaseDataset):
             self._check_before_loading(train, given)
             # TRL wants a dataset of Hugging Face, and reads its first row.
