@@ -9,10 +9,13 @@ If a file of DATA is lost for good, add --lost FILE, and the run goes on with pa
 """
 
 import argparse
+import contextlib
 import json
 import os
 import signal
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 # Before the slow imports, so that an early signal does not kill the process.
 signals: list[int] = []
@@ -23,6 +26,7 @@ import torch  # noqa: E402
 import torch.distributed as dist  # noqa: E402
 from torch import Tensor, nn  # noqa: E402
 from torch.nn import functional  # noqa: E402
+from torch.nn.parallel import DistributedDataParallel  # noqa: E402
 
 import tokenlane.torch  # noqa: E402
 
@@ -92,13 +96,32 @@ def save(state: dict[str, object], path: Path) -> None:
     os.replace(file.name, path)
 
 
+def accumulate(model: DistributedDataParallel, items: Iterator[Any]) -> tuple[Tensor, list[int]]:
+    """One step's gradients. Gives this rank's part of the mean loss, and its sequences."""
+    losses, sequences = [], []
+    for item in items:
+        if item.micro_step == 0:  # A rank may have few targets, or only padding.
+            targets = tokenlane.torch.targets_per_rank(item.step_targets)
+        with contextlib.nullcontext() if item.ends_step else model.no_sync():
+            logits = model(item["input_ids"], item["position_ids"]).flatten(0, 1)
+            loss = functional.cross_entropy(logits, item["labels"].flatten(), reduction="sum")
+            (loss / targets).backward()
+        losses.append(loss.detach() / targets)
+        sequences += item["sequence_ids"].tolist()
+        if item.ends_step:
+            break
+    return torch.stack(losses).sum(), sorted(sequences)
+
+
 def train(args: argparse.Namespace, device: torch.device) -> None:
     checkpoint, index = args.out / "checkpoint.pt", args.out / "data.index"
     dataset = tokenlane.torch.Dataset(
         args.data,
         seq_len=args.seq_len,
         global_batch_size=args.global_batch_size,  # So a step is the same on any number of ranks.
+        micro_batch_size=args.micro_batch_size,  # A rank's share comes in items of this size.
         format="shifted",
+        cross_documents=False,
         include=["sequence_ids"],
         index=index if args.lost else None,  # It still knows their counts, and so the order.
         device=device,
@@ -121,22 +144,19 @@ def train(args: argparse.Namespace, device: torch.device) -> None:
         if not args.lost:
             dataset.save_index(index)
 
-    parallel = nn.parallel.DistributedDataParallel(model)
-    for step, batch in zip(range(dataset.step, args.steps), dataset.stream(), strict=False):
-        logits = parallel(batch["input_ids"], batch["position_ids"])
-        labels = batch["labels"].flatten()  # A rank may have few targets, or only padding.
-        loss = functional.cross_entropy(logits.flatten(0, 1), labels, reduction="sum")
-        loss = loss / tokenlane.torch.targets_per_rank(labels)
-        loss.backward()
+    parallel = DistributedDataParallel(model)
+    items = dataset.stream()
+    for step in range(dataset.step, args.steps):
+        loss, sequences = accumulate(parallel, items)
         optimizer.step()
         optimizer.zero_grad()
 
         # A signal reaches the ranks at different times, so they agree on it along with the loss.
-        sums = torch.stack([loss.detach() / dataset.world_size, loss.new_tensor(len(signals))])
+        sums = torch.stack([loss / dataset.world_size, loss.new_tensor(len(signals))])
         dist.all_reduce(sums)
         mean_loss, stopping = sums.tolist()
         if args.log:
-            line = {"step": step, "loss": mean_loss, "sequences": batch["sequence_ids"].tolist()}
+            line = {"step": step, "loss": mean_loss, "sequences": sequences}
             with open(args.out / f"log-{dataset.rank}.jsonl", "a") as log:
                 log.write(json.dumps(line | {"world_size": dataset.world_size}) + "\n")
         if first and (stopping or dataset.step % args.save_every == 0 or step + 1 == args.steps):
@@ -155,6 +175,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--save-every", type=int, default=50)
     parser.add_argument("--global-batch-size", type=int, default=24)
+    parser.add_argument("--micro-batch-size", type=int, default=4)
     parser.add_argument("--seq-len", type=int, default=64)
     parser.add_argument("--vocab-size", type=int, default=50304, help="above the largest id")
     parser.add_argument("--width", type=int, default=64)

@@ -47,8 +47,9 @@ def cut_evenly(items, count):
     return [items[begin:end] for begin, end in itertools.pairwise(edges)]
 
 
-def best_fit(documents, size):
+def best_fit(documents, size, multiple=1):
     items = [it[at : at + size] for it in documents for at in range(0, len(it), size)]
+    items = [it + [0] * (-len(it) % multiple) for it in items]
     bins = []
     for item in sorted(items, key=len, reverse=True):
         fitting = [it for it in bins if len(it) + len(item) <= size]
@@ -59,7 +60,7 @@ def best_fit(documents, size):
     return bins
 
 
-def blocks_of(row_groups, packing, seq_len, eos, block_tokens, truncate=False):
+def blocks_of(row_groups, packing, seq_len, eos, block_tokens, truncate=False, piece_multiple=1):
     """Each block as a list of units. A unit is (what keeps it in one piece, its tokens)."""
     for rows in row_groups:
         documents = [row + [eos] * (eos is not None) for row in rows if row]
@@ -72,7 +73,8 @@ def blocks_of(row_groups, packing, seq_len, eos, block_tokens, truncate=False):
         else:
             for block in cut_evenly(documents, min(count, len(documents))):
                 block = [it[:seq_len] for it in block] if truncate else block
-                yield list(enumerate(block if packing == "rows" else best_fit(block, seq_len)))
+                bins = block if packing == "rows" else best_fit(block, seq_len, piece_multiple)
+                yield list(enumerate(bins))
 
 
 def spread(cells, column):

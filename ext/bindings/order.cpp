@@ -31,8 +31,9 @@ void bind_blocks(nb::module_& module) {
       .value("ROWS", Packing::kRows)
       .value("BEST_FIT", Packing::kBestFit);
   nb::class_<Cut>(module, "Cut")
-      .def(nb::init<Packing, int64_t, std::optional<int32_t>, int64_t, bool>(), "packing"_a,
-           "block_tokens"_a, "eos"_a.none(), "seq_len"_a, "truncate"_a = false)
+      .def(nb::init<Packing, int64_t, std::optional<int32_t>, int64_t, bool, int64_t>(),
+           "packing"_a, "block_tokens"_a, "eos"_a.none(), "seq_len"_a, "truncate"_a = false,
+           "piece_multiple"_a = 1)
       .def("without_bins",
            [](const Cut& it) { return Cut{Packing::kRows, it.block_tokens, it.eos, 1}; })
       .def_prop_ro("bins_key", &Cut::bins_key)

@@ -58,7 +58,8 @@ Range Cut::block_range(const ChunkRef& chunk, int64_t number) const {
 
 std::string Cut::bins_key() const {
   return text("seq_len=", seq_len, " block_tokens=", block_tokens, eos ? " eos" : "",
-              truncate ? " truncate" : "");
+              truncate ? " truncate" : "",
+              piece_multiple > 1 ? text(" piece_multiple=", piece_multiple) : "");
 }
 
 Blocks::Blocks(std::shared_ptr<Store> store, Index index, Cut cut)

@@ -21,7 +21,8 @@ struct Cut {
   int64_t block_tokens = 0;
   std::optional<int32_t> eos;  // To be added to each document.
   int64_t seq_len = 0;
-  bool truncate = false;  // Whether a document that is longer than a sequence loses its end.
+  bool truncate = false;       // Whether a document that is longer than a sequence loses its end.
+  int64_t piece_multiple = 1;  // Bins keep room to pad each piece to this. It divides `seq_len`.
 
   // What a block's range counts.
   [[nodiscard]] Axis axis() const;
@@ -30,7 +31,7 @@ struct Cut {
   [[nodiscard]] Range block_range(const ChunkRef& chunk, int64_t number) const;
   // The room that a document of this size, with its EOS, takes in bins.
   [[nodiscard]] int64_t size_in_bins(int64_t size) const {
-    return truncate ? std::min(size, seq_len) : size;
+    return divide_up(truncate ? std::min(size, seq_len) : size, piece_multiple) * piece_multiple;
   }
   // The key of IndexedFile::bins.
   [[nodiscard]] std::string bins_key() const;

@@ -17,11 +17,14 @@ LargeVector<int32_t> shuffled_numbers(int64_t count, std::optional<Random> rando
 
 Fit fit_block(const Pieces& documents, const Blocks& blocks, int64_t block) {
   const ChunkRef chunk = blocks.block(block).chunk;
-  const int64_t tokens = documents.tokens() + documents.with_eos;
-  if (tokens > kMaxSliceTokens) throw too_many_tokens(chunk, tokens);
+  int64_t tokens = 0;
   LargeVector<int32_t> lengths(documents.size());
-  for (int64_t i = 0; i < documents.size(); ++i)
-    lengths[i] = static_cast<int32_t>(blocks.cut().size_in_bins(documents[i].size()));
+  for (int64_t i = 0; i < documents.size(); ++i) {
+    const int64_t size = blocks.cut().size_in_bins(documents[i].size());
+    tokens += std::max(size, documents[i].size());
+    lengths[i] = static_cast<int32_t>(size);
+  }
+  if (tokens > kMaxSliceTokens) throw too_many_tokens(chunk, tokens);
   Fit fit = fit_documents(lengths, blocks.cut().seq_len);
   if (fit.bins != blocks.units_in(block)) {
     throw DataError(text(chunk.name(), ": its rows do not have the lengths that were indexed.",
@@ -45,7 +48,8 @@ LargeVector<Piece> lay_out_bins(const Pieces& documents, const Blocks& blocks, c
     if (!offsets.holds(offset)) continue;
     // As with Packing::kRows, one that is too long stays whole until it is packed.
     const Piece document = documents[item.document];
-    line.push_back(blocks.cut().truncate ? document : cut_from(document, item.tokens()));
+    const Range own = item.tokens().within({0, document.size()});  // Without room for padding.
+    line.push_back(blocks.cut().truncate ? document : cut_from(document, own));
     line.back().line_offset = offset;
   }
   std::ranges::sort(line, {}, &Piece::line_offset);

@@ -30,7 +30,7 @@ void add_bins(const ChunkRef& chunk, const Cut& cut, const auto& scan, std::vect
     for (const int64_t length : lengths) {
       if (length == 0) continue;
       const int64_t size = length + (cut.eos ? 1 : 0);
-      tokens += size;
+      tokens += std::max(size, cut.size_in_bins(size));
       if (tokens > kMaxSliceTokens) throw too_many_tokens(chunk, tokens);
       documents.push_back(static_cast<int32_t>(cut.size_in_bins(size)));
       if (std::ssize(documents) < block_size) continue;

@@ -229,6 +229,7 @@ class Cut:
         eos: int | None,
         seq_len: int,
         truncate: bool = False,
+        piece_multiple: int = 1,
     ) -> None: ...
     def without_bins(self) -> Cut: ...
 

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from tokenlane import _core
 from tokenlane._map.keys import Indices
+from tokenlane._stream.rows import Rows
 from tokenlane._stream.show import Shown
 from tokenlane._stream.token_run import TokenRun
 
@@ -15,7 +16,9 @@ from tokenlane._stream.token_run import TokenRun
 class Batch:
     """Packed sequences and where they stand. Its arrays are valid for as long as they are held."""
 
-    def __init__(self, packed: _core.TokenBatch, run: TokenRun) -> None:
+    def __init__(self, packed: _core.TokenBatch | Rows, run: TokenRun) -> None:
+        if run.settings.piece_multiple > 1 and not isinstance(packed, Rows):
+            packed = Rows.spread(packed, run)
         self._packed = packed
         self._run = run
 
@@ -45,16 +48,29 @@ class Batch:
 
     @property
     def lengths(self) -> NDArray[np.int32]:
-        """Each row's real tokens. The rest of the row is padding."""
+        """How many real tokens each row has. They come first, but for a `piece_multiple`."""
         return self._packed.lengths
+
+    @cached_property
+    def mask(self) -> NDArray[np.bool_]:
+        """In the shape of `tokens`: True at real tokens, and False at padding."""
+        if isinstance(self._packed, Rows) and self._packed.mask is not None:
+            return self._packed.mask
+        return np.arange(self.tokens.shape[1]) < self.lengths[:, None]
 
     @property
     def cu_seqlens(self) -> NDArray[np.int32]:
         """Where pieces start in the flattened batch, then its size.
 
-        A row's edge is a boundary, and a row's padding is a piece of its own.
+        A row's edge is a boundary, and a row's padding is a piece of its own. The padding for a
+        `piece_multiple` is part of the piece before it.
         """
         return self._packed.boundaries
+
+    @cached_property
+    def cu_seqlens_unpadded(self) -> NDArray[np.int32]:
+        """The real tokens before each of `cu_seqlens`."""
+        return np.append(0, np.cumsum(self.mask))[self.cu_seqlens].astype(np.int32)
 
     @cached_property
     def max_seqlen(self) -> int:
@@ -96,6 +112,9 @@ class Batch:
             rows: The numbers of those to show. By default all.
         """
         Shown(self, tokenizer, rows).show()
+
+    def _rows(self, rows: list[int]) -> "Batch":
+        return Batch(Rows.taken(self._packed, self._run, rows), self._run)
 
     def __repr__(self) -> str:
         return f"<Batch of step {self.step}, tokens {self.tokens.shape}>"

@@ -49,7 +49,7 @@ class Checkpoint:
         sources = {name: fields.write_source(self.sources[name]) for name in sorted(self.sources)}
         # Release 0.1.0 reads version 1, and would pass over the keys that it does not know.
         is_plain = not any(optional.values()) and all(len(it) == 4 for it in sources.values())
-        is_plain &= not self.settings.keys() & {"truncate", "whole_epochs"}
+        is_plain &= not self.settings.keys() & {"truncate", "whole_epochs", "piece_multiple"}
         return seal(
             {
                 "settings": dict(sorted(self.settings.items())),

@@ -25,11 +25,10 @@ from tokenlane._config.settings import (
     check_extra_columns,
     check_stream_settings,
 )
-from tokenlane._state.ledger import Lost
 from tokenlane._storage.access import Access
 from tokenlane._stream.accounts import Account, accounts_of
 from tokenlane._stream.base_loader import BaseLoader, warn_of_shared_lanes
-from tokenlane._stream.damage import Damage
+from tokenlane._stream.damage import Damage, lost_in
 from tokenlane._stream.doubts import warn_of_data
 from tokenlane._stream.exclude import with_excluded
 from tokenlane._stream.open_source import open_sources
@@ -72,6 +71,8 @@ class Loader(BaseLoader[TokenRun, Batch], FromRecipe):
         block_tokens: Row groups with more tokens are cut. By default the checkpoint's, else 2**21.
         truncate: Drop what a document has past `seq_len`. If not, "rows" raises for such a one, and
             "best_fit" splits it.
+        piece_multiple: Pad each piece to a multiple of this, for context parallelism. It is for
+            "best_fit", whose order it changes, and for "rows".
         lookahead: Add the lane's next token to each row, for labels that are shifted.
         extra_columns: Columns to pack along with the tokens, as `batch.extra`. At padding and at
             an added EOS, "labels" holds -100 and others 0; a mapping gives each its own fill.
@@ -110,6 +111,7 @@ class Loader(BaseLoader[TokenRun, Batch], FromRecipe):
         block_tokens: int | str | None = None,
         pad: int = 0,
         truncate: bool = False,
+        piece_multiple: int = 1,
         lookahead: bool = False,
         extra_columns: Sequence[str] | Mapping[str, int] | None = None,
         stored_targets: bool = False,
@@ -145,6 +147,7 @@ class Loader(BaseLoader[TokenRun, Batch], FromRecipe):
             packing=check_choice("packing", packing, get_args(Packing)),
             pad=check_int("pad", pad, -MAX_ID - 1, MAX_ID),
             truncate=check_bool("truncate", truncate),
+            piece_multiple=check_int("piece_multiple", piece_multiple, 1),
             lookahead=check_bool("lookahead", lookahead),
             extra_columns=columns,
             transform=transform,
@@ -158,6 +161,11 @@ class Loader(BaseLoader[TokenRun, Batch], FromRecipe):
         if (whole_epochs or not repeat) and any(it.weight for it in sources.values()):
             setting = "whole_epochs=True" if repeat else "repeat=False"
             raise ConfigError(f"{setting} gives every token once, so leave the weights out.")
+        if settings.piece_multiple > 1 and any(it.boundaries for it in sources.values()):
+            raise ConfigError(
+                "rows that are packed already have no room to pad their documents. Leave out "
+                "piece_multiple or boundaries."
+            )
         arguments = sources, settings, check_cache_dir(cache_dir), storage_options
         super().__init__(arguments, has_own_rank=rank is not None)
         warn_of_shared_lanes(self._run)
@@ -175,17 +183,18 @@ class Loader(BaseLoader[TokenRun, Batch], FromRecipe):
         return run
 
     def _wrap(self, packed: _core.TokenBatch, run: TokenRun) -> Batch:
-        if losses := packed.losses():
+        return Batch(packed, run)
+
+    def _note(self, packed: _core.TokenBatch, run: TokenRun) -> None:
+        if packed.losses():
             try:
                 self._damage.meet(packed, run)
             except BaseException:
                 self._restart(run, packed.step)
                 raise
-            lost = ({run.names[it]: Lost(0, n) if bad else Lost(n)} for it, _, _, n, bad in losses)
-            run.ledger.count(packed.step, lost)
+            run.ledger.count(packed.step, lost_in(packed, run))
         if run.ledger.skipped and (step := run.ledger.unskipped(packed.step + 1)) > packed.step + 1:
             self._restart(run, step)  # The checkpoint came from a loop that had read ahead.
-        return Batch(packed, run)
 
     @property
     def num_tokens(self) -> int:

@@ -32,3 +32,13 @@ class Stats:
     skipped_tokens: dict[str, int] = field(default_factory=dict)
     excluded_tokens: dict[str, int] = field(default_factory=dict)
     damaged_tokens: dict[str, int] = field(default_factory=dict)
+
+    def flat(self, prefix: str = "data/") -> dict[str, float]:
+        """For any logger: numbers by names such as "data/wait_seconds" and "data/epochs/web"."""
+        numbers: dict[str, float] = {}
+        for name, value in vars(self).items():
+            if isinstance(value, dict):
+                numbers |= {f"{prefix}{name}/{source}": it for source, it in value.items()}
+            else:
+                numbers[prefix + name] = value
+        return numbers

@@ -251,9 +251,11 @@ def test_slurms_requeue_resumes_to_the_same_weights(corpus, tmp_path, monkeypatc
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("SLURM_JOB_ID", "1")
 
-    calls, make_item = itertools.count(), tokenlane.torch.Dataset._item
+    calls, make_item = itertools.count(), tokenlane.torch.Dataset._items_of
     monkeypatch.setattr(
-        tokenlane.torch.Dataset, "_item", lambda *it: at(None, "making an item") or make_item(*it)
+        tokenlane.torch.Dataset,
+        "_items_of",
+        lambda *it: at(None, "making an item") or make_item(*it),
     )
 
     def at(_, hook):

@@ -23,9 +23,11 @@ def items_of(folder, table, **settings):
 
 
 def test_input_ids_share_the_loaders_memory_and_outlive_it(corpus, stream, monkeypatch):
-    batches, format_of = [], tokenlane.torch.Dataset._item
+    batches, format_of = [], tokenlane.torch.Dataset._items_of
     monkeypatch.setattr(
-        tokenlane.torch.Dataset, "_item", lambda self, it: batches.append(it) or format_of(self, it)
+        tokenlane.torch.Dataset,
+        "_items_of",
+        lambda self, it: batches.append(it) or format_of(self, it),
     )
     with dataset(corpus) as data:
         items = list(data)

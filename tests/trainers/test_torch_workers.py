@@ -259,11 +259,11 @@ def test_a_batch_that_collate_fn_fails_on_is_not_counted(corpus, kind, workers, 
 class FailingOnce(tokenlane.torch.Dataset):
     failed = False
 
-    def _item(self, batch):
+    def _items_of(self, batch):
         if batch.step == 1 and not self.failed:
             self.failed = True
             raise MemoryError("staged")
-        return super()._item(batch)
+        return super()._items_of(batch)
 
 
 @pytest.mark.parametrize("kind", [OurDataLoader, DataLoader, StatefulDataLoader])

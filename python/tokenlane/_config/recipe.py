@@ -21,6 +21,7 @@ Arguments = dict[str, Any]
 # What torch.Dataset takes beyond Loader. They are listed, since a recipe is read without torch too.
 DATASET_KEYS = (
     "format", "include", "flatten", "dtype", "device", "pin_memory", "group", "allow_changes",
+    "micro_batch_size", "cross_documents",
 )  # fmt: skip
 _PATH_KEYS = ("path", "without", "index", "cache_dir", "ca_bundle")
 _OBJECT_KEYS = ("transform", "group")
@@ -99,10 +100,11 @@ class Recipe:
 
 
 def implies_stored_targets(format: object, settings: Mapping[str, Any]) -> bool:
-    """Whether a torch.Dataset turns it on: for transformers, if nothing else gives the targets."""
+    """Whether a torch.Dataset turns it on: for two formats, if nothing else gives the targets."""
     named = check_extra_columns(settings.get("extra_columns"))
     is_open = "stored_targets" not in settings and settings.get("transform") is None
-    return format == "transformers" and is_open and named.keys().isdisjoint(TARGET_COLUMNS)
+    has_masks = format in ("transformers", "megatron")
+    return has_masks and is_open and named.keys().isdisjoint(TARGET_COLUMNS)
 
 
 def overridden(arguments: Mapping[str, Any], overrides: Mapping[str, Any]) -> Arguments:

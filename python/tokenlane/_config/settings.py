@@ -63,6 +63,7 @@ class Settings(StreamSettings):
     stored_targets: bool = False
     ignores_columns: bool = False  # `extra_columns=[]`: the ids alone are wanted.
     indexes: tuple[str, ...] = ()
+    piece_multiple: int = 1
 
     def __post_init__(self) -> None:
         if self.lookahead and self.packing != "concat":
@@ -77,6 +78,13 @@ class Settings(StreamSettings):
                 'truncate=True is for packing="rows" or "best_fit". With "concat" no token is '
                 "dropped."
             )
+        if self.piece_multiple > 1 and self.packing == "concat":
+            raise ConfigError('piece_multiple needs packing="best_fit" or "rows", not "concat".')
+        if self.seq_len % self.piece_multiple:
+            raise ConfigError(
+                f"piece_multiple={self.piece_multiple} does not divide seq_len={self.seq_len}. "
+                "Change one of them."
+            )
         if self.transform is not None and not hasattr(self.transform, "load"):
             raise ConfigError(f"transform is {self.transform!r}; give a tokenlane.Kernel.")
         check_batch_tokens(self.largest_batch, self.seq_len)
@@ -87,8 +95,10 @@ class Settings(StreamSettings):
             "truncate": self.truncate and self.packing == "best_fit",
             "whole_epochs": self.whole_epochs and self.repeat,
         }
+        pads_pieces = self.piece_multiple > 1 and self.packing == "best_fit"
         return {
             **{name: True for name, is_on in switches.items() if is_on},
+            **({"piece_multiple": self.piece_multiple} if pads_pieces else {}),
             "packing": self.packing,
             "seed": self.seed,
             "shuffle": self.shuffle,

@@ -141,6 +141,8 @@ class Ledger:
     # Lost tokens
 
     def count(self, step: int, lost: Iterable[Mapping[str, Lost]]) -> None:
+        if self._totals[-1][0] == step:  # It was put back.
+            self._totals.pop()
         self._totals.append((step, added_up([self._totals[-1][1], *lost])))
 
     def counts_before(self, step: int) -> Counts:

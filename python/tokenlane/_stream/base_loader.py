@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import functools
+import time
 from collections.abc import Iterator, Mapping
 from fractions import Fraction
 from typing import Any, Generic, Protocol, Self, TypeVar
@@ -13,6 +14,7 @@ from tokenlane._config.ranks import among_workers
 from tokenlane._config.schedule import Schedule
 from tokenlane._state.sealed import damaged
 from tokenlane._stream.feed import Feed
+from tokenlane._stream.waits import Waits
 from tokenlane._support import stack
 from tokenlane._support.warn import warn
 from tokenlane.checkpoint import Checkpoint, from_state_dict, to_state_dict
@@ -57,6 +59,7 @@ class BaseLoader(abc.ABC, Generic[RunT, BatchT]):
         self._arguments = arguments
         self._meter = _core.Meter()
         self._run = self._open(*arguments)
+        self._waits = Waits(self._meter, self._storage, arguments[1])
         self._feed = Feed(functools.partial(self._run.prefetch, self._meter))
         self._jumps = 0  # How many resumes have changed the step. Each one restarts a `for`.
         self._closed = False
@@ -68,6 +71,9 @@ class BaseLoader(abc.ABC, Generic[RunT, BatchT]):
 
     @abc.abstractmethod
     def _wrap(self, packed: Any, run: RunT) -> BatchT: ...
+
+    def _note(self, packed: Any, run: RunT) -> None:
+        """The loader has just moved past that batch."""
 
     @abc.abstractmethod
     def resume(self, state: bytes | str) -> None: ...
@@ -266,20 +272,34 @@ class _Batches(Generic[BatchT]):
         return self
 
     def __next__(self) -> BatchT:
+        return self._loader._wrap(*self.move_on())
+
+    def move_on(self) -> tuple[Any, Any]:
+        packed, run = self.take()
+        self._loader._note(packed, run)
+        return packed, run
+
+    def batch(self, packed: Any, run: Any) -> BatchT:
+        return self._loader._wrap(packed, run)
+
+    def take(self, *, keep: bool = False) -> tuple[Any, Any]:
+        """The next batch as it was packed, and its run. With `keep`, the loader stays before it."""
         loader = self._loader
         feed, run = loader._feed, loader._run
         if feed is not self._feed:
             self._follow(feed, run)
         try:
-            packed = feed.take(self._end)
+            packed = feed.take(self._end, keep=keep)
         except TokenlaneError:
             if loader._feed is feed:
                 raise
-            return next(self)  # Another thread has moved the loader.
+            return self.take(keep=keep)  # Another thread has moved the loader.
         if packed is None:
             raise StopIteration
         loader._moved = False
-        return loader._wrap(packed, run)
+        if time.monotonic() > loader._waits.due:
+            loader._waits.look(run.lanes, feed.resident_bytes)
+        return packed, run
 
     def _follow(self, feed: Feed, run: AnyRun) -> None:
         jumps = self._loader._jumps

@@ -1,11 +1,18 @@
 """Keeping watch on the damage that `on_damage="pad"` goes past."""
 
 from tokenlane import _core
+from tokenlane._state.ledger import Lost
 from tokenlane._stream.token_run import TokenRun
 from tokenlane._support.warn import warn
 from tokenlane.errors import DataError
 
 MAX_DAMAGED = 100
+
+
+def lost_in(packed: _core.TokenBatch, run: TokenRun) -> list[dict[str, Lost]]:
+    """The batch's excluded and damaged tokens, by source."""
+    losses = packed.losses()
+    return [{run.names[it]: Lost(0, n) if damage else Lost(n)} for it, _, _, n, damage in losses]
 
 
 class Damage:

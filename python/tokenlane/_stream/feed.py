@@ -23,11 +23,12 @@ class Feed:
         self._start = start
         self._prefetcher: _core.Prefetcher | None = None
         self._until = step
+        self._kept: Any = None  # The next batch, if it was looked at.
         self._taking = threading.Lock()
         _feeds.add(weakref.ref(self, _feeds.discard))
 
-    def take(self, end: int) -> Any:
-        """The next batch, or None at step `end`. If it raises, the feed has not moved."""
+    def take(self, end: int, *, keep: bool = False) -> Any:
+        """The next batch, or None at step `end`. With `keep`, or if it raises, it is still next."""
         with self._taking:
             if self.closed:
                 _end_if_abandoned()
@@ -38,21 +39,25 @@ class Feed:
             if self.step >= end:
                 return None
             try:
-                prefetcher = self._prefetcher
-                if prefetcher is None or self.step == self._until:
-                    self._stop()
-                    prefetcher, self._until = self._start(self.step)
-                    self._prefetcher = prefetcher
-                    if self.closed:  # That close() came too early to see it.
-                        prefetcher.close()
-                batch = prefetcher.next()
+                batch = self._next() if self._kept is None else self._kept
             except BaseException:
                 # Ctrl-C may have come with a batch in hand, and a failed read may work next time.
                 self._stop()
                 _end_if_abandoned()
                 raise
-            self.step += 1
+            self._kept = batch if keep else None
+            self.step += not keep
             return batch
+
+    def _next(self) -> Any:
+        prefetcher = self._prefetcher
+        if prefetcher is None or self.step == self._until:
+            self._stop()
+            prefetcher, self._until = self._start(self.step)
+            self._prefetcher = prefetcher
+            if self.closed:  # That close() came too early to see it.
+                prefetcher.close()
+        return prefetcher.next()
 
     @property
     def resident_bytes(self) -> int:
@@ -82,7 +87,7 @@ def _live_feeds() -> list[Feed]:
 def _forget_the_parents_threads() -> None:
     for feed in _live_feeds():
         feed._taking = threading.Lock()
-        feed._prefetcher = None
+        feed._prefetcher = feed._kept = None
 
 
 def close_all_feeds() -> None:

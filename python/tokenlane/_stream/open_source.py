@@ -86,7 +86,8 @@ class OpenSource:
     def need(self, block_tokens: int, seq_len: int) -> Need:
         settings = self._settings
         packing = _core.Packing[settings.packing.upper()]
-        cut = _core.Cut(packing, block_tokens, self.added_eos, seq_len, settings.truncate)
+        sizes = seq_len, settings.truncate, settings.piece_multiple
+        cut = _core.Cut(packing, block_tokens, self.added_eos, *sizes)
         return Need(self.given.selection, cut)
 
     def blocks(self, block_tokens: int, seq_len: int) -> _core.Blocks:

@@ -105,7 +105,7 @@ def _decoder(tokenizer: Any) -> Decode:
 
 
 def _kinds_of(batch: "Batch") -> Any:
-    real = np.arange(batch.tokens.shape[1]) < batch.lengths[:, None]
+    real = batch.mask.copy()
     targets = targets_of(batch)
     if batch.labels is None:  # A transform may have moved the tokens.
         real &= batch.extra.get("attention_mask", 1) != 0

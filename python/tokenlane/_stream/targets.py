@@ -26,7 +26,7 @@ def targets_of(batch: "Batch") -> NDArray[np.bool_] | None:
     names = [name for name in TARGET_COLUMNS if name in columns]
     if not names:
         return None
-    targets = np.arange(batch.tokens.shape[1]) < batch.lengths[:, None]
+    targets = batch.mask.copy()
     for name in names:
         targets &= columns[name] != fill_of(name)
     return targets

@@ -84,6 +84,7 @@ def _measure(args: argparse.Namespace) -> Result:
 
     start = time.perf_counter()
     with open_loader(args, rank=rank, world_size=world_size) as loader:
+        loader._waits.due = math.inf  # Waiting is what it is here for.
         open_seconds, before = time.perf_counter() - start, loader.stats
         started_at, cpu_start = time.time(), time.process_time()
         drain = _Drain(loader, most_steps, most_seconds, args.step_seconds)

@@ -1,4 +1,4 @@
-"""Batches as tensors. The modules `lightning` and `transformers` fit them to those trainers."""
+"""Batches as tensors. A module for each trainer, such as `lightning`, fits them to it."""
 
 from tokenlane._support.extras import require
 

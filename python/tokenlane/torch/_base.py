@@ -46,6 +46,7 @@ class BaseDataset(IterableDataset[Item], abc.ABC):
         pin_memory: bool = False,
         repeat: bool = True,
         whole_epochs: bool = False,
+        has_micro_batches: bool = False,
     ) -> None:
         if group is not None:
             if rank is not None or world_size is not None:
@@ -53,17 +54,13 @@ class BaseDataset(IterableDataset[Item], abc.ABC):
             rank, world_size = meshes.ranks_in(group)
         self._whole_epochs = check_bool("whole_epochs", whole_epochs)
         self._placement = Placement.checked(device, pin_memory)
-        self._tracker = Tracker(open_loader, rank, world_size, repeat)
+        self._tracker = Tracker(open_loader, rank, world_size, repeat, has_micro_batches)
 
     @abc.abstractmethod
-    def _item(self, batch: Any) -> dict[str, Any]:
-        """A batch of the loader as tensors on the CPU."""
+    def _items_of(self, batch: Any) -> list[Item]:
+        """A batch of the loader as tensors on the CPU, with the attributes that depend on them."""
 
-    @abc.abstractmethod
-    def _real_rows(self, batch: Any) -> int:
-        """How many of its rows are not filler, which comes last."""
-
-    def _losses(self, batch: Any) -> Losses:
+    def _losses(self, packed: Any, run: Any) -> Losses:
         return ()
 
     def _check_parallelism(self) -> None:
@@ -189,25 +186,36 @@ def check_for_evaluation(dataset: object, training: object) -> None:
 class _Items:
     """Like the loader's own iterator, it follows a move and outlives an error."""
 
-    def __init__(self, dataset: BaseDataset, batches: Iterator[Any]) -> None:
+    def __init__(self, dataset: BaseDataset, batches: Any) -> None:
         self._dataset = dataset
         self._batches = batches
+        self._made: tuple[object, list[Item]] = None, []  # A packed batch, and its items.
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Item:
-        dataset = self._dataset
-        dataset._tracker.before_batch()
-        batch = next(self._batches)
+        """The loader moves past a step only with its last item."""
+        dataset, tracker = self._dataset, self._dataset._tracker
+        tracker.before_batch()
+        is_cut = tracker.has_micro_batches
+        packed, run = self._batches.take(keep=True) if is_cut else self._batches.move_on()
+        number = tracker.micro_step
         try:
-            tensors = dataset._item(batch)
-            item = Item(dataset._placement(tensors) if dataset._placement.moves else tensors)
-            item.step, item.real_rows = batch.step, dataset._real_rows(batch)
-            if dataset._tracker.is_followed_worker and (losses := dataset._losses(batch)):
-                item._losses = losses
-            dataset._tracker.note_batch()
+            if self._made[0] is not packed:
+                self._made = packed, dataset._items_of(self._batches.batch(packed, run))
+            made = self._made[1][number]
+            item = Item(dataset._placement(made) if dataset._placement.moves else made)
+            vars(item).update(vars(made), step=packed.step, micro_step=number)
+            item.ends_step = number + 1 == len(self._made[1])
+            if item.ends_step:
+                if tracker.is_followed_worker and (losses := dataset._losses(packed, run)):
+                    item._losses = losses
+                if is_cut:
+                    self._batches.move_on()
+                self._made = None, []
+            tracker.note_batch(0 if item.ends_step else number + 1)
         except BaseException:
-            dataset._tracker.put_back(batch.step)
+            tracker.put_back(packed.step, number)
             raise
         return item

@@ -13,8 +13,11 @@ from tokenlane._stream.targets import targets_of
 from tokenlane.batch import Batch
 from tokenlane.errors import ConfigError
 
-Format = Literal["plain", "transformers", "shifted"]
+Format = Literal["plain", "transformers", "shifted", "megatron"]
 Array = NDArray[Any]
+
+SHIFTING = ("shifted", "megatron")
+OF_THE_STEP = ("ends_step", "step_targets")  # Keys that need all of the step's micro-batches.
 
 
 class _Inputs:
@@ -32,9 +35,17 @@ class _Inputs:
         self.width = self.tokens.shape[1] - lookahead
         self.lengths = batch.lengths
         self.cu_seqlens = batch.cu_seqlens
+        self.pads_pieces = batch._run.settings.piece_multiple > 1
         if "attention_mask" in self.stored:  # It marks padding, and may number packed documents.
             changes = np.flatnonzero(np.diff(self.stored["attention_mask"].ravel())) + 1
-            self.cu_seqlens = np.union1d(self.cu_seqlens, changes).astype(np.int32)
+            self.cu_seqlens = np.union1d(self.cu_seqlens, changes[batch.mask.ravel()[changes]])
+            self.cu_seqlens = self.cu_seqlens.astype(np.int32)
+            if self.pads_pieces and len(self.cu_seqlens) > len(batch.cu_seqlens):
+                raise ConfigError(
+                    "piece_multiple cannot pad pieces that an attention_mask marks inside rows. "
+                    'Drop stored padding with Source(unpad="attention_mask").'
+                )
+        self._starts = self.cu_seqlens[:-1]
         if lookahead:
             self.lengths = np.minimum(batch.lengths, self.width)
             # A piece that is only a row's last token falls onto the next row's edge.
@@ -61,12 +72,23 @@ class _Inputs:
         return positions.reshape(-1, self.width)
 
     def attention_mask(self) -> Array:
-        mask: Array = np.arange(self.width) < self.lengths[:, None]
-        if "attention_mask" in self.stored:
-            mask &= self.cut(self.stored["attention_mask"]) != 0
-        return mask
+        return self.cut(self.batch.mask & (self.stored.get("attention_mask", 1) != 0))
 
-    def targets(self) -> Array:
+    def cu_seqlens_unpadded(self) -> Array:
+        return np.append(0, np.cumsum(self.attention_mask()))[self.cu_seqlens].astype(np.int32)
+
+    def edges_by_row(self) -> Array:
+        """Each row's `cu_seqlens`, filled out with its width."""
+        rows, starts = np.divmod(self.cu_seqlens[:-1], self.width)
+        places = np.arange(len(rows)) - np.searchsorted(rows, rows)
+        edges = np.full((len(self.tokens), places.max() + 2), self.width, np.int32)
+        edges[rows, places] = starts
+        return edges
+
+    def next_targets(self, cross_documents: bool) -> Array:
+        return self.shift(self.targets(cross_documents and not self.pads_pieces), IGNORED_LABEL)
+
+    def targets(self, cross_documents: bool) -> Array:
         """Each token as a label, or what the data's own columns make of it."""
         extra, width = self.batch.extra, self.tokens.shape[1]
         labels: Array = extra.get("labels", self.tokens).astype(np.int64)
@@ -75,13 +97,16 @@ class _Inputs:
         if "attention_mask" in self.stored:  # Padding predicts nothing.
             labels[:, 1:][self.stored["attention_mask"][:, :-1] == 0] = IGNORED_LABEL
         if self.batch.lengths.min() < width:
-            labels[np.arange(width) >= self.batch.lengths[:, None]] = IGNORED_LABEL
+            labels[~self.batch.mask] = IGNORED_LABEL
+        if not cross_documents:
+            labels.reshape(-1)[self._starts] = IGNORED_LABEL
         return labels
 
 
 _INCLUDABLE: dict[str, Callable[[_Inputs], Any]] = {
     "attention_mask": _Inputs.attention_mask,
     "cu_seqlens": lambda it: it.cu_seqlens,
+    "cu_seqlens_unpadded": _Inputs.cu_seqlens_unpadded,
     "epoch": lambda it: it.batch.epoch,
     "lengths": lambda it: it.lengths,
     "max_seqlen": _Inputs.max_seqlen,
@@ -95,6 +120,7 @@ _OWN_KEYS = {
     "plain": ("input_ids",),
     "transformers": ("input_ids", "position_ids", "use_cache", *_FLASH_KEYS),
     "shifted": ("input_ids", "position_ids", "cu_seqlens", "max_seqlen"),
+    "megatron": ("tokens", "position_ids", "cu_seqlens", "cu_seqlens_padded", "max_seqlen"),
 }
 
 
@@ -106,13 +132,14 @@ class Formatter:
     flatten: bool
     lookahead: bool
     extra_columns: tuple[str, ...]
+    cross_documents: bool = True
 
     def check(self, has_transform: bool) -> None:
         if self.dtype not in (torch.int32, torch.int64):
             raise ConfigError(f"dtype is {self.dtype!r}; give torch.int32 or torch.int64.")
         for name in self.include:
-            if not isinstance(name, str) or name not in _INCLUDABLE:
-                raise ConfigError(f"include has {name!r}; choose from {', '.join(_INCLUDABLE)}.")
+            if name not in (known := sorted([*_INCLUDABLE, *OF_THE_STEP])):
+                raise ConfigError(f"include has {name!r}; choose from {', '.join(known)}.")
         taken = {*_OWN_KEYS[self.format], *self.include, *["labels"] * has_transform}
         for name in self.extra_columns:
             if name in taken:
@@ -120,6 +147,13 @@ class Formatter:
                     f"extra_columns has {name!r}, and these settings give the item a key of that "
                     "name already. Leave the column out."
                 )
+        if not self.cross_documents and (self.format == "plain" or has_transform):
+            raise ConfigError(
+                'cross_documents=False is for the labels of format="shifted" or "megatron", with '
+                "no transform. Leave it out."
+            )
+        if self.format == "megatron" and (self.flatten or has_transform):
+            raise ConfigError('format="megatron" takes no flatten=True, and no transform.')
         if self.format != "transformers":
             return
         if self.lookahead:
@@ -134,44 +168,51 @@ class Formatter:
             )
 
     def __call__(self, batch: Batch) -> dict[str, Any]:
-        inputs = _Inputs(batch, self.lookahead and self.format == "shifted", self.extra_columns)
-        item = _MAKERS[self.format](inputs)
+        inputs = _Inputs(batch, self.lookahead and self.format in SHIFTING, self.extra_columns)
+        item = _MAKERS[self.format](inputs, self.cross_documents)
         if batch.labels is not None:
             item["labels"] = batch.labels
         if "labels" in item:
             item["labels"] = item["labels"].astype(np.int64, copy=False)
-        if self.dtype == torch.int64:
+        if self.dtype == torch.int64 and "input_ids" in item:
             item["input_ids"] = item["input_ids"].astype(np.int64)
         for name in self.include:
-            item[name] = _INCLUDABLE[name](inputs)
+            if name not in item and name in _INCLUDABLE:
+                item[name] = _INCLUDABLE[name](inputs)
         return {
             key: self._tensor(it) if isinstance(it, np.ndarray) else it for key, it in item.items()
         }
+
+    def count_targets(self, batch: Batch, item: dict[str, Any]) -> int:
+        """The labels that count in the loss, or with no labels the real tokens."""
+        if self.format == "megatron":
+            return int(np.count_nonzero(item["loss_mask"].numpy()))
+        if "labels" in item:
+            return int(np.count_nonzero(item["labels"].numpy() != IGNORED_LABEL))
+        return int(batch.lengths.sum())
 
     def _tensor(self, values: Array) -> torch.Tensor:
         flatten = self.flatten and values.ndim == 2
         return torch.from_numpy(values.reshape(1, -1) if flatten else values)
 
 
-def _plain(inputs: _Inputs) -> dict[str, Any]:
+def _plain(inputs: _Inputs, _: bool) -> dict[str, Any]:
     return {"input_ids": inputs.tokens, **inputs.batch.extra}
 
 
-def _for_transformers(inputs: _Inputs) -> dict[str, Any]:
+def _for_transformers(inputs: _Inputs, _: bool) -> dict[str, Any]:
     edges, longest = inputs.cu_seqlens, inputs.max_seqlen()
-    labels = inputs.targets()
-    labels.reshape(-1)[edges[:-1]] = IGNORED_LABEL  # The model shifts: nothing predicts these.
     return {
         "input_ids": inputs.tokens,
         **inputs.named,
-        "labels": labels,
+        "labels": inputs.targets(cross_documents=False),  # The model shifts them.
         "position_ids": inputs.position_ids(),
         **dict(zip(_FLASH_KEYS, (edges, edges, longest, longest), strict=True)),
         "use_cache": False,  # With a cache, transformers ignores the pieces unless it uses flash.
     }
 
 
-def _shifted(inputs: _Inputs) -> dict[str, Any]:
+def _shifted(inputs: _Inputs, cross_documents: bool) -> dict[str, Any]:
     extra = {
         name: inputs.shift(values, 0) if name == "loss_mask" else inputs.cut(values)
         for name, values in inputs.named.items()
@@ -179,11 +220,38 @@ def _shifted(inputs: _Inputs) -> dict[str, Any]:
     return {
         "input_ids": inputs.cut(inputs.tokens),
         **extra,
-        "labels": inputs.shift(inputs.targets(), IGNORED_LABEL),
+        "labels": inputs.next_targets(cross_documents),
         "position_ids": inputs.position_ids(),
         "cu_seqlens": inputs.cu_seqlens,
         "max_seqlen": inputs.max_seqlen(),
     }
 
 
-_MAKERS = {"plain": _plain, "transformers": _for_transformers, "shifted": _shifted}
+def _for_megatron(inputs: _Inputs, cross_documents: bool) -> dict[str, Any]:
+    labels, edges = inputs.next_targets(cross_documents), inputs.edges_by_row()
+    is_target = labels != IGNORED_LABEL
+    item = {
+        "tokens": inputs.cut(inputs.tokens).astype(np.int64),
+        **{name: inputs.cut(values) for name, values in inputs.named.items()},
+        "labels": labels * is_target,
+        "loss_mask": is_target.astype(np.float32),
+        "position_ids": inputs.position_ids(),
+        "cu_seqlens": edges,
+        "max_seqlen": np.diff(edges).max(axis=1),
+    }
+    if inputs.pads_pieces:
+        # Megatron joins rows as if their cu_seqlens ended at the width, as only padded ones do.
+        before = np.pad(
+            np.cumsum(inputs.attention_mask(), axis=1, dtype=np.int32), [(0, 0), (1, 0)]
+        )
+        item["cu_seqlens_padded"] = edges.copy()
+        item["cu_seqlens_unpadded"] = np.take_along_axis(before, edges, axis=1)
+    return item
+
+
+_MAKERS = {
+    "plain": _plain,
+    "transformers": _for_transformers,
+    "shifted": _shifted,
+    "megatron": _for_megatron,
+}

@@ -14,6 +14,7 @@ from tokenlane.torch._compat.models import (
     takes_tokens,
     uncompiled,
 )
+from tokenlane.torch._formats import SHIFTING
 
 _CURE = (
     'packing="rows" and files that are not packed or padded (Source(unpad=) drops padding), so '
@@ -40,7 +41,7 @@ def warn_if_documents_meet(dataset: Any, model: Any) -> None:
             f'where they begin. Give the dataset format="transformers", or {_CURE}.'
         )
         return
-    if formatter.format == "shifted" or not takes_tokens(model):  # Shifted labels join them too.
+    if formatter.format in SHIFTING or not takes_tokens(model):
         return
     name = f"the {model.config.model_type} model"
     try:

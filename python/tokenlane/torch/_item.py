@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 
         step: int
         real_rows: int  # The rows after these are filler.
+        micro_step: int  # Its number among its step's items.
+        ends_step: bool
+        step_targets: int  # In all of those. For tokens only.
         _losses: Losses  # Only on its way from a worker.
 
 else:
@@ -27,6 +30,8 @@ class Collated(NamedTuple):
     """What a worker sends to the training process."""
 
     step: int
+    micro_step: int
+    ends_step: bool
     value: Any
     losses: Losses = ()
 
@@ -37,4 +42,4 @@ class CollateWithStep:
 
     def __call__(self, item: Item) -> Collated:
         losses = vars(item).pop("_losses", ())
-        return Collated(item.step, self.collate(item), losses)
+        return Collated(item.step, item.micro_step, item.ends_step, self.collate(item), losses)

@@ -7,7 +7,8 @@ import weakref
 from multiprocessing.reduction import DupFd
 from typing import Any
 
-_HEADER = struct.Struct("?8sQ")  # Whether the position is lost, the note's stamp, and its size.
+# Whether the position is lost, the note's stamp, its checkpoint's size, and its micro-step.
+_HEADER = struct.Struct("?8sQQ")
 
 
 class SharedPosition:
@@ -20,19 +21,20 @@ class SharedPosition:
     def __init__(self) -> None:
         with tempfile.TemporaryFile() as file:
             self._hold(os.dup(file.fileno()))
-        self.write(b"")
+        self.write(b"", 0)
 
-    def write(self, checkpoint: bytes) -> None:
+    def write(self, checkpoint: bytes, micro_step: int) -> None:
         self._seen = os.urandom(8)
-        os.pwrite(self._file, _HEADER.pack(False, self._seen, len(checkpoint)) + checkpoint, 0)
+        header = _HEADER.pack(False, self._seen, len(checkpoint), micro_step)
+        os.pwrite(self._file, header + checkpoint, 0)
 
-    def read_news(self) -> bytes | None:
+    def read_news(self) -> tuple[bytes, int] | None:
         """What another process has written since this one last looked."""
-        _, stamp, size = self._header()
+        _, stamp, size, micro_step = self._header()
         if stamp == self._seen:
             return None
         self._seen = stamp
-        return os.pread(self._file, size, _HEADER.size)
+        return (os.pread(self._file, size, _HEADER.size), micro_step) if size else None
 
     @property
     def lost(self) -> bool:

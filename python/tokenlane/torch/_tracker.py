@@ -47,9 +47,12 @@ class Tracker:
         rank: int | None,
         world_size: int | None,
         repeat: bool,
+        has_micro_batches: bool,
     ) -> None:
         self._open_loader = open_loader
         self.repeat = repeat
+        self.has_micro_batches = has_micro_batches
+        self.micro_step = 0  # How many items of the loader's next step were handed out.
         self._follows_job = rank is None and world_size is None
         self._every_worker_reads = rank is not None and get_worker_info() is not None
         self._ranks: Ranks | None = None
@@ -100,14 +103,19 @@ class Tracker:
     def move(self, how: methodcaller) -> None:
         loader = self._caught_up()
         self._apply(how, loader)
-        self.moved, self._reader = True, None
+        self.moved, self._reader, self.micro_step = True, None, 0
         self.mark_trained()  # The move says where to resume.
         if self._shared is not None:
-            self._shared.write(loader.checkpoint())
+            self._shared.write(loader.checkpoint(), 0)
 
     def amend(self, how: methodcaller) -> None:
         """Change the batches to come. Those handed out stay as they are, trained on or not."""
         loader = self.exact_loader if self.repeat else self.loader
+        if self.micro_step:
+            raise ConfigError(
+                f"step {loader.step:,} is under way. Call exclude() or skip() after an item that "
+                "has ends_step, or after seek(dataset.step), which starts the step again."
+            )
         step, exclusions = loader.step, loader._run.ledger.exclusions
         self._apply(how, loader)
         if loader.step == step and loader._run.ledger.exclusions == exclusions:
@@ -115,7 +123,7 @@ class Tracker:
         self.moved |= loader.step != step
         self._amended = True
         if self._shared is not None and not self._followed:  # Else the next `for` writes it.
-            self._shared.write(loader.checkpoint())
+            self._shared.write(loader.checkpoint(), 0)
 
     def _apply(self, how: methodcaller, loader: AnyLoader) -> None:
         how(loader)
@@ -126,6 +134,13 @@ class Tracker:
         self.loader.close()
 
     # Under a trainer, a batch counts only once it has reached the weights
+
+    def refuse_micro_batches(self, trainer: str, setting: str) -> None:
+        if self.has_micro_batches:
+            raise ConfigError(
+                f"{trainer} would take each micro-batch for a step. Leave micro_batch_size out, "
+                f"give the dataset the batch size of one forward pass, and set {setting}."
+            )
 
     def begin_training(self) -> None:
         self._trained_batches = _steps.batches_in(self.loader, 0, self.loader.step)
@@ -179,7 +194,7 @@ class Tracker:
         lightning.stop_if_run_out(loader)
         lost = self._shared is not None and self._shared.lost
         if not self.repeat and (lost or not self.moved):
-            if lost or loader.step:
+            if lost or loader.step or self.micro_step:
                 self.move(methodcaller("seek", 0))
         elif not self.repeat:
             self.moved = loader.step < len(loader)  # Else this `for` is empty, and the next whole.
@@ -192,17 +207,18 @@ class Tracker:
         if self._first_of_for and get_worker_info() is None:
             lightning.join_training(self, untouched=self._untouched and not self.moved)
 
-    def note_batch(self) -> None:
-        """This process is about to hand out a batch."""
+    def note_batch(self, next_micro_step: int) -> None:
+        """This process is about to hand out an item."""
+        self.micro_step = next_micro_step
         uncounted = self._first_of_for and not self._followed and get_worker_info() is not None
         if uncounted and self._shared is not None:
             self._shared.mark_lost()
         self.moved = self._first_of_for = self._untouched = False
         self._reader = self._first_moves = None
 
-    def put_back(self, step: int) -> None:
-        """The last batch did not reach the user after all."""
-        loader = self._open_for_this_rank()
+    def put_back(self, step: int, micro_step: int) -> None:
+        """The last item did not reach the user after all."""
+        loader, self.micro_step = self._open_for_this_rank(), micro_step
         _steps.going_back(loader, step)(loader)
 
     # Ranks
@@ -241,8 +257,8 @@ class Tracker:
     def _caught_up(self) -> AnyLoader:
         loader, shared = self._open_for_this_rank(), self._own_shared_position()
         if shared is not None and (news := shared.read_news()):
-            loader.resume(news)
-            self.moved, self._first_moves = True, None
+            loader.resume(news[0])
+            self.moved, self._first_moves, self.micro_step = True, None, news[1]
             self.mark_trained()
         return loader
 
@@ -298,7 +314,7 @@ class Tracker:
         checkpoint = loader.checkpoint()
         if loader.stats.resident_bytes:
             loader.resume(checkpoint)  # Frees the buffers: the budget is the worker's now.
-        self._share_position().write(checkpoint)
+        self._share_position().write(checkpoint, self.micro_step)
         self._reader, self._amended = reader, False
         self.moved |= not self.repeat and loader.step < len(loader)
 
@@ -323,14 +339,15 @@ class Tracker:
             return
         loader = self.loader
         self.before_batch()
-        self.note_batch()
+        self.note_batch(0 if batch.ends_step else batch.micro_step + 1)
         if batch.losses:
             loader._run.ledger.count(batch.step, batch.losses)
-        loader.seek(batch.step + 1)
+        loader.seek(batch.step + batch.ends_step)
         self._reader = reader
 
     def count_without_gaps(self, reader: object, batch: Collated) -> None:
-        if reader is self._reader and batch.step != self.loader.step:
+        place = batch.step, batch.micro_step
+        if reader is self._reader and place != (self.loader.step, self.micro_step):
             raise TokenlaneError(
                 f"the batch of step {self.loader.step:,} was lost on its way from the workers, as "
                 "after an error in pinning it. Start a new `for` over the DataLoader to get it."
@@ -350,6 +367,7 @@ class Tracker:
             "_loader": None,
             "_pickled_at": self._pickled_at if loader is None else loader.checkpoint(),
             "_shared": self._shared if spawning else None,
+            "micro_step": self.micro_step if spawning else 0,
             "_reader": None,
             "_trained_batches": None,
             "_starting_workers": False,

@@ -59,7 +59,7 @@ def _collate_or_put_back(dataset: BaseDataset, collate: Callable[[Any], Any], it
     try:
         return collate(item)
     except BaseException:
-        dataset._tracker.put_back(item.step)
+        dataset._tracker.put_back(item.step, item.micro_step)
         raise
 
 

@@ -7,19 +7,22 @@ from typing import Any, get_args
 
 import torch
 
-from tokenlane._config.checks import check_bool, check_choice
+from tokenlane import _core
+from tokenlane._config.checks import check_bool, check_choice, check_optional_int
 from tokenlane._config.paths import PathName
 from tokenlane._config.recipe import FromRecipe, Recipe, implies_stored_targets
 from tokenlane._config.settings import BatchSize, check_extra_columns
-from tokenlane._state.ledger import Lost
+from tokenlane._stream.damage import lost_in
+from tokenlane._stream.token_run import TokenRun
 from tokenlane.batch import Batch
 from tokenlane.loader import Loader
 from tokenlane.provenance import Piece
 from tokenlane.source import Sources, check_sources
 from tokenlane.torch._base import BaseDataset, Group
 from tokenlane.torch._compat import accelerate
-from tokenlane.torch._formats import Format, Formatter
-from tokenlane.torch._item import Losses
+from tokenlane.torch._formats import SHIFTING, Format, Formatter
+from tokenlane.torch._item import Item, Losses
+from tokenlane.torch._micro import count_micro_batches, micro_batches
 from tokenlane.torch._placement import Device
 
 
@@ -27,16 +30,22 @@ class Dataset(BaseDataset, FromRecipe):
     """A `Loader` whose items are whole batches: dicts of tensors, for this rank.
 
     Iterate over it directly, which is fastest, or in a `DataLoader`. An item also has the
-    attributes `step` and `real_rows`, the number of its rows that are not filler.
+    attributes `step`, `real_rows` (those that are not filler), `micro_step` (its number in the
+    step), `ends_step`, and `step_targets` (this rank's, in the whole step).
 
     Args:
+        micro_batch_size: Cut this rank's share of a step into items of so many rows, with the
+            costliest to attend over first. A state taken inside a step is that of its start.
         format: "plain" gives `input_ids`, any `extra_columns` and a transform's `labels`.
             "transformers" adds what its models take for packed documents, for `model(**batch)`.
             The files' labels and masks decide its `labels`, unless `extra_columns` names some.
             "shifted" adds each input's next token as `labels`, with `position_ids`, `cu_seqlens`
             and `max_seqlen`, and turns `lookahead` on where the other settings allow it.
-        include: More keys: "attention_mask", "cu_seqlens", "epoch", "lengths", "max_seqlen",
-            "position_ids", "sequence_ids", "sources" or "step".
+            "megatron" is the same with Megatron's keys and types, and the files' masks.
+        cross_documents: False leaves a document's last token with no shifted label.
+        include: More keys: "attention_mask", "cu_seqlens", "cu_seqlens_unpadded", "ends_step",
+            "epoch", "lengths", "max_seqlen", "position_ids", "sequence_ids", "sources", "step" or
+            "step_targets".
         flatten: Join a batch's rows into one, for flash attention.
         dtype: Of `input_ids`. int32 shares the loader's memory. Labels are always int64.
         device: Where to copy the tensors. With `pin_memory`, the copy does not wait.
@@ -53,7 +62,9 @@ class Dataset(BaseDataset, FromRecipe):
         seq_len: int,
         batch_size: BatchSize | None = None,
         *,
+        micro_batch_size: int | None = None,
         format: Format = "plain",
+        cross_documents: bool = True,
         include: Iterable[str] = (),
         flatten: bool = False,
         dtype: torch.dtype = torch.int32,
@@ -66,7 +77,7 @@ class Dataset(BaseDataset, FromRecipe):
         **settings: Any,
     ) -> None:
         has_transform = settings.get("transform") is not None
-        if format == "shifted" and settings.get("packing", "concat") == "concat":
+        if format in SHIFTING and settings.get("packing", "concat") == "concat":
             settings.setdefault("lookahead", not has_transform)
         if implies_stored_targets(format, settings):
             settings["stored_targets"] = True
@@ -77,7 +88,9 @@ class Dataset(BaseDataset, FromRecipe):
             flatten=check_bool("flatten", flatten),
             lookahead=check_bool("lookahead", settings.get("lookahead", False)),
             extra_columns=tuple(check_extra_columns(settings.get("extra_columns"))),
+            cross_documents=check_bool("cross_documents", cross_documents),
         )
+        self._micro_batch_size = check_optional_int("micro_batch_size", micro_batch_size, 1)
         self._formatter.check(has_transform)
         self._allow_changes = check_bool("allow_changes", allow_changes)
         super().__init__(
@@ -89,6 +102,7 @@ class Dataset(BaseDataset, FromRecipe):
             pin_memory=pin_memory,
             repeat=settings.get("repeat", True),
             whole_epochs=settings.get("whole_epochs", False),
+            has_micro_batches=micro_batch_size is not None,
         )
         is_packed = any(it.boundaries for it in check_sources(source).values())
         self._packs_documents = is_packed or settings.get("packing") != "rows"
@@ -99,6 +113,13 @@ class Dataset(BaseDataset, FromRecipe):
         if "dtype" in arguments:
             arguments["dtype"] = getattr(torch, arguments["dtype"])
         return arguments
+
+    def __len__(self) -> int:
+        """The items in the whole of the current epoch."""
+        if self._micro_batch_size is None:
+            return super().__len__()
+        run = self._loader._run
+        return count_micro_batches(run, run.epoch_around(self._loader.step), self._micro_batch_size)
 
     @property
     def num_tokens(self) -> int:
@@ -157,16 +178,22 @@ class Dataset(BaseDataset, FromRecipe):
             "attention_mask" in it.stored_targets and it.is_padded for it in sources
         )
 
-    def _item(self, batch: Batch) -> dict[str, Any]:
-        return self._formatter(batch)
+    def _items_of(self, batch: Batch) -> list[Item]:
+        size, formatter = self._micro_batch_size, self._formatter
+        parts = [batch] if size is None else micro_batches(batch, size)
+        items = [Item(formatter(it)) for it in parts]
+        targets = sum(map(formatter.count_targets, parts, items))
+        for part, item in zip(parts, items, strict=True):
+            filler = 0 if part.lengths.all() else part.sources.count(None)
+            item.real_rows, item.step_targets = len(part.lengths) - filler, targets
+            if "ends_step" in formatter.include:
+                item["ends_step"] = item is items[-1]
+            if "step_targets" in formatter.include:
+                item["step_targets"] = targets
+        return items
 
-    def _real_rows(self, batch: Batch) -> int:
-        rows = len(batch.lengths)
-        return rows if batch.lengths.all() else rows - batch.sources.count(None)
-
-    def _losses(self, batch: Batch) -> Losses:
-        names, losses = batch._run.names, batch._packed.losses()
-        return [{names[it]: Lost(0, n) if damage else Lost(n)} for it, _, _, n, damage in losses]
+    def _losses(self, packed: _core.TokenBatch, run: TokenRun) -> Losses:
+        return lost_in(packed, run)
 
     def _check_parallelism(self) -> None:
         super()._check_parallelism()

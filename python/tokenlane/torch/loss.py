@@ -7,7 +7,7 @@ from tokenlane._config.settings import IGNORED_LABEL
 
 
 def targets_per_rank(
-    labels: torch.Tensor, group: "dist.ProcessGroup | None" = None
+    labels: torch.Tensor | int, group: "dist.ProcessGroup | None" = None
 ) -> torch.Tensor:
     """What to divide a rank's summed loss by: the ranks' mean count of targets, and never 0.
 
@@ -15,11 +15,14 @@ def targets_per_rank(
     step's targets. A batch of only padding adds nothing. Every rank must make the call.
 
     Args:
-        labels: With -100 where a token is no target.
+        labels: With -100 where a token is no target. Or their count, such as `item.step_targets`.
         group: The data-parallel ranks. By default the job's.
     """
-    count, ranks = (labels != IGNORED_LABEL).sum(), 1
+    count = torch.tensor(labels) if isinstance(labels, int) else (labels != IGNORED_LABEL).sum()
+    ranks = 1
     if dist.is_available() and dist.is_initialized():
+        if dist.get_backend(group) == "nccl":
+            count = count.cuda()
         dist.all_reduce(count, group=group)
         ranks = dist.get_world_size(group)
     return count.clamp(min=1) / ranks

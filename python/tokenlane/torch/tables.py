@@ -10,6 +10,7 @@ from tokenlane._config.paths import Paths
 from tokenlane.column import Column, check_columns, name_masks
 from tokenlane.tables import TableBatch, TableLoader
 from tokenlane.torch._base import BaseDataset, Group
+from tokenlane.torch._item import Item
 from tokenlane.torch._placement import Device
 
 
@@ -61,8 +62,7 @@ class TableDataset(BaseDataset):
     def num_rows(self) -> int:
         return int(self._tracker.loader.num_rows)
 
-    def _item(self, batch: TableBatch) -> dict[str, Any]:
-        return {key: torch.from_numpy(array) for key, array in batch.items()}
-
-    def _real_rows(self, batch: TableBatch) -> int:
-        return int(batch[self._row_mask].sum())
+    def _items_of(self, batch: TableBatch) -> list[Item]:
+        item = Item((key, torch.from_numpy(array)) for key, array in batch.items())
+        item.real_rows = int(batch[self._row_mask].sum())
+        return [item]

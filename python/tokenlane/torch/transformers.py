@@ -12,6 +12,7 @@ from tokenlane.torch._base import BaseDataset, check_for_evaluation
 from tokenlane.torch._compat.transformers import allow_resume_on_cpu_ranks, replaced, transformers
 from tokenlane.torch._compat.updates import UnevenUpdatesTrainer
 from tokenlane.torch._epochs import EvenEpochs, WholeEpochs
+from tokenlane.torch._formats import SHIFTING
 from tokenlane.torch._isolation import warn_if_documents_meet
 from tokenlane.torch._keeper import KeepPosition
 from tokenlane.torch.dataset import Dataset
@@ -110,6 +111,7 @@ class Trainer(UnevenUpdatesTrainer):
                 "were not trained on. Train without it, or in your own loop."
             )
         dataset._check_parallelism()
+        dataset._tracker.refuse_micro_batches("the Trainer", "gradient_accumulation_steps")
         per_rank = self._train_batch_size * args.gradient_accumulation_steps
         ranks = self.get_total_train_batch_size(args) // per_rank
         if dataset.world_size != ranks:
@@ -118,10 +120,10 @@ class Trainer(UnevenUpdatesTrainer):
                 "data-parallel ranks. Give the dataset their mesh as group=, or their rank= and "
                 "world_size=."
             )
-        if isinstance(dataset, Dataset) and dataset._formatter.format == "shifted":
+        if isinstance(dataset, Dataset) and dataset._formatter.format in SHIFTING:
             raise ConfigError(
-                'the dataset has format="shifted", and the model would shift its labels again. '
-                'Give it format="transformers".'
+                f'the dataset has format="{dataset._formatter.format}", and the model would shift '
+                'its labels again. Give it format="transformers".'
             )
         if self._ignores_users_collator():
             warn(

@@ -33,6 +33,7 @@ def join_training(tracker: "Tracker", *, untouched: bool) -> None:
     trainer = stack.lightning_trainer()
     if not fetching or trainer is None or not trainer.training:
         return
+    tracker.refuse_micro_batches("Lightning", "accumulate_grad_batches")
     trained = trainer.fit_loop.total_batch_idx + 1
     if trainer.ckpt_path and trained and untouched:
         raise CheckpointError(
