@@ -3,12 +3,13 @@
 ENV := $(CURDIR)/.venv
 CONDA := $(firstword $(foreach client,micromamba mamba conda,$(shell command -v $(client))))
 RUN := $(CURDIR)/tools/in-env
+LARGE := build/large-trainers
 JOBS ?= $(shell nproc)
 
 NATIVE_SOURCES := $(shell find ext cmake -type f) CMakeLists.txt pyproject.toml
 CPP_FILES = $(shell find ext tests/native python -name '*.cpp' -o -name '*.h')
 
-.PHONY: demo env test test-full lint format bench clean
+.PHONY: demo env test large-trainers test-full lint format bench clean
 
 demo: env
 	$(RUN) tokenlane demo $(DATA)
@@ -18,7 +19,10 @@ env: $(ENV)/.installed
 test: env
 	$(RUN) pytest -q -n $(JOBS) --dist loadfile
 
-test-full: env native-test tsan fuzz
+# Apart from the environment, so that the other tests do not see them.
+large-trainers: $(LARGE)/.installed
+
+test-full: env native-test tsan fuzz large-trainers
 	$(RUN) python -m pip install -q 'mojo>=1.2,<2'
 	$(RUN) pytest -q -m full -n 2 --dist loadfile --durations=10
 
@@ -56,6 +60,13 @@ $(ENV)/.installed: $(ENV)/.made $(NATIVE_SOURCES)
 	$(RUN) python -m pip install -q --no-build-isolation --no-deps --editable . \
 	  -C build-dir=build/env -C cmake.define.TOKENLANE_WERROR=$(if $(CI),ON,OFF) \
 	  -C cmake.define.TOKENLANE_UNITY=OFF -C cmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON
+	touch $@
+
+$(LARGE)/.installed: tests/large/requirements.txt | env
+	rm -rf $(LARGE)
+	$(RUN) python -m pip install -q --no-deps --no-compile --target $(LARGE)/all -r $<
+	$(RUN) python -m pip install -q --no-deps --no-compile --target $(LARGE)/titan-0.3 \
+	  torchtitan==0.3.0 spmd_types==0.2.3 tyro docstring_parser typeguard
 	touch $@
 
 -include tests/native/native.mk conda-recipe/conda.mk

@@ -1,10 +1,12 @@
-"""The sources of a recipe, for whatever else a run reads them for, such as validation."""
+"""The parts of a recipe, for whatever else a run reads them for, such as validation."""
+
+from typing import Any
 
 from tokenlane._config.paths import PathName
 from tokenlane._config.recipe import Recipe
 from tokenlane.source import Source
 
-__all__ = ["read_sources"]
+__all__ = ["read_settings", "read_sources"]
 
 
 def read_sources(path: PathName) -> dict[str, Source]:
@@ -16,3 +18,9 @@ def read_sources(path: PathName) -> dict[str, Source]:
         ConfigError: The file cannot be read, or a key is unknown, given twice or wrong.
     """
     return Recipe.read(path).make_sources()
+
+
+def read_settings(path: PathName) -> dict[str, Any]:
+    """All its other keys, those of `torch.Dataset` too. It raises as `read_sources` does."""
+    recipe = Recipe.read(path)
+    return recipe.settings | recipe.dataset_settings
