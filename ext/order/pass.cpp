@@ -49,7 +49,8 @@ int64_t Pass::share(int32_t source, int64_t column, int64_t cells) const {
   const int64_t own = cells_before(column, starts_[source + 1]) - first;
   if (!interleaved_ || own == 0) return std::min(cells, own);
   const int64_t all = cells_before(column, starts_.back()) - first;
-  const Int128 lead = (Int128{column * kGoldenGamma} * all) >> 64;  // So that columns differ.
+  const uint64_t turn = column * kGoldenGamma;  // It wraps. So columns differ.
+  const Int128 lead = (Int128{turn} * all) >> 64;
   return static_cast<int64_t>(((Int128{cells} * own) + lead) / all);
 }
 

@@ -91,12 +91,12 @@ class Source:
         self.max_epochs = check_optional_int("max_epochs", max_epochs, 1, MOST_EPOCHS)
         self.boundaries = None if boundaries is None else check_name("boundaries", boundaries)
 
-    def held_out(self) -> Self:
-        """The `holdout`, as a source with no weight. `where` and `without` hold for it too."""
+    def held_out(self, *, keep_weight: bool = False) -> Self:
+        """The `holdout` as a source, by default with no weight. `where` and `without` hold too."""
         if self.selection.holdout is None:
             raise ConfigError(f"{self.paths[0]}: nothing is held out. Give the Source holdout=.")
         held = copy.copy(self)
-        held.weight = held.max_epochs = None
+        held.weight, held.max_epochs = self.weight if keep_weight else None, None
         held.selection = dataclasses.replace(self.selection, is_held_out=True)
         return held
 

@@ -184,6 +184,12 @@ def test_without_takes_a_csv_as_people_save_it(scored, tmp_path, content):
     assert gone == ({7, 207, 310, 510} if content.startswith(b"score") else {7, 310})
 
 
+def test_a_key_with_stray_spaces_is_refused(scored, tmp_path):
+    (tmp_path / "bad.csv").write_text("id\n00007\n00008 \n")
+    with pytest.raises(ConfigError, match=r"bad\.csv, row 3: '00008 ' has white space"):
+        Documents(Source(scored, without=tmp_path / "bad.csv"))
+
+
 def test_without_is_read_again_when_it_changes(scored, tmp_path):
     for ids in (["00001"], ["00002", "00003"]):
         keys = write(tmp_path / "bad.parquet", {"id": ids})

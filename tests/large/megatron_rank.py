@@ -68,6 +68,6 @@ def on_rank(flags, consumed=0, steps=3, provider=None):
             sizes.update_num_microbatches(state.consumed_train_samples)
             found.append([next_batch(train, args) for _ in range(sizes.get_num_microbatches())])
             state.consumed_train_samples += sizes.get_current_global_batch_size()
-        held_out = [next_batch(valid, args)[0] for _ in range(8 * state.do_valid)]
+        held_out = [next_batch(valid, args)[0] for _ in range(16 * state.do_valid)]
     peer = mpu.get_tensor_model_parallel_rank() + mpu.get_context_parallel_rank()
     return {"steps": found, "held_out": held_out, "peer": peer}

@@ -8,7 +8,7 @@ from large_kit import run_jobs
 
 import needs
 from making import documents, random_lengths, rows_of, write
-from tokenlane import CheckpointError, ConfigError, Loader, Source
+from tokenlane import CheckpointError, ConfigError, Loader, Source, StorageError
 
 blend = needs.module("tokenlane.torch.megatron").blend
 
@@ -43,6 +43,8 @@ def folder(tmp_path_factory):
         folder / "chat" / "0.parquet",
         {"input_ids": rows, "labels": [[-100] * 2 + it[2:] for it in rows]},
     )
+    (folder / "run").mkdir()
+    (folder / "run" / "latest_checkpointed_iteration.txt").write_text("3")
     ramped = {"path": "a", "weight": {0: 0.3, 48 * WIDTH: 0.9}, "holdout": 0.1}
     sources = {"0-a": ramped, "1-b": {"path": "b", "weight": 0.7, "holdout": 0.1}}
     (folder / "annealed.json").write_text(json.dumps({"source": sources}))
@@ -52,7 +54,9 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def jobs(folder):
     def job(ranks, flags, data=f"--data-path 0.3 {folder}/a 0.7 {folder}/b", **more):
-        usual = f"--micro-batch-size 2 --split 90,10,0 --load {folder}/run"
+        usual = f"--micro-batch-size 2 --load {folder}/run" + " --split 90,10,0" * (
+            "--data" in data
+        )
         size = "" if "batch-size" in flags else "--global-batch-size 8"
         return ranks, {"flags": f"{usual} {size} {data} {flags}", **more}
 
@@ -69,6 +73,11 @@ def jobs(folder):
         "excluding": job(1, "", provider={"exclude": {"files": [folder / "a" / "0.parquet"]}}),
         "other seed": job(1, "--seed 1", consumed=24),
         "other blend": job(1, "", f"--data-path 0.5 {folder}/a 0.5 {folder}/b", consumed=24),
+        "no record": job(1, f"--load {folder}/other", consumed=24),
+        "inexact": job(1, f"--load {folder}/other", consumed=24, provider={"inexact": True}),
+        "taken folder": job(1, f"--seed 1 --save {folder}/run"),
+        "wrong path": job(1, "", f"--train-data-path {folder}/a --valid-data-path {folder}/c"),
+        "no holdout": job(1, "--split 100,0,0"),
         "unsupported": job(1, "--reset-attention-mask"),
     }
     return dict(zip(every, run_jobs("megatron_rank", list(every.values()), folder), strict=True))
@@ -108,6 +117,7 @@ def steps_of(ranks):
         ("first", [0, 8, 16, 24]),
         ("tensor", [24, 32, 40, 48]),
         ("annealed", [24, 32, 40, 48]),
+        ("inexact", [24, 32, 40, 48]),
         ("larger", [24, 44]),
         ("ramp", [0, 4, 8, 20, 32]),
     ],
@@ -168,16 +178,28 @@ def test_validation_has_the_holdout_and_exclusions_hold(folder, jobs):
     held_out = numbers(it for rank in jobs["first"] for it in rank["held_out"])
     assert len(held_out) == 8
     assert not held_out & {token // 1000 for row in stream(folder, 0, 200) for token in row}
-    left = numbers(whole for step in jobs["excluding"][0]["steps"] for whole, _ in step)
-    assert 0 in left and min(left - {0}) >= 50
+    (rank,) = jobs["excluding"]
+    for left in (
+        numbers(whole for step in rank["steps"] for whole, _ in step),
+        numbers(rank["held_out"]),
+    ):
+        assert 0 in left and min(left - {0}) >= 50
+    of_a = [
+        row[0] < 50_000 for rank in jobs["first"] for it in rank["held_out"] for row in it["tokens"]
+    ]
+    assert sum(of_a) / len(of_a) == pytest.approx(0.3, abs=0.08)
 
 
 @pytest.mark.full
 @pytest.mark.parametrize(
     ("job", "kind", "message"),
     [
-        ("other seed", CheckpointError, "seed=1234, and this loader seed=1"),
-        ("other blend", CheckpointError, "24 samples so far came from another stream: "),
+        ("other seed", CheckpointError, "24 samples so far differs in seed."),
+        ("other blend", CheckpointError, "differs in the weights."),
+        ("no record", CheckpointError, "so far is missing."),
+        ("taken folder", CheckpointError, "checkpoints of a run that differs in seed."),
+        ("wrong path", StorageError, "/c"),
+        ("no holdout", ConfigError, "--eval-iters 0"),
         ("unsupported", ConfigError, "cannot follow --reset-attention-mask"),
     ],
 )

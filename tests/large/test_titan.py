@@ -30,14 +30,14 @@ def jobs(request, source, tmp_path_factory):
         (path := folder / f"{run}.json").write_text(json.dumps(recipe | (settings or {})))
         return ranks, {"recipe": str(path), "folder": folder / run, "steps": steps, **more}
 
-    whole = {"global_batch_size": 8}
+    ramp = {"global_batch_size": {0: 4, 64: 16}}  # Which torchtitan cannot follow.
     every = {
-        "first": job(2, "whole", [1, 2], whole),
-        "resumed": job(4, "whole", [3, 4], whole, peers=2),
+        "first": job(2, "whole", [1, 2], ramp, step_size=8),
+        "resumed": job(4, "whole", [3, 4], ramp, step_size=8, peers=2),
         "no size": job(2, "loose", [1, 2]),
         "no size, resumed": job(4, "loose", [3, 4]),
-        "validation": job(1, "whole", (), whole, validates=True),
-        "other step": job(1, "other", [1], {"global_batch_size": 12}),
+        "validation": job(1, "whole", (), ramp, validates=True),
+        "other step": job(1, "other", [1], step_size=12),
         "other length": job(1, "long", [1], {"seq_len": 32}),
     }
     results = run_jobs("titan_rank", list(every.values()), folder, request.param)

@@ -20,25 +20,25 @@ torchtitan.tools.utils.device_type = "cpu"
 from torchtitan.components.checkpointer import CheckpointManager  # noqa: E402
 from torchtitan.distributed import context_parallel  # noqa: E402
 
-from tokenlane.torch.titan import IS_FLAT, DataLoader  # noqa: E402
+from tokenlane.torch.titan import FROM_0_4, DataLoader  # noqa: E402
 
-if IS_FLAT:
+if FROM_0_4:
     from torchtitan.components.validator import Validator
     from torchtitan.distributed import ParallelismContext
     from torchtitan.models.common.decoder_sharding import decoder_input_sharding
 else:
     from torchtitan.components.validate import Validator
 
-WIDTH, ROWS = 16, 2
+WIDTH, ROWS, STEP = 16, 2, 8
 SIZES = (
     {"max_context_length": WIDTH, "num_tokens_per_microbatch": ROWS * WIDTH}
-    if IS_FLAT
+    if FROM_0_4
     else {"seq_len": WIDTH, "local_batch_size": ROWS}
 )
 
 
 def as_dict(batch):
-    return batch.to_input_dict("cpu") if IS_FLAT else {**batch[0], "labels": batch[1]}
+    return batch.to_input_dict("cpu") if FROM_0_4 else {**batch[0], "labels": batch[1]}
 
 
 def as_rows(tensors):
@@ -48,7 +48,7 @@ def as_rows(tensors):
 def cutter(peers):
     """Gives this rank's part of a micro-batch's context, flat."""
     ranks = dist.get_world_size()
-    if not IS_FLAT:
+    if not FROM_0_4:
         mesh = dist.init_device_mesh("cpu", (ranks // peers, peers), mesh_dim_names=("dp", "cp"))
         cut = context_parallel.prepare_context_parallel_input
         return lambda it: cut(it["input"], it["labels"], dict(it), mesh["cp"], "cpu")[0]
@@ -76,7 +76,7 @@ def checkpointer(loader, folder):
         "lr_schedulers": model,
         "sd_adapter": None,
     }
-    if IS_FLAT:
+    if FROM_0_4:
         config = CheckpointManager.Config(interval=1)
         others |= {"ema": None, "extra_states": {"dataloader": loader}}
     else:
@@ -88,14 +88,14 @@ def checkpointer(loader, folder):
 def one_pass(recipe, place):
     wanted = Validator.Config(steps=-1, dataloader=DataLoader.Config(recipe=recipe, held_out=True))
     names = ["parallelism", "tokenizer", "loss_fn", "metrics_processor"]
-    names += ["parallelism_context"] if IS_FLAT else ["parallel_dims", "validation_context"]
+    names += ["parallelism_context"] if FROM_0_4 else ["parallel_dims", "validation_context"]
     sizes = {"seq_len": WIDTH, **SIZES}
     validator = wanted.build(**dict.fromkeys(names), **place, **sizes)
     loader = validator.dl_config.build(**place, tokenizer=None, **SIZES)
     return [as_rows(as_dict(it)) for it in loader]
 
 
-def on_rank(recipe, folder, steps=(), peers=1, step_size=8, validates=False, **config):
+def on_rank(recipe, folder, steps=(), peers=1, validates=False, **config):
     place = {"dp_world_size": dist.get_world_size() // peers, "dp_rank": dist.get_rank() // peers}
     if validates:
         return one_pass(recipe, place)
@@ -105,10 +105,10 @@ def on_rank(recipe, folder, steps=(), peers=1, step_size=8, validates=False, **c
     batches, found = iter(loader), []
     for step in steps:
         found.append([])
-        for batch in itertools.islice(batches, step_size // ROWS // place["dp_world_size"]):
+        for batch in itertools.islice(batches, STEP // ROWS // place["dp_world_size"]):
             tensors = as_dict(batch)
             found[-1].append(as_rows(tensors) | {"part": cut and cut(tensors).flatten().tolist()})
-            if IS_FLAT:
+            if FROM_0_4:
                 assert batch.loss_token_counts == (batch.labels != -100).sum()
                 assert batch.routing_token_counts.tolist() == [(batch.input > 0).sum()]
         manager.save(step)

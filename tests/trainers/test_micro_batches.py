@@ -75,6 +75,8 @@ def test_inside_a_step_the_state_is_its_start_and_the_next_for_goes_on(corpus, r
     assert places(copy.deepcopy(data), 1) == [expected[3]]
     with pytest.raises(ConfigError, match="step 1 is under way"):
         data.skip(1)
+    with pytest.raises(ConfigError, match="Count steps, not micro-batches"):
+        data.state_dict(step=5)
     assert places(items, 2) == expected[5:7]
     data.load_state_dict(state)
     assert places(items, 3) == expected[3:6]

@@ -102,7 +102,7 @@ class Keys:
     def _read(self) -> pa.Table:
         if self._table is None:
             try:
-                self._table = _read_table(StoreFile(self._storage, self._info))
+                self._table = _read_table(StoreFile(self._storage, self._info), self._name)
             except (pa.ArrowException, UnicodeError) as error:
                 raise ConfigError(
                     f"{self._name}: is neither Parquet nor CSV in UTF-8: {error}. Save it as one."
@@ -131,8 +131,8 @@ def _find(path: str, access: Access) -> _core.FileInfo:
     return entry.info
 
 
-def _read_table(file: StoreFile) -> pa.Table:
-    from pyarrow import csv, parquet
+def _read_table(file: StoreFile, path: str) -> pa.Table:
+    from pyarrow import compute, csv, parquet
 
     content = file.read()
     data = pa.py_buffer(content)
@@ -142,7 +142,15 @@ def _read_table(file: StoreFile) -> pa.Table:
     parsing = csv.ParseOptions(newlines_in_values=True)
     names = csv.open_csv(data, parse_options=parsing).schema.names
     as_text = csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
-    return csv.read_csv(data, parse_options=parsing, convert_options=as_text)
+    table = csv.read_csv(data, parse_options=parsing, convert_options=as_text)
+    for column in table.columns:
+        is_spaced = compute.not_equal(column, compute.utf8_trim_whitespace(column))
+        if (row := compute.index(is_spaced, True).as_py()) >= 0:
+            raise ConfigError(
+                f"{path}, row {row + 2}: {column[row].as_py()!r} has white space at an end, so it "
+                "would hardly match. Remove that, or if it is meant, save the list as Parquet."
+            )
+    return table
 
 
 def _keys_of(table: pa.Table, names: list[str]) -> Iterable[Any]:

@@ -155,13 +155,14 @@ class BaseDataset(IterableDataset[Item], abc.ABC):
         While Lightning or the Trainer trains, it is that after the last update of the weights.
 
         Args:
-            step: For a loop that reads ahead of its training: the number of batches trained on
+            step: For a loop that reads ahead of its training: the number of steps trained on
                 since the run began. Skipped steps are not among them.
         """
         if self._tracker.idle:
             return {}
         if step is not None:
             step = step_after(self._tracker.loader, check_int("step", step, 0))
+            self._tracker.refuse_count_of_items(step)
         elif (step := self._tracker.trained_step) is None:
             return to_state_dict(self._tracker.exact_loader.checkpoint())
         return to_state_dict(self._tracker.loader._checkpoint_at(step))

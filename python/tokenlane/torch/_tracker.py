@@ -142,6 +142,14 @@ class Tracker:
                 f"give the dataset the batch size of one forward pass, and set {setting}."
             )
 
+    def refuse_count_of_items(self, step: int) -> None:
+        is_known = self._shared is None or not self._shared.lost
+        if self.has_micro_batches and is_known and step > self.loader.step:
+            raise ConfigError(
+                f"step {step:,} lies past the {self.loader.step:,} that were handed out. Count "
+                "steps, not micro-batches."
+            )
+
     def begin_training(self) -> None:
         self._trained_batches = _steps.batches_in(self.loader, 0, self.loader.step)
 

@@ -1,15 +1,16 @@
 """Training under Megatron-LM, with `--dataloader-type external`."""
 
+import contextlib
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from tokenlane.checkpoint import Checkpoint, from_state_dict, to_state_dict
-from tokenlane.errors import CheckpointError, ConfigError
+from tokenlane.checkpoint import Checkpoint, from_state_dict
+from tokenlane.errors import CheckpointError, ConfigError, DataError
 from tokenlane.recipe import read_settings, read_sources
 from tokenlane.source import Source, check_sources
 from tokenlane.torch.dataset import Dataset
@@ -24,6 +25,7 @@ UNSUPPORTED = (
     "sequence_packing_scheduler", "phase_transition_iterations",
 )  # fmt: skip
 
+Settings = dict[str, Any]
 Sources = dict[str, Source]
 Items = Iterator[dict[str, torch.Tensor]]
 
@@ -53,8 +55,9 @@ class Provider:
     Megatron's flags give the sizes and the ranks, and its consumed samples the place in the stream.
 
     Args:
-        recipe: With no sources here or in `settings`, those of `--data-path` and `--split`.
+        recipe: It or `source=` gives the sources. With neither, `--data-path` and the like do.
         exclude: Arguments for `Dataset.exclude`. Megatron stores none, so give them at each start.
+        inexact: Resume even from samples of another stream, with some data repeated and skipped.
         settings: Those of `Dataset`, which go before the recipe's.
     """
 
@@ -65,99 +68,134 @@ class Provider:
         recipe: str | os.PathLike[str] | None = None,
         *,
         exclude: Mapping[str, Any] | None = None,
+        inexact: bool = False,
         **settings: Any,
     ) -> None:
-        self.recipe, self.exclude = recipe, exclude or {}
-        self.settings = (read_settings(recipe) if recipe else {}) | settings
+        if not isinstance(exclude, Mapping | None):
+            raise ConfigError(f'exclude is {exclude!r}; give a dict, such as {{"files": [...]}}.')
+        if recipe:
+            sources = settings.get("source") or read_sources(recipe)
+            settings = read_settings(recipe) | settings | {"source": sources}
+        self.settings, self.exclude, self.inexact = settings, exclude or {}, inexact
 
     def __call__(self, samples: object, vp_stage: int | None = None) -> tuple[Items | None, ...]:
         from megatron import training
-        from megatron.core.num_microbatches_calculator import get_current_running_global_batch_size
 
         args = training.get_args()
         state = getattr(training, "get_train_state", training.get_args)()
         check_flags(args, self.settings)
-        train, valid, test = self.sources(args)
-        if train:
-            check_record(args, self.open(args, train, 1), state.consumed_train_samples)
-        sizes = get_current_running_global_batch_size
+        train, valid, test = splits = sources_of(args, self.settings.get("source"))
+        if args.eval_iters and not valid:
+            raise ConfigError("there is no data for validation. Hold some out, or --eval-iters 0.")
+        # All are opened now, so that a wrong path does not end the run hours later.
+        first, *_ = [open_dataset(args, self.settings, it, 1) if it else None for it in splits]
+        if first is not None:
+            first.exclude(**self.exclude)
+            keep_record(args, first, state.consumed_train_samples, self.inexact)
         return (
-            self.items(args, train, state.consumed_train_samples, sizes) if train else None,
-            self.items(args, valid, state.consumed_valid_samples) if valid else None,
-            self.items(args, test, 0) if test else None,
+            self.for_training(args, train, state.consumed_train_samples) if train else None,
+            self.for_evaluation(args, valid, state.consumed_valid_samples) if valid else None,
+            self.for_evaluation(args, test, 0) if test else None,
         )
 
-    def sources(self, args: Any) -> list[Sources]:
-        """For training, validation and the test."""
-        from megatron.core.datasets.blended_megatron_dataset_config import parse_and_normalize_split
-        from megatron.training.utils import get_blend_and_blend_per_split
+    def for_training(self, args: Any, sources: Sources, consumed: int) -> Items:
+        """Megatron has set a step's size by the time that it asks for the step's first item."""
+        from megatron.core.num_microbatches_calculator import get_current_running_global_batch_size
 
-        def of(found: Any, **settings: Any) -> Sources:
-            paths, weights = found or ([], None)
-            pairs = zip(weights, paths, strict=True) if weights else zip(paths)
-            return blend([word for pair in pairs for word in pair], **settings)
-
-        whole, by_split = get_blend_and_blend_per_split(args)
-        if "source" in self.settings:
-            train = check_sources(self.settings["source"])
-        elif by_split:
-            return [of(it) for it in by_split]
-        elif whole:
-            train = of(
-                whole, holdout=round(1 - parse_and_normalize_split(args.split)[0], 9) or None
-            )
-        elif self.recipe:
-            train = read_sources(self.recipe)
-        else:
-            raise ConfigError("there is no data. Give --data-path, or the provider a recipe.")
-        held_out = {name: it.held_out() for name, it in train.items() if it.selection.holdout}
-        return [train, held_out, held_out]
-
-    def open(self, args: Any, sources: Sources, step_size: int, **place: Any) -> Dataset:
-        chunks = 2 * args.context_parallel_size if args.context_parallel_size > 1 else 1
-        multiple = chunks * (args.tensor_model_parallel_size if args.sequence_parallel else 1)
-        usual = {"seed": args.seed, "cross_documents": not (args.sft or args.eod_mask_loss)}
-        usual |= {"packing": "best_fit", "piece_multiple": multiple} if args.sft else {}
-        fixed = {"source": sources, "seq_len": args.seq_length, "format": "megatron"}
-        fixed |= {"batch_size": None, "global_batch_size": step_size, "dtype": torch.int64}
-        fixed |= {"rank": 0, "world_size": 1, **place}
-        return Dataset(**usual | self.settings | fixed)
-
-    def items(
-        self, args: Any, sources: Sources, consumed: int, sizes: Callable[[], int] | None = None
-    ) -> Items:
-        """From that sequence on. In training, `sizes` tells that of the step that is asked for."""
-        from megatron.core import mpu
-
-        keys = ["tokens", "labels", "loss_mask", "position_ids"]
-        if is_masked := args.sft or getattr(args, "dataloader_inter_document_masking", False):
-            keys += ["cu_seqlens", "max_seqlen"]
-        of_evaluation = {} if sizes else vars(args)
-        place = {
-            "rank": mpu.get_data_parallel_rank(),
-            "world_size": mpu.get_data_parallel_world_size(),
-            "micro_batch_size": of_evaluation.get("eval_micro_batch_size") or args.micro_batch_size,
-            "pin_memory": torch.cuda.is_available(),
-        }
-        size = of_evaluation.get("eval_global_batch_size") or args.global_batch_size
+        dataset, size = None, 0
         while True:
-            size = sizes() if sizes else size
-            with self.open(args, sources, size, **place) as dataset:
-                start = self.open(args, sources, 1)  # Its steps are single sequences.
-                start.seek(consumed)
-                dataset.load_state_dict(start.state_dict())
-                if sizes:
-                    dataset.exclude(**self.exclude)
-                    self.dataset = dataset
-                for item in dataset.stream():
-                    if not (is_masked or args.reset_position_ids):
-                        item["position_ids"][:] = torch.arange(args.seq_length)
-                    yield {key: item[key] for key in keys}
-                    consumed += size * item.ends_step
-                    if item.ends_step and sizes and sizes() != size:
-                        break
-                else:
-                    return
+            if size != get_current_running_global_batch_size():
+                if dataset is not None:
+                    dataset.close()
+                size, rows = get_current_running_global_batch_size(), args.micro_batch_size
+                dataset = self.dataset = open_at(args, self.settings, sources, consumed, size, rows)
+                dataset.exclude(**self.exclude)
+                items = dataset.stream()
+            for item in items:
+                yield as_wanted(args, item)
+                if item.ends_step:
+                    break
+            else:
+                raise DataError(
+                    f"every source has had its max_epochs, after {consumed:,} samples. Train for "
+                    "fewer, or raise that."
+                )
+            consumed += size
+
+    def for_evaluation(self, args: Any, sources: Sources, consumed: int) -> Items:
+        size = getattr(args, "eval_global_batch_size", None) or args.global_batch_size
+        rows = getattr(args, "eval_micro_batch_size", None) or args.micro_batch_size
+        dataset = open_at(args, self.settings, sources, consumed, size, rows)
+        for kind in ("files", "row_groups"):
+            for entry in self.exclude.get(kind, ()):
+                with contextlib.suppress(ConfigError):  # Only training has that file.
+                    dataset.exclude(**{kind: [entry]})
+        for item in dataset.stream():
+            yield as_wanted(args, item)
+
+
+def sources_of(args: Any, given: Any) -> list[Sources]:
+    """For training, validation and the test."""
+    from megatron.core.datasets.blended_megatron_dataset_config import parse_and_normalize_split
+    from megatron.training.utils import get_blend_and_blend_per_split
+
+    def of(found: Any, **settings: Any) -> Sources:
+        paths, weights = found or ([], None)
+        pairs = zip(weights, paths, strict=True) if weights else zip(paths)
+        return blend([word for pair in pairs for word in pair], **settings)
+
+    whole, by_split = get_blend_and_blend_per_split(args)
+    if (given is None) == (whole is None and by_split is None):
+        raise ConfigError("name the data once: by --data-path, or in the provider's recipe.")
+    if by_split:
+        return [of(it) for it in by_split]
+    if whole and not args.split:
+        raise ConfigError("give --split, such as 999,1,0, to say how much is for validation.")
+    held = round(1 - parse_and_normalize_split(args.split)[0], 9) if whole else 0
+    if held == 1:
+        return [{}, of(whole), of(whole)]
+    train = of(whole, holdout=held or None) if whole else check_sources(given)
+    valid = {n: it.held_out(keep_weight=True) for n, it in train.items() if it.selection.holdout}
+    return [train, valid, valid]
+
+
+def open_dataset(
+    args: Any, settings: Settings, sources: Sources, size: int, **rank: Any
+) -> Dataset:
+    chunks = 2 * args.context_parallel_size if args.context_parallel_size > 1 else 1
+    multiple = chunks * (args.tensor_model_parallel_size if args.sequence_parallel else 1)
+    usual = {"seed": args.seed}
+    usual |= {"packing": "best_fit", "piece_multiple": multiple} if args.sft else {}
+    fixed = {"source": sources, "seq_len": args.seq_length, "format": "megatron"}
+    fixed |= {"batch_size": None, "global_batch_size": size, "dtype": torch.int64}
+    fixed |= {"cross_documents": False} if args.sft or args.eod_mask_loss else {}
+    fixed |= {"rank": 0, "world_size": 1, **rank}
+    return Dataset(**usual | settings | fixed)
+
+
+def open_at(
+    args: Any, settings: Settings, sources: Sources, consumed: int, size: int, rows: int
+) -> Dataset:
+    """This rank's, from that sequence on, in steps of `size` and items of `rows`."""
+    from megatron.core import mpu
+
+    start = open_dataset(args, settings, sources, 1)  # Its steps are single sequences.
+    start.seek(consumed)
+    rank = {"rank": mpu.get_data_parallel_rank(), "world_size": mpu.get_data_parallel_world_size()}
+    rank |= {"micro_batch_size": rows, "pin_memory": torch.cuda.is_available()}
+    dataset = open_dataset(args, settings, sources, size, **rank)
+    dataset.load_state_dict(start.state_dict())
+    return dataset
+
+
+def as_wanted(args: Any, item: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """Only what the flags make Megatron pass on to the other tensor-parallel ranks."""
+    keys = ["tokens", "labels", "loss_mask", "position_ids"]
+    if args.sft or getattr(args, "dataloader_inter_document_masking", False):
+        keys += ["cu_seqlens", "max_seqlen"]
+    elif not args.reset_position_ids:
+        item["position_ids"][:] = torch.arange(args.seq_length)
+    return {key: item[key] for key in keys}
 
 
 def as_number(word: str) -> Decimal | None:
@@ -167,7 +205,7 @@ def as_number(word: str) -> Decimal | None:
         return None
 
 
-def check_flags(args: Any, settings: Mapping[str, Any]) -> None:
+def check_flags(args: Any, settings: Settings) -> None:
     if args.dataloader_type != "external" or args.create_attention_mask_in_dataloader:
         raise ConfigError(
             "give Megatron --dataloader-type external and --no-create-attention-mask-in-dataloader."
@@ -175,35 +213,46 @@ def check_flags(args: Any, settings: Mapping[str, Any]) -> None:
     for name in filter(vars(args).get, UNSUPPORTED):
         raise ConfigError(f"tokenlane cannot follow --{name.replace('_', '-')}. Leave it out.")
     if settings.get("seq_len", args.seq_length) != args.seq_length:
-        raise ConfigError(f"seq_len is {settings['seq_len']}, and --seq-length {args.seq_length}.")
+        raise ConfigError(
+            f"the provider has seq_len={settings['seq_len']}, and Megatron --seq-length "
+            f"{args.seq_length}. Make them the same."
+        )
     if settings.get("whole_epochs") or not settings.get("repeat", True):
         raise ConfigError("Megatron counts samples. Leave out whole_epochs and repeat.")
 
 
-def check_record(args: Any, dataset: Dataset, consumed: int) -> None:
+def keep_record(args: Any, dataset: Dataset, consumed: int, inexact: bool) -> None:
     """A count of samples is a place only in the same stream, so a record says which that was."""
 
-    def past(state: bytes) -> object:
+    def past(state: bytes) -> dict[str, object]:
         saved = Checkpoint.from_bytes(state)
-        points = [it for it in saved.weights.points() if it[0] < consumed * saved.seq_len]
+        points = [it for it in saved.weights.points() if it[0] < max(consumed * saved.seq_len, 1)]
         weights = [(key, {name: it for name, it in of.items() if it}) for key, of in points]
-        sources = {name: saved.sources[name] for _, of in weights for name in of}
-        return saved.settings, saved.seq_len, weights, sources
+        sources = {f"source {name!r}": saved.sources[name] for _, of in weights for name in of}
+        return {**saved.settings, "seq_len": saved.seq_len, "the weights": weights, **sources}
+
+    def differences(record: Path) -> str:
+        ours, theirs = past(now), past(record.read_bytes())
+        return ", ".join(name for name in ours | theirs if ours.get(name) != theirs.get(name))
 
     now = os.fsencode(from_state_dict(dataset.state_dict()))
-    old = Path(args.load or "", RECORD)
-    if consumed and args.load and old.exists() and past(before := old.read_bytes()) != past(now):
-        try:
-            dataset.load_state_dict(to_state_dict(before))
-            cause = "its sources or weights were others."
-        except CheckpointError as error:
-            cause = str(error).partition(" If that is meant")[0]
+    loaded, saved = (Path(it or "", RECORD) for it in (args.load or args.save, args.save))
+    if consumed and not inexact and (not loaded.exists() or differences(loaded)):
+        cause = f"differs in {differences(loaded)}" if loaded.exists() else "is missing"
         raise CheckpointError(
-            f"{old}: the {consumed:,} samples so far came from another stream: {cause} Weights can "
-            "change from here on by a schedule. To go on regardless, with some data repeated and "
-            "some skipped, delete that file."
+            f"{loaded}: this record of the stream that gave the {consumed:,} samples so far "
+            f"{cause}. Resume with that stream and its record. To go on regardless, with some data "
+            "repeated and some skipped, give the provider inexact=True for one start."
         )
-    if args.save and args.rank == 0:
-        Path(args.save).mkdir(parents=True, exist_ok=True)
-        (draft := Path(args.save, f"{RECORD}.tmp")).write_bytes(now)
-        draft.replace(draft.with_suffix(""))
+    if not args.save:
+        return
+    has_run = saved.exists() and saved.with_name("latest_checkpointed_iteration.txt").exists()
+    if has_run and not consumed and differences(saved):
+        raise CheckpointError(
+            f"{args.save}: has checkpoints of a run that differs in {differences(saved)}. Give "
+            "another --save."
+        )
+    if args.rank == 0 and (consumed or not has_run):
+        saved.parent.mkdir(parents=True, exist_ok=True)
+        (draft := saved.with_suffix(".tmp")).write_bytes(now)
+        draft.replace(saved)

@@ -13,9 +13,9 @@ from tokenlane.torch.dataset import Dataset
 
 __all__ = ["DataLoader"]
 
-# From 0.4 on, a micro-batch is one flat row, in a class of torchtitan's.
-IS_FLAT = importlib.util.find_spec("torchtitan.components.data") is not None
-if IS_FLAT:
+# There a micro-batch is one flat row, in a class of torchtitan's.
+FROM_0_4 = importlib.util.find_spec("torchtitan.components.data") is not None
+if FROM_0_4:
     from torchtitan.components.data import TokenizedTrainingMicrobatch
     from torchtitan.components.data.loader import BaseDataLoader
     from torchtitan.models.deepseek_v3.mtp import get_mtp_token_counts
@@ -32,7 +32,9 @@ class DataLoader(BaseDataLoader):  # type: ignore[misc]
     @dataclass(kw_only=True, slots=True)
     class Config(BaseDataLoader.Config):  # type: ignore[misc]
         recipe: str
-        """A tokenlane recipe. Its global_batch_size, if it has one, is the sequences in a step."""
+        """A tokenlane recipe. Its batch size is not used."""
+        step_size: int | None = None
+        """The sequences in torchtitan's whole step. With it, ranks meet costly rows together."""
         held_out: bool = False
         """Read the holdouts of its sources, for validation."""
         exclude_files: list[str] = field(default_factory=list)
@@ -42,9 +44,9 @@ class DataLoader(BaseDataLoader):  # type: ignore[misc]
         """The validator turns off one of these two, for a single pass."""
 
     def __init__(self, config: Config, *, dp_world_size: int, dp_rank: int, **sizes: Any) -> None:
-        seq_len = sizes["max_context_length" if IS_FLAT else "seq_len"]
+        seq_len = sizes["max_context_length" if FROM_0_4 else "seq_len"]
         tokens = (
-            sizes["num_tokens_per_microbatch"] if IS_FLAT else sizes["local_batch_size"] * seq_len
+            sizes["num_tokens_per_microbatch"] if FROM_0_4 else sizes["local_batch_size"] * seq_len
         )
         self.config, self.rows, self.ends_step = config, tokens // seq_len, True
         self.max_num_documents = getattr(config, "max_num_documents", None)
@@ -55,31 +57,37 @@ class DataLoader(BaseDataLoader):  # type: ignore[misc]
                 f"wants sequences of {seq_len}, with {tokens} tokens in a micro-batch. Make the "
                 "first two equal, and the last a multiple of them."
             )
+        repeat = config.repeat and config.infinite and settings.get("repeat", True)
         if config.held_out:
-            sources = {name: it.held_out() for name, it in sources.items() if it.selection.holdout}
+            held = {name: it for name, it in sources.items() if it.selection.holdout}
+            sources = {name: it.held_out(keep_weight=repeat) for name, it in held.items()}
             if not sources:
                 raise ConfigError(f"{config.recipe}: no source has a holdout. Give one holdout=.")
-        if config.held_out or not settings.keys() & {"batch_size", "global_batch_size"}:
-            settings |= {"batch_size": self.rows, "global_batch_size": None}
+        step_size = config.step_size or self.rows * dp_world_size
+        if step_size % (self.rows * dp_world_size):
+            raise ConfigError(
+                f"step_size={step_size} is no multiple of {dp_world_size} ranks' micro-batches of "
+                f"{self.rows} sequences. Give the sequences in torchtitan's step."
+            )
         settings = {"cross_documents": False, "stored_targets": True} | settings
+        settings |= {"batch_size": None, "global_batch_size": step_size, "repeat": repeat}
         settings |= {"seq_len": seq_len, "micro_batch_size": self.rows, "format": "shifted"}
         settings |= {"include": ["attention_mask"], "flatten": False, "dtype": torch.int64}
-        settings |= {"repeat": config.repeat and config.infinite, "device": None}
-        settings |= {"rank": dp_rank, "world_size": dp_world_size}
+        settings |= {"rank": dp_rank, "world_size": dp_world_size, "device": None}
         settings |= {"pin_memory": torch.cuda.is_available()}
         self.dataset = Dataset(sources, **settings)
-        self.dataset.exclude(files=config.exclude_files)
+        for file in config.exclude_files:
+            try:
+                self.dataset.exclude(files=[file])
+            except ConfigError:
+                if not config.held_out:  # Validation lacks the files of a source with no holdout.
+                    raise
 
     def __iter__(self) -> Iterator[Any]:
         for item in self.dataset.stream():
-            if len(item["input_ids"]) != self.rows:
-                raise ConfigError(
-                    f"{self.config.recipe}: a rank's share of step {item.step:,} is no multiple of "
-                    f"torchtitan's micro-batch of {self.rows} sequences. Change one of them."
-                )
             self.ends_step = item.ends_step
             inputs = {"input": item["input_ids"], "positions": item["position_ids"]}
-            yield self.flattened(item) if IS_FLAT else (inputs, item["labels"])
+            yield self.flattened(item) if FROM_0_4 else (inputs, item["labels"])
 
     def flattened(self, item: Mapping[str, torch.Tensor]) -> Any:
         labels, positions = item["labels"].flatten(), item["position_ids"].flatten()
@@ -108,9 +116,8 @@ class DataLoader(BaseDataLoader):  # type: ignore[misc]
     def state_dict(self) -> dict[str, Any]:
         if not self.ends_step:
             raise ConfigError(
-                f"{self.config.recipe}: torchtitan's step has ended inside one of the recipe's, so "
-                "a resume would repeat data. Make the recipe's batch size torchtitan's, or leave "
-                "it out."
+                f"torchtitan's step has ended inside one of step_size={self.config.step_size}, so "
+                "a resume would repeat data. Make that the sequences in its step, or leave it out."
             )
         return self.dataset.state_dict()
 

@@ -1,6 +1,5 @@
 """Input files, on a disk or on S3."""
 
-import io
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from tokenlane import _core
 from tokenlane._catalog.discovery import list_any_files
 from tokenlane._config.paths import is_remote
 from tokenlane._storage.access import Access
+from tokenlane._storage.files import StoreFile
 from tokenlane.errors import StorageError
 
 READ_BYTES = 4 << 20  # At a time. On S3 each read is a request.
@@ -77,7 +77,7 @@ class _StoredFile(File):
 
     def open(self) -> pa.NativeFile:
         if is_remote(self.path):
-            return pa.PythonFile(_Ranges(self.store.reaching(self.path), self._as_listed()), "r")
+            return pa.PythonFile(StoreFile(self.store.reaching(self.path), self._as_listed()), "r")
         try:
             return pa.OSFile(os.fsencode(self.path))
         except OSError as error:
@@ -97,25 +97,3 @@ class _StoredFile(File):
                 "Once the input is complete, tokenize it into a new folder."
             )
         return now.info
-
-
-class _Ranges(io.RawIOBase):
-    """An object as a file, with a request for each read."""
-
-    def __init__(self, storage: _core.Storage, info: _core.FileInfo) -> None:
-        self._storage = storage
-        self._info = info
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def read(self, size: int = -1, /) -> bytes:
-        left = max(0, self._info.size - self._position)
-        data = self._storage.read(self._info, self._position, left if size < 0 else min(size, left))
-        self._position += len(data)
-        return data
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
-        self._position = offset + (0, self._position, self._info.size)[whence]
-        return self._position
