@@ -53,7 +53,8 @@ dependencies:
   - clangxx=22
   - clang-tools=22
   - compiler-rt=22
-  # For the tests: a real writer that conda-forge lacks, and a trainer that it has too old
+  # For the tests: a writer and an engine that conda-forge lacks, and a trainer that it has too old
   - pip:
       - datatrove
+      - gigatoken
       - trl>=1.20

@@ -10,6 +10,7 @@ _ON_PYPI = {
     "lightning": "lightning",
     "transformers": "transformers accelerate",
     "tokenize": "tokenizers huggingface_hub datasets 'backports.zstd; python_version<\"3.14\"'",
+    "gigatoken": "'gigatoken>=0.10'",
     "trl": "'trl>=1.20'",
     "where": "duckdb",
     "plot": "matplotlib",

@@ -15,6 +15,7 @@ from tokenlane.pretokenize import Summary, tokenize
 from tokenlane.pretokenize._settings import (
     CsvQuotes,
     Dtype,
+    Engine,
     InputFormat,
     LiteralSpecialTokens,
     OutputFormat,
@@ -49,6 +50,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("tokenizer").add_argument
     add("--tokenizer", required=True, metavar="NAME", help="a Hub name or a tokenizer.json")
+    add("--engine", choices=get_args(Engine), help="gigatoken is quicker (default: tokenizers)")
     add("--bos", type=_token, metavar="TOKEN", help="token or id that begins every document")
     add("--eos", type=_token, metavar="TOKEN", help="token or id that ends every document")
     add(

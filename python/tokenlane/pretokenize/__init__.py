@@ -1,14 +1,16 @@
 """From raw text to the shards that the loader reads best."""
 
 from collections.abc import Mapping, Sequence
+from typing import get_args
 
-from tokenlane._config.checks import check_bool, check_int, check_optional_int
+from tokenlane._config.checks import check_bool, check_choice, check_int, check_optional_int
 from tokenlane._config.job_array import choose_part
 from tokenlane._config.paths import PathName, Paths, check_path
 from tokenlane._support.units import parse_bytes
 from tokenlane.pretokenize._settings import (
     CsvQuotes,
     Dtype,
+    Engine,
     InputFormat,
     LiteralSpecialTokens,
     OutputFormat,
@@ -30,6 +32,7 @@ def tokenize(
     out: PathName,
     *,
     tokenizer: PathName,
+    engine: Engine = "tokenizers",
     chat: bool = False,
     chat_template: PathName | None = None,
     train_on: TrainOn | None = None,
@@ -67,6 +70,7 @@ def tokenize(
     Args:
         source: Files, folders, globs, `s3://` URLs or `hf://datasets/org/name`.
         tokenizer: A `tokenizer.json`, its folder, or a Hub name, with `@revision` if wanted.
+        engine: `"gigatoken"` is quicker, and is checked against `tokenizers` as it goes.
         chat: Whether the records are conversations, to be tokenized as transformers'
             `apply_chat_template` does. The shards then have a column `labels` too.
         chat_template: A Jinja file, in place of the model's template.
@@ -140,6 +144,7 @@ def tokenize(
     out = check_out(out)
     workers = check_optional_int("--workers", workers, 1)
     share = choose_part(part)
+    check_choice("--engine", engine, get_args(Engine))
 
     # These bring in pyarrow, which `import tokenlane` does without.
     from tokenlane.pretokenize._encode.encoder import open_chat_encoder, open_encoder
@@ -163,7 +168,7 @@ def tokenize(
         selection,
         out,
         settings,
-        encoder,
+        encoder.with_gigatoken() if engine == "gigatoken" else encoder,
         skip_bad=check_bool("skip_bad", skip_bad),
         workers=workers,
         share=share,

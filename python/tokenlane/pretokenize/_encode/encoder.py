@@ -7,7 +7,7 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any, get_args
@@ -22,8 +22,9 @@ from tokenlane.errors import ConfigError, DataError
 from tokenlane.pretokenize._chat.model import ChatModel, open_chat_model
 from tokenlane.pretokenize._encode.config_tokens import read_config_tokens
 from tokenlane.pretokenize._encode.ends import own_special_ids, settle
+from tokenlane.pretokenize._encode.gigatoken import gigatoken_of
 from tokenlane.pretokenize._read.hub import download_tokenizer
-from tokenlane.pretokenize._settings import Dtype
+from tokenlane.pretokenize._settings import Dtype, Engine
 
 Integers = NDArray[Any]
 
@@ -53,6 +54,7 @@ class Encoder:
     spellings: dict[int, str]
     spellings_as_text: bool
     chat: ChatModel | None = None
+    engine: Engine = "tokenizers"
 
     @property
     def bos(self) -> int | None:
@@ -79,8 +81,10 @@ class Encoder:
 
     def encode(self, texts: list[str]) -> tuple[Integers, Integers]:
         """The ids of all texts end to end, and each one's count. No token gives a count of 0."""
-        with self.tokenizer() as tokenizer:
-            ids, lengths = _bare_ids(tokenizer, texts, self.spellings_as_text)
+        if self.engine == "gigatoken":
+            ids, lengths = gigatoken_of(self.definition).encode(texts, self._by_tokenizers)
+        else:
+            ids, lengths = self._by_tokenizers(texts)
         ids = ids.astype(self.dtype)
         if self.suffix:
             ends = np.cumsum(lengths)
@@ -95,6 +99,18 @@ class Encoder:
             ids = _insert(ids, starts[lacking], self.prefix)
             lengths += lacking * len(self.prefix)
         return ids, lengths
+
+    def with_gigatoken(self) -> "Encoder":
+        if self.chat or self.spellings_as_text:
+            option = "--chat" if self.chat else "--literal-special-tokens text"
+            raise ConfigError(f"gigatoken cannot do what {option} needs. Leave --engine out.")
+        added = [token["content"] for token in _added_tokens(self.definition)]
+        gigatoken_of(self.definition).try_out(added, self._by_tokenizers)
+        return replace(self, engine="gigatoken")
+
+    def _by_tokenizers(self, texts: list[str]) -> tuple[Integers, Integers]:
+        with self.tokenizer() as tokenizer:
+            return _bare_ids(tokenizer, texts, self.spellings_as_text)
 
     def first_with_special_id(
         self, texts: list[str], ids: Integers, lengths: Integers

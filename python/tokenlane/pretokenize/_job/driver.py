@@ -8,9 +8,10 @@ from pathlib import Path
 
 from tokenlane._config.cores import usable_cores
 from tokenlane._config.job_array import ArrayPart
+from tokenlane._support.units import format_bytes
 from tokenlane._support.warn import warn
 from tokenlane.errors import DataError, StorageError
-from tokenlane.pretokenize._encode.encoder import Encoder, one_thread
+from tokenlane.pretokenize._encode.encoder import Encoder, library_version, one_thread
 from tokenlane.pretokenize._job.folder import Folder
 from tokenlane.pretokenize._job.plan import CHUNK_BYTES, make_plan
 from tokenlane.pretokenize._job.pool import work_here, work_in_processes
@@ -21,6 +22,8 @@ from tokenlane.pretokenize._job.tasks import Done, Job
 from tokenlane.pretokenize._read.inputs import list_inputs, warn_of_idle_settings
 from tokenlane.pretokenize._settings import Selection, Settings
 from tokenlane.pretokenize._summary import Summary
+
+_LARGE_INPUT = 10**9  # Bytes of text: some minutes of a core with the slow engine.
 
 
 def run(
@@ -97,6 +100,7 @@ def _make_shards(job: Job, share: ArrayPart, workers: int | None, shown: bool) -
     if not missing:
         return 0
     chunks = len(missing) * plan.chunks_per_shard
+    _warn_of_slow_engine(job.encoder, chunks * plan.chunk_bytes)
     worth_starting = chunks * plan.chunk_bytes // CHUNK_BYTES + 1
     workers = min(chunks, workers or min(usable_cores(), worth_starting))
     schedule = Scheduler(job, missing, workers)
@@ -115,6 +119,18 @@ def _make_shards(job: Job, share: ArrayPart, workers: int | None, shown: bool) -
         else:
             work_in_processes(job, schedule, report, workers)
     return progress.new_tokens
+
+
+def _warn_of_slow_engine(encoder: Encoder, size: int) -> None:
+    is_slow = encoder.engine == "tokenizers" and library_version().startswith("0.")
+    if is_slow and size > _LARGE_INPUT and not encoder.chat:
+        warn(
+            f"tokenizers {library_version()} takes about ten times as long over these "
+            f"{format_bytes(size)} as version 1 does. To cure that, run `pip install "
+            "'tokenizers>=1'` in an environment without transformers, and this command again: it "
+            "goes on. Quicker still is `pip install gigatoken`, with --engine gigatoken and a new "
+            "folder."
+        )
 
 
 def _conclude(job: Job, recipe: Json, new_tokens: int) -> Summary:

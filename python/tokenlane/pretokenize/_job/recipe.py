@@ -36,6 +36,7 @@ def make_recipe(inputs: list[Input], settings: Settings, encoder: Encoder) -> Js
             "prefix": encoder.prefix,
             "suffix": encoder.suffix,
             "library_version": library_version(),
+            **({} if encoder.engine == "tokenizers" else {"engine": encoder.engine}),
         },
         "config_tokens": encoder.config_tokens,
         **({"chat": encoder.chat.recorded()} if encoder.chat else {}),
@@ -90,6 +91,7 @@ def _choices(recipe: Json) -> Json:
         "what begins a document (--bos)": recipe["tokenizer"]["prefix"],
         "what ends a document (--eos)": recipe["tokenizer"]["suffix"],
         "what tokenizer_config.json adds": recipe.get("config_tokens", {}),
+        "--engine": recipe["tokenizer"].get("engine", "tokenizers"),
         "--dtype": recipe["dtype"],
         **{option(name): value for name, value in (_UNRECORDED | recipe["settings"]).items()},
     }

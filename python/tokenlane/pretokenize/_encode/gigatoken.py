@@ -1,0 +1,81 @@
+"""A quicker engine, which is trusted only as far as samples of its ids are those of tokenizers."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenlane._support.extras import require
+from tokenlane.errors import ConfigError, DataError
+
+Encoded = tuple[NDArray[Any], NDArray[Any]]  # The ids of texts end to end, and each one's count.
+
+_SAMPLED_CHARACTERS = 1000  # Of a text. The other engine takes thirty times as long over them.
+_MOST_TOKENS = 2**26  # It never drops a word from its cache, so after these it is made anew.
+_PROBE = "  It's 1234567.89,\r\n\n\tNAÏVE e\u0301 \ufb01 日本語 🙂\u00a0\u200b x  \n"
+
+
+class Gigatoken:
+    def __init__(self, definition: str) -> None:
+        self._definition = definition
+        self._tokenizer = self._load()
+        self._tokens = 0
+
+    def encode(self, texts: list[str], reference: Callable[[list[str]], Encoded]) -> Encoded:
+        """Raises DataError if the `reference` has other ids for a sample."""
+        unusual = next((it for it in texts if not it.isascii()), "")
+        samples = [_middle_of(it) for it in (*texts[len(texts) // 2 :][:1], unusual)]
+        ids, lengths = self._encode([*texts, *samples])
+        end = int(lengths[: len(texts)].sum())
+        if text := _first_difference(samples, (ids[end:], lengths[len(texts) :]), reference):
+            raise DataError(
+                f"gigatoken and tokenizers give different ids for the text {text[:60]!r}. "
+                "Tokenize into a new folder, without --engine gigatoken."
+            )
+        return ids[:end], lengths[: len(texts)]
+
+    def try_out(self, added: list[str], reference: Callable[[list[str]], Encoded]) -> None:
+        """On what engines tend to differ in, which a sample of real text may lack."""
+        texts = [_PROBE, *(f"a {it} b{it}\n{it}c" for it in added)]
+        if text := _first_difference(texts, self._encode(texts), reference):
+            raise ConfigError(
+                f"with this tokenizer, gigatoken and tokenizers give different ids for {text!r}. "
+                "Leave --engine out."
+            )
+
+    def _encode(self, texts: list[str]) -> Encoded:
+        if self._tokens > _MOST_TOKENS:
+            self._tokenizer, self._tokens = self._load(), 0
+        lists = self._tokenizer.encode_batch(texts, parallel=False).layout
+        offsets = np.asarray(lists.offsets, np.int64)
+        self._tokens += int(offsets[-1])
+        return np.asarray(lists.content.data)[offsets[0] : offsets[-1]], np.diff(offsets)
+
+    def _load(self) -> Any:
+        library = require("gigatoken", extra="gigatoken", conda=None)
+        try:
+            return library.Tokenizer.from_json(self._definition)
+        except (ValueError, RuntimeError) as error:
+            cause = str(error).partition("\n")[0]  # The rest is a place in its source.
+            raise ConfigError(
+                f"gigatoken cannot use this tokenizer ({cause}). Leave --engine out."
+            ) from None
+
+
+gigatoken_of = functools.lru_cache(maxsize=1)(Gigatoken)
+
+
+def _middle_of(text: str) -> str:
+    return text[max(len(text) - _SAMPLED_CHARACTERS, 0) // 2 :][:_SAMPLED_CHARACTERS]
+
+
+def _first_difference(
+    texts: list[str], found: Encoded, reference: Callable[[list[str]], Encoded]
+) -> str | None:
+    ours, theirs = (
+        np.split(ids, np.cumsum(sizes)[:-1]) for ids, sizes in (found, reference(texts))
+    )
+    pairs = zip(texts, ours, theirs, strict=True)
+    return next((text for text, one, other in pairs if not np.array_equal(one, other)), None)
