@@ -10,9 +10,8 @@
 namespace tokenlane {
 namespace {
 
-// The lengths of so many rows take a small read, and a point for each takes half a megabyte for 100
-// million.
-constexpr int64_t kRowsBetweenPoints = small_in_tests(8192);
+// Each part scans the lengths of about so many rows. The points take 2 MB for 100 million.
+constexpr int64_t kRowsBetweenPoints = small_in_tests(2048);
 constexpr int64_t kSampledValues = small_in_tests(32 * kKiB);
 constexpr int64_t kValuesVerifiedAtOnce = small_in_tests(kMiB);
 

@@ -86,10 +86,8 @@ Bytes PageOpener::decompress(Bytes stored, int64_t size) {
     decompressed_ = workspace_.pool->take(size);
   }
   const auto out = decompressed_.bytes().first(size);
-  // The library is quicker on pages that compress well, and it words the errors.
-  const bool mostly_literals = std::ssize(stored) > size / 4 * 3;
-  if (codec_->compression_type() == arrow::Compression::SNAPPY && mostly_literals &&
-      decompress_snappy(stored, out)) {
+  // What is no Snappy goes on to the library, which words the error.
+  if (codec_->compression_type() == arrow::Compression::SNAPPY && decompress_snappy(stored, out)) {
     return out;
   }
   const auto written =

@@ -104,7 +104,9 @@ Extent locate_tokens(Store& store, const ChunkCache& cache, const SliceRequest& 
     return Extent::of(*ahead, chunk, request.axis, request.range);
   }
   const bool remote = store.requests_in_flight() > 0;
-  if (request.range.size() == along(request.axis, chunk.end()) ||
+  // A map can take a pass of its own, which a range that lacks little would never win back.
+  const int64_t whole = along(request.axis, chunk.end());
+  if (whole - request.range.size() <= whole / 32 ||
       chunk.bytes().size() <= (remote ? kSmallRemoteChunkBytes : kSmallChunkBytes)) {
     return Extent::whole(chunk);
   }

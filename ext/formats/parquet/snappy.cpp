@@ -1,5 +1,6 @@
 #include "formats/parquet/snappy.h"
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 
@@ -65,7 +66,12 @@ struct Decompressor {
     if (count <= 16 && count <= offset) {
       move_fixed<16>(out - offset, out);
     } else {
-      for (int64_t i = 0; i < count; ++i) out[i] = out[i - offset];
+      // A pattern that repeats every `offset` bytes also repeats every twice as many.
+      for (int64_t done = 0; done < count;) {
+        move_fixed<16>(out + done - offset, out + done);
+        done += std::min<int64_t>(offset, 16);
+        if (offset < 16) offset *= 2;
+      }
     }
     out += count;
     return true;

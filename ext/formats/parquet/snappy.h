@@ -10,8 +10,8 @@ namespace tokenlane {
 // Decompresses Snappy's block format, or returns false if the bytes are not that, or do not fill
 // `out` exactly. Both spans must have kBufferPadding bytes after them, and `out`'s are written.
 //
-// Dictionary indices compress to literals of a few dozen bytes between short copies, which is the
-// library's slow path. With room to overshoot, each is one move of a fixed size.
+// Tokens compress to short literals between short copies, which is the library's slow path. With
+// room to overshoot, each is one move of a fixed size.
 [[nodiscard]] bool decompress_snappy(Bytes stored, std::span<uint8_t> out);
 
 }  // namespace tokenlane

@@ -10,9 +10,9 @@
 namespace tokenlane {
 namespace {
 
-// A page is huge if it has this many blocks' tokens, and more than usual pages of a megabyte do.
+// A page is huge if it has this many blocks' tokens, and more bytes than the usual megabyte.
 constexpr int64_t kHugePageBlocks = 4;
-constexpr int64_t kHugePageTokens = 750'000;
+constexpr int64_t kHugePageBytes = 1'500'000;
 
 // The footer promised 16-bit values and was wrong.
 struct NotNarrow : std::exception {};
@@ -25,10 +25,12 @@ int64_t most_values(const SliceRequest& request, const Extent& extent) {
   return most;
 }
 
-void warn_of_huge_page(const SliceRequest& request, int64_t page_tokens, Meter& meter) {
+void warn_of_huge_page(const SliceRequest& request, const Page& page, int64_t page_tokens,
+                       Meter& meter) {
   const int64_t block_tokens = request.block_tokens;
   if (block_tokens == 0) return;
-  if (page_tokens < std::max(kHugePageBlocks * block_tokens, kHugePageTokens)) return;
+  if (page_tokens < kHugePageBlocks * block_tokens || std::ssize(page.values) < kHugePageBytes)
+    return;
   meter.raise(Notice::kRereads, [&] {
     return text(request.chunk.name(), " has a page of ", page_tokens, " tokens. A page is read",
                 " and decompressed whole for each block of ", block_tokens, " in it, so it costs",
@@ -73,7 +75,7 @@ class TokenSink final : public PageSink {
       throw DataError(fault_at(request_.chunk, find_row(point, bad.index), cause).message);
     }
     decoded_ += wanted.size();
-    warn_of_huge_page(request_, rows_.items, *workspace_.meter);
+    warn_of_huge_page(request_, page, rows_.items, *workspace_.meter);
     return true;
   }
 
