@@ -120,6 +120,7 @@ def train(args: argparse.Namespace, device: torch.device) -> None:
         seq_len=args.seq_len,
         global_batch_size=args.global_batch_size,  # So a step is the same on any number of ranks.
         micro_batch_size=args.micro_batch_size,  # A rank's share comes in items of this size.
+        lanes="auto",
         format="shifted",
         cross_documents=False,
         include=["sequence_ids"],

@@ -225,3 +225,15 @@ def held_out(documents, share):
         for run in range(runs)
         for it in range(held * run // runs, held * (run + 1) // runs)
     ]
+
+
+def joined(row_groups, eos, block_tokens):
+    """A file's row groups, as `join_row_groups` leaves them."""
+    groups = []
+    for rows in row_groups:
+        both = [*groups[-1], *rows] if groups else None
+        if both and sum(len(it) + (eos is not None) for it in both if it) <= block_tokens:
+            groups[-1] = both
+        else:
+            groups.append(rows)
+    return groups

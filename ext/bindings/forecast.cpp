@@ -1,6 +1,5 @@
 #include "prefetch/forecast.h"
 
-#include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings/common.h"
@@ -15,7 +14,9 @@ void bind_forecast(nb::module_& module) {
       .def_ro("enough_budget", &Forecast::enough_budget)
       .def_ro("part_reads", &Forecast::part_reads);
   module.def("forecast", forecast);
-  module.def("locate", locate, nb::call_guard<WithoutGil>());
+  module.def("locate", [](const Order& order, Range sequences) {
+    return array_of(interruptibly([&](Workspace& /*space*/) { return locate(order, sequences); }));
+  });
 }
 
 }  // namespace tokenlane::bindings

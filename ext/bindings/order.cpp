@@ -10,20 +10,12 @@
 #include "order/dealer.h"
 #include "tokens/blocks.h"
 #include "tokens/first_rows.h"
-#include "tokens/reading.h"
+#include "tokens/kept_chunk.h"
 
 namespace tokenlane::bindings {
 namespace {
 
 using namespace nb::literals;  // NOLINT(google-build-using-namespace)
-
-int64_t units_taken(const Order& order, int32_t source, int64_t sequences) {
-  int64_t units = 0;
-  for (int32_t lane = 0; lane < order.lanes(); ++lane) {
-    units += order.position(source, lane, sequences);
-  }
-  return units;
-}
 
 void bind_blocks(nb::module_& module) {
   nb::enum_<Packing>(module, "Packing")
@@ -31,9 +23,9 @@ void bind_blocks(nb::module_& module) {
       .value("ROWS", Packing::kRows)
       .value("BEST_FIT", Packing::kBestFit);
   nb::class_<Cut>(module, "Cut")
-      .def(nb::init<Packing, int64_t, std::optional<int32_t>, int64_t, bool, int64_t>(),
+      .def(nb::init<Packing, int64_t, std::optional<int32_t>, int64_t, bool, int64_t, bool>(),
            "packing"_a, "block_tokens"_a, "eos"_a.none(), "seq_len"_a, "truncate"_a = false,
-           "piece_multiple"_a = 1)
+           "piece_multiple"_a = 1, "joins"_a = false)
       .def("without_bins",
            [](const Cut& it) { return Cut{Packing::kRows, it.block_tokens, it.eos, 1}; })
       .def_prop_ro("bins_key", &Cut::bins_key)
@@ -43,10 +35,11 @@ void bind_blocks(nb::module_& module) {
       .def(nb::init<std::shared_ptr<Store>, Index, Cut>())
       .def_prop_ro("units", [](const Blocks& all) { return all.starts()->back(); })
       .def_prop_ro("blocks", [](const Blocks& all) { return all.starts()->size() - 1; })
+      .def("bytes_to_keep", bytes_to_keep)
       .def("file_of", [](const Blocks& all, int64_t block) { return all.block(block).file; })
       .def("row_group_of",
            [](const Blocks& all, int64_t file, int64_t row) {
-             return place_of(*all.index().files.at(file), row).row_group;
+             return place_of(*all.stored().files.at(file), row).row_group;
            })
       .def("rows_are_packed",
            [](const Blocks& all, int64_t length) {
@@ -102,7 +95,7 @@ void bind_order(nb::module_& module) {
   nb::class_<Order>(module, "Order")
       .def(nb::init<OrderSettings, std::vector<Ring>, std::vector<Stage>, bool, bool>(),
            "settings"_a, "rings"_a, "stages"_a, "single_pass"_a, "interleaved"_a = false)
-      .def("units_taken", units_taken);
+      .def("units_in", &Order::units_in, nb::call_guard<WithoutGil>());
   bind_blocks(module);
 }
 

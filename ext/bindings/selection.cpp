@@ -96,13 +96,13 @@ nb::bytes read_runs(const RunStore& runs, Store& store, Range range) try {
   throw SelectionLost(text(runs.path(), ": ", cause.what(), ". Start the job again."));
 }
 
-File view(File stored, const nb::bytes& sections, std::shared_ptr<const RunStore> runs,
+File view(const File& stored, const nb::bytes& sections, std::shared_ptr<const RunStore> runs,
           int64_t first_byte, std::string tag) {
   ChosenFile chosen{std::vector<Section>(sections.size() / sizeof(Section)), std::move(runs),
                     first_byte, std::move(tag)};
   std::copy_n(bytes_in(sections).data(), chosen.sections.size() * sizeof(Section),
               reinterpret_cast<uint8_t*>(chosen.sections.data()));
-  return view_of(std::move(stored), std::move(chosen));
+  return view_of(stored, std::move(chosen));
 }
 
 File with_bins(const IndexedFile& file, std::map<std::string, std::vector<int64_t>> bins) {
@@ -121,8 +121,8 @@ void bind_selection(nb::module_& module) {
       .def("__init__", construct_run_store)
       .def("read", read_runs);
   module.def("view_of", view);
-  module.def("count_bins", [](const IndexedFile& file, const Numbers& lengths, const Cut& cut) {
-    return count_bins(file, by_row(lengths, file), cut);
+  module.def("count_bins", [](const File& file, const Numbers& lengths, const Cut& cut) {
+    return count_bins(file, by_row(lengths, *file), cut);
   });
   module.def("with_bins", with_bins);
 }

@@ -48,10 +48,9 @@ nb::list losses(const TokenBatch& batch) {
 void bind_reading(nb::module_& module) {
   nb::class_<Exclusions>(module, "Exclusions")
       .def(nb::init<>())
+      .def("add_file", &Exclusions::add_file)
       .def("add_row_group", &Exclusions::add_row_group)
-      .def("add_row", [](Exclusions& all, const Blocks& blocks, int64_t file, int64_t row) {
-        all.add_row(blocks.index(), file, row);
-      });
+      .def("add_row", &Exclusions::add_row);
   nb::enum_<Boundaries>(module, "Boundaries")
       .value("NONE", Boundaries::kNone)
       .value("POSITIONS", Boundaries::kPositions)
@@ -60,7 +59,7 @@ void bind_reading(nb::module_& module) {
   module.attr("ONES") = Aligned::kOnes;
   nb::class_<Reading>(module, "Reading")
       .def(nb::init<std::shared_ptr<const Blocks>, std::vector<Aligned>, Boundaries,
-                    std::shared_ptr<const Exclusions>>());
+                    std::shared_ptr<const Exclusions>, bool>());
 }
 
 }  // namespace

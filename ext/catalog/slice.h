@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <vector>
 
 #include "catalog/axis.h"
 #include "simd/loops.h"
@@ -66,6 +67,23 @@ struct Values {
       std::copy_n(buffer.data<int32_t>() + first, count, out);
     }
   }
+};
+
+// Values that come a few at a time, and are wanted in one buffer.
+class ValuesJoiner {
+ public:
+  [[nodiscard]] bool empty() const { return parts_.empty(); }
+  // Takes the first `count` of them.
+  void add(Values values, int64_t count) { parts_.push_back({std::move(values), count}); }
+  // All that were added. It is empty afterwards.
+  [[nodiscard]] Values join(BufferPool& pool);
+
+ private:
+  struct Counted {
+    Values values;
+    int64_t count = 0;
+  };
+  std::vector<Counted> parts_;
 };
 
 struct Slice {

@@ -2,29 +2,34 @@
 
 #include <map>
 #include <optional>
+#include <utility>
 
 #include "order/stretch.h"
 
 namespace tokenlane {
 
-std::vector<std::pair<int32_t, int64_t>> locate(const Order& order,
-                                                const std::vector<Range>& sequences) {
+std::vector<int64_t> locate(const Order& order, Range sequences) {
   Order::Drawer drawer(order);
-  std::map<std::pair<int32_t, int32_t>, std::optional<Stretch>> stretches;
-  std::vector<std::pair<int32_t, int64_t>> found;
-  for (const Range& range : sequences) {
-    for (int64_t sequence = range.begin; sequence < range.end; ++sequence) {
-      const Draw draw = drawer.draw(sequence);
-      if (draw.source == Draw::kFiller) continue;
-      const int64_t position = draw.positions.begin;
-      std::optional<Stretch>& stretch = stretches[{draw.source, draw.lane}];
-      if (!stretch || !stretch->ahead().holds(position)) {
-        const Ring& ring = order.rings()[draw.source];
-        const int64_t epoch = ring.epoch_at(draw.lane, position);
-        stretch.emplace(ring, draw.lane, epoch, ring.stretch_starts(epoch)[draw.lane]);
-      }
-      found.emplace_back(draw.source, stretch->visit_at(position).part.block);
+  std::map<std::pair<int32_t, int32_t>, std::optional<Stretch>> stretches;  // By source and lane.
+  std::map<std::pair<int32_t, int64_t>, std::vector<int64_t>> starts;       // By source and epoch.
+  std::vector<int64_t> found;
+  for (int64_t sequence = sequences.begin; sequence < sequences.end; ++sequence) {
+    const Draw draw = drawer.draw(sequence);
+    if (draw.source == Draw::kFiller) continue;
+    const Ring& ring = order.rings()[draw.source];
+    const int64_t position = draw.positions.begin;
+    std::optional<Stretch>& stretch = stretches[{draw.source, draw.lane}];
+    if (!stretch || !stretch->ahead().holds(position)) {
+      const int64_t epoch = ring.epoch_at(draw.lane, position);
+      if (std::ssize(starts) > 4 * std::ssize(order.rings())) starts.clear();
+      std::vector<int64_t>& of_epoch = starts[{draw.source, epoch}];
+      if (of_epoch.empty()) of_epoch = ring.stretch_starts(epoch);
+      stretch.emplace(ring, draw.lane, epoch, of_epoch[draw.lane]);
     }
+    const Visit& visit = stretch->visit_at(position);
+    const int64_t unit = ring.block(visit.part.block).begin + visit.part.units.begin +
+                         visit.line.begin + (position - visit.position);
+    found.insert(found.end(), {draw.source, visit.part.block, unit});
   }
   return found;
 }

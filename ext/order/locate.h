@@ -2,15 +2,14 @@
 #pragma once
 
 #include <cstdint>
-#include <utility>
 #include <vector>
 
 #include "order/order.h"
 
 namespace tokenlane {
 
-// The source and the block of each sequence's first unit. Filler is left out.
-std::vector<std::pair<int32_t, int64_t>> locate(const Order& order,
-                                                const std::vector<Range>& sequences);
+// Three numbers for each sequence but filler: its source, the block that it begins in, and a unit
+// of the ring. That is as far into the part as the sequence is into the part's shuffled line.
+std::vector<int64_t> locate(const Order& order, Range sequences);
 
 }  // namespace tokenlane

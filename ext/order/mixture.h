@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "order/ring.h"
@@ -37,15 +38,19 @@ class Mixture {
                               Range rounds) const {
     return stage.length * hits(stage.arcs[source], lane, rounds);
   }
+  // Adds what those sequences take of each source, in all lanes.
+  void add_units(Range sequences, std::span<int64_t> units) const;
   // How many of the lane's sequences come before `sequence`.
   [[nodiscard]] int64_t rounds_before(int32_t lane, int64_t sequence) const;
 
  private:
   [[nodiscard]] int64_t point(int32_t lane, int64_t round) const;
   [[nodiscard]] int64_t hits(Range arc, int32_t lane, Range rounds) const;
+  [[nodiscard]] int64_t hits_in_all_lanes(Range arc, Range rounds) const;
 
   std::vector<Stage> stages_;
   std::vector<int64_t> origins_;  // u_l
+  int64_t turn_ = 0;              // The u_l that the others are spaced from.
 };
 
 }  // namespace tokenlane

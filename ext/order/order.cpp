@@ -41,6 +41,26 @@ int64_t Order::position(int32_t source, int32_t lane, int64_t sequences) const {
   return std::min(turns * settings_.stride, last_position(source, lane));
 }
 
+std::vector<int64_t> Order::units_in(Range sequences) const {
+  std::vector<int64_t> units(rings_.size());
+  if (!pass_) {
+    mixture_.add_units(sequences, units);
+  } else if (sequences.size() < lanes() * std::ssize(rings_)) {
+    for (int64_t sequence = sequences.begin; sequence < sequences.end; ++sequence) {
+      const Draw draw = draw_in_single_pass(sequence);
+      if (draw.source != Draw::kFiller) units[draw.source] += draw.positions.size();
+    }
+  } else {
+    for (int32_t source = 0; source < std::ssize(units); ++source) {
+      for (int32_t lane = 0; lane < lanes(); ++lane) {
+        units[source] +=
+            position(source, lane, sequences.end) - position(source, lane, sequences.begin);
+      }
+    }
+  }
+  return units;
+}
+
 int64_t Order::sequence_at(int32_t source, int32_t lane, int64_t at, int64_t sequences) const {
   return *std::ranges::partition_point(
       std::views::iota(int64_t{0}, sequences),

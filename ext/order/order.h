@@ -38,6 +38,8 @@ class Order {
   [[nodiscard]] int64_t last_position(int32_t source, int32_t lane) const;
   // The position at which the lane stands once the job has taken `sequences`.
   [[nodiscard]] int64_t position(int32_t source, int32_t lane, int64_t sequences) const;
+  // What those sequences take of each source, in time that does not grow with their number.
+  [[nodiscard]] std::vector<int64_t> units_in(Range sequences) const;
   // The sequence that holds a position, which must be one of the first `sequences`.
   [[nodiscard]] int64_t sequence_at(int32_t source, int32_t lane, int64_t at,
                                     int64_t sequences) const;

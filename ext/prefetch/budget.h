@@ -22,12 +22,14 @@ struct Budget {
         // Enough to spare most wake-ups, and few enough to stay in the CPU's cache.
         batches_ahead(std::clamp<int64_t>(std::min(total_bytes / 8, 8 * kMiB) / batch_bytes,
                                           total_bytes >= 16 * batch_bytes ? 2 : 1, 256)),
-        portion_bytes(std::max<int64_t>(
-            total_bytes - scratch_bytes - ((batches_ahead + 1) * batch_bytes), total_bytes / 16)) {}
+        portion_bytes(std::max<int64_t>(total_bytes - scratch_bytes - overheads.kept_bytes -
+                                            ((batches_ahead + 1) * batch_bytes),
+                                        total_bytes / 16)) {}
 
   // About the least total with which so many portions can each be a whole part.
   [[nodiscard]] int64_t enough(int64_t portions, int64_t part_bytes) const {
-    return (portions * part_bytes * 3 / 2) + (16 * batch_bytes) + overheads.loading_bytes;
+    return (portions * part_bytes * 3 / 2) + (16 * batch_bytes) + overheads.loading_bytes +
+           overheads.kept_bytes;
   }
 
   // What each of so many portions may take. The rest is for those that are read ahead.

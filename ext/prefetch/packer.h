@@ -57,6 +57,7 @@ struct Batch : std::enable_shared_from_this<Batch> {
 struct Overheads {
   int64_t loading_bytes = 0;  // About the most that reading and decoding one portion takes.
   int64_t batch_bytes = 0;    // What a batch takes to describe its rows.
+  int64_t kept_bytes = 0;     // What the packer holds for as long as it lives.
 };
 
 // Any thread may call any method.

@@ -2,16 +2,19 @@
 
 #include <algorithm>
 #include <deque>
+#include <system_error>
 #include <thread>
 #include <tuple>
 
+#include "prefetch/gauges.h"
 #include "prefetch/planner.h"
 #include "support/mutex.h"
 
 namespace tokenlane {
 
 // Each worker takes whichever job is most pressing: planning, then packing, then loading a portion.
-// A remote store gets threads of its own for the part of loading that only waits.
+// Fetching from a remote store or a cold disk mostly waits, so then it has threads of its own. From
+// the page cache, the worker that will decode the bytes fetches them into its own core's cache.
 //
 // `slots_` holds the batches in order: first those packed or being packed, then those only planned.
 class Prefetcher::Pipeline {
@@ -22,8 +25,8 @@ class Prefetcher::Pipeline {
         packer_(std::move(packer)),
         budget_(resources.memory_budget, *packer_, Dealer(share, order_->lanes()).largest_batch(),
                 order_->length_of(share.sequences_of(share.steps.begin).begin)),
-        fetchers_(packer_->requests_in_flight()),
-        most_portions_ahead_(std::max(4, 2 * std::max(resources.threads, fetchers_))),
+        workers_(resources.threads),
+        remote_(packer_->requests_in_flight() > 0),
         // Scratch beyond the usual eighth is room for one large load, not for two or idle buffers.
         workspace_(
             stop_.get_token(),
@@ -34,9 +37,10 @@ class Prefetcher::Pipeline {
 
   ~Pipeline() { close(); }
 
-  void start(int threads) {
-    for (int i = 0; i < threads; ++i) threads_.emplace_back([this] { work(); });
-    for (int i = 0; i < fetchers_; ++i) threads_.emplace_back([this] { fetch_remotely(); });
+  void start() {
+    const Lock lock(mutex_);
+    for (int i = 0; i < workers_; ++i) threads_.emplace_back([this] { work(); });
+    start_fetchers(packer_->requests_in_flight());
   }
 
   bool wait(std::chrono::milliseconds patience) {
@@ -54,6 +58,7 @@ class Prefetcher::Pipeline {
       if (!front_ready()) return nullptr;
       if (slots_.front().error) std::rethrow_exception(slots_.front().error);
       batch = std::move(slots_.front().batch);
+      appetite_.add(slots_.front().rows);
       slots_.pop_front();
       --claimed_;
       // Workers sleep until half the batches are gone, so most calls wake nobody.
@@ -66,14 +71,16 @@ class Prefetcher::Pipeline {
   void close() {
     const Lock one_at_a_time(closing_);
     stop_.request_stop();
+    std::vector<std::jthread> threads;
     {
       const Lock lock(mutex_);
       closed_ = true;
+      threads.swap(threads_);
     }
     work_ready_.notify_all();
     fetch_ready_.notify_all();
     batch_ready_.notify_all();
-    threads_.clear();
+    threads.clear();
     const Lock lock(mutex_);
     slots_.clear();
     to_fetch_.clear();
@@ -84,12 +91,15 @@ class Prefetcher::Pipeline {
 
   int64_t resident_bytes() {
     const Lock lock(mutex_);
-    return closed_ ? 0 : planner_->resident_bytes() + (claimed_ * budget_.batch_bytes);
+    return closed_ ? 0
+                   : budget_.overheads.kept_bytes + planner_->resident_bytes() +
+                         (claimed_ * budget_.batch_bytes);
   }
 
  private:
   struct Slot {
     PlannedBatch planned;
+    int64_t rows = 0;
     int64_t new_portions = 0;      // Those that no earlier batch needs.
     int64_t portions_loading = 0;  // New portions that are not decoded yet.
     bool ready = false;
@@ -106,6 +116,7 @@ class Prefetcher::Pipeline {
   // Planning ahead costs a little memory for each row, and finds the next portions to load.
   static constexpr int64_t kMostRowsAhead = 32'768;
   static constexpr int64_t kRowsPlannedAtOnce = 512;
+  static constexpr int kDiskFetchers = 8;
 
   [[nodiscard]] bool front_ready() const REQUIRES(mutex_) {
     return !slots_.empty() && slots_.front().ready;
@@ -117,8 +128,11 @@ class Prefetcher::Pipeline {
   [[nodiscard]] bool can_plan() const REQUIRES(mutex_) {
     if (planning_ || all_planned_ || stuck_at_ == packs_done_) return false;
     if (claimed_ == std::ssize(slots_)) return true;
-    return rows_ahead_ < kMostRowsAhead &&
-           portions_ahead_ - slots_[claimed_].new_portions < most_portions_ahead_;
+    if (rows_ahead_ >= kMostRowsAhead) return false;
+    // Enough to keep every thread busy, and for a remote store enough to outlast a slow request.
+    const int64_t portions = std::max(4, 2 * std::max(workers_, fetches_apart() ? fetchers_ : 0));
+    return portions_ahead_ - slots_[claimed_].new_portions < portions ||
+           (remote_ && rows_ahead_ < appetite_.rows());
   }
 
   // Batches are claimed in order, so the portions that came with earlier ones are loaded too.
@@ -127,7 +141,14 @@ class Prefetcher::Pipeline {
            slots_[claimed_].portions_loading == 0;
   }
 
-  std::deque<Load>& loads() REQUIRES(mutex_) { return fetchers_ > 0 ? to_decode_ : to_fetch_; }
+  [[nodiscard]] bool fetches_apart() const REQUIRES(mutex_) {
+    return remote_ || (fetchers_ > 0 && coldness_.is_cold());
+  }
+
+  // A fetch may wait for the scratch that fetchers hold, which only a free worker can give back.
+  [[nodiscard]] bool can_load() const REQUIRES(mutex_) {
+    return !to_decode_.empty() || (!to_fetch_.empty() && !fetches_apart() && fetching_apart_ == 0);
+  }
 
   void work() {
     const Lock lock(mutex_);
@@ -136,7 +157,7 @@ class Prefetcher::Pipeline {
         plan();
       } else if (can_pack()) {
         pack();
-      } else if (!loads().empty()) {
+      } else if (can_load()) {
         load();
       } else {
         ++idle_workers_;
@@ -148,7 +169,7 @@ class Prefetcher::Pipeline {
 
   // Runs a job that has been claimed, and wakes another worker if there is more to do.
   void unlocked(const auto& job) REQUIRES(mutex_) {
-    const bool wake = idle_workers_ > 0 && (can_plan() || can_pack() || !loads().empty());
+    const bool wake = idle_workers_ > 0 && (can_plan() || can_pack() || can_load());
     mutex_.unlock();
     if (wake) work_ready_.notify_one();
     job();
@@ -185,10 +206,11 @@ class Prefetcher::Pipeline {
     Slot& slot = slots_.emplace_back(std::move(planned));
     slot.new_portions = slot.portions_loading = std::ssize(slot.planned.to_load);
     portions_ahead_ += slot.new_portions;
-    rows_ahead_ += std::ssize(slot.planned.plan.rows);
+    slot.rows = std::ssize(slot.planned.plan.rows);
+    rows_ahead_ += slot.rows;
     for (auto& resident : std::exchange(slot.planned.to_load, {})) {
       to_fetch_.push_back({std::move(resident), &slot});
-      fetch_ready_.notify_one();
+      if (fetches_apart()) fetch_ready_.notify_one();
     }
   }
 
@@ -198,7 +220,7 @@ class Prefetcher::Pipeline {
     while (can_pack() && std::ssize(slots) <= budget_.batches_ahead / 4) {
       Slot& slot = slots_[claimed_++];
       portions_ahead_ -= slot.new_portions;
-      rows_ahead_ -= std::ssize(slot.planned.plan.rows);
+      rows_ahead_ -= slot.rows;
       slots.push_back(&slot);
     }
     ++packing_;
@@ -227,26 +249,46 @@ class Prefetcher::Pipeline {
   }
 
   void load() REQUIRES(mutex_) {
-    Load job = std::move(loads().front());
-    loads().pop_front();
+    const bool is_fetched = !to_decode_.empty();
+    std::deque<Load>& loads = is_fetched ? to_decode_ : to_fetch_;
+    Load job = std::move(loads.front());
+    loads.pop_front();
+    bool slept = false;
     unlocked([&] {
-      if (fetchers_ == 0) fetch(job);
+      if (!is_fetched) slept = Coldness::sleeps_in([&] { fetch(job); });
       decode(job);
       job.resident = nullptr;
     });
     --job.slot->portions_loading;
+    if (is_fetched) return;
+    coldness_.add(slept);
+    if (!coldness_.is_cold() || closed_) return;
+    try {
+      start_fetchers(kDiskFetchers);
+    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): workers can fetch.
+    }
+    fetch_ready_.notify_all();
   }
 
-  void fetch_remotely() {
+  void start_fetchers(int count) REQUIRES(mutex_) {
+    for (; fetchers_ < count; ++fetchers_) threads_.emplace_back([this] { fetch_apart(); });
+  }
+
+  void fetch_apart() {
     const Lock lock(mutex_);
     while (true) {
-      fetch_ready_.wait(mutex_, [&]() REQUIRES(mutex_) { return closed_ || !to_fetch_.empty(); });
+      fetch_ready_.wait(mutex_, [&]() REQUIRES(mutex_) {
+        return closed_ || (fetches_apart() && !to_fetch_.empty());
+      });
       if (closed_) return;
       Load job = std::move(to_fetch_.front());
       to_fetch_.pop_front();
+      ++fetching_apart_;
       mutex_.unlock();
-      fetch(job);
+      const bool slept = Coldness::sleeps_in([&] { fetch(job); });
       mutex_.lock();
+      --fetching_apart_;
+      coldness_.add(slept);
       to_decode_.push_back(std::move(job));
       work_ready_.notify_one();
     }
@@ -271,8 +313,8 @@ class Prefetcher::Pipeline {
   const std::shared_ptr<const Order> order_;
   const std::shared_ptr<const Packer> packer_;
   const Budget budget_;
-  const int fetchers_;
-  const int64_t most_portions_ahead_;
+  const int workers_;
+  const bool remote_;
   std::stop_source stop_;
   Workspace workspace_;
   std::optional<Planner> planner_;  // Used by whoever has set `planning_`.
@@ -291,12 +333,16 @@ class Prefetcher::Pipeline {
   int64_t packs_done_ GUARDED_BY(mutex_) = 0;
   // `packs_done_` when the planner last ran out of memory. Only packing frees any.
   int64_t stuck_at_ GUARDED_BY(mutex_) = -1;
+  Appetite appetite_ GUARDED_BY(mutex_);
+  Coldness coldness_ GUARDED_BY(mutex_);
+  int fetchers_ GUARDED_BY(mutex_) = 0;
+  int fetching_apart_ GUARDED_BY(mutex_) = 0;
   int packing_ GUARDED_BY(mutex_) = 0;
   int idle_workers_ GUARDED_BY(mutex_) = 0;
   bool planning_ GUARDED_BY(mutex_) = false;
   bool all_planned_ GUARDED_BY(mutex_);
   bool closed_ GUARDED_BY(mutex_) = false;
-  std::vector<std::jthread> threads_;
+  std::vector<std::jthread> threads_ GUARDED_BY(mutex_);
 };
 
 Prefetcher::Prefetcher(std::shared_ptr<const Order> order, std::shared_ptr<const Packer> packer,
@@ -304,7 +350,7 @@ Prefetcher::Prefetcher(std::shared_ptr<const Order> order, std::shared_ptr<const
     : meter_(std::move(meter)),
       pipeline_(std::make_unique<Pipeline>(std::move(order), std::move(packer), share, resources,
                                            meter_)) {
-  pipeline_->start(resources.threads);
+  pipeline_->start();
 }
 
 Prefetcher::~Prefetcher() {

@@ -1,5 +1,6 @@
 #include "store/storage.h"
 
+#include "store/hedged_store.h"
 #include "store/local_store.h"
 #include "support/errors.h"
 
@@ -8,7 +9,7 @@ namespace tokenlane {
 Storage::Storage() : local_(open_local_store(traffic_)) {}
 
 void Storage::open_s3(const StorageOptions& options) {
-  if (!s3_) s3_ = open_s3_store(options, traffic_);
+  if (!s3_) s3_ = hedged(open_s3_store(options, traffic_));
 }
 
 std::optional<Entry> Storage::find(const std::string& path, const std::stop_token& stop) {

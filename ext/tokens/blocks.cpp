@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "catalog/joined.h"
+
 namespace tokenlane {
 namespace {
 
@@ -33,6 +35,26 @@ int64_t count_blocks(const Index& index, const Cut& cut) {
 
 }  // namespace
 
+std::shared_ptr<const IndexedFile> Cut::joined(
+    const std::shared_ptr<const IndexedFile>& file) const {
+  if (!joins || file->columns.empty()) return file;
+  const std::vector<Chunk>& chunks = file->columns[0].chunks;
+  std::vector<int32_t> starts;
+  int64_t tokens = 0;
+  int64_t rows = 0;
+  for (int32_t group = 0; group < std::ssize(chunks); ++group) {
+    tokens += tokens_in(chunks[group]);
+    rows += chunks[group].rows;
+    if (group > 0 && tokens <= block_tokens && rows <= kMaxRowGroupRows) continue;
+    starts.push_back(group);
+    tokens = tokens_in(chunks[group]);
+    rows = chunks[group].rows;
+  }
+  if (starts.size() == chunks.size()) return file;
+  starts.push_back(static_cast<int32_t>(chunks.size()));
+  return join_row_groups(file, std::move(starts));
+}
+
 Axis Cut::axis() const {
   if (packing != Packing::kConcat) return Axis::kDocuments;
   return eos ? Axis::kTokensAndEos : Axis::kTokens;
@@ -59,11 +81,13 @@ Range Cut::block_range(const ChunkRef& chunk, int64_t number) const {
 std::string Cut::bins_key() const {
   return text("seq_len=", seq_len, " block_tokens=", block_tokens, eos ? " eos" : "",
               truncate ? " truncate" : "",
-              piece_multiple > 1 ? text(" piece_multiple=", piece_multiple) : "");
+              piece_multiple > 1 ? text(" piece_multiple=", piece_multiple) : "",
+              joins ? " joined" : "");
 }
 
 Blocks::Blocks(std::shared_ptr<Store> store, Index index, Cut cut)
-    : store_(std::move(store)), index_(std::move(index)), cut_(cut) {
+    : store_(std::move(store)), stored_(std::move(index)), index_(stored_), cut_(cut) {
+  for (auto& file : index_.files) file = cut_.joined(file);
   const int64_t blocks = count_blocks(index_, cut_);
   origins_.reserve(blocks);
   BlockStarts starts{0};

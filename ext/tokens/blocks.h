@@ -23,7 +23,11 @@ struct Cut {
   int64_t seq_len = 0;
   bool truncate = false;       // Whether a document that is longer than a sequence loses its end.
   int64_t piece_multiple = 1;  // Bins keep room to pad each piece to this. It divides `seq_len`.
+  bool joins = false;          // Whether row groups that fit in one block together count as one.
 
+  // The file with the row groups that blocks are cut from.
+  [[nodiscard]] std::shared_ptr<const IndexedFile> joined(
+      const std::shared_ptr<const IndexedFile>& file) const;
   // What a block's range counts.
   [[nodiscard]] Axis axis() const;
   [[nodiscard]] int64_t tokens_in(const Chunk& chunk) const;
@@ -50,7 +54,9 @@ class Blocks {
   Blocks(std::shared_ptr<Store> store, Index index, Cut cut);
 
   [[nodiscard]] Store& store() const { return *store_; }
+  // With the row groups as the cut joins them, and as they are stored.
   [[nodiscard]] const Index& index() const { return index_; }
+  [[nodiscard]] const Index& stored() const { return stored_; }
   [[nodiscard]] const Cut& cut() const { return cut_; }
   [[nodiscard]] const ChunkCache& cache() const { return cache_; }
   [[nodiscard]] const std::shared_ptr<const BlockStarts>& starts() const { return starts_; }
@@ -73,6 +79,7 @@ class Blocks {
   };
 
   std::shared_ptr<Store> store_;
+  Index stored_;
   Index index_;
   Cut cut_;
   std::vector<Origin> origins_;  // Each block's row group. They are in rising order.

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "tokens/best_fit.h"
-
 namespace tokenlane {
 namespace {
 
@@ -15,27 +13,8 @@ LargeVector<int32_t> shuffled_numbers(int64_t count, std::optional<Random> rando
   return numbers;
 }
 
-Fit fit_block(const Pieces& documents, const Blocks& blocks, int64_t block) {
-  const ChunkRef chunk = blocks.block(block).chunk;
-  int64_t tokens = 0;
-  LargeVector<int32_t> lengths(documents.size());
-  for (int64_t i = 0; i < documents.size(); ++i) {
-    const int64_t size = blocks.cut().size_in_bins(documents[i].size());
-    tokens += std::max(size, documents[i].size());
-    lengths[i] = static_cast<int32_t>(size);
-  }
-  if (tokens > kMaxSliceTokens) throw too_many_tokens(chunk, tokens);
-  Fit fit = fit_documents(lengths, blocks.cut().seq_len);
-  if (fit.bins != blocks.units_in(block)) {
-    throw DataError(text(chunk.name(), ": its rows do not have the lengths that were indexed.",
-                         " Delete the cached index and start again."));
-  }
-  return fit;
-}
-
-LargeVector<Piece> lay_out_bins(const Pieces& documents, const Blocks& blocks, const Part& part,
-                                std::optional<Random> random, Range offsets) {
-  const Fit fit = fit_block(documents, blocks, part.block);
+LargeVector<Piece> lay_out_bins(const Pieces& documents, const Fit& fit, const Blocks& blocks,
+                                const Part& part, std::optional<Random> random, Range offsets) {
   const LargeVector<int32_t> bins = shuffled_numbers(part.units.size(), random);
   LargeVector<int32_t> unit_of(bins.size());
   for (int32_t unit = 0; unit < std::ssize(bins); ++unit) unit_of[bins[unit]] = unit;
@@ -82,12 +61,34 @@ SliceRequest request_for(const Blocks& blocks, const Part& part) {
   return {block.chunk, blocks.cut().axis(), range, false, blocks.cut().block_tokens};
 }
 
+Fit fit_block(const Pieces& documents, const Blocks& blocks, int64_t block) {
+  const ChunkRef chunk = blocks.block(block).chunk;
+  int64_t tokens = 0;
+  LargeVector<int32_t> lengths(documents.size());
+  for (int64_t i = 0; i < documents.size(); ++i) {
+    const int64_t size = int64_t{documents[i].tokens} + (blocks.cut().eos ? 1 : 0);
+    tokens += std::max(size, blocks.cut().size_in_bins(size));
+    lengths[i] = static_cast<int32_t>(blocks.cut().size_in_bins(size));
+  }
+  if (tokens > kMaxSliceTokens) throw too_many_tokens(chunk, tokens);
+  Fit fit = fit_documents(lengths, blocks.cut().seq_len);
+  if (fit.bins != blocks.units_in(block)) {
+    throw DataError(text(chunk.name(), ": its rows do not have the lengths that were indexed.",
+                         " Delete the cached index and start again."));
+  }
+  return fit;
+}
+
 LargeVector<Piece> lay_out(Pieces pieces, const Blocks& blocks, const Ring& ring, const Part& part,
-                           Range offsets) {
+                           Range offsets, const Fit* fit) {
   const Cut& cut = blocks.cut();
   const std::optional<Random> random = ring.random_for_pieces(part);
   if (cut.packing != Packing::kConcat && cut.eos) pieces.with_eos = pieces.size();
-  if (cut.packing == Packing::kBestFit) return lay_out_bins(pieces, blocks, part, random, offsets);
+  if (fit != nullptr) return lay_out_bins(pieces, *fit, blocks, part, random, offsets);
+  if (cut.packing == Packing::kBestFit) {
+    return lay_out_bins(pieces, fit_block(pieces, blocks, part.block), blocks, part, random,
+                        offsets);
+  }
 
   const bool rows = cut.packing == Packing::kRows;
   if ((rows ? pieces.size() : pieces.tokens() + pieces.with_eos) != part.units.size()) {

@@ -75,10 +75,11 @@ bool is_prepared(const IndexedFile& file, const Cut& cut, bool seek_tables) {
          (!seek_tables || chunks_without_tables(file, cut).empty());
 }
 
-std::vector<int64_t> count_bins(const IndexedFile& file, std::span<const int64_t> lengths,
-                                const Cut& cut) {
+std::vector<int64_t> count_bins(const std::shared_ptr<const IndexedFile>& stored,
+                                std::span<const int64_t> lengths, const Cut& cut) {
+  const auto file = cut.joined(stored);
   std::vector<int64_t> bins;
-  for (ChunkRef chunk{&file}; chunk.row_group < row_groups_of(file); ++chunk.row_group) {
+  for (ChunkRef chunk{file.get()}; chunk.row_group < row_groups_of(*file); ++chunk.row_group) {
     const std::span<const int64_t> own = lengths.first(chunk.chunk().rows);
     lengths = lengths.subspan(own.size());
     add_bins(chunk, cut, [&](const OnLengths& on_lengths) { on_lengths(own); }, bins);
@@ -98,7 +99,8 @@ Index prepare_index(Store& store, Index index, const Cut& cut, bool seek_tables,
     const auto lacking = seek_tables ? chunks_without_tables(old, cut) : std::vector<ChunkRef>();
     if (!needs_bins && lacking.empty()) return;
     auto file = std::make_shared<IndexedFile>(old);
-    if (needs_bins) file->bins[cut.bins_key()] = count_bins(store, old, cut, workspace);
+    if (needs_bins)
+      file->bins[cut.bins_key()] = count_bins(store, *cut.joined(index.files[i]), cut, workspace);
     for (const ChunkRef& chunk : lacking) {
       file->columns[chunk.column_number].seek_tables[chunk.row_group] =
           std::make_shared<SeekTable>(chunk.reader().build_seek_table(store, chunk, workspace));

@@ -16,7 +16,7 @@ Index prepare_index(Store& store, Index index, const Cut& cut, bool seek_tables,
 bool is_prepared(const IndexedFile& file, const Cut& cut, bool seek_tables);
 
 // The best-fit bins of each of the file's blocks, from the lengths of all its rows.
-std::vector<int64_t> count_bins(const IndexedFile& file, std::span<const int64_t> lengths,
-                                const Cut& cut);
+std::vector<int64_t> count_bins(const std::shared_ptr<const IndexedFile>& stored,
+                                std::span<const int64_t> lengths, const Cut& cut);
 
 }  // namespace tokenlane

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -17,23 +18,29 @@ struct RowPlace {
 };
 RowPlace place_of(const IndexedFile& file, int64_t row);
 
+// What is excluded of one of the row groups that blocks are cut from. Rows count within it.
+struct ExcludedRows {
+  std::map<int64_t, int64_t> row_groups;  // The stored ones: each one's first row, and its end.
+  std::set<int64_t> rows;
+
+  [[nodiscard]] bool has(int64_t row) const;
+};
+
 // Tokens that batches leave out. Files go by their number in the index.
 class Exclusions {
  public:
-  void add_row_group(int64_t file, int32_t row_group) { chunks_[{file, row_group}].whole = true; }
-  // `row` counts in the file.
-  void add_row(const Index& index, int64_t file, int64_t row);
+  void add_file(int64_t file) { files_.insert(file); }
+  // Both count in the file as it is stored.
+  void add_row_group(const Blocks& blocks, int64_t file, int32_t row_group);
+  void add_row(const Blocks& blocks, int64_t file, int64_t row);
 
   [[nodiscard]] bool has_all_of(const Block& block) const;
-  // Those of the block's row group, counted within it and in rising order.
-  [[nodiscard]] std::span<const int32_t> rows_in(const Block& block) const;
+  // Null if nothing of the block's row group is excluded.
+  [[nodiscard]] const ExcludedRows* in(const Block& block) const;
 
  private:
-  struct OfChunk {
-    bool whole = false;
-    std::vector<int32_t> rows;
-  };
-  std::map<std::pair<int64_t, int32_t>, OfChunk> chunks_;
+  std::set<int64_t> files_;
+  std::map<std::pair<int64_t, int32_t>, ExcludedRows> chunks_;
 };
 
 // What the index's last column says of the documents inside rows that are packed already.
@@ -52,6 +59,7 @@ struct Reading {
   std::vector<Aligned> aligned;
   Boundaries boundaries = Boundaries::kNone;
   std::shared_ptr<const Exclusions> exclusions = std::make_shared<Exclusions>();
+  bool keeps_chunks = false;  // See kept_chunk.h.
 };
 
 }  // namespace tokenlane

@@ -84,6 +84,7 @@ class TokenPacker final : public Packer {
 
   std::vector<Reading> sources_;
   PackOptions options_;
+  ChunkCache kept_;
 };
 
 }  // namespace tokenlane

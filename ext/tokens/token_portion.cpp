@@ -1,9 +1,10 @@
 #include "tokens/token_portion.h"
 
 #include <algorithm>
+#include <optional>
 
-#include "catalog/alignment.h"
 #include "tokens/boundaries.h"
+#include "tokens/kept_chunk.h"
 #include "tokens/line.h"
 
 namespace tokenlane {
@@ -25,15 +26,6 @@ Estimate estimate(const Blocks& blocks, int64_t number, int64_t units) {
   return {share_of(block.chunk.chunk().tokens), share_of(block.chunk.chunk().documents)};
 }
 
-int64_t values_bytes(const ChunkRef& chunk, int64_t tokens) {
-  int64_t bytes = 0;
-  for (const Column& column : chunk.file->columns) {
-    const bool narrow = column.chunks[chunk.row_group].is(Chunk::kNarrow);
-    bytes += BufferPool::capacity_for(tokens * (narrow ? 2 : 4));
-  }
-  return bytes;
-}
-
 // What decoding a whole block and laying it out take beside the portion that is kept.
 int64_t lay_out_bytes(const Blocks& blocks, int64_t block, bool keeps_all_values) {
   const Estimate whole = estimate(blocks, block, blocks.units_in(block));
@@ -41,34 +33,40 @@ int64_t lay_out_bytes(const Blocks& blocks, int64_t block, bool keeps_all_values
          (keeps_all_values ? 0 : values_bytes(blocks.block(block).chunk, whole.tokens));
 }
 
-// Moves the values that batches will use to buffers of their own size, if that saves much. No piece
-// gives a batch more than `most_of_a_piece`.
-void compact(TokenPortion& portion, int64_t most_of_a_piece, BufferPool& pool) {
-  const auto used = [&](const Piece& piece) {
-    return static_cast<int32_t>(std::min<int64_t>(piece.tokens, most_of_a_piece));
-  };
+// No piece gives a batch more than a sequence, unless sequences cut it.
+int32_t tokens_used(const Piece& piece, const Cut& cut) {
+  if (cut.packing == Packing::kConcat) return piece.tokens;
+  return static_cast<int32_t>(std::min<int64_t>(piece.tokens, cut.seq_len));
+}
+
+int64_t tokens_used(const LargeVector<Piece>& line, const Cut& cut) {
   int64_t tokens = 0;
-  for (const Piece& piece : portion.line) tokens += used(piece);
-  const Values& first = portion.columns.front();
-  if (BufferPool::capacity_for(tokens * first.item_bytes()) * 8 >= first.buffer.capacity() * 7)
-    return;
-  for (Values& column : portion.columns) {
+  for (const Piece& piece : line) tokens += tokens_used(piece, cut);
+  return tokens;
+}
+
+// Gives the portion the values that its line uses, in buffers of their own size.
+void copy_values(std::span<const Values> columns, TokenPortion& portion, const Cut& cut,
+                 BufferPool& pool) {
+  const int64_t tokens = tokens_used(portion.line, cut);
+  for (const Values& column : columns) {
     const int64_t item_bytes = column.item_bytes();
-    Buffer smaller = pool.take(tokens * item_bytes);
-    uint8_t* out = smaller.data();
+    portion.columns.push_back({pool.take(tokens * item_bytes), column.narrow});
+    uint8_t* out = portion.columns.back().buffer.data();
     for (const Piece& piece : portion.line) {
-      out = std::copy_n(column.at(piece.first_value), used(piece) * item_bytes, out);
+      out = std::copy_n(column.at(piece.first_value), tokens_used(piece, cut) * item_bytes, out);
     }
-    column.buffer = std::move(smaller);
   }
   int32_t next = 0;
-  for (Piece& piece : portion.line) piece.first_value = std::exchange(next, next + used(piece));
+  for (Piece& piece : portion.line) {
+    piece.first_value = std::exchange(next, next + tokens_used(piece, cut));
+  }
 }
 
 class FetchedTokens final : public Fetched {
  public:
   FetchedTokens(const Reading& reading, const Ring& ring, const Portion& portion,
-                PortionOptions options, Workspace& workspace)
+                PortionOptions options, const ChunkCache& kept, Workspace& workspace)
       : reading_(reading),
         blocks_(*reading.blocks),
         ring_(ring),
@@ -77,7 +75,8 @@ class FetchedTokens final : public Fetched {
         result_(std::make_unique<TokenPortion>()) {
     result_->block = blocks_.block(portion.part.block);
     if (reading.exclusions->has_all_of(result_->block)) lose(Loss::kExcluded);
-    unless_lost([&] { fetch(workspace); });
+    excluded_ = reading.exclusions->in(result_->block);
+    unless_lost([&] { fetch(kept, workspace); });
   }
 
   std::unique_ptr<Contents> decode(Workspace& workspace) override {
@@ -101,6 +100,10 @@ class FetchedTokens final : public Fetched {
   }
 
   void meet_damage(const std::string& message) {
+    if (has_excluded_row_group()) {  // The bins of joined row groups take the lengths of all.
+      lose(Loss::kExcluded);
+      return;
+    }
     if (!options_.pad_damage) {
       throw DataError(text(message, " To go on without the damaged part, give the loader",
                            " on_damage=\"pad\"."));
@@ -122,82 +125,68 @@ class FetchedTokens final : public Fetched {
         static_cast<double>(tokens) / static_cast<double>(blocks_.units_in(portion_.part.block));
   }
 
-  [[nodiscard]] int32_t columns_of_tokens() const {
-    const auto columns = static_cast<int32_t>(blocks_.index().columns.size());
-    return reading_.boundaries == Boundaries::kLengths ? columns - 1 : columns;
+  [[nodiscard]] bool has_excluded_row_group() const {
+    return excluded_ != nullptr && !excluded_->row_groups.empty();
   }
 
-  void fetch(Workspace& workspace) {
-    SliceRequest request = request_for(blocks_, portion_.part);
-    request.need_rows = options_.need_rows || blocks_.index().columns.size() > 1 ||
-                        !reading_.exclusions->rows_in(result_->block).empty();
-    int64_t scratch_bytes = 0;
-    const auto locate = [&](int32_t column) {
-      request.chunk = request.chunk.in_column(column);
-      reads_.push_back(
-          request.chunk.reader().read_tokens(blocks_.store(), blocks_.cache(), request, workspace));
-      scratch_bytes += reads_.back()->fetched_bytes() + reads_.back()->decoding_bytes();
-    };
-    for (int32_t column = 0; column < columns_of_tokens(); ++column) locate(column);
-    if (reading_.boundaries == Boundaries::kLengths) {
-      // Which rows the part has is not known yet, and the lengths of all are few.
-      request.axis = Axis::kRows;
-      request.range = {0, request.chunk.chunk().rows};
-      locate(columns_of_tokens());
+  void fetch(const ChunkCache& kept, Workspace& workspace) {
+    const Block& block = result_->block;
+    if (reading_.keeps_chunks) {
+      kept_ = kept.get<KeptChunk>(block.chunk, workspace.stop,
+                                  [&] { return KeptChunk(reading_, block, workspace); });
+      if (!kept_->is_damaged) return;
     }
-    const int64_t block = portion_.part.block;
+    SliceRequest request = request_for(blocks_, portion_.part);
+    request.need_rows = options_.need_rows || excluded_ != nullptr;
+    const int64_t number = portion_.part.block;
     const bool keeps_all_values =
-        portion_.line.size() == blocks_.units_in(block) && blocks_.cut().packing != Packing::kRows;
-    scratch_bytes += lay_out_bytes(blocks_, block, keeps_all_values);
-    pass_ = workspace.scratch.enter(scratch_bytes, workspace.stop);
-    for (const auto& read : reads_) read->fetch(workspace);
+        portion_.line.size() == blocks_.units_in(number) && blocks_.cut().packing != Packing::kRows;
+    reads_.emplace(reading_, request, lay_out_bytes(blocks_, number, keeps_all_values), workspace);
   }
 
   void fill(TokenPortion& portion, Workspace& workspace) {
-    Pieces pieces = decode_columns(portion.columns, workspace);
-    const Cut& cut = blocks_.cut();
-    const auto lay_out_line = [&](Pieces from) {
-      const Stopwatch stopwatch(*workspace.meter, Activity::kPack);
-      portion.line =
-          lay_out(std::move(from), blocks_, ring_, portion_.part, offsets_of(portion_.line, cut));
-    };
-    if (reading_.boundaries == Boundaries::kLengths) {
-      lay_out_line(pieces);
-      cut_at_lengths(portion.line, pieces, reads_.back()->decode(workspace),
-                     portion.block.chunk.in_column(columns_of_tokens()), cut);
-    } else {
-      lay_out_line(std::move(pieces));
-    }
-
+    DecodedRange own = reads_ ? reads_->decode(workspace) : DecodedRange();
     const Stopwatch stopwatch(*workspace.meter, Activity::kPack);
-    if (reading_.boundaries == Boundaries::kPositions) {
-      cut_at_positions(portion.line, portion.columns.back(), cut);
-      portion.columns.pop_back();
+    const Cut& cut = blocks_.cut();
+    std::span<const Values> columns = reads_ ? own.columns : kept_->whole.columns;
+    if (reads_) {
+      portion.line = line_of(std::move(own.pieces), own.lengths, nullptr);
+    } else {
+      auto [pieces, first_value] =
+          kept_->cut_out(cut.axis(), request_for(blocks_, portion_.part).range);
+      const Fit* fit = kept_->fits.empty() ? nullptr : &kept_->fits.at(portion_.part.block);
+      portion.line = line_of(std::move(pieces), kept_->whole.lengths, fit);
+      for (Piece& piece : portion.line) piece.first_value += first_value;
     }
-    if (const auto rows = reading_.exclusions->rows_in(portion.block); !rows.empty()) {
-      for (Piece& piece : portion.line)
-        piece.excluded = std::ranges::binary_search(rows, piece.row);
+    if (reading_.boundaries == Boundaries::kPositions) {
+      cut_at_positions(portion.line, columns.back(), cut);
+      columns = columns.first(columns.size() - 1);
+    }
+    if (excluded_ != nullptr) {
+      for (Piece& piece : portion.line) piece.excluded = excluded_->has(piece.row);
     }
     portion.line.shrink_to_fit();
-    compact(portion, cut.packing == Packing::kConcat ? kMaxSliceTokens : cut.seq_len,
-            *workspace.pool);
+
+    const int64_t used_bytes = tokens_used(portion.line, cut) * columns[0].item_bytes();
+    if (reads_ && BufferPool::capacity_for(used_bytes) * 8 >= columns[0].buffer.capacity() * 7) {
+      own.columns.resize(columns.size());
+      portion.columns = std::move(own.columns);
+    } else {
+      copy_values(columns, portion, cut, *workspace.pool);
+    }
     portion.bytes = std::ssize(portion.line) * int64_t{sizeof(Piece)};
     for (const Values& column : portion.columns) portion.bytes += column.buffer.capacity();
   }
 
-  Pieces decode_columns(std::vector<Values>& columns, Workspace& workspace) {
-    Pieces pieces;
-    for (int32_t column = 0; column < columns_of_tokens(); ++column) {
-      Slice slice = reads_[column]->decode(workspace);
-      if (column == 0) {
-        pieces = std::move(slice.pieces);
-      } else if (pieces != slice.pieces) {
-        Workspace aside(workspace.stop);
-        refuse_misaligned(blocks_.store(), result_->block.chunk.in_column(column), aside);
-      }
-      columns.push_back(std::move(slice.values));
+  LargeVector<Piece> line_of(Pieces pieces, const Slice& lengths, const Fit* fit) const {
+    const Range offsets = offsets_of(portion_.line, blocks_.cut());
+    if (reading_.boundaries != Boundaries::kLengths) {
+      return lay_out(std::move(pieces), blocks_, ring_, portion_.part, offsets, fit);
     }
-    return pieces;
+    LargeVector<Piece> line = lay_out(pieces, blocks_, ring_, portion_.part, offsets, fit);
+    const auto column = static_cast<int32_t>(blocks_.index().columns.size() - 1);
+    cut_at_lengths(line, pieces, lengths, result_->block.chunk.in_column(column), blocks_.cut());
+    return line;
   }
 
   const Reading& reading_;
@@ -206,8 +195,10 @@ class FetchedTokens final : public Fetched {
   Portion portion_;
   PortionOptions options_;
   std::unique_ptr<TokenPortion> result_;
-  Gate::Pass pass_;
-  std::vector<std::unique_ptr<PendingRead<Slice>>> reads_;
+  const ExcludedRows* excluded_ = nullptr;
+  // The values come from the reads if there are any, and else from the kept chunk.
+  std::optional<ColumnReads> reads_;
+  std::shared_ptr<const KeptChunk> kept_;
 };
 
 }  // namespace
@@ -257,8 +248,8 @@ int64_t token_loading_bytes(const Blocks& blocks) {
 
 std::unique_ptr<Fetched> fetch_token_portion(const Reading& reading, const Ring& ring,
                                              const Portion& portion, PortionOptions options,
-                                             Workspace& workspace) {
-  return std::make_unique<FetchedTokens>(reading, ring, portion, options, workspace);
+                                             const ChunkCache& kept, Workspace& workspace) {
+  return std::make_unique<FetchedTokens>(reading, ring, portion, options, kept, workspace);
 }
 
 }  // namespace tokenlane

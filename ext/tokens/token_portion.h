@@ -41,8 +41,9 @@ struct PortionOptions {
   bool pad_damage = false;
 };
 
+// `kept` has the chunks of a source that keeps them.
 std::unique_ptr<Fetched> fetch_token_portion(const Reading& reading, const Ring& ring,
                                              const Portion& portion, PortionOptions options,
-                                             Workspace& workspace);
+                                             const ChunkCache& kept, Workspace& workspace);
 
 }  // namespace tokenlane

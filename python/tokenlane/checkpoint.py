@@ -16,6 +16,8 @@ from tokenlane.errors import CheckpointError
 
 __all__ = ["NO_EOS", "Checkpoint", "SourceRecord", "from_state_dict", "merge", "to_state_dict"]
 
+_LATER_SETTINGS = {"truncate", "whole_epochs", "piece_multiple", "join_row_groups"}
+
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -49,7 +51,7 @@ class Checkpoint:
         sources = {name: fields.write_source(self.sources[name]) for name in sorted(self.sources)}
         # Release 0.1.0 reads version 1, and would pass over the keys that it does not know.
         is_plain = not any(optional.values()) and all(len(it) == 4 for it in sources.values())
-        is_plain &= not self.settings.keys() & {"truncate", "whole_epochs", "piece_multiple"}
+        is_plain &= not self.settings.keys() & _LATER_SETTINGS
         return seal(
             {
                 "settings": dict(sorted(self.settings.items())),

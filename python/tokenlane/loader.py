@@ -1,7 +1,6 @@
 """The loader of packed token batches."""
 
-import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -19,6 +18,7 @@ from tokenlane._config.paths import PathName, Paths, check_cache_dir, check_path
 from tokenlane._config.recipe import FromRecipe
 from tokenlane._config.settings import (
     BatchSize,
+    Lanes,
     OnDamage,
     Packing,
     Settings,
@@ -39,7 +39,6 @@ from tokenlane.batch import Batch
 from tokenlane.checkpoint import Checkpoint, from_state_dict
 from tokenlane.errors import ConfigError
 from tokenlane.source import Sources, check_sources
-from tokenlane.stats import Stats
 
 if TYPE_CHECKING:
     from tokenlane.kernel import Kernel
@@ -61,8 +60,9 @@ class Loader(BaseLoader[TokenRun, Batch], FromRecipe):
         column: By default `input_ids`, else `tokens`, else the only list of integers.
         rank: With `world_size`, the data-parallel ones. By default those of `torch.distributed`,
             else of RANK and WORLD_SIZE, else of an `srun` step, else 0 of 1.
-        lanes: How many parts of the data are read at once. By default the checkpoint's, else
-            256, or 1 without shuffling.
+        lanes: How many parts of the data are read at once. "auto" picks them and `block_tokens`
+            from the sources' sizes, and mixes best. With that or None, a checkpoint's count. Else
+            None is 256, or 1 without shuffling.
         eos: An id to end each document with, unless the shards record that they have it.
         packing: "concat" joins documents and cuts them at each row's end. "best_fit" cuts only
             those longer than a row. "rows" gives each a row of its own.
@@ -102,7 +102,7 @@ class Loader(BaseLoader[TokenRun, Batch], FromRecipe):
         column: str | None = None,
         rank: int | None = None,
         world_size: int | None = None,
-        lanes: int | None = None,
+        lanes: Lanes = None,
         shuffle: bool = True,
         eos: int | None = None,
         packing: Packing = "concat",
@@ -178,7 +178,7 @@ class Loader(BaseLoader[TokenRun, Batch], FromRecipe):
         self._given: Settings = settings
         transform = settings.transform.load(cache_dir) if settings.transform else None
         self._catalogs, self._damage = Catalogs(access, settings.indexes), Damage()
-        run = TokenRun(settings, open_sources(sources, settings, self._catalogs), transform)
+        run = TokenRun(*open_sources(sources, settings, self._catalogs), transform)
         run.check_budget()
         return run
 
@@ -201,14 +201,19 @@ class Loader(BaseLoader[TokenRun, Batch], FromRecipe):
         """The tokens in one epoch, with each added EOS."""
         return sum(source.tokens for source in self._run.sources.values())
 
-    @property
-    def stats(self) -> Stats:
-        accounts = accounts_of(self._run.course, self._run.checkpoint(self.step))
-        by_source: dict[str, Any] = {
-            f"{kind}_tokens": {name: getattr(it, kind) for name, it in accounts.items()}
-            for kind in Account._fields
-        }
-        return dataclasses.replace(super().stats, **by_source)
+    def _by_source(self, run: TokenRun, step: int) -> Callable[[], dict[str, Any]]:
+        progress = super()._by_source(run, step)
+        step = run.ledger.unskipped(step)
+        skipped, lost = run.ledger.skipped, run.ledger.counts_before(step)
+
+        def work_out() -> dict[str, Any]:
+            accounts = accounts_of(run.course, step, skipped, lost)
+            return progress() | {
+                f"{kind}_tokens": {name: getattr(it, kind) for name, it in accounts.items()}
+                for kind in Account._fields
+            }
+
+        return work_out
 
     # Going on without some of the data
 

@@ -10,7 +10,7 @@ from tokenlane import _core
 from tokenlane._catalog.catalog import Catalog
 from tokenlane._config.checks import MAX_ID, check_bool, check_optional_int
 from tokenlane._config.paths import PathName, Paths, check_cache_dir, check_paths
-from tokenlane._config.settings import check_stream_settings
+from tokenlane._config.settings import Lanes, check_stream_settings
 from tokenlane._storage.access import Access
 from tokenlane._stream.base_loader import BaseLoader, warn_of_shared_lanes
 from tokenlane._stream.table_run import TableRun, TableSettings
@@ -80,7 +80,7 @@ class TableLoader(BaseLoader[TableRun, TableBatch]):
         row_mask: str = "row_mask",
         rank: int | None = None,
         world_size: int | None = None,
-        lanes: int | None = None,
+        lanes: Lanes = None,
         block_values: int | None = None,
         memory_budget: int | str = "4GiB",
         threads: int | None = None,

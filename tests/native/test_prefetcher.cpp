@@ -60,6 +60,7 @@ class LabelWithKey final : public Transform {
 };
 
 constexpr Trouble kLocal{};
+constexpr Trouble kColdDisk{.longest_wait_us = 300};
 constexpr Trouble kRemote{.requests_in_flight = 5, .longest_wait_us = 300};
 
 std::vector<int32_t> contents_of(const TokenBatch& batch) {
@@ -132,10 +133,23 @@ struct Job {
 TEST_CASE("threads, budget and a slow store do not change the batches") {
   for (const Packing packing : {Packing::kConcat, Packing::kRows, Packing::kBestFit}) {
     const Job job(packing);
-    for (const Trouble& trouble : {kLocal, kRemote}) {
+    for (const Trouble& trouble : {kLocal, kColdDisk, kRemote}) {
       for (const auto [threads, batches] : {std::array{2, 2}, {3, 9}, {8, 30}, {4, 10'000}}) {
         INFO(static_cast<int>(packing), " ", trouble.requests_in_flight, " ", threads);
         Loading loading = job.start(trouble, threads, job.budget_of(batches));
+        REQUIRE(job.check_stream(loading) == job.expected.size());
+      }
+    }
+  }
+}
+
+TEST_CASE("threads share the chunks that are kept") {
+  for (const Packing packing : {Packing::kConcat, Packing::kRows, Packing::kBestFit}) {
+    Job job(packing);
+    job.settings.keeps_chunks = true;
+    for (const Trouble& trouble : {kLocal, kColdDisk, kRemote}) {
+      for (const int64_t batches : {2, 10'000}) {
+        Loading loading = job.start(trouble, 4, job.budget_of(batches));
         REQUIRE(job.check_stream(loading) == job.expected.size());
       }
     }

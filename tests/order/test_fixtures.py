@@ -43,6 +43,7 @@ RUNS = {
     ],
     "wounded": [(WEB, {"lanes": 3})],
     "piece_multiple": [(WEB, {"packing": "best_fit", "piece_multiple": 4, "lanes": 3, "eos": 999})],
+    "auto": [(WEB, {"packing": "best_fit", "lanes": "auto", "eos": 999})],
 }
 
 

@@ -49,17 +49,11 @@ class ChosenRead final : public PendingRead<Slice> {
     if (request_.axis == Axis::kTokensAndEos) {
       slice_.pieces.with_eos = request_.range.size() - slice_.pieces.tokens();
     }
-    slice_.values = kept_.size() == 1 ? std::move(kept_[0].values) : join_kept(*workspace.pool);
-    kept_.clear();
+    slice_.values = kept_.join(*workspace.pool);
     return std::move(slice_);
   }
 
  private:
-  struct Kept {
-    Values values;
-    int64_t count = 0;
-  };
-
   // How many of the first runs to read together.
   static size_t count_near(std::span<const Run> runs) {
     // The first may be long, but only its end can be wanted with the next.
@@ -102,7 +96,7 @@ class ChosenRead final : public PendingRead<Slice> {
       }
       stored.values.buffer = std::move(smaller);
     }
-    kept_.push_back({std::move(stored.values), count});
+    kept_.add(std::move(stored.values), count);
   }
 
   void note_start(const Slice& stored) {
@@ -115,28 +109,12 @@ class ChosenRead final : public PendingRead<Slice> {
         .documents = run.chosen.documents + stored.before.documents - run.stored.documents};
   }
 
-  [[nodiscard]] Values join_kept(BufferPool& pool) const {
-    Values all{.narrow =
-                   std::ranges::all_of(kept_, [](const Kept& it) { return it.values.narrow; })};
-    all.buffer = pool.take(slice_.pieces.tokens() * all.item_bytes());
-    int64_t next = 0;
-    for (const auto& [values, count] : kept_) {
-      if (all.narrow) {
-        std::copy_n(values.buffer.data<uint16_t>(), count, all.buffer.data<uint16_t>() + next);
-      } else {
-        values.copy(0, count, all.buffer.data<int32_t>() + next);
-      }
-      next += count;
-    }
-    return all;
-  }
-
   SliceRequest request_;
   std::vector<Run> runs_;
   RunCursor cursor_;
   std::vector<std::unique_ptr<PendingRead<Slice>>> reads_;
   int64_t most_bytes_ = 0;
-  std::vector<Kept> kept_;
+  ValuesJoiner kept_;
   Slice slice_;
 };
 

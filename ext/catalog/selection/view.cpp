@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "catalog/file_view.h"
 #include "catalog/selection/chosen_read.h"
 
 namespace tokenlane {
@@ -21,19 +22,10 @@ void cut_to(std::span<const Run> runs, int64_t start, std::span<int64_t> lengths
   }
 }
 
-class View final : public Reader {
+class View final : public FileView {
  public:
-  View(std::shared_ptr<const IndexedFile> stored, ChosenFile chosen)
-      : Reader({.has_row_groups = stored->reader->format().has_row_groups}),
-        stored_(std::move(stored)),
-        chosen_(std::move(chosen)),
-        file_(static_cast<const ListedFile&>(*stored_)) {
-    file_.reader = this;
-    file_.is_data = true;
-    file_.rows = stored_->rows;
-    for (const Column& column : stored_->columns) {
-      file_.columns.push_back({column.name, column.type, column.leaf, column.chunks});
-    }
+  View(const std::shared_ptr<const IndexedFile>& stored, ChosenFile chosen)
+      : FileView(stored, stored->reader->format().has_row_groups), chosen_(std::move(chosen)) {
     check_sections();
     count_chosen();
     for (const auto& [key, bins] : stored_->bins) {
@@ -41,8 +33,6 @@ class View final : public Reader {
         file_.bins[key.substr(0, key.size() - chosen_.tag.size())] = bins;
     }
   }
-
-  [[nodiscard]] const IndexedFile& file() const { return file_; }
 
   void scan_lengths(Store& store, ChunkRef chunk, Workspace& workspace,
                     const OnLengths& on_lengths) const override {
@@ -84,27 +74,6 @@ class View final : public Reader {
     return read_chosen(store, cache, inner,
                        runs_for(store, request.chunk, inner.axis, inner.range, workspace),
                        workspace);
-  }
-
-  // The rest is about the file as it is stored.
-  IndexedFile index(Store& store, const ListedFile& /*file*/,
-                    const std::vector<WantedColumn>& columns, Workspace& workspace) const override {
-    return stored_->reader->index(store, *stored_, columns, workspace);
-  }
-  uint64_t hash_content(Store& store, const ListedFile& /*file*/,
-                        Workspace& workspace) const override {
-    return stored_->reader->hash_content(store, *stored_, workspace);
-  }
-  [[nodiscard]] bool is_sound(const Column& /*column*/,
-                              const IndexedFile& /*file*/) const override {
-    return false;
-  }
-  SeekTable build_seek_table(Store& store, ChunkRef chunk, Workspace& workspace) const override {
-    return stored_->reader->build_seek_table(store, as_stored(chunk), workspace);
-  }
-  void find_faults(Store& store, ChunkRef chunk, Range allowed, Workspace& workspace,
-                   const OnFault& report) const override {
-    stored_->reader->find_faults(store, as_stored(chunk), allowed, workspace, report);
   }
 
  private:
@@ -217,17 +186,14 @@ class View final : public Reader {
                 ". Delete that file if it is there, and start the job again.");
   }
 
-  std::shared_ptr<const IndexedFile> stored_;
   ChosenFile chosen_;
-  IndexedFile file_;
 };
 
 }  // namespace
 
-std::shared_ptr<const IndexedFile> view_of(std::shared_ptr<const IndexedFile> stored,
+std::shared_ptr<const IndexedFile> view_of(const std::shared_ptr<const IndexedFile>& stored,
                                            ChosenFile chosen) {
-  const auto view = std::make_shared<const View>(std::move(stored), std::move(chosen));
-  return {view, &view->file()};
+  return FileView::entry_of(std::make_shared<const View>(stored, std::move(chosen)));
 }
 
 }  // namespace tokenlane

@@ -23,7 +23,7 @@ struct ChosenFile {
 // An entry that gives the counts, and whose reader gives the tokens, of the chosen rows alone. Rows
 // keep their numbers. It is for loading, not for a sidecar. Throws DataError if `chosen` cannot be
 // of that file.
-std::shared_ptr<const IndexedFile> view_of(std::shared_ptr<const IndexedFile> stored,
+std::shared_ptr<const IndexedFile> view_of(const std::shared_ptr<const IndexedFile>& stored,
                                            ChosenFile chosen);
 
 }  // namespace tokenlane

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import threading
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,10 @@ from tokenlane._catalog.cache import way_on
 from tokenlane._catalog.catalog import Catalog, Wanted, catalog_key
 from tokenlane._catalog.passes import Unfinished, index_job
 from tokenlane._catalog.run_index import RunIndex, is_run_index, refuse_other_file, write_run_index
-from tokenlane._catalog.selections import Need, Selections
+from tokenlane._catalog.selections import BY_DOCUMENT, Need, Selections
 from tokenlane._config.hints import Hints
+from tokenlane._config.paths import is_remote
+from tokenlane._config.selection import Selection
 from tokenlane._storage.access import Access
 from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError, StorageError
@@ -30,25 +33,41 @@ class Catalogs:
         self._keys: dict[str, str] = {}  # By source.
         self._opened: dict[str, Selections] = {}
         self._sources: dict[str, dict[str, Any]] = {}
+        self._is_checked = False
+        self._opening: dict[str, threading.Lock] = {}
+
+    def can_open_apart(self, sources: Iterable[Source]) -> bool:
+        """Whether threads may `open()` those at once, and gain by it. If so, S3 is started."""
+        paths = [path for it in sources for path in it.paths]
+        remote = next(filter(is_remote, paths), None)
+        if remote is None or any(it.endswith(".index") for it in paths):
+            return False
+        self._access.reach(remote)
+        return True
 
     def open(self, name: str, source: Source, columns: Sequence[Wanted]) -> Selections:
         paths, hints = self._resolve(name, source)
         self._sources[name] = {"paths": paths, "hints": dataclasses.asdict(hints)}
         key = self._keys[name] = catalog_key(paths, columns, hints)
-        if key not in self._opened:
-            saved = None
-            for index in self._saved.values():
-                if saved := index.index(key):
-                    self._unused.discard(index.path)
-                    self._known.add(key)
-                    break
-            catalog = Catalog(self._access, paths, columns, hints, saved)
-            self._opened[key] = Selections(catalog, list(self._saved.values()))
+        with self._opening.setdefault(key, threading.Lock()):
+            if key not in self._opened:
+                catalog = Catalog(self._access, paths, columns, hints, self._saved_index(key))
+                self._opened[key] = Selections(catalog, list(self._saved.values()))
         return self._opened[key]
+
+    def choose(self, selections: Iterable[tuple[Selections, Selection]]) -> None:
+        """Work out the selections alone, for their sizes. May raise Unfinished."""
+        needs = ((of, Need(it, BY_DOCUMENT)) for of, it in selections if it)
+        self._make_passes(needs, seek_tables=False)
 
     def prepare(self, needs: Iterable[tuple[Selections, Need]]) -> None:
         """Make the passes that the sources need, once all are open. May raise Unfinished."""
-        self._check_saved()
+        self._make_passes(needs, seek_tables=index_job.get() is not None)
+
+    def _make_passes(self, needs: Iterable[tuple[Selections, Need]], *, seek_tables: bool) -> None:
+        if not self._is_checked:
+            self._check_saved()
+            self._is_checked = True
         grouped: dict[Selections, list[Need]] = {}
         for selections, need in needs:
             grouped.setdefault(selections, []).append(need)
@@ -58,7 +77,7 @@ class Catalogs:
                 selections.prepare(its_needs)
             except Unfinished:
                 unfinished = True
-            if index_job.get() is not None:
+            if seek_tables:
                 unfinished |= not _build_seek_tables(selections.catalog, its_needs[0].cut)
         if unfinished:
             raise Unfinished
@@ -67,12 +86,12 @@ class Catalogs:
         refuse_other_file(str(path))
         indexes = {
             key: _core.Index(it.catalog.index.columns, it.catalog.files)
-            for key, it in self._opened.items()
+            for key, it in sorted(self._opened.items())
         }
-        chosen = {key: it for of in self._opened.values() for key, it in of.chosen.items()}
+        chosen = {key: it for of in indexes for key, it in self._opened[of].chosen.items()}
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            write_run_index(path, self._sources, indexes, chosen)
+            write_run_index(path, dict(sorted(self._sources.items())), indexes, chosen)
         except OSError as error:
             raise StorageError(
                 f"{path}: cannot write the index: {error.strerror or error}. Choose a folder that "
@@ -96,6 +115,14 @@ class Catalogs:
             "If files are lost for good, give the loader index=, with what save_index() wrote, "
             "and exclude() them."
         )
+
+    def _saved_index(self, key: str) -> _core.Index | None:
+        for index in self._saved.values():
+            if saved := index.index(key):
+                self._unused.discard(index.path)
+                self._known.add(key)
+                return saved
+        return None
 
     def _check_saved(self) -> None:
         advice = (

@@ -11,6 +11,7 @@ from tokenlane._catalog import file_names
 from tokenlane._config.paths import is_remote
 from tokenlane._storage.access import Access
 from tokenlane._storage.globs import matches, may_match_within, split_glob
+from tokenlane._support.side_by_side import side_by_side
 from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError, DataError, StorageError
 
@@ -44,22 +45,30 @@ class Found:
 
 def list_files(access: Access, paths: Sequence[str]) -> list[Found] | _core.Index:
     """What each path names, or the saved index that the only one is."""
+    remote = max(paths, key=is_remote)
+    access.reach(remote)
     listing = []
-    for path in paths:
-        access.reach(path)
-        entry = _find(access.storage, path)
-        if entry is None or entry.is_folder:
-            listing.append(_list_many(access.storage, path, is_folder=entry is not None))
-        elif file_names.claims_parquet(path) or not _core.is_sidecar(access.storage, entry.info):
-            listing.append(Found(path, access.storage, [entry.info]))
+    for found in side_by_side(functools.partial(_list, access.storage), paths, is_remote(remote)):
+        if isinstance(found, Found):
+            listing.append(found)
         elif len(paths) == 1:
-            index = _core.load_sidecar(access.storage, entry.info)
+            index = _core.load_sidecar(access.storage, found)
             access.reach(max((it.info.path for it in index.files), key=is_remote, default=""))
             return index
         else:
-            raise ConfigError(f"{path}: a saved index is a whole source. Give it alone.")
+            raise ConfigError(f"{found.path}: a saved index is a whole source. Give it alone.")
     _refuse_twins([file.path for found in listing for file in found.files])
     return listing
+
+
+def _list(storage: _core.Storage, path: str) -> Found | _core.FileInfo:
+    """The bare file if it is a saved index."""
+    entry = _find(storage, path)
+    if entry is None or entry.is_folder:
+        return _list_many(storage, path, is_folder=entry is not None)
+    if file_names.claims_parquet(path) or not _core.is_sidecar(storage, entry.info):
+        return Found(path, storage, [entry.info])
+    return entry.info
 
 
 def _list_many(storage: _core.Storage, path: str, *, is_folder: bool) -> Found:

@@ -5,6 +5,7 @@ otherwise the first format of the extension's registry that its names show.
 """
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -15,6 +16,8 @@ from tokenlane._catalog.file_names import claims_parquet, shape_of
 from tokenlane._catalog.manifests import ShardIndex, as_saved_by_datasets, shard_indexes
 from tokenlane._catalog.series import check_series
 from tokenlane._config.hints import Hints
+from tokenlane._config.paths import is_remote
+from tokenlane._support.side_by_side import side_by_side
 from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError, DataError
 
@@ -56,7 +59,6 @@ class _Surveyor:
         self._hints = hints
         self._examine = examine
         self._faults = faults
-        self._result = Survey()
         self._named: set[str] = set()  # The paths of all the source's files.
         self._entries: dict[str, _core.IndexedFile | None] = {}  # By path.
         self._by_name: dict[str, _core.ListedFile] = {}  # The data that is not Parquet.
@@ -64,12 +66,15 @@ class _Surveyor:
     def run(self, listing: list[Found], where: str) -> Survey:
         named = [file for found in listing for file in found.files]
         self._named = {file.path for file in named}
-        probed = [file for found in listing for file in formats.may_be_parquet(found)]
+        remote = any(is_remote(found.where) for found in listing)
+        probed = itertools.chain(*side_by_side(formats.may_be_parquet, listing, remote))
         self._index([_core.ListedFile(it, formats.PARQUET, [], _core.Hints()) for it in probed])
-        paths = dict.fromkeys(path for found in listing for path in self._data_in(found))
+        data = side_by_side(self._data_in, listing, remote)
+        paths = dict.fromkeys(path for its_paths, _ in data for path in its_paths)
+        by_name = [self._by_name[path] for path in paths if path in self._by_name]
         # The first file chooses the default column, and formats that name theirs come first.
-        self._index(sorted(self._by_name.values(), key=lambda it: formats.BY_NAME.index(it.reader)))
-        result = self._result
+        self._index(sorted(by_name, key=lambda it: formats.BY_NAME.index(it.reader)))
+        result = Survey(shard_indexes=[it for _, indexes in data for it in indexes])
         result.data = [entry for path in paths if (entry := self._entries[path])]
         result.others = [it for path, it in self._entries.items() if it and path not in paths]
         with self._noting_faults():
@@ -83,13 +88,12 @@ class _Surveyor:
         if files:
             self._entries |= zip([it.info.path for it in files], self._examine(files), strict=True)
 
-    def _data_in(self, found: Found) -> list[str]:
-        """The paths of its data files, in storage order."""
+    def _data_in(self, found: Found) -> tuple[list[str], list[ShardIndex]]:
+        """The paths of its data files, in storage order, and the indexes beside them."""
         paths = [file.path for file in found.files if self._is_parquet(found, file)]
         indexes: list[ShardIndex] = []
         with self._noting_faults():
             indexes = list(shard_indexes(found))
-            self._result.shard_indexes += indexes
             for index in indexes:
                 index.check(found)
         taken = set(paths)
@@ -103,7 +107,7 @@ class _Surveyor:
         if paths and not found.is_one_file:
             check_series(found.where, paths + [index.path for index in indexes])
             _warn_of_other_data(found, taken)
-        return paths
+        return paths, indexes
 
     def _is_parquet(self, found: Found, file: _core.FileInfo) -> bool:
         if file.path not in self._entries:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 Packing = Literal["concat", "best_fit", "rows"]
 OnDamage = Literal["raise", "pad"]
+Lanes = int | Literal["auto"] | None
 BatchSize = int | Mapping[Any, int | Mapping[str, int]]
 
 DEFAULT_LANES = 256
@@ -38,6 +39,7 @@ class StreamSettings:
     shuffle: bool
     repeat: bool
     lanes: int | None  # None leaves it to a checkpoint, or else to the default.
+    is_auto: bool  # Whether that default follows from the sources' sizes.
     memory_budget: int
     threads: int
 
@@ -64,6 +66,7 @@ class Settings(StreamSettings):
     ignores_columns: bool = False  # `extra_columns=[]`: the ids alone are wanted.
     indexes: tuple[str, ...] = ()
     piece_multiple: int = 1
+    join_row_groups: bool = False  # Only lanes="auto" or a checkpoint sets it.
 
     def __post_init__(self) -> None:
         if self.lookahead and self.packing != "concat":
@@ -94,6 +97,7 @@ class Settings(StreamSettings):
         switches = {
             "truncate": self.truncate and self.packing == "best_fit",
             "whole_epochs": self.whole_epochs and self.repeat,
+            "join_row_groups": self.join_row_groups,
         }
         pads_pieces = self.piece_multiple > 1 and self.packing == "best_fit"
         return {
@@ -126,12 +130,14 @@ def check_stream_settings(
     seed: int,
     shuffle: bool,
     repeat: bool,
-    lanes: int | None,
+    lanes: Lanes,
     memory_budget: int | str,
     threads: int | None,
 ) -> dict[str, Any]:
     """The fields of `StreamSettings`, from a loader's arguments."""
     rank, world_size = find_ranks(rank, world_size)
+    if isinstance(lanes, str) and lanes != "auto":
+        raise ConfigError(f'lanes is {lanes!r}; give "auto" or a number.')
     return {
         "step_sizes": _check_step_sizes(batch_size, global_batch_size, world_size),
         "rank": rank,
@@ -139,7 +145,8 @@ def check_stream_settings(
         "seed": check_int("seed", seed, 0, 2**64 - 1),
         "shuffle": check_bool("shuffle", shuffle),
         "repeat": check_bool("repeat", repeat),
-        "lanes": check_optional_int("lanes", lanes, 1, MAX_LANES),
+        "lanes": None if lanes == "auto" else check_optional_int("lanes", lanes, 1, MAX_LANES),
+        "is_auto": lanes == "auto",
         "memory_budget": parse_bytes("memory_budget", memory_budget),
         "threads": check_optional_int("threads", threads, 1, MAX_THREADS) or default_threads(),
     }

@@ -1,11 +1,11 @@
 """What became of the tokens that a run's order has dealt out."""
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from tokenlane._state.ledger import Lost, added_up
+from tokenlane._state.ledger import Counts, Lost, added_up
 from tokenlane._stream.course import Course
-from tokenlane.checkpoint import Checkpoint
 
 
 class Account(NamedTuple):
@@ -15,18 +15,20 @@ class Account(NamedTuple):
     damaged: int
 
 
-def accounts_of(course: Course, saved: Checkpoint) -> dict[str, Account]:
+def accounts_of(
+    course: Course, step: int, skipped_steps: Iterable[range], counts: Counts
+) -> dict[str, Account]:
     """By source. Rows and bins count as holding their source's mean, so "concat" alone is exact."""
 
-    def tokens_before(step: int) -> Counter[str]:
-        taken = zip(course.names, course.units_taken(min(step, saved.step)), strict=True)
-        sizes = saved.sources
-        return Counter({name: it * sizes[name].tokens // sizes[name].units for name, it in taken})
+    def tokens_in(units: list[int]) -> Counter[str]:
+        taken = zip(course.names, units, course.records, strict=True)
+        return Counter({name: it * of.tokens // of.units for name, it, of in taken})
 
     skipped: Counter[str] = Counter()
-    for steps in saved.skipped:
-        skipped += tokens_before(steps.stop) - tokens_before(steps.start)
-    dealt, lost = tokens_before(saved.step), added_up(saved.lost.values())
+    for steps in (it for it in skipped_steps if it.start < step):
+        before, after = (course.units_at_edge(min(it, step)) for it in (steps.start, steps.stop))
+        skipped += tokens_in(after) - tokens_in(before)
+    dealt, lost = tokens_in(course.units_taken(step)), added_up(counts.values())
     return {
         name: Account(max(dealt[name] - skipped[name] - sum(it), 0), skipped[name], *it)
         for name in course.names

@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import functools
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from fractions import Fraction
 from typing import Any, Generic, Protocol, Self, TypeVar
 
@@ -14,6 +14,7 @@ from tokenlane._config.ranks import among_workers
 from tokenlane._config.schedule import Schedule
 from tokenlane._state.sealed import damaged
 from tokenlane._stream.feed import Feed
+from tokenlane._stream.pending_stats import PendingStats
 from tokenlane._stream.waits import Waits
 from tokenlane._support import stack
 from tokenlane._support.warn import warn
@@ -149,9 +150,9 @@ class BaseLoader(abc.ABC, Generic[RunT, BatchT]):
 
     @property
     def stats(self) -> Stats:
-        storage, meter, progress = self._storage, self._meter, self._run.progress(self.step)
-        resident_bytes = self._feed.resident_bytes
-        return Stats(
+        storage, meter, resident_bytes = self._storage, self._meter, self._feed.resident_bytes
+        return PendingStats.of(
+            self._by_source(self._run, self.step),
             bytes_read=storage.bytes_read,
             requests=storage.requests,
             retries=storage.retries,
@@ -165,9 +166,19 @@ class BaseLoader(abc.ABC, Generic[RunT, BatchT]):
             truncated_documents=meter.truncated_documents,
             truncated_tokens=meter.truncated_tokens,
             split_documents=meter.split_documents,
-            epochs={name: float(epochs) for name, (epochs, _) in progress.items()},
-            tokens={name: int(epochs * size) for name, (epochs, size) in progress.items()},
         )
+
+    def _by_source(self, run: RunT, step: int) -> Callable[[], dict[str, Any]]:
+        """A way to the other fields of `Stats` as they are now, even once the loader has moved."""
+
+        def work_out() -> dict[str, Any]:
+            progress = run.progress(step).items()
+            return {
+                "epochs": {name: float(epochs) for name, (epochs, _) in progress},
+                "tokens": {name: int(epochs * size) for name, (epochs, size) in progress},
+            }
+
+        return work_out
 
     def close(self) -> None:
         """Stop the threads and free the buffers. Batches and `checkpoint()` stay good."""

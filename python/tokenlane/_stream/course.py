@@ -17,6 +17,15 @@ from tokenlane.checkpoint import Checkpoint
 from tokenlane.errors import ConfigError
 
 
+class _Tally(NamedTuple):
+    """What an order has dealt out of each source, from the first of its steps to a sequence."""
+
+    order: _core.Order
+    steps: range
+    sequence: int
+    units: list[int]
+
+
 class Course(abc.ABC):
     """The run that goes on from `start`, in steps of those sizes. Immutable.
 
@@ -36,9 +45,11 @@ class Course(abc.ABC):
         self.names = list(blocks or start.sources)
         self._start, self._blocks = start, blocks
         self._settings: Mapping[str, Any] = start.settings
-        self._records = [start.sources[name] for name in self.names]
+        self.records = [start.sources[name] for name in self.names]
         schedules = Schedules(start.seq_len, step_sizes, start.weights)
         self.timeline = Timeline(start.phases, schedules)
+        self._tally: _Tally | None = None
+        self._edges: dict[int, list[int]] = {}
 
     @abc.abstractmethod
     def epoch_of(self, step: int) -> int: ...
@@ -52,12 +63,31 @@ class Course(abc.ABC):
         """With the steps that it is good for."""
 
     @abc.abstractmethod
-    def units_taken(self, step: int) -> list[int]:
-        """Of each source, by the whole job, before that step."""
-
-    @abc.abstractmethod
     def last_steps(self) -> dict[str, int]:
         """The step before which each source with a `max_epochs` has run out."""
+
+    def units_taken(self, step: int) -> list[int]:
+        """Of each source, by the whole job, before that step. It counts on from the last call."""
+        tally, sequence = self._tally, self.timeline.first_sequence(step)
+        if tally is None or step not in tally.steps:
+            order, steps = self.order_at(step)
+            first = self.timeline.first_sequence(steps.start)
+            tally = _Tally(order, steps, first, self._units_before(self.epoch_of(steps.start)))
+        between = tally.order.units_in(_core.Range(*sorted((tally.sequence, sequence))))
+        sign = 1 if sequence > tally.sequence else -1
+        units = [it + sign * more for it, more in zip(tally.units, between, strict=True)]
+        self._tally = tally._replace(sequence=sequence, units=units)
+        return units
+
+    def units_at_edge(self, step: int) -> list[int]:
+        """The same for a step that is asked for again and again, such as one that was skipped."""
+        if step not in self._edges:
+            self._edges[step] = self.units_taken(step)
+        return self._edges[step]
+
+    def _units_before(self, epoch: int) -> list[int]:
+        """For an epoch in which an order begins."""
+        return [0] * len(self.names)
 
     def units_in_sequence(self, seq_len: int) -> int:
         return seq_len if self._settings["packing"] == "concat" else 1
@@ -67,7 +97,7 @@ class Course(abc.ABC):
         stride = self.units_in_sequence(self.timeline.phases[0].seq_len)
         settings = _core.OrderSettings(seed, lanes, shuffle, stride, epoch)
         if self._blocks is None:
-            return settings, [_core.Ring(it.units, settings) for it in self._records]
+            return settings, [_core.Ring(it.units, settings) for it in self.records]
         return settings, [it.ring(name, settings) for name, it in self._blocks.items()]
 
 
@@ -83,7 +113,7 @@ class Stream(Course):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        if any(it.max_epochs for it in self._records) and self._blocks is not None:
+        if any(it.max_epochs for it in self.records) and self._blocks is not None:
             schedules = replace(self.timeline.schedules, spent=self._spend())
             self.timeline = Timeline(self._start.phases, schedules)
         self.end_step = self.timeline.steps - 1
@@ -108,10 +138,6 @@ class Stream(Course):
     def order_at(self, step: int) -> tuple[_core.Order, range]:
         return self._order, range(self.end_step)
 
-    def units_taken(self, step: int) -> list[int]:
-        sequences = self.timeline.first_sequence(step)
-        return [self._order.units_taken(it, sequences) for it in range(len(self.names))]
-
     def last_steps(self) -> dict[str, int]:
         spent = self.timeline.schedules.spent
         return {name: self.timeline.step_from(it) for name, it in spent.items()}
@@ -123,7 +149,7 @@ class Stream(Course):
 
     def _spend(self) -> dict[str, int]:
         """The sequence at which each source stops. `timeline` still has the weights as given."""
-        limits = [it.max_epochs or 0 for it in self._records]
+        limits = [it.max_epochs or 0 for it in self.records]
         allowance = _core.Allowance(*self._rings(), limits)
         spent, now, mixes = dict(self._start.spent), self._start.sequences, self.timeline.mixes()
         ends = [*(start for start, *_ in mixes[1:]), self.timeline.starts[-1]]
@@ -162,11 +188,11 @@ class Passes(Course):
         super().__init__(*arguments)
         timeline, repeat = self.timeline, self._settings["repeat"]
         self._length = self.units_in_sequence(self._start.seq_len)
-        self._limits = [(it.max_epochs or MAX_COUNT) if repeat else 1 for it in self._records]
+        self._limits = [(it.max_epochs or MAX_COUNT) if repeat else 1 for it in self.records]
         self._spans: list[_Alike] = []
         epoch = step = 0
         while epoch < max(self._limits) and step < timeline.steps - 1:
-            units = [it.units for it in itertools.compress(self._records, self._are_in(epoch))]
+            units = [it.units for it in itertools.compress(self.records, self._are_in(epoch))]
             sequences = sum(-(-it // self._length) for it in units)
             steps = timeline.step_from(timeline.first_sequence(step) + sequences) - step
             self._spans.append(_Alike(epoch, step, steps))
@@ -193,15 +219,12 @@ class Passes(Course):
         interleaved = self._settings["repeat"] and self._settings["shuffle"]
         return _core.Order(*self._rings(epoch), [stage], True, interleaved), steps
 
-    def units_taken(self, step: int) -> list[int]:
-        (order, _), sequences = self.order_at(step), self.timeline.first_sequence(step)
-        return [
-            min(self.epoch_of(step), limit) * it.units + order.units_taken(number, sequences)
-            for number, (it, limit) in enumerate(zip(self._records, self._limits, strict=True))
-        ]
+    def _units_before(self, epoch: int) -> list[int]:
+        limits = zip(self._limits, self.records, strict=True)
+        return [min(epoch, limit) * it.units for limit, it in limits]
 
     def last_steps(self) -> dict[str, int]:
-        limits = zip(self.names, self._limits, self._records, strict=True)
+        limits = zip(self.names, self._limits, self.records, strict=True)
         return {name: self.first_step_of(limit) for name, limit, it in limits if it.max_epochs}
 
     def _are_in(self, epoch: int) -> list[bool]:

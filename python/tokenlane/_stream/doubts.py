@@ -5,9 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from tokenlane import _core
+from tokenlane._config.paths import is_remote
 from tokenlane._stream.column_doubts import warn_of_columns
 from tokenlane._stream.open_source import OpenSource
 from tokenlane._stream.token_run import TokenRun
+from tokenlane._support.side_by_side import side_by_side
 from tokenlane._support.warn import warn
 from tokenlane.errors import DataError, StorageError
 
@@ -16,12 +18,15 @@ _EARLY_STOP = 0.9
 
 
 def warn_of_data(run: TokenRun) -> None:
-    for source, blocks in zip(run.sources.values(), run.blocks, strict=True):
-        _warn_of_padding(run, source, blocks)
+    def look_at(pair: tuple[OpenSource, _core.Blocks]) -> None:
+        _warn_of_padding(run, *pair)
         # The batch that needs those rows will raise it.
         with contextlib.suppress(DataError, StorageError):
-            warn_of_columns(run.settings, source, blocks)
-            _warn_of_first_rows(run, source, blocks)
+            warn_of_columns(run.settings, *pair)
+            _warn_of_first_rows(run, *pair)
+
+    remote = any(is_remote(it.catalog.where) for it in run.sources.values())
+    side_by_side(look_at, list(zip(run.sources.values(), run.blocks, strict=True)), remote)
     _warn_of_early_stops(run)
     _warn_of_shared_files(run.sources)
     _warn_of_two_tokenizers(run.sources)
@@ -33,9 +38,10 @@ def _warn_of_padding(run: TokenRun, source: OpenSource, blocks: _core.Blocks) ->
     if run.settings.packing == "best_fit" and has_room:
         warn(
             f"{source.catalog.where}: {1 - source.tokens / (blocks.units * seq_len):.0%} of its "
-            f"sequences is padding. best_fit fills them from one row group at a time, which here "
+            f"sequences is padding. best_fit fills them from one block at a time, which here "
             f"has about {source.tokens // blocks.blocks:,} tokens, against seq_len={seq_len}. Try "
-            "another seq_len or larger row groups"
+            + 'lanes="auto", which joins small row groups, or ' * (not run.settings.is_auto)
+            + "another seq_len"
             + ("." if source.has_targets else ', or packing="concat".')
         )
 

@@ -1,16 +1,13 @@
-"""What a run will cost and how well it will mix, from the index alone."""
+"""What a run will cost, from the index alone."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tokenlane import _core
 from tokenlane._stream.token_run import TokenRun
 
-_MOST_REGIONS = 20
-_MOST_SAMPLES = 200
+_USUAL_PAGE_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -25,91 +22,42 @@ class Cost:
     epoch_bytes: int  # That the rank reads in an epoch of each source.
 
 
-@dataclass(frozen=True)
-class Mixing:
-    """How far some steps are from the true mix of regions, in total variation."""
-
-    regions: list[str]  # Each is a source, or a run of one source's files.
-    steps: list[int]
-    shares: list[list[float]]  # Of each region in each of those steps.
-    distances: list[float]
-    shuffle_distances: list[float]  # Of as many sequences drawn independently.
-
-
 def forecast_cost(run: TokenRun) -> Cost:
     settings, (order, steps) = run.settings, run.course.order_at(0)
     found = _core.forecast(
         order,
-        run.packer(settings.seq_len),
+        run.packer(settings.seq_len, kept=run.kept),
         run.share(steps, settings.rank, settings.world_size),
         run.units_in_sequence(settings.seq_len),
         settings.memory_budget,
     )
     stored = [sum(file.stored_bytes for file in it.catalog.files) for it in run.sources.values()]
-    # A lane reads past both ends of its stretch, and comes back to the part that it began in.
-    reads = [
-        again * (1 + 1.5 * settings.lanes_used / blocks.blocks)
-        for again, blocks in zip(found.part_reads, run.blocks, strict=True)
-    ]
-    epoch_bytes = int(np.dot(stored, reads) * found.lanes / settings.lanes_used)
+    own_share = found.lanes / settings.lanes_used
+    reads, again = [], []
+    for name, blocks, times in zip(run.names, run.blocks, found.part_reads, strict=True):
+        # A lane reads past both ends of its stretch, and comes back to the part that it began in.
+        parts = blocks.blocks + 1.5 * settings.lanes_used
+        in_parts = times * own_share * parts / blocks.blocks
+        again.append(1 if name in run.kept else times)
+        reads.append(1 if name in run.kept else in_parts * _with_shared_pages(run, name, blocks))
+    epoch_bytes = int(np.dot(stored, reads))
     return Cost(
         lanes=found.lanes,
-        memory_bytes=min(found.part_bytes, settings.memory_budget),
+        memory_bytes=min(found.part_bytes + sum(run.kept.values()), settings.memory_budget),
         enough_budget=found.enough_budget,
-        reads_of_a_part=float(np.average(found.part_reads, weights=stored)),
+        reads_of_a_part=float(np.average(again, weights=stored)),
         job_reads=epoch_bytes * settings.world_size / sum(stored),
         epoch_bytes=epoch_bytes,
     )
 
 
-def forecast_mixing(run: TokenRun, end_step: int) -> Mixing:
-    regions = _Regions(run)
-    steps = sorted({end_step * i // _MOST_SAMPLES for i in range(_MOST_SAMPLES)})
-    # The last step of a run or of a whole epoch may be mostly filler.
-    steps = [it for it in steps if it + 1 < run.course.order_at(it)[1].stop] or [0]
-    random = np.random.default_rng(0)
-    mixing = Mixing(regions.names, steps, [], [], [])
-    for step in steps:
-        span = _core.Range(*map(run.timeline.first_sequence, (step, step + 1)))
-        located = _core.locate(run.course.order_at(step)[0], [span])
-        found = [regions.of(*block) for block in located]
-        shares = np.bincount(found, minlength=len(regions.names)) / len(found)
-        true_mix = regions.true_mix(step)
-        drawn = random.multinomial(len(found), true_mix) / len(found)
-        mixing.shares.append(shares.tolist())
-        mixing.distances.append(float(np.abs(shares - true_mix).sum() / 2))
-        mixing.shuffle_distances.append(float(np.abs(drawn - true_mix).sum() / 2))
-    return mixing
-
-
-class _Regions:
-    """Storage cut into a few runs of files, so that a step can hold some of each."""
-
-    def __init__(self, run: TokenRun) -> None:
-        self._run = run
-        self.names: list[str] = []
-        self._sizes: list[tuple[str, float]] = []  # Each region's source, and its share of that.
-        self._firsts: list[tuple[int, int]] = []  # Each source's first region, and files in one.
-        most = max(1, _MOST_REGIONS // len(run.names))
-        for name, source in run.sources.items():
-            files = source.files
-            size = math.ceil(len(files) / most)
-            self._firsts.append((len(self.names), size))
-            total = sum(map(self._weight_of, files))
-            for first in range(0, len(files), size):
-                group = files[first : first + size]
-                more = f" and {len(group) - 1} more" if len(group) > 1 else ""
-                self.names.append(f"{name}: {group[0].info.path.rpartition('/')[2]}{more}")
-                self._sizes.append((name, sum(map(self._weight_of, group)) / total))
-
-    def of(self, source: int, block: int) -> int:
-        first, size = self._firsts[source]
-        return first + self._run.blocks[source].file_of(block) // size
-
-    def true_mix(self, step: int) -> NDArray[np.float64]:
-        weights = self._run.timeline.phase_at(step).weights
-        mix = np.array([float(weights[name]) * share for name, share in self._sizes])
-        return mix / float(mix.sum())
-
-    def _weight_of(self, file: _core.IndexedFile) -> int:
-        return file.documents if self._run.settings.packing == "rows" else file.tokens
+def _with_shared_pages(run: TokenRun, name: str, blocks: _core.Blocks) -> float:
+    """What is read for a block, over its own bytes. The index has no pages, so this is a guess."""
+    files = [it for it in run.sources[name].catalog.files if it.reader.name == "Parquet"]
+    foreign = [it for it in files if not it.writer.startswith("tokenlane")]
+    row_groups, size = sum(it.row_groups for it in files), sum(it.stored_bytes for it in foreign)
+    if not size or blocks.blocks <= row_groups:
+        return 1
+    return min(
+        1 + _USUAL_PAGE_BYTES * (blocks.blocks - row_groups) / size, blocks.blocks / row_groups
+    )

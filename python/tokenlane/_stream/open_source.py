@@ -11,7 +11,9 @@ from tokenlane import _core
 from tokenlane._catalog.catalog import Wanted
 from tokenlane._catalog.catalogs import Catalogs
 from tokenlane._catalog.selections import BY_DOCUMENT, Need
+from tokenlane._config.auto import sized_for
 from tokenlane._config.settings import TARGET_COLUMNS, Settings
+from tokenlane._support.side_by_side import side_by_side
 from tokenlane.checkpoint import NO_EOS, SourceRecord
 from tokenlane.errors import ConfigError, DataError, StorageError
 from tokenlane.source import Source
@@ -19,11 +21,20 @@ from tokenlane.source import Source
 
 def open_sources(
     sources: Mapping[str, Source], settings: Settings, catalogs: Catalogs
-) -> dict[str, "OpenSource"]:
-    opened = {name: OpenSource(name, it, settings, catalogs) for name, it in sources.items()}
-    sizes = settings.block_tokens_used, settings.seq_len
-    catalogs.prepare((it.selections, it.need(*sizes)) for it in opened.values())
-    return opened
+) -> tuple[Settings, dict[str, "OpenSource"]]:
+    """Also gives the settings, with the sizes that lanes="auto" has picked."""
+
+    def open_source(name: str) -> OpenSource:
+        return OpenSource(name, sources[name], settings, catalogs)
+
+    apart = catalogs.can_open_apart(sources.values())
+    opened = dict(zip(sources, side_by_side(open_source, list(sources), apart), strict=True))
+    if settings.is_auto:
+        catalogs.choose((it.selections, it.given.selection) for it in opened.values())
+        tokens = [sum(file.tokens for file in it.files) for it in opened.values()]
+        settings = sized_for(settings, tokens)
+    catalogs.prepare((it.selections, it.need(settings, settings.seq_len)) for it in opened.values())
+    return settings, opened
 
 
 class OpenSource:
@@ -45,7 +56,7 @@ class OpenSource:
             for name, number in self.aligned.items()
             if all("bool" in file.column_type(number).rpartition(":")[2] for file in files)
         }
-        self._blocks: dict[tuple[int, int], _core.Blocks] = {}
+        self._blocks: dict[tuple[int, bool, int], _core.Blocks] = {}
 
     @property
     def files(self) -> list[_core.IndexedFile]:
@@ -83,17 +94,18 @@ class OpenSource:
             return blocks.first_values(1), blocks.first_positions()
         return np.empty(0, np.int32), np.empty(0, np.int32)
 
-    def need(self, block_tokens: int, seq_len: int) -> Need:
-        settings = self._settings
+    def need(self, settings: Settings, seq_len: int) -> Need:
         packing = _core.Packing[settings.packing.upper()]
-        sizes = seq_len, settings.truncate, settings.piece_multiple
-        cut = _core.Cut(packing, block_tokens, self.added_eos, *sizes)
+        bins = seq_len, settings.truncate, settings.piece_multiple, settings.join_row_groups
+        cut = _core.Cut(packing, settings.block_tokens_used, self.added_eos, *bins)
         return Need(self.given.selection, cut)
 
-    def blocks(self, block_tokens: int, seq_len: int) -> _core.Blocks:
-        key = block_tokens, 0 if self._settings.packing == "concat" else seq_len
+    def blocks(self, settings: Settings, seq_len: int) -> _core.Blocks:
+        """A resume may bring other blocks than those that it was opened for."""
+        length = 0 if settings.packing == "concat" else seq_len
+        key = settings.block_tokens_used, settings.join_row_groups, length
         if key not in self._blocks:
-            self._blocks[key] = self.selections.blocks(self.need(block_tokens, seq_len))
+            self._blocks[key] = self.selections.blocks(self.need(settings, seq_len))
         return self._blocks[key]
 
     def count_documents(self) -> int:
@@ -113,7 +125,11 @@ class OpenSource:
         )
 
     def reading(
-        self, blocks: _core.Blocks, columns: Mapping[str, int], exclusions: _core.Exclusions
+        self,
+        blocks: _core.Blocks,
+        columns: Mapping[str, int],
+        exclusions: _core.Exclusions,
+        keeps: bool,
     ) -> _core.Reading:
         """Where its files do not say otherwise, each token is a target, and so is an added EOS."""
         aligned = []
@@ -124,7 +140,7 @@ class OpenSource:
                 aligned.append(_core.Aligned(self.aligned.get(name, 0), self.added_eos or 0))
             else:
                 aligned.append(_core.Aligned(self.aligned.get(name, _core.ONES), 1))
-        return _core.Reading(blocks, aligned, self._boundaries, exclusions)
+        return _core.Reading(blocks, aligned, self._boundaries, exclusions, keeps)
 
     def _open(self, name: str, catalogs: Catalogs) -> None:
         source, names = self.given, [*self._settings.extra_columns, *self.stored_targets]

@@ -72,7 +72,7 @@ class Sample:
 
     def count_sequences(self, eos: int | None) -> int:
         """How many one pass gives, with that EOS added."""
-        same = ("seq_len", "packing", "block_tokens", "truncate")
+        same = ("seq_len", "packing", "block_tokens", "truncate", "lanes")
         given = {name: it for name, it in self._settings.items() if name in same}
         with self._open(batch_size=1, eos=eos, **given) as loader:
             return len(loader)

@@ -31,6 +31,7 @@ def resumed(
     """The run that goes on from `saved`, with the sources of `run` and the `given` settings."""
     refuse_other_loader(saved, table=False)
     settings = with_saved_defaults(given, saved, "block_tokens")
+    settings = replace(settings, join_row_groups="join_row_groups" in saved.settings)
     refuse_other_settings(saved.settings, settings.order_settings())
     is_fixed = settings.whole_epochs or not settings.repeat
     if saved.seq_len != settings.seq_len and (settings.packing == "best_fit" or is_fixed):

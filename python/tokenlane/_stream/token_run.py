@@ -1,6 +1,7 @@
 """A run: the settings, the sources and the past, from which every batch follows."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Container, Mapping
 from dataclasses import replace
 from fractions import Fraction
 from typing import Self
@@ -15,6 +16,8 @@ from tokenlane._stream.open_source import OpenSource
 from tokenlane._stream.targets import fill_of
 from tokenlane.checkpoint import Checkpoint, SourceRecord
 from tokenlane.errors import ConfigError
+
+_FEWEST_TOKENS_KEPT = 2**16  # Fewer cost nothing to read again.
 
 
 class TokenRun:
@@ -114,7 +117,26 @@ class TokenRun:
         step_sizes = [_core.StepsFrom(*it) for it in self.timeline.step_sizes]
         return _core.Share(step_sizes, _core.Range(steps.start, steps.stop), rank, world_size)
 
-    def packer(self, seq_len: int, step: int = -1, *, trace: bool = False) -> _core.TokenPacker:
+    @functools.cached_property
+    def kept(self) -> dict[str, int]:
+        """The sources that this rank decodes once and keeps, with their bytes.
+
+        They have several lanes in each block, which would each read the same pages.
+        """
+        kept, room = {}, self.settings.memory_budget // 4
+        most_blocks = min(self.lanes // 2, self.lanes // self.world_size)
+        for name, blocks in sorted(
+            zip(self.names, self.blocks, strict=True), key=lambda it: it[1].units
+        ):
+            if blocks.blocks > most_blocks or self.records[name].tokens < _FEWEST_TOKENS_KEPT:
+                continue
+            if (size := blocks.bytes_to_keep()) and size <= room:
+                kept[name], room = size, room - size
+        return kept
+
+    def packer(
+        self, seq_len: int, step: int = -1, *, trace: bool = False, kept: Container[str] = ()
+    ) -> _core.TokenPacker:
         """With what is excluded at that step."""
         settings = self.settings
         options = _core.PackOptions(
@@ -128,10 +150,13 @@ class TokenRun:
             seed=settings.seed,
         )
         readings, exclusions = [], {}
-        for source, blocks in zip(self.sources.values(), self._blocks_for(seq_len), strict=True):
-            if (dataset := source.catalog.fingerprint.digest) not in exclusions:
-                exclusions[dataset] = self._exclusions(source, blocks, step)
-            readings.append(source.reading(blocks, self.columns, exclusions[dataset]))
+        for name, blocks in zip(self.names, self._blocks_for(seq_len), strict=True):
+            source = self.sources[name]
+            # Which row groups are joined depends on a source's own rows and EOS.
+            key = name if settings.join_row_groups else source.catalog.fingerprint.digest
+            if key not in exclusions:
+                exclusions[key] = self._exclusions(source, blocks, step)
+            readings.append(source.reading(blocks, self.columns, exclusions[key], name in kept))
         return _core.TokenPacker(readings, options)
 
     def prefetch(self, meter: _core.Meter, step: int) -> tuple[_core.Prefetcher, int]:
@@ -140,7 +165,7 @@ class TokenRun:
         until = min(steps.stop, self.ledger.next_exclusion(step) or steps.stop)
         share = self.share(range(step, until), settings.rank, settings.world_size)
         resources = _core.Resources(settings.threads, settings.memory_budget)
-        packer = self.packer(settings.seq_len, step)
+        packer = self.packer(settings.seq_len, step, kept=self.kept)
         return _core.Prefetcher(order, packer, share, resources, meter), until
 
     def check_budget(self) -> None:
@@ -151,18 +176,17 @@ class TokenRun:
 
     def _exclusions(self, source: OpenSource, blocks: _core.Blocks, step: int) -> _core.Exclusions:
         exclusions = _core.Exclusions()
-        excluded = self.ledger.excluded_at(step, source.catalog.fingerprint.digest)
-        files = source.catalog.files if excluded else []
-        for it in excluded:
-            whole = [(file, group) for file in it.files for group in range(files[file].row_groups)]
-            for file, group in [*whole, *it.row_groups]:
-                exclusions.add_row_group(file, group)
+        for it in self.ledger.excluded_at(step, source.catalog.fingerprint.digest):
+            for file in it.files:
+                exclusions.add_file(file)
+            for file, group in sorted(it.row_groups):
+                exclusions.add_row_group(blocks, file, group)
             for file, row in sorted(it.documents):
                 exclusions.add_row(blocks, file, row)
         return exclusions
 
     def _blocks_for(self, seq_len: int) -> list[_core.Blocks]:
-        return [it.blocks(self.settings.block_tokens_used, seq_len) for it in self.sources.values()]
+        return [it.blocks(self.settings, seq_len) for it in self.sources.values()]
 
     def _weights(self) -> Schedule[Weights]:
         schedules = {

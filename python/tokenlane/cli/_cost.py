@@ -2,6 +2,7 @@
 
 import math
 
+from tokenlane._config.auto import sized_for
 from tokenlane._stream.forecast import Cost
 from tokenlane._stream.token_run import TokenRun
 from tokenlane._support.units import format_bytes
@@ -28,10 +29,18 @@ def cost_advice(run: TokenRun, cost: Cost) -> list[str]:
             f"About {sharing:.1f} ranks read each lane. That falls to 1 if lanes is at least the "
             "world size and divides the global batch size."
         )
+    if settings.is_auto:
+        return advice
     blocks = sum(it.blocks for it in run.blocks)
-    if blocks < settings.lanes_used:
+    if blocks < settings.lanes_used and len(run.kept) < len(run.names):
         advice.append(
             f"The data has {blocks:,} blocks for {settings.lanes_used} lanes, so several lanes "
             "decode the same pages. Fewer lanes read less."
+        )
+    better = sized_for(settings, [it.tokens for it in run.sources.values()]).lanes_used
+    if better > settings.lanes_used:
+        advice.append(
+            f'For a new run give lanes="auto". It reads from {better:,} places at once, not '
+            f"{settings.lanes_used:,}, which mixes data that is stored by topic much better."
         )
     return advice

@@ -34,6 +34,10 @@ def count(text: str) -> int:
     return int(Decimal(text))  # A float would round a 64-bit seed.
 
 
+def lanes(text: str) -> int | str:
+    return text if text == "auto" else count(text)
+
+
 def tokens(text: str) -> int:
     """A count of tokens, also as 100B."""
     try:
@@ -79,7 +83,7 @@ def add_loader_options(parser: argparse.ArgumentParser, *, default_sizes: bool =
     add("--global-batch-size", type=batch_size, help="for all ranks, in place of --batch-size")
     add("--world-size", type=count, help="data-parallel ranks (default: 1)")
     add("--seed", type=count)
-    add("--lanes", type=count, help="default: 256")
+    add("--lanes", type=lanes, help="a number, or auto, which mixes best (default: 256)")
     add("--no-shuffle", dest="shuffle", action="store_const", const=False)
     add("--eos", type=count, metavar="ID")
     add("--source-eos", metavar="NAME=ID", **PAIRS, help="that source's own; `none` adds none")

@@ -77,7 +77,8 @@ def _accounts(saved: Checkpoint) -> dict[str, "Account"]:
     if saved.settings.get("packing") == "table":
         return {}
     step_size = saved.phases[-1].step_size if saved.phases else 1
-    return accounts_of(course_of(saved, Schedule.of([(0, step_size)])), saved)
+    course = course_of(saved, Schedule.of([(0, step_size)]))
+    return accounts_of(course, saved.step, saved.skipped, saved.lost)
 
 
 def _show_what_is_left_out(saved: Checkpoint) -> None:

@@ -41,12 +41,10 @@ def _demonstrate(data: list[str], storage: dict[str, Any]) -> int:
 
     with progress_bar("indexing"):
         tokens = Loader(data, 2047, 1, world_size=1, **storage).num_tokens
-    # The defaults suit billions of tokens. Less data needs fewer lanes and shorter sequences.
-    lanes = 256 if tokens > 2**30 else 8
     seq_len = 2048 if tokens > 2**20 else 128
-    settings = {"source": data, "seq_len": seq_len, "lanes": lanes, **storage}
+    settings = {"source": data, "seq_len": seq_len, "lanes": "auto", **storage}
     settings["global_batch_size"] = _STEP_SIZE
-    say(f"{tokens:,} tokens, in steps of {_STEP_SIZE} x {seq_len} from {lanes} lanes.")
+    say(f"{tokens:,} tokens, in steps of {_STEP_SIZE} x {seq_len}.")
     _show_rate(settings)
 
     unbroken, _ = _job(settings, 1, 2 * _STEPS, None)

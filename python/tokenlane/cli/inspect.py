@@ -12,6 +12,7 @@ from tokenlane.errors import DataError
 if TYPE_CHECKING:
     from tokenlane._stream.open_source import OpenSource
 
+_LARGE_ROW_GROUP = 2**23
 _SMALL_ROW_GROUP = 20_000
 
 
@@ -29,7 +30,8 @@ def run(args: argparse.Namespace) -> int:
 
     loader = open_loader(args)
     sources = {name: _describe(source) for name, source in loader._run.sources.items()}
-    settings, lengths = loader_arguments(args), {}
+    block_tokens = loader._run.settings.block_tokens_used
+    settings, lengths = loader_arguments(args, block_tokens=block_tokens), {}
     for name, facts in sources.items():
         layout = facts["row_groups"], facts["largest_row_group"]
         sample = Sample(settings["source"][name], settings, *layout)
@@ -44,8 +46,7 @@ def run(args: argparse.Namespace) -> int:
     if args.plot:
         plot_lengths(lengths, args.seq_len, args.plot)
     cost = forecast_cost(loader._run)
-    block_tokens = loader._run.settings.block_tokens_used
-    advice = [line for it in sources.values() for line in _advise(it, block_tokens)]
+    advice = [line for it in sources.values() for line in _advise(it)]
     advice = list(dict.fromkeys(advice + cost_advice(loader._run, cost)))
     if args.json:
         totals = {k: sum(it[k] for it in sources.values()) for k in ("files", "documents")}
@@ -110,7 +111,7 @@ def _rows(facts: dict[str, Any]) -> list[tuple[str, object]]:
     ]
 
 
-def _advise(facts: dict[str, Any], block_tokens: int) -> list[str]:
+def _advise(facts: dict[str, Any]) -> list[str]:
     advice = []
     if facts["files_without_boundaries"]:
         advice.append(
@@ -119,7 +120,7 @@ def _advise(facts: dict[str, Any], block_tokens: int) -> list[str]:
         )
     if "Parquet" not in facts["formats"]:
         return advice
-    if facts["largest_row_group"] > 4 * block_tokens:
+    if facts["largest_row_group"] > _LARGE_ROW_GROUP:
         advice.append(
             "Row groups are large. `tokenlane index` maps their pages ahead, for a quicker start."
         )

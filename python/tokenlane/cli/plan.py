@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import statistics
 from typing import TYPE_CHECKING
 
 from tokenlane._config.checks import check_int
@@ -14,7 +13,7 @@ from tokenlane.cli._output import add_json_option, print_json, print_table, say
 from tokenlane.cli._plot import add_legend, drawing
 
 if TYPE_CHECKING:
-    from tokenlane._stream.forecast import Mixing
+    from tokenlane._stream.mixing import Mixing
 
 _HEAVY_REPEATS = 4  # Up to about here, repeated text teaches nearly as much as new text.
 
@@ -29,7 +28,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from tokenlane._stream.forecast import forecast_cost, forecast_mixing
+    from tokenlane._stream.forecast import forecast_cost
+    from tokenlane._stream.mixing import forecast_mixing, forecast_spans
     from tokenlane.cli._cost import cost_advice, cost_rows
 
     loader = open_loader(args)
@@ -46,8 +46,7 @@ def run(args: argparse.Namespace) -> int:
             warn(f"source {name!r} repeats {epochs:,.1f} times. Lower its weight, or add data.")
     if args.plot:
         _plot(mixing, args.plot)
-    advice = cost_advice(planned, cost)
-    ours, perfect = mixing.distances, mixing.shuffle_distances
+    advice, spans = cost_advice(planned, cost), forecast_spans(planned, steps)
     if args.json:
         sources = {
             it: {"tokens": stats.tokens[it], "epochs": stats.epochs[it]}
@@ -57,6 +56,7 @@ def run(args: argparse.Namespace) -> int:
         print_json(
             {"steps": steps, "sources": sources, "cost": dataclasses.asdict(cost)}
             | {"mixing": dataclasses.asdict(mixing), "advice": advice}
+            | {"mixing_over_steps": list(map(dataclasses.asdict, spans))}
         )
         return 0
     rows = [(name, stats.tokens[name], f"{it:,.2f}") for name, it in stats.epochs.items()]
@@ -68,13 +68,11 @@ def run(args: argparse.Namespace) -> int:
         say(f"No source is left at step {planned.end_step:,}, so the run ends there.")
     say()
     print_table([("steps", steps), *cost_rows(cost)])
-    say()
-    say(f"A step's distance from the true mix of {len(mixing.regions)} runs of files (0 is best):")
-    spreads = [("this order", ours), ("a perfect shuffle", perfect)]
-    print_table(
-        [(name, f"mean {statistics.mean(it):.3f}", f"worst {max(it):.3f}") for name, it in spreads],
-        indent="  ",
-    )
+    if spans:
+        say()
+        say(f"Distance from the true mix of {spans[0].regions:,} runs of storage (0 is best):")
+        means = [(it.steps, f"{it.distance:.3f}", f"{it.shuffle_distance:.3f}") for it in spans]
+        print_table([("over steps", "this order", "a perfect shuffle"), *means], indent="  ")
     for line in advice:
         say(f"Advice: {line}")
     return 0

@@ -18,6 +18,7 @@ struct Settings {
   bool shuffle = false;
   int64_t batch_size = 4;
   int64_t epochs = 1;  // With the step that runs into the next.
+  bool keeps_chunks = false;
   PackOptions options;
   Resources resources{.threads = 1, .memory_budget = 64 * kMiB};
 };
