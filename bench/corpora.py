@@ -55,7 +55,7 @@ def linked(folder: Path, copies: int = 40) -> Path:
 
 def link(folder: Path, links: Path, copies: int) -> None:
     for copy in range(copies):
-        for file in files_in(folder):
+        for file in sorted(folder.absolute().iterdir()):
             (links / f"{copy:05}-{file.name}").symlink_to(file)
 
 
@@ -64,9 +64,21 @@ def files_in(folder: Path) -> list[Path]:
 
 
 def warm(folder: Path) -> None:
-    """Bring the files into the page cache, which drops idle ones within minutes."""
+    """Read the files straight through. The page cache drops idle ones within minutes."""
     buffer = bytearray(2**22)
-    for path in {path.resolve() for path in folder.rglob("*") if path.is_file()}:
+    for path in _real_files(folder):
         with path.open("rb", buffering=0) as file:
             while file.readinto(buffer):
                 pass
+
+
+def chill(folder: Path) -> None:
+    """Drop the files from the page cache."""
+    for path in _real_files(folder):
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def _real_files(folder: Path) -> list[Path]:
+    return sorted({path.resolve() for path in folder.rglob("*") if path.is_file()})

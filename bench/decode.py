@@ -16,7 +16,7 @@ from contest.job import BATCH_SIZE, SEQ_LEN, Dataset, Job
 from timing import in_turns, report
 
 # How many times less CPU than pyarrow takes only to decode.
-GOALS = {"dictionary-snappy": 5, "huge-row-group": 3.5, "dictionary-zstd": 2.5, "plain-zstd": 1.3}
+GOALS = {"dictionary-snappy": 5, "huge-row-group": 4, "dictionary-zstd": 2.5, "plain-zstd": 1.5}
 
 
 def stream(source: Path | tokenlane.Source, tokens: int, **settings: Any) -> int:
@@ -59,7 +59,8 @@ def compare(layout: str, tokens: int, rounds: int) -> None:
     if "pyarrow loop" in found:
         report("  times the loop's rate", rate / found["pyarrow loop"].tokens_per_second, 4)
         one, two = found["tokenlane, 1 thread"], found["tokenlane, 2 threads"]
-        report("  two threads against one", two.tokens_per_second / one.tokens_per_second, 1.7)
+        more = two.cpu_ns_a_token / one.cpu_ns_a_token
+        report("  CPU on two threads against one", more, 1.1, at_most=True)
 
 
 def main() -> None:

@@ -74,7 +74,7 @@ def main() -> None:
     logs.mkdir(parents=True, exist_ok=True)
     results = {"machine": describe_machine(), "data": args.data or "synthetic", "scale": args.scale}
     results |= contest.run([it for it in ROSTER if it.name in args.only], logs)
-    results["goals"] = report.goals(results["loaders"])
+    results["goals"] = report.goals(results)
     (args.out / "peers.json").write_text(json.dumps(results, indent=1) + "\n")
     table = report.markdown(results)
     (args.out / "peers.md").write_text(table, encoding="utf-8")

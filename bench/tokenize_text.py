@@ -3,7 +3,8 @@
     python bench/tokenize_text.py /usr/share/dictd/gcide.dict.dz
 
 The text, here Debian's dict-gcide, is cut into documents of about 700 words and repeated to the
-size asked for. All three use the release of `tokenizers` that is installed.
+size asked for. All three use the release of `tokenizers` that is installed. With
+`--engine gigatoken`, tokenlane and bare use that.
 
 - tokenlane: the whole command, from its start to the index, with shuffling and checksums.
 - datasets: `load_dataset` and a batched `map` into Arrow files, without its imports.
@@ -16,6 +17,7 @@ faster counts.
 import argparse
 import functools
 import gzip
+import importlib.metadata
 import itertools
 import json
 import multiprocessing
@@ -60,10 +62,12 @@ def load(tokenizer: str, threads: int) -> Callable[[list[str]], list[Any]]:
     return loaded.encode_batch_fast
 
 
-def time_tokenlane(corpus: Path, tokenizer: str, cores: int, shard_size: str) -> Timing:
+def time_tokenlane(
+    corpus: Path, tokenizer: str, cores: int, shard_size: str, engine: str
+) -> Timing:
     out = corpus.with_name("shards")
     command = [sys.executable, "-m", "tokenlane", "tokenize", corpus, out, "--quiet"]
-    command += ["--shard-size", shard_size]
+    command += ["--shard-size", shard_size, "--engine", engine]
     start = time.perf_counter()
     subprocess.check_output([*command, "--tokenizer", tokenizer, "--workers", str(cores)])
     seconds = time.perf_counter() - start
@@ -109,6 +113,19 @@ def encode_share(corpus: Path, tokenizer: str, share: int, shares: int, threads:
     return time.perf_counter() - start, tokens
 
 
+def gigatoken_share(corpus: Path, tokenizer: str, share: int, shares: int, threads: int) -> Timing:
+    import gigatoken
+
+    with corpus.open() as file:
+        texts = [json.loads(line)["text"] for line in itertools.islice(file, share, None, shares)]
+    encode, size = gigatoken.Tokenizer(tokenizer).encode_batch, 512 * threads**2
+    encode(["It imports awkward at the first call."], parallel=False)
+    start = time.perf_counter()
+    batches = (texts[first : first + size] for first in range(0, len(texts), size))
+    tokens = sum(len(encode(batch, parallel=threads > 1).layout.content) for batch in batches)
+    return time.perf_counter() - start, tokens
+
+
 def in_new_processes(function: Callable[..., Timing], *calls: tuple[Any, ...]) -> Timing:
     """Run the calls side by side. Their rates add up, so that waiting for one costs nothing."""
     with ProcessPoolExecutor(len(calls), multiprocessing.get_context("spawn")) as pool:
@@ -124,17 +141,14 @@ def time_datasets(corpus: Path, tokenizer: str, cores: int) -> Timing:
     )
 
 
-def time_bare(corpus: Path, tokenizer: str, cores: int) -> Timing:
+def time_bare(corpus: Path, tokenizer: str, cores: int, engine: str) -> Timing:
     return min(
         in_new_processes(
-            encode_share,
+            gigatoken_share if engine == "gigatoken" else encode_share,
             *((corpus, tokenizer, share, shares, cores // shares) for share in range(shares)),
         )
         for shares in {1, cores}
     )
-
-
-PEERS = {"datasets": time_datasets, "bare": time_bare}
 
 
 def main() -> None:
@@ -144,14 +158,16 @@ def main() -> None:
     parser.add_argument("text", type=Path, help="English text, plain or gzip")
     parser.add_argument("--megabytes", type=int, default=200)
     parser.add_argument("--shard-size", default="512MB")
-    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--peers", nargs="+", choices=["datasets", "bare"], default=["bare"])
+    parser.add_argument("--engine", choices=["tokenizers", "gigatoken"], default="tokenizers")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     cores = len(os.sched_getaffinity(0))
     tokenizer = huggingface_hub.hf_hub_download("openai-community/gpt2", "tokenizer.json")
 
-    contestants = {"tokenlane": functools.partial(time_tokenlane, shard_size=args.shard_size)}
-    contestants |= {name: PEERS[name] for name in args.peers}
+    ours = functools.partial(time_tokenlane, shard_size=args.shard_size, engine=args.engine)
+    peers = {"datasets": time_datasets, "bare": functools.partial(time_bare, engine=args.engine)}
+    contestants = {"tokenlane": ours} | {name: peers[name] for name in args.peers}
     timings: dict[str, list[Timing]] = {name: [] for name in contestants}
     with tempfile.TemporaryDirectory() as folder:
         corpus = Path(folder, "corpus.jsonl")
@@ -163,7 +179,9 @@ def main() -> None:
     if len(counts) > 1:
         sys.exit(f"the contestants disagree on the number of tokens: {timings}")
     tokens = counts.pop()
-    print(f"tokenizers {tokenizers.__version__}, {cores} cores, {tokens:,} tokens")
+    print(
+        f"{args.engine} {importlib.metadata.version(args.engine)}, {cores} cores, {tokens:,} tokens"
+    )
     medians = {name: statistics.median(each for each, _ in timings[name]) for name in timings}
     for name, seconds in medians.items():
         ratio = seconds / medians["tokenlane"]

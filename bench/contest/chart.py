@@ -7,14 +7,14 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from contest.job import BATCH_SIZE, SEQ_LEN
-from contest.report import Figures
+from contest.report import Figures, disk_limit
 
 _OURS, _IN_PLACE, _COPY, _FAINT = "#0b6bcb", "#57606a", "#c3cad2", "#57606a"
 
 
 def draw(results: Figures, path: Path) -> None:
     def rate(name: str) -> float:
-        return loaders[name].get("tokens_per_second", 0) / 1e6
+        return loaders[name]["cold"].get("tokens_per_second", 0) / 1e6
 
     def colour(name: str) -> str:
         if name.startswith("tokenlane"):
@@ -35,14 +35,19 @@ def draw(results: Figures, path: Path) -> None:
         if colour(name) == _OURS:
             for text in texts:
                 text.set_fontweight("bold")
+    limit = disk_limit(results) / 1e6
+    line = axes.axvline(limit, color=_FAINT, linestyle=":", zorder=0)
+    line.set_label(f"reading the Parquet straight through: {limit:,.0f}")
     axes.set_xticks([])
     axes.margins(x=0.1, y=0.02)
     axes.tick_params(left=False)
     axes.spines[:].set_visible(False)
     kinds = {_IN_PLACE: "peer that reads Parquet", _COPY: "peer that needs a converted copy"}
     handles = [Patch(color=key, label=label) for key, label in kinds.items()]
-    axes.legend(handles=handles, loc="lower right", frameon=False)
-    figure.suptitle("Million tokens a second", x=0.01, ha="left", fontweight="bold", fontsize=13)
+    axes.legend(handles=[*handles, line], loc="lower right", edgecolor="white", framealpha=1)
+    figure.suptitle(
+        "Million tokens a second, from the disk", x=0.01, ha="left", fontweight="bold", fontsize=13
+    )
     note = (
         f"Shuffled batches of {BATCH_SIZE} by {SEQ_LEN}, every token read; each peer at its best "
         f"worker count. {results['machine']}."

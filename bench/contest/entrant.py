@@ -19,16 +19,19 @@ LINKS = 40
 class Entrant:
     def __init__(self, contender: Contender) -> None:
         self.contender = contender
-        self.workers = 0
+        self.workers = self.cold_workers = 0
         self.figures: dict[str, Any] = {
             "title": contender.title,
             "converts": contender.converts,
             "resumes_by_hand": contender.resumes_by_hand,
+            "cold": {},  # The figures from the disk. The others are from the page cache.
             "failures": {},  # By what was being measured.
         }
 
     def start(self, logs: Path, stack: contextlib.ExitStack) -> None:
         self.scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        # On the same disk as the others' copies.
+        self._copies = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=corpora.DATA)))
         log = logs / f"{self.contender.name}.log"
         self._host = Host(python_of(self.contender), self.contender.adapter, self.scratch, log)
         stack.callback(self._host.close)
@@ -46,13 +49,13 @@ class Entrant:
             self.run(trials.convert, dataset, out)
 
         if contender.is_ours:  # Its writer changes between releases.
-            copy = self.scratch / dataset.folder.name
+            copy = self._copies / dataset.folder.name
             if not copy.exists():
                 copy.mkdir()
                 fill(copy)
             return copy
-        name = f"copies/{dataset.folder.name}-{contender.name}-{self.figures['version']}"
-        return corpora.made(name, fill)
+        writer = f"{contender.shares_copy_of or contender.name}-{self.figures['version']}"
+        return corpora.made(f"copies/{dataset.folder.name}-{writer}", fill)
 
     def job(self, dataset: Dataset, **changes: Any) -> Job:
         cache = self.scratch / "cache" / dataset.folder.name

@@ -1,6 +1,8 @@
 """The datasets that the loaders are given. Each is made once, under `corpora.DATA`."""
 
 import hashlib
+import itertools
+import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -48,6 +50,17 @@ def users_own(path: str, column: str | None, scale: float, cache: Path) -> Datas
 def first_files(dataset: Dataset, count: int) -> Dataset:
     folder = _links(f"{dataset.folder.name}-first-{count}", dataset.files[:count])
     return replace(_described(folder, dataset.column), dtype=dataset.dtype)
+
+
+def copied(dataset: Dataset, copies: int) -> Dataset:
+    """So many times as large, in real files: links would share their pages in the cache."""
+
+    def fill(folder: Path) -> None:
+        for copy, file in itertools.product(range(copies), dataset.files):
+            shutil.copyfile(file, folder / f"{copy:05}-{file.name}")
+
+    folder = corpora.made(f"{dataset.folder.name}-copies-{copies}", fill)
+    return replace(dataset, folder=folder, tokens=dataset.tokens * copies)
 
 
 def origins(scale: float) -> Dataset:

@@ -10,14 +10,23 @@ from contest.run import CHECKPOINTS
 
 Figures = dict[str, Any]
 
-_NOT_PEER_LIBRARIES = ("tokenlane", "tokenlane-shards", "memmap")
+_RATE_HEAD = ("Workers", "Mtokens/s", "CPU ns a token")
 
 
-def goals(loaders: dict[str, Figures]) -> list[Figures]:
+def disk_limit(results: Figures) -> float:
+    """The tokens a second of reading the Parquet straight through."""
+    return results["disk_bytes_per_second"] * results["cold_tokens"] / results["cold_bytes"]
+
+
+def goals(results: Figures) -> list[Figures]:
     """A goal whose loaders did not all run has None for its figure and verdict."""
+    loaders = results["loaders"]
 
     def rate(name: str) -> float:
         return loaders[name]["tokens_per_second"]
+
+    def cold_rate(name: str) -> float:
+        return loaders[name]["cold"]["tokens_per_second"]
 
     def resume(name: str, pick: Callable[[Iterable[float]], float]) -> float:
         return pick(loaders[name]["like_start_seconds"][it] for it in CHECKPOINTS)
@@ -33,21 +42,33 @@ def goals(loaders: dict[str, Figures]) -> list[Figures]:
     peers = [
         name
         for name, it in loaders.items()
-        if name not in _NOT_PEER_LIBRARIES and "tokens_per_second" in it
+        if not name.startswith("tokenlane") and "tokens_per_second" in it["cold"]
     ]
-    fastest = max(peers, key=rate, default="")
+    fastest = max(peers, key=cold_rate, default="")
     return [
         goal(
-            f"Tokens/s over the fastest peer's ({loaders[fastest]['title'] if peers else 'none'})",
-            lambda: rate("tokenlane") / rate(fastest),
-            5,
+            "A cold epoch over reading the files straight through",
+            lambda: cold_rate("tokenlane") / disk_limit(results),
+            0.7,
             under=False,
         ),
         goal(
-            "Tokens/s on the tokenizer's shards, over the NumPy memmap's",
-            lambda: rate("tokenlane-shards") / rate("memmap"),
-            0.8,
+            f"Cold rate over the best peer's ({loaders[fastest]['title'] if peers else 'none'})",
+            lambda: cold_rate("tokenlane") / cold_rate(fastest),
+            5,
             under=False,
+        ),
+        *(
+            goal(
+                f"Warm tokens/s on {files}, over the NumPy memmap's",
+                lambda name=name: rate(name) / rate("memmap"),
+                1,
+                under=False,
+            )
+            for name, files in [
+                ("tokenlane-flat", "flat files"),
+                ("tokenlane-shards", "our shards"),
+            ]
         ),
         goal(
             "Slowest resume over the quickest of HF map-style, on the same data",
@@ -65,7 +86,7 @@ def goals(loaders: dict[str, Figures]) -> list[Figures]:
 
 
 def markdown(results: Figures) -> str:
-    sections = [_speed, _starts, _resumes, _failures, _phases, _reads, _mixing, _goals]
+    sections = [_cold, _speed, _starts, _resumes, _failures, _phases, _reads, _mixing, _goals]
     return "\n\n".join(part for section in sections for part in section(results)) + "\n"
 
 
@@ -73,24 +94,49 @@ def millions(count: float) -> str:
     return f"{count / 1e9:.3g} billion" if count >= 1e9 else f"{count / 1e6:.3g} million"
 
 
+def _cold(results: Figures) -> list[str]:
+    def row(it: Figures) -> list[str]:
+        return [it["title"], *_rate_cells(it["cold"])]
+
+    limit = ["Reading the Parquet straight through", "", f"{disk_limit(results) / 1e6:,.0f}", ""]
+    return [
+        "## Speed from the disk",
+        _text(
+            f"{results['machine']}. Real copies of the data, with "
+            f"{millions(results['cold_tokens'])} tokens in {_megabytes(results['cold_bytes'])} MB "
+            "of Parquet, are dropped from the page cache before each timing. The disk gives "
+            f"{_megabytes(results['disk_bytes_per_second'])} MB/s. tokenlane reads 95% of an "
+            "epoch, and a peer is timed for its first seconds. Where the copies fit in memory, a "
+            "peer that maps them keeps all that the kernel reads ahead, which flatters it."
+        ),
+        _table(["Loader", *_RATE_HEAD], [limit, *map(row, results["loaders"].values())]),
+    ]
+
+
+def _rate_cells(it: Figures) -> list[str]:
+    return [
+        str(it.get("workers", "default" if "rounds" in it else "")),
+        _cell(it, "tokens_per_second", lambda rate: f"{rate / 1e6:,.0f}"),
+        _cell(it, "cpu_ns_a_token", "{:.2f}".format),
+    ]
+
+
 def _speed(results: Figures) -> list[str]:
     def row(it: Figures) -> list[str]:
         converts = it["converts"]
         return [
             f"{it['title']} {it.get('version', '')}".strip(),
-            str(it.get("workers", "default" if "rounds" in it else "")),
-            _cell(it, "tokens_per_second", lambda rate: f"{rate / 1e6:,.0f}"),
-            _cell(it, "cpu_ns_a_token", "{:.2f}".format),
+            *_rate_cells(it),
             _cell(it, "peak_bytes", _megabytes),
             _cell(it, "conversion_seconds", "{:.1f}".format) if converts else "none",
             _cell(it, "copy_bytes", _megabytes) if converts else "none",
         ]
 
-    head = ["Loader", "Workers", "Mtokens/s", "CPU ns a token", "Peak MB"]
+    head = ["Loader", *_RATE_HEAD, "Peak MB"]
     return [
-        "## Speed",
+        "## Speed from the page cache",
         _text(
-            f"{results['machine']}. The data has {millions(results['tokens'])} tokens in "
+            f"The data has {millions(results['tokens'])} tokens in "
             f"{_megabytes(results['bytes'])} MB of Parquet, all in the page cache. Batches are "
             f"shuffled, {BATCH_SIZE} by {SEQ_LEN}, and the consumer reads every token. tokenlane "
             f"streams {millions(results['streamed_tokens'])} tokens of "

@@ -10,6 +10,7 @@ class Contender:
     adapter: str  # A module of contest.adapters.
     package: str  # Whose version is reported.
     converts: bool = False
+    shares_copy_of: str = ""
     resumes_by_hand: bool = False  # It keeps no state, so the adapter does.
     # For pip. `installs_bare` are taken without their dependencies, which hold a CUDA torch.
     installs: tuple[str, ...] = ()
@@ -29,7 +30,19 @@ ROSTER = [
         "tokenlane",
         converts=True,
     ),
+    Contender(
+        "tokenlane-flat", "tokenlane, on flat files", "tokenlane_flat", "tokenlane", converts=True
+    ),
     Contender("memmap", "NumPy memmap", "memmap", "numpy", converts=True, resumes_by_hand=True),
+    Contender(
+        "memmap-random",
+        "NumPy memmap, with MADV_RANDOM",
+        "memmap_random",
+        "numpy",
+        converts=True,
+        shares_copy_of="memmap",
+        resumes_by_hand=True,
+    ),
     Contender(
         "hf-map",
         "HF datasets, map-style",

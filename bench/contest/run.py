@@ -19,8 +19,11 @@ from contest.host import TrialError
 from contest.job import BATCH_SIZE, SEQ_LEN, Dataset, Job
 from contest.resumes import check_resumes
 from contest.roster import Contender
+from timing import Timing
 
 CHECKPOINTS = {"early": 0.05, "late": 0.9}  # Of the epoch.
+
+_COLD_COPIES = 8
 
 # At scale 1.
 _TOKENS = 2e9
@@ -37,6 +40,8 @@ class Contest:
         self._rounds = rounds
         self._cores = len(os.sched_getaffinity(0))
         self._sample = inputs.first_files(dataset, self._cores)
+        self._cold = inputs.copied(dataset, _COLD_COPIES)
+        self._disk_rates: list[float] = []  # In bytes a second.
         self._origins = inputs.origins(scale)
         self._entrants: list[Entrant] = []
         self._stage_seconds: dict[str, float] = {}
@@ -51,6 +56,10 @@ class Contest:
             self._stage("choosing workers", self._choose_workers, vital=True)
             for _ in range(self._rounds):
                 self._stage("streaming", self._stream, vital=True)
+            self._stage("choosing workers for the disk", self._choose_cold_workers)
+            for _ in range(self._rounds):
+                self._read_straight_through()
+                self._stage("streaming from the disk", self._stream_cold)
             self._stage("starting and resuming", self._time_starts)
             self._stage("checking resumes", self._check_resumes)
             self._stage("looking closer", self._look_closer)
@@ -58,6 +67,9 @@ class Contest:
             "tokens": self._dataset.tokens,
             "bytes": _size_of(self._dataset.folder),
             "dtype": self._dataset.dtype,
+            "cold_tokens": self._cold.tokens,
+            "cold_bytes": _size_of(self._cold.folder),
+            "disk_bytes_per_second": statistics.median(self._disk_rates),
             "linked_tokens": self._dataset.tokens * LINKS,
             "streamed_tokens": int(_TOKENS * self._scale),
             "conversion_tokens": self._sample.tokens,
@@ -88,37 +100,56 @@ class Contest:
         """Whole copies are kept between runs, so each run times a fresh one of a file a core."""
         if entrant.contender.converts:
             entrant.figures["copy_bytes"] = _size_of(entrant.folder_of(self._dataset))
+            entrant.folder_of(self._cold)
             corpora.warm(self._sample.folder)
             with tempfile.TemporaryDirectory(dir=corpora.DATA) as out:
                 seconds = entrant.run(trials.convert, self._sample, Path(out).absolute())
             entrant.figures["conversion_seconds"] = seconds
 
     def _choose_workers(self, entrant: Entrant) -> None:
-        if entrant.contender.is_ours:
-            return
-        corpora.warm(entrant.folder_of(self._dataset))
-        rates, errors = {}, {}
-        for workers in sorted({0, self._cores, *(2**it for it in range(self._cores.bit_length()))}):
+        def timing(workers: int) -> Timing:
             job = entrant.job(self._dataset, workers=workers)
-            try:
-                timing = entrant.run(trials.rate, job, math.inf, _TUNING_SECONDS * self._scale)
-                rates[workers] = timing.tokens_per_second
-            except TrialError as error:
-                errors[workers] = str(error)
-        if not rates:
-            raise TrialError(errors[0])
-        entrant.workers = max(rates, key=rates.__getitem__)
-        entrant.figures |= {"workers": entrant.workers, "rate_by_workers": rates | errors}
+            return entrant.run(trials.rate, job, math.inf, _TUNING_SECONDS * self._scale)
+
+        if not entrant.contender.is_ours:
+            corpora.warm(entrant.folder_of(self._dataset))
+            counts = {0, self._cores, *(2**it for it in range(self._cores.bit_length()))}
+            entrant.workers = _best_workers(counts, timing, entrant.figures)
+
+    def _choose_cold_workers(self, entrant: Entrant) -> None:
+        """Workers that wait for the disk need no core."""
+
+        def timing(workers: int) -> Timing:
+            return self._cold_timing(entrant, workers, _TUNING_SECONDS * self._scale)
+
+        if not entrant.contender.is_ours:
+            counts = {entrant.workers, self._cores, 4 * self._cores}
+            entrant.cold_workers = _best_workers(counts, timing, entrant.figures["cold"])
 
     def _stream(self, entrant: Entrant) -> None:
         job = entrant.main_job(self._dataset)
         corpora.warm(job.folder)
-        seconds = math.inf if entrant.contender.is_ours else _RATE_SECONDS * self._scale
-        timing = entrant.run(trials.rate, job, _TOKENS * self._scale, seconds)
-        rounds = entrant.figures.setdefault("rounds", [])
-        rounds.append(timing._asdict())
-        for key in timing._fields:
-            entrant.figures[key] = statistics.median(it[key] for it in rounds)
+        timing = entrant.run(trials.rate, job, _TOKENS * self._scale, self._seconds_for(entrant))
+        _add_round(timing, entrant.figures)
+
+    def _stream_cold(self, entrant: Entrant) -> None:
+        timing = self._cold_timing(entrant, entrant.cold_workers, self._seconds_for(entrant))
+        _add_round(timing, entrant.figures["cold"])
+
+    def _cold_timing(self, entrant: Entrant, workers: int, seconds: float) -> Timing:
+        """Of less than an epoch, so that no byte is wanted twice."""
+        job = entrant.job(self._cold, workers=workers)
+        corpora.chill(job.folder)
+        return entrant.run(trials.rate, job, 0.95 * self._cold.tokens, seconds)
+
+    def _read_straight_through(self) -> None:
+        corpora.chill(self._cold.folder)
+        start = time.perf_counter()
+        corpora.warm(self._cold.folder)
+        self._disk_rates.append(_size_of(self._cold.folder) / (time.perf_counter() - start))
+
+    def _seconds_for(self, entrant: Entrant) -> float:
+        return math.inf if entrant.contender.is_ours else _RATE_SECONDS * self._scale
 
     def _time_starts(self, entrant: Entrant) -> None:
         dataset, name = self._dataset, entrant.contender.name
@@ -169,6 +200,29 @@ class Contest:
             figures["mixing"] = entrant.run(
                 closeups.mixing, folder, shares, max(3, int(20 * scale))
             )
+
+
+def _best_workers(
+    counts: set[int], timing: Callable[[int], Timing], figures: dict[str, Any]
+) -> int:
+    rates, errors = {}, {}
+    for workers in sorted(counts):
+        try:
+            rates[workers] = timing(workers).tokens_per_second
+        except TrialError as error:
+            errors[workers] = str(error)
+    if not rates:
+        raise TrialError(errors[min(errors)])
+    best = max(rates, key=rates.__getitem__)
+    figures |= {"workers": best, "rate_by_workers": rates | errors}
+    return best
+
+
+def _add_round(timing: Timing, figures: dict[str, Any]) -> None:
+    rounds = figures.setdefault("rounds", [])
+    rounds.append(timing._asdict())
+    for key in timing._fields:
+        figures[key] = statistics.median(it[key] for it in rounds)
 
 
 def _size_of(folder: Path) -> int:

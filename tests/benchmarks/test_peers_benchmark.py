@@ -67,6 +67,7 @@ def test_a_loader_gets_every_figure(results, name):
     figures = results["loaders"][name]
     assert figures["failures"] == {}
     assert min(figures[it] for it in ("tokens_per_second", "cpu_ns_a_token", "peak_bytes")) > 0
+    assert figures["cold"]["tokens_per_second"] > 0
     assert list(figures["start_seconds"]) == ["first", "early", "late"]
     assert damage(figures, ranks=2) == 0
 
@@ -94,7 +95,7 @@ def test_a_peer_that_fails_stays_in_the_table_and_its_goal_is_not_judged(results
     table = (folder / "results/peers.md").read_text()
     assert "broken on purpose" in table
     assert "failed" in next(it for it in table.splitlines() if it.startswith("| HF datasets"))
-    assert [it["met"] is None for it in results["goals"]] == [False, True, True, False]
+    assert [it["met"] is None for it in results["goals"]] == [False, False, True, True, True, False]
     assert ElementTree.parse(folder / "results/peers.svg").getroot().tag.endswith("svg")
 
 
@@ -102,10 +103,9 @@ def test_a_peer_that_fails_stays_in_the_table_and_its_goal_is_not_judged(results
 def test_the_other_loaders_of_this_environment_run(tmp_path):
     for package in ("datasets", "torchdata"):
         needs.module(package)
-    loaders = results_of(tmp_path, "--only", "tokenlane-shards", "hf-map", "hf-streaming")[
-        "loaders"
-    ]
-    for name in ("tokenlane-shards", "hf-map"):
+    exact = ["tokenlane-shards", "tokenlane-flat", "memmap-random", "hf-map"]
+    loaders = results_of(tmp_path, "--only", *exact, "hf-streaming")["loaders"]
+    for name in exact:
         assert loaders[name]["failures"] == {}
         assert damage(loaders[name], ranks=4) == 0
     assert loaders["hf-streaming"]["tokens_per_second"] > 0

@@ -21,8 +21,8 @@ def convert(dataset: Dataset, out: Path) -> None:
 class Stream(CountedOrder):
     def __init__(self, job: Job, state: int | None) -> None:
         super().__init__(job, state)
-        ids = np.memmap(job.folder / "tokens.bin", job.dataset.dtype, "r")
-        self._rows = np.asarray(ids).reshape(-1, SEQ_LEN)
+        self.ids = np.memmap(job.folder / "tokens.bin", job.dataset.dtype, "r")
+        self._rows = np.asarray(self.ids).reshape(-1, SEQ_LEN)
         self._threads = job.workers
 
     def __iter__(self) -> Iterator[Ids]:

@@ -7,17 +7,17 @@ import pyarrow as pa
 
 from contest.adapters import tokenlane_in_place
 from contest.job import Dataset, Job
-from tokenlane.pretokenize._settings import IDS_COLUMN
+from tokenlane.pretokenize._settings import IDS_COLUMN, OutputFormat
 from tokenlane.pretokenize._write.shards import write_shard
 
 
-def convert(dataset: Dataset, out: Path) -> None:
+def convert(dataset: Dataset, out: Path, format: OutputFormat = "parquet") -> None:
     for file in dataset.files:
         tables = (
             pa.table({IDS_COLUMN: pa.LargeListArray.from_arrays(np.r_[0, lengths.cumsum()], ids)})
             for ids, lengths in dataset.documents(file)
         )
-        write_shard(tables, "parquet", None, out / file.stem, scratch=out)
+        write_shard(tables, format, None, out / file.stem, scratch=out)
 
 
 class Stream(tokenlane_in_place.Stream):
