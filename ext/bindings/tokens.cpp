@@ -58,8 +58,12 @@ void bind_reading(nb::module_& module) {
   nb::class_<Aligned>(module, "Aligned").def(nb::init<int32_t, int32_t>());
   module.attr("ONES") = Aligned::kOnes;
   nb::class_<Reading>(module, "Reading")
-      .def(nb::init<std::shared_ptr<const Blocks>, std::vector<Aligned>, Boundaries,
-                    std::shared_ptr<const Exclusions>, bool>());
+      .def("__init__", [](Reading* self, std::shared_ptr<const Blocks> blocks,
+                          std::vector<Aligned> aligned, Boundaries boundaries,
+                          std::shared_ptr<const Exclusions> exclusions, bool keeps_chunks) {
+        new (self) Reading{std::move(blocks), std::move(aligned), boundaries, std::move(exclusions),
+                           keeps_chunks ? std::make_shared<ChunkCache>() : nullptr};
+      });
 }
 
 }  // namespace

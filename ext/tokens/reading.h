@@ -59,7 +59,8 @@ struct Reading {
   std::vector<Aligned> aligned;
   Boundaries boundaries = Boundaries::kNone;
   std::shared_ptr<const Exclusions> exclusions = std::make_shared<Exclusions>();
-  bool keeps_chunks = false;  // See kept_chunk.h.
+  // Null unless it keeps chunks: see kept_chunk.h. Its own, since what is kept depends on the cut.
+  std::shared_ptr<const ChunkCache> kept = nullptr;
 };
 
 }  // namespace tokenlane

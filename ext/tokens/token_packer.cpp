@@ -234,7 +234,7 @@ Overheads TokenPacker::overheads(int64_t rows, int64_t length) const {
     const int64_t boundaries = std::min(pieces, rows * width(length)) * int64_t{sizeof(int32_t)};
     most = {std::max(most.loading_bytes, token_loading_bytes(*blocks)),
             std::max(most.batch_bytes, boundaries),
-            most.kept_bytes + (source.keeps_chunks ? bytes_to_keep(*blocks).value_or(0) : 0)};
+            most.kept_bytes + (source.kept ? bytes_to_keep(*blocks).value_or(0) : 0)};
   }
   return most;
 }
@@ -246,7 +246,7 @@ int TokenPacker::requests_in_flight() const {
 std::unique_ptr<Fetched> TokenPacker::fetch(const Portion& portion, const Ring& ring,
                                             Workspace& workspace) const {
   return fetch_token_portion(sources_[portion.source], ring, portion,
-                             {options_.trace, options_.pad_damage}, kept_, workspace);
+                             {options_.trace, options_.pad_damage}, workspace);
 }
 
 std::shared_ptr<Batch> TokenPacker::pack(const BatchPlan& plan, Workspace& workspace) const {

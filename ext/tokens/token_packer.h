@@ -84,7 +84,6 @@ class TokenPacker final : public Packer {
 
   std::vector<Reading> sources_;
   PackOptions options_;
-  ChunkCache kept_;
 };
 
 }  // namespace tokenlane

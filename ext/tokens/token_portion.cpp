@@ -66,7 +66,7 @@ void copy_values(std::span<const Values> columns, TokenPortion& portion, const C
 class FetchedTokens final : public Fetched {
  public:
   FetchedTokens(const Reading& reading, const Ring& ring, const Portion& portion,
-                PortionOptions options, const ChunkCache& kept, Workspace& workspace)
+                PortionOptions options, Workspace& workspace)
       : reading_(reading),
         blocks_(*reading.blocks),
         ring_(ring),
@@ -76,7 +76,7 @@ class FetchedTokens final : public Fetched {
     result_->block = blocks_.block(portion.part.block);
     if (reading.exclusions->has_all_of(result_->block)) lose(Loss::kExcluded);
     excluded_ = reading.exclusions->in(result_->block);
-    unless_lost([&] { fetch(kept, workspace); });
+    unless_lost([&] { fetch(workspace); });
   }
 
   std::unique_ptr<Contents> decode(Workspace& workspace) override {
@@ -99,11 +99,8 @@ class FetchedTokens final : public Fetched {
                             " loader.exclude(files=[...])."));
   }
 
-  void meet_damage(const std::string& message) {
-    if (has_excluded_row_group()) {  // The bins of joined row groups take the lengths of all.
-      lose(Loss::kExcluded);
-      return;
-    }
+  void meet_damage(const std::string& fault) {
+    const std::string message = fault + what_goes_with_it();
     if (!options_.pad_damage) {
       throw DataError(text(message, " To go on without the damaged part, give the loader",
                            " on_damage=\"pad\"."));
@@ -125,15 +122,23 @@ class FetchedTokens final : public Fetched {
         static_cast<double>(tokens) / static_cast<double>(blocks_.units_in(portion_.part.block));
   }
 
-  [[nodiscard]] bool has_excluded_row_group() const {
-    return excluded_ != nullptr && !excluded_->row_groups.empty();
+  // The bins of joined row groups take the lengths of all.
+  [[nodiscard]] std::string what_goes_with_it() const {
+    const Block& block = result_->block;
+    const IndexedFile& stored = *blocks_.stored().files[block.file];
+    const int64_t row = block.chunk.first_row();
+    const int32_t first = place_of(stored, row).row_group;
+    const int32_t last = place_of(stored, row + block.chunk.chunk().rows - 1).row_group;
+    if (first == last) return "";
+    return text(" Row groups ", first, " to ", last, " are packed together, so all are lost with",
+                " it, and only excluding them all passes over it.");
   }
 
-  void fetch(const ChunkCache& kept, Workspace& workspace) {
+  void fetch(Workspace& workspace) {
     const Block& block = result_->block;
-    if (reading_.keeps_chunks) {
-      kept_ = kept.get<KeptChunk>(block.chunk, workspace.stop,
-                                  [&] { return KeptChunk(reading_, block, workspace); });
+    if (reading_.kept) {
+      kept_ = reading_.kept->get<KeptChunk>(block.chunk, workspace.stop,
+                                            [&] { return KeptChunk(reading_, block, workspace); });
       if (!kept_->is_damaged) return;
     }
     SliceRequest request = request_for(blocks_, portion_.part);
@@ -248,8 +253,8 @@ int64_t token_loading_bytes(const Blocks& blocks) {
 
 std::unique_ptr<Fetched> fetch_token_portion(const Reading& reading, const Ring& ring,
                                              const Portion& portion, PortionOptions options,
-                                             const ChunkCache& kept, Workspace& workspace) {
-  return std::make_unique<FetchedTokens>(reading, ring, portion, options, kept, workspace);
+                                             Workspace& workspace) {
+  return std::make_unique<FetchedTokens>(reading, ring, portion, options, workspace);
 }
 
 }  // namespace tokenlane

@@ -41,9 +41,8 @@ struct PortionOptions {
   bool pad_damage = false;
 };
 
-// `kept` has the chunks of a source that keeps them.
 std::unique_ptr<Fetched> fetch_token_portion(const Reading& reading, const Ring& ring,
                                              const Portion& portion, PortionOptions options,
-                                             const ChunkCache& kept, Workspace& workspace);
+                                             Workspace& workspace);
 
 }  // namespace tokenlane

@@ -45,6 +45,16 @@ def test_one_row_group_is_read_once_in_a_pass(tmp_path, packing, where):
     assert found == [it for n, row in enumerate(rows) if n % 3 or not where for it in row]
 
 
+@pytest.mark.parametrize("packing", ["concat", "best_fit", "rows"])
+def test_sources_that_cut_one_file_differently_keep_it_apart(tmp_path, packing):
+    path = write(tmp_path / "a.parquet", documents([1 + it % 64 for it in range(3000)]))
+    sources = {"a": path, "b": Source(path, eos=7), "c": Source(path, where="_row % 9 > 0")}
+    with Loader(sources, 128, 64, packing=packing) as loader:
+        assert len(loader._run.kept) == 3
+        for batch in itertools.islice(loader.stream(), 5):
+            assert rows_of(batch) == rows_of(loader.batch_at(batch.step))
+
+
 def test_nothing_is_kept_beyond_a_quarter_of_the_budget(tmp_path):
     path = write(tmp_path / "a.parquet", documents([100] * 3000))
     with Loader(path, 128, 8, memory_budget="2MiB") as loader:

@@ -66,7 +66,8 @@ Loading::Loading(std::shared_ptr<Store> store, const Index& index, Settings sett
   const int64_t length = settings.cut.packing == Packing::kConcat ? settings.cut.seq_len : 1;
   const OrderSettings order{.lanes = settings.lanes, .shuffle = settings.shuffle, .stride = length};
   const int64_t steps = divide_up(settings.epochs * units, settings.batch_size * length);
-  Reading reading{.blocks = source, .keeps_chunks = settings.keeps_chunks};
+  Reading reading{.blocks = source};
+  if (settings.keeps_chunks) reading.kept = std::make_shared<ChunkCache>();
   for (int32_t column = 1; column < std::ssize(index.columns); ++column) {
     reading.aligned.push_back({column});
   }
