@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from text_kit import EOS, TEXTS, contents, jsonl, numbered_texts, word_tokenizer
+from text_kit import EOS, TEXTS, byte_tokenizer, contents, jsonl, numbered_texts, word_tokenizer
 
 import needs
 from tokenlane import ConfigError, DataError, TokenlaneWarning
@@ -28,6 +28,18 @@ def test_the_shards_are_the_same_bytes(desk, source, workers, monkeypatch):
     desk.tokenize(source, desk.folder / "quick", engine="gigatoken", workers=workers, **settings)
     assert len(shards(desk.out)) > 2
     assert shards(desk.folder / "quick") == shards(desk.out)
+
+
+def test_characters_of_a_new_unicode_get_the_ids_of_tokenizers(desk, source):
+    merged = {"vocab": {"'s": 300}, "merges": [["'", "s"]]}  # It merges only after a letter.
+    byte_tokenizer(desk.tokenizer, model=merged)
+    new = [f"e{chr(it)}'s" for it in (0x323B0, 0x10940, 0x11DB0)]
+    for number, texts in enumerate([new, ["it's", new[0], "", "é's", new[1]]]):
+        source, outs = desk.write("new.jsonl", jsonl(texts)), []
+        for engine in ("tokenizers", "gigatoken"):
+            outs.append(desk.folder / f"{engine}-{number}")
+            desk.tokenize(source, outs[-1], engine=engine)
+        assert shards(outs[0]) == shards(outs[1])
 
 
 def test_other_ids_stop_the_run_and_its_work_is_not_used(desk, source, monkeypatch):

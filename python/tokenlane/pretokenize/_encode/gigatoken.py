@@ -1,6 +1,8 @@
 """A quicker engine, which is trusted only as far as samples of its ids are those of tokenizers."""
 
 import functools
+import sys
+import unicodedata
 from collections.abc import Callable
 from typing import Any
 
@@ -24,7 +26,22 @@ class Gigatoken:
         self._tokens = 0
 
     def encode(self, texts: list[str], reference: Callable[[list[str]], Encoded]) -> Encoded:
-        """Raises DataError if the `reference` has other ids for a sample."""
+        """Raises DataError if the `reference` has other ids for a sample.
+
+        The two know different releases of Unicode, so it takes the texts with new characters.
+        """
+        new = {number: it for number, it in enumerate(texts) if _has_new_character(it)}
+        if not new:
+            return self._encode_checked(texts, reference)
+        known = [it for number, it in enumerate(texts) if number not in new]
+        ours = iter(_split(self._encode_checked(known, reference)))
+        theirs = iter(_split(reference(list(new.values()))))
+        lists = [next(theirs if number in new else ours) for number in range(len(texts))]
+        return np.concatenate(lists), np.array(list(map(len, lists)), np.int64)
+
+    def _encode_checked(
+        self, texts: list[str], reference: Callable[[list[str]], Encoded]
+    ) -> Encoded:
         unusual = next((it for it in texts if not it.isascii()), "")
         samples = [_middle_of(it) for it in (*texts[len(texts) // 2 :][:1], unusual)]
         ids, lengths = self._encode([*texts, *samples])
@@ -67,6 +84,23 @@ class Gigatoken:
 gigatoken_of = functools.lru_cache(maxsize=1)(Gigatoken)
 
 
+@functools.cache
+def _unassigned() -> NDArray[np.bool_]:
+    return np.array([unicodedata.category(chr(it)) == "Cn" for it in range(sys.maxunicode + 1)])
+
+
+def _has_new_character(text: str) -> bool:
+    if text.isascii():
+        return False
+    points = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
+    return bool(_unassigned().take(points).any())
+
+
+def _split(encoded: Encoded) -> list[NDArray[Any]]:
+    ids, lengths = encoded
+    return np.split(ids, np.cumsum(lengths)[:-1])
+
+
 def _middle_of(text: str) -> str:
     return text[max(len(text) - _SAMPLED_CHARACTERS, 0) // 2 :][:_SAMPLED_CHARACTERS]
 
@@ -74,8 +108,5 @@ def _middle_of(text: str) -> str:
 def _first_difference(
     texts: list[str], found: Encoded, reference: Callable[[list[str]], Encoded]
 ) -> str | None:
-    ours, theirs = (
-        np.split(ids, np.cumsum(sizes)[:-1]) for ids, sizes in (found, reference(texts))
-    )
-    pairs = zip(texts, ours, theirs, strict=True)
+    pairs = zip(texts, _split(found), _split(reference(texts)), strict=True)
     return next((text for text, one, other in pairs if not np.array_equal(one, other)), None)
