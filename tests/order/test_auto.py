@@ -14,7 +14,16 @@ from hypothesis import strategies as st
 import model
 import strategies
 from making import command, documents, pieces_of, quiet_loader, run_job, spoil, take, write
-from tokenlane import CheckpointError, ConfigError, Loader, Source, TableLoader, TokenlaneWarning
+from tokenlane import (
+    CheckpointError,
+    ConfigError,
+    DataError,
+    Loader,
+    Source,
+    StorageError,
+    TableLoader,
+    TokenlaneWarning,
+)
 from tokenlane._config.auto import sized_for
 from tokenlane.checkpoint import Checkpoint
 
@@ -130,6 +139,29 @@ def test_damage_loses_its_joined_block_and_is_counted(tmp_path):
         assert sorted(it for batch in loader for it in pieces_of(batch)) == rows[:10] + rows[20:]
     assert loader.stats.damaged_tokens == {"default": 300}
 
+    def read_without(groups):
+        loader = Loader(path, 300, 1, index=tmp_path / "run.index", block_tokens=300, **JOINED)
+        loader.exclude(row_groups=[("a.parquet", it) for it in groups])
+        return sorted(it for batch in loader for it in pieces_of(batch))
+
+    for group in (6, 7):  # Neither may hide the loss of the others.
+        with pytest.raises(DataError, match=r"row group 7.*Row groups 5 to 9 are packed together"):
+            read_without([group])
+    assert read_without(range(5, 10)) == rows[:10] + rows[20:]
+
+
+def test_a_lost_file_needs_the_blocks_that_the_index_knows(tmp_path):
+    rows, index = documents([30] * 80), tmp_path / "run.index"
+    write(tmp_path / "data" / "a.parquet", rows[:40], row_group_size=2)
+    lost = write(tmp_path / "data" / "b.parquet", rows[40:], row_group_size=2)
+    Loader(lost.parent, 300, 1, **JOINED).save_index(index)
+    lost.unlink()
+    with pytest.raises(StorageError, match=r"b.parquet.*lanes that the run began with"):
+        Loader(lost.parent, 300, 1, packing="best_fit", index=index)
+    loader = Loader(lost.parent, 300, 1, index=index, **JOINED)
+    loader.exclude(files=["b.parquet"])
+    assert sorted(it for batch in loader for it in pieces_of(batch)) == rows[:40]
+
 
 @pytest.mark.parametrize(("before", "after"), [("auto", None), ("auto", 256), (3, "auto")])
 def test_a_resume_keeps_what_the_run_began_with(small, before, after):
@@ -183,3 +215,14 @@ def test_plan_shows_what_short_topics_do_and_advises_it(tmp_path):
     ratio, advice = plan("--lanes=auto")
     assert ratio < 1
     assert "auto" not in advice
+
+
+def test_plan_names_a_source_that_holds_the_lanes_down(tmp_path):
+    large = write(tmp_path / "large.parquet", documents([100] * 1400))
+    tiny = write(tmp_path / "tiny.parquet", documents([100]))
+    flags = [f"--source=large={large}", "--seq-len=1", "--batch-size=64", "--lanes=auto"]
+    said = " ".join(command("plan", *flags, f"--source=tiny={tiny}").stdout.split())
+    assert "Source 'tiny' is so small that lanes=\"auto\" picks 256, not 4,096" in said
+    said = " ".join(command("plan", *flags).stdout.split())
+    assert "lanes 4,096 block tokens 262,144" in said
+    assert "so small" not in said

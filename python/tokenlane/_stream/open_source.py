@@ -33,7 +33,17 @@ def open_sources(
         catalogs.choose((it.selections, it.given.selection) for it in opened.values())
         tokens = [sum(file.tokens for file in it.files) for it in opened.values()]
         settings = sized_for(settings, tokens)
-    catalogs.prepare((it.selections, it.need(settings, settings.seq_len)) for it in opened.values())
+    needs = [(it.selections, it.need(settings, settings.seq_len)) for it in opened.values()]
+    try:
+        catalogs.prepare(needs)
+    except StorageError as error:
+        if not settings.indexes or settings.packing != "best_fit":
+            raise
+        raise StorageError(
+            f"{error} It is read because the index has no bins for these settings. To go on "
+            'without a lost file, give the lanes that the run began with, "auto" or not, and the '
+            "block_tokens that `tokenlane checkpoint show` has."
+        ) from None
     return settings, opened
 
 

@@ -30,7 +30,7 @@ def cost_advice(run: TokenRun, cost: Cost) -> list[str]:
             "world size and divides the global batch size."
         )
     if settings.is_auto:
-        return advice
+        return advice + _held_down(run)
     blocks = sum(it.blocks for it in run.blocks)
     if blocks < settings.lanes_used and len(run.kept) < len(run.names):
         advice.append(
@@ -41,6 +41,26 @@ def cost_advice(run: TokenRun, cost: Cost) -> list[str]:
     if better > settings.lanes_used:
         advice.append(
             f'For a new run give lanes="auto". It reads from {better:,} places at once, not '
-            f"{settings.lanes_used:,}, which mixes data that is stored by topic much better."
+            f"{settings.lanes_used:,}, which mixes data that is stored by topic much better. "
+            "It takes more memory and reads; --lanes auto shows how much."
         )
-    return advice
+    return advice + _held_down(run)
+
+
+def _held_down(run: TokenRun) -> list[str]:
+    """Names a source that is too small for the lanes that the others could have."""
+    least, *others = sorted(run.sources, key=lambda name: run.sources[name].tokens)
+    tokens = [run.sources[name].tokens for name in others]
+    if not tokens:
+        return []
+    lanes, possible = (
+        sized_for(run.settings, [size, *tokens]).lanes_used
+        for size in (run.sources[least].tokens, tokens[0])
+    )
+    if possible < 4 * lanes:
+        return []
+    return [
+        f'Source {least!r} is so small that lanes="auto" picks {lanes:,}, not {possible:,}. If '
+        "the others are stored by topic, give that number, or make it part of a larger source. "
+        "More lanes cut its documents more often, and repeat it less evenly."
+    ]

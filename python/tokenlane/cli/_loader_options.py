@@ -35,7 +35,10 @@ def count(text: str) -> int:
 
 
 def lanes(text: str) -> int | str:
-    return text if text == "auto" else count(text)
+    try:
+        return text if text == "auto" else count(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is neither auto nor a number") from None
 
 
 def tokens(text: str) -> int:

@@ -67,7 +67,8 @@ def run(args: argparse.Namespace) -> int:
     if planned.course.runs_out:
         say(f"No source is left at step {planned.end_step:,}, so the run ends there.")
     say()
-    print_table([("steps", steps), *cost_rows(cost)])
+    sizes = [("lanes", planned.lanes), ("block tokens", planned.settings.block_tokens_used)]
+    print_table([("steps", steps), *sizes, *cost_rows(cost)])
     if spans:
         say()
         say(f"Distance from the true mix of {spans[0].regions:,} runs of storage (0 is best):")
