@@ -97,8 +97,8 @@ class Checkpoint:
         if self.weights.keys[:1] != (0,) or sorted(self.weights.keys) != list(self.weights.keys):
             raise ValueError("the schedule of weights")
         for weights in (*self.weights.values, *(phase.weights for phase in self.phases)):
-            if not weights.keys() <= self.sources.keys():
-                raise ValueError("a weight without its source")
+            if not weights or not weights.keys() <= self.sources.keys():
+                raise ValueError("the sources that have weights")
         for _, alike in itertools.groupby(self.phases, lambda phase: phase.step_size):
             if count_steps(alike).denominator != 1:
                 raise ValueError("a part of a step")
@@ -106,11 +106,9 @@ class Checkpoint:
             raise ValueError("too many tokens")
         if any(name not in self.sources or it > self.sequences for name, it in self.spent.items()):
             raise ValueError("a source that is spent")
-        files = {it.fingerprint.digest: it.fingerprint.files for it in self.sources.values()}
-        for it in self.exclusions:
-            named = [*it.files, *(file for file, _ in it.row_groups | it.documents)]
-            if max(named) >= files[it.dataset]:
-                raise ValueError("an excluded file")
+        datasets = {it.fingerprint.digest for it in self.sources.values()}
+        if not all(it and it.dataset in datasets for it in self.exclusions):
+            raise ValueError("an exclusion")
         edges = [edge for it in self.skipped for edge in (it.start, it.stop)]
         if edges != sorted(set(edges)) or any(self.step in it for it in self.skipped):
             raise ValueError("the skipped steps")

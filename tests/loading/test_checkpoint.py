@@ -65,6 +65,7 @@ def test_what_is_no_checkpoint_is_refused(small, junk):
         lambda it: it["phases"][0].update(step_size=0),
         lambda it: it["phases"][0].update(weights={"other": "1"}),
         lambda it: it["phases"][0].update(weights={"default": "1e999999999"}),
+        lambda it: it["phases"][0].update(weights={}),
         lambda it: it["settings"].update(lanes=-1),
         lambda it: it.update(weights=[]),
         lambda it: it.pop("sources"),
@@ -76,6 +77,16 @@ def test_nonsense_with_a_right_checksum_is_refused(small, change):
     change(body)
     with pytest.raises(CheckpointError, match="damaged"):
         Loader(small.folder, 8, 2).resume(seal(body))
+
+
+def test_an_excluded_row_group_that_does_not_exist_is_refused(small):
+    loader = Loader(small.folder, 8, 2)
+    loader.exclude(row_groups=[(loader.documents(0)[0].file, 0)])
+    body = json.loads(loader.checkpoint())
+    del body["checksum"]
+    body["exclusions"][0]["row_groups"][0][1] = 999
+    with pytest.raises(CheckpointError, match=r"damaged.*excludes"):
+        Loader(small.folder, 8, 2).resume(seal(body, version=2))
 
 
 def test_a_checkpoint_past_the_end_of_a_single_pass_is_refused(small):

@@ -8,6 +8,7 @@ from dataclasses import replace
 from tokenlane._catalog.catalogs import Catalogs
 from tokenlane._config.schedule import Schedule
 from tokenlane._config.settings import Settings
+from tokenlane._state.sealed import damaged
 from tokenlane._state.timeline import Weights, count_tokens
 from tokenlane._stream.exclude import shared_with
 from tokenlane._stream.resume import (
@@ -51,6 +52,7 @@ def resumed(
         where = run.sources[name].catalog.where
         refuse_other_counts(name, saved.sources[name], after.records[name], where)
     _refuse_renames(saved, after)
+    _refuse_unknown_exclusions(saved, after)
     # With larger steps, one that was skipped ahead of training may lie past the end.
     skipped = (range(it.start, min(it.stop, after.end_step)) for it in saved.skipped)
     after.ledger.skipped = tuple(filter(None, skipped))
@@ -100,6 +102,16 @@ def _refuse_renames(saved: Checkpoint, after: TokenRun) -> None:
                 f"source {name!r} is the data that the checkpoint calls {old!r}. Under a new name "
                 f"its tokens would come again, so call it {old!r}."
             )
+
+
+def _refuse_unknown_exclusions(saved: Checkpoint, after: TokenRun) -> None:
+    catalogs = {it.catalog.fingerprint.digest: it.catalog for it in after.sources.values()}
+    files_of = functools.cache(lambda dataset: catalogs[dataset].files)
+    for it in (it for it in saved.exclusions if it.dataset in catalogs):
+        files = files_of(it.dataset)
+        last = max([*it.files, *(file for file, _ in it.row_groups | it.documents)])
+        if last >= len(files) or any(n >= files[at].row_groups for at, n in it.row_groups):
+            raise damaged("it excludes a part that the files do not have")
 
 
 def _changes(saved: Checkpoint, after: TokenRun) -> Iterator[str]:
