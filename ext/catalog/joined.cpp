@@ -81,15 +81,16 @@ class Joined final : public FileView {
                                                   const SliceRequest& request,
                                                   Workspace& workspace) const override {
     const auto members = members_of(request.chunk.row_group);
+    SliceRequest stored = request;
+    stored.chunk = {stored_.get(), request.chunk.column_number, members.front()};
+    if (members.size() == 1) return stored_->reader->read_tokens(store, cache, stored, workspace);
+    if (request.chunk.chunk().tokens > kMaxSliceTokens) {
+      throw too_many_tokens(request.chunk, request.chunk.chunk().tokens);
+    }
     auto joined = std::make_unique<JoinedRead>();
     SeekPoint before;
     for (const int32_t member : members) {
-      SliceRequest stored = request;
-      stored.chunk = {stored_.get(), request.chunk.column_number, member};
-      if (members.size() == 1) return stored_->reader->read_tokens(store, cache, stored, workspace);
-      if (request.chunk.chunk().tokens > kMaxSliceTokens) {
-        throw too_many_tokens(request.chunk, request.chunk.chunk().tokens);
-      }
+      stored.chunk.row_group = member;
       const SeekPoint size = stored.chunk.end();
       const int64_t shift = along(request.axis, before);
       stored.range = Range{request.range.begin - shift, request.range.end - shift}.within(

@@ -27,7 +27,7 @@ class _Tally(NamedTuple):
 
 
 class Course(abc.ABC):
-    """The run that goes on from `start`, in steps of those sizes. Immutable.
+    """The run that goes on from `start`, in steps of those sizes. Only its caches change.
 
     Args:
         blocks: Of the sources that it reads. Without them it can only count, for all there were.

@@ -179,9 +179,9 @@ class TokenRun:
         for it in self.ledger.excluded_at(step, source.catalog.fingerprint.digest):
             for file in it.files:
                 exclusions.add_file(file)
-            for file, group in sorted(it.row_groups):
+            for file, group in it.row_groups:
                 exclusions.add_row_group(blocks, file, group)
-            for file, row in sorted(it.documents):
+            for file, row in it.documents:
                 exclusions.add_row(blocks, file, row)
         return exclusions
 
