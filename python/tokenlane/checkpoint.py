@@ -106,9 +106,11 @@ class Checkpoint:
             raise ValueError("too many tokens")
         if any(name not in self.sources or it > self.sequences for name, it in self.spent.items()):
             raise ValueError("a source that is spent")
-        datasets = {it.fingerprint.digest for it in self.sources.values()}
-        if not all(it and it.dataset in datasets for it in self.exclusions):
-            raise ValueError("an exclusion")
+        prints = [it.fingerprint for it in self.sources.values()]
+        for it in self.exclusions:
+            last = it.last_file
+            if not any(of.digest == it.dataset and last < of.files for of in prints):
+                raise ValueError("an excluded file")
         edges = [edge for it in self.skipped for edge in (it.start, it.stop)]
         if edges != sorted(set(edges)) or any(self.step in it for it in self.skipped):
             raise ValueError("the skipped steps")

@@ -87,6 +87,9 @@ def test_an_excluded_row_group_that_does_not_exist_is_refused(small):
     body["exclusions"][0]["row_groups"][0][1] = 999
     with pytest.raises(CheckpointError, match=r"damaged.*excludes"):
         Loader(small.folder, 8, 2).resume(seal(body, version=2))
+    body["exclusions"][0]["row_groups"][0] = [999, 0]
+    with pytest.raises(CheckpointError, match=r"damaged.*an excluded file"):
+        merge([seal(body, version=2)])
 
 
 def test_a_checkpoint_past_the_end_of_a_single_pass_is_refused(small):

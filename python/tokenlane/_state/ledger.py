@@ -19,6 +19,10 @@ class Exclusion:
     row_groups: frozenset[tuple[int, int]] = frozenset()
     documents: frozenset[tuple[int, int]] = frozenset()
 
+    @property
+    def last_file(self) -> int:
+        return max([*self.files, *(file for file, _ in self.row_groups | self.documents)])
+
     def __len__(self) -> int:
         return len(self.files) + len(self.row_groups) + len(self.documents)
 

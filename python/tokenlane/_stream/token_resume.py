@@ -109,8 +109,7 @@ def _refuse_unknown_exclusions(saved: Checkpoint, after: TokenRun) -> None:
     files_of = functools.cache(lambda dataset: catalogs[dataset].files)
     for it in (it for it in saved.exclusions if it.dataset in catalogs):
         files = files_of(it.dataset)
-        last = max([*it.files, *(file for file, _ in it.row_groups | it.documents)])
-        if last >= len(files) or any(n >= files[at].row_groups for at, n in it.row_groups):
+        if it.last_file >= len(files) or any(n >= files[at].row_groups for at, n in it.row_groups):
             raise damaged("it excludes a part that the files do not have")
 
 
