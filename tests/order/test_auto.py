@@ -223,6 +223,14 @@ def test_plan_names_a_source_that_holds_the_lanes_down(tmp_path):
     flags = [f"--source=large={large}", "--seq-len=1", "--batch-size=64", "--lanes=auto"]
     said = " ".join(command("plan", *flags, f"--source=tiny={tiny}").stdout.split())
     assert "Source 'tiny' is so small that lanes=\"auto\" picks 256, not 4,096" in said
+    assert "block_tokens=131072" in said
     said = " ".join(command("plan", *flags).stdout.split())
     assert "lanes 4,096 block tokens 262,144" in said
     assert "so small" not in said
+
+
+def test_the_advice_counts_no_added_eos_as_the_rule_counts_none(tmp_path):
+    path = write(tmp_path / "a.parquet", [[1]] * 20_000)
+    assert picked(Loader(path, 1, 64, lanes="auto", eos=0))[0] == 512
+    done = command("plan", path, "--seq-len=1", "--batch-size=64", "--eos=0", "--json")
+    assert "from 512 places" in " ".join(json.loads(done.stdout)["advice"])

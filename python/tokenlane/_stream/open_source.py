@@ -31,8 +31,7 @@ def open_sources(
     opened = dict(zip(sources, side_by_side(open_source, list(sources), apart), strict=True))
     if settings.is_auto:
         catalogs.choose((it.selections, it.given.selection) for it in opened.values())
-        tokens = [sum(file.tokens for file in it.files) for it in opened.values()]
-        settings = sized_for(settings, tokens)
+        settings = sized_for(settings, [it.stored_tokens for it in opened.values()])
     needs = [(it.selections, it.need(settings, settings.seq_len)) for it in opened.values()]
     try:
         catalogs.prepare(needs)
@@ -74,9 +73,13 @@ class OpenSource:
         return self.selections.files(self.given.selection)
 
     @functools.cached_property
+    def stored_tokens(self) -> int:
+        """Those that are chosen, with no added EOS."""
+        return sum(file.tokens for file in self.files)
+
+    @functools.cached_property
     def tokens(self) -> int:
-        tokens = sum(file.tokens for file in self.files)
-        return tokens if self.added_eos is None else tokens + self.count_documents()
+        return self.stored_tokens + (0 if self.added_eos is None else self.count_documents())
 
     @property
     def has_targets(self) -> bool:

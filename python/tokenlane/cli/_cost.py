@@ -1,6 +1,7 @@
 """Reporting what given settings cost, for `inspect` and `plan`."""
 
 import math
+from dataclasses import replace
 
 from tokenlane._config.auto import sized_for
 from tokenlane._stream.forecast import Cost
@@ -37,7 +38,7 @@ def cost_advice(run: TokenRun, cost: Cost) -> list[str]:
             f"The data has {blocks:,} blocks for {settings.lanes_used} lanes, so several lanes "
             "decode the same pages. Fewer lanes read less."
         )
-    better = sized_for(settings, [it.tokens for it in run.sources.values()]).lanes_used
+    better = sized_for(settings, [it.stored_tokens for it in run.sources.values()]).lanes_used
     if better > settings.lanes_used:
         advice.append(
             f'For a new run give lanes="auto". It reads from {better:,} places at once, not '
@@ -49,18 +50,17 @@ def cost_advice(run: TokenRun, cost: Cost) -> list[str]:
 
 def _held_down(run: TokenRun) -> list[str]:
     """Names a source that is too small for the lanes that the others could have."""
-    least, *others = sorted(run.sources, key=lambda name: run.sources[name].tokens)
-    tokens = [run.sources[name].tokens for name in others]
-    if not tokens:
+    if len(run.sources) < 2:
         return []
-    lanes, possible = (
-        sized_for(run.settings, [size, *tokens]).lanes_used
-        for size in (run.sources[least].tokens, tokens[0])
-    )
-    if possible < 4 * lanes:
+    sizes = {name: it.stored_tokens for name, it in run.sources.items()}
+    least, others = min(sizes, key=sizes.__getitem__), sorted(sizes.values())[1:]
+    lanes = sized_for(run.settings, list(sizes.values())).lanes_used
+    possible = sized_for(replace(run.settings, block_tokens=None), [others[0], *others])
+    if possible.lanes_used < 4 * lanes:
         return []
     return [
-        f'Source {least!r} is so small that lanes="auto" picks {lanes:,}, not {possible:,}. If '
-        "the others are stored by topic, give that number, or make it part of a larger source. "
+        f'Source {least!r} is so small that lanes="auto" picks {lanes:,}, not '
+        f"{possible.lanes_used:,}. If the others are stored by topic, give that number with "
+        f"block_tokens={possible.block_tokens}, or make it part of a larger source. "
         "More lanes cut its documents more often, and repeat it less evenly."
     ]
