@@ -11,7 +11,7 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 find_package(Threads REQUIRED)
 
 add_library(tokenlane_warnings INTERFACE)
@@ -22,7 +22,6 @@ target_compile_options(tokenlane_warnings INTERFACE
 # Most of a file's time goes on headers that its neighbours include too.
 function(compile_by_folder target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${TOKENLANE_UNITY} UNITY_BUILD_MODE GROUP)
-  list(FILTER ARGN EXCLUDE REGEX "/ext/simd/[^/]*$")  # Highway includes its file once for each CPU.
   foreach(source ${ARGN})
     cmake_path(GET source PARENT_PATH folder)
     cmake_path(GET folder FILENAME name)
@@ -39,7 +38,6 @@ target_include_directories(tokenlane_core PUBLIC ext)
 target_link_libraries(tokenlane_core PUBLIC Threads::Threads tokenlane_warnings ${CMAKE_DL_LIBS})
 
 include(cmake/Arrow.cmake)
-include(cmake/Accelerators.cmake)
 include(cmake/S3.cmake)
 
 if(TOKENLANE_NATIVE_TESTS)
@@ -52,7 +50,8 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB binding_sources CONFIGURE_DEPENDS ext/bindings/*.cpp)
-nanobind_add_module(_core NB_STATIC NB_DOMAIN tokenlane NB_SUPPRESS_WARNINGS ${binding_sources})
+nanobind_add_module(_core STABLE_ABI NB_STATIC NB_DOMAIN tokenlane NB_SUPPRESS_WARNINGS
+  ${binding_sources})
 compile_by_folder(_core ${binding_sources})
 target_link_libraries(_core PRIVATE tokenlane_core)
 set_target_properties(_core PROPERTIES INSTALL_RPATH "${TOKENLANE_RPATH}")

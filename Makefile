@@ -1,8 +1,10 @@
-# Each target first makes .venv/, so each works on a fresh machine. docs/developing.md has more.
+# Each target first installs what it needs, so each works on a fresh machine. docs/developing.md has more.
 
 ENV := $(CURDIR)/.venv
 CONDA := $(firstword $(foreach client,micromamba mamba conda,$(shell command -v $(client))))
 RUN := $(CURDIR)/tools/in-env
+FROM_CONDA_FORGE := --override-channels -c conda-forge
+DEMO := $(CURDIR)/build/demo
 LARGE := build/large-trainers
 JOBS ?= $(shell nproc)
 
@@ -11,8 +13,13 @@ CPP_FILES = $(shell find ext tests/native python -name '*.cpp' -o -name '*.h')
 
 .PHONY: demo env test large-trainers test-full lint format bench clean
 
+ifneq ($(wildcard $(ENV)/.made),)
 demo: env
 	$(RUN) tokenlane demo $(DATA)
+else
+demo: $(DEMO)/.installed
+	"$(DEMO)/bin/tokenlane" demo $(DATA)
+endif
 
 env: $(ENV)/.installed
 
@@ -62,6 +69,18 @@ $(ENV)/.installed: $(ENV)/.made $(NATIVE_SOURCES)
 	  -C cmake.define.TOKENLANE_UNITY=OFF -C cmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON
 	touch $@
 
+# The package alone, without what the tests and the linters need.
+$(DEMO)/.installed: $(NATIVE_SOURCES) $(shell find python -name '*.py')
+ifneq ($(CONDA),)
+	test -d "$(DEMO)" || $(CONDA) create -q -y -p "$(DEMO)" $(FROM_CONDA_FORGE) python=3.12 pip \
+	  numpy pyarrow pyyaml tqdm cxx-compiler cmake ninja scikit-build-core nanobind
+	$(CONDA) run -p "$(DEMO)" python -m pip install -q --no-build-isolation --no-deps .
+else
+	python3 -m venv "$(DEMO)"
+	"$(DEMO)/bin/python" -m pip install -q .
+endif
+	touch $@
+
 $(LARGE)/.installed: tests/large/requirements.txt | env
 	rm -rf $(LARGE)
 	$(RUN) python -m pip install -q --no-deps --no-compile --target $(LARGE)/all -r $<
@@ -69,4 +88,4 @@ $(LARGE)/.installed: tests/large/requirements.txt | env
 	  torchtitan==0.3.0 spmd_types==0.2.3 tyro docstring_parser typeguard
 	touch $@
 
--include tests/native/native.mk conda-recipe/conda.mk
+-include tests/native/native.mk conda-recipe/conda.mk tools/wheel.mk

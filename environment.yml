@@ -21,8 +21,6 @@ dependencies:
   - libparquet=25
   - aws-sdk-cpp
   - libcurl
-  - libhwy
-  - libdeflate
   # Tests
   - pytest
   - pytest-xdist
@@ -39,7 +37,8 @@ dependencies:
   - lightning
   - accelerate
   - transformers
-  - datasets
+  - datasets>=4
+  - s3fs>=2025.2
   - tokenizers
   - huggingface_hub>=1.24
   - backports.zstd
@@ -53,8 +52,11 @@ dependencies:
   - clangxx=22
   - clang-tools=22
   - compiler-rt=22
-  # For the tests: a writer and an engine that conda-forge lacks, and a trainer that it has too old
+  # For the tests: what conda-forge lacks, or has too old
   - pip:
       - datatrove
+      - gcp-storage-emulator
+      - gcsfs
       - gigatoken
+      - datasets>=4  # So that pip keeps an fsspec that it takes.
       - trl>=1.20

@@ -1,20 +1,27 @@
 """The loader on S3 against bare ranged GETs, with a delay added to each request.
 
     python bench/s3.py
+    python bench/s3.py --fsspec --busy-thread
 
 It starts MinIO and a relay on loopback. The bare client repeats the requests that the loader has
 just made, as many at once, and drops the bytes, whereas the loader decodes and packs them.
 """
 
 import argparse
+import asyncio
+import contextlib
+import itertools
 import json
 import os
+import re
 import socket
 import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPResponse
 from pathlib import Path
@@ -25,6 +32,7 @@ import pyarrow.parquet as pq
 
 import tokenlane
 from s3_relay import Relay
+from tokenlane import _core
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from minio_server import MinioServer
@@ -60,6 +68,50 @@ def bare_bytes_per_second(port: int, requests: list[bytes], in_flight: int) -> f
 
     with ThreadPoolExecutor(in_flight) as pool:
         return sum(pool.map(fetch, range(in_flight)))
+
+
+def fsspec_bytes_per_second(port: int, requests: list[bytes], args: argparse.Namespace) -> float:
+    from s3fs import S3FileSystem
+
+    pattern = rb"(?is)GET /(\S+) .*range: bytes=(\d+)-(\d+)"
+    ranges = itertools.cycle(filter(None, (re.match(pattern, it) for it in requests)))
+
+    async def fetch(fs: S3FileSystem, seconds: float) -> float:
+        total, started = 0, time.perf_counter()
+        while (elapsed := time.perf_counter() - started) < seconds:
+            path, first, last = next(ranges).groups()
+            total += len(await fs._cat_file(path.decode(), start=int(first), end=int(last) + 1))
+        return total / elapsed
+
+    async def fetch_side_by_side() -> float:
+        pool = {"max_pool_connections": args.in_flight}
+        endpoint = f"http://127.0.0.1:{port}"
+        fs = S3FileSystem(
+            endpoint_url=endpoint, config_kwargs=pool, asynchronous=True, skip_instance_cache=True
+        )
+        async with await fs.set_session():
+            for seconds in (0.1, args.seconds):  # The first makes the connections.
+                rates = await asyncio.gather(*(fetch(fs, seconds) for _ in range(args.in_flight)))
+        return sum(rates)
+
+    return asyncio.run(fetch_side_by_side())
+
+
+@contextlib.contextmanager
+def beside_a_busy_thread() -> Iterator[None]:
+    """It holds the GIL for as long as Python lets it."""
+    done = threading.Event()
+
+    def spin() -> None:
+        while not done.is_set():
+            sum(range(1000))
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(spin)
+        try:
+            yield
+        finally:
+            done.set()
 
 
 def loader_bytes_per_second(loader: tokenlane.Loader, seconds: float) -> float:
@@ -101,14 +153,21 @@ def measure(minio: MinioServer, file: Path, args: argparse.Namespace) -> dict[st
             index, SEQ_LEN, BATCH_SIZE, seed=seed, lanes=LANES, storage_options=options
         )
 
+    neighbour = beside_a_busy_thread if args.busy_thread else contextlib.nullcontext
     rounds = []
     for seed in range(args.rounds):
         with open_loader(seed) as loader:
             loader_bytes_per_second(loader, 1)  # Until it has its buffers.
             relay.take_requests()
-            ours = loader_bytes_per_second(loader, args.seconds)
+            with neighbour():
+                ours = loader_bytes_per_second(loader, args.seconds)
         requests = relay.take_requests()
-        rounds.append((ours, bare_bytes_per_second(relay.port, requests, args.in_flight)))
+        with neighbour():
+            if args.fsspec:
+                bare = fsspec_bytes_per_second(relay.port, requests, args)
+            else:
+                bare = bare_bytes_per_second(relay.port, requests, args.in_flight)
+        rounds.append((ours, bare))
     with open_loader(0) as loader:
         waited = share_waited(loader, args.tokens_per_second, args.consumer_seconds)
     return {
@@ -126,12 +185,15 @@ def main() -> None:
     add("--files", type=int, default=8, help="of 34 million tokens each")
     add("--delay", type=float, default=0.03, help="seconds added to each request")
     add("--through-minio", action="store_true", help="let MinIO serve the ranges, on these cores")
+    add("--fsspec", action="store_true", help="read through s3fs, and compare with s3fs alone")
+    add("--busy-thread", action="store_true", help="run Python without a pause beside both")
     add("--in-flight", type=int, default=16)
     add("--rounds", type=int, default=3)
     add("--seconds", type=float, default=2, help="of the loader in each round")
     add("--tokens-per-second", type=float, default=5e6, help="of the consumer")
     add("--consumer-seconds", type=float, default=15)
     args = parser.parse_args()
+    _core.HAS_S3 &= not args.fsspec
     for row_group_tokens in args.row_group_tokens:
         with MinioServer() as minio, tempfile.TemporaryDirectory() as folder:
             minio.become_the_only_s3()

@@ -64,7 +64,7 @@ class _Server:
                 while request := client.recv(_CHUNK):
                     self._seen.append(request)
                     time.sleep(self._delay)
-                    wanted = re.search(rb"range: bytes=(\d+)-(\d+)", request)
+                    wanted = re.search(rb"(?i)range: bytes=(\d+)-(\d+)", request)
                     if wanted and self._contents:
                         _send_range(client, self._contents, int(wanted[1]), int(wanted[2]))
                     else:

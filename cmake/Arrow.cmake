@@ -1,20 +1,24 @@
 # Links the core against Arrow and Parquet: those of the conda environment that the build is for,
-# else those inside the pyarrow wheel. Sets TOKENLANE_RPATH, and TOKENLANE_CONDA in the first case.
+# else a private copy of those inside the pyarrow wheel. Sets TOKENLANE_RPATH, and TOKENLANE_CONDA
+# in the first case.
 
-set(arrow_release 25.0) # As in pyproject.toml and conda-recipe/meta.yaml.
+# As in pyproject.toml.
+set(oldest_arrow 21)
+set(newest_arrow 27)
 
 function(ask_python variable module expression)
-  execute_process(
-    COMMAND ${ARGN} "${Python_EXECUTABLE}" -c "import ${module}; print(${expression})"
+  execute_process(COMMAND "${Python_EXECUTABLE}" -c "import ${module}; print(${expression})"
     OUTPUT_VARIABLE answer OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
   set(${variable} "${answer}" PARENT_SCOPE)
 endfunction()
 
-function(require_arrow_release version place remedy)
-  string(REGEX MATCH "^[0-9]+[.][0-9]+" release "${version}")
-  if(NOT release VERSION_EQUAL arrow_release)
+function(require_known_arrow version place installer)
+  string(REGEX MATCH "^[0-9]+" release "${version}")
+  if(release LESS oldest_arrow OR release GREATER newest_arrow)
+    math(EXPR too_new "${newest_arrow} + 1")
     message(FATAL_ERROR
-      "${place} has Arrow ${version}, and tokenlane needs ${arrow_release}. Run `${remedy}`.")
+      "${place} has Arrow ${version}, and tokenlane builds with ${oldest_arrow} to ${newest_arrow}. "
+      "Run `${installer} 'pyarrow>=${oldest_arrow},<${too_new}'`, or install tokenlane's wheel.")
   endif()
 endfunction()
 
@@ -27,9 +31,7 @@ endif()
 if(EXISTS "${python_prefix}/lib/cmake/Parquet/ParquetConfig.cmake")
   set(TOKENLANE_CONDA ON)
   find_package(Parquet CONFIG REQUIRED HINTS "${python_prefix}")
-  # Else pip would put the wheel over conda's pyarrow, and a process would hold two Arrows.
-  require_arrow_release("${Parquet_VERSION}" "${python_prefix}"
-    "conda install -c conda-forge pyarrow=${arrow_release}")
+  require_known_arrow("${Parquet_VERSION}" "${python_prefix}" "conda install -c conda-forge")
   target_link_libraries(tokenlane_core PUBLIC Parquet::parquet_shared Arrow::arrow_shared)
   set(TOKENLANE_RPATH "${python_prefix}/lib")
   return()
@@ -38,24 +40,15 @@ endif()
 set(TOKENLANE_CONDA OFF)
 ask_python(pyarrow_dir pyarrow "pyarrow.__path__[0]")
 ask_python(pyarrow_version pyarrow "pyarrow.__version__")
-set(get_wheel "pip install --force-reinstall --only-binary :all: 'pyarrow==${arrow_release}.*'")
-require_arrow_release("${pyarrow_version}" "${pyarrow_dir}" "${get_wheel}")
-file(GLOB arrow_libraries "${pyarrow_dir}/libparquet.so.*" "${pyarrow_dir}/libarrow.so.*")
-if(NOT arrow_libraries)
-  message(FATAL_ERROR "${pyarrow_dir} holds no Parquet library. Run `${get_wheel}`.")
-endif()
+require_known_arrow("${pyarrow_version}" "${pyarrow_dir}" "pip install")
+
+set(private_arrow "${CMAKE_BINARY_DIR}/private-arrow")
+execute_process(COMMAND "${Python_EXECUTABLE}" "${CMAKE_CURRENT_LIST_DIR}/copy_arrow.py"
+  "${private_arrow}" "${CMAKE_NM}" COMMAND_ERROR_IS_FATAL ANY)
+file(GLOB arrow_libraries "${private_arrow}/*.so*")
 target_include_directories(tokenlane_core SYSTEM PUBLIC "${pyarrow_dir}/include")
 target_link_libraries(tokenlane_core PUBLIC ${arrow_libraries})
-
-# pyarrow is usually installed beside the package. With `pip install --user`, or in a venv over a
-# cluster's own Python, it may be there already in another folder, which pip hides from the build.
-set(TOKENLANE_RPATH "$ORIGIN/../pyarrow")
-ask_python(installed_dir importlib.util
-  "getattr(importlib.util.find_spec('pyarrow'), 'origin', '').removesuffix('/__init__.py')"
-  "${CMAKE_COMMAND}" -E env --unset=PYTHONPATH --unset=PYTHONNOUSERSITE)
-ask_python(temporary_dir tempfile "tempfile.gettempdir()")
-# Anybody could put libraries where a front end's temporary environment once was.
-cmake_path(IS_PREFIX temporary_dir "${installed_dir}" NORMALIZE is_temporary)
-if(installed_dir AND NOT is_temporary)
-  list(APPEND TOKENLANE_RPATH "${installed_dir}")
-endif()
+# Else the statics in Arrow's headers would be shared with any other Arrow in the process.
+target_compile_options(tokenlane_core PUBLIC $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique>)
+install(DIRECTORY "${private_arrow}/" DESTINATION tokenlane/arrow)
+set(TOKENLANE_RPATH "$ORIGIN/arrow")

@@ -1,5 +1,5 @@
 # aws-sdk-cpp comes from conda-forge. The pyarrow wheel hides its own copy, so a build against the
-# wheel has no S3, and s3/absent.cpp stands in for the store.
+# wheel reads S3 through s3fs instead.
 
 option(TOKENLANE_WITH_S3 "Read s3:// URLs through aws-sdk-cpp" ${TOKENLANE_CONDA})
 
@@ -7,10 +7,9 @@ if(TOKENLANE_WITH_S3)
   find_package(AWSSDK CONFIG REQUIRED QUIET COMPONENTS s3)
   find_package(CURL 7.87 REQUIRED)
   target_link_libraries(tokenlane_core PRIVATE aws-cpp-sdk-s3 aws-cpp-sdk-core CURL::libcurl)
-  target_compile_definitions(tokenlane_core PRIVATE TOKENLANE_S3)
+  target_compile_definitions(tokenlane_core PUBLIC TOKENLANE_S3)
 else()
   get_target_property(sources tokenlane_core SOURCES)
   list(FILTER sources EXCLUDE REGEX "/ext/store/s3/[^/]*$")
   set_target_properties(tokenlane_core PROPERTIES SOURCES "${sources}")
-  target_sources(tokenlane_core PRIVATE ext/store/s3/absent.cpp)
 endif()

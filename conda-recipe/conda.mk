@@ -2,8 +2,8 @@
 
 CHANNEL ?= $(CURDIR)/dist/channel
 CONDA_PYTHON ?= 3.12
+CONDA_ARROW ?= 21 25
 CONDA_TOOLS := $(CURDIR)/build/conda-tools
-FROM_CONDA_FORGE := --override-channels -c conda-forge
 
 .PHONY: conda
 
@@ -11,6 +11,7 @@ conda: $(CONDA_TOOLS)/.made
 	rm -rf build/conda
 	PATH="$(CONDA_TOOLS)/bin:$$PATH" conda-build conda-recipe $(FROM_CONDA_FORGE) \
 	  --python $(CONDA_PYTHON) --croot "$(CURDIR)/build/conda" --output-folder "$(CHANNEL)" \
+	  --variants '{libarrow: [$(foreach release,$(CONDA_ARROW),"$(release)",)]}' \
 	  --error-overlinking --no-anaconda-upload --no-test
 	@echo "Install it with:"
 	@echo "  $(notdir $(CONDA)) install -c file://$(abspath $(CHANNEL)) -c conda-forge tokenlane"

@@ -1,6 +1,11 @@
 # Keep these as block lists: conda-build takes `key: [value]` for a selector and drops the line.
 python:
   - "3.12"
+# One package for each. meta.yaml says which of conda-forge's builds of it is meant.
+libarrow:
+  - "21"
+  - "23"
+  - "25"
 cxx_compiler:
   - gxx
 cxx_compiler_version:

@@ -1,4 +1,7 @@
 {% set project = load_file_data("../pyproject.toml", from_recipe_dir=True)["project"] %}
+# conda-forge rebuilds an Arrow release for each new Abseil, with a new AWS SDK, but a release of
+# pytorch for only one or two. Against the latest rebuild, the package would shut out older ones.
+{% set abseil = {"21": "20250512", "23": "20260107"}.get(libarrow, "") %}
 
 package:
   name: tokenlane
@@ -16,14 +19,13 @@ source:
 
 build:
   number: 0
+  string: py{{ CONDA_PY }}arrow{{ libarrow }}_{{ PKG_BUILDNUM }}
   skip: true  # [not linux]
   # conda-build's own generator is make, which would run on one core.
   script: CMAKE_GENERATOR=Ninja {{ PYTHON }} -m pip install . -v --no-deps --no-build-isolation
-    -C cmake.define.TOKENLANE_REQUIRE_ACCELERATORS=ON -C cmake.define.TOKENLANE_WITH_S3=ON
-  # Its own pin is to the newest release alone, which shuts out libtiff and so pillow. One old
-  # function is all that is called.
+    -C cmake.define.TOKENLANE_WITH_S3=ON
   ignore_run_exports_from:
-    - libdeflate
+    - libabseil
   entry_points:
     - tokenlane = {{ project["scripts"]["tokenlane"] }}
 
@@ -38,24 +40,22 @@ requirements:
     - pip
     - scikit-build-core >=0.11
     - nanobind >=2.12
-    - libarrow 25.0.*
-    - libparquet 25.0.*
+    - libarrow {{ libarrow }}.*
+    - libparquet {{ libarrow }}.*
+    - libabseil {{ abseil ~ ".*" if abseil }}
     - aws-crt-cpp
     - aws-sdk-cpp
     - libcurl
-    - libdeflate
-    - libhwy
   # The other C++ libraries add themselves, at versions that are compatible with those of `host`.
   run:
     - python
     - numpy >=1.26
-    - pyarrow 25.0.*
+    - pyarrow >=21
     - pyyaml
     - tqdm
     - backports.zstd  # [py<314]
-    - libdeflate >=1.18,<2
   run_constrained:
-    - pytorch >=2.4
+    - pytorch >=2.8
     - lightning >=2.5
     - tokenizers >=0.20
 

@@ -171,7 +171,7 @@ def train(args: argparse.Namespace, device: torch.device) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("data", help="Parquet files of tokens: a folder, a glob or an s3:// URL")
+    parser.add_argument("data", help="Parquet files of tokens: a folder, a glob or a URL")
     parser.add_argument("out", type=Path, help="the folder to save in and resume from")
     parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--save-every", type=int, default=50)

@@ -1,4 +1,4 @@
-"""What every test shares: no way out to real AWS, and no use of the user's caches."""
+"""What every test shares: no way out to a real cloud, and no use of the user's caches."""
 
 import os
 import signal
@@ -18,6 +18,11 @@ os.environ.update(
     AWS_ENDPOINT_URL="http://127.0.0.1:9",
     AWS_CONFIG_FILE=os.devnull,
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    STORAGE_EMULATOR_HOST="http://127.0.0.1:9",
+    GCE_METADATA_HOST="127.0.0.1:9",
+    GCE_METADATA_IP="127.0.0.1:9",
+    NO_GCE_CHECK="true",
+    GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",  # Its gRPC calls have no emulator.
     HF_HUB_DISABLE_TELEMETRY="1",
     MODULAR_TELEMETRY_ENABLED="0",
     MODULAR_CRASH_REPORTING_ENABLED="0",

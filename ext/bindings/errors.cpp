@@ -42,7 +42,7 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) try {
     return;
   }
   raise("ResourceError",
-        "the process cannot start another thread. Lower threads (for S3, requests_in_flight too), "
+        "the process cannot start another thread. Lower threads (and requests_in_flight), "
         "or raise the limit on threads (`ulimit -u`, a container's pids.max) or on memory "
         "(`ulimit -v`).");
 } catch (const std::exception& error) {

@@ -4,6 +4,8 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/common.h"
+#include "store/bridge/bridge.h"
+#include "store/s3/s3_driver.h"
 #include "store/storage.h"
 
 namespace tokenlane::bindings {
@@ -46,16 +48,26 @@ void bind_store(nb::module_& module) {
                    [](const Entry& it) { return it.kind == Entry::Kind::kBrokenLink; });
 
   nb::class_<Store>(module, "Store").def("read", read);
-  nb::class_<Storage, Store>(module, "Storage")
-      .def(nb::init<>())
-      .def("open_s3", &Storage::open_s3)
+  nb::class_<Storage, Store> storage(module, "Storage");
+  storage.def(nb::init<>())
+      .def("__init__", [](Storage* made, const Storage& it) { new (made) Storage(it.traffic()); })
+      .def("open_bridge",
+           [](Storage& it, const std::string& scheme, int control, const StorageOptions& options) {
+             it.add(scheme, open_bridge(control, options, *it.traffic()), options);
+           })
       .def("find", find)
       .def("list", list)
-      .def_prop_ro("bytes_read", [](const Storage& it) { return it.traffic().bytes_read.load(); })
-      .def_prop_ro("requests", [](const Storage& it) { return it.traffic().requests.load(); })
-      .def_prop_ro("retries", [](const Storage& it) { return it.traffic().retries.load(); });
+      .def_prop_ro("bytes_read", [](const Storage& it) { return it.traffic()->bytes_read.load(); })
+      .def_prop_ro("requests", [](const Storage& it) { return it.traffic()->requests.load(); })
+      .def_prop_ro("retries", [](const Storage& it) { return it.traffic()->retries.load(); });
 
+#ifdef TOKENLANE_S3
+  storage.def("open_s3", [](Storage& it, const StorageOptions& options) {
+    it.add("s3", open_s3(options, *it.traffic()), options);
+  });
   module.def("shut_down_s3", shut_down_s3, nb::call_guard<WithoutGil>());
+#endif
+  module.attr("HAS_S3") = nb::hasattr(storage, "open_s3");
 }
 
 }  // namespace tokenlane::bindings

@@ -33,6 +33,9 @@ class PinnedStore final : public Store {
   void read(const FileInfo& file, int64_t offset, std::span<uint8_t> into,
             const std::stop_token& stop) override;
   [[nodiscard]] int requests_in_flight() const override { return store_->requests_in_flight(); }
+  [[nodiscard]] bool is_remote(const FileInfo& file) const override {
+    return store_->is_remote(file);
+  }
 
  private:
   // Both maps go by the path of a file or a partner.

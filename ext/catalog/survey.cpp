@@ -38,11 +38,22 @@ bool has_columns(const IndexedFile& file, const std::vector<WantedColumn>& colum
          });
 }
 
+// Where a store gives no version, a listing cannot tell that a file was rewritten at the same size.
+bool shows_other_content(Store& store, const IndexedFile& known, Workspace& workspace) try {
+  return known.is_data && known.info.version.empty() &&
+         known.reader->hash_content(store, known, workspace) != known.content_hash;
+} catch (const StorageError&) {
+  return false;  // A saved index outlives a lost file. Any read of it will fail in its turn.
+}
+
 std::shared_ptr<const IndexedFile> entry_for(Store& store, const ListedFile& listed,
                                              const std::vector<WantedColumn>& columns,
                                              std::shared_ptr<const IndexedFile> known,
                                              Workspace& workspace) {
-  if (known && listed == *known && has_columns(*known, columns)) return known;
+  if (known && listed == *known && has_columns(*known, columns) &&
+      !shows_other_content(store, *known, workspace)) {
+    return known;
+  }
   // Files are probed for the first format before their names count. An earlier survey that gave
   // this one to another format has answered that.
   if (known && known->info == listed.info && listed.reader == readers().front() &&

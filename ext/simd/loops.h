@@ -1,7 +1,8 @@
-// simd/ has the loops that touch every token, once in plain C++ and once for each SIMD target.
+// simd/ has the loops that touch every token, once in plain C++ and once with SIMD.
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <type_traits>
 #include <vector>
 
@@ -14,6 +15,18 @@ inline uint32_t unpack_one(const uint8_t* packed, int width, int64_t index) {
   const int64_t bit = index * width;
   const uint64_t word = load_unaligned<uint64_t>(packed + (bit / 8)) >> (bit % 8);
   return static_cast<uint32_t>(word & ((uint64_t{1} << width) - 1));
+}
+
+// The body of DecodeLoops::from_int32 and from_int64, for whichever instructions its caller has.
+template <typename Stored, typename T>
+[[gnu::always_inline]] inline bool convert_plain(const uint8_t* values, int64_t count, T* out) {
+  Stored bits = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const auto value = load_unaligned<Stored>(values + (i * sizeof(Stored)));
+    bits |= value;
+    out[i] = static_cast<T>(value);
+  }
+  return bits <= Stored{std::numeric_limits<T>::max()};
 }
 
 // The loops that write tokens as T: uint16_t, or int32_t. Each may read kBufferPadding bytes past

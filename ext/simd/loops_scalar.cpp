@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <limits>
 
 #include "simd/loops.h"
 
@@ -17,21 +16,11 @@ bool look_up(const uint8_t* packed, int width, int64_t groups, const T* dictiona
   return true;
 }
 
-template <typename Stored, typename T>
-bool from_plain(const uint8_t* values, int64_t count, T* out) {
-  Stored bits = 0;
-  for (int64_t i = 0; i < count; ++i) {
-    const auto value = load_unaligned<Stored>(values + (i * sizeof(Stored)));
-    bits |= value;
-    out[i] = static_cast<T>(value);
-  }
-  return bits <= Stored{std::numeric_limits<T>::max()};
-}
-
 void widen(const uint16_t* values, int64_t count, int32_t* out) { std::copy_n(values, count, out); }
 
 template <typename T>
-constexpr DecodeLoops<T> kDecode{look_up<T>, from_plain<uint32_t, T>, from_plain<uint64_t, T>};
+constexpr DecodeLoops<T> kDecode{look_up<T>, convert_plain<uint32_t, T>,
+                                 convert_plain<uint64_t, T>};
 
 }  // namespace
 
@@ -39,12 +28,5 @@ const Loops& scalar_loops() {
   static constexpr Loops kScalar{"scalar", kDecode<uint16_t>, kDecode<int32_t>, widen};
   return kScalar;
 }
-
-#ifndef TOKENLANE_HIGHWAY
-const std::vector<Loops>& usable_loops() {
-  static const auto& loops = *new std::vector{scalar_loops()};
-  return loops;
-}
-#endif
 
 }  // namespace tokenlane

@@ -1,4 +1,4 @@
-// The one way to the data: list a folder, read a range.
+// store/ is the one way to the data: list a folder, read a range. It uses support/ alone.
 #pragma once
 
 #include <atomic>
@@ -13,9 +13,10 @@ namespace tokenlane {
 
 // A file as it was when it was listed.
 struct FileInfo {
-  std::string path;  // An absolute path or an s3:// URL. Bytes, never percent-encoded.
+  std::string path;  // An absolute path or a URL. Bytes, never percent-encoded.
   int64_t size = 0;
-  std::string version;  // Pins every read: an object's ETag, a local file's modification time.
+  // Pins every read: an object's ETag, a local file's modification time. A store may have none.
+  std::string version;
   // A local file's ctime, which moves even if a replacement keeps the size and modification time.
   int64_t changed_ns = 0;
 
@@ -55,6 +56,11 @@ class Store {
 
   // How many reads are worth having under way at once; 0 if a read is CPU work more than waiting.
   [[nodiscard]] virtual int requests_in_flight() const = 0;
+
+  // Whether each read of `file` is a wait, whatever its size, so that few large ones are best.
+  [[nodiscard]] virtual bool is_remote(const FileInfo& /*file*/) const {
+    return requests_in_flight() > 0;
+  }
 };
 
 }  // namespace tokenlane

@@ -240,7 +240,11 @@ Overheads TokenPacker::overheads(int64_t rows, int64_t length) const {
 }
 
 int TokenPacker::requests_in_flight() const {
-  return sources_[0].blocks->store().requests_in_flight();
+  int most = 0;
+  for (const auto& source : sources_) {
+    most = std::max(most, source.blocks->store().requests_in_flight());
+  }
+  return most;
 }
 
 std::unique_ptr<Fetched> TokenPacker::fetch(const Portion& portion, const Ring& ring,

@@ -73,6 +73,8 @@ __all__ += _MODULE_OF
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name == "_core":
+            return importlib.import_module("tokenlane._support.extension").load()
         if name in ("kernel", "torch"):
             return importlib.import_module(f"tokenlane.{name}")
         if name not in _MODULE_OF:

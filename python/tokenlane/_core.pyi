@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 CIRCLE: int
 SIMD_TARGET: str
+HAS_S3: bool  # Without it, open_s3 and shut_down_s3 are not there.
 
 _Progress = Callable[[int], object] | None
 
@@ -32,6 +33,8 @@ class Storage(Store):
     bytes_read: int
     requests: int
     retries: int
+    def __init__(self, counted_with: Storage = ..., /) -> None: ...
+    def open_bridge(self, scheme: str, control: int, options: Mapping[str, str], /) -> None: ...
     def open_s3(self, options: Mapping[str, str], /) -> None: ...
     def find(self, path: str, /) -> Entry | None: ...
     def list(self, folder: str, deep: bool, /) -> Sequence[Entry]: ...

@@ -40,7 +40,7 @@ class Documents:
         index: What a loader's `save_index()` wrote.
         cache_bytes: A cap on the decoded tokens and lengths that each process keeps.
         cache_dir: Where the index is cached. By default in the user's cache folder.
-        storage_options: For S3, where the standard variables and profiles do not suffice.
+        storage_options: For a URL's store, where its usual variables and files do not suffice.
     """
 
     def __init__(
@@ -136,6 +136,7 @@ class Documents:
         access = Access(self._cache_dir, self._storage_options)
         wanted = [(self._column, _core.Role.TOKENS)]
         selections = Catalogs(access, self._indexes).open(LONE_NAME, self._source, wanted)
+        access.check_idle_options()
         return _Blocks(selections, self._source.selection)
 
     def _opened(self) -> "_Blocks":

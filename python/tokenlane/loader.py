@@ -52,7 +52,7 @@ class Loader(BaseLoader[TokenRun, Batch], FromRecipe):
     any number of GPUs.
 
     Args:
-        source: A folder, file, glob, s3:// URL or saved index, a list of them, a `Source`, a
+        source: A folder, file, glob, URL or saved index, a list of them, a `Source`, a
             `datasets.Dataset`, or a mapping of names to those, to mix.
         batch_size: Sequences for each rank and step. A mapping such as `{0: 4, 10**9: 8}` changes
             it once the job has had that many tokens.
@@ -83,7 +83,7 @@ class Loader(BaseLoader[TokenRun, Batch], FromRecipe):
         index: What `save_index()` wrote. It stands for the files, even those that are now lost.
         memory_budget: A cap on this loader's buffers. It never changes a batch.
         cache_dir: Where the index is cached. By default in the user's cache folder.
-        storage_options: For S3, where the standard variables and profiles do not suffice.
+        storage_options: For a URL's store, where its usual variables and files do not suffice.
 
     Raises:
         ConfigError: A setting is wrong.
@@ -179,6 +179,7 @@ class Loader(BaseLoader[TokenRun, Batch], FromRecipe):
         transform = settings.transform.load(cache_dir) if settings.transform else None
         self._catalogs, self._damage = Catalogs(access, settings.indexes), Damage()
         run = TokenRun(*open_sources(sources, settings, self._catalogs), transform)
+        access.check_idle_options()
         run.check_budget()
         return run
 

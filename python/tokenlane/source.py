@@ -15,6 +15,7 @@ from tokenlane._config.hints import Hints
 from tokenlane._config.paths import PathName, Paths, check_paths
 from tokenlane._config.schedule import check_schedule
 from tokenlane._config.selection import EVERYTHING, Selection
+from tokenlane._storage.options import given_options
 from tokenlane.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ class Source:
     """A dataset and its share of a mixture: `Loader({"web": Source(path, weight=0.7), ...})`.
 
     Args:
-        path: A folder, file, glob, s3:// URL or saved index, or a list of them; or a
+        path: A folder, file, glob, URL or saved index, or a list of them; or a
             `datasets.Dataset`. The format is told from the files.
         weight: Its share of the tokens, against the other sources' weights. A mapping such as
             `{0: 0.7, 10**11: 0.2}` changes it once the job has had that many tokens. If no source
@@ -56,6 +57,7 @@ class Source:
         unpad: A column such as "attention_mask". Tokens at which it is 0 are dropped.
         boundaries: For rows that are packed already: a column with the lengths of the documents in
             each, such as "seq_lengths", or with "position" in its name and each token's position.
+        storage_options: For its store, in place of the loader's.
     """
 
     # For one that release 0.1.0 pickled, as Lightning does with a module's hyperparameters.
@@ -64,6 +66,7 @@ class Source:
     selection = EVERYTHING
     max_epochs: int | None = None
     boundaries: str | None = None
+    storage_options: Mapping[str, object] | None = None
 
     def __init__(
         self,
@@ -81,6 +84,7 @@ class Source:
         max_epochs: int | None = None,
         unpad: str | None = None,
         boundaries: str | None = None,
+        storage_options: Mapping[str, object] | None = None,
     ) -> None:
         self.paths = check_paths("source", hf_dataset.files_of(path) or cast(Paths, path))
         self.weight = None if weight is None else check_schedule("weight", weight, _check_weight)
@@ -90,6 +94,7 @@ class Source:
         self.selection = Selection.checked(where, without, holdout, unpad)
         self.max_epochs = check_optional_int("max_epochs", max_epochs, 1, MOST_EPOCHS)
         self.boundaries = None if boundaries is None else check_name("boundaries", boundaries)
+        self.storage_options = None if storage_options is None else given_options(storage_options)
 
     def held_out(self, *, keep_weight: bool = False) -> Self:
         """The `holdout` as a source, by default with no weight. `where` and `without` hold too."""

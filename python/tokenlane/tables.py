@@ -41,7 +41,7 @@ class TableLoader(BaseLoader[TableRun, TableBatch]):
     the batch size nor the ranks, so a checkpoint resumes exactly on any number of GPUs.
 
     Args:
-        source: A folder, file, glob or s3:// URL, or a list of them.
+        source: A folder, file, glob or URL, or a list of them.
         columns: Those to read, by name; "a.b" inside a struct or a list of structs. A list
             names ones with no lists.
         batch_size: Rows for each rank and step.
@@ -57,7 +57,7 @@ class TableLoader(BaseLoader[TableRun, TableBatch]):
             checkpoint's, else 2**22.
         memory_budget: A cap on this loader's buffers. It never changes a batch.
         cache_dir: Where the index is cached. By default in the user's cache folder.
-        storage_options: For S3, where the standard variables and profiles do not suffice.
+        storage_options: For a URL's store, where its usual variables and files do not suffice.
 
     Raises:
         ConfigError: A setting is wrong, or a `Column` does not suit its column.
@@ -119,7 +119,9 @@ class TableLoader(BaseLoader[TableRun, TableBatch]):
         self._storage = access.storage
         self._given: TableSettings = settings
         wanted = [(name, _core.Role.TABLE) for name in settings.columns]
-        return TableRun(Catalog(access, paths, wanted), settings)
+        catalog = Catalog(access, paths, wanted)
+        access.check_idle_options()
+        return TableRun(catalog, settings)
 
     def _wrap(self, packed: _core.TableBatch, run: TableRun) -> TableBatch:
         step = packed.step

@@ -1,4 +1,5 @@
 // Each SIMD target that this CPU can run, and the scalar code, against Arrow.
+#include <arrow/util/crc32.h>
 #include <doctest/doctest.h>
 
 #include <limits>
@@ -10,6 +11,7 @@
 #include "kit/loading.h"
 #include "kit/pages.h"
 #include "order/random.h"
+#include "simd/crc32.h"
 
 namespace tokenlane::kit {
 namespace {
@@ -165,6 +167,16 @@ TEST_CASE_TEMPLATE("plain values equal Arrow's, and none is narrowed", T, uint16
     INFO(std::string(loops.name));
     check_plain<uint32_t>(loops.writing<T>().from_int32);
     check_plain<uint64_t>(loops.writing<T>().from_int64);
+  }
+}
+
+TEST_CASE("checksums equal Arrow's, at any length and alignment") {
+  Random random{Key(0)};
+  FileBytes bytes(5000);
+  for (uint8_t& byte : bytes) byte = static_cast<uint8_t>(random.below(256));
+  for (size_t size = 0; size < 4900; size += 1 + (size / 600 * 90)) {
+    const Bytes some(&bytes[size % 17], size);
+    REQUIRE(crc32_of(some) == arrow::internal::crc32(0, some.data(), size));
   }
 }
 

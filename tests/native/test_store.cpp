@@ -8,6 +8,7 @@
 
 #include "kit/memory_store.h"
 #include "order/random.h"
+#include "store/s3/s3_driver.h"
 #include "store/storage.h"
 #include "support/parallel.h"
 
@@ -63,9 +64,12 @@ TEST_CASE("threads read any ranges of an S3 object side by side, through faults"
   REQUIRE_MESSAGE(folder != nullptr, "Run this through with_s3.py, as native.mk does.");
   {
     Storage storage;
-    storage.open_s3({{"requests_in_flight", "4"}});
+    const StorageOptions options{{"requests_in_flight", "4"}};
+    storage.add("s3", open_s3(options, *storage.traffic()), options);
     check_reads_side_by_side(storage, folder);
-    CHECK(storage.traffic().retries > 0);
+    CHECK(storage.traffic()->retries > 0);
+    CHECK(storage.is_remote({.path = folder}));
+    CHECK_FALSE(storage.is_remote({.path = "/s3://local"}));
   }
   shut_down_s3();
 }

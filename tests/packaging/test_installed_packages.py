@@ -6,17 +6,27 @@ Each is a whole build. TOKENLANE_INSTALL_EVERY_WAY=1 adds the one that is too sl
 import contextlib
 import json
 import os
+import re
+import shlex
 import subprocess
+import sys
+import sysconfig
+from pathlib import Path
 
 import pytest
 from installing import BUILD_SECONDS, Installation, bare_environment, conda_client
 
+import needs
 from making import write_folder
 from minio_server import minio  # noqa: F401
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(BUILD_SECONDS + 300)]
 
-WAYS = {"conda": ("With conda", "train"), "venv": ("With pip, in a plain venv", "plain")}
+WAYS = {
+    "conda": ("With conda", "train"),
+    "wheel": ("With a wheel", "wheel"),
+    "venv": ("With pip, in a plain venv", "plain"),
+}
 if os.environ.get("TOKENLANE_INSTALL_EVERY_WAY"):
     WAYS["pip-in-conda"] = ("With pip, in a conda environment", "source")
 
@@ -76,26 +86,97 @@ def test_it_looks_for_libraries_in_no_folder_of_the_build(installed):
     assert all(it.startswith(("$ORIGIN", str(installed.prefix))) for it in paths.split(":")), paths
 
 
-@for_ways("conda", "pip-in-conda")
-def test_it_reads_s3_and_decodes_with_simd(installed, data, minio):  # noqa: F811
-    url = minio.upload(data)
-    assert "The stream is the same" in installed.run(
-        "tokenlane", "demo", url, env=minio.environment
-    )
-    output = installed.run("tokenlane", "bench", url, "--steps=1", "--json", env=minio.environment)
+@for_ways()
+def test_it_decodes_with_simd(installed, data):
+    output = installed.run("tokenlane", "bench", data, "--steps=1", "--json")
     assert json.loads(output.splitlines()[-1])["simd"] != "scalar"
 
 
-@for_ways("venv")
-def test_without_the_aws_sdk_s3_is_refused_with_the_way_out(installed):
-    [line] = installed.run("tokenlane", "demo", "s3://bucket/data", status=1).splitlines()
-    assert "cannot read s3://" in line and "make conda" in line
+@for_ways("conda", "pip-in-conda")
+def test_it_reads_s3(installed, data, minio):  # noqa: F811
+    output = installed.run("tokenlane", "demo", minio.upload(data), env=minio.environment)
+    assert "The stream is the same" in output
+
+
+@for_ways("wheel")
+def test_without_the_aws_sdk_it_reads_s3_after_the_line_that_it_gives(installed, data, minio):  # noqa: F811
+    demo = ["tokenlane", "demo", minio.upload(data)]
+    [line] = installed.run(*demo, env=minio.environment, status=1).splitlines()
+    installed.run("python", "-m", *shlex.split(line.split("`")[-2]))
+    assert "The stream is the same" in installed.run(*demo, env=minio.environment)
+
+
+@for_ways("wheel")
+def test_the_wheel_is_manylinux_with_the_stable_abi_and_runs_on_an_old_cxx_library(installed, data):
+    [wheel] = installed.checkout.glob("dist/*.whl")
+    assert "-cp312-abi3-manylinux_2_28_" in wheel.name
+    [old] = installed.checkout.glob("build/wheel-tools-*/old/lib/libstdc++.so.6")
+    output = installed.run("tokenlane", "demo", data, env={"LD_PRELOAD": str(old)})
+    assert "The stream is the same" in output
+
+
+@for_ways("wheel", "venv")
+def test_its_arrow_shares_no_name_with_another(installed):
+    libraries = list(installed.prefix.glob("lib/*/site-packages/tokenlane/**/*.so*"))
+    assert len(libraries) == 3
+    for library in libraries:
+        said = subprocess.check_output(["readelf", "-W", "--dynamic", "--dyn-syms", library])
+        assert not re.search(rb"\[lib(arrow|parquet)", said)
+        assert all(it.endswith(b"_tokenlane") for it in re.findall(rb" UNIQUE .*", said))
+
+
+BESIDE_OTHERS = Path(__file__).with_name("beside_others.py")
+
+
+@for_ways("wheel")
+@pytest.mark.parametrize("pyarrow", ["pyarrow==21.*", "pyarrow"])
+def test_the_wheel_runs_beside_any_pyarrow_and_torch(installed, pyarrow, data, minio, tmp_path):  # noqa: F811
+    """In this Python, which has torch, with that pyarrow and the wheel ahead of its own."""
+    needs.module("torch")
+    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-compile"]
+    [wheel] = installed.checkout.glob("dist/*.whl")
+    subprocess.run([*pip, "--target", tmp_path / "site", pyarrow, wheel], check=True)
+    # With no `site`, the editable install cannot step in.
+    path = os.pathsep.join([str(tmp_path / "site"), sysconfig.get_path("purelib")])
+    url = minio.upload(data)
+    for order in ("tokenlane pyarrow torch", "torch pyarrow tokenlane"):
+        done = subprocess.run(
+            [sys.executable, "-S", "-W", "ignore", BESIDE_OTHERS, data, url, *order.split()],
+            env=os.environ | minio.environment | {"PYTHONPATH": path},
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+        assert (done.returncode, done.stderr) == (0, "")
+        assert done.stdout.split() == [str(tmp_path / "site")] * 2
+
+
+@for_ways("wheel")
+def test_installing_the_wheel_leaves_an_old_pyarrow_alone(installed, tmp_path):
+    [wheel] = installed.checkout.glob("dist/*.whl")
+    installed.run("python", "-m", "venv", tmp_path / "old")
+    pip = [tmp_path / "old/bin/pip", "install", "--no-compile", "--only-binary=:all:"]
+    subprocess.run([*pip, "pyarrow==21.*"], check=True, env=bare_environment())
+    said = subprocess.check_output([*pip, wheel], text=True, env=bare_environment())
+    assert "tokenlane" in said.splitlines()[-1] and "pyarrow" not in said.splitlines()[-1]
+
+
+@for_ways("conda", "pip-in-conda")
+def test_an_arrow_that_was_replaced_is_named_with_the_way_out(installed):
+    [library] = installed.prefix.glob("lib/libparquet.so.????")
+    aside = library.rename(library.with_name("aside"))
+    try:
+        [line] = installed.run("tokenlane", "demo", status=1).splitlines()
+    finally:
+        aside.rename(library)
+    assert library.name in line and "pip install --force-reinstall" in line
 
 
 @for_ways("conda")
-def test_it_can_share_an_environment_with_a_trainers_packages(installed):
+@pytest.mark.parametrize("pytorch", ["pytorch-cpu=2.8", "pytorch-cpu>=2.13"])
+def test_it_can_share_an_environment_with_a_trainers_packages(installed, pytorch):
     others = [
-        "pytorch-cpu",
+        pytorch,
         "torchvision",
         "transformers",
         "datasets",

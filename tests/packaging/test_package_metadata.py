@@ -4,6 +4,7 @@ import re
 import tarfile
 import tomllib
 
+import yaml
 from installing import copy_checkout, project_files
 
 import needs
@@ -20,11 +21,15 @@ def test_there_is_one_version():
     assert tokenlane.__version__ == PROJECT["version"]
 
 
-def test_every_build_and_run_takes_one_release_of_arrow():
-    [release] = re.findall(r"set\(arrow_release (\S+)\)", (ROOT / "cmake/Arrow.cmake").read_text())
-    assert f"pyarrow=={release}.*" in PYPROJECT["build-system"]["requires"]
-    assert f"pyarrow=={release}.*" in PROJECT["dependencies"]
-    assert re.findall(r"- (?:libarrow|libparquet|pyarrow) (\S+)", RECIPE) == [f"{release}.*"] * 3
+def test_every_build_takes_one_range_of_arrow_and_a_run_has_no_ceiling():
+    cmake = (ROOT / "cmake/Arrow.cmake").read_text()
+    oldest, newest = map(int, re.findall(r"set\(\w+est_arrow (\d+)\)", cmake))
+    assert f"pyarrow>={oldest},<{newest + 1}" in PYPROJECT["build-system"]["requires"]
+    assert f"pyarrow>={oldest}" in PROJECT["dependencies"]
+    variants = yaml.safe_load((ROOT / "conda-recipe/conda_build_config.yaml").read_text())
+    releases = sorted(map(int, variants["libarrow"]))
+    assert oldest == releases[0] < releases[-1] <= newest
+    assert f"Arrow {oldest} to {newest}" in (ROOT / "docs/installing.md").read_text()
 
 
 def test_the_conda_package_has_the_wheels_requirements():

@@ -116,7 +116,7 @@ def test_splits_that_lie_together_are_a_warning_with_a_glob_that_works(tmp_path,
         ("empty", DataError, "no Parquet file"),
         ("text", DataError, "a.jsonl.*tokenlane tokenize"),
         ("text/a.jsonl", DataError, "not a Parquet file"),
-        ("hf://datasets/a/b", ConfigError, "hf://"),
+        ("hf://a/b", ConfigError, "write hf://datasets/org/name"),
     ],
 )
 def test_a_source_with_no_data_says_why(tmp_path, monkeypatch, source, error, said):

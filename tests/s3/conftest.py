@@ -1,19 +1,17 @@
 # ruff: noqa: F811
 import pytest
-from s3_kit import STEPS, open_loader, open_store
+from s3_kit import STEPS, open_loader
 
 import making
 import needs
 from fault_proxy import FaultProxy
 from minio_server import minio  # noqa: F401
-from tokenlane import ConfigError
+from tokenlane import _core
 
 
 @pytest.fixture(autouse=True, scope="session")
 def built_with_s3():
-    try:
-        open_store()
-    except ConfigError:
+    if not _core.HAS_S3:
         needs.missing("a build with the AWS SDK")
 
 

@@ -15,9 +15,10 @@ def report_of(script, arguments):
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
 
 
-def test_the_benchmark_compares_two_rates():
+@pytest.mark.parametrize("flags", ["", "--fsspec --busy-thread"])
+def test_the_benchmark_compares_two_rates(flags):
     brief = "--row-group-tokens 262144 --files 1 --rounds 1 --seconds 1 --consumer-seconds 0.2"
-    report = report_of("s3.py", brief)
+    report = report_of("s3.py", f"{brief} {flags}")
     assert min(report["loader_mb_per_s"], report["bare_mb_per_s"]) > 0
 
 

@@ -1,4 +1,4 @@
-"""Ctrl-C, fork and exit, each in a process of its own."""
+"""Ctrl-C, fork and exit, each in a process of its own, with the SDK and through fsspec."""
 
 import itertools
 import json
@@ -24,7 +24,8 @@ import contextlib, itertools, json, os, sys, threading, time
 import numpy
 
 def open_loader(**options):
-    import tokenlane
+    import tokenlane._core
+    tokenlane._core.HAS_S3 = sys.argv[2] == "sdk"
     return tokenlane.Loader(sys.argv[1], storage_options=options, **{SETTINGS})
 
 def take(loader, steps):
@@ -42,17 +43,18 @@ def use_pyarrows_s3():
 """
 
 
-@pytest.fixture
-def start(minio, proxy, url, options, tmp_path):
+@pytest.fixture(params=["sdk", pytest.param("s3fs", marks=pytest.mark.full)])
+def start(request, minio, proxy, url, options, tmp_path):
     """Starts a script that reads `url` through the proxy, with a warm index."""
     open_loader(url, options).close()
     environment = {"AWS_ENDPOINT_URL": proxy.endpoint, "MINIO": minio.endpoint}
     started = []
 
     def start(script):
+        program = PRELUDE + textwrap.dedent(script)
         started.append(
             subprocess.Popen(
-                [sys.executable, "-W", "ignore", "-c", PRELUDE + textwrap.dedent(script), url],
+                [sys.executable, "-W", "ignore", "-c", program, url, request.param],
                 env=os.environ | minio.environment | environment,
                 cwd=tmp_path,
                 stdout=subprocess.PIPE,

@@ -136,7 +136,7 @@ def test_an_overwritten_object_is_refused_even_by_a_server_that_ignores_if_match
 
     headers = {"etag": '"new"', "content-range": f"bytes 1000-80999/{len(BLOB)}"}
     proxy.rule = lambda call: call.send(Reply(206, headers, BLOB[::-1][1000:81_000]))
-    with pytest.raises(StorageError, match="changed since it was listed: its ETag differs"):
+    with pytest.raises(StorageError, match="changed since it was listed: its version differs"):
         reads_blob(open_store(options), blob)
 
 

@@ -2,6 +2,7 @@
 
 import threading
 
+import numpy as np
 import pytest
 from s3_kit import SETTINGS, STEPS, open_loader
 
@@ -9,7 +10,8 @@ import making
 import tokenlane
 from fault_proxy import forward, on_reads
 from making import take
-from minio_server import SECRET_KEY
+from minio_server import SECRET_KEY, MinioServer
+from tokenlane import Source
 
 
 def test_the_batches_and_checkpoints_are_those_of_the_local_copy(folder, url, options, reference):
@@ -120,3 +122,35 @@ def test_no_secret_is_shown_or_saved(url, options, tmp_path):
         shown = [loader, loader.stats, loader.state_dict(), loader.checkpoint(), batch]
     (cache,) = tmp_path.iterdir()
     assert SECRET_KEY not in repr([*shown, cache.name, cache.read_bytes()])
+
+
+def test_the_same_url_on_two_servers_is_two_sources(minio, tmp_path):
+    with MinioServer() as other:
+        local, remote = {}, {}
+        for number, (name, server) in enumerate({"a": minio, "b": other}.items()):
+            making.write_folder(tmp_path / name, first=100 * number)
+            server.client.create_bucket(Bucket="namesake")
+            local[name] = tmp_path / name
+            url = server.upload(local[name], "s3://namesake/data")
+            remote[name] = Source(url, storage_options=server.storage_options)
+        with open_loader(local) as expected, open_loader(remote) as loader:
+            rows = making.take(expected, 20)
+            assert making.take(loader, 20) == rows
+            loader.save_index(tmp_path / "run.index")
+        with open_loader(remote, index=tmp_path / "run.index") as loader:
+            assert making.take(loader, 20) == rows
+
+
+def test_local_files_are_read_as_local_beside_a_remote_source(url, options, tmp_path):
+    rows = np.random.default_rng(0).integers(0, 50_000, (1000, 1000)).tolist()
+    making.write(tmp_path / "a.parquet", rows, data_page_size=10_000)
+
+    def bytes_for_a_step(sources, cache):
+        with open_loader(sources, options, cache_dir=tmp_path / cache, block_tokens=20_000) as it:
+            before = it.stats.bytes_read
+            it.batch_at(0)
+            return it.stats.bytes_read - before
+
+    local = {"local": Source(tmp_path / "a.parquet", 1)}
+    alone = bytes_for_a_step(local, "one")
+    assert bytes_for_a_step(local | {"remote": Source(url, 0)}, "two") < 1.5 * alone

@@ -4,10 +4,10 @@ import json
 import os
 
 import pytest
-from hub_stand_in import Hub
 from text_kit import ids_of, jsonl, numbered_texts, texts_of
 
 import needs
+from hub_stand_in import Hub
 from tokenlane import ConfigError, DataError, StorageError, TokenlaneWarning
 
 URL = "hf://datasets/org/web"

@@ -116,8 +116,8 @@ def test_sources_that_would_lose_or_repeat_text_are_refused(desk, folder):
         desk.read([folder, folder / "a/../b.jsonl"])
     with pytest.raises(StorageError, match="absent: there is no such file"):
         desk.read([folder, folder / "absent"])
-    with pytest.raises(ConfigError, match="gs:// URLs cannot be read"):
-        desk.read("gs://bucket/a.jsonl")
+    with pytest.raises(ConfigError, match="gz:// is no scheme"):
+        desk.read("gz://bucket/a.jsonl")
     os.mkfifo(desk.folder / "pipe.txt")
     with pytest.raises(StorageError, match="is a pipe"):
         desk.read(desk.folder / "pipe.txt")

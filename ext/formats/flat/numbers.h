@@ -28,7 +28,7 @@ class NumberReader {
  private:
   void refill() {
     // Each request to a remote store is a wait. Locally, less stays in the CPU's cache.
-    const int64_t bytes = small_in_tests(store_.requests_in_flight() > 0 ? 4 * kMiB : 256 * kKiB);
+    const int64_t bytes = small_in_tests(store_.is_remote(file_) ? 4 * kMiB : 256 * kKiB);
     const int64_t count = std::min(unread_.size(), bytes / int64_t{sizeof(T)});
     if (count <= 0 || !Range{0, file_.size}.covers({offset_, offset_}) ||
         !Range{0, file_.size}.holds(unread_.begin)) {

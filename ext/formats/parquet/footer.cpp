@@ -5,7 +5,6 @@
 #include <arrow/util/compression.h>
 #include <arrow/util/key_value_metadata.h>
 #include <parquet/exception.h>
-#include <parquet/index_location.h>
 #include <parquet/metadata.h>
 
 #include <algorithm>

@@ -22,7 +22,8 @@ KeptPages::Kept::Kept(const Page& opened, const SeekPoint& start, BufferPool& po
 
 KeptPages::KeptPages(Store& store, ChunkRef chunk, Workspace& workspace) : chunk_(chunk) {
   const auto pool = std::make_shared<BufferPool>(0);  // Apart from the budget of the workspace's.
-  const int64_t read_ahead = store.requests_in_flight() > 0 ? PageStream::kWholePages : 64 * kKiB;
+  const int64_t read_ahead =
+      store.is_remote(chunk.file->info) ? PageStream::kWholePages : 64 * kKiB;
   int64_t rows = 0;
   for_each_page(
       store, chunk, read_ahead, workspace,

@@ -3,25 +3,12 @@
 #include <arrow/util/compression.h>
 
 #include "formats/parquet/snappy.h"
-
-#ifdef TOKENLANE_LIBDEFLATE
-#include <libdeflate.h>
-#else
-#include <arrow/util/crc32.h>
-#endif
+#include "simd/crc32.h"
 
 namespace tokenlane {
 namespace {
 
 constexpr int32_t kRunLengthEncoding = 3;
-
-uint32_t crc32_of(Bytes bytes) {
-#ifdef TOKENLANE_LIBDEFLATE
-  return libdeflate_crc32(0, bytes.data(), bytes.size());
-#else
-  return arrow::internal::crc32(0, bytes.data(), bytes.size());
-#endif
-}
 
 // In version 1 each kind of level that the column has comes with its length in front.
 Bytes take_v1_levels(ByteReader& body, int max_level, int32_t encoding) {

@@ -103,7 +103,7 @@ Extent locate_tokens(Store& store, const ChunkCache& cache, const SliceRequest& 
   if (const SeekTable* ahead = chunk.seek_table()) {
     return Extent::of(*ahead, chunk, request.axis, request.range);
   }
-  const bool remote = store.requests_in_flight() > 0;
+  const bool remote = store.is_remote(chunk.file->info);
   // A map can take a pass of its own, which a range that lacks little would never win back.
   const int64_t whole = along(request.axis, chunk.end());
   if (whole - request.range.size() <= whole / 32 ||

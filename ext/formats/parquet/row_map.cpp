@@ -54,7 +54,7 @@ int64_t peek_rows(PageStream& pages, const Leaf& leaf, SeekPoint& point, BufferP
 PageMap map_from_pages(Store& store, ChunkRef chunk, Workspace& workspace) {
   // From a remote store, one request for a short chunk is quicker than one for each header.
   const bool at_once =
-      store.requests_in_flight() > 0 && chunk.bytes().size() <= PageStream::kWholePages;
+      store.is_remote(chunk.file->info) && chunk.bytes().size() <= PageStream::kWholePages;
   const int64_t read_ahead = at_once ? PageStream::kWholePages : PageStream::kHeadersOnly;
   PageMap map{.plain_from = 0};
   int64_t rows = 0;

@@ -19,7 +19,6 @@ using enum Failure::Kind;
 constexpr const char* kCheckEndpoint =
     "Check the endpoint (AWS_ENDPOINT_URL, or endpoint_url in storage_options), the network and "
     "any proxy variables.";
-constexpr const char* kCheckServer = "Check the server and the network.";
 constexpr const char* kSetRegion =
     "Name the bucket's region in AWS_REGION, or as region in storage_options.";
 constexpr const char* kRenew =
@@ -28,9 +27,6 @@ constexpr const char* kRenew =
 constexpr const char* kCheckKeys =
     "The server does not accept these credentials. Check the access key, its secret and any "
     "session token, and that they belong to this endpoint.";
-constexpr const char* kStartAgain =
-    "Start the job again once nothing writes to the dataset; if the source is a saved index, build "
-    "that again first.";
 
 struct KnownCode {
   std::string_view code;
@@ -91,7 +87,9 @@ Failure diagnose_status(int status, const std::string& code, const std::string& 
     return {kMissing, found,
             text("It was deleted or moved, or the endpoint is wrong. ", kStartAgain)};
   }
-  if (status == 412 || status == 416) return object_changed(found);
+  if (status == 412 || status == 416) {
+    return {kLasting, text("it changed since it was listed: ", found), kStartAgain};
+  }
   if (status == 408 || status == 429 || status == 499 || (status >= 500 && status != 501)) {
     return bad_reply(found);
   }
@@ -119,10 +117,6 @@ Failure diagnose(const Aws::S3::S3Error& error, const Exchange& exchange) {
 
 std::string region_in(const Aws::S3::S3Error& error) {
   return Aws::Client::S3ErrorMarshaller().ExtractRegion(error);
-}
-
-Failure object_changed(const std::string& evidence) {
-  return {kLasting, text("it changed since it was listed: ", evidence), kStartAgain};
 }
 
 Failure bad_reply(const std::string& found) { return {kPassing, found, kCheckServer}; }

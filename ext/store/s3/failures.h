@@ -27,6 +27,15 @@ struct Failure {
   // Where to try instead, if the reply says: a region from now on, or a URL this once.
   std::string region;
   std::string location;
+  // What the session has made of it.
+  Setback::Retry retry = Setback::Retry::kNever;
+  bool cured = false;
+
+  [[nodiscard]] Setback setback() const {
+    Setback made(retry, found, advice);
+    made.cured = cured;
+    return made;
+  }
 };
 
 Failure diagnose(const Aws::S3::S3Error& error, const Exchange& exchange);
@@ -34,7 +43,6 @@ Failure diagnose(const Aws::S3::S3Error& error, const Exchange& exchange);
 // The bucket's, if the reply names it.
 std::string region_in(const Aws::S3::S3Error& error);
 
-Failure object_changed(const std::string& evidence);
 Failure bad_reply(const std::string& found);  // As a faulty server or proxy gives now and then.
 Failure not_s3();
 Failure no_credentials();

@@ -78,7 +78,7 @@ class Transfer {
       const CURLMcode code = curl_multi_perform(multi_, &running);
       if (code != CURLM_OK) return curl_multi_strerror(code);
       if (running == 0) return finish();
-      if (!connected() || body_bytes_ >= moved_to + kLeastProgress) {
+      if (!connected() || body_bytes_ >= moved_to + RemoteOptions::kLeastProgress) {
         moved_at = Clock::now();
         moved_to = body_bytes_;
       } else if (Clock::now() - moved_at > read_timeout) {
@@ -90,7 +90,6 @@ class Transfer {
   }
 
  private:
-  static constexpr size_t kLeastProgress = 1024;       // A trickle of less is a stall too.
   static constexpr size_t kLongestDocument = 1 << 26;  // Far above any page of a listing.
 
   void set(CURLoption option, auto value) { curl_easy_setopt(easy_, option, value); }

@@ -9,7 +9,7 @@
 #include <optional>
 #include <utility>
 
-#include "store/s3/s3_store.h"
+#include "store/s3/s3_driver.h"
 #include "support/errors.h"
 #include "support/mutex.h"
 #include "support/process.h"

@@ -3,8 +3,6 @@
 #include <aws/core/utils/ARN.h>
 #include <aws/s3/model/HeadBucketRequest.h>
 
-#include <algorithm>
-#include <random>
 #include <tuple>
 
 #include "support/errors.h"
@@ -14,33 +12,9 @@ namespace tokenlane::s3 {
 namespace {
 
 using Aws::Auth::AWSCredentials;
-using Clock = std::chrono::steady_clock;
 using enum Failure::Kind;
 
-// Long enough for a hiccup, and short enough that a mistake shows while the user is looking.
-constexpr Seconds kBriefly{2};
-// A provider may give new keys each time that it is asked, none of which helps.
-constexpr int kMostCures = 3;
 constexpr int kMostRedirects = 5;
-
-// The pauses in one run of failures: each a random share of a limit that doubles, so that ranks
-// which failed together do not come back together.
-class Backoff {
- public:
-  [[nodiscard]] Seconds elapsed() const { return Clock::now() - start_; }
-
-  void pause(SdkUse& sdk, Seconds patience) {
-    std::random_device random;
-    const double share = std::uniform_real_distribution(0.25, 1.0)(random);
-    const Seconds length = std::min(limit_ * share, patience - elapsed());
-    limit_ = std::min(2 * limit_, Seconds(5));
-    sdk.idly([&] { sleep_for(length, sdk.stop()); });
-  }
-
- private:
-  Clock::time_point start_ = Clock::now();
-  Seconds limit_{0.05};
-};
 
 void hide(std::string& message, const AWSCredentials& keys) {
   constexpr std::string_view kMask = "***";
@@ -60,46 +34,32 @@ Session::Session(const Settings& settings, Traffic& traffic)
       traffic_(traffic),
       config_(configure(settings)),
       credentials_(std::make_shared<Credentials>(settings, config_)),
-      http_(new_http_client(settings, config_.caFile)),
-      in_flight_(settings.requests_in_flight) {}
+      http_(new_http_client(settings, config_.caFile)) {}
 
-std::optional<Failure> Session::persist(SdkUse& sdk, const std::string& bucket,
-                                        const Attempt& attempt) {
-  Gate::Pass pass;
-  sdk.idly([&] { pass = in_flight_.enter(1, sdk.stop()); });
-  std::optional<Backoff> backoff;
-  int cures = 0;
-  for (; !sdk.stop().stop_requested(); ++traffic_.retries) {
-    const AWSCredentials used = credentials_->GetAWSCredentials();
-    const std::string region = region_of(bucket);
-    Exchange exchange(sdk);
-    // Without credentials the SDK would quietly go on unsigned.
-    const bool can_ask = settings_.anonymous || !used.IsEmpty();
-    std::optional<Failure> failure =
-        can_ask ? try_once(bucket, region, attempt, exchange) : no_credentials();
-    if (!failure || exchange.received > 0) has_worked_ = true;
-    if (!failure) return std::nullopt;
-    if (sdk.stop().stop_requested()) break;
-
-    if (!backoff || exchange.received > 0) backoff.emplace();
-    const Remedy remedy =
-        follow(bucket, region, *failure) ? Remedy{.cured = true} : remedy_for(*failure, used);
-    if (remedy.cured && ++cures <= kMostCures) continue;
-    if (backoff->elapsed() >= remedy.patience) return reported(*failure, remedy.patience, used);
-    backoff->pause(sdk, remedy.patience);
-  }
-  throw Cancelled();
+std::optional<Failure> Session::attempt(SdkUse& sdk, const std::string& bucket, const Ask& ask) {
+  const AWSCredentials used = credentials_->GetAWSCredentials();
+  const std::string region = region_of(bucket);
+  Exchange exchange(sdk);
+  // Without credentials the SDK would quietly go on unsigned.
+  const bool can_ask = settings_.anonymous || !used.IsEmpty();
+  std::optional<Failure> failure =
+      can_ask ? try_once(bucket, region, ask, exchange) : no_credentials();
+  if (!failure) return std::nullopt;
+  if (sdk.stop().stop_requested()) throw Cancelled();
+  failure->cured = follow(bucket, region, *failure);
+  if (!failure->cured) look_for_remedy(*failure, used);
+  return reported(*failure, used);
 }
 
 std::optional<Failure> Session::try_once(const std::string& bucket, const std::string& region,
-                                         const Attempt& attempt, Exchange& exchange) {
+                                         const Ask& ask, Exchange& exchange) {
   const Aws::S3::S3Client& client = client_for(bucket, region);
   if (is_directory_bucket(bucket) && !settings_.anonymous && !config_.disableS3ExpressAuth) {
-    return try_with_express_keys(client, bucket, attempt, exchange);
+    return try_with_express_keys(client, bucket, ask, exchange);
   }
   for (int redirects = 0;; ++redirects) {
     ++traffic_.requests;
-    std::optional<Failure> failure = attempt(client, exchange);
+    std::optional<Failure> failure = ask(client, exchange);
     if (!failure || failure->location.empty() || redirects == kMostRedirects) return failure;
     if (!failure->region.empty() && failure->region != region) return failure;  // For follow().
     exchange.redirect = {failure->location, region, credentials_};
@@ -107,15 +67,15 @@ std::optional<Failure> Session::try_once(const std::string& bucket, const std::s
 }
 
 std::optional<Failure> Session::try_with_express_keys(const Aws::S3::S3Client& client,
-                                                      const std::string& bucket,
-                                                      const Attempt& attempt, Exchange& exchange) {
+                                                      const std::string& bucket, const Ask& ask,
+                                                      Exchange& exchange) {
   const bool reused = express_keys_.reuse(bucket, exchange);
   if (!reused) {
     ++traffic_.requests;
     if (auto failure = express_keys_.renew(client, bucket, exchange)) return failure;
   }
   ++traffic_.requests;
-  std::optional<Failure> failure = attempt(client, exchange);
+  std::optional<Failure> failure = ask(client, exchange);
   if (!failure) return std::nullopt;
   hide(failure->found, exchange.express_keys);
   if (failure->kind == kExpired || (failure->kind == kDenied && reused)) {
@@ -125,17 +85,17 @@ std::optional<Failure> Session::try_with_express_keys(const Aws::S3::S3Client& c
   return failure;
 }
 
-Session::Remedy Session::remedy_for(const Failure& failure, const AWSCredentials& used) {
+void Session::look_for_remedy(Failure& failure, const AWSCredentials& used) {
   using enum Credentials::Renewal;
-  const Seconds at_length = settings_.retry_time;
-  const Seconds if_working = has_worked_ ? at_length : std::min(kBriefly, at_length);
-  if (failure.kind == kPassing) return {.patience = at_length};
-  if (failure.kind == kNoAccess) return {.patience = if_working};
-  if (failure.kind != kExpired && failure.kind != kDenied) return {};
+  if (failure.kind == kPassing) failure.retry = Setback::Retry::kAlways;
+  if (failure.kind == kNoAccess) failure.retry = Setback::Retry::kIfItHasWorked;
+  if (failure.kind != kExpired && failure.kind != kDenied) return;
 
   const Credentials::Renewal renewal = credentials_->renew(used);
-  const bool may_come = renewal == kNoAnswer || (failure.kind == kExpired && renewal != kFixed);
-  return {.cured = renewal == kNew, .patience = may_come ? if_working : Seconds()};
+  failure.cured = renewal == kNew;
+  if (renewal == kNoAnswer || (failure.kind == kExpired && renewal != kFixed)) {
+    failure.retry = Setback::Retry::kIfItHasWorked;
+  }
 }
 
 bool Session::follow(const std::string& bucket, const std::string& tried, const Failure& failure) {
@@ -175,10 +135,7 @@ const Aws::S3::S3Client& Session::client_for(const std::string& bucket, const st
   return client;
 }
 
-Failure Session::reported(Failure failure, Seconds retried, const AWSCredentials& used) const {
-  if (retried > Seconds(0) && retried == settings_.retry_time) {
-    failure.found += text(", still after ", retried.count(), " s of retries (retry_seconds)");
-  }
+Failure Session::reported(Failure failure, const AWSCredentials& used) const {
   hide(failure.found, used);
   if ((failure.kind == kNoAccess || failure.kind == kPassing) && out_of_descriptors()) {
     failure.advice =

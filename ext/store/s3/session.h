@@ -2,7 +2,6 @@
 
 #include <aws/s3/S3Client.h>
 
-#include <atomic>
 #include <functional>
 #include <map>
 #include <memory>
@@ -15,38 +14,33 @@
 #include "store/s3/express.h"
 #include "store/s3/failures.h"
 #include "store/s3/http.h"
-#include "support/gate.h"
+#include "store/store.h"
 #include "support/mutex.h"
 
 namespace tokenlane::s3 {
 
 inline bool is_arn(std::string_view bucket) { return bucket.starts_with("arn:"); }
 
-// One store's dealings with S3 in one process: its clients, and when to try again.
+// One driver's dealings with S3 in one process: its clients, regions and credentials.
 // Any thread that holds an SdkUse may call any method. The arguments must outlive the session.
 class Session {
  public:
   Session(const Settings& settings, Traffic& traffic);
 
   // Makes one request, and says what was wrong with it.
-  using Attempt = std::function<std::optional<Failure>(const Aws::S3::S3Client&, Exchange&)>;
+  using Ask = std::function<std::optional<Failure>(const Aws::S3::S3Client&, Exchange&)>;
 
-  // Repeats `attempt` until it succeeds, or returns the failure that lasted, with no secret in it.
+  // Calls `ask`, and mends what it can for the next attempt. A failure has no secret in it.
   // Throws Cancelled.
-  [[nodiscard]] std::optional<Failure> persist(SdkUse& sdk, const std::string& bucket,
-                                               const Attempt& attempt);
+  [[nodiscard]] std::optional<Failure> attempt(SdkUse& sdk, const std::string& bucket,
+                                               const Ask& ask);
 
  private:
-  struct Remedy {
-    bool cured = false;  // The cause seems gone, so the next attempt need not wait.
-    Seconds patience{};  // For how long the failure is otherwise worth retrying.
-  };
-
-  // One attempt, with the requests that belong to it: for Express keys, or after redirects.
+  // With the requests that belong to it: for Express keys, or after redirects.
   std::optional<Failure> try_once(const std::string& bucket, const std::string& region,
-                                  const Attempt& attempt, Exchange& exchange);
+                                  const Ask& ask, Exchange& exchange);
   std::optional<Failure> try_with_express_keys(const Aws::S3::S3Client& client,
-                                               const std::string& bucket, const Attempt& attempt,
+                                               const std::string& bucket, const Ask& ask,
                                                Exchange& exchange);
 
   // Whether the failure was a wrong region, which is now put right.
@@ -54,19 +48,15 @@ class Session {
   std::string region_of(const std::string& bucket);
   const Aws::S3::S3Client& client_for(const std::string& bucket, const std::string& region);
 
-  Remedy remedy_for(const Failure& failure, const Aws::Auth::AWSCredentials& used);
-
-  [[nodiscard]] Failure reported(Failure failure, Seconds retried,
-                                 const Aws::Auth::AWSCredentials& used) const;
+  void look_for_remedy(Failure& failure, const Aws::Auth::AWSCredentials& used);
+  [[nodiscard]] Failure reported(Failure failure, const Aws::Auth::AWSCredentials& used) const;
 
   const Settings& settings_;
   Traffic& traffic_;
   const Aws::S3::S3ClientConfiguration config_;
   const std::shared_ptr<Credentials> credentials_;
   const std::shared_ptr<Aws::Http::HttpClient> http_;
-  Gate in_flight_;
   ExpressKeys express_keys_;
-  std::atomic<bool> has_worked_ = false;
 
   Mutex mutex_;
   std::map<std::string, std::string> regions_

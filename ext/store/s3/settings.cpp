@@ -6,26 +6,12 @@
 #include <aws/core/config/EndpointResolver.h>
 #include <aws/core/platform/Environment.h>
 
-#include <charconv>
-
 #include "support/errors.h"
 
 namespace tokenlane::s3 {
 namespace {
 
 using Aws::Environment::GetEnv;
-
-std::string word(const StorageOptions& options, const char* name) {
-  const auto found = options.find(name);
-  return found == options.end() ? "" : found->second;
-}
-
-template <typename Number>
-Number number(const StorageOptions& options, const char* name, Number value) {
-  const std::string digits = word(options, name);
-  std::from_chars(digits.data(), digits.data() + digits.size(), value);
-  return value;
-}
 
 std::string first_given(std::initializer_list<std::string> choices) {
   for (const std::string& choice : choices) {
@@ -52,20 +38,18 @@ std::string choose_profile(const Settings& settings) {
 }  // namespace
 
 Settings::Settings(const StorageOptions& options)
-    : endpoint_url(word(options, "endpoint_url")),
-      region(word(options, "region")),
-      access_key_id(word(options, "access_key_id")),
-      secret_access_key(word(options, "secret_access_key")),
-      session_token(word(options, "session_token")),
-      profile(word(options, "profile")),
-      addressing_style(word(options, "addressing_style")),
-      ca_bundle(word(options, "ca_bundle")),
-      anonymous(word(options, "anonymous") == "True"),
-      requester_pays(word(options, "requester_pays") == "True"),
-      connect_timeout(number(options, "connect_timeout", 5.0)),
-      read_timeout(number(options, "read_timeout", 20.0)),
-      retry_time(number(options, "retry_seconds", 300.0)),
-      requests_in_flight(number(options, "requests_in_flight", 16)) {}
+    : endpoint_url(word_in(options, "endpoint_url")),
+      region(word_in(options, "region")),
+      access_key_id(word_in(options, "access_key_id")),
+      secret_access_key(word_in(options, "secret_access_key")),
+      session_token(word_in(options, "session_token")),
+      profile(word_in(options, "profile")),
+      addressing_style(word_in(options, "addressing_style")),
+      ca_bundle(word_in(options, "ca_bundle")),
+      anonymous(word_in(options, "anonymous") == "True"),
+      requester_pays(word_in(options, "requester_pays") == "True"),
+      connect_timeout(number_in(options, "connect_timeout", 5.0)),
+      read_timeout(RemoteOptions(options).read_timeout) {}
 
 Aws::S3::S3ClientConfiguration configure(const Settings& settings) {
   const std::string profile = choose_profile(settings);
@@ -93,7 +77,7 @@ Aws::S3::S3ClientConfiguration configure(const Settings& settings) {
       style == "virtual" || (style != "path" && config.endpointOverride.empty());
   config.caFile =
       first_given({settings.ca_bundle, GetEnv("AWS_CA_BUNDLE"), from_profile("ca_bundle")});
-  // The session retries, since the SDK's pauses cannot be interrupted.
+  // The store retries, since the SDK's pauses cannot be interrupted.
   config.retryStrategy = std::make_shared<Aws::Client::DefaultRetryStrategy>(0);
   // S3's checksums cover whole objects or upload parts, never the ranges read here.
   config.checksumConfig.responseChecksumValidation =

@@ -2,14 +2,11 @@
 
 #include <aws/s3/S3ClientConfiguration.h>
 
-#include <chrono>
 #include <string>
 
-#include "store/s3/s3_store.h"
+#include "store/remote/options.h"
 
 namespace tokenlane::s3 {
-
-using Seconds = std::chrono::duration<double>;
 
 // The user's `storage_options` with their defaults. An empty string leaves the choice to the AWS
 // variables and files.
@@ -28,8 +25,6 @@ struct Settings {
   bool requester_pays;
   Seconds connect_timeout;
   Seconds read_timeout;
-  Seconds retry_time;
-  int requests_in_flight;
 };
 
 // The settings, completed from the AWS variables and files as they are now. Needs an SdkUse.

@@ -27,6 +27,7 @@ class Catalog:
 
     Args:
         saved: Their index from an earlier time, which then stands for the paths.
+        key: In place of `catalog_key`'s, where other files go by the same paths.
     """
 
     def __init__(
@@ -36,10 +37,11 @@ class Catalog:
         columns: Sequence[Wanted],
         hints: Hints = NO_HINTS,
         saved: _core.Index | None = None,
+        key: str | None = None,
     ) -> None:
         self.where = paths[0] if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1} more"
         self.access = access
-        self.key = catalog_key(paths, columns, hints)
+        self.key = key or catalog_key(paths, columns, hints)
         self.cache = CachedIndex(access.cache_dir, self.key)
         listing: list[Found] | _core.Index | None = saved
         try:
@@ -59,7 +61,7 @@ class Catalog:
         storage = self.access.storage
         saved = listing if isinstance(listing, _core.Index) else None
         if saved is not None:
-            self.access.reach(max((it.info.path for it in saved.files), key=is_remote, default=""))
+            self.access.reach(*(it.info.path for it in saved.files))
             if saved.columns and columns[0][0] is None:
                 columns = [(saved.columns[0], columns[0][1]), *columns[1:]]
             key = key_of(self.key, _identity_of(saved.files), saved.prepared)

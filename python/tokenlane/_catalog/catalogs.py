@@ -3,13 +3,13 @@
 import dataclasses
 import os
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from tokenlane import _core
 from tokenlane._catalog.cache import way_on
-from tokenlane._catalog.catalog import Catalog, Wanted, catalog_key
+from tokenlane._catalog.catalog import Catalog, Wanted, catalog_key, key_of
 from tokenlane._catalog.passes import Unfinished, index_job
 from tokenlane._catalog.run_index import RunIndex, is_run_index, refuse_other_file, write_run_index
 from tokenlane._catalog.selections import BY_DOCUMENT, Need, Selections
@@ -35,23 +35,31 @@ class Catalogs:
         self._sources: dict[str, dict[str, Any]] = {}
         self._is_checked = False
         self._opening: dict[str, threading.Lock] = {}
+        self._namesakes: set[str] = set()
 
-    def can_open_apart(self, sources: Iterable[Source]) -> bool:
-        """Whether threads may `open()` those at once, and gain by it. If so, S3 is started."""
-        paths = [path for it in sources for path in it.paths]
-        remote = next(filter(is_remote, paths), None)
-        if remote is None or any(it.endswith(".index") for it in paths):
-            return False
-        self._access.reach(remote)
-        return True
+    def expect(self, sources: Mapping[str, Source]) -> bool:
+        """Open the stores of a mixture. True if threads should `open()` its sources at once."""
+        users: dict[tuple[str, ...], dict[str, Access]] = {}
+        for name, source in sources.items():
+            access = self._access.using(source.storage_options)
+            access.reach(*source.paths)
+            users.setdefault(source.paths, {})[name] = access
+        # With other options, the same URLs may lead to another server.
+        for accesses in users.values():
+            if len(set(accesses.values())) > 1:
+                self._namesakes |= accesses.keys()
+        paths = [path for it in users for path in it]
+        return any(map(is_remote, paths)) and not any(it.endswith(".index") for it in paths)
 
     def open(self, name: str, source: Source, columns: Sequence[Wanted]) -> Selections:
-        paths, hints = self._resolve(name, source)
+        access = self._access.using(source.storage_options)
+        paths, hints = self._resolve(name, source, access)
         self._sources[name] = {"paths": paths, "hints": dataclasses.asdict(hints)}
-        key = self._keys[name] = catalog_key(paths, columns, hints)
+        key = catalog_key(paths, columns, hints)
+        key = self._keys[name] = key_of(key, name) if name in self._namesakes else key
         with self._opening.setdefault(key, threading.Lock()):
             if key not in self._opened:
-                catalog = Catalog(self._access, paths, columns, hints, self._saved_index(key))
+                catalog = Catalog(access, paths, columns, hints, self._saved_index(key), key)
                 self._opened[key] = Selections(catalog, list(self._saved.values()))
         return self._opened[key]
 
@@ -148,16 +156,16 @@ class Catalogs:
         alike = (it for it in known if len(it) == len(paths) and all(map(_is_same, it, paths)))
         return next(alike, paths)
 
-    def _resolve(self, name: str, source: Source) -> tuple[Sequence[str], Hints]:
+    def _resolve(self, name: str, source: Source, access: Access) -> tuple[Sequence[str], Hints]:
         """A run's index that is given as a path stands for its source of that name."""
         path, *more = source.paths
         if more or not path.endswith(".index"):
             return self._as_saved(source.paths), source.hints
-        self._access.reach(path)
-        if path not in self._saved and not is_run_index(self._access.storage, path):
+        access.reach(path)
+        if path not in self._saved and not is_run_index(access.storage, path):
             return source.paths, source.hints
         if path not in self._saved:
-            self._saved[path] = RunIndex(self._access, path)
+            self._saved[path] = RunIndex(access, path)
         known = self._saved[path].sources
         if name not in known and len(known) != 1:
             raise ConfigError(

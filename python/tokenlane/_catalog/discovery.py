@@ -3,14 +3,16 @@
 import fnmatch
 import functools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from tokenlane import _core
 from tokenlane._catalog import file_names
+from tokenlane._config.hub_address import HubAddress, is_on_hub
 from tokenlane._config.paths import is_remote
 from tokenlane._storage.access import Access
 from tokenlane._storage.globs import matches, may_match_within, split_glob
+from tokenlane._storage.hub_splits import IN_THE_URL, files_of_split
 from tokenlane._support.side_by_side import side_by_side
 from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError, DataError, StorageError
@@ -45,15 +47,14 @@ class Found:
 
 def list_files(access: Access, paths: Sequence[str]) -> list[Found] | _core.Index:
     """What each path names, or the saved index that the only one is."""
-    remote = max(paths, key=is_remote)
-    access.reach(remote)
+    access.reach(*paths)
     listing = []
-    for found in side_by_side(functools.partial(_list, access.storage), paths, is_remote(remote)):
+    for found in side_by_side(functools.partial(_list, access), paths, any(map(is_remote, paths))):
         if isinstance(found, Found):
             listing.append(found)
         elif len(paths) == 1:
             index = _core.load_sidecar(access.storage, found)
-            access.reach(max((it.info.path for it in index.files), key=is_remote, default=""))
+            access.reach(*(it.info.path for it in index.files))
             return index
         else:
             raise ConfigError(f"{found.path}: a saved index is a whole source. Give it alone.")
@@ -61,8 +62,15 @@ def list_files(access: Access, paths: Sequence[str]) -> list[Found] | _core.Inde
     return listing
 
 
-def _list(storage: _core.Storage, path: str) -> Found | _core.FileInfo:
+def _list(access: Access, path: str) -> Found | _core.FileInfo:
     """The bare file if it is a saved index."""
+    storage = access.storage
+    if is_on_hub(path):
+        address = HubAddress.of(path)
+        root = access.pinned(address)
+        if address.config or address.split or not address.path:
+            return _list_split(storage, path, root, address)
+        path = f"{root}/{address.path}"
     entry = _find(storage, path)
     if entry is None or entry.is_folder:
         return _list_many(storage, path, is_folder=entry is not None)
@@ -81,6 +89,19 @@ def _list_many(storage: _core.Storage, path: str, *, is_folder: bool) -> Found:
     if is_folder and (by_prefix := _by_prefix(storage, path)):
         return by_prefix
     raise no_data(path, found.side_files[0].path if found.side_files else None)
+
+
+def _list_split(storage: _core.Storage, url: str, root: str, address: HubAddress) -> Found:
+    files = {it.info.path[len(root) + 1 :]: it.info for it in storage.list(root, True)}
+
+    def read(name: str) -> bytes:
+        return storage.read(files[name], 0, files[name].size)
+
+    names = files_of_split(url, list(files), read, address.config, address.split, IN_THE_URL)
+    found = _Walk(storage, root, address.path or "**").found(url, among=set(names))
+    if not found.files:
+        raise no_data(url, found.side_files[0].path if found.side_files else None)
+    return found
 
 
 def _by_prefix(storage: _core.Storage, path: str) -> Found | None:
@@ -121,7 +142,7 @@ def _split(storage: _core.Storage, path: str) -> tuple[str, str]:
         start = path.find("/", len(folder))
         if start < 0 or _find(storage, path[:start]) is None:
             break
-    if folder == "s3://":
+    if folder.endswith("://"):
         raise ConfigError(f"{path}: a bucket's name cannot be a glob. Give a list of URLs.")
     if not is_remote(folder) and not ((entry := storage.find(folder)) and entry.is_folder):
         raise StorageError(f"{path}: there is no folder {folder}. Check the path.")
@@ -162,11 +183,13 @@ class _Walk:
     def entries(self) -> dict[str, _core.Entry]:
         return dict(self._files_in(self._root, ancestors=()))
 
-    def found(self, where: str) -> Found:
+    def found(self, where: str, among: Container[str] | None = None) -> Found:
         entries = self.entries()
         found, names = Found(where, self._storage, [], listed=self._listed), []
         for name in sorted(entries, key=os.fsencode):
             entry = entries[name]
+            if among is not None and name not in among:
+                continue
             if not file_names.is_side_file(name):
                 if entry.is_broken_link:
                     raise _broken_link(entry.info.path)
@@ -174,7 +197,8 @@ class _Walk:
                 found.files.append(entry.info)
             elif not entry.is_broken_link:
                 found.side_files.append(entry.info)
-        file_names.warn_of_splits(self._root, names, lambda it: f'give "{self._root}/{it}"')
+        if among is None:
+            file_names.warn_of_splits(self._root, names, lambda it: f'give "{self._root}/{it}"')
         return found
 
     def _files_in(

@@ -6,24 +6,31 @@ import urllib.parse
 from collections.abc import Sequence
 from pathlib import Path
 
+from tokenlane._config.hub_address import HubAddress
 from tokenlane.errors import ConfigError
 
 PathName = str | os.PathLike[str]
 Paths = PathName | Sequence[PathName]
 
 # pathlib turns "s3://bucket" into "s3:/bucket".
-_URL = re.compile(r"([a-z][a-z0-9+]*)://(.*)|(s3a?):/(.*)", re.IGNORECASE | re.DOTALL)
+_URL = re.compile(r"([a-z][\w+-]*)://(.*)|(s3a?|gs|az|hf|https?):/(.*)", re.IGNORECASE | re.DOTALL)
+_HOLDS_KEYS = {
+    # A secret key may hold a slash. An access point's ARN has colons of its own.
+    "s3": r"[^/]*@|(?!arn:)[^/]*:.*@",
+    "http": r"[^/]*@",
+    "https": r"[^/]*@",
+}
 _NO_CACHE = Path(os.devnull)  # Nothing can be found or made below it.
 
 
 def check_paths(name: str, paths: Paths) -> tuple[str, ...]:
-    """Each as an absolute path or an s3:// URL, with no slash at the end."""
+    """Each as an absolute path or a URL, with no slash at the end."""
     entries = [paths] if isinstance(paths, str | bytes | os.PathLike) else paths
     if isinstance(entries, set | frozenset):
         raise ConfigError(f"{name} is a set, whose order differs between ranks. Give a list.")
     if not isinstance(entries, Sequence) or not entries:
         raise ConfigError(
-            f"{name} is {paths!r}; give a folder, a file, a glob, an s3:// URL, or a list of them."
+            f"{name} is {paths!r}; give a folder, a file, a glob, a URL, or a list of them."
         )
     return tuple(_locate(check_path(name, entry)) for entry in entries)
 
@@ -48,23 +55,36 @@ def check_cache_dir(cache_dir: PathName | None) -> Path:
 
 
 def is_remote(path: str) -> bool:
-    return path.startswith("s3://")
+    return bool(scheme_of(path))
+
+
+def scheme_of(path: str) -> str:
+    """Of a path that has been checked. Empty for a local one."""
+    scheme, found, _ = path.partition("://")
+    return scheme if found and "/" not in scheme else ""
 
 
 def _locate(path: str) -> str:
+    """A URL may hold a password or a signature, so no message shows one."""
+    if re.match(r"\w+::\w+://|\w+://.*::\w+://", path):
+        raise ConfigError(
+            "fsspec's chained URLs, with ::, cannot be read. Give the store's own URL."
+        )
     url = _URL.fullmatch(path)
     if not url:
         return str(Path(os.path.expanduser(path)).absolute())
     scheme, rest = (url[1] or url[3]).lower(), url[2] or url[4] or ""
     if scheme == "file":
         return _locate(urllib.parse.unquote(rest.removeprefix("localhost")))
-    if scheme not in ("s3", "s3a"):
-        # The rest may hold a password or a signature.
+    scheme = "s3" if scheme == "s3a" else scheme
+    if re.match(_HOLDS_KEYS.get(scheme, r"[^/@]*:[^/]*@"), rest):
+        raise ConfigError(f"the {scheme}:// URL holds keys. Put them in storage_options instead.")
+    if scheme in ("http", "https") and re.search("[?#]", rest):
         raise ConfigError(
-            f"{scheme}:// URLs cannot be read. Download the files, or give an s3:// URL, with "
-            "storage_options for a store other than AWS."
+            f"the {scheme}:// URL has a ? or a #. Leave that part out. A query that every file "
+            'needs goes in storage_options={"params": ...}.'
         )
-    # A secret key may hold a slash. An access point's ARN has colons of its own.
-    if re.match(r"[^/]*@|(?!arn:)[^/]*:.*@", rest):
-        raise ConfigError("an s3:// URL holds keys. Put them in storage_options instead.")
-    return f"s3://{rest.rstrip('/')}"
+    located = f"{scheme}://{rest.rstrip('/')}"
+    if scheme == "hf":
+        HubAddress.of(located)
+    return located

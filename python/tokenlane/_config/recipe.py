@@ -132,8 +132,6 @@ def _read_settings(written: Arguments, folder: Path) -> Arguments:
         )
     if "block_tokens" in settings:
         settings["block_tokens"] = parse_tokens("block_tokens", settings["block_tokens"])
-    if isinstance(settings.get("storage_options"), dict):
-        settings["storage_options"] = _with_paths_from(folder, settings["storage_options"])
     return settings
 
 
@@ -164,7 +162,10 @@ def _with_paths_from(folder: Path, arguments: Arguments) -> Arguments:
         is_local = isinstance(path, str) and path and "://" not in path
         return os.path.join(folder, os.path.expanduser(path)) if is_local else path
 
-    return {key: located(it) if key in _PATH_KEYS else it for key, it in arguments.items()}
+    found = {key: located(it) if key in _PATH_KEYS else it for key, it in arguments.items()}
+    if isinstance(found.get("storage_options"), dict):
+        found["storage_options"] = _with_paths_from(folder, found["storage_options"])
+    return found
 
 
 def _check_keys(

@@ -1,4 +1,4 @@
-"""Globs over paths with `/`, the same for local files, S3 and the Hub."""
+"""Globs over paths with `/`, the same in every store."""
 
 import fnmatch
 import re

@@ -71,7 +71,12 @@ def _count(value: object) -> str:
     return str(value)
 
 
-_CHECKS: dict[str, Callable[[object], str]] = {
+_OF_EVERY_STORE: dict[str, Callable[[object], str]] = {
+    "read_timeout": _seconds(0.01),
+    "retry_seconds": _seconds(0),
+    "requests_in_flight": _count,
+}
+_OF_S3: dict[str, Callable[[object], str]] = {
     "endpoint_url": _url,
     "region": _word,
     "access_key_id": _word,
@@ -83,10 +88,8 @@ _CHECKS: dict[str, Callable[[object], str]] = {
     "addressing_style": _style,
     "ca_bundle": _file,
     "connect_timeout": _seconds(0.01),
-    "read_timeout": _seconds(0.01),
-    "retry_seconds": _seconds(0),
-    "requests_in_flight": _count,
 }
+_CHECKS = _OF_S3 | _OF_EVERY_STORE
 
 # What s3fs, pyarrow and boto3 call them, where spelling alone would not find the match.
 _OTHER_NAMES = {
@@ -103,27 +106,54 @@ _OTHER_NAMES = {
 }
 
 
-def check_storage_options(options: Mapping[str, object] | None) -> dict[str, str]:
-    """The options as the text that the extension takes. One that is None counts as left out."""
-    if options is None:
-        return {}
-    if not isinstance(options, Mapping):
+def given_options(options: Mapping[str, object] | None) -> dict[str, object]:
+    """One that is None counts as left out."""
+    if not isinstance(options, Mapping | None):
         raise ConfigError(f"storage_options is a {type(options).__name__}; give a dict.")
+    return {name: value for name, value in (options or {}).items() if value is not None}
+
+
+def split_options(options: Mapping[str, object]) -> tuple[dict[str, str], dict[str, object]]:
+    """Those that every store takes, checked, and the rest, which are for one kind of store."""
+    # Many of fsspec's drivers would take a misspelt one without a word.
+    ours = {
+        name: value
+        for name, value in options.items()
+        if difflib.get_close_matches(str(name), _OF_EVERY_STORE, cutoff=0.9)
+    }
+    return check_storage_options(ours), {it: options[it] for it in options if it not in ours}
+
+
+def check_hub_options(options: Mapping[str, object] | None) -> dict[str, object]:
+    """Gives the token and the endpoint, if they are there."""
+    _, rest = split_options(given_options(options))
+    if unknown := rest.keys() - {"token", "endpoint"}:
+        raise ConfigError(
+            f'storage_options has the key "{_shown(min(map(str, unknown)))}". For hf:// it takes '
+            f"token, endpoint, {', '.join(_OF_EVERY_STORE)}. Give each Source its own."
+        )
+    return rest
+
+
+def check_storage_options(options: Mapping[str, object] | None) -> dict[str, str]:
+    """The options of S3, as the text that the extension takes."""
     checked = {}
-    for name, value in options.items():
+    for name, value in given_options(options).items():
         if name not in _CHECKS:
-            raise ConfigError(_unknown(str(name)))
-        if value is not None:
-            try:
-                checked[name] = _CHECKS[name](value)
-            except _UnfitError as wanted:
-                raise ConfigError(f'storage_options["{name}"] must be {wanted}.') from None
+            raise ConfigError(_unknown(_shown(str(name))))
+        try:
+            checked[name] = _CHECKS[name](value)
+        except _UnfitError as wanted:
+            raise ConfigError(f'storage_options["{name}"] must be {wanted}.') from None
     _check_identity(checked)
     return checked
 
 
+def _shown(name: str) -> str:
+    return re.sub(r"(?s)[^\w-].*", "...", name)  # What follows may be the value.
+
+
 def _unknown(name: str) -> str:
-    name = re.sub(r"(?s)[^\w-].*", "...", name)  # What follows may be the value.
     spelling = name.lower().removeprefix("aws_")
     close = difflib.get_close_matches(spelling, [*_CHECKS, *_OTHER_NAMES], n=1)
     guess = f' Did you mean "{_OTHER_NAMES.get(close[0], close[0])}"?' if close else ""

@@ -27,7 +27,7 @@ def open_sources(
     def open_source(name: str) -> OpenSource:
         return OpenSource(name, sources[name], settings, catalogs)
 
-    apart = catalogs.can_open_apart(sources.values())
+    apart = catalogs.expect(sources)
     opened = dict(zip(sources, side_by_side(open_source, list(sources), apart), strict=True))
     if settings.is_auto:
         catalogs.choose((it.selections, it.given.selection) for it in opened.values())

@@ -67,5 +67,5 @@ class Waits:
         return (
             f"The storage is slow: {format_bytes(int(spent.bytes_read / spent.seconds))} a second, "
             f"with {spent.retries:.0f} retries. Raise threads for a mounted disk, or "
-            "requests_in_flight for S3."
+            "requests_in_flight for a remote store."
         )

@@ -13,6 +13,11 @@ _ON_PYPI = {
     "gigatoken": "'gigatoken>=0.10'",
     "trl": "'trl>=1.20'",
     "where": "duckdb",
+    "s3": "'s3fs>=2025.2'",
+    "gcs": "gcsfs",
+    "azure": "adlfs",
+    "http": "fsspec aiohttp",
+    "hub": "fsspec aiohttp huggingface_hub datasets",
     "plot": "matplotlib",
     "mojo": "'mojo>=1.2,<2'",
 }
@@ -35,11 +40,15 @@ def require(module: str, *, extra: str, conda: str | None) -> ModuleType:
         package = module.partition(".")[0]
         if error.name not in (package, module):
             raise
-        # Installing tokenlane[extra] would build it again, over a conda user's package.
-        ways = [f"`pip install {_ON_PYPI[extra]}`"]
-        if conda:
-            ways.insert(0, f"`conda install -c conda-forge {conda}`")
-        raise MissingExtraError(
-            f"this needs {package} (tokenlane's extra [{extra}]), which is not installed. Run "
-            f"{', or '.join(ways)}."
-        ) from None
+        raise missing(package, extra=extra, conda=conda) from None
+
+
+def missing(package: str, *, extra: str, conda: str | None, user: str = "this") -> ConfigError:
+    # Installing tokenlane[extra] would build it again, over a conda user's package.
+    ways = [f"`pip install {_ON_PYPI[extra]}`"]
+    if conda:
+        ways.insert(0, f"`conda install -c conda-forge {conda}`")
+    return MissingExtraError(
+        f"{user} needs {package} (tokenlane's extra [{extra}]), which is not installed. Run "
+        f"{', or '.join(ways)}."
+    )

@@ -1,9 +1,11 @@
 """The loader's settings as flags and a recipe, for the commands that open one."""
 
 import argparse
+import contextlib
 import dataclasses
+import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args
 
@@ -61,12 +63,12 @@ def add_storage_options(parser: argparse.ArgumentParser) -> None:
         meaning = f"the id that {verb} each document, in files that store no boundaries"
         add(flag, metavar="[NAME=]ID", **_OF_SOURCES, help=meaning)
     add("--cache-dir", metavar="FOLDER", help="for the index (default: the user's cache folder)")
-    add("--storage-option", metavar="KEY=VALUE", **PAIRS, help="for S3; may be repeated")
+    add("--storage-option", metavar="KEY=VALUE", **PAIRS, help="for URLs; may be repeated")
 
 
 def add_source_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("data", nargs="*", metavar="DATA", help="folders, files, globs, s3:// URLs, a saved index")
+    add("data", nargs="*", metavar="DATA", help="folders, files, globs, URLs, a saved index")
     add("--recipe", metavar="FILE", help="the settings as YAML, TOML or JSON; flags override it")
     add("--source", metavar="NAME=DATA", **PAIRS, help="one source of a mixture, in place of DATA")
     add("--source-column", metavar="NAME=COLUMN", **PAIRS, help="that source's column")
@@ -171,8 +173,20 @@ def loader_settings(args: argparse.Namespace) -> Arguments:
     return overridden(args.recipe.settings, _given(flags) | storage_settings(args))
 
 
+def storage_options_of(pairs: Iterable[tuple[str, str]]) -> Arguments:
+    """Drivers need flags and mappings as such. Any other value stays text, as a key must."""
+    options: Arguments = dict(pairs)
+    for name, text in options.items():
+        if text.lower() in ("true", "false"):
+            options[name] = text.lower() == "true"
+        elif text.startswith("{"):
+            with contextlib.suppress(ValueError):
+                options[name] = json.loads(text)
+    return options
+
+
 def storage_settings(args: argparse.Namespace) -> Arguments:
-    options = dict(args.storage_option)
+    options = storage_options_of(args.storage_option)
     return _given({"column": args.column, "cache_dir": args.cache_dir, "storage_options": options})
 
 

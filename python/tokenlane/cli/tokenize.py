@@ -9,7 +9,7 @@ import sys
 from typing import Any, get_args
 
 from tokenlane._support.warn import warn
-from tokenlane.cli._loader_options import PAIRS, add_part_option, count, names
+from tokenlane.cli._loader_options import PAIRS, add_part_option, count, names, storage_options_of
 from tokenlane.cli._output import say
 from tokenlane.pretokenize import Summary, tokenize
 from tokenlane.pretokenize._settings import (
@@ -45,7 +45,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.register("action", None, _OneValue)
     parser.set_defaults(replaced=[])
     add = parser.add_argument
-    add("source", nargs="+", metavar="INPUT", help="file, folder, glob, s3:// or hf://datasets/")
+    add("source", nargs="+", metavar="INPUT", help="file, folder, glob, URL or hf://datasets/")
     add("out", metavar="OUT", help="a new or empty folder, or that of an unfinished run")
 
     add = parser.add_argument_group("tokenizer").add_argument
@@ -103,7 +103,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     settings = {name: it for name, it in vars(args).items() if name not in ("run", "complete")}
-    settings["storage_options"] = dict(settings.pop("storage_option"))
+    settings["storage_options"] = storage_options_of(settings.pop("storage_option"))
     for option, earlier, later in settings.pop("replaced"):
         warn(f"{option} takes one value, so {later} is used and {earlier} is not. Give it once.")
     try:

@@ -50,6 +50,7 @@ def _verify(args: argparse.Namespace, settings: Arguments, source: Source) -> di
     vocabulary = MAX_ID + 1 if args.vocab_size is None else args.vocab_size
     check_int("--vocab-size", vocabulary, 1, MAX_ID + 1)
     access = Access(settings.get("cache_dir"), settings.get("storage_options"))
+    access = access.using(source.storage_options)
     listing = list_files(access, source.paths)
     saved_column = listing.columns[0] if isinstance(listing, _core.Index) else ""
     column = source.column or settings.get("column") or saved_column

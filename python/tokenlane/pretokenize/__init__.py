@@ -5,7 +5,7 @@ from typing import get_args
 
 from tokenlane._config.checks import check_bool, check_choice, check_int, check_optional_int
 from tokenlane._config.job_array import choose_part
-from tokenlane._config.paths import PathName, Paths, check_path
+from tokenlane._config.paths import PathName, Paths, check_path, check_paths
 from tokenlane._support.units import parse_bytes
 from tokenlane.pretokenize._settings import (
     CsvQuotes,
@@ -20,7 +20,6 @@ from tokenlane.pretokenize._settings import (
     TrainOn,
     check_chat,
     check_out,
-    check_sources,
 )
 from tokenlane.pretokenize._summary import Summary
 
@@ -68,7 +67,7 @@ def tokenize(
     The shards are the same bytes for any `workers` and `part`, and after any interruption.
 
     Args:
-        source: Files, folders, globs, `s3://` URLs or `hf://datasets/org/name`.
+        source: Files, folders, globs, URLs or `hf://datasets/org/name`.
         tokenizer: A `tokenizer.json`, its folder, or a Hub name, with `@revision` if wanted.
         engine: `"gigatoken"` is quicker, and is checked against `tokenizers` as it goes.
         chat: Whether the records are conversations, to be tokenized as transformers'
@@ -92,7 +91,7 @@ def tokenize(
         max_document_size: A longer text, in UTF-8, is a bad record.
         files: A glob that picks among the files of each folder or Hub dataset.
         config: With `split`, `revision` and `cache_dir`, for Hub datasets only.
-        storage_options: For S3, as `Loader` takes them.
+        storage_options: For URLs, as `Loader` takes them.
         dtype: By default the smallest that holds the tokenizer's largest id.
         keep: Other columns to carry along. `"name:string"` stores any value as text.
         shuffle_buffer: In documents. 0 keeps the input's order.
@@ -105,7 +104,7 @@ def tokenize(
         StorageError: An input cannot be read or changed, or `out` cannot be written.
     """
     selection = Selection(
-        sources=check_sources(source),
+        sources=check_paths("the input", source),
         pattern=files,
         input_format=input_format,
         config=config,

@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from tokenlane._config.checks import check_bool, check_choice
-from tokenlane._config.paths import PathName, Paths, check_path, check_paths
+from tokenlane._config.hub_address import is_on_hub
+from tokenlane._config.paths import PathName, check_path, is_remote
 from tokenlane._storage.globs import matches
+from tokenlane._storage.options import check_storage_options
 from tokenlane.errors import ConfigError
 
 InputFormat = Literal["parquet", "jsonl", "csv", "text"]
@@ -44,6 +46,8 @@ class Selection:
     def __post_init__(self) -> None:
         if self.input_format is not None:
             check_choice("--input-format", self.input_format, get_args(InputFormat))
+        if not any(map(is_remote, self.sources)):
+            check_storage_options(self.storage_options)
         if not any(map(is_on_hub, self.sources)):
             for name in ("config", "split", "revision", "cache_dir"):
                 if getattr(self, name) is not None:
@@ -146,19 +150,6 @@ def check_chat(chat: bool, *, for_chat: dict[str, object], for_text: dict[str, o
                 else f"{option(name)} applies only to conversations; add --chat."
             )
     return chat
-
-
-def is_on_hub(source: str) -> bool:
-    return source.startswith("hf://")
-
-
-def check_sources(source: Paths) -> tuple[str, ...]:
-    """As the loader takes paths, and the Hub's addresses too."""
-    if isinstance(source, str) and is_on_hub(source):
-        return (source,)
-    if isinstance(source, list | tuple) and source:
-        return tuple(path for each in source for path in check_sources(each))
-    return check_paths("the input", source)
 
 
 def check_out(out: PathName) -> Path:

@@ -1,6 +1,8 @@
-"""Input files, on a disk or on S3."""
+"""Input files, on a disk or in any store."""
 
+import functools
 import os
+import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +17,7 @@ from tokenlane._storage.access import Access
 from tokenlane._storage.files import StoreFile
 from tokenlane.errors import StorageError
 
-READ_BYTES = 4 << 20  # At a time. On S3 each read is a request.
+READ_BYTES = 4 << 20  # At a time. In a remote store each read is a request.
 LFS_POINTER = {
     b"version https://git-lfs": "is a Git LFS pointer, not the file itself. Run `git lfs pull`"
 }
@@ -56,7 +58,7 @@ class Store:
         self._access = Access(None, options)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Store, (dict(self._options or {}),)
+        return _in_worker, (pickle.dumps(dict(self._options or {})),)
 
     def reaching(self, path: str) -> _core.Storage:
         self._access.reach(path)
@@ -69,6 +71,12 @@ class Store:
             )
         found = list_any_files(self._access, source, outside=os.fspath(outside))
         return [_StoredFile(it.path, name, it.size, it.version, self) for name, it in found.items()]
+
+
+@functools.lru_cache(1)
+def _in_worker(options: bytes) -> Store:
+    """One for all of a worker's tasks, since to open a store takes up to seconds."""
+    return Store(pickle.loads(options))
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,8 @@
 """Datasets and tokenizers on the Hugging Face Hub."""
 
 import contextlib
-import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -11,18 +10,16 @@ from typing import Any
 import pyarrow as pa
 
 from tokenlane._catalog.file_names import is_hidden
+from tokenlane._config.hub_address import HubAddress
 from tokenlane._storage.globs import matches
+from tokenlane._storage.hub_splits import AS_FLAGS, CARD_FILES, files_of_split
+from tokenlane._storage.options import check_hub_options
 from tokenlane._support.extras import require
 from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError, StorageError
 from tokenlane.pretokenize._read.files import File
-from tokenlane.pretokenize._read.hub_splits import CARD_FILES, files_of_split
 from tokenlane.pretokenize._settings import Selection
 
-_URL = re.compile(
-    r"hf://datasets/(?P<repo>[^/@]+/[^/@]+)"
-    r"(?:@(?P<revision>refs/(?:convert|pr)/[^/]+|[^/]+))?/?(?P<pattern>.*)"
-)
 _NOT_DATA = {"README.md", "config.json", "dataset_info.json", "dataset_infos.json"}
 
 
@@ -32,20 +29,12 @@ class HubFile(File):
 
     repo: str
     commit: str
-    endpoint: str
-    cache_dir: str | None
+    access: dict[str, Any] = field(repr=False, compare=False)  # Arguments of huggingface_hub.
 
     def open(self) -> pa.NativeFile:
         with _asking(self.path, "Check the network and the room in --cache-dir."):
             return pa.OSFile(
-                _hub().hf_hub_download(
-                    self.repo,
-                    self.name,
-                    repo_type="dataset",
-                    revision=self.commit,
-                    endpoint=self.endpoint,
-                    cache_dir=self.cache_dir,
-                )
+                _hub().hf_hub_download(self.repo, self.name, revision=self.commit, **self.access)
             )
 
 
@@ -88,18 +77,22 @@ def download_tokenizer(name: str) -> Path:
 
 def list_dataset(url: str, selection: Selection) -> list[HubFile]:
     """The files of one config and split, or those that a pattern picks if neither is given."""
-    parsed = _URL.fullmatch(url)
-    if not parsed:
-        raise ConfigError(f"{url} is not a dataset's address; write hf://datasets/org/name.")
-    repo, pattern = parsed["repo"], parsed["pattern"]
-    revision = parsed["revision"] or selection.revision
-    if selection.revision not in (None, revision):
-        raise ConfigError(f"{url} and --revision {selection.revision} disagree; give only one.")
-
-    snapshot, entries = _list_repository(url, repo, revision, selection.cache_dir)
+    address = _with_flags(url, selection)
+    repo, pattern = address.repo, address.path
+    access = {
+        "repo_type": "dataset",
+        "cache_dir": selection.cache_dir,
+        "endpoint": _hub().constants.ENDPOINT,
+        **check_hub_options(selection.storage_options),
+    }
+    snapshot, entries = _list_repository(url, address, access)
     commit = snapshot.name
-    if selection.config or selection.split or not (pattern or selection.pattern):
-        names = files_of_split(url, list(entries), snapshot, selection)
+
+    def read(name: str) -> bytes:
+        return (snapshot / name).read_bytes()
+
+    if address.config or address.split or not (pattern or selection.pattern):
+        names = files_of_split(url, list(entries), read, address.config, address.split, AS_FLAGS)
     else:
         names = list(filter(_may_be_data, entries))
     return [
@@ -110,16 +103,25 @@ def list_dataset(url: str, selection: Selection) -> list[HubFile]:
             version=entries[name].blob_id,
             repo=repo,
             commit=commit,
-            endpoint=_hub().constants.ENDPOINT,
-            cache_dir=selection.cache_dir,
+            access=access,
         )
         for name in names
         if (not pattern or matches(pattern, name)) and selection.picks(name)
     ]
 
 
+def _with_flags(url: str, selection: Selection) -> HubAddress:
+    address = HubAddress.of(url)
+    for name in ("revision", "config", "split"):
+        if flag := getattr(selection, name):
+            if getattr(address, name) not in (None, flag):
+                raise ConfigError(f"{url} and --{name} {flag} disagree; give only one.")
+            address = address._replace(**{name: flag})
+    return address
+
+
 def _list_repository(
-    url: str, repo: str, revision: str | None, cache_dir: str | None
+    url: str, address: HubAddress, access: dict[str, Any]
 ) -> tuple[Path, dict[str, Any]]:
     """The cache's folder for the commit, with the card in it, and the commit's files by name.
 
@@ -128,14 +130,15 @@ def _list_repository(
     hub = _hub()
     if not hasattr(hub, "get_cached_repo_tree"):
         raise ConfigError(f"huggingface_hub {hub.__version__} is too old for {url}. Upgrade it.")
-    place = {"repo_type": "dataset", "cache_dir": cache_dir}
+    repo, revision = address.repo, address.revision
+    place = {name: access[name] for name in ("repo_type", "cache_dir")}
     advice = (
         "Check the name and revision. A gated dataset needs `hf auth login`. "
         "To work offline, first fetch it with `hf download`."
     )
     with _asking(url, advice), hub.utils.disable_progress_bars():
         snapshot = Path(
-            hub.snapshot_download(repo, revision=revision, allow_patterns=CARD_FILES, **place)
+            hub.snapshot_download(repo, revision=revision, allow_patterns=CARD_FILES, **access)
         )
         tree = hub.get_cached_repo_tree(repo, revision=snapshot.name, **place)
     return snapshot, {entry.path: entry for entry in tree}

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from tokenlane._catalog.file_names import claims_parquet, warn_of_splits
 from tokenlane._catalog.series import check_series
+from tokenlane._config.hub_address import is_on_hub
 from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError, StorageError
 from tokenlane.pretokenize._read import compression
 from tokenlane.pretokenize._read.files import File, Store
 from tokenlane.pretokenize._read.hub import list_dataset
-from tokenlane.pretokenize._settings import InputFormat, Selection, Settings, is_on_hub, option
+from tokenlane.pretokenize._settings import InputFormat, Selection, Settings, option
 
 _FORMATS: dict[str, InputFormat] = {
     ".jsonl": "jsonl",

@@ -1,4 +1,4 @@
-#include "store/hedged_store.h"
+#include "store/remote/hedged_store.h"
 
 #include <algorithm>
 #include <chrono>

@@ -1,4 +1,4 @@
-#include "store/s3/s3_store.h"
+#include "store/s3/s3_driver.h"
 
 #include <aws/core/utils/StringUtils.h>
 #include <aws/s3/model/GetObjectRequest.h>
@@ -38,34 +38,11 @@ struct Location {
   std::string key;
 };
 
-[[noreturn]] void fail(const std::string& url, const char* action, const Failure& failure) {
-  throw StorageError(text(url, ": cannot ", action, ": ", failure.found, ". ", failure.advice));
-}
-
-// Servers differ in whether they quote an ETag, and proxies mark it as weak.
-std::string bare(std::string etag) {
-  if (etag.starts_with("W/")) etag.erase(0, 2);
-  std::erase(etag, '"');
-  return etag;
-}
-
-// Whether a successful reply holds just the bytes [first, last] of the object that was listed.
-std::optional<Failure> check_range(const Aws::Http::HttpResponse& reply, const FileInfo& file,
-                                   int64_t first, int64_t last) {
+ReplyHead head_of(const Aws::Http::HttpResponse& reply) {
   const auto header = [&](const char* name) {
     return reply.HasHeader(name) ? reply.GetHeader(name) : "";
   };
-  // Not every server heeds If-Match.
-  const std::string etag = bare(header("etag"));
-  if (!etag.empty() && !file.version.empty() && etag != bare(file.version)) {
-    return object_changed("its ETag differs");
-  }
-  const std::string range = header("content-range");
-  const std::string wanted = text("bytes ", first, "-", last, "/", file.size);
-  const bool whole = range.empty() && first == 0 && last + 1 == file.size &&
-                     header("content-length") == std::to_string(file.size);
-  if (range == wanted || whole) return std::nullopt;
-  return bad_reply(text("the reply's Content-Range is \"", range, "\", not \"", wanted, "\""));
+  return {header("etag"), header("content-range"), header("content-length")};
 }
 
 void add_entries(const model::ListObjectsV2Result& page, const Location& folder,
@@ -86,84 +63,83 @@ void add_entries(const model::ListObjectsV2Result& page, const Location& folder,
   }
 }
 
-class S3Store final : public Store {
+class S3Driver final : public Driver {
  public:
-  S3Store(const StorageOptions& options, Traffic& traffic)
+  S3Driver(const StorageOptions& options, Traffic& traffic)
       : settings_(options), traffic_(traffic) {}
-  S3Store(const S3Store&) = delete;
-  S3Store& operator=(const S3Store&) = delete;
-  ~S3Store() override { drop_kept(this); }
+  S3Driver(const S3Driver&) = delete;
+  S3Driver& operator=(const S3Driver&) = delete;
+  ~S3Driver() override { drop_kept(this); }
 
   // A folder is any name that keys start with. It wins over an object of the same name, which is
   // how some tools mark one.
-  std::optional<Entry> find(const std::string& path, const std::stop_token& stop) override {
+  std::optional<Entry> find(const std::string& path, std::string& cursor,
+                            const std::stop_token& stop) override {
     SdkUse sdk(stop);
     const std::string folder = path.ends_with('/') ? path.substr(0, path.size() - 1) : path;
     const Location inside(folder + "/");
     bool is_folder = inside.key.empty();
-    const auto unlisted = each_page(sdk, listing_of(inside).WithMaxKeys(1), [&](const auto& page) {
-      is_folder = is_folder || !page.GetContents().empty();
-      return !is_folder;
-    });
+    std::optional<Failure> unlisted;
+    while (!unlisted) {  // A page before the last may be empty.
+      unlisted = next_page(sdk, listing_of(inside).WithMaxKeys(1), cursor, [&](const auto& it) {
+        is_folder = is_folder || !it.GetContents().empty();
+      });
+      if (is_folder || cursor.empty()) break;
+    }
     if (!unlisted && is_folder) return Entry{Entry::Kind::kFolder, {.path = folder}};
 
     // One may be allowed to read an object but not to list.
     std::optional<Entry> object;
-    if (!is_folder && folder == path && (!unlisted || unlisted->kind == Failure::Kind::kDenied)) {
+    const bool may_be_object =
+        !unlisted || (unlisted->kind == Failure::Kind::kDenied && !unlisted->cured);
+    if (!is_folder && folder == path && may_be_object) {
       const auto failure = examine(sdk, path, object);
-      if (failure && failure->kind != Failure::Kind::kMissing && !unlisted)
-        fail(path, "examine it", *failure);
+      if (failure && failure->kind != Failure::Kind::kMissing &&
+          (!unlisted || failure->kind == Failure::Kind::kPassing)) {
+        throw failure->setback();
+      }
     }
-    if (unlisted && !object) fail(path, "list it", *unlisted);
+    if (unlisted && !object) throw unlisted->setback();
     return object;
   }
 
-  std::vector<Entry> list(const std::string& folder, bool deep,
-                          const std::stop_token& stop) override {
+  Page list(const std::string& folder, bool deep, const std::string& cursor,
+            const std::stop_token& stop) override {
     SdkUse sdk(stop);
     const Location inside(folder + "/");
     model::ListObjectsV2Request request = listing_of(inside);
     if (!deep) request.SetDelimiter("/");
-    std::vector<Entry> entries;
-    const auto failure = each_page(sdk, request, [&](const auto& page) {
-      add_entries(page, inside, entries);
-      return true;
-    });
-    if (failure) fail(folder, "list it", *failure);
-    return entries;
+    Page page{.next = cursor};
+    const auto take = [&](const auto& it) { add_entries(it, inside, page.entries); };
+    if (const auto failure = next_page(sdk, request, page.next, take)) throw failure->setback();
+    return page;
   }
 
-  // After a break, only the bytes still missing are asked for.
-  void read(const FileInfo& file, int64_t offset, std::span<uint8_t> into,
-            const std::stop_token& stop) override {
+  void read(Download& download, const std::stop_token& stop) override {
     SdkUse sdk(stop);
+    const FileInfo& file = download.file();
     const Location object(file.path);
-    const int64_t last = offset + std::ssize(into) - 1;
     auto request = request_to<model::GetObjectRequest>(object).WithKey(object.key);
+    request.SetRange(text("bytes=", download.first(), "-", download.last()));
     // A weak ETag never satisfies If-Match, so only the check of the reply's ETag pins it.
     if (!file.version.empty() && !file.version.starts_with("W/")) request.SetIfMatch(file.version);
 
-    const auto attempt = [&](const S3Client& client, Exchange& exchange) -> std::optional<Failure> {
-      const int64_t first = last + 1 - std::ssize(into);
-      std::optional<Failure> mismatch;
-      exchange.into = into;
+    const auto ask = [&](const S3Client& client, Exchange& exchange) -> std::optional<Failure> {
+      bool refused = false;
+      exchange.into = download.missing();
       exchange.accepts = [&](const Aws::Http::HttpResponse& reply) {
-        mismatch = check_range(reply, file, first, last);
-        return !mismatch;
+        refused = !download.accepts(head_of(reply));
+        return !refused;
       };
-      const auto outcome = client.GetObject(request.WithRange(text("bytes=", first, "-", last)));
-      traffic_.bytes_read += static_cast<int64_t>(exchange.received);
-      into = into.subspan(exchange.received);
-      if (mismatch || into.empty()) return mismatch;
-      if (outcome.IsSuccess()) return bad_reply("the reply ended early");
+      const auto outcome = client.GetObject(request);
+      download.keep(exchange.received);
+      if (refused || download.missing().empty() || outcome.IsSuccess()) return std::nullopt;
       return diagnose(outcome.GetError(), exchange);
     };
-    if (const auto failure = session(sdk).persist(sdk, object.bucket, attempt)) {
-      fail(file.path, "read it", *failure);
+    if (const auto failure = session(sdk).attempt(sdk, object.bucket, ask)) {
+      throw failure->setback();
     }
   }
-
-  [[nodiscard]] int requests_in_flight() const override { return settings_.requests_in_flight; }
 
  private:
   Session& session(SdkUse& sdk) { return sdk.kept_for<Session>(this, settings_, traffic_); }
@@ -183,42 +159,40 @@ class S3Store final : public Store {
         .WithEncodingType(model::EncodingType::url);
   }
 
-  // Calls `take` until it returns false or the listing ends. A page before the last may be empty.
-  std::optional<Failure> each_page(
-      SdkUse& sdk, model::ListObjectsV2Request request,
-      const std::function<bool(const model::ListObjectsV2Result&)>& take) {
-    bool more = true;
-    const auto attempt = [&](const S3Client& client, Exchange& exchange) -> std::optional<Failure> {
+  // Gives `take` the page at `cursor`, and moves that on. It is empty at the start and the end.
+  std::optional<Failure> next_page(
+      SdkUse& sdk, model::ListObjectsV2Request request, std::string& cursor,
+      const std::function<void(const model::ListObjectsV2Result&)>& take) {
+    if (!cursor.empty()) request.SetContinuationToken(cursor);
+    const auto ask = [&](const S3Client& client, Exchange& exchange) -> std::optional<Failure> {
       const auto outcome = client.ListObjectsV2(request);
       if (!outcome.IsSuccess()) return diagnose(outcome.GetError(), exchange);
       const model::ListObjectsV2Result& page = outcome.GetResult();
       // The SDK takes any XML, or none, for an empty listing.
       if (page.GetName().empty()) return not_s3();
       const std::string& next = page.GetNextContinuationToken();
-      if (page.GetIsTruncated() && (next.empty() || next == request.GetContinuationToken())) {
+      if (page.GetIsTruncated() && (next.empty() || next == cursor)) {
         return Failure{Failure::Kind::kLasting, "the listing breaks off with no way to go on",
                        "The server must support ListObjectsV2."};
       }
-      more = take(page) && page.GetIsTruncated();
-      request.SetContinuationToken(next);
+      take(page);
+      cursor = page.GetIsTruncated() ? next : "";
       return std::nullopt;
     };
-    std::optional<Failure> failure;
-    while (more && !failure) failure = session(sdk).persist(sdk, request.GetBucket(), attempt);
-    return failure;
+    return session(sdk).attempt(sdk, request.GetBucket(), ask);
   }
 
   std::optional<Failure> examine(SdkUse& sdk, const std::string& url, std::optional<Entry>& found) {
     const Location object(url);
     const auto request = request_to<model::HeadObjectRequest>(object).WithKey(object.key);
-    const auto attempt = [&](const S3Client& client, Exchange& exchange) -> std::optional<Failure> {
+    const auto ask = [&](const S3Client& client, Exchange& exchange) -> std::optional<Failure> {
       const auto outcome = client.HeadObject(request);
       if (!outcome.IsSuccess()) return diagnose(outcome.GetError(), exchange);
       const model::HeadObjectResult& head = outcome.GetResult();
       found = Entry{Entry::Kind::kFile, {url, head.GetContentLength(), head.GetETag()}};
       return std::nullopt;
     };
-    return session(sdk).persist(sdk, object.bucket, attempt);
+    return session(sdk).attempt(sdk, object.bucket, ask);
   }
 
   const Settings settings_;
@@ -228,7 +202,7 @@ class S3Store final : public Store {
 }  // namespace
 }  // namespace tokenlane::s3
 
-std::unique_ptr<tokenlane::Store> tokenlane::open_s3_store(const StorageOptions& options,
-                                                           Traffic& traffic) {
-  return std::make_unique<s3::S3Store>(options, traffic);
+std::unique_ptr<tokenlane::Driver> tokenlane::open_s3(const StorageOptions& options,
+                                                      Traffic& traffic) {
+  return std::make_unique<s3::S3Driver>(options, traffic);
 }

@@ -3,57 +3,73 @@
 It finds them by looking at a folder, so it is shown one of empty files with the dataset's names.
 """
 
+import importlib
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokenlane._support.extras import require
 from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError, DataError, TokenlaneError
-from tokenlane.pretokenize._settings import Selection
 
 CARD_FILES = ["README.md", ".huggingface.yaml"]  # The second adds to the head of the first.
 
 
-def _datasets(module: str) -> ModuleType:
-    return require(f"datasets.{module}", extra="tokenize", conda="datasets")
+class Wording(NamedTuple):
+    """How the user picks a config or a split, with `{}` for either word, and some files."""
+
+    choose: str
+    pick_files: str
+    extra: str
 
 
-def files_of_split(url: str, names: list[str], snapshot: Path, selection: Selection) -> list[str]:
-    """Those of `names` in the selected config and split. The folder `snapshot` has the card."""
+AS_FLAGS = Wording("Pass --{} with", "Pick files with --files", extra="tokenize")
+IN_THE_URL = Wording("End the URL with ?{}= and", "Put a folder or a glob in the URL", extra="hub")
+
+
+def files_of_split(
+    url: str,
+    names: list[str],
+    read: Callable[[str], bytes],
+    config: str | None,
+    split: str | None,
+    say: Wording,
+) -> list[str]:
+    """Those of `names` in a config and split. `read` gives a file of the card."""
+    require("datasets", extra=say.extra, conda="datasets")
+    card = {name: read(name) for name in CARD_FILES if name in names}
     try:
-        config = _choose_config(url, names, _read_card(snapshot), selection.config)
+        chosen = _choose_config(url, names, _parse_card(card), config, say)
         with tempfile.TemporaryDirectory() as folder:
             root = Path(folder).resolve()
             for name in names:
                 if (path := (root / name).resolve()).is_relative_to(root):
                     path.parent.mkdir(parents=True, exist_ok=True)
                     path.touch()
-            return _resolve(url, root, config, selection.split or "train")
+            return _resolve(url, root, chosen, split or "train", say)
     except (TokenlaneError, Warning):
         raise
     except Exception as error:  # A card may be wrong in any way.
         raise DataError(
             f"{url}: `datasets` cannot tell its splits ({error}). "
-            "Pick files with --files, and give no --config or --split."
+            f"{say.pick_files}, and name no config or split."
         ) from None
 
 
-def _read_card(snapshot: Path) -> Any:
-    hub = require("huggingface_hub", extra="tokenize", conda="huggingface_hub")
-    readme, more = (snapshot / name for name in CARD_FILES)
-    fields = hub.DatasetCard.load(readme).data.to_dict() if readme.exists() else {}
-    if more.exists():
-        fields |= (
-            require("yaml", extra="tokenize", conda="pyyaml").safe_load(more.read_bytes()) or {}
-        )
-    return hub.DatasetCardData(**fields)
+def _parse_card(files: dict[str, bytes]) -> Any:
+    hub, yaml = map(importlib.import_module, ["huggingface_hub", "yaml"])
+    readme, more = (files.get(name) for name in CARD_FILES)
+    fields = {} if readme is None else hub.DatasetCard(readme.decode()).data.to_dict()
+    return hub.DatasetCardData(**fields | (yaml.safe_load(more or "") or {}))
 
 
-def _choose_config(url: str, names: list[str], card: Any, wanted: str | None) -> dict[str, Any]:
+def _choose_config(
+    url: str, names: list[str], card: Any, wanted: str | None, say: Wording
+) -> dict[str, Any]:
     """The card's entry for a config. If it lists none, a config is a folder."""
-    configs = _datasets("utils.metadata").MetadataConfigs.from_dataset_card_data(card)
+    metadata = importlib.import_module("datasets.utils.metadata")
+    configs = metadata.MetadataConfigs.from_dataset_card_data(card)
     if not configs:
         if any(name.startswith(f"{wanted}/") for name in names):
             configs[wanted] = {"data_dir": wanted}
@@ -61,13 +77,14 @@ def _choose_config(url: str, names: list[str], card: Any, wanted: str | None) ->
     wanted = wanted or configs.get_default_config_name() or "default"
     if wanted not in configs:
         raise ConfigError(
-            f'{url} has no config "{wanted}". Pass --config with one of: {", ".join(configs)}.'
+            f'{url} has no config "{wanted}". {say.choose.format("config")} one of: '
+            f"{', '.join(configs)}."
         )
     return dict(configs[wanted])
 
 
-def _resolve(url: str, root: Path, config: dict[str, Any], split: str) -> list[str]:
-    data_files = _datasets("data_files")
+def _resolve(url: str, root: Path, config: dict[str, Any], split: str, say: Wording) -> list[str]:
+    data_files = importlib.import_module("datasets.data_files")
     base = str(root / (config.get("data_dir") or ""))
 
     def named_by(patterns: list[str]) -> set[str]:
@@ -79,11 +96,12 @@ def _resolve(url: str, root: Path, config: dict[str, Any], split: str) -> list[s
     splits = {str(name): patterns for name, patterns in found.items()}
     if split not in splits:
         raise ConfigError(
-            f'{url} has no split "{split}". Pass --split with one of: {", ".join(splits)}.'
+            f'{url} has no split "{split}". {say.choose.format("split")} one of: '
+            f"{', '.join(splits)}."
         )
     if not listed and (others := named_by(["**"]).difference(*map(named_by, splits.values()))):
         warn(
             f"{len(others):,} files of the dataset, such as {min(others)}, are named for no split, "
-            "and are left out. Pick files with --files to read them."
+            f"and are left out. {say.pick_files} to read them."
         )
     return list(named_by(splits[split]))

@@ -1,0 +1,136 @@
+"""Any of fsspec's file systems, through the calls that all of them have."""
+
+import asyncio
+import collections
+import contextlib
+import datetime
+import threading
+from collections.abc import AsyncGenerator, Callable, Mapping
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+import fsspec
+from fsspec.asyn import AsyncFileSystem
+from fsspec.dircache import DirCache
+
+from tokenlane._storage.bridge.driver import FOLDER, UNEXAMINED, Driver, Entry, Head, Range
+from tokenlane._storage.bridge.failures import MisconfiguredError, SetbackError
+
+T = TypeVar("T")
+
+# What file systems call the thing that changes with a file's content. The best come first.
+_VERSIONS = ("generation", "etag", "ETag", "mtime", "last_modified", "modify", "created")
+_SLOWEST_BYTES_A_SECOND = 64 * 1024
+
+
+class AnyStore(Driver):
+    """A read is pinned by asking for the file's version again after it."""
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        super().__init__(options)
+        self._options = options
+        # By host. A file system that is not async serves one call at a time.
+        self._idle: dict[str, list[Any]] = collections.defaultdict(list)
+        self._opening = asyncio.Lock()
+
+    async def connect(self, url: str) -> None:
+        await self.file_system(url)
+
+    async def find(self, url: str) -> Entry | None:
+        try:
+            entry = self._entry(url, await self._call("info", url))
+        except FileNotFoundError:
+            return None
+        if entry.size == UNEXAMINED:
+            raise SetbackError("the store does not tell its size", advice="Copy it to another.")
+        return entry
+
+    async def entries(self, url: str, *, deep: bool) -> list[Entry]:
+        fs = await self.file_system(url)
+        # The `find` that fsspec gives them all leaves out any folder that it fails to list.
+        has_own_find = fs.async_impl and type(fs)._find is not AsyncFileSystem._find
+        try:
+            found = await self._call("find" if deep and has_own_find else "ls", url, detail=True)
+        except FileNotFoundError:
+            return []
+        start, entries = len(fs._strip_protocol(url).strip("/")), []
+        for info in found.values() if isinstance(found, dict) else found:
+            name = info["name"].lstrip("/")[start:].removeprefix("/")
+            # Consoles mark a folder with an empty object.
+            if name and (info["type"] == "directory" or not name.endswith("/")):
+                entries.append(self._entry(f"{url}/{name.removesuffix('/')}", info))
+        return entries
+
+    async def read(self, wanted: Range) -> AsyncGenerator[Head | bytes, None]:
+        data = await self._call("cat_file", wanted.url, start=wanted.first, end=wanted.last + 1)
+        now = self._entry(wanted.url, await self._call("info", wanted.url))
+        yield Head(
+            now.version, f"bytes {wanted.first}-{wanted.first + len(data) - 1}/{now.size}", ""
+        )
+        yield data
+
+    def seconds_to_read(self, wanted: Range, timeout: float) -> float:
+        return timeout + (wanted.last - wanted.first) / _SLOWEST_BYTES_A_SECOND
+
+    def version_in(self, info: Mapping[str, Any]) -> str:
+        """The same, whether a listing gave `info` or not."""
+        version = next((info[it] for it in _VERSIONS if info.get(it)), "")
+        if isinstance(version, datetime.datetime):
+            return str(version.timestamp())
+        return str(version).strip('"')
+
+    async def file_system(self, url: str) -> Any:
+        """One that no call is using."""
+        idle = self._idle[_host_of(url)]
+        while not idle:
+            async with self._opening:
+                if not idle:
+                    idle.append(await _in_thread(lambda: self._open(url)))
+        return idle[-1]
+
+    def _entry(self, url: str, info: Mapping[str, Any]) -> Entry:
+        if info["type"] == "directory":
+            return Entry(url, FOLDER)
+        if info["type"] != "file" or info.get("size") is None:
+            return Entry(url, UNEXAMINED)
+        return Entry(url, int(info["size"]), self.version_in(info))
+
+    async def _call(self, method: str, url: str, **arguments: object) -> Any:
+        fs = await self.file_system(url)
+        path = fs._strip_protocol(url)
+        if fs.async_impl:
+            return await getattr(fs, f"_{method}")(path, **arguments)
+        idle = self._idle[_host_of(url)]
+        idle.pop()
+        fs.invalidate_cache()
+        result = await _in_thread(lambda: getattr(fs, method)(path, **arguments))
+        idle.append(fs)  # After a failure, the next call connects anew.
+        return result
+
+    def _open(self, url: str) -> Any:
+        try:
+            fs, _ = fsspec.url_to_fs(f"{_host_of(url)}/", **self._options, skip_instance_cache=True)
+        except (ValueError, KeyError) as error:
+            raise MisconfiguredError(str(error)) from None
+        if fs.async_impl:  # A version that was remembered would pin nothing.
+            fs.dircache = DirCache(use_listings_cache=False)
+        return fs
+
+
+def _host_of(url: str) -> str:
+    return "/".join(url.split("/")[:3])
+
+
+async def _in_thread(work: Callable[[], T]) -> T:
+    """An executor's threads would keep the process from ending while a request is stalled."""
+    result: Future[T] = Future()
+
+    def run() -> None:
+        with contextlib.suppress(Exception):  # The result may not be wanted any more.
+            try:
+                result.set_result(work())
+            except Exception as error:
+                result.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(result)

@@ -1,0 +1,116 @@
+"""Files on a web server. A folder is a page that links to them, as servers make of one."""
+
+import contextlib
+import html.parser
+import re
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from typing import Any
+from urllib.parse import unquote, urljoin
+
+import aiohttp
+from fsspec.implementations.http import HTTPFileSystem
+
+from tokenlane._storage.bridge.driver import FOLDER, UNEXAMINED, Driver, Entry, Head, Range
+from tokenlane._storage.bridge.failures import Retry, SetbackError, for_status
+
+_SESSION = {"trust_env": True, "read_bufsize": 1 << 20, "timeout": aiohttp.ClientTimeout()}
+
+
+class Http(Driver):
+    """fsspec's own reads hide the reply's headers, so this takes only its session and options."""
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        super().__init__(options)
+        session = {**_SESSION, **options.get("client_kwargs", {})}
+        self._fs = HTTPFileSystem(**{**options, "client_kwargs": session}, skip_instance_cache=True)
+
+    async def connect(self, url: str) -> None:
+        await self._fs.set_session()
+
+    async def find(self, url: str) -> Entry | None:
+        # Not every server takes HEAD, and this shows too whether it heeds Range.
+        async with self.request(url, {"Range": "bytes=0-0"}, expected=(404, 410, 416)) as reply:
+            if reply.status in (404, 410):
+                return None
+            if reply.status == 416:
+                return Entry(url, 0, _version_in(reply))
+            if reply.content_type == "text/html" and not url.endswith((".html", ".htm")):
+                return Entry(url, FOLDER)
+            if reply.status == 200 and reply.content_length in (0, 1):
+                return Entry(url, reply.content_length, _version_in(reply))
+            if size := re.fullmatch(r"bytes 0-0/(\d+)", reply.headers.get("Content-Range", "")):
+                await reply.read()  # So that the connection is kept.
+                return Entry(url, int(size[1]), _version_in(reply))
+            raise _ignores_range(Retry.NEVER)
+
+    async def entries(self, url: str, *, deep: bool) -> list[Entry]:
+        async with self.request(f"{url}/", expected=(403, 404)) as reply:
+            if not reply.ok or reply.content_type != "text/html":
+                raise SetbackError(
+                    f"the server gives no page of its files (HTTP {reply.status})",
+                    advice="Give a list of the files' URLs.",
+                )
+            links = _Links(str(reply.url.with_query(None)))
+            links.feed(await reply.text(errors="replace"))
+        return [Entry(f"{url}/{name}", UNEXAMINED) for name in links.names]
+
+    async def read(self, wanted: Range) -> AsyncGenerator[Head | bytes, None]:
+        async with self.request(wanted.url, {"Range": wanted.header}) as reply:
+            yield head_of(reply, wanted, _version_in(reply))
+            async for chunk in reply.content.iter_any():
+                yield chunk
+
+    @contextlib.asynccontextmanager
+    async def request(
+        self,
+        url: Any,
+        headers: Mapping[str, str] | None = None,
+        *,
+        expected: tuple[int, ...] = (),
+        method: str = "GET",
+        **more: Any,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Raises for any error but those `expected`."""
+        arguments = {**self._fs.kwargs, "auto_decompress": False, **more}
+        given = arguments.pop("headers", {})
+        headers = {**given, "Accept-Encoding": "identity", **(headers or {})}
+        session = await self._fs.set_session()
+        async with session.request(method, url, headers=headers, **arguments) as reply:
+            if not reply.ok and reply.status not in expected:
+                words = reply.headers.get("X-Error-Message") or reply.reason
+                raise for_status(reply.status, f"HTTP {reply.status} ({words})", reply.headers)
+            yield reply
+
+
+def head_of(reply: aiohttp.ClientResponse, wanted: Range, version: str) -> Head:
+    if reply.status != 206 and reply.content_length != wanted.last + 1 - wanted.first:
+        raise _ignores_range(Retry.IF_IT_HAS_WORKED)  # As a cache may, now and then.
+    return Head(version, *(reply.headers.get(it, "") for it in ("Content-Range", "Content-Length")))
+
+
+def _version_in(reply: aiohttp.ClientResponse) -> str:
+    return reply.headers.get("ETag") or reply.headers.get("Last-Modified") or ""
+
+
+def _ignores_range(retry: Retry) -> SetbackError:
+    return SetbackError(
+        "the server ignores Range requests, so each read would fetch the whole file",
+        retry,
+        "Download the files, or use a server that heeds Range, as nginx and Apache do.",
+    )
+
+
+class _Links(html.parser.HTMLParser):
+    """The names that a folder's page links to, directly below itself."""
+
+    def __init__(self, page: str) -> None:
+        super().__init__()
+        self._page = page
+        self.names: dict[str, None] = {}
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        target = urljoin(self._page, dict(attrs).get("href") or "")
+        name = target.removeprefix(self._page).removesuffix("/")
+        if tag == "a" and re.fullmatch(r"[^/?#]+", name):
+            # As on a disk, so that the order is the same, unless it would then be another URL.
+            self.names[name if re.search(r"[%?#/]", unquote(name)) else unquote(name)] = None

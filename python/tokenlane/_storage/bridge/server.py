@@ -1,0 +1,131 @@
+"""Answering ext/store/bridge.
+
+A request is one message of fields that each end in NUL: a verb, a URL, the verb's arguments, and
+`read_timeout`. With it comes a socket for the reply, which the client shuts to cancel. A reply is:
+
+1. A frame with the milliseconds to wait for the next. A frame is its size in 8 bytes, then fields.
+2. A frame that begins with "done", "failed" or "misconfigured".
+3. After a read's "done", its bytes up to the end of the stream.
+"""
+
+import asyncio
+import contextlib
+import functools
+import importlib
+import os
+import pickle
+import signal
+import socket
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tokenlane._storage.bridge.driver import Driver, Entry, Head, Range
+from tokenlane._storage.bridge.failures import MisconfiguredError, explained
+from tokenlane._storage.bridge.schemes import scheme_named
+
+_LONGEST_REQUEST = 1 << 17
+# Slurm sends these to every process of a job, and the trainer may read on before it saves.
+_NOT_FOR_US = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+
+
+def run_alone(control: int, scheme: str, settings: bytes) -> None:
+    """Goes on in a child, so that whoever started this has no process to wait for."""
+    for number in _NOT_FOR_US:
+        signal.signal(number, signal.SIG_IGN)
+    if os.fork():
+        os._exit(0)
+
+    def read_options() -> Any:
+        options, configuration = pickle.loads(settings)
+        importlib.import_module("fsspec.config").conf.update(configuration)
+        return options
+
+    serve(socket.socket(fileno=control), scheme, read_options)
+    os._exit(0)  # Some drivers wait at exit for their stalled requests.
+
+
+def serve(control: socket.socket, scheme: str, options: Callable[[], Mapping[str, Any]]) -> None:
+    """Until no client is left."""
+    from fsspec.asyn import get_loop
+
+    @functools.cache
+    def open_driver() -> Driver:
+        module, _, name = scheme_named(scheme).driver.partition(":")
+        kind: type[Driver] = getattr(importlib.import_module(f"{__package__}.{module}"), name)
+        return kind(options())
+
+    with control:
+        while True:
+            message, links, _, _ = socket.recv_fds(control, _LONGEST_REQUEST, 1)
+            if not message:
+                return
+            for link in links:
+                call = _Call(socket.socket(fileno=link), os.fsdecode(message).split("\0")[:-1])
+                asyncio.run_coroutine_threadsafe(call.answer(open_driver), get_loop())
+
+
+class _Call:
+    def __init__(self, link: socket.socket, request: list[str]) -> None:
+        link.setblocking(False)
+        link.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 21)
+        self._link = link
+        self._verb, self._url, *self._arguments, timeout = request
+        self._timeout = float(timeout)
+        self._frames_sent = 0
+
+    async def answer(self, open_driver: Callable[[], Driver]) -> None:
+        hang_up = asyncio.get_running_loop().sock_recv(self._link, 1)
+        tasks = [asyncio.create_task(self._reply(open_driver)), asyncio.create_task(hang_up)]
+        with self._link:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            with contextlib.suppress(OSError):  # A forked child may hold the socket too.
+                self._link.shutdown(socket.SHUT_RDWR)
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _reply(self, open_driver: Callable[[], Driver]) -> None:
+        driver = None
+        try:
+            driver = open_driver()
+            await driver.connect(self._url)
+            await self._work(driver)
+        except Exception as error:
+            failure = explained(error, driver.secrets if driver else ())
+            if driver is None:
+                failure = MisconfiguredError(failure.found)
+            if self._frames_sent == 0:
+                await self._send_time(self._timeout)
+            if self._frames_sent == 1:  # After that, the body's early end tells.
+                await self._send_frame(*failure.fields(self._url))
+
+    async def _work(self, driver: Driver) -> None:
+        entries: list[Entry]
+        if self._verb == "read":
+            version, first, last = self._arguments
+            wanted = Range(self._url, version, int(first), int(last))
+            await self._send_time(driver.seconds_to_read(wanted, self._timeout))
+            async with contextlib.aclosing(driver.read(wanted)) as parts:
+                async for part in parts:
+                    is_head = isinstance(part, Head)
+                    await (self._send_frame("done", *part) if is_head else self._send(part))
+            return
+        if self._verb == "find":
+            await self._send_time(driver.seconds_to_find(self._timeout))
+            entries = [entry] if (entry := await driver.find(self._url)) else []
+        else:
+            await self._send_time(driver.seconds_to_list(self._timeout))
+            entries = await driver.entries(self._url, deep=self._verb == "walk")
+        await self._send_frame("done", *(field for entry in entries for field in entry))
+
+    async def _send_time(self, seconds: float) -> None:
+        await self._send_frame(int(min(1000 * seconds, 2**31 - 1)))
+
+    async def _send_frame(self, *fields: object) -> None:
+        joined = os.fsencode("".join(str(it).replace("\0", "?") + "\0" for it in fields))
+        self._frames_sent += 1
+        await self._send(len(joined).to_bytes(8, sys.byteorder) + joined)
+
+    async def _send(self, data: Any) -> None:
+        await asyncio.get_running_loop().sock_sendall(self._link, data)

@@ -1,0 +1,95 @@
+"""What is particular to plain HTTP."""
+
+import functools
+import http.server
+import threading
+
+import pytest
+from store_kit import open_loader, rows_until_error
+
+import making
+from fault_proxy import altered, refuse, when
+from making import take
+from tokenlane import ConfigError, StorageError
+from tokenlane.cli import main
+
+
+@pytest.fixture
+def site(sites):
+    return sites("http")
+
+
+def test_a_server_that_ignores_range_is_refused(folder):
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            with pytest.raises(StorageError, match=r"part-\d\.parquet: .*ignores Range.*Download"):
+                open_loader(f"http://127.0.0.1:{server.server_port}")
+        finally:
+            server.shutdown()
+
+
+def test_a_server_with_no_folder_pages_needs_a_list(site, folder, reference):
+    url = site.upload(folder)
+    site.proxy.rule = when(lambda call: not call.path.endswith(".parquet"), refuse(404))
+    with pytest.raises(StorageError, match="Give a list of the files' URLs"):
+        open_loader(f"{url}/*.parquet")
+    with open_loader([f"{url}/part-{number}.parquet" for number in range(3)]) as loader:
+        assert take(loader, 5) == reference[:20]
+
+
+def forget_version(reply):
+    for name in ("etag", "last-modified"):
+        reply.headers.pop(name, None)
+
+
+def test_with_no_version_the_size_and_the_content_hash_are_checked(site, tmp_path):
+    def content(rows):
+        return making.write(tmp_path / "a.parquet", rows, compression="none").read_bytes()
+
+    url = site.new_folder() + "/a.parquet"
+    site.proxy.rule = altered(forget_version)
+    before, after = [[1, 2, 3], [4]], [[5], [6, 7, 8]]
+    assert len(content(before)) == len(content(after))
+    states = set()
+    for rows in (before, after):
+        site.put(url, content(rows))
+        assert making.read_documents(url) == rows
+        with open_loader(url, seq_len=2, lanes=1) as loader:
+            states.add(loader.checkpoint())
+    assert len(states) == 2
+    with open_loader(url, seq_len=2, lanes=1) as loader:
+        site.put(url, content([*after, [9]]))
+        rows_until_error(loader, "changed since it was listed: its size differs")
+
+
+def test_headers_and_a_query_reach_the_server_and_no_message(site, folder, capsys):
+    url = site.upload(folder)
+    site.proxy.rule = when(
+        lambda call: (call.headers.get("x-key"), call.query) != ("hush-hush", {"sig": "hush"}),
+        refuse(401),
+    )
+    flags = ['--storage-option=headers={"X-Key": "hush-hush"}']
+    assert main(["inspect", url, *flags, '--storage-option=params={"sig": "hush"}']) == 0
+    assert main(["inspect", url, *flags, '--storage-option=params={"sig": "hush!"}']) == 1
+    said = capsys.readouterr()
+    assert "HTTP 401" in said.err and "hush" not in said.out + said.err
+
+
+@pytest.mark.parametrize(
+    ("url", "options", "said"),
+    [
+        ("http://hush@127.0.0.1:9/a", {}, "holds keys"),
+        ("sftp://me:hush@127.0.0.1:9/a", {}, "holds keys"),
+        ("http://127.0.0.1:9/a.parquet?signature=hush", {}, "has a . or a #.*params"),
+        ("simplecache::http://127.0.0.1:9/hush", {}, "chained URLs"),
+        ("http://127.0.0.1:9/a", {"retry_second": 1}, 'Did you mean "retry_seconds"'),
+        ("http://127.0.0.1:9/a", {"tokn": "hush"}, "driver cannot be used.*tokn"),
+        ("http://127.0.0.1:9/a", {"auth": lambda: "hush"}, "cannot be pickled"),
+    ],
+)
+def test_a_url_or_an_option_that_cannot_work_is_refused(url, options, said):
+    with pytest.raises(ConfigError, match=said) as caught:
+        open_loader(url, options)
+    assert "hush" not in str(caught.value)
