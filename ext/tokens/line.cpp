@@ -19,17 +19,21 @@ LargeVector<Piece> lay_out_bins(const Pieces& documents, const Fit& fit, const B
   LargeVector<int32_t> unit_of(bins.size());
   for (int32_t unit = 0; unit < std::ssize(bins); ++unit) unit_of[bins[unit]] = unit;
 
+  const auto offset_of = [&](const Fitted& item) {
+    return (unit_of[item.bin - part.units.begin] * blocks.cut().seq_len) + item.offset;
+  };
+  const auto is_wanted = [&](const Fitted& item) {
+    return part.units.holds(item.bin) && offsets.holds(offset_of(item));
+  };
   LargeVector<Piece> line;
+  line.reserve(std::ranges::count_if(fit.items, is_wanted));  // The budget has no room for growth.
   for (const Fitted& item : fit.items) {
-    if (!part.units.holds(item.bin)) continue;
-    const int64_t offset =
-        (unit_of[item.bin - part.units.begin] * blocks.cut().seq_len) + item.offset;
-    if (!offsets.holds(offset)) continue;
+    if (!is_wanted(item)) continue;
     // As with Packing::kRows, one that is too long stays whole until it is packed.
     const Piece document = documents[item.document];
     const Range own = item.tokens().within({0, document.size()});  // Without room for padding.
     line.push_back(blocks.cut().truncate ? document : cut_from(document, own));
-    line.back().line_offset = offset;
+    line.back().line_offset = offset_of(item);
   }
   std::ranges::sort(line, {}, &Piece::line_offset);
   return line;

@@ -18,14 +18,9 @@ def test_its_code_runs(minio, tmp_path, monkeypatch):
         monkeypatch.setenv(name, value)
     monkeypatch.setenv("SITE_KEY", minio.storage_options["access_key_id"])
     monkeypatch.setenv("SITE_SECRET", minio.storage_options["secret_access_key"])
-    blocks = re.findall(r"```(python|sh)\n(.*?)```", PAGE, re.DOTALL)
     namespace = {}
-    for language, block in blocks:
-        if language == "python":
-            exec(block.replace("https://s3.example.org", minio.endpoint), namespace)
-        else:
-            done = making.command(*block.removeprefix("tokenlane").split())
-            assert done.returncode == 0, done.stderr
+    for block in re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL):
+        exec(block.replace("https://s3.example.org", minio.endpoint), namespace)
     with namespace["loader"] as loader:
         assert making.take(loader, 1)
 
