@@ -19,11 +19,13 @@ wheel: $(WHEEL_TOOLS)/.made
 	  -C 'cmake.define.CMAKE_CXX_STANDARD_LIBRARIES=$(old_and_new_library)' && \
 	auditwheel repair --plat manylinux_2_28_$(machine) --only-plat --wheel-dir dist build/wheel/*.whl
 
+# Without its `specs`, conda's compiler no longer writes its own folder into what it links.
 $(WHEEL_TOOLS)/.made:
 	$(if $(CONDA),,$(error `make wheel` needs conda, mamba or micromamba on PATH))
 	rm -rf "$(WHEEL_TOOLS)"
 	$(CONDA) create -q -y -p "$(WHEEL_TOOLS)" $(FROM_CONDA_FORGE) python=$(WHEEL_PYTHON) pip \
 	  gxx_impl_$(wheel_platform)=15 sysroot_$(wheel_platform)=2.28
+	rm "$(WHEEL_TOOLS)"/lib/gcc/*/*/specs
 	$(CONDA) create -q -y -p "$(WHEEL_TOOLS)/old" $(FROM_CONDA_FORGE) libstdcxx-ng=7.5
 	"$(WHEEL_TOOLS)/bin/python" -m pip install -q auditwheel patchelf
 	touch $@
