@@ -1,7 +1,7 @@
 # Keep these as block lists: conda-build takes `key: [value]` for a selector and drops the line.
 python:
   - "3.12"
-# One package for each. meta.yaml says which of conda-forge's builds of it is meant.
+# One package for each.
 libarrow:
   - "21"
   - "23"

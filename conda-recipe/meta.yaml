@@ -1,7 +1,6 @@
 {% set project = load_file_data("../pyproject.toml", from_recipe_dir=True)["project"] %}
-# conda-forge rebuilds an Arrow release for each new Abseil, with a new AWS SDK, but a release of
-# pytorch for only one or two. Against the latest rebuild, the package would shut out older ones.
-{% set abseil = {"21": "20250512", "23": "20260107"}.get(libarrow, "") %}
+# An older Arrow comes with an older AWS SDK than cmake/S3.cmake takes, so its package uses s3fs.
+{% set with_sdk = libarrow | int >= 25 %}
 
 package:
   name: tokenlane
@@ -23,9 +22,7 @@ build:
   skip: true  # [not linux]
   # conda-build's own generator is make, which would run on one core.
   script: CMAKE_GENERATOR=Ninja {{ PYTHON }} -m pip install . -v --no-deps --no-build-isolation
-    -C cmake.define.TOKENLANE_WITH_S3=ON
-  ignore_run_exports_from:
-    - libabseil
+    -C cmake.define.TOKENLANE_WITH_S3={{ "ON" if with_sdk else "OFF" }}
   entry_points:
     - tokenlane = {{ project["scripts"]["tokenlane"] }}
 
@@ -42,10 +39,11 @@ requirements:
     - nanobind >=2.12
     - libarrow {{ libarrow }}.*
     - libparquet {{ libarrow }}.*
-    - libabseil {{ abseil ~ ".*" if abseil }}
+{% if with_sdk %}
     - aws-crt-cpp
     - aws-sdk-cpp
     - libcurl
+{% endif %}
   # The other C++ libraries add themselves, at versions that are compatible with those of `host`.
   run:
     - python

@@ -125,7 +125,7 @@ void BatchReader::read_bytes(Range buffer, int64_t first, std::span<uint8_t> int
   const arrow::Result<int64_t> written =
       codec.ok() ? (*codec)->Decompress(std::ssize(body), body.data(), size, whole.data())
                  : codec.status();
-  if (written.ValueOr(-1) != size)
+  if (!written.ok() || *written != size)
     throw damaged(file_, "the buffer at byte ", buffer.begin, " cannot be decompressed");
   std::ranges::copy(whole.bytes().subspan(first, into.size()), into.begin());
 }
