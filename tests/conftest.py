@@ -22,6 +22,7 @@ os.environ.update(
     GCE_METADATA_HOST="127.0.0.1:9",
     GCE_METADATA_IP="127.0.0.1:9",
     NO_GCE_CHECK="true",
+    FETCH_RAW_TOKEN_EXPIRY="false",  # Else gcsfs asks Google about a token that it is given.
     GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",  # Its gRPC calls have no emulator.
     HF_HUB_DISABLE_TELEMETRY="1",
     MODULAR_TELEMETRY_ENABLED="0",

@@ -2,15 +2,17 @@
 
 import functools
 import http.server
+import re
 import threading
+from urllib.parse import quote, unquote
 
 import pytest
 from store_kit import open_loader, rows_until_error
 
 import making
-from fault_proxy import altered, refuse, when
+from fault_proxy import Reply, altered, refuse, when
 from making import take
-from tokenlane import ConfigError, StorageError
+from tokenlane import ConfigError, Source, StorageError
 from tokenlane.cli import main
 
 
@@ -37,6 +39,62 @@ def test_a_server_with_no_folder_pages_needs_a_list(site, folder, reference):
         open_loader(f"{url}/*.parquet")
     with open_loader([f"{url}/part-{number}.parquet" for number in range(3)]) as loader:
         assert take(loader, 5) == reference[:20]
+
+
+@pytest.mark.parametrize("link", [quote, lambda path: quote(path) + "?download=1"])
+def test_links_count_however_they_are_encoded(site, tmp_path, link):
+    for number, name in enumerate(["lang=en", "c++", "(v2)", "a,b", "x y", "set.parquet"]):
+        making.write(tmp_path / "in" / name / "a.parquet", [[number]])
+    url = site.upload(tmp_path / "in")
+
+    def encode_again(reply):
+        if reply.headers.get("content-type", "").startswith("text/html"):
+            page = re.sub('(?<=href=")[^"]*', lambda it: link(unquote(it[0])), reply.body.decode())
+            reply.body = page.encode()
+
+    site.proxy.rule = altered(encode_again)
+    assert making.read_documents(url) == making.read_documents(tmp_path / "in")
+
+
+@pytest.mark.parametrize("page", [b"Back soon.", b'<a href="help">Sign in</a>'])
+@pytest.mark.parametrize("ending", ["", "/*.parquet", "/part-1.parquet"])
+def test_a_web_page_in_a_files_place_is_no_folder(site, folder, page, ending):
+    url = site.upload(folder)
+    reply = Reply(200, {"content-type": "text/html"}, page)
+    site.proxy.rule = when(lambda call: "part-1" in call.path, lambda call: call.send(reply))
+    with pytest.raises(StorageError, match=r"part-1\.parquet: .*sent a web page.*sign in"):
+        open_loader(url + ending)
+
+
+def test_a_web_page_in_place_of_a_folders_is_no_empty_folder(site, folder):
+    url = site.upload(folder)
+    reply = Reply(200, {"content-type": "text/html"}, b"Back soon.")
+    site.proxy.rule = when(lambda call: call.path.endswith("/"), lambda call: call.send(reply))
+    with pytest.raises(StorageError, match="sent a web page"):
+        open_loader(url)
+
+
+def test_no_message_shows_a_proxys_password(site):
+    proxy = site.proxy.endpoint.replace("://", "://me:hush@")
+    with pytest.raises(StorageError, match="CONNECT.*127.0.0.1") as caught:
+        open_loader("https://127.0.0.1:9/a", {"proxy": proxy})
+    assert "hush" not in str(caught.value)
+
+
+def test_a_token_may_come_from_a_file_or_from_fsspecs_settings(site, folder, monkeypatch):
+    url = site.upload(folder)
+    site.proxy.rule = when(lambda call: call.headers.get("x-key") != "hush", refuse(401))
+    open_loader(url, {"headers": {"X-Key": "hush\n"}}).close()
+    monkeypatch.setenv("FSSPEC_HTTP", '{"headers": {"X-Key": "hush"}}')
+    open_loader(url).close()
+
+
+def test_a_source_keeps_its_options_when_it_moves_to_a_disk(folder, reference):
+    options = {"headers": {"X-Key": "hush"}}
+    with open_loader(Source(folder, storage_options=options)) as loader:
+        assert take(loader, 5) == reference[:20]
+    with pytest.raises(ConfigError, match="No URL is read with these options"):
+        open_loader(folder, options)
 
 
 def forget_version(reply):
@@ -85,7 +143,10 @@ def test_headers_and_a_query_reach_the_server_and_no_message(site, folder, capsy
         ("http://127.0.0.1:9/a.parquet?signature=hush", {}, "has a . or a #.*params"),
         ("simplecache::http://127.0.0.1:9/hush", {}, "chained URLs"),
         ("http://127.0.0.1:9/a", {"retry_second": 1}, 'Did you mean "retry_seconds"'),
-        ("http://127.0.0.1:9/a", {"tokn": "hush"}, "driver cannot be used.*tokn"),
+        ("http://127.0.0.1:9/a", {"retry_secs": 1}, 'Did you mean "retry_seconds"'),
+        ("http://127.0.0.1:9/a", {"token": "hush"}, '"token". For https:// it takes headers'),
+        ("http://127.0.0.1:9/a", {"headers": "X-Key: hush"}, "as in .*Bearer"),
+        ("http://127.0.0.1:9/a", {"client_kwargs": {"tokn": "hush"}}, "cannot be used.*tokn"),
         ("http://127.0.0.1:9/a", {"auth": lambda: "hush"}, "cannot be pickled"),
     ],
 )

@@ -12,6 +12,7 @@ from tokenlane._storage.bridge.schemes import scheme_named
 from tokenlane._storage.options import (
     check_hub_options,
     check_storage_options,
+    check_web_options,
     given_options,
     split_options,
 )
@@ -55,10 +56,18 @@ class Access:
                     self._schemes[scheme] = self._open(scheme)
 
     def check_idle_options(self) -> None:
-        """Once all is open. Options that no store has taken are held to S3's, to show a slip."""
-        for access in [self, *self._others]:
-            if not access._schemes:
-                check_storage_options(access._options)
+        """Once all is open. Options that no store has taken are held to S3's, to show a slip.
+
+        A source's own are not, so that it can be moved to a local copy as it is.
+        """
+        try:
+            if not self._schemes:
+                check_storage_options(self._options)
+        except ConfigError as error:
+            raise ConfigError(
+                f"{error} No URL is read with these options. Give them to their Source, or leave "
+                "them out."
+            ) from None
 
     def pinned(self, address: HubAddress) -> str:
         """The root of a dataset on the Hub, at the commit that this first found."""
@@ -78,6 +87,8 @@ class Access:
                 return None
         elif scheme == "hf":
             options = check_hub_options(options)
+        elif scheme in ("http", "https"):
+            options = check_web_options(options)
         server = server_for(scheme, options)
         self.storage.open_bridge(scheme, server.control, self._common)
         return server

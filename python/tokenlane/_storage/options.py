@@ -3,7 +3,7 @@
 import difflib
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from urllib.parse import urlsplit
 
 from tokenlane.errors import ConfigError
@@ -90,6 +90,7 @@ _OF_S3: dict[str, Callable[[object], str]] = {
     "connect_timeout": _seconds(0.01),
 }
 _CHECKS = _OF_S3 | _OF_EVERY_STORE
+_OF_WEB_SERVERS = ("headers", "params", "cookies", "auth", "proxy", "ssl", "client_kwargs")
 
 # What s3fs, pyarrow and boto3 call them, where spelling alone would not find the match.
 _OTHER_NAMES = {
@@ -119,7 +120,7 @@ def split_options(options: Mapping[str, object]) -> tuple[dict[str, str], dict[s
     ours = {
         name: value
         for name, value in options.items()
-        if difflib.get_close_matches(str(name), _OF_EVERY_STORE, cutoff=0.9)
+        if difflib.get_close_matches(str(name), _OF_EVERY_STORE, cutoff=0.85)
     }
     return check_storage_options(ours), {it: options[it] for it in options if it not in ours}
 
@@ -127,12 +128,32 @@ def split_options(options: Mapping[str, object]) -> tuple[dict[str, str], dict[s
 def check_hub_options(options: Mapping[str, object] | None) -> dict[str, object]:
     """Gives the token and the endpoint, if they are there."""
     _, rest = split_options(given_options(options))
-    if unknown := rest.keys() - {"token", "endpoint"}:
-        raise ConfigError(
-            f'storage_options has the key "{_shown(min(map(str, unknown)))}". For hf:// it takes '
-            f"token, endpoint, {', '.join(_OF_EVERY_STORE)}. Give each Source its own."
-        )
+    _check_names(rest, "hf", ("token", "endpoint"))
     return rest
+
+
+def check_web_options(options: Mapping[str, object]) -> dict[str, object]:
+    """For aiohttp, but for those that every store takes."""
+    _check_names(options, "https", _OF_WEB_SERVERS)
+    headers = options.get("headers", {})
+    try:
+        if isinstance(headers, Mapping):
+            checked = {name: _word(it) for name, it in headers.items()}
+            return {**options, "headers": checked} if checked else dict(options)
+    except _UnfitError:
+        pass
+    raise ConfigError(
+        'storage_options["headers"] must give a line of text for each name, as in '
+        '{"Authorization": "Bearer ..."}.'
+    )
+
+
+def _check_names(options: Mapping[str, object], scheme: str, known: Sequence[str]) -> None:
+    if unknown := options.keys() - known:
+        raise ConfigError(
+            f'storage_options has the key "{_shown(min(map(str, unknown)))}". For {scheme}:// it '
+            f"takes {', '.join([*known, *_OF_EVERY_STORE])}. Give each Source its own."
+        )
 
 
 def check_storage_options(options: Mapping[str, object] | None) -> dict[str, str]:

@@ -62,6 +62,7 @@ def explained(error: Exception, secrets: Iterable[str]) -> SetbackError:
     for secret in secrets:
         setback.found = setback.found.replace(secret, "***")
     unsigned = re.sub(r"(://[^\s?]*)\?[^\s'\"]*", r"\1", setback.found)
+    unsigned = re.sub(r"://[^\s/]*@", "://", unsigned)
     setback.found = " ".join(unsigned.split())[:500].rstrip(".")
     return setback
 

@@ -5,7 +5,7 @@ import html.parser
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from typing import Any
-from urllib.parse import unquote, urljoin
+from urllib.parse import quote, unquote, urljoin, urlsplit
 
 import aiohttp
 from fsspec.implementations.http import HTTPFileSystem
@@ -14,6 +14,7 @@ from tokenlane._storage.bridge.driver import FOLDER, UNEXAMINED, Driver, Entry, 
 from tokenlane._storage.bridge.failures import Retry, SetbackError, for_status
 
 _SESSION = {"trust_env": True, "read_bufsize": 1 << 20, "timeout": aiohttp.ClientTimeout()}
+_FOLDER_TITLE = "Index of"  # With nginx, Apache, lighttpd and aiohttp.
 
 
 class Http(Driver):
@@ -35,7 +36,11 @@ class Http(Driver):
             if reply.status == 416:
                 return Entry(url, 0, _version_in(reply))
             if reply.content_type == "text/html" and not url.endswith((".html", ".htm")):
-                return Entry(url, FOLDER)
+                # Servers send a client on to a folder's name with a slash. An error page stays put.
+                is_folder = reply.url.path == unquote(urlsplit(url).path) + "/"
+                if is_folder or _FOLDER_TITLE in await reply.text(errors="replace"):
+                    return Entry(url, FOLDER)
+                raise _other_page()
             if reply.status == 200 and reply.content_length in (0, 1):
                 return Entry(url, reply.content_length, _version_in(reply))
             if size := re.fullmatch(r"bytes 0-0/(\d+)", reply.headers.get("Content-Range", "")):
@@ -50,8 +55,10 @@ class Http(Driver):
                     f"the server gives no page of its files (HTTP {reply.status})",
                     advice="Give a list of the files' URLs.",
                 )
-            links = _Links(str(reply.url.with_query(None)))
-            links.feed(await reply.text(errors="replace"))
+            links = _Links(str(reply.url))
+            links.feed(page := await reply.text(errors="replace"))
+        if not links.names and _FOLDER_TITLE not in page:
+            raise _other_page()
         return [Entry(f"{url}/{name}", UNEXAMINED) for name in links.names]
 
     async def read(self, wanted: Range) -> AsyncGenerator[Head | bytes, None]:
@@ -100,6 +107,19 @@ def _ignores_range(retry: Retry) -> SetbackError:
     )
 
 
+def _other_page() -> SetbackError:
+    return SetbackError(
+        "the server sent a web page that lists no files, perhaps an error or a form to sign in",
+        advice="Check the URL and the credentials, or give a list of the files' URLs.",
+    )
+
+
+def _steps_to(url: str) -> list[str]:
+    """The host and the names, however they are encoded."""
+    parts = urlsplit(url)
+    return [parts.netloc.lower(), *(unquote(it) for it in parts.path.split("/") if it)]
+
+
 class _Links(html.parser.HTMLParser):
     """The names that a folder's page links to, directly below itself."""
 
@@ -109,8 +129,7 @@ class _Links(html.parser.HTMLParser):
         self.names: dict[str, None] = {}
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        target = urljoin(self._page, dict(attrs).get("href") or "")
-        name = target.removeprefix(self._page).removesuffix("/")
-        if tag == "a" and re.fullmatch(r"[^/?#]+", name):
+        *folder, name = _steps_to(urljoin(self._page, dict(attrs).get("href") or ""))
+        if tag == "a" and folder == _steps_to(self._page):
             # As on a disk, so that the order is the same, unless it would then be another URL.
-            self.names[name if re.search(r"[%?#/]", unquote(name)) else unquote(name)] = None
+            self.names[quote(name, safe="") if re.search(r"[%?#/]", name) else name] = None
