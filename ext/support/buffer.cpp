@@ -105,6 +105,17 @@ Buffer BufferPool::take(int64_t size) {
   return buffer;
 }
 
+std::shared_ptr<void> BufferPool::make_room_for(int64_t bytes) {
+  const auto count = [pool = shared_from_this()](int64_t change) {
+    if (pool->generation_ != fork_generation()) return;
+    const Lock lock(pool->mutex_);
+    pool->taken_bytes_ += change;
+    pool->trim();
+  };
+  count(bytes);
+  return {nullptr, [count, bytes](void* /*nothing*/) { count(-bytes); }};
+}
+
 void BufferPool::close() {
   if (generation_ != fork_generation()) return;
   const Lock lock(mutex_);

@@ -51,6 +51,9 @@ class BufferPool : public std::enable_shared_from_this<BufferPool> {
 
   [[nodiscard]] Buffer take(int64_t size);
 
+  // Memory from elsewhere in the same budget counts as taken, for as long as the result lives.
+  [[nodiscard]] std::shared_ptr<void> make_room_for(int64_t bytes);
+
   // Frees what is idle, and from now on whatever comes back.
   void close();
 

@@ -180,6 +180,7 @@ class FetchedTokens final : public Fetched {
       copy_values(columns, portion, cut, *workspace.pool);
     }
     portion.bytes = std::ssize(portion.line) * int64_t{sizeof(Piece)};
+    portion.room_for_line = workspace.pool->make_room_for(portion.bytes);
     for (const Values& column : portion.columns) portion.bytes += column.buffer.capacity();
   }
 

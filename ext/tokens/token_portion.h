@@ -17,6 +17,7 @@ struct TokenPortion final : Contents {
   // A lane reads on from where it was, so piece_at()'s last answer is a good guess.
   mutable std::atomic<size_t> last_found = 0;
   LargeVector<Piece> line;
+  std::shared_ptr<void> room_for_line;
   std::vector<Values> columns;  // The tokens, then the aligned columns.
   Block block;
   // If all of it is lost, it has no line and no columns.

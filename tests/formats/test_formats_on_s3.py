@@ -7,11 +7,9 @@ from format_kit import FORMATS, write_state
 import needs
 from making import documents, random_lengths, take
 from minio_server import minio  # noqa: F401
-from tokenlane import ConfigError, DataError, Documents, Loader, Source, _core
+from tokenlane import DataError, Documents, Loader, Source, _core
 
-try:
-    _core.Storage().open_s3({})
-except ConfigError:
+if not _core.HAS_S3:
     needs.missing("a build with the AWS SDK")
 
 FILES = [documents(random_lengths(30, seed=seed), first=30 * seed) for seed in range(2)]

@@ -31,7 +31,7 @@ class _Inputs:
         self.batch = batch
         self.named = {name: it for name, it in batch.extra.items() if name in named}
         self.stored = {name: it for name, it in batch.extra.items() if name not in named}
-        self.tokens = np.from_dlpack(batch.tokens)
+        self.tokens = np.asarray(batch.tokens)
         self.width = self.tokens.shape[1] - lookahead
         self.lengths = batch.lengths
         self.cu_seqlens = batch.cu_seqlens
