@@ -89,9 +89,10 @@ def fsspec_bytes_per_second(port: int, requests: list[bytes], args: argparse.Nam
         fs = S3FileSystem(
             endpoint_url=endpoint, config_kwargs=pool, asynchronous=True, skip_instance_cache=True
         )
-        async with await fs.set_session():
-            for seconds in (0.1, args.seconds):  # The first makes the connections.
-                rates = await asyncio.gather(*(fetch(fs, seconds) for _ in range(args.in_flight)))
+        client = await fs.set_session()
+        for seconds in (0.1, args.seconds):  # The first makes the connections.
+            rates = await asyncio.gather(*(fetch(fs, seconds) for _ in range(args.in_flight)))
+        await client.close()
         return sum(rates)
 
     return asyncio.run(fetch_side_by_side())
