@@ -53,8 +53,8 @@ constexpr int64_t power_of_x(size_t exponent) {
 
 uint32_t crc32_of(Bytes bytes) {
 #ifdef __x86_64__
-  if (bytes.size() >= kStride && __builtin_cpu_supports("avx") != 0 &&
-      __builtin_cpu_supports("pclmul") != 0) {
+  if (bytes.size() >= kStride && __builtin_cpu_supports("avx") &&
+      __builtin_cpu_supports("pclmul")) {
     return crc32_by_folding(bytes);
   }
 #endif

@@ -23,7 +23,7 @@ struct VectorOf {
   using Type [[gnu::vector_size(kLanes * sizeof(T))]] = T;
 };
 template <typename T, size_t kLanes>
-using Vector = typename VectorOf<T, kLanes>::Type;
+using Vector = VectorOf<T, kLanes>::Type;
 
 template <typename V>
 VECTORIZED V load(const void* from) {
@@ -175,7 +175,7 @@ constexpr DecodeLoops<T> kDecode{look_up<T>, from_plain<uint32_t, T>, from_plain
 
 std::vector<Loops> find_usable() {
 #ifdef __x86_64__
-  if (__builtin_cpu_supports("avx2") == 0) return {scalar_loops()};
+  if (!__builtin_cpu_supports("avx2")) return {scalar_loops()};
   const char* name = "AVX2";
 #else
   const char* name = "vector";
