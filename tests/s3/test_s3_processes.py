@@ -136,6 +136,9 @@ def test_ctrl_c_ends_a_stalled_listing(start, proxy):
 def test_children_forked_in_mid_read_get_right_data_or_ignore_it(start, reference, first_line):
     process = start(f"""
         {first_line}
+        # pyarrow's S3 crashes at the exit of any forked child that has started a thread, with or
+        # without tokenlane, unless our SDK keeps it from ending. multiprocessing skips that exit.
+        leave = os._exit if {bool(first_line)} and sys.argv[2] == "s3fs" else sys.exit
         loader = open_loader()
         rows = take(loader, 5)
         children = []
@@ -144,7 +147,7 @@ def test_children_forked_in_mid_read_get_right_data_or_ignore_it(start, referenc
                 if child % 2:
                     with open(f"child-{{child}}", "w") as out:
                         json.dump(rows + take(loader, 40 - loader.step), out)
-                sys.exit()
+                leave(0)
             children.append(pid)
             rows += take(loader, 5)
         say(rows + take(loader, 40 - loader.step))
