@@ -116,10 +116,10 @@ def spoil(path, row_group):
         file.write(b"\xff" * 24)
 
 
-def python(code, *arguments, **options):
+def python(code, *arguments, timeout=120, **options):
     """Runs a script in a new process, which must succeed, and returns what it printed."""
     command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
     assert done.returncode == 0, done.stderr
     return done.stdout
 

@@ -13,6 +13,8 @@ import needs
 
 HERE = Path(__file__).parent
 INSTALLED = HERE.parents[1] / "build" / "large-trainers"
+# For all of a module's jobs, which in CI share two cores with the builds of the packages.
+JOBS_SECONDS = 600
 
 
 def environment(*folders):
@@ -35,7 +37,7 @@ def run_jobs(module, jobs, scratch, *folders):
     """
     (scratch / "jobs").write_bytes(pickle.dumps(jobs))
     code = f"import large_kit, {module}; large_kit.serve({module}.on_rank, {str(scratch)!r})"
-    making.python(code, env=environment(*folders))
+    making.python(code, env=environment(*folders), timeout=JOBS_SECONDS)
     return [
         [pickle.loads(Path(scratch, f"{job}-{rank}").read_bytes()) for rank in range(ranks)]
         for job, (ranks, _) in enumerate(jobs)

@@ -4,13 +4,15 @@ import itertools
 import json
 
 import pytest
-from large_kit import run_jobs
+from large_kit import JOBS_SECONDS, run_jobs
 
 import needs
 from making import documents, random_lengths, rows_of, write
 from tokenlane import CheckpointError, ConfigError, Loader, Source, StorageError
 
 blend = needs.module("tokenlane.torch.megatron").blend
+
+pytestmark = pytest.mark.timeout(JOBS_SECONDS + 60)
 
 WIDTH = 16
 
