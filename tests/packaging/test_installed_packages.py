@@ -162,11 +162,11 @@ def test_installing_the_wheel_leaves_an_old_pyarrow_alone(installed, tmp_path):
 
 
 @for_ways("conda", "pip-in-conda")
-def test_an_arrow_that_was_replaced_is_named_with_the_way_out(installed):
+def test_an_arrow_that_was_replaced_is_named_with_the_way_out(installed, data):
     [library] = installed.prefix.glob("lib/libparquet.so.????")
     aside = library.rename(library.with_name("aside"))
     try:
-        [line] = installed.run("tokenlane", "demo", status=1).splitlines()
+        [line] = installed.run("tokenlane", "demo", data, status=1).splitlines()
     finally:
         aside.rename(library)
     assert library.name in line and "pip install --force-reinstall" in line
