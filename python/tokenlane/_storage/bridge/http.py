@@ -126,10 +126,13 @@ class _Links(html.parser.HTMLParser):
     def __init__(self, page: str) -> None:
         super().__init__()
         self._page = page
+        self._folder = _steps_to(page)
         self.names: dict[str, None] = {}
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        if tag != "a":
+            return
         *folder, name = _steps_to(urljoin(self._page, dict(attrs).get("href") or ""))
-        if tag == "a" and folder == _steps_to(self._page):
+        if folder == self._folder:
             # As on a disk, so that the order is the same, unless it would then be another URL.
             self.names[quote(name, safe="") if re.search(r"[%?#/]", name) else name] = None
