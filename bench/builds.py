@@ -25,23 +25,13 @@ def cpu_ns_a_token(python: str, folder: Path, tokens: int) -> float:
     return float(subprocess.check_output(command, cwd=Path(__file__).parent))
 
 
-def write_with_checksums(folder: Path) -> None:
-    for number in range(corpora.FILES):
-        path = folder / f"part-{number}.parquet"
-        corpora.write_web_like(path, corpora.ROWS_IN_FILE, number, write_page_checksum=True)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("pythons", nargs="+", help="each with another build installed")
     parser.add_argument("--tokens", type=int, default=10**9)
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
-    for files in (
-        corpora.web(),
-        corpora.made("page-checksums", write_with_checksums),
-        corpora.web("plain-zstd"),
-    ):
+    for files in (corpora.web(), corpora.web(checksums=True), corpora.web("plain-zstd")):
         corpora.warm(files)
         ratios: dict[str, list[float]] = {python: [] for python in args.pythons}
         for _ in range(args.rounds):

@@ -36,16 +36,17 @@ def made(name: str, fill: Callable[[Path], object]) -> Path:
     return folder
 
 
-def web(layout: str = "dictionary-snappy") -> Path:
+def web(layout: str = "dictionary-snappy", *, checksums: bool = False) -> Path:
     """250 million tokens."""
+    options = {**LAYOUTS[layout], "write_page_checksum": checksums}
 
     def fill(folder: Path) -> None:
         files = 1 if layout == "huge-row-group" else FILES
         for number in range(files):
             rows = ROWS_IN_FILE * FILES // files
-            write_web_like(folder / f"part-{number}.parquet", rows, number, **LAYOUTS[layout])
+            write_web_like(folder / f"part-{number}.parquet", rows, number, **options)
 
-    return made(layout, fill)
+    return made(f"{layout}-checksums" if checksums else layout, fill)
 
 
 def linked(folder: Path, copies: int = 40) -> Path:
