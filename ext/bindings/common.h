@@ -1,4 +1,7 @@
-// What every binding shares: the GIL, signals, paths and arrays.
+// bindings/ converts types, drops the GIL and ties lifetimes. No other folder sees Python. It uses
+// tokens/, table/, prefetch/, catalog/, store/, order/ and simd/.
+//
+// Here is what every binding shares: the GIL, signals, paths and arrays.
 #pragma once
 
 #include <nanobind/nanobind.h>

@@ -1,4 +1,5 @@
-// Sequence number i as a pure function of the data's counts, the settings and i.
+// order/ makes sequence number i a pure function of the data's counts, the settings and i. It is
+// arithmetic, with no I/O. It uses support/ alone.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,5 @@
-// simd/ has the loops that touch every token, once in plain C++ and once with SIMD.
+// simd/ has the loops that touch every token, once in plain C++ and once with SIMD. It uses
+// support/ alone.
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,4 @@
+// support/ has what any folder may use: buffers, locks, errors and counters. It uses no other.
 #pragma once
 
 #include <memory>

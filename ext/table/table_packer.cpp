@@ -167,7 +167,8 @@ int64_t TablePacker::batch_bytes(int64_t rows, int64_t /*length*/) const {
 }
 
 Overheads TablePacker::overheads(int64_t /*rows*/, int64_t /*length*/) const {
-  return {.loading_bytes = table_->scratch_bytes()};
+  return {.loading_bytes = table_->scratch_bytes(),
+          .kept_bytes = kept_ ? table_->decompressed_bytes() : 0};
 }
 
 int TablePacker::requests_in_flight() const { return table_->store().requests_in_flight(); }

@@ -29,7 +29,7 @@ struct TableBatch final : Batch {
 class TablePacker final : public Packer {
  public:
   // Throws ConfigError unless each column has a shape, with a length for each level of its lists.
-  // With `keep_chunks` it takes up to Table::decompressed_bytes() that no prefetcher counts.
+  // With `keep_chunks` it holds up to Table::decompressed_bytes(), which are among its overheads.
   TablePacker(std::shared_ptr<const Table> table, std::vector<Shape> shapes, bool keep_chunks);
 
   [[nodiscard]] int64_t portion_bytes(const Portion& portion) const override;

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from tokenlane import _core
 from tokenlane._map.keys import Indices
+from tokenlane._show import Shown
 from tokenlane._stream.rows import Rows
-from tokenlane._stream.show import Shown
 from tokenlane._stream.token_run import TokenRun
 
 
@@ -29,6 +29,7 @@ class Batch:
 
     @property
     def step(self) -> int:
+        """Counted from 0, over all epochs."""
         return self._packed.step
 
     @property

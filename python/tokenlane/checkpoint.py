@@ -1,4 +1,7 @@
-"""What a checkpoint holds. Pure Python; docs/formats.md describes the bytes."""
+"""What a checkpoint holds. It is pure Python, and needs no extension.
+
+docs/formats.md describes the bytes.
+"""
 
 import itertools
 from collections.abc import Iterable, Mapping
@@ -35,13 +38,16 @@ class Checkpoint:
 
     @property
     def step(self) -> int:
+        """That of the next batch."""
         return int(count_steps(self.phases))
 
     @property
     def sequences(self) -> int:
+        """Those that the whole job has had."""
         return sum(phase.sequences for phase in self.phases)
 
     def to_bytes(self) -> bytes:
+        """As `loader.checkpoint()` gives it."""
         optional = {
             "spent": dict(sorted(self.spent.items())),
             "exclusions": list(map(fields.write_exclusion, self.exclusions)),
@@ -69,6 +75,7 @@ class Checkpoint:
 
     @classmethod
     def from_bytes(cls, data: bytes | str) -> Self:
+        """Raises CheckpointError if it is damaged, or of a later release."""
         body = unseal(data)
         try:
             fields.refuse_unknown(body, cls, "format", "version")
@@ -161,6 +168,7 @@ def to_state_dict(data: bytes) -> dict[str, Any]:
 
 
 def from_state_dict(state: Mapping[str, Any]) -> bytes | str:
+    """The checkpoint that a `state_dict()` holds."""
     if not isinstance(state, Mapping) or STATE_KEY not in state:
         found = f"has the keys {list(state)}" if isinstance(state, Mapping) else "is no mapping"
         raise CheckpointError(

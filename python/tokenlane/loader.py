@@ -2,29 +2,23 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
 from tokenlane import _core, provenance
 from tokenlane._catalog.catalogs import Catalogs
 from tokenlane._config.checks import (
-    MAX_ID,
     check_bool,
-    check_choice,
     check_int,
-    check_name,
-    check_optional_int,
 )
 from tokenlane._config.paths import PathName, Paths, check_cache_dir, check_paths, is_remote
-from tokenlane._config.recipe import FromRecipe
 from tokenlane._config.settings import (
     BatchSize,
     Lanes,
     OnDamage,
     Packing,
     Settings,
-    check_extra_columns,
-    check_stream_settings,
 )
+from tokenlane._recipe.recipe import FromRecipe
 from tokenlane._storage.access import Access
 from tokenlane._stream.accounts import Account, accounts_of
 from tokenlane._stream.base_loader import BaseLoader, warn_of_shared_lanes
@@ -34,7 +28,6 @@ from tokenlane._stream.exclude import with_excluded
 from tokenlane._stream.open_source import open_sources
 from tokenlane._stream.token_resume import resumed
 from tokenlane._stream.token_run import TokenRun
-from tokenlane._support.units import parse_tokens
 from tokenlane.batch import Batch
 from tokenlane.checkpoint import Checkpoint, from_state_dict
 from tokenlane.errors import ConfigError
@@ -47,43 +40,58 @@ if TYPE_CHECKING:
 class Loader(BaseLoader[TokenRun, Batch], FromRecipe):
     """Streams one rank's batches. A `for` runs to the end of the epoch; the next goes on.
 
-    Sequence number `i` depends only on the data, `i` and the settings from `seq_len` to
-    `block_tokens`, leaving out the batch size and the ranks. So a checkpoint resumes exactly on
-    any number of GPUs.
+    Sequence number `i` depends only on the data, `i`, `seq_len` and the settings of the order.
+    So a checkpoint resumes exactly on any number of GPUs, and with any batch size.
 
-    Args:
+    The data:
         source: A folder, file, glob, URL or saved index, a list of them, a `Source`, a
             `datasets.Dataset`, or a mapping of names to those, to mix.
+        column: The column of tokens. By default `input_ids`, else `tokens`, else the only list of
+            integers.
+        index: What `save_index()` wrote. It stands for the files, even those that are now lost.
+        on_damage: "pad" goes on past bytes that are bad, with a warning and padding for them.
+        storage_options: For a URL's store, where its usual variables and files do not suffice.
+
+    Steps and ranks:
+        seq_len: The tokens in a sequence, which is one row of a batch.
         batch_size: Sequences for each rank and step. A mapping such as `{0: 4, 10**9: 8}` changes
             it once the job has had that many tokens.
-        global_batch_size: The same for all ranks together, in place of `batch_size`.
-        column: By default `input_ids`, else `tokens`, else the only list of integers.
-        rank: With `world_size`, the data-parallel ones. By default those of `torch.distributed`,
-            else of RANK and WORLD_SIZE, else of an `srun` step, else 0 of 1.
-        lanes: How many parts of the data are read at once. "auto" picks them and `block_tokens`
-            from the sources' sizes, and mixes best. With that or None, a checkpoint's count. Else
-            None is 256, or 1 without shuffling.
+        global_batch_size: The same for all ranks together, in place of `batch_size`. Each step
+            then holds the same sequences on any number of ranks.
+        rank, world_size: The data-parallel ones. By default those of `torch.distributed`, else
+            of RANK and WORLD_SIZE, else of an `srun` step, else 0 and 1.
+
+    The order, which is fixed for a run:
+        seed: Another one gives another order.
+        shuffle: False gives the documents as they are stored.
+        lanes: How many places of the data the job reads at once. "auto" picks that and
+            `block_tokens` from the sources' sizes, and mixes best. With "auto" or None, a resume
+            takes the checkpoint's. Otherwise None is 256, or 1 without shuffling.
+        block_tokens: Row groups with more tokens are cut into blocks. By default the
+            checkpoint's, else 2**21.
         eos: An id to end each document with, unless the shards record that they have it.
         packing: "concat" joins documents and cuts them at each row's end. "best_fit" cuts only
             those longer than a row. "rows" gives each a row of its own.
+        truncate: Drop what a document has past `seq_len`. If not, "rows" raises for such a one, and
+            "best_fit" splits it. Only with "best_fit" is it fixed.
+        piece_multiple: Pad each piece to a multiple of this, for context parallelism. It is for
+            "best_fit" and "rows". Only with "best_fit" is it fixed.
         repeat: False makes each `for` the same single pass, filled up with `pad`, for evaluation.
         whole_epochs: Each epoch begins on a fresh step, has each token once, and ends in filler.
-        block_tokens: Row groups with more tokens are cut. By default the checkpoint's, else 2**21.
-        truncate: Drop what a document has past `seq_len`. If not, "rows" raises for such a one, and
-            "best_fit" splits it.
-        piece_multiple: Pad each piece to a multiple of this, for context parallelism. It is for
-            "best_fit", whose order it changes, and for "rows".
+
+    What a batch holds:
+        pad: The id of padding.
         lookahead: Add the lane's next token to each row, for labels that are shifted.
         extra_columns: Columns to pack along with the tokens, as `batch.extra`. At padding and at
             an added EOS, "labels" holds -100 and others 0; a mapping gives each its own fill.
         stored_targets: Add the columns that mark the targets, such as "labels" and "loss_mask", if
             the files have them. In a source that has none, each token is a target.
         transform: A kernel to run on each sequence, which also fills `batch.labels`.
-        on_damage: "pad" goes on past bytes that are bad, with a warning and padding for them.
-        index: What `save_index()` wrote. It stands for the files, even those that are now lost.
-        memory_budget: A cap on this loader's buffers. It never changes a batch.
+
+    Resources, which never change a batch:
+        memory_budget: A cap on this loader's buffers. With too little it reads data again.
+        threads: They decode and pack. By default this rank's share of the cores, up to 4.
         cache_dir: Where the index is cached. By default in the user's cache folder.
-        storage_options: For a URL's store, where its usual variables and files do not suffice.
 
     Raises:
         ConfigError: A setting is wrong.
@@ -123,49 +131,9 @@ class Loader(BaseLoader[TokenRun, Batch], FromRecipe):
         cache_dir: PathName | None = None,
         storage_options: Mapping[str, object] | None = None,
     ) -> None:
-        if isinstance(block_tokens, str):
-            block_tokens = parse_tokens("block_tokens", block_tokens)
-        columns = check_extra_columns(extra_columns)
-        ignores_columns = extra_columns is not None and not columns
-        settings = Settings(
-            **check_stream_settings(
-                batch_size=batch_size,
-                global_batch_size=global_batch_size,
-                rank=rank,
-                world_size=world_size,
-                seed=seed,
-                shuffle=shuffle,
-                repeat=repeat,
-                lanes=lanes,
-                memory_budget=memory_budget,
-                threads=threads,
-            ),
-            seq_len=check_int("seq_len", seq_len, 1),
-            column=None if column is None else check_name("column", column),
-            block_tokens=check_optional_int("block_tokens", block_tokens, 1, MAX_ID),
-            eos=check_optional_int("eos", eos, 0, MAX_ID),
-            packing=check_choice("packing", packing, get_args(Packing)),
-            pad=check_int("pad", pad, -MAX_ID - 1, MAX_ID),
-            truncate=check_bool("truncate", truncate),
-            piece_multiple=check_int("piece_multiple", piece_multiple, 1),
-            lookahead=check_bool("lookahead", lookahead),
-            extra_columns=columns,
-            transform=transform,
-            whole_epochs=check_bool("whole_epochs", whole_epochs),
-            on_damage=check_choice("on_damage", on_damage, get_args(OnDamage)),
-            stored_targets=check_bool("stored_targets", stored_targets) and not ignores_columns,
-            ignores_columns=ignores_columns,
-            indexes=() if index is None else check_paths("index", index),
-        )
+        settings = Settings.checked(locals())
         sources = check_sources(source)
-        if (whole_epochs or not repeat) and any(it.weight for it in sources.values()):
-            setting = "whole_epochs=True" if repeat else "repeat=False"
-            raise ConfigError(f"{setting} gives every token once, so leave the weights out.")
-        if settings.piece_multiple > 1 and any(it.boundaries for it in sources.values()):
-            raise ConfigError(
-                "rows that are packed already have no room to pad their documents. Leave out "
-                "piece_multiple or boundaries."
-            )
+        settings.check_against(sources.values())
         arguments = sources, settings, check_cache_dir(cache_dir), storage_options
         super().__init__(arguments, has_own_rank=rank is not None)
         warn_of_shared_lanes(self._run)
@@ -232,6 +200,8 @@ class Loader(BaseLoader[TokenRun, Batch], FromRecipe):
         Args:
             documents: Each a file and a row, or what `documents()` gave. A file goes by its path,
                 or by as much of the path's end as names one file.
+            row_groups: Each a file and a row group's number, from 0.
+            files: They need not be there any more, if the loader has an `index`.
         """
         run, step = self._run, self.step
         given: dict[str, Any] = {"documents": documents, "row_groups": row_groups, "files": files}
@@ -292,6 +262,7 @@ class Loader(BaseLoader[TokenRun, Batch], FromRecipe):
         self._resume_as(run)
 
     def load_state_dict(self, state_dict: Mapping[str, Any], allow_changes: bool = False) -> None:
+        """As `resume`, from what `state_dict()` gave."""
         self.resume(from_state_dict(state_dict), allow_changes)
 
     # Looking

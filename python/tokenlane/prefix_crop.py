@@ -50,6 +50,7 @@ class PrefixCrop:
         self.epoch = 0
 
     def set_epoch(self, epoch: int) -> None:
+        """The epoch that a plain index is of."""
         self.epoch = check_int("epoch", epoch, 0)
 
     def __len__(self) -> int:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tokenlane._config.paths import PathName
-from tokenlane._config.recipe import Recipe
+from tokenlane._recipe.recipe import Recipe
 from tokenlane.source import Source
 
 __all__ = ["read_settings", "read_sources"]

@@ -39,6 +39,7 @@ class Shard:
         return fetch(self.dataset, [self._outer(key) for key in keys])
 
     def set_epoch(self, epoch: int) -> None:
+        """The epoch that a plain index is of."""
         if hasattr(self.dataset, "set_epoch"):
             self.dataset.set_epoch(epoch)
 

@@ -36,28 +36,34 @@ class HuggingFaceDataset(Protocol):
 class Source:
     """A dataset and its share of a mixture: `Loader({"web": Source(path, weight=0.7), ...})`.
 
-    Args:
+    Where it lies:
         path: A folder, file, glob, URL or saved index, or a list of them; or a
             `datasets.Dataset`. The format is told from the files.
+        storage_options: For its store, in place of the loader's.
+
+    Its share:
         weight: Its share of the tokens, against the other sources' weights. A mapping such as
             `{0: 0.7, 10**11: 0.2}` changes it once the job has had that many tokens. If no source
             has one, they count by their size.
+        max_epochs: How often a token may come. Then the source's weight goes to the others.
+
+    How to read it:
         column: Its column of tokens, if that is not the loader's.
         eos: An id to end each of its documents with, in place of the loader's. False adds none.
         dtype: The type of its ids, such as "uint16", if they are bare arrays.
         ends_with: The id that ends each document, in files that store no boundaries. Without this
             or `starts_with`, such a file is one document.
         starts_with: The same for an id that begins each document, as in llm.c's files.
+        unpad: A column such as "attention_mask". Tokens at which it is 0 are dropped.
+        boundaries: For rows that are packed already: a column with the lengths of the documents in
+            each, such as "seq_lengths", or with "position" in its name and each token's position.
+
+    Which documents, fixed for a run:
         where: An SQL condition that a row must meet, such as "score >= 3". It sees the files'
             columns and hive partitions, and `_tokens`, `_file` and `_row`. It needs DuckDB.
         without: A Parquet or CSV file, or an Arrow table, of rows to leave out. A row goes if it
             matches one of those in all of their columns.
         holdout: A share of the documents to keep out of training. `held_out()` gives them.
-        max_epochs: How often a token may come. Then the source's weight goes to the others.
-        unpad: A column such as "attention_mask". Tokens at which it is 0 are dropped.
-        boundaries: For rows that are packed already: a column with the lengths of the documents in
-            each, such as "seq_lengths", or with "position" in its name and each token's position.
-        storage_options: For its store, in place of the loader's.
     """
 
     # For one that release 0.1.0 pickled, as Lightning does with a module's hyperparameters.

@@ -5,29 +5,42 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Stats:
-    """As they stood when asked for."""
+    """A loader's counters, as they stood when asked for.
 
-    # Of this process.
+    Of this process:
+        bytes_read, requests, retries: Its use of the storage.
+        resident_bytes: What counts against `memory_budget`.
+        wait_seconds: How long training has waited for batches.
+        read_seconds, decompress_seconds, decode_seconds, pack_seconds: Summed over its threads.
+
+    In the batches that it handed out:
+        padding_tokens: Those of the padding.
+        truncated_documents, truncated_tokens: What `truncate=True` has cut short, and dropped.
+        split_documents: Those that "best_fit" has cut in parts.
+
+    Of the whole job, by source:
+        epochs: How often it has been through the source.
+        tokens: `epochs` times the source's tokens, or a table's rows. It is exact for "concat".
+        trained_tokens, skipped_tokens, excluded_tokens, damaged_tokens: What became of those.
+            The last two count this rank's batches, and those of the ranks whose checkpoints it
+            resumed from.
+    """
+
     bytes_read: int
     requests: int
     retries: int
-    resident_bytes: int  # What counts against `memory_budget`.
-    wait_seconds: float  # That the consumer spent waiting for a batch.
-    # Summed over its threads.
+    resident_bytes: int
+    wait_seconds: float
     read_seconds: float
     decompress_seconds: float
     decode_seconds: float
     pack_seconds: float
-    # In the batches of tokens that it handed out.
     padding_tokens: int
     truncated_documents: int
     truncated_tokens: int
-    # What the whole job has had of each source.
     epochs: dict[str, float]
-    tokens: dict[str, int]  # `epochs` times its tokens, or a table's rows. Exact for `concat`.
-    split_documents: int = 0  # That `best_fit` has cut, in the batches that it handed out.
-    # What became of those `tokens`. The last two count this rank's batches, and those of the ranks
-    # whose checkpoints it resumed from.
+    tokens: dict[str, int]
+    split_documents: int = 0
     trained_tokens: dict[str, int] = field(default_factory=dict)
     skipped_tokens: dict[str, int] = field(default_factory=dict)
     excluded_tokens: dict[str, int] = field(default_factory=dict)

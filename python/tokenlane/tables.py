@@ -88,21 +88,10 @@ class TableLoader(BaseLoader[TableRun, TableBatch]):
         storage_options: Mapping[str, object] | None = None,
     ) -> None:
         columns = check_columns(columns)
+        batch_size = check_optional_int("batch_size", batch_size, 1, MAX_ID)  # No schedules.
+        global_batch_size = check_optional_int("global_batch_size", global_batch_size, 1, MAX_ID)
         settings = TableSettings(
-            **check_stream_settings(
-                batch_size=check_optional_int("batch_size", batch_size, 1, MAX_ID),
-                global_batch_size=check_optional_int(
-                    "global_batch_size", global_batch_size, 1, MAX_ID
-                ),
-                rank=rank,
-                world_size=world_size,
-                seed=seed,
-                shuffle=shuffle,
-                repeat=repeat,
-                lanes=lanes,
-                memory_budget=memory_budget,
-                threads=threads,
-            ),
+            **check_stream_settings(locals()),
             columns=columns,
             keys=name_arrays(columns, mask_name, row_mask),
             drop_last=check_bool("drop_last", drop_last),
@@ -144,6 +133,7 @@ class TableLoader(BaseLoader[TableRun, TableBatch]):
 
     @property
     def num_rows(self) -> int:
+        """The rows in one epoch."""
         return self._run.steps.rows
 
     def resume(self, state: bytes | str) -> None:

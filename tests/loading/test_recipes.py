@@ -8,7 +8,7 @@ import pytest
 import needs
 from making import take, write_folder
 from tokenlane import ConfigError, Loader, Source
-from tokenlane._config.recipe import DATASET_KEYS, Recipe
+from tokenlane._recipe.recipe import DATASET_KEYS, Recipe
 from tokenlane.recipe import read_sources
 
 pytestmark = pytest.mark.filterwarnings("ignore::tokenlane.TokenlaneWarning")

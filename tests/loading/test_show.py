@@ -9,7 +9,7 @@ import pytest
 import making
 import needs
 from tokenlane import ConfigError
-from tokenlane._stream.show import Shown
+from tokenlane._show import Shown
 from tokenlane._stream.targets import TARGET_COLUMNS, targets_of
 
 tokenizers = needs.module("tokenizers")

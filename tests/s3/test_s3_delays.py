@@ -9,7 +9,8 @@ from s3_kit import open_loader, open_store, put_blob, reads_blob
 
 import making
 from fault_proxy import Call, first, forward, when
-from tokenlane import StorageError, TokenlaneWarning
+from tokenlane import ResourceError, StorageError, TokenlaneWarning
+from tokenlane._support.side_by_side import side_by_side
 
 
 def in_company(rule=forward):
@@ -45,6 +46,15 @@ def test_lists_and_sources_are_looked_up_side_by_side(parts, proxy, options, as_
     with open_loader(named(parts[1]), options) as remote, open_loader(named(parts[0])) as local:
         assert held == [True]
         assert making.take(remote, 20) == making.take(local, 20)
+
+
+def test_a_process_that_can_start_no_thread_says_so(monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    with pytest.raises(ResourceError, match="ulimit -u"):
+        side_by_side(str, [1, 2], worth_it=True)
 
 
 def test_the_first_fault_in_the_list_is_the_one_that_is_raised(parts, options):

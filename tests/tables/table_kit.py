@@ -74,7 +74,7 @@ def read_all(source, columns, batch_size=64, **settings):
     found = []
     for keep_pages in (True, False):
         with open_table(source, columns, batch_size=batch_size, **settings) as loader:
-            loader._run.kept_bytes *= keep_pages
+            loader._run._keeps_chunks &= keep_pages
             batches = list(loader)
         found.append(
             {key: np.concatenate([it[key][it["row_mask"]] for it in batches]) for key in batches[0]}

@@ -1,4 +1,5 @@
-// A file as a selection leaves it.
+// selection/ shows a file as a selection leaves it, so that nothing above knows of one. It uses
+// catalog/.
 #pragma once
 
 #include <memory>

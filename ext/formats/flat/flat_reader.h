@@ -1,4 +1,5 @@
-// What the flat formats share. Each describes a file's layout and reads its stored boundaries.
+// flat/ reads the formats that are one array of ids. Each describes a file's layout and reads its
+// stored boundaries, and this header has what they share. It uses arrays/, catalog/ and store/.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,5 @@
-// s3/ is the driver for s3:// URLs, on the AWS SDK. A build without TOKENLANE_S3 leaves it out.
+// s3/ is the driver for s3:// URLs, on the AWS SDK. A build without TOKENLANE_S3 leaves it out. It
+// uses remote/ and store/.
 #pragma once
 
 #include <memory>

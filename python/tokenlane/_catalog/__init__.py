@@ -1,1 +1,4 @@
-"""From paths to a source's files and their cached index. It uses `_storage`."""
+"""From paths to a source's files, their cached or saved index, and the passes over them.
+
+It uses `_selection`, `_storage`, `_state`, `source` and `_core`.
+"""

@@ -1,8 +1,9 @@
 """The index of all of a run's sources in one file. docs/formats.md describes it."""
 
+import contextlib
 import json
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from tokenlane import _core
 from tokenlane._selection.chosen import Chosen
 from tokenlane._storage.access import Access
 from tokenlane._storage.files import StoreFile, written_whole
-from tokenlane.errors import ConfigError, DataError, StorageError
+from tokenlane.errors import ConfigError, DataError, StorageError, TokenlaneError
 
 _CONTENTS = "tokenlane-index.json"
 _VERSION = 1
@@ -26,41 +27,42 @@ class RunIndex:
             raise ConfigError(f"{path}: is the index of one source. Give it as that source's path.")
         self.path, self._access, self._info = path, access, entry.info
         self._file = StoreFile(access.storage, entry.info)
-        try:
+        with self._unzipping():
             self._members = zipfile.ZipFile(self._file)
             contents = json.loads(self._members.read(_CONTENTS))
             if contents["version"] != _VERSION:
                 raise ValueError(f"it has version {contents['version']}; this tokenlane reads 1")
             self.sources: Mapping[str, Any] = dict(contents["sources"])
-        except (zipfile.BadZipFile, KeyError, ValueError, TypeError, NotImplementedError) as error:
-            raise self._unusable(error) from None
+            self._names = set(self._members.namelist())
 
     def index(self, key: str) -> _core.Index | None:
-        try:
-            index = _core.decode_sidecar(self._members.read(f"{key}.index"), self.path)
-        except KeyError:
+        if (name := f"{key}.index") not in self._names:
             return None
-        except (zipfile.BadZipFile, EOFError, NotImplementedError) as error:
-            raise self._unusable(error) from None
-        return index
+        with self._unzipping():
+            return _core.decode_sidecar(self._members.read(name), self.path)
 
     def selection(self, key: str) -> tuple[_core.FileInfo, range] | None:
         """Where it lies."""
-        try:
-            member = self._members.getinfo(f"{key}.selection")
-            with self._members.open(member):  # Which reads up to its first byte.
-                start = self._file.tell()
-        except KeyError:
+        if (name := f"{key}.selection") not in self._names:
             return None
-        except (zipfile.BadZipFile, NotImplementedError) as error:
-            raise self._unusable(error) from None
-        return self._info, range(start, start + member.file_size)
+        with self._unzipping(), self._members.open(name):  # Which reads up to its first byte.
+            start = self._file.tell()
+            end = start + self._members.getinfo(name).file_size
+            if end > self._info.size:
+                raise ValueError("a selection goes past its end")
+        return self._info, range(start, end)
 
-    def _unusable(self, cause: Exception) -> DataError:
-        return DataError(
-            f"{self.path}: this saved index cannot be used: {cause}. Build it again with "
-            "`tokenlane index`."
-        )
+    @contextlib.contextmanager
+    def _unzipping(self) -> Iterator[None]:
+        try:
+            yield
+        except (TokenlaneError, MemoryError):
+            raise
+        except Exception as error:  # One flipped bit can make zipfile raise almost any kind.
+            raise DataError(
+                f"{self.path}: this saved index cannot be used: {error}. Build it again with "
+                "`tokenlane index`."
+            ) from None
 
 
 def is_run_index(storage: _core.Storage, path: str) -> bool:

@@ -1,1 +1,4 @@
-"""Checking what users give: numbers, paths, schedules, ranks, settings. It reads no data."""
+"""Checking what users give: numbers, paths, schedules, ranks, settings. It reads no data.
+
+It uses no other package.
+"""

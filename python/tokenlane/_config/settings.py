@@ -1,17 +1,26 @@
 """A loader's settings once they are checked, and the rules that hold between them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
-from tokenlane._config.checks import MAX_ID, check_bool, check_int, check_name, check_optional_int
+from tokenlane._config.checks import (
+    MAX_ID,
+    check_bool,
+    check_choice,
+    check_int,
+    check_name,
+    check_optional_int,
+)
+from tokenlane._config.paths import check_paths
 from tokenlane._config.ranks import default_threads, find_ranks
 from tokenlane._config.schedule import Schedule, check_schedule
-from tokenlane._support.units import format_bytes, parse_bytes
+from tokenlane._support.units import format_bytes, parse_bytes, parse_tokens
 from tokenlane.errors import ConfigError
 
 if TYPE_CHECKING:
     from tokenlane.kernel import Kernel
+    from tokenlane.source import Source
 
 Packing = Literal["concat", "best_fit", "rows"]
 OnDamage = Literal["raise", "pad"]
@@ -68,6 +77,35 @@ class Settings(StreamSettings):
     piece_multiple: int = 1
     join_row_groups: bool = False  # Only lanes="auto" or a checkpoint sets it.
 
+    @classmethod
+    def checked(cls, given: Mapping[str, Any]) -> Self:
+        """From the arguments of `Loader`, by name."""
+        column, block_tokens, index = given["column"], given["block_tokens"], given["index"]
+        if isinstance(block_tokens, str):
+            block_tokens = parse_tokens("block_tokens", block_tokens)
+        columns = check_extra_columns(given["extra_columns"])
+        ignores_columns = given["extra_columns"] is not None and not columns
+        stored_targets = check_bool("stored_targets", given["stored_targets"])
+        return cls(
+            **check_stream_settings(given),
+            seq_len=check_int("seq_len", given["seq_len"], 1),
+            column=None if column is None else check_name("column", column),
+            block_tokens=check_optional_int("block_tokens", block_tokens, 1, MAX_ID),
+            eos=check_optional_int("eos", given["eos"], 0, MAX_ID),
+            packing=check_choice("packing", given["packing"], get_args(Packing)),
+            pad=check_int("pad", given["pad"], -MAX_ID - 1, MAX_ID),
+            truncate=check_bool("truncate", given["truncate"]),
+            piece_multiple=check_int("piece_multiple", given["piece_multiple"], 1),
+            lookahead=check_bool("lookahead", given["lookahead"]),
+            extra_columns=columns,
+            transform=given["transform"],
+            whole_epochs=check_bool("whole_epochs", given["whole_epochs"]),
+            on_damage=check_choice("on_damage", given["on_damage"], get_args(OnDamage)),
+            stored_targets=stored_targets and not ignores_columns,
+            ignores_columns=ignores_columns,
+            indexes=() if index is None else check_paths("index", index),
+        )
+
     def __post_init__(self) -> None:
         if self.lookahead and self.packing != "concat":
             raise ConfigError(f'lookahead=True needs packing="concat", not "{self.packing}".')
@@ -91,6 +129,16 @@ class Settings(StreamSettings):
         if self.transform is not None and not hasattr(self.transform, "load"):
             raise ConfigError(f"transform is {self.transform!r}; give a tokenlane.Kernel.")
         check_batch_tokens(self.largest_batch, self.seq_len)
+
+    def check_against(self, sources: Collection["Source"]) -> None:
+        if (self.whole_epochs or not self.repeat) and any(it.weight for it in sources):
+            setting = "whole_epochs=True" if self.repeat else "repeat=False"
+            raise ConfigError(f"{setting} gives every token once, so leave the weights out.")
+        if self.piece_multiple > 1 and any(it.boundaries for it in sources):
+            raise ConfigError(
+                "rows that are packed already have no room to pad their documents. Leave out "
+                "piece_multiple or boundaries."
+            )
 
     def order_settings(self) -> dict[str, str | int | bool | None]:
         """The settings that no resume may change. Some are there only if they are on."""
@@ -121,33 +169,23 @@ class Settings(StreamSettings):
         return self.block_tokens or DEFAULT_BLOCK_TOKENS
 
 
-def check_stream_settings(
-    *,
-    batch_size: BatchSize | None,
-    global_batch_size: BatchSize | None,
-    rank: int | None,
-    world_size: int | None,
-    seed: int,
-    shuffle: bool,
-    repeat: bool,
-    lanes: Lanes,
-    memory_budget: int | str,
-    threads: int | None,
-) -> dict[str, Any]:
+def check_stream_settings(given: Mapping[str, Any]) -> dict[str, Any]:
     """The fields of `StreamSettings`, from a loader's arguments."""
-    rank, world_size = find_ranks(rank, world_size)
+    rank, world_size = find_ranks(given["rank"], given["world_size"])
+    lanes, threads = given["lanes"], given["threads"]
     if isinstance(lanes, str) and lanes != "auto":
         raise ConfigError(f'lanes is {lanes!r}; give "auto" or a number.')
     return {
-        "step_sizes": _check_step_sizes(batch_size, global_batch_size, world_size),
+        "step_sizes": _check_step_sizes(
+            given["batch_size"], given["global_batch_size"], world_size
+        ),
         "rank": rank,
         "world_size": world_size,
-        "seed": check_int("seed", seed, 0, 2**64 - 1),
-        "shuffle": check_bool("shuffle", shuffle),
-        "repeat": check_bool("repeat", repeat),
+        "seed": check_int("seed", given["seed"], 0, 2**64 - 1),
+        **{name: check_bool(name, given[name]) for name in ("shuffle", "repeat")},
         "lanes": None if lanes == "auto" else check_optional_int("lanes", lanes, 1, MAX_LANES),
         "is_auto": lanes == "auto",
-        "memory_budget": parse_bytes("memory_budget", memory_budget),
+        "memory_budget": parse_bytes("memory_budget", given["memory_budget"]),
         "threads": check_optional_int("threads", threads, 1, MAX_THREADS) or default_threads(),
     }
 

@@ -1,1 +1,4 @@
-"""What the map-style datasets share: keys, a cache, random numbers, memory-mapped arrays."""
+"""What the map-style datasets share: keys, a cache, random numbers, memory-mapped arrays.
+
+It uses no other package.
+"""

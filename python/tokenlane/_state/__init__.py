@@ -1,1 +1,4 @@
-"""The arithmetic of steps, and the parts of a checkpoint. Pure Python, with no extension."""
+"""The arithmetic of steps, and the parts of a checkpoint.
+
+It uses no other package, so that checkpoints can be merged without the extension.
+"""

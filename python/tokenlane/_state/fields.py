@@ -13,12 +13,15 @@ from tokenlane._state.timeline import Phase, Weights
 from tokenlane.errors import CheckpointError
 
 NO_EOS = -1
+"""The `eos` of a `SourceRecord` whose source has `eos=False`."""
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class SourceRecord:
+    """What a checkpoint holds of one source, to tell it from any other."""
+
     column: str
     tokens: int
     units: int  # What the order deals out: tokens, rows or bins.

@@ -1,1 +1,1 @@
-"""The way to files: opening stores, and matching globs. It uses `_config` and the extension."""
+"""The way to files: opening stores, and matching globs. It uses `_core`."""

@@ -1,6 +1,7 @@
 """The way to a loader's files."""
 
 import atexit
+import contextlib
 import threading
 from collections.abc import Mapping
 
@@ -16,7 +17,6 @@ from tokenlane._storage.options import (
     given_options,
     split_options,
 )
-from tokenlane._stream.feed import close_all_feeds
 from tokenlane.errors import ConfigError
 
 
@@ -104,9 +104,9 @@ class Access:
                 )
 
 
-@atexit.register
-def _shut_down() -> None:
-    """Threads, then clients, then the SDK: left to C++'s destructors, that crashes beside torch."""
-    close_all_feeds()
-    if hasattr(_core, "shut_down_s3"):
-        _core.shut_down_s3()
+# Threads, then clients, then the SDK: left to C++'s destructors, that crashes beside torch. So
+# whatever has threads adds its own end here, which then comes first.
+at_exit = contextlib.ExitStack()
+atexit.register(at_exit.close)
+if hasattr(_core, "shut_down_s3"):
+    at_exit.callback(_core.shut_down_s3)

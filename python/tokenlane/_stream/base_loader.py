@@ -32,7 +32,6 @@ class AnyRun(Protocol):
     repeat: bool  # If not, it is one pass, which ends at `end_step`.
     first_new_step: int  # Those before it were taken before a resume.
     end_step: int
-    kept_bytes: int  # Memory that the run holds apart from its prefetcher's.
 
     def epoch_of(self, step: int) -> int: ...
     def epoch_around(self, step: int) -> range: ...
@@ -142,21 +141,24 @@ class BaseLoader(abc.ABC, Generic[RunT, BatchT]):
 
     @property
     def rank(self) -> int:
+        """This one among the data-parallel ranks."""
         return self._run.rank
 
     @property
     def world_size(self) -> int:
+        """The number of data-parallel ranks."""
         return self._run.world_size
 
     @property
     def stats(self) -> Stats:
-        storage, meter, resident_bytes = self._storage, self._meter, self._feed.resident_bytes
+        """The counters. They are cheap enough to read at every step."""
+        storage, meter = self._storage, self._meter
         return PendingStats.of(
             self._by_source(self._run, self.step),
             bytes_read=storage.bytes_read,
             requests=storage.requests,
             retries=storage.retries,
-            resident_bytes=resident_bytes and resident_bytes + self._run.kept_bytes,
+            resident_bytes=self._feed.resident_bytes,
             wait_seconds=meter.wait_seconds,
             read_seconds=meter.read_seconds,
             decompress_seconds=meter.decompress_seconds,
@@ -217,9 +219,11 @@ class BaseLoader(abc.ABC, Generic[RunT, BatchT]):
         return self._run.checkpoint(check_int("step", step, 0, self._run.end_step)).to_bytes()
 
     def state_dict(self) -> dict[str, Any]:
+        """`checkpoint()` as a dict, for frameworks that save those."""
         return to_state_dict(self.checkpoint())
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """As `resume`, from what `state_dict()` gave."""
         self.resume(from_state_dict(state_dict))
 
     def _resume_as(self, run: RunT) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tokenlane import _core
+from tokenlane._storage.access import at_exit
 from tokenlane.errors import TokenlaneError
 
 # Unlike a WeakSet, this can be copied while another thread adds to it.
@@ -90,7 +91,8 @@ def _forget_the_parents_threads() -> None:
         feed._prefetcher = feed._kept = None
 
 
-def close_all_feeds() -> None:
+@at_exit.callback
+def _close_all_feeds() -> None:
     for feed in _live_feeds():
         feed.close()
 

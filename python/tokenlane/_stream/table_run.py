@@ -81,12 +81,10 @@ class TableRun:
         least = self._packer(keep_chunks=False).least_budget(batch_size, 1)
         check_budget(settings.memory_budget, least)
         # Among several ranks, each would end up holding what the others read.
-        keeps = (
+        self._keeps_chunks = (
             settings.world_size == 1
             and (4 * table.decompressed_bytes + least) <= settings.memory_budget
         )
-        self.kept_bytes = table.decompressed_bytes if keeps else 0
-        self._budget = settings.memory_budget - self.kept_bytes
         order = _core.OrderSettings(settings.seed, self.lanes, settings.shuffle, stride=1)
         only_stage = _core.Stage(0, 1, [_core.Range(0, _core.CIRCLE)])
         self._order = _core.Order(order, [table.ring(LONE_NAME, order)], [only_stage], False)
@@ -120,8 +118,8 @@ class TableRun:
             settings.rank,
             settings.world_size,
         )
-        resources = _core.Resources(settings.threads, self._budget)
-        packer = self._packer(keep_chunks=self.kept_bytes > 0)
+        resources = _core.Resources(settings.threads, settings.memory_budget)
+        packer = self._packer(keep_chunks=self._keeps_chunks)
         return _core.Prefetcher(self._order, packer, share, resources, meter), end
 
     def checkpoint(self, step: int) -> Checkpoint:

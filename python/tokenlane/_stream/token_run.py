@@ -33,7 +33,6 @@ class TokenRun:
         self.settings = settings
         self.rank, self.world_size = settings.rank, settings.world_size
         self.lanes, self.repeat = settings.lanes_used, settings.repeat
-        self.kept_bytes = 0
         self.sources = sources
         self.names = list(sources)
         self.transform = transform

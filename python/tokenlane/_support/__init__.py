@@ -1,1 +1,4 @@
-"""What any layer may use: warnings, sizes, optional imports, progress. It uses no other package."""
+"""What any package may use, as it may `_config` and `errors`: warnings, sizes, optional imports.
+
+It uses no other package.
+"""

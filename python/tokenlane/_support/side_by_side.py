@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from typing import TypeVar
 
 from tokenlane._support.warn import held_warnings, warn
+from tokenlane.errors import ResourceError
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -34,11 +35,20 @@ def side_by_side(work: Callable[[T], R], items: Sequence[T], worth_it: bool) -> 
     try:
         # An executor's threads would keep the process from ending while a request is stalled.
         for _ in items[: _THREADS if held_warnings.get() is None else _NESTED_THREADS]:
-            threading.Thread(target=context.copy().run, args=[serve], daemon=True).start()
+            _start(threading.Thread(target=context.copy().run, args=[serve], daemon=True))
         return [_outcome(result, warnings) for _, result, warnings in jobs]
     finally:
         for _, result, _ in jobs:
             result.cancel()
+
+
+def _start(thread: threading.Thread) -> None:
+    try:
+        thread.start()
+    except RuntimeError as error:
+        raise ResourceError(
+            f"opening the sources: {error}. Raise the job's limit on processes (`ulimit -u`)."
+        ) from None
 
 
 def _outcome(result: Future[R], warnings: list[str]) -> R:

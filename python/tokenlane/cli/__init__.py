@@ -3,6 +3,9 @@
 Each public module of this package is one subcommand, named for it. Its docstring is the help,
 `configure(parser)` adds its arguments, and `run(args)` returns the exit status. Before
 that, `args.complete(args)` fills in what a recipe says, for the commands that take one.
+
+It uses the public modules, `_recipe`, `_stream`, `_catalog`, `_storage`, `_state`, `_map`,
+`_synthetic` and `_core`.
 """
 
 import argparse

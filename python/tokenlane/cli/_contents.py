@@ -7,8 +7,8 @@ import numpy as np
 
 from tokenlane._config.settings import TARGET_COLUMNS
 from tokenlane._map.keys import Int64s
-from tokenlane._stream.sample import Sample
 from tokenlane.cli._plot import add_legend, drawing
+from tokenlane.cli._sample import Sample
 from tokenlane.errors import DataError
 
 _PERCENTILES = {"min": 0, "p10": 10, "p50": 50, "p90": 90, "p99": 99, "max": 100}

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args
 
-from tokenlane._config.recipe import Arguments, Recipe, overridden
 from tokenlane._config.settings import OnDamage, Packing
+from tokenlane._recipe.recipe import Arguments, Recipe, overridden
 from tokenlane._support.units import parse_tokens
 from tokenlane._support.warn import warn
 from tokenlane.cli._output import progress_bar

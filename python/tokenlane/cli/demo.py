@@ -1,9 +1,11 @@
-"""Stream a dataset, stop, resume on another number of GPUs, and check the stream.
+"""Stream data, resume it on another number of GPUs, and check that the stream is the same.
 
-With no DATA it first writes a small web-like dataset to a temporary folder.
+With no DATA it writes two small datasets to a temporary folder, mixes them, leaves some of their
+documents out, and also tells where a step's tokens came from.
 """
 
 import argparse
+import functools
 import itertools
 import tempfile
 import time
@@ -12,11 +14,13 @@ from typing import Any
 
 from tokenlane.checkpoint import merge
 from tokenlane.cli._loader_options import add_storage_options, storage_settings
-from tokenlane.cli._output import progress_bar, say
+from tokenlane.cli._output import print_table, progress_bar, say
 
 _SECONDS = 1.0
 _STEPS = 10
 _STEP_SIZE = 24  # Both 4 and 3 ranks can share it.
+_ROWS = 8000  # In each file of the sample.
+_EOS = 50_256
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -26,30 +30,63 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if args.data:
-        return _demonstrate(args.data, storage_settings(args))
-    from tokenlane._synthetic import write_web_like
-
+        return _show_stream(_settings_for(args.data, storage_settings(args)))
     with tempfile.TemporaryDirectory(prefix="tokenlane-demo-") as folder:
-        say("Writing a web-like Parquet dataset to a temporary folder.")
-        for number in range(4):
-            write_web_like(Path(folder, f"part-{number}.parquet"), rows=8000, seed=number)
-        return _demonstrate([folder], {"cache_dir": Path(folder, ".cache")})
+        settings = _settings_for(_mixture_in(Path(folder)), {"cache_dir": Path(folder, ".cache")})
+        status = _show_stream(settings)
+        _show_origins(settings, folder)
+        return status
 
 
-def _demonstrate(data: list[str], storage: dict[str, Any]) -> int:
+def _mixture_in(folder: Path) -> dict[str, Any]:
+    import numpy as np
+    import pyarrow as pa
+
+    from tokenlane._synthetic import web_like_rows, write_web_like
+    from tokenlane.documents import Documents
+    from tokenlane.source import Source
+
+    (folder / "web").mkdir()
+    for number in range(3):
+        write_web_like(folder / f"web/part-{number}.parquet", _ROWS, seed=number)
+    rows = web_like_rows(_ROWS, seed=3)
+    ids = np.insert(rows.values.to_numpy() % _EOS, rows.offsets.to_numpy()[1:], _EOS)
+    ids.astype(np.uint16).tofile(folder / "books.bin")
+
+    flagged = pa.table({"_file": ["part-0.parquet"] * 500, "_row": range(500)})
+    chosen = functools.partial(Source, folder / "web", without=flagged, holdout=0.02)
+    web = chosen(weight=0.7, eos=_EOS)
+    books = Source(folder / "books.bin", weight=0.3, dtype="uint16", ends_with=_EOS)
+    sides = chosen(), chosen().held_out()
+    kept, held = (len(Documents(it, cache_dir=folder / ".cache")) for it in sides)
+    say("A mixture of two formats, read as they lie, and a selection that copies nothing:")
+    say(f'  Source("web", weight=0.7, eos={_EOS}, without=flagged, holdout=0.02)  # Parquet')
+    say(f'  Source("books.bin", weight=0.3, dtype="uint16", ends_with={_EOS})     # a bare array')
+    say(
+        f"Of web's {3 * _ROWS:,} documents, {3 * _ROWS - kept - held:,} are flagged, {held:,} are "
+        f"held out for validation, and {kept:,} are trained on."
+    )
+    say()
+    return {"web": web, "books": books}
+
+
+def _settings_for(source: Any, storage: dict[str, Any]) -> dict[str, Any]:
     from tokenlane.loader import Loader
 
     with progress_bar("indexing"):
-        tokens = Loader(data, 2047, 1, world_size=1, **storage).num_tokens
+        tokens = Loader(source, 2047, 1, world_size=1, **storage).num_tokens
     seq_len = 2048 if tokens > 2**20 else 128
-    settings = {"source": data, "seq_len": seq_len, "lanes": "auto", **storage}
-    settings["global_batch_size"] = _STEP_SIZE
     say(f"{tokens:,} tokens, in steps of {_STEP_SIZE} x {seq_len}.")
-    _show_rate(settings)
+    sizes = {"seq_len": seq_len, "global_batch_size": _STEP_SIZE, "lanes": "auto"}
+    return {"source": source, **sizes, **storage}
 
+
+def _show_stream(settings: dict[str, Any]) -> int:
+    _show_rate(settings)
     unbroken, _ = _job(settings, 1, 2 * _STEPS, None)
     head, checkpoint = _job(settings, 4, _STEPS, None)
-    say(f"Stopped after {_STEPS} steps on 4 ranks. The checkpoint has {len(checkpoint)} bytes.")
+    say()
+    say(f"Stopped after {_STEPS} steps on 4 ranks. The checkpoint has {len(checkpoint):,} bytes.")
     tail, _ = _job(settings, 3, _STEPS, checkpoint)
     say(f"Resumed on 3 ranks for {_STEPS} more. Sequence {len(head)} begins:")
     say(f"  unbroken, on 1 rank: {unbroken[len(head)][:8]}")
@@ -59,6 +96,22 @@ def _demonstrate(data: list[str], storage: dict[str, Any]) -> int:
         return 1
     say(f"The stream is the same: all {len(unbroken)} sequences match, token for token.")
     return 0
+
+
+def _show_origins(settings: dict[str, Any], folder: str) -> None:
+    from tokenlane.loader import Loader
+
+    step = 41_200
+    with Loader(**settings, world_size=1) as loader:
+        pieces = loader.documents(step)
+    say()
+    say(f"Step {step:,} will hold {len(pieces)} pieces of documents. Some, found with no replay:")
+    rows = [
+        [it.sequence, it.source, Path(it.file).relative_to(folder), it.row, it.start, it.end]
+        for name in settings["source"]
+        for it in [it for it in pieces if it.source == name][:2]
+    ]
+    print_table([["sequence", "source", "file", "row", "from token", "to"], *rows], indent="  ")
 
 
 def _show_rate(settings: dict[str, Any]) -> None:

@@ -10,7 +10,7 @@ import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from tokenlane._config.recipe import Arguments
+from tokenlane._recipe.recipe import Arguments
 from tokenlane._support.warn import warn
 from tokenlane.checkpoint import NO_EOS, Checkpoint
 from tokenlane.cli import _loader_options

@@ -24,9 +24,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from tokenlane._stream.forecast import forecast_cost
-    from tokenlane._stream.sample import Sample
     from tokenlane.cli._contents import contents_rows, describe_contents, plot_lengths
     from tokenlane.cli._cost import cost_advice, cost_rows
+    from tokenlane.cli._sample import Sample
 
     loader = open_loader(args)
     sources = {name: _describe(source) for name, source in loader._run.sources.items()}

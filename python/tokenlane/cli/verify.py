@@ -4,8 +4,8 @@ import argparse
 from typing import Any
 
 from tokenlane._config.checks import MAX_ID, check_int, check_name, check_optional_int
-from tokenlane._config.recipe import Arguments, overridden
 from tokenlane._config.settings import check_extra_columns
+from tokenlane._recipe.recipe import Arguments, overridden
 from tokenlane._support.progress import counter
 from tokenlane.cli import _loader_options
 from tokenlane.cli._loader_options import count, names

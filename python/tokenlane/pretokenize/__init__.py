@@ -1,4 +1,7 @@
-"""From raw text to the shards that the loader reads best."""
+"""From raw text to the shards that the loader reads best.
+
+It uses `_catalog`, `_storage` and `_core`, and no loader.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import get_args

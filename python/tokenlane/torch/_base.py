@@ -113,10 +113,12 @@ class BaseDataset(IterableDataset[Item], abc.ABC):
 
     @property
     def rank(self) -> int:
+        """This one among the data-parallel ranks."""
         return int(self._tracker.loader.rank)
 
     @property
     def world_size(self) -> int:
+        """The number of data-parallel ranks."""
         return int(self._tracker.loader.world_size)
 
     @property

@@ -52,6 +52,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         return self.dataset.state_dict()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Go on from a state, as the dataset's own method does."""
         self.dataset.load_state_dict(state_dict)
 
 

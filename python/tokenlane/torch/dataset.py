@@ -10,8 +10,8 @@ import torch
 from tokenlane import _core
 from tokenlane._config.checks import check_bool, check_choice, check_optional_int
 from tokenlane._config.paths import PathName
-from tokenlane._config.recipe import FromRecipe, Recipe, implies_stored_targets
 from tokenlane._config.settings import BatchSize, check_extra_columns
+from tokenlane._recipe.recipe import FromRecipe, Recipe, implies_stored_targets
 from tokenlane._stream.damage import lost_in
 from tokenlane._stream.token_run import TokenRun
 from tokenlane.batch import Batch

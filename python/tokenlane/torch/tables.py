@@ -60,6 +60,7 @@ class TableDataset(BaseDataset):
 
     @property
     def num_rows(self) -> int:
+        """The rows in one epoch."""
         return int(self._tracker.loader.num_rows)
 
     def _items_of(self, batch: TableBatch) -> list[Item]:

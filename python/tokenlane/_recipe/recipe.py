@@ -71,11 +71,11 @@ class Recipe:
 
     @classmethod
     def read(cls, path: PathName) -> Self:
-        from tokenlane._config import recipe_formats  # Only recipes pay for importing YAML.
+        from tokenlane._recipe import formats  # Only recipes pay for importing YAML.
 
         file = Path(os.path.expanduser(check_path("recipe", path))).absolute()
         with _naming(file):
-            written = recipe_formats.parse(file)
+            written = formats.parse(file)
             if not isinstance(written, dict) or not written:
                 raise ConfigError("holds no settings. Give keys such as source and seq_len.")
             written = _check_keys(written, _top_keys(), _source_keys(), "in a source")
