@@ -29,4 +29,8 @@ def corpus():
     """The folder of files from real writers, which is kept outside the project."""
     if not os.environ.get("TOKENLANE_CORPUS"):
         pytest.skip("needs TOKENLANE_CORPUS", allow_module_level=True)
-    return Path(os.environ["TOKENLANE_CORPUS"])
+    folder = Path(os.environ["TOKENLANE_CORPUS"])
+    for part in ("writers", "formats", "public"):
+        if not (folder / part / "expected.json").is_file():
+            missing(f"{folder / part / 'expected.json'}, in the corpus that TOKENLANE_CORPUS names")
+    return folder

@@ -5,7 +5,8 @@
 #   make fuzz FUZZ_SECONDS=600 FUZZ_TARGETS=parquet  a new search, for that long on each target
 
 NATIVE_JOBS ?= $(or $(JOBS),2)
-FUZZ_TARGETS ?= page_header snappy levels values parquet sidecar selection table flat ipc checkpoint
+FUZZ_TARGETS ?= page_header snappy levels values parquet sidecar selection table flat ipc \
+	checkpoint recipe run_index text
 FUZZ_SECONDS ?=
 
 native_env = $(abspath $(ENV))

@@ -1,4 +1,4 @@
-"""The loaders that the checkpoint target's inputs come from and go to."""
+"""The loaders that the inputs of the checkpoint and run_index targets come from and go to."""
 
 import warnings
 
@@ -32,3 +32,9 @@ def sample_loaders(folder):
         tokenlane.Loader(a, batch_size=2, packing="best_fit", lanes=2, **shared),
         tokenlane.Loader(b, batch_size=2, repeat=False, lanes=2, **shared),
     ]
+
+
+def chosen_loader(folder, **settings):
+    """On the files of `sample_loaders`, with a selection."""
+    sources = {"a": tokenlane.Source(folder / "a.parquet", holdout=0.3), "b": folder / "b.parquet"}
+    return tokenlane.Loader(sources, 8, 2, lanes=2, cache_dir=folder / "cache", **settings)

@@ -24,6 +24,9 @@ SHORT_RUNS = {
     "flat": 6_000,
     "ipc": 4_000,
     "checkpoint": 30_000,
+    "recipe": 3_000,
+    "run_index": 1_000,
+    "text": 5_000,
 }
 
 
@@ -33,8 +36,8 @@ def fuzz(target, programs, folder, seconds):
     for inputs in (corpus, folder / "seeds" / target):
         inputs.mkdir(parents=True, exist_ok=True)
     program = [programs / ("fuzz_arrays" if target in ("flat", "ipc") else f"fuzz_{target}")]
-    if target == "checkpoint":
-        program = [sys.executable, Path(__file__).with_name("checkpoint_target.py")]
+    if (script := Path(__file__).with_name(f"{target}_target.py")).exists():
+        program = [sys.executable, script]
     length = (
         [f"-max_total_time={seconds}"] if seconds else [f"-runs={SHORT_RUNS[target]}", "-seed=1"]
     )

@@ -3,7 +3,9 @@
 import functools
 import gzip
 import itertools
+import json
 import random
+import re
 import struct
 import tempfile
 from pathlib import Path
@@ -14,10 +16,13 @@ import numpy as np
 import polars
 import pyarrow as pa
 import pyarrow.parquet as pq
-from checkpoint_sample import sample_loaders
+import yaml
+from checkpoint_sample import chosen_loader, sample_loaders
 
+from doc_blocks import ROOT
 from tokenlane import _core
 
+MANY = re.MULTILINE | re.DOTALL
 SMALL_PAGES = {"data_page_size": 40, "write_batch_size": 16, "store_schema": False}
 PLAIN = {"use_dictionary": False}
 PYARROW = {
@@ -160,9 +165,55 @@ def write_checkpoints(folder, data):
             (folder / f"{number}-{step}").write_bytes(loader.checkpoint())
 
 
+def write_recipes(folder):
+    """As recipe_target.py reads them: those of the manual, and each as JSON."""
+    folder.mkdir(parents=True, exist_ok=True)
+    pages = "".join(it.read_text() for it in sorted(ROOT.glob("docs/*.md")))
+    for number, (kind, text) in enumerate(re.findall(r"^```(yaml|toml)\n(.*?)^```", pages, MANY)):
+        (folder / f"{number}").write_text(kind[0] + text)
+        if kind == "yaml":
+            (folder / f"{number}-json").write_text(json.dumps(yaml.safe_load(text)))
+
+
+def write_texts(folder):
+    """As text_target.py reads them."""
+    folder.mkdir(parents=True, exist_ok=True)
+    call = {"type": "function", "function": {"name": "f", "arguments": {"a": 1}}}
+    turns = [{"role": "user", "content": "Hi"}, {"role": "assistant", "tool_calls": [call]}]
+    shared = [{"from": "human", "value": "Hi"}, {"from": "gpt", "value": "Ho", "weight": 0}]
+    texts = [{"text": 'A "b"\nü', "id": 1}, {"id": [2], "text": None}, {"text": "c"}]
+    chats = [
+        {"messages": turns, "tools": [call], "chat_template_kwargs": {"a": False}},
+        {"conversations": shared, "system": "Be brief"},
+        {"prompt": "Hi", "completion": [{"role": "assistant", "content": [{"text": "Ho"}]}]},
+        {"instruction": "Add", "input": "1 2", "output": "3", "history": [["a", "b"]]},
+    ]
+    table = 'A title\n\nid;text\r\n1;"a ""b""\nc"\n2;\n'
+    for name, kind, content in [
+        ("lines", 0, "\n".join(map(json.dumps, texts)).encode()),
+        ("gzip", 1, gzip.compress(json.dumps(texts[0]).encode(), mtime=0)),
+        ("array", 2, json.dumps(texts, indent=1).encode()),
+        ("csv", 3, table.encode("utf-8-sig")),
+        ("tsv", 4, table.replace(";", "\t").encode("utf-16")),
+        ("text", 5, b"One\r\ntwo\n\nthree\rfour"),
+        ("paragraphs", 6, b"One\r\ntwo\n \nthree\n"),
+        *((f"chat-{i}", 7, json.dumps(it).encode()) for i, it in enumerate(chats)),
+    ]:
+        (folder / name).write_bytes(bytes([kind, 9]) + content)
+
+
+def write_run_indexes(folder, data):
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, packing in enumerate(["concat", "best_fit"]):
+        chosen_loader(data, packing=packing).save_index(folder / str(number))
+
+
 def write_seeds(folder):
     write_parquet(folder / "parquet")
     write_tables(folder / "table")
     write_flat(folder / "flat")
     write_ipc(folder / "ipc")
     write_checkpoints(folder / "checkpoint", folder / "checkpoint_data")
+    write_recipes(folder / "recipe")
+    write_texts(folder / "text")
+    write_run_indexes(folder / "run_index", folder / "checkpoint_data")
