@@ -8,13 +8,15 @@ import pickle
 import shutil
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 from making import quiet_loader, rows_of
 from tokenlane import Source, _core
 
 FOLDER = Path(__file__).parent.parent / "fixtures/tokens"
-WEB, CODE = FOLDER / "web", FOLDER / "code"
+WEB, CODE, PADDED = FOLDER / "web", FOLDER / "code", FOLDER / "padded"
+BAD_ROWS = pa.table({"_row": [1, 5]})
 MIXTURE = {"web": Source(WEB, {0: 0.7, 700: 0.2}), "code": Source(CODE, 0.3)}
 # Each run is a list of loaders. Each takes seven steps and hands its checkpoint to the next.
 RUNS = {
@@ -43,6 +45,14 @@ RUNS = {
     ],
     "wounded": [(WEB, {"lanes": 3})],
     "piece_multiple": [(WEB, {"packing": "best_fit", "piece_multiple": 4, "lanes": 3, "eos": 999})],
+    "auto_concat": [({"web": WEB, "code": CODE}, {"lanes": "auto", "eos": 999})],
+    "ramp": [
+        (
+            {"web": Source(WEB, {0: 1, 600: {"ramp_to": 4, "steps": 3}}), "code": Source(CODE, 2)},
+            {"lanes": 4, "batch_size": {0: 2, 300: {"ramp_to": 6, "steps": 2}}},
+        )
+    ],
+    "unpadded": [(Source(PADDED, unpad="attention_mask", without=BAD_ROWS), {"lanes": 3})],
     "auto": [(WEB, {"packing": "best_fit", "lanes": "auto", "eos": 999})],
 }
 
@@ -86,16 +96,17 @@ def test_the_same_run_gives_the_same_checkpoint_bytes(name):
     assert play(name) == (FOLDER / f"{name}.checkpoint").read_bytes()
 
 
-def test_a_stored_index_opens_whole(tmp_path):
+@pytest.mark.parametrize("name", ["web.index", "web-3.index"])
+def test_a_stored_index_opens_whole(tmp_path, name):
     """Its paths are under /proc/self/cwd, so that it is of use in any checkout."""
     storage = _core.Storage()
-    index = _core.load_sidecar(storage, storage.find(str(FOLDER / "web.index")).info)
+    index = _core.load_sidecar(storage, storage.find(str(FOLDER / name)).info)
     assert index.prepared > 0
     shutil.copytree(WEB, tmp_path / "web", copy_function=shutil.copy)
     for file in index.files:
         os.utime(tmp_path / "web" / Path(file.info.path).name, ns=(0, int(file.info.version)))
     with contextlib.chdir(tmp_path):
-        loader = open_loader(FOLDER / "web.index", RUNS["best_fit"][0][1], rank=1, world_size=3)
+        loader = open_loader(FOLDER / name, RUNS["best_fit"][0][1], rank=1, world_size=3)
         loader.resume((FOLDER / "best_fit.checkpoint").read_bytes())
         expected = json.loads((FOLDER / "best_fit.batches.json").read_text())
         assert rows_of(next(loader.stream())) == expected[0][2]

@@ -18,7 +18,15 @@ import pyarrow as pa
 
 from tokenlane.errors import ConfigError, DataError
 from tokenlane.pretokenize._job.plan import Plan
-from tokenlane.pretokenize._job.recipe import FORMAT, VERSION, Json, differences, first_file_change
+from tokenlane.pretokenize._job.recipe import (
+    FORMAT,
+    LAST_PLAN_VERSION,
+    VERSION,
+    Json,
+    differences,
+    first_file_change,
+    plan_version,
+)
 from tokenlane.pretokenize._write.atomic import write_json
 
 _UNFINISHED = "_unfinished"
@@ -79,6 +87,7 @@ class Folder:
         kept = base64.b64encode(plan.kept.serialize()).decode()
         fields = {field.name: getattr(plan, field.name) for field in dataclasses.fields(plan)}
         saved = recipe | {"files": files, "plan": fields | {"kept": kept}}
+        saved["version"] = plan_version(recipe)
         self._work.mkdir(parents=True, exist_ok=True)
         self._write_unless_finished(self._plan, saved)
 
@@ -91,10 +100,11 @@ class Folder:
             saved = None
         if not isinstance(saved, dict) or saved.get("format") != FORMAT:
             raise self._not_ours(path)
-        if saved.get("version") != VERSION:
+        last = LAST_PLAN_VERSION if path == self._plan else VERSION
+        if saved.get("version") not in range(1, last + 1):
             raise ConfigError(
                 f"{path} has version {saved.get('version')} of the format, and this tokenlane "
-                f"knows {VERSION}. Upgrade tokenlane, or give a new folder."
+                f"knows up to {last}. Upgrade tokenlane, or give a new folder."
             )
         return saved
 

@@ -12,6 +12,7 @@ Json = dict[str, Any]
 
 FORMAT = "tokenlane-shards"
 VERSION = 1
+LAST_PLAN_VERSION = 2
 # What a run did if it was recorded before there were these settings.
 _UNRECORDED = {"csv_quotes": "parse", "literal_special_tokens": "id"}
 
@@ -48,6 +49,12 @@ def make_recipe(inputs: list[Input], settings: Settings, encoder: Encoder) -> Js
             "fingerprint": hashlib.sha256(json.dumps(list_files(inputs)).encode()).hexdigest(),
         },
     }
+
+
+def plan_version(recipe: Json) -> int:
+    """Release 0.1.0 reads version 1. It would pass over these keys, and go on with other ids."""
+    is_plain = _UNRECORDED.items() <= recipe["settings"].items()
+    return 1 if is_plain and not recipe["config_tokens"] and "chat" not in recipe else 2
 
 
 def differences(saved: Json, asked: Json, file_change: str | None = None) -> list[str]:

@@ -1,0 +1,71 @@
+"""What `tokenize` stored; in `first-*`, release 0.1.0. Never write these files again."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from text_kit import EOS, byte_tokenizer, ids_of
+
+from making import pieces_of, quiet_loader
+from tokenlane import tokenize
+
+FOLDER = Path(__file__).parent.parent / "fixtures/shards"
+SETTINGS = {"eos": EOS, "shard_size": 1500, "workers": 1, "progress": False}
+# Each has a finished shard, and the saves of the next.
+UNFINISHED = {"first-unfinished": {}, "literal-unfinished": {"literal_special_tokens": "text"}}
+
+
+def texts():
+    return [json.loads(it)["text"] for it in (FOLDER / "texts.jsonl").read_text().splitlines()]
+
+
+def documents_in(folder, **settings):
+    """As a loader gives them, sorted."""
+    job = {"seq_len": 400, "batch_size": 4, "packing": "rows", "repeat": False, "eos": EOS}
+    return sorted(it for batch in quiet_loader(folder, **job | settings) for it in pieces_of(batch))
+
+
+@pytest.mark.parametrize("name", ["first-parquet", "first-npy", "parquet"])
+def test_stored_shards_give_their_texts_with_one_eos(name):
+    assert documents_in(FOLDER / name) == sorted([*it.encode(), EOS] for it in texts())
+
+
+def test_stored_conversations_give_their_targets():
+    job = {"seq_len": 200, "batch_size": 1, "packing": "rows", "stored_targets": True}
+    labels = next(iter(quiet_loader(FOLDER / "chat", **job))).extra["labels"][0].tolist()
+    assert [it for it in labels if it != -100] == [*b"4", 259]
+
+
+@pytest.mark.parametrize("name", UNFINISHED)
+def test_an_unfinished_run_goes_on_from_its_saves(tmp_path, name):
+    out = shutil.copytree(FOLDER / name, tmp_path / "out")
+    source = shutil.copy(FOLDER / "texts.jsonl", tmp_path)
+    os.utime(source, ns=(0, 10**18))
+    tokenizer = byte_tokenizer(tmp_path / "tokenizer.json")
+    summary = tokenize(source, out, tokenizer=tokenizer, **SETTINGS | UNFINISHED[name])
+    first = json.loads((FOLDER / name / "_unfinished/0.json").read_text())["shard"]["tokens"]
+    assert summary.finished
+    assert summary.new_tokens < summary.tokens - first
+    assert ids_of(out) == ids_of(FOLDER / "first-parquet")
+
+
+@pytest.mark.parametrize(
+    ("settings", "config", "version"),
+    [
+        ({}, "{}", 1),
+        ({}, '{"pad_token": "lane"}', 2),
+        ({"literal_special_tokens": "text"}, "{}", 2),
+        ({"csv_quotes": "keep"}, "{}", 2),
+    ],
+)
+def test_a_plan_that_the_first_release_would_misread_has_another_version(
+    desk, settings, config, version
+):
+    source = desk.write("a.csv", "text\n" + "some words\n" * 900)
+    desk.write("tokenizer_config.json", config)
+    desk.tokenize(source, shard_size=3000, part=(0, 2), **settings)
+    assert json.loads((desk.out / "_unfinished/plan.json").read_text())["version"] == version
+    assert desk.tokenize(source, shard_size=3000, **settings).finished
+    assert json.loads((desk.out / "index.json").read_text())["version"] == 1
