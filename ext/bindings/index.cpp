@@ -154,6 +154,11 @@ void bind_verification(nb::module_& module) {
         });
       },
       "storage"_a, "files"_a, "demands"_a, "progress"_a.none());
+  module.def("count_checksummed", [](Store& storage, const Index& index) {
+    return watched(nb::none(), [&](const Watcher& watcher) {
+      return count_checksummed(storage, index, watcher);
+    });
+  });
 }
 
 void bind_sidecars(nb::module_& module) {

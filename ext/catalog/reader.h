@@ -100,6 +100,10 @@ class Reader {
   // and any damage to the bytes.
   virtual void find_faults(Store& store, ChunkRef chunk, Range allowed, Workspace& workspace,
                            const OnFault& report) const = 0;
+  // Whether the chunk's writer stored checksums, without which some damage cannot be seen.
+  virtual bool has_checksums(Store& /*store*/, ChunkRef /*chunk*/, Workspace& /*workspace*/) const {
+    return false;
+  }
 
  private:
   Format format_;

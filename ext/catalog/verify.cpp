@@ -1,6 +1,7 @@
 #include "catalog/verify.h"
 
 #include <algorithm>
+#include <atomic>
 
 namespace tokenlane {
 namespace {
@@ -62,6 +63,24 @@ std::vector<Verdict> verify_files(Store& store, const std::vector<ListedFile>& f
     }
   });
   return verdicts;
+}
+
+int64_t count_checksummed(Store& store, const Index& index, const Watcher& watcher) {
+  std::atomic<int64_t> count = 0;
+  const auto look = [&](int64_t i, Workspace& workspace) {
+    const IndexedFile& file = *index.files[i];
+    if (file.rows == 0) return;
+    const std::vector<Chunk>& chunks = file.columns[0].chunks;
+    const auto first = std::ranges::find_if(chunks, [](const Chunk& it) { return it.tokens > 0; });
+    if (first == chunks.end()) return;
+    const ChunkRef chunk{&file, 0, static_cast<int32_t>(first - chunks.begin())};
+    try {
+      if (file.reader->has_checksums(store, chunk, workspace)) ++count;
+    } catch (const DataError&) {  // NOLINT(bugprone-empty-catch): `verify` tells of damage.
+    }
+  };
+  for_each_file(store, std::ssize(index.files), index.columns.at(0), watcher, look);
+  return count;
 }
 
 }  // namespace tokenlane

@@ -23,4 +23,8 @@ struct Demands {
 std::vector<Verdict> verify_files(Store& store, const std::vector<ListedFile>& files,
                                   Demands demands, const Watcher& watcher);
 
+// How many of the files with tokens have checksums for them. One that is too damaged to tell has
+// none.
+int64_t count_checksummed(Store& store, const Index& index, const Watcher& watcher);
+
 }  // namespace tokenlane

@@ -11,6 +11,8 @@ from command_kit import as_json, refusal
 
 import making
 import needs
+from formats.format_kit import write_megatron
+from making import documents, write
 
 
 @pytest.fixture
@@ -131,3 +133,21 @@ def test_the_lengths_are_drawn(run, small, tmp_path):
     drawn = (tmp_path / "lengths.svg").read_text()
     assert all(it in drawn for it in ("$a_{$", "_b", "seq_len 2,048", "tokens in a document"))
     assert "--plot is" in refusal(run(*command, tmp_path / "lengths.doc"))
+
+
+def test_it_says_which_files_have_checksums(run, tmp_path):
+    def found(*paths):
+        (facts,) = as_json(run("inspect", *paths, "--json"))["sources"].values()
+        return facts["files_without_checksums"], run("inspect", *paths)[1]
+
+    rows = [[]] * 3 + documents([5] * 9)
+    sure = write(tmp_path / "a.parquet", rows, write_page_checksum=True, row_group_size=3)
+    plain = write(tmp_path / "b.parquet", rows)
+    flat = write_megatron(tmp_path / "c", rows)
+    for paths, without, words in [
+        ([sure], 0, "in every file"),
+        ([plain], 1, "none, so damage"),
+        ([sure, plain, flat], 2, "none in 2 of the files"),
+    ]:
+        count, text = found(*paths)
+        assert (count, words in text) == (without, True)

@@ -8,6 +8,7 @@
 #include "formats/parquet/level_scan.h"
 #include "formats/parquet/page_index.h"
 #include "formats/parquet/page_map.h"
+#include "formats/parquet/page_stream.h"
 #include "formats/parquet/token_read.h"
 
 namespace tokenlane {
@@ -85,6 +86,16 @@ class ParquetReader final : public Reader {
   void find_faults(Store& store, ChunkRef chunk, Range allowed, Workspace& workspace,
                    const OnFault& report) const override {
     inspect_pages(store, chunk, allowed, workspace, report);
+  }
+
+  // A writer gives one to every page or to none.
+  bool has_checksums(Store& store, ChunkRef chunk, Workspace& workspace) const override {
+    bool found = false;
+    for_each_page(store, chunk, PageStream::kHeadersOnly, workspace, [&](const PageStream& pages) {
+      found = pages.header().checksum.has_value();
+      return false;
+    });
+    return found;
   }
 };
 

@@ -79,7 +79,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--files", metavar="GLOB", help="pick among the files of a folder or a Hub dataset")
     add("--skip-bad", action="store_true", help="skip and count bad records")
     add("--max-document-size", metavar="SIZE", help="a longer text is a bad record (default: 64MB)")
-    add("--storage-option", metavar="KEY=VALUE", **PAIRS, help="for S3; may be repeated")
+    add("--storage-option", metavar="KEY=VALUE", **PAIRS, help="for URLs; may be repeated")
 
     add = parser.add_argument_group("Hub datasets").add_argument
     add("--config", help="default: the dataset's own")
