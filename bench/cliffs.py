@@ -10,11 +10,12 @@ import tempfile
 import time
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import corpora
-from timing import in_turns, report
+from timing import in_turns, medians, report
 from tokenlane import Loader, Source
 from tokenlane._synthetic import write_web_like
 
@@ -57,8 +58,8 @@ def small() -> None:
             report("  times the usual CPU", cpu[size] / cpu[1000], 3, at_most=True)
 
 
-def stats() -> None:
-    """Thirty sources whose weights change a thousand times, on 4,096 lanes."""
+def ask_for_stats() -> tuple[float, float, float]:
+    """Seconds for a counter, for all of them, and for all of them the first time."""
     random, file = np.random.default_rng(0), one_file(1000, 1000)
     schedules = [{key * 10**9: random.random() + 0.01 for key in range(1000)} for _ in range(30)]
     sources = {f"source-{number}": Source(file, it) for number, it in enumerate(schedules)}
@@ -73,9 +74,15 @@ def stats() -> None:
         start = time.perf_counter()
         loader.stats.flat()
         whole.append(time.perf_counter() - start)
-    report("µs for a counter", statistics.median(counters) * 1e6, 50, at_most=True)
-    report("ms for all of it, at each step", statistics.median(whole) * 1e3, 5, at_most=True)
-    print(f"  ms for the first call, late in the run: {whole[0] * 1e3:.0f}")
+    return statistics.median(counters), statistics.median(whole), whole[0]
+
+
+def stats() -> None:
+    """Thirty sources whose weights change a thousand times, on 4,096 lanes."""
+    counter, whole, first = medians(ask_for_stats)
+    report("µs for a counter", counter * 1e6, 50, at_most=True)
+    report("ms for all of it, at each step", whole * 1e3, 5, at_most=True)
+    print(f"  ms for the first call, late in the run: {first * 1e3:.0f}")
 
 
 def opening(minio: MinioServer, proxy: fault_proxy.FaultProxy) -> None:
@@ -85,11 +92,15 @@ def opening(minio: MinioServer, proxy: fault_proxy.FaultProxy) -> None:
     for it in files:
         minio.upload(one_file(10, 10), it)
     named = {f"source-{number}": f"{url}/{number}" for number in range(60)}
-    for name, source in {"a folder": url, "a list": files, "60 sources": named}.items():
+
+    def open_slowly(source: Any) -> tuple[float, int]:
         for rule in (fault_proxy.forward, fault_proxy.delayed(0.03)):
             proxy.rule, proxy.calls, start = rule, [], time.perf_counter()
             Loader(source, 64, 1, storage_options=options)
-        seconds, requests = time.perf_counter() - start, len(proxy.calls)
+        return time.perf_counter() - start, len(proxy.calls)
+
+    for name, source in {"a folder": url, "a list": files, "60 sources": named}.items():
+        seconds, requests = medians(open_slowly, source)
         print(f"{name}: {seconds:.2f} s for {requests} requests, or {requests * 0.03:.2f} in turn")
 
 
@@ -98,6 +109,15 @@ def slow_tail(minio: MinioServer, proxy: fault_proxy.FaultProxy) -> None:
     url, options = f"s3://{minio.new_bucket()}", {"endpoint_url": proxy.endpoint}
     for number in range(40):
         minio.upload(one_file(5000, 16), f"{url}/{number}.parquet")
+    share, requests = medians(consume_slowly, url, options, proxy)
+    report(f"percent of the time lost, over {requests:,} requests", 100 * share, 1, at_most=True)
+
+
+def consume_slowly(
+    url: str, options: dict[str, str], proxy: fault_proxy.FaultProxy
+) -> tuple[float, int]:
+    """The share of the time that it waits, and the requests."""
+    proxy.rule = fault_proxy.forward
     with Loader(url, 2048, 32, rank=0, world_size=8, storage_options=options) as loader:
         batches, calls, waited = loader.stream(), itertools.count(), 0.0
         next(batches)
@@ -108,8 +128,7 @@ def slow_tail(minio: MinioServer, proxy: fault_proxy.FaultProxy) -> None:
             waited -= time.perf_counter()
             next(batches)
             waited += time.perf_counter()
-        share = waited / (time.perf_counter() - start)
-    report(f"percent of the time lost, over {next(calls):,} requests", 100 * share, 1, at_most=True)
+        return waited / (time.perf_counter() - start), next(calls)
 
 
 def s3() -> None:

@@ -155,7 +155,7 @@ def measure(minio: MinioServer, file: Path, args: argparse.Namespace) -> dict[st
         )
 
     neighbour = beside_a_busy_thread if args.busy_thread else contextlib.nullcontext
-    rounds = []
+    rounds, waits = [], []
     for seed in range(args.rounds):
         with open_loader(seed) as loader:
             loader_bytes_per_second(loader, 1)  # Until it has its buffers.
@@ -169,13 +169,13 @@ def measure(minio: MinioServer, file: Path, args: argparse.Namespace) -> dict[st
             else:
                 bare = bare_bytes_per_second(relay.port, requests, args.in_flight)
         rounds.append((ours, bare))
-    with open_loader(0) as loader:
-        waited = share_waited(loader, args.tokens_per_second, args.consumer_seconds)
+        with open_loader(seed) as loader:
+            waits.append(share_waited(loader, args.tokens_per_second, args.consumer_seconds))
     return {
         "loader_mb_per_s": round(statistics.median(ours for ours, _ in rounds) / 1e6),
         "bare_mb_per_s": round(statistics.median(bare for _, bare in rounds) / 1e6),
         "ratio": round(statistics.median(ours / bare for ours, bare in rounds), 3),
-        "consumer_waits_percent": round(100 * waited, 2),
+        "consumer_waits_percent": round(100 * statistics.median(waits), 2),
     }
 
 
@@ -192,7 +192,7 @@ def main() -> None:
     add("--rounds", type=int, default=3)
     add("--seconds", type=float, default=2, help="of the loader in each round")
     add("--tokens-per-second", type=float, default=5e6, help="of the consumer")
-    add("--consumer-seconds", type=float, default=15)
+    add("--consumer-seconds", type=float, default=3, help="in each round")
     args = parser.parse_args()
     _core.HAS_S3 &= not args.fsspec
     for row_group_tokens in args.row_group_tokens:

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import corpora
-from timing import in_new_process, peak_memory, report
+from timing import in_new_process, medians, peak_memory, report
 from tokenlane import Loader, _core
 from tokenlane._synthetic import web_like_rows
 
@@ -40,15 +40,19 @@ def stream_an_epoch(folder: Path, cache: str, eos: int | None) -> tuple[float, f
         return times[0], times[-1], peak_memory() - before, it.stats.bytes_read
 
 
+def with_new_cache(folder: Path, eos: int | None) -> tuple[float, float, float, int]:
+    with tempfile.TemporaryDirectory() as cache:
+        if eos:
+            command = [sys.executable, "-m", "tokenlane", "index", str(folder)]
+            subprocess.run([*command, "--cache-dir", cache], check=True, capture_output=True)
+        return in_new_process(stream_an_epoch, folder, cache, eos)
+
+
 def huge_row_group() -> None:
     for rows, eos in [(50_000, None), (500_000, None), (500_000, 50_256)]:
         folder = one_row_group(rows)
         corpora.warm(folder)
-        with tempfile.TemporaryDirectory() as cache:
-            if eos:
-                command = [sys.executable, "-m", "tokenlane", "index", str(folder)]
-                subprocess.run([*command, "--cache-dir", cache], check=True, capture_output=True)
-            first, last, memory, read = in_new_process(stream_an_epoch, folder, cache, eos)
+        first, last, memory, read = medians(with_new_cache, folder, eos)
         print(f"\nOne row group of {rows // 1000} million tokens, eos={eos}: epoch in {last:.2f} s")
         report("  seconds to the first batch", first, 1, at_most=True)
         report("  MiB of memory", memory / MIB, 256 + 96, at_most=True)
@@ -64,7 +68,7 @@ def thousand_row_groups(folder: Path) -> None:
     pq.write_table(table, folder / "part-0.parquet", row_group_size=1000)
 
 
-def open_and_seek(folder: Path) -> tuple[float, float, list[float]]:
+def open_and_seek(folder: Path) -> tuple[float, ...]:
     """Seconds to open, the growth of memory, and seconds to place a step's lanes, with no I/O."""
     before, start = peak_memory(), time.perf_counter()
     loader = Loader(folder, 2048, 32, cache_dir=corpora.DATA / "cache")
@@ -74,14 +78,14 @@ def open_and_seek(folder: Path) -> tuple[float, float, list[float]]:
         loader.seek(step)
         _core.locate(loader._run.course.order_at(0)[0], _core.Range(32 * step, 32 * step + 32))
         seeks.append(time.perf_counter() - start)
-    return opened, peak_memory() - before, seeks
+    return opened, peak_memory() - before, *seeks
 
 
 def large_index() -> None:
     for files in (300, 3000):
         folder = corpora.linked(corpora.made("thousand-row-groups", thousand_row_groups), files)
         in_new_process(open_and_seek, folder)  # Fills the cache.
-        opened, memory, seeks = in_new_process(open_and_seek, folder)
+        opened, memory, *seeks = medians(in_new_process, open_and_seek, folder)
         print(f"\n{files * 1000:,} row groups, {files / 1000} trillion tokens")
         report("  seconds to open from the cache", opened, 1, at_most=True)
         report("  MB of memory", memory / 1e6, 300, at_most=True)

@@ -16,18 +16,19 @@ import pyarrow.parquet as pq
 import corpora
 from decode import stream
 from scale import MIB, one_row_group
-from timing import in_new_process, in_turns, peak_memory, report
+from timing import in_new_process, in_turns, medians, peak_memory, report
 from tokenlane import Loader, Source
 
 HALF = "hash(_file, _row) % 2 = 0"
 
 
-def save_index(source: Source, path: Path) -> float:
-    """The seconds that it takes."""
+def save_index(source: Source, path: Path) -> tuple[float]:
+    """The seconds that it takes, with an empty cache."""
     start = time.perf_counter()
     warnings.filterwarnings("ignore", ".*starts a pass")
-    Loader(source, 2048, 32, cache_dir=path.with_suffix(".cache")).save_index(path)
-    return time.perf_counter() - start
+    with tempfile.TemporaryDirectory(dir=path.parent) as cache:
+        Loader(source, 2048, 32, cache_dir=cache).save_index(path)
+        return (time.perf_counter() - start,)
 
 
 def read(source: Source, steps: int, settings: dict[str, Any]) -> tuple[float, int]:
@@ -48,7 +49,8 @@ def half_the_rows(scratch: Path) -> None:
     contenders = {}
     for name, source in sources.items():
         index = scratch / f"{name}.index"
-        print(f"Indexing ten billion tokens, {name}: {save_index(source, index):.1f} s")
+        (seconds,) = medians(save_index, source, index)
+        print(f"Indexing ten billion tokens, {name}: {seconds:.1f} s")
         contenders[name] = functools.partial(stream, source, 10**9, index=index)
     rates = {name: it.tokens_per_second for name, it in in_turns(contenders, 5).items()}
     print(", ".join(f"{name} {it / 1e6:,.0f} Mtokens/s" for name, it in rates.items()))
@@ -60,7 +62,7 @@ def one_percent(scratch: Path) -> None:
     source, index = Source(folder, where="hash(_file, _row) % 100 = 0"), scratch / "few.index"
     in_new_process(save_index, source, index)
     settings = {"index": index, "lanes": 8, "memory_budget": "256MiB"}
-    _, memory = in_new_process(read, source, 300, settings)
+    _, memory = medians(in_new_process, read, source, 300, settings)
     report("MiB with 1% of row groups of 500 million tokens", memory / MIB, 256, at_most=True)
 
 
@@ -75,10 +77,9 @@ def billion_documents(scratch: Path) -> None:
     found = {}
     for name, source in [("all", Source(folder)), ("half", Source(folder, where=HALF))]:
         index = scratch / f"billion-{name}.index"
-        seconds = in_new_process(save_index, source, index)
-        found[name] = in_new_process(
-            read, source, 300, {"index": index, "world_size": 8, "rank": 3}
-        )
+        (seconds,) = medians(in_new_process, save_index, source, index)
+        settings = {"index": index, "world_size": 8, "rank": 3}
+        found[name] = medians(in_new_process, read, source, 300, settings)
         print(
             f"A billion documents, {name}: indexed in {seconds:.0f} s into "
             f"{index.stat().st_size / 1e6:,.0f} MB, and read in {found[name][1] / 1e6:,.0f} MB"

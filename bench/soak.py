@@ -1,11 +1,14 @@
-"""A long run on S3 with faults, kills and changing world sizes.
+"""A long run on a mixture of formats and stores, with faults, kills and changing world sizes.
 
     python bench/soak.py [--minutes 20]
 
-Two jobs read from MinIO through a proxy that fails requests at random, and at times all of them.
-One is killed with SIGKILL again and again, and resumed from an earlier checkpoint on another number
-of ranks. The other lives throughout, and is watched for leaks. Every step that either finishes is
-compared with an unbroken run on the local copy. The exit code is 1 if a check fails.
+Two jobs read Parquet from MinIO, Megatron's files from a web server and Arrow from the disk. The
+run has selections, exclusions and a damaged row group. Proxies fail requests at random, and at
+times all of them. One job is killed with SIGKILL again and again, and resumed from an earlier
+checkpoint on another number of ranks. The other lives throughout, and is watched for leaks.
+
+Every step that either finishes is compared with an unbroken run on the local copy, and neither may
+go for a minute without one. The exit code is 1 if a check fails.
 """
 
 import argparse
@@ -13,10 +16,11 @@ import json
 import multiprocessing
 import os
 import random
+import shutil
 import sys
 import tempfile
 import time
-import zlib
+import warnings
 from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,46 +28,19 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+import soak_run
 import tokenlane
+from soak_run import Reference
+from tokenlane.checkpoint import Checkpoint
 
 # The helpers there are imported where they are used, so that the ranks start without them.
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path += [str(Path(__file__).parents[1] / "tests" / it) for it in ("", "formats", "stores")]
 
-SETTINGS: dict[str, Any] = {"seq_len": 512, "lanes": 24, "eos": 50_256, "block_tokens": 30_000}
 STEP_SECONDS = 0.05
+LONGEST_PAUSE = 60  # Seconds. An outage has 10, and the last pause before a retry up to 5.
 # How far a late peak may lie above an early one. A connection has three descriptors.
 ALLOWED_GROWTH = {"resident_mib": 8, "threads": 0, "descriptors": 3}
 LEAST_MINUTES_FOR_LEAKS = 5  # In a shorter run, buffers and connections are still filling up.
-
-Checksums = dict[int, int]  # Of each sequence's tokens, by its number.
-
-
-def checksums_of(batch: tokenlane.Batch) -> Checksums:
-    rows = np.from_dlpack(batch.tokens)
-    return {int(i): zlib.crc32(row) for i, row in zip(batch.sequence_ids, rows, strict=True)}
-
-
-def run_rank(url: str, state: bytes | None, settings: dict[str, Any], out: Connection) -> None:
-    options = {"read_timeout": 1}
-    with tokenlane.Loader(url, storage_options=options, **SETTINGS, **settings) as loader:
-        if state:
-            loader.resume(state)
-        for batch in loader.stream():
-            out.send((checksums_of(batch), batch.checkpoint()))
-            time.sleep(STEP_SECONDS)
-
-
-class Reference:
-    def __init__(self, folder: Path) -> None:
-        self._loader = tokenlane.Loader(folder, batch_size=64, threads=1, **SETTINGS)
-        self._checksums: Checksums = {}
-
-    def of(self, numbers: range) -> Checksums:
-        while len(self._checksums) < numbers.stop:
-            self._checksums |= checksums_of(next(self._loader.stream()))
-        return {i: self._checksums[i] for i in numbers}
 
 
 @dataclass(frozen=True)
@@ -72,34 +49,52 @@ class Progress:
     state: bytes | None = None
 
 
+def run_rank(start: Progress, settings: dict[str, Any], out: Connection) -> None:
+    warnings.filterwarnings("ignore", ".*what cannot be read becomes padding")
+    with soak_run.open_loader(**settings) as loader:
+        if start.state:
+            loader.resume(start.state)
+        for checksums in soak_run.steps(loader, start.sequences, settings["global_batch_size"]):
+            out.send((checksums, loader.checkpoint()))
+            time.sleep(STEP_SECONDS)
+
+
 class Job:
     """A process for each rank."""
 
-    def __init__(self, url: str, start: Progress, world_size: int, batch_size: int) -> None:
+    def __init__(self, start: Progress, **settings: Any) -> None:
         spawn = multiprocessing.get_context("spawn")
         self.progress = start
         self.ranks = []
-        self._step_size = world_size * batch_size
+        self.pauses: list[float] = []  # Before each step that was seen. The first is the start.
+        self._last_seen = time.monotonic()
+        self._step_size = settings["global_batch_size"]
         self._pipes = []
-        for rank in range(world_size):
+        for rank in range(settings["world_size"]):
             ours, theirs = spawn.Pipe(duplex=False)
-            settings = {"rank": rank, "world_size": world_size, "batch_size": batch_size}
-            arguments = url, start.state, settings, theirs
+            arguments = start, settings | {"rank": rank}, theirs
             self.ranks.append(spawn.Process(target=run_rank, args=arguments, daemon=True))
             self.ranks[-1].start()
             self._pipes.append(ours)
 
-    def check_steps(self, reference: Reference) -> None:
-        """Those that all ranks have finished."""
+    def check_step(self, reference: Reference) -> bool:
+        """The next, if all ranks have finished it."""
         if not all(rank.is_alive() for rank in self.ranks):
             sys.exit("a rank ended by itself")
-        while all(pipe.poll() for pipe in self._pipes):
-            shares, states = zip(*(pipe.recv() for pipe in self._pipes), strict=True)
-            numbers = range(self.progress.sequences, self.progress.sequences + self._step_size)
-            found = sorted(pair for share in shares for pair in share.items())
-            if found != list(reference.of(numbers).items()):
-                sys.exit(f"the step of sequences {numbers} differs from the reference")
-            self.progress = Progress(numbers.stop, tokenlane.merge(states))
+        pause = time.monotonic() - self._last_seen
+        if not all(pipe.poll() for pipe in self._pipes):
+            if pause > LONGEST_PAUSE:
+                sys.exit(f"{len(self.ranks)} ranks stalled at sequence {self.progress.sequences}")
+            return False
+        self.pauses.append(pause)
+        self._last_seen += pause
+        shares, states = zip(*(pipe.recv() for pipe in self._pipes), strict=True)
+        numbers = range(self.progress.sequences, self.progress.sequences + self._step_size)
+        found = sorted(pair for share in shares for pair in share.items())
+        if found != list(reference.of(numbers).items()):
+            sys.exit(f"the step of sequences {numbers} differs from the reference")
+        self.progress = Progress(numbers.stop, tokenlane.merge(states))
+        return True
 
     def kill(self) -> None:
         for rank in self.ranks:
@@ -108,7 +103,7 @@ class Job:
 
 
 class Weather:
-    """The proxy's rule."""
+    """The proxies' rule."""
 
     def __init__(self, seed: int) -> None:
         import fault_proxy as faults
@@ -152,52 +147,70 @@ def peaks(samples: list[dict[str, float]]) -> dict[str, list[float]]:
     return {name: [max(it[name] for it in part) for part in parts] for name in ALLOWED_GROWTH}
 
 
-def soak(url: str, reference: Reference, args: argparse.Namespace) -> dict[str, Any]:
-    dice = random.Random(args.seed)
-    steady = Job(url, Progress(), world_size=1, batch_size=16)
-    saved, samples, world_sizes, fruitful = Progress(), [], [], 0
-    end = time.monotonic() + 60 * args.minutes
-    while time.monotonic() < end:
-        world_sizes.append(dice.choice([1, 2, 3, 4, 6]))
-        job = Job(url, saved, world_sizes[-1], batch_size=dice.choice([1, 2, 5]))
-        start = saved
-        kill_at = min(end, time.monotonic() + dice.uniform(0.02, 1) * args.longest_life)
-        while time.monotonic() < kill_at:
-            time.sleep(0.25)
-            steady.check_steps(reference)
-            job.check_steps(reference)
-            if dice.random() < 0.25:
-                saved = job.progress
-            if steady.progress.sequences:
-                samples.append(usage_of(steady.ranks[0].pid))
+class Soak:
+    def __init__(self, settings: dict[str, Any], reference: Reference, seed: int) -> None:
+        self._settings, self._reference, self._dice = settings, reference, random.Random(seed)
+        self._steady = Job(Progress(), world_size=1, global_batch_size=24, **settings)
+        self._saved = Progress()
+        self._killed: list[Job] = []
+        self._samples: list[dict[str, float]] = []
+        self._next_tick = 0.0
+
+    def live_once(self, longest: float) -> None:
+        """Most lives are counted from their first step, so that a slow start cannot use them up."""
+        dice, start = self._dice, self._saved
+        size = dice.choice([it for it in soak_run.STEP_SIZES if start.sequences % it == 0])
+        ranks = dice.choice([1, 2, 3, 4, 6])
+        job = Job(start, world_size=ranks, global_batch_size=size, **self._settings)
+        if len(self._killed) % 5 == 4:
+            self._watch(job, dice.uniform(0, 3))  # It is killed as it starts.
+        else:
+            while not job.pauses:
+                self._watch(job, 0.25)
+            self._saved = job.progress
+            self._watch(job, dice.uniform(0.02, 1) * longest)
         job.kill()
-        fruitful += job.progress != start
-        print(f"killed {world_sizes[-1]} ranks; going on from {saved.sequences}", file=sys.stderr)
-    steady.kill()
-    if not saved.sequences or len(samples) < 4:
-        sys.exit("the jobs got nowhere; give them more --minutes")
-    return {
-        "kills": len(world_sizes),
-        "resumes_that_finished_a_step": fruitful,
-        "world_sizes": sorted(set(world_sizes)),
-        "sequences_of_killed_job": saved.sequences,
-        "sequences_of_steady_job": steady.progress.sequences,
-        "early_and_late_peaks": peaks(samples),
-    }
+        self._killed.append(job)
+        print(f"killed {ranks} ranks; going on from {self._saved.sequences}", file=sys.stderr)
 
+    def _watch(self, job: Job, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        while (now := time.monotonic()) < end:
+            if not sum(it.check_step(self._reference) for it in (self._steady, job)):
+                time.sleep(STEP_SECONDS)
+            if now > self._next_tick:
+                self._next_tick = now + 0.25
+                if self._dice.random() < 0.25:
+                    self._saved = job.progress
+                if self._steady.pauses:
+                    self._samples.append(usage_of(self._steady.ranks[0].pid))
 
-def write_dataset(folder: Path) -> None:
-    """Row groups both smaller and larger than a block."""
-    import making
-
-    rng = np.random.default_rng(0)
-    for number, rows_per_group in enumerate([20, 50, 50, 400, 20, 100]):
-        rows = [rng.integers(0, 50_256, length) for length in rng.integers(0, 1000, 1200)]
-        making.write(folder / f"{number}.parquet", rows, row_group_size=rows_per_group)
+    def finish(self) -> dict[str, Any]:
+        self._steady.kill()
+        if len(self._samples) < 4:
+            sys.exit("the jobs got nowhere; give them more --minutes")
+        jobs, saved = [self._steady, *self._killed], Checkpoint.from_bytes(self._saved.state)
+        lost = [it for counts in saved.lost.values() for it in counts.values()]
+        return {
+            "kills": len(self._killed),
+            "resumes_that_finished_a_step": sum(bool(it.pauses) for it in self._killed),
+            "world_sizes": sorted({len(it.ranks) for it in self._killed}),
+            "sequences_of_killed_job": saved.sequences,
+            "sequences_of_steady_job": self._steady.progress.sequences,
+            "exclusions": len({it.step for it in saved.exclusions}),
+            "excluded_tokens": sum(it.excluded for it in lost),
+            "damaged_tokens": sum(it.damaged for it in lost),
+            "longest_start_seconds": round(max(it.pauses[0] for it in jobs if it.pauses), 1),
+            "longest_pause_seconds": round(max(p for it in jobs for p in it.pauses[1:]), 1),
+            "early_and_late_peaks": peaks(self._samples),
+        }
 
 
 def main() -> None:
+    from sites import Web
+
     from fault_proxy import FaultProxy
+    from making import spoil
     from minio_server import MinioServer
 
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
@@ -209,14 +222,26 @@ def main() -> None:
         MinioServer() as minio,
         FaultProxy(minio.port) as proxy,
         tempfile.TemporaryDirectory() as scratch,
+        Web(Path(scratch)) as web,
     ):
         minio.become_the_only_s3()
         os.environ.update(AWS_ENDPOINT_URL=proxy.endpoint, XDG_CACHE_HOME=scratch)
-        folder = Path(scratch, "data")
-        write_dataset(folder)
-        proxy.calls = deque(maxlen=0)
-        proxy.rule = weather = Weather(args.seed)
-        report = soak(minio.upload(folder), Reference(folder), args)
+        whole, damaged = Path(scratch, "whole"), Path(scratch, "damaged")
+        soak_run.write_files(whole)
+        spoil(shutil.copytree(whole, damaged) / soak_run.DAMAGED[0], soak_run.DAMAGED[1])
+        on_s3 = minio.upload(damaged)
+        roots = {"web": on_s3, "code": on_s3, "books": web.upload(damaged), "wiki": str(damaged)}
+        settings = {"roots": roots, "storage_options": {"read_timeout": 1}, "on_damage": "pad"}
+        soak_run.open_loader(batch_size=1, **settings).save_index(Path(scratch, "run.index"))
+
+        weather = Weather(args.seed)
+        for it in (proxy, web.proxy):
+            it.calls, it.rule = deque(maxlen=0), weather
+        soak = Soak(settings | {"index": Path(scratch, "run.index")}, Reference(whole), args.seed)
+        end = time.monotonic() + 60 * args.minutes
+        while (left := end - time.monotonic()) > 0:
+            soak.live_once(min(args.longest_life, left))
+        report = soak.finish()
     print(json.dumps({**report, "requests_by_fault": weather.counts}))
     for name, (early, late) in report["early_and_late_peaks"].items():
         if args.minutes >= LEAST_MINUTES_FOR_LEAKS and late - early > ALLOWED_GROWTH[name]:

@@ -30,6 +30,8 @@ from typing import Any
 
 import numpy as np
 
+from timing import ROUNDS
+
 DATA = Path(__file__).parent / "data"
 TORCH = "torch==2.13.0"
 REPLAY = ["replay-rec[torch]==0.22.0", "numpy<2.2", "pyarrow<24"]
@@ -145,7 +147,10 @@ def run(python: str, **task: Any) -> dict[str, Any]:
     return result
 
 
-def report(name: str, rows: int, seconds: dict[str, float]) -> dict[str, float]:
+def report(name: str, **task: Any) -> dict[str, float]:
+    """The medians of some processes."""
+    rounds, rows = [run(**task) for _ in range(ROUNDS)], task["rows"]
+    seconds = {key: statistics.median(it[key] for it in rounds) for key in rounds[0]}
     print(f"{name:<44}{rows / seconds['first'] / 1e6:>12.2f}{rows / seconds['later'] / 1e6:>14.2f}")
     return seconds
 
@@ -169,13 +174,12 @@ def main() -> None:
     theirs = ours | {"python": replay_python, "loader": "replay"}
 
     print(f"{'Million rows a second':<44}{'first epoch':>12}{'later epochs':>14}")
-    own = report("tokenlane", args.rows, run(**ours, budget="4GiB", epochs=6))
-    unkept = report("tokenlane, 600MB budget", args.rows, run(**ours, budget="600MB", epochs=6))
+    own = report("tokenlane", **ours, budget="4GiB", epochs=6)
+    unkept = report("tokenlane, 600MB budget", **ours, budget="600MB", epochs=6)
     peers = [
         report(
             f"replay-rec, {workers} workers, partition {partition:,}",
-            args.rows,
-            run(**theirs, workers=workers, partition=partition, epochs=2),
+            **theirs | {"workers": workers, "partition": partition, "epochs": 2},
         )
         for workers in (0, *range(2, len(os.sched_getaffinity(0)) + 1))
         for partition in (32 * BATCH_SIZE, 128 * BATCH_SIZE)

@@ -3,12 +3,14 @@
 import multiprocessing
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
+
+ROUNDS = 3
 
 
 class Timing(NamedTuple):
@@ -31,6 +33,12 @@ def in_turns(contenders: Mapping[str, Callable[[], int]], rounds: int) -> dict[s
         name: Timing(*map(statistics.median, zip(*(it[name] for it in timings), strict=True)))
         for name in contenders
     }
+
+
+def medians(measure: Callable[..., Sequence[float]], *arguments: object) -> list[float]:
+    """Of each figure that `measure` gives, over some rounds."""
+    rounds = [measure(*arguments) for _ in range(ROUNDS)]
+    return [statistics.median(it) for it in zip(*rounds, strict=True)]
 
 
 def report(what: str, figure: float, goal: float, *, at_most: bool = False) -> None:

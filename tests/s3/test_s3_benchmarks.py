@@ -26,3 +26,4 @@ def test_a_short_soak_equals_the_reference():
     report = report_of("soak.py", "--minutes 0.4 --longest-life 15")
     assert report["kills"] > 1
     assert report["requests_by_fault"]["reset"] > 0
+    assert report["exclusions"] > 0
