@@ -44,6 +44,7 @@ format: env
 	$(RUN) ruff check --fix
 	$(RUN) ruff format
 	$(RUN) clang-format -i $(CPP_FILES)
+	$(RUN) python tools/reference.py > docs/reference.md
 
 bench: env
 	$(RUN) python bench/peers.py $(DATA)

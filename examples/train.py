@@ -3,6 +3,7 @@
     torchrun --nproc-per-node 2 examples/train.py DATA OUT
     srun python examples/train.py DATA OUT
 
+DATA is a recipe, or tokens in any format. A recipe sets the sizes, in place of the flags.
 Run the same command again to resume from OUT. SIGUSR1 or SIGTERM to any rank makes all of them
 save after the same step and exit with 0. The file OUT/done appears once the last step is saved.
 If a file of DATA is lost for good, add --lost FILE, and the run goes on with padding for it.
@@ -29,6 +30,7 @@ from torch.nn import functional  # noqa: E402
 from torch.nn.parallel import DistributedDataParallel  # noqa: E402
 
 import tokenlane.torch  # noqa: E402
+from tokenlane.recipe import read_settings  # noqa: E402
 
 HEADS = 4
 
@@ -115,21 +117,26 @@ def accumulate(model: DistributedDataParallel, items: Iterator[Any]) -> tuple[Te
 
 def train(args: argparse.Namespace, device: torch.device) -> None:
     checkpoint, index = args.out / "checkpoint.pt", args.out / "data.index"
-    dataset = tokenlane.torch.Dataset(
-        args.data,
-        seq_len=args.seq_len,
-        global_batch_size=args.global_batch_size,  # So a step is the same on any number of ranks.
-        micro_batch_size=args.micro_batch_size,  # A rank's share comes in items of this size.
-        lanes="auto",
-        format="shifted",
-        cross_documents=False,
-        include=["sequence_ids"],
-        index=index if args.lost else None,  # It still knows their counts, and so the order.
-        device=device,
-        pin_memory=device.type == "cuda",
-    )
+    settings = {
+        "micro_batch_size": args.micro_batch_size,  # A rank's share comes in items of this size.
+        "format": "shifted",
+        "cross_documents": False,
+        "include": ["sequence_ids"],
+        "device": device,
+        "pin_memory": device.type == "cuda",
+    }
+    if args.lost:
+        settings["index"] = index  # It still knows their counts, and so the order.
+    if args.data.endswith((".yaml", ".yml", ".toml", ".json")):
+        dataset = tokenlane.torch.Dataset.from_recipe(args.data, **settings)
+        seq_len = read_settings(args.data)["seq_len"]
+    else:
+        seq_len = args.seq_len
+        dataset = tokenlane.torch.Dataset(
+            args.data, seq_len, global_batch_size=args.global_batch_size, lanes="auto", **settings
+        )
     torch.manual_seed(0)
-    model = GPT(args.vocab_size, args.seq_len, args.width, args.layers).to(device)
+    model = GPT(args.vocab_size, seq_len, args.width, args.layers).to(device)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
     parts = {"model": model, "optimizer": optimizer, "data": dataset}
 
@@ -171,7 +178,7 @@ def train(args: argparse.Namespace, device: torch.device) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("data", help="Parquet files of tokens: a folder, a glob or a URL")
+    parser.add_argument("data", help="a recipe, or a folder, glob or URL of tokens")
     parser.add_argument("out", type=Path, help="the folder to save in and resume from")
     parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--save-every", type=int, default=50)

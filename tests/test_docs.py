@@ -1,13 +1,18 @@
 """The manual's code runs, and its links lead somewhere."""
 
+import inspect
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from making import command
-from tokenlane._synthetic import write_web_like
+import tokenlane
+from formats.format_kit import write_megatron
+from making import command, write
+from tokenlane._synthetic import web_like_rows
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -24,8 +29,10 @@ def blocks_of(page):
 def data(tmp_path_factory):
     folder = tmp_path_factory.mktemp("data")
     for seed, name in enumerate(["web/part-0", "web/part-1", "code/part-0"]):
-        (folder / name).parent.mkdir(exist_ok=True)
-        write_web_like(folder / f"{name}.parquet", 200, seed, row_group_size=20)
+        columns = {"input_ids": web_like_rows(200, seed), "score": [it % 5 for it in range(200)]}
+        write(folder / f"{name}.parquet", columns, row_group_size=20)
+    (folder / "books").mkdir()
+    write_megatron(folder / "books/part-0", web_like_rows(200, 3).to_pylist())
     return folder
 
 
@@ -57,3 +64,15 @@ def test_a_pages_links_lead_somewhere(page):
             assert anchor in [
                 re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in headings
             ]
+
+
+def test_the_reference_is_that_of_the_docstrings():
+    made = subprocess.check_output([sys.executable, ROOT / "tools/reference.py"], text=True)
+    assert (ROOT / "docs/reference.md").read_text() == made, "run `make format`"
+    assert set(re.findall(r"^### tokenlane\.(\w+)$", made, re.MULTILINE)) == {*tokenlane.__all__}
+
+
+@pytest.mark.parametrize("described", [tokenlane.Loader, tokenlane.Source])
+def test_each_argument_is_in_one_group_of_its_docstring(described):
+    entries = re.findall(r"^    ([a-z_, ]+): ", inspect.getdoc(described), re.MULTILINE)
+    assert sorted(", ".join(entries).split(", ")) == sorted(inspect.signature(described).parameters)

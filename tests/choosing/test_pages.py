@@ -1,4 +1,4 @@
-"""The pages on choosing documents and on a long run, from end to end."""
+"""The pages on choosing documents and on what goes wrong in a long run, from end to end."""
 
 import re
 import shlex
@@ -65,7 +65,7 @@ def test_choosing_documents():
 
 
 def test_a_long_run(capsys):
-    trained, validated, marks = [], [], {}
+    trained, marks = [], {}
 
     def train(batch):
         trained.append(batch)
@@ -79,14 +79,12 @@ def test_a_long_run(capsys):
         marks["lost"] = len(trained)
         Path("data/books/part-1.bin").unlink()
 
-    names = {"train": train, "loss_of": lambda batch: validated.append(batch) or 3.0}
+    names = {"train": train}
     with pytest.warns(TokenlaneWarning, match=r"code/part-0\.parquet.*row group 3"):
-        run_page("long-runs.md", names, {"A damaged page": damage, "A lost file": lose})
+        run_page("troubleshooting.md", names, {"A damaged page": damage, "A lost file": lose})
 
-    later, held = numbers_in(trained[marks["excluded"] :]), set(numbers_in(validated))
-    assert names["validation"] == dict.fromkeys(FIRSTS, 3.0)
-    assert not held & set(numbers_in(trained))
-    assert all(it % 5 >= 3 for it in [*later, *held] if it < FIRSTS["code"])
+    later = numbers_in(trained[marks["excluded"] :])
+    assert all(it % 5 >= 3 for it in later if it < FIRSTS["code"])
     assert not set(later) & {*numbers_in(trained[23:24]), *range(3060, 3080)}
     assert not set(numbers_in(trained[marks["lost"] :])) & set(range(5200, 5400))
     kept = trained[:10] + trained[marks["excluded"] :]

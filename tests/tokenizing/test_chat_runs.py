@@ -100,8 +100,9 @@ def test_the_loader_packs_ids_and_labels_and_adds_no_eos(desk, source, eos):
 
 def test_the_manuals_code_runs(desk, chat, monkeypatch):
     manual = (Path(__file__).parents[2] / "docs/conversations.md").read_text()
-    code = dict(re.findall(r"```(json|sh|python)\n(.*?)```", manual, re.DOTALL))
-    desk.write("chats.jsonl", code["json"] * 50)
+    code = dict(re.findall(r"```(sh|python)\n(.*?)```", manual, re.DOTALL))
+    turns = [{"role": "user", "content": "What is 2 + 2?"}, {"role": "assistant", "content": "4"}]
+    desk.write("chats.jsonl", (json.dumps({"messages": turns}) + "\n") * 50)
     monkeypatch.chdir(desk.folder)
     assert main(shlex.split(code["sh"])[1:]) == 0
     exec(code["python"], names := {})

@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 from trl_kit import llama, tokenizer
 
-import making
 from tokenlane.cli import main
 
 PAGE = Path(__file__).parents[2] / "docs" / "fine-tuning.md"
@@ -36,11 +35,14 @@ def test_conversations_become_a_trained_evaluated_and_resumed_model(tmp_path, mo
             turns = {"user": f"{n} " * 9 + "3", "assistant": f"{n} 4"}
             messages = [{"role": role, "content": text} for role, text in turns.items()]
             print(json.dumps({"messages": messages}), file=file)
-    assert main([*shlex.split(code("sh")[0])[1:], "--workers=1"]) == 0
+    tokenize, inspect = (shlex.split(it)[1:] for it in code("sh"))
+    assert [main([*tokenize, "--workers=1"]), main(inspect)] == [0, 0]
 
     def run():
-        exec(code("python")[0], names := {})
-        return names["trainer"], float(capsys.readouterr().out.splitlines()[-1])
+        exec("".join(code("python")), names := {})
+        printed = capsys.readouterr().out
+        assert re.search(r"target +' ?\d+ 4 ", printed)
+        return names["trainer"], float(printed.splitlines()[-1])
 
     first, loss = run()
     assert first.state.epoch == 2
@@ -48,12 +50,3 @@ def test_conversations_become_a_trained_evaluated_and_resumed_model(tmp_path, mo
     shutil.rmtree(f"tuned/checkpoint-{first.state.global_step}")
     second, again = run()
     assert (again, second.state.global_step) == (loss, first.state.global_step)
-    second.train_dataset.batch_at(0).show(second.processing_class)
-
-
-def test_the_rest_of_the_page_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for name in ("web", "code"):
-        making.write(tmp_path / "data" / name / "a.parquet", making.documents(range(1, 200)))
-    exec("".join(code("python")[1:]), names := {})
-    assert names["inputs"].shape == names["labels"].shape == (8, 512)
