@@ -54,6 +54,9 @@ class MinioServer:
             "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
         }
         self.client = self.client_of("s3")
+        # After an empty object that was sent with `Expect`, the next request takes 30 s.
+        expect = needs.module("botocore.handlers").add_expect_header
+        self.client.meta.events.unregister("before-call.s3", expect)
 
     def client_of(self, service):
         """A boto3 client for one of MinIO's services, "s3" or "sts"."""

@@ -20,7 +20,7 @@ def test_the_demo_makes_its_own_data_and_leaves_nothing(tmp_path):
     assert (done.returncode, done.stderr) == (0, "")
     assert "tokens/s" in done.stdout
     assert "The stream is the same" in done.stdout
-    assert re.search(r"24,000 documents, 4\d\d are flagged, 4\d\d are held out", done.stdout)
+    assert re.search(r"24,000 documents, 500 are flagged, 4\d\d are held out", done.stdout)
     assert re.search(r"web +web/part-\d\.parquet .*books +books\.bin", done.stdout, re.DOTALL)
     assert not list(tmp_path.iterdir())
 

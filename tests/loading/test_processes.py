@@ -71,6 +71,26 @@ def test_exit_is_clean_while_daemon_threads_wait_for_batches(small):
     assert python(code, small.folder) == "done\n"
 
 
+def test_exit_is_clean_while_a_daemon_thread_imports_the_extension():
+    code = """
+        import sys, threading, time, tokenlane
+        entered = threading.Event()
+        class Slow:
+            def find_spec(self, name, *_):
+                while name == "numpy":
+                    entered.set()
+                    time.sleep(0.001)
+        class Lingers:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.1)
+        sys.meta_path.insert(0, Slow())
+        threading.Thread(target=lambda: tokenlane._core, daemon=True).start()
+        sys.modules["lingers"] = Lingers()
+        print(entered.wait(60))
+    """
+    assert python(code) == "True\n"
+
+
 def test_ctrl_c_gets_through_a_slow_batch_and_loses_nothing(tmp_path):
     write(tmp_path / "a.parquet", [[1, 2, 3]])
     code = """

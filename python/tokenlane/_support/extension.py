@@ -7,6 +7,9 @@ from tokenlane._support.extras import MissingExtraError
 
 
 def load() -> ModuleType:
+    # The extension imports NumPy as it starts. A daemon thread that Python's exit met in there
+    # would be unwound through C++, and crash.
+    importlib.import_module("numpy")
     try:
         return importlib.import_module("tokenlane._core")
     except ImportError as error:
