@@ -3,7 +3,7 @@
     torchrun --nproc-per-node 2 examples/train.py DATA OUT
     srun python examples/train.py DATA OUT
 
-DATA is a recipe, or tokens in any format. A recipe sets the sizes, in place of the flags.
+DATA is a recipe, or tokens in any format. A recipe sets seq_len and the global batch size.
 Run the same command again to resume from OUT. SIGUSR1 or SIGTERM to any rank makes all of them
 save after the same step and exit with 0. The file OUT/done appears once the last step is saved.
 If a file of DATA is lost for good, add --lost FILE, and the run goes on with padding for it.

@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "bindings/common.h"
+#include "catalog/move.h"
 #include "catalog/pinned_store.h"
 #include "catalog/sidecar.h"
 #include "catalog/survey.h"
@@ -214,6 +215,18 @@ void bind_index(nb::module_& module) {
         });
       },
       "storage"_a, "index"_a, "cut"_a, "seek_tables"_a, "progress"_a.none());
+  module.def(
+      "move_index",
+      [](Store& storage, const Index& index, const std::vector<std::pair<nb::str, nb::str>>& pairs,
+         nb::handle progress) {
+        std::vector<Move> moves;
+        moves.reserve(pairs.size());
+        for (const auto& [from, to] : pairs) moves.emplace_back(path_from(from), path_from(to));
+        return watched(progress, [&](const Watcher& watcher) {
+          return move_index(storage, index, moves, watcher);
+        });
+      },
+      "storage"_a, "index"_a, "moves"_a, "progress"_a.none());
   bind_sidecars(module);
   bind_verification(module);
 }

@@ -25,6 +25,15 @@ ListedFile list_again(Store& store, ListedFile file, const std::stop_token& stop
   return file;
 }
 
+bool is_same_data(Store& store, const IndexedFile& indexed, const ListedFile& now,
+                  Workspace& workspace) try {
+  return now.info.size == indexed.info.size &&
+         std::ranges::equal(now.partners, indexed.partners, {}, &FileInfo::size, &FileInfo::size) &&
+         now.reader->hash_content(store, now, workspace) == indexed.content_hash;
+} catch (const DataError&) {
+  return false;
+}
+
 void PinnedStore::read(const FileInfo& file, int64_t offset, std::span<uint8_t> into,
                        const std::stop_token& stop) {
   bool must_check = false;
@@ -63,23 +72,17 @@ const IndexedFile* PinnedStore::owner_of(const std::string& path) const {
   return found == known.owners.end() ? nullptr : found->second;
 }
 
-bool PinnedStore::accept(const std::string& path, const std::stop_token& stop) const try {
+bool PinnedStore::accept(const std::string& path, const std::stop_token& stop) const {
   const IndexedFile* indexed = owner_of(path);
   if (indexed == nullptr) return false;
   const ListedFile now = list_again(*store_, *indexed, stop);
   Workspace workspace(stop);
-  if (now.info.size != indexed->info.size ||
-      !std::ranges::equal(now.partners, indexed->partners, {}, &FileInfo::size, &FileInfo::size) ||
-      now.reader->hash_content(*store_, now, workspace) != indexed->content_hash) {
-    return false;
-  }
+  if (!is_same_data(*store_, *indexed, now, workspace)) return false;
   Known& known = known_.get();
   const Lock lock(known.mutex);
   known.accepted[now.info.path] = now.info;
   for (const FileInfo& partner : now.partners) known.accepted[partner.path] = partner;
   return true;
-} catch (const DataError&) {
-  return false;
 }
 
 }  // namespace tokenlane

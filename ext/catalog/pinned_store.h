@@ -7,11 +7,16 @@
 #include "catalog/index.h"
 #include "support/mutex.h"
 #include "support/process.h"
+#include "support/workspace.h"
 
 namespace tokenlane {
 
 // The file and its partners as they are now. Throws StorageError if one is gone.
 ListedFile list_again(Store& store, ListedFile file, const std::stop_token& stop);
+
+// Whether `now` has the sizes and the content hash of what was indexed.
+bool is_same_data(Store& store, const IndexedFile& indexed, const ListedFile& now,
+                  Workspace& workspace);
 
 // Reads the files of an index for as long as they are the data that was indexed.
 //

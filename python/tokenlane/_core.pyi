@@ -139,6 +139,9 @@ def build_index(
 def prepare_index(
     store: Store, index: Index, cut: Cut, seek_tables: bool, progress: _Progress
 ) -> Index: ...
+def move_index(
+    store: Store, index: Index, moves: Sequence[tuple[str, str]], progress: _Progress
+) -> Index | None: ...
 def verify_files(
     store: Store, files: Sequence[ListedFile], demands: Demands, progress: _Progress
 ) -> list[Verdict]: ...

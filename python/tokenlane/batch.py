@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from tokenlane import _core
 from tokenlane._map.keys import Indices
 from tokenlane._show import Shown
+from tokenlane._stream.pieces import count_before, positions_in
 from tokenlane._stream.rows import Rows
 from tokenlane._stream.token_run import TokenRun
 
@@ -71,7 +72,7 @@ class Batch:
     @cached_property
     def cu_seqlens_unpadded(self) -> NDArray[np.int32]:
         """The real tokens before each of `cu_seqlens`."""
-        return np.append(0, np.cumsum(self.mask))[self.cu_seqlens].astype(np.int32)
+        return count_before(self.cu_seqlens, self.mask)
 
     @cached_property
     def max_seqlen(self) -> int:
@@ -81,10 +82,7 @@ class Batch:
     @cached_property
     def position_ids(self) -> NDArray[np.int32]:
         """Each token's position in its piece, in the shape of `tokens`."""
-        edges = self.cu_seqlens
-        positions = np.arange(edges[-1], dtype=np.int32)
-        positions -= np.repeat(edges[:-1], np.diff(edges))
-        return positions.reshape(self.tokens.shape)
+        return positions_in(self.cu_seqlens, np.int32).reshape(self.tokens.shape)
 
     @cached_property
     def extra(self) -> dict[str, NDArray[Any]]:

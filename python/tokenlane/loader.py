@@ -6,18 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from tokenlane import _core, provenance
 from tokenlane._catalog.catalogs import Catalogs
-from tokenlane._config.checks import (
-    check_bool,
-    check_int,
-)
+from tokenlane._config.checks import check_bool, check_int
 from tokenlane._config.paths import PathName, Paths, check_cache_dir, check_paths, is_remote
-from tokenlane._config.settings import (
-    BatchSize,
-    Lanes,
-    OnDamage,
-    Packing,
-    Settings,
-)
+from tokenlane._config.settings import BatchSize, Lanes, OnDamage, Packing, Settings
 from tokenlane._recipe.recipe import FromRecipe
 from tokenlane._storage.access import Access
 from tokenlane._stream.accounts import Account, accounts_of
@@ -195,7 +186,8 @@ class Loader(BaseLoader[TokenRun, Batch], FromRecipe):
     ) -> None:
         """Leave those out from the next step on, for good. Every rank must make the same call.
 
-        Their tokens become padding, and nothing else moves. The checkpoint keeps them.
+        Their tokens give way to padding at the row's end. Every other token stays in its
+        sequence. The checkpoint keeps them.
 
         Args:
             documents: Each a file and a row, or what `documents()` gave. A file goes by its path,

@@ -17,6 +17,8 @@ from tokenlane._synthetic import web_like_rows
 BENCH = Path(__file__).parents[2] / "bench"
 needs.module("psutil")
 
+pytestmark = pytest.mark.full
+
 
 def run_peers(folder, *arguments, **environment):
     command = [sys.executable, BENCH / "peers.py", *arguments, "--scale=0.005", "--rounds=1"]
@@ -99,7 +101,6 @@ def test_a_peer_that_fails_stays_in_the_table_and_its_goal_is_not_judged(results
     assert ElementTree.parse(folder / "results/peers.svg").getroot().tag.endswith("svg")
 
 
-@pytest.mark.full
 def test_the_other_loaders_of_this_environment_run(tmp_path):
     for package in ("datasets", "torchdata"):
         needs.module(package)
@@ -112,7 +113,6 @@ def test_the_other_loaders_of_this_environment_run(tmp_path):
     assert loaders["hf-streaming"]["resumes"]["left_out_unbroken"] < 3 * 32 * 2048
 
 
-@pytest.mark.full
 @pytest.mark.parametrize(
     ("data", "message"), [("absent", "absent"), ("s3://bucket/a", "local"), ("", "give at least")]
 )

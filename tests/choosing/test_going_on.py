@@ -5,7 +5,6 @@ import json
 import os
 import pickle
 import re
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -315,17 +314,17 @@ def test_validation_outlives_a_lost_file_and_a_touched_list_too(data, tmp_path):
     assert numbers_in(validation) == expected != set()
 
 
-def test_a_saved_index_is_found_through_a_link_and_names_a_source_that_moved(data, tmp_path):
+def test_a_saved_index_is_found_through_a_link_and_names_a_source_that_is_another(data, tmp_path):
     index, link, moved = tmp_path / "run.index", tmp_path / "link", tmp_path / "moved"
     write_folder(code := tmp_path / "code", first=200)
     tokens = (first := Loader({"web": data, "code": code}, 32, 4)).num_tokens
     first.save_index(index)
-    shutil.copytree(data, moved)
+    write_folder(moved, first=500, seed=1)
     (data / "part-1.parquet").unlink()
     link.symlink_to(data)
     for path in (link, code / ".." / "data"):
         assert Loader({"web": path, "code": code}, 32, 4, index=index).num_tokens == tokens
     with pytest.warns(TokenlaneWarning, match=f"knows source 'web' at {data}, not {moved}, so"):
         Loader({"web": moved, "code": code}, 32, 4, index=index)
-    with pytest.raises(ConfigError, match=f"'web' at {data}, not {moved}.*delete the index"):
+    with pytest.raises(ConfigError, match=f"'web' at {data}, not {moved}.*name another index"):
         Loader({"web": moved}, 32, 4, index=index)

@@ -39,6 +39,7 @@ def files_read(monkeypatch):
     return found
 
 
+@pytest.mark.full
 def test_parts_share_the_files_and_give_one_machines_index(run, recipe, files_read, tmp_path):
     index = tmp_path / "run.index"
     results = [

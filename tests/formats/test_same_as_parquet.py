@@ -89,6 +89,7 @@ def large():
     return [[list(itertools.islice(tokens, length)) for length in lengths]]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", FORMATS)
 def test_a_large_file_is_read_by_range(name, large, tmp_path):
     ours, parquet, (stored,) = twins(tmp_path, name, large)

@@ -27,6 +27,7 @@ MEASURE = """
 """
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("length", "settings", "steps"),
     [

@@ -55,6 +55,7 @@ def test_sources_that_cut_one_file_differently_keep_it_apart(tmp_path, packing):
             assert rows_of(batch) == rows_of(loader.batch_at(batch.step))
 
 
+@pytest.mark.full
 def test_nothing_is_kept_beyond_a_quarter_of_the_budget(tmp_path):
     path = write(tmp_path / "a.parquet", documents([100] * 3000))
     with Loader(path, 128, 8, memory_budget="2MiB") as loader:

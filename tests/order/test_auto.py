@@ -81,6 +81,7 @@ def test_it_follows_the_chosen_tokens_and_not_the_job(tmp_path):
     assert take(Loader(tmp_path, 2, 50, lanes="auto"), 50) == take(explicit, 50)
 
 
+@pytest.mark.full
 @settings(max_examples=100)
 @given(st.data(), strategies.row_groups, strategies.order_settings, strategies.writer_options)
 def test_joined_row_groups_give_the_models_stream(tmp_path_factory, data, lengths, order, options):

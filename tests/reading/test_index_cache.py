@@ -58,6 +58,7 @@ def test_an_unwritable_cache_and_a_read_only_dataset_work(data, tmp_path):
     assert before == {path: path.stat().st_ctime_ns for path in [data, *data.iterdir()]}
 
 
+@pytest.mark.full
 def test_many_processes_build_one_cache_while_one_dies_writing(data, tmp_path):
     code = """if True:
         import resource, signal, sys, tokenlane

@@ -1,9 +1,23 @@
 """Selections, saved indexes and lost objects on S3."""
 
+import pytest
 from s3_kit import open_loader
 
 from making import take, write, write_folder
-from tokenlane import Source
+from tokenlane import Source, TokenlaneWarning
+
+
+def test_a_runs_index_follows_the_files_into_the_store(minio, options, tmp_path):
+    write_folder(folder := tmp_path / "data")
+    local = open_loader(Source(folder, holdout=0.2))
+    local.save_index(tmp_path / "run.index")
+    url = minio.upload(folder)
+    minio.delete(f"{url}/part-1.parquet")
+    with pytest.warns(TokenlaneWarning, match="has moved"):
+        remote = open_loader(Source(url, holdout=0.2), options, index=tmp_path / "run.index")
+    for loader in (local, remote):
+        loader.exclude(files=["part-1.parquet"])
+    assert take(remote, 30) == take(local, 30)
 
 
 def test_a_selection_and_its_index_are_read_through_the_store(minio, options, tmp_path):

@@ -54,6 +54,7 @@ def trainer_for(model, data, folder, **arguments):
     return Trainer(model, arguments, train_dataset=data)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("precision", some_full(["float32", "autocast", "bfloat16"], "autocast"))
 @pytest.mark.parametrize("name", OWN)
 def test_the_trainer_warns_of_just_the_models_that_mix_documents(corpus, tmp_path, name, precision):

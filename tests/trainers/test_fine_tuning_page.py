@@ -46,6 +46,7 @@ def test_conversations_become_a_trained_evaluated_and_resumed_model(tmp_path, mo
 
     first, loss = run()
     assert first.state.epoch == 2
+    assert Path("tuned/final/config.json").exists()
     assert sum(int((it["labels"] != -100).sum()) for it in first.train_dataset) < 168 * 3
     shutil.rmtree(f"tuned/checkpoint-{first.state.global_step}")
     second, again = run()

@@ -42,7 +42,11 @@ def indexed_run(tmp_path, monkeypatch):
 def test_the_loop_trains_resumes_and_validates(capsys):
     for step in (3, 6):
         model = torch.nn.Sequential(torch.nn.Embedding(100, 4), torch.nn.Linear(4, 100))
-        names = {"model": model, "optimizer": torch.optim.AdamW(model.parameters())}
+        names = {
+            "model": model,
+            "optimizer": torch.optim.AdamW(model.parameters()),
+            "device": "cpu",
+        }
         exec("".join(code("python")), names)
         assert names["dataset"].step == step
         losses = dict(line.split() for line in capsys.readouterr().out.splitlines()[-2:])

@@ -240,6 +240,7 @@ HOOKS = [(it, 2) for it in (*IN_A_STEP, "on_step_end", "on_log")]
 HOOKS += [("on_train_begin", 0), ("on_epoch_begin", 1), ("on_epoch_end", 0)]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("hook", "call"), HOOKS)
 def test_a_save_from_any_hook_trains_on_each_batch_once(corpus, tmp_path, hook, call):
     def save_and_fail():

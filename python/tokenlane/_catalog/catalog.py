@@ -64,7 +64,7 @@ class Catalog:
             self.access.reach(*(it.info.path for it in saved.files))
             if saved.columns and columns[0][0] is None:
                 columns = [(saved.columns[0], columns[0][1]), *columns[1:]]
-            key = key_of(self.key, _identity_of(saved.files), saved.prepared)
+            key = key_of(self.key, identity_of(saved.files), saved.prepared)
             self.cache = CachedIndex(self.access.cache_dir, key)
         known = self.cache.load() or saved or _core.Index()
         store = storage if saved is None else _core.PinnedStore(storage, saved)
@@ -101,7 +101,7 @@ class Catalog:
     @functools.cached_property
     def identity(self) -> str:
         """Unlike the fingerprint, it changes with any file's path or modification time."""
-        return _identity_of(self.files)
+        return identity_of(self.files)
 
     def file_marks(self) -> list[tuple[int, int]]:
         return [(file.info.size, file.content_hash) for file in self.files]
@@ -161,7 +161,7 @@ class Catalog:
             ) from None
         except Overtaken:
             cached = self.cache.load()
-            if cached and _identity_of(cached.files[: self._data_files]) == self.identity:
+            if cached and identity_of(cached.files[: self._data_files]) == self.identity:
                 self.index = cached
 
     def update(self, files: dict[int, _core.IndexedFile]) -> None:
@@ -183,7 +183,7 @@ def catalog_key(paths: Sequence[str], columns: Sequence[Wanted], hints: Hints) -
     return key_of(paths, names, vars(hints))
 
 
-def _identity_of(files: Sequence[_core.IndexedFile]) -> str:
+def identity_of(files: Sequence[_core.IndexedFile]) -> str:
     return key_of([(it.info.path, it.info.size, it.info.version, it.content_hash) for it in files])
 
 

@@ -9,7 +9,8 @@ from typing import Any
 
 from tokenlane import _core
 from tokenlane._catalog.cache import way_on
-from tokenlane._catalog.catalog import Catalog, Wanted, catalog_key, key_of
+from tokenlane._catalog.catalog import Catalog, Wanted, catalog_key, identity_of, key_of
+from tokenlane._catalog.moves import moved
 from tokenlane._catalog.passes import Unfinished, index_job
 from tokenlane._catalog.run_index import RunIndex, is_run_index, refuse_other_file, write_run_index
 from tokenlane._catalog.selections import BY_DOCUMENT, Need, Selections
@@ -59,8 +60,12 @@ class Catalogs:
         key = self._keys[name] = key_of(key, name) if name in self._namesakes else key
         with self._opening.setdefault(key, threading.Lock()):
             if key not in self._opened:
-                catalog = Catalog(access, paths, columns, hints, self._saved_index(key), key)
-                self._opened[key] = Selections(catalog, list(self._saved.values()))
+                saved, earlier = self._saved_index(key), None
+                if saved is None and (found := self._follow(name, columns, hints, access)):
+                    saved, earlier = found
+                    self._known.add(key)
+                catalog = Catalog(access, paths, columns, hints, saved, key)
+                self._opened[key] = Selections(catalog, list(self._saved.values()), earlier)
         return self._opened[key]
 
     def choose(self, selections: Iterable[tuple[Selections, Selection]]) -> None:
@@ -132,10 +137,29 @@ class Catalogs:
                 return saved
         return None
 
+    def _follow(
+        self, name: str, columns: Sequence[Wanted], hints: Hints, access: Access
+    ) -> tuple[_core.Index, str] | None:
+        """The index of a source that has moved, and the identity that its files had before."""
+        new = self._sources[name]["paths"]
+        for saved in self._saved.values():
+            old = saved.sources.get(name, {}).get("paths", [])
+            index = saved.index(catalog_key(old, columns, hints))
+            if index and (there := moved(index, old, new, access)):
+                self._unused.discard(saved.path)
+                if index_job.get() is None:
+                    warn(
+                        f"{saved.path}: source {name!r} has moved from {old[0]}, so each start "
+                        "checks all its files. To spare that, run `tokenlane index` with this "
+                        "index, or call save_index()."
+                    )
+                return there, identity_of([it for it in index.files if it.is_data])
+        return None
+
     def _check_saved(self) -> None:
         advice = (
-            "Give the paths, columns, dtype and format that it was saved with. If the data has "
-            "moved, delete the index and save it again."
+            "Give the paths, columns, dtype and format that it was saved with, or a copy of those "
+            "files. For a new run on other data, name another index."
         )
         for path, index in self._saved.items():
             for name, found in index.sources.items():

@@ -60,8 +60,8 @@ class RunIndex:
             raise
         except Exception as error:  # One flipped bit can make zipfile raise almost any kind.
             raise DataError(
-                f"{self.path}: this saved index cannot be used: {error}. Build it again with "
-                "`tokenlane index`."
+                f"{self.path}: this saved index cannot be used: {error}. Restore it, or delete it "
+                "and build it again with `tokenlane index`."
             ) from None
 
 

@@ -31,10 +31,14 @@ class Need(NamedTuple):
 
 
 class Selections:
-    def __init__(self, catalog: Catalog, saved: Sequence[RunIndex] = ()) -> None:
+    """`earlier` is the catalog's identity before a move, by which `saved` knows its selections."""
+
+    def __init__(
+        self, catalog: Catalog, saved: Sequence[RunIndex] = (), earlier: str | None = None
+    ) -> None:
         self.catalog = catalog
         self.chosen: dict[str, Chosen] = {}  # By key.
-        self._saved = saved
+        self._saved, self._earlier = saved, earlier
         self._keys: dict[str | int, Keys] = {}
 
     def files(self, selection: Selection) -> list[_core.IndexedFile]:
@@ -78,12 +82,12 @@ class Selections:
         ):
             self._work_out(lacking)
 
-    def _key(self, selection: Selection) -> str:
+    def _key(self, selection: Selection, identity: str | None = None) -> str:
         """Saved indexes go by it, so it never changes."""
         keys, catalog = self._keys_of(selection), self.catalog
         settings = [selection.where, keys and keys.identity, selection.unpad]
         side = [str(selection.holdout), selection.is_held_out]
-        return key_of(catalog.identity, catalog.index.columns[0], *settings, *side)
+        return key_of(identity or catalog.identity, catalog.index.columns[0], *settings, *side)
 
     def _keys_of(self, selection: Selection) -> "Keys | None":
         if (without := selection.without) is None:
@@ -97,8 +101,9 @@ class Selections:
 
     def _has(self, need: Need) -> bool:
         key = self._key(need.selection)
-        if key not in self.chosen and (found := self._find(key)):
-            self.chosen[key] = found
+        for known_as in dict.fromkeys([self._key(need.selection, self._earlier), key]):
+            if key not in self.chosen and (found := self._find(known_as)):
+                self.chosen[key] = found
         return key in self.chosen and (
             not need.cut.has_bins
             or all(it.is_prepared(need.cut, False) for it in self.files(need.selection))

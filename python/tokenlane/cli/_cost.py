@@ -27,8 +27,8 @@ def cost_advice(run: TokenRun, cost: Cost) -> list[str]:
     sharing = cost.lanes * settings.world_size / settings.lanes_used
     if sharing > 1.5:
         advice.append(
-            f"About {sharing:.1f} ranks read each lane. That falls to 1 if lanes is at least the "
-            "world size and divides the global batch size."
+            f"About {sharing:.1f} ranks read each lane. That falls to 1 if the world size divides "
+            "lanes, and lanes divides the global batch size."
         )
     if settings.is_auto:
         return advice + _held_down(run)

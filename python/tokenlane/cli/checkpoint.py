@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from tokenlane._config.schedule import Schedule
 from tokenlane._state.timeline import Weights, count_tokens
-from tokenlane.checkpoint import Checkpoint, merge
+from tokenlane.checkpoint import NO_EOS, Checkpoint, SourceRecord, merge
 from tokenlane.cli._output import add_json_option, print_json, print_table, say
 from tokenlane.cli._saved_states import add_key_option, read_checkpoint
 from tokenlane.errors import CheckpointError
@@ -56,10 +56,10 @@ def _show(args: argparse.Namespace) -> None:
     print_table([*position.items(), *((name, str(value)) for name, value in settings.items())])
     say()
     sources = [
-        (name, it.column, it.fingerprint.files, it.tokens, it.fingerprint.digest[:12])
+        (name, it.column, it.fingerprint.files, it.tokens, it.fingerprint.digest[:12], _own(it))
         for name, it in saved.sources.items()
     ]
-    print_table([("source", "column", "files", "tokens", "fingerprint"), *sources])
+    print_table([("source", "column", "files", "tokens", "fingerprint", "its own"), *sources])
     say()
     phases = [(it.sequences, it.step_size, it.seq_len, _shares(it.weights)) for it in saved.phases]
     print_table([("sequences", "step size", "seq_len", "weights"), *phases])
@@ -68,6 +68,12 @@ def _show(args: argparse.Namespace) -> None:
         rows = [(name, *it) for name, it in accounts.items()]
         print_table([("tokens of", "trained", "skipped", "excluded", "damaged"), *rows])
         _show_what_is_left_out(saved)
+
+
+def _own(source: SourceRecord) -> str:
+    eos = False if source.eos == NO_EOS else source.eos
+    settings = {"eos": eos, "max_epochs": source.max_epochs, "selection": source.selection}
+    return ", ".join(f"{name} {it!s:.12}" for name, it in settings.items() if it is not None)
 
 
 def _accounts(saved: Checkpoint) -> dict[str, "Account"]:

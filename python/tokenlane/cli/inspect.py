@@ -75,13 +75,14 @@ def _describe(source: "OpenSource") -> dict[str, Any]:
     with progress_bar("counting documents"):
         documents = source.count_documents()
     files = [file for file in source.catalog.files if file.rows]
+    checked = _core.count_checksummed(source.catalog.store, source.catalog.index)
     return {
         "where": source.catalog.where,
         "formats": sorted({file.reader.name for file in files}),
         "files": len(source.catalog.files),
         "files_without_boundaries": sum(file.is_one_document for file in files),
-        "files_without_checksums": sum(file.tokens > 0 for file in files)
-        - _core.count_checksummed(source.catalog.store, source.catalog.index),
+        "files_with_checksums": checked,
+        "files_without_checksums": sum(file.tokens > 0 for file in files) - checked,
         "rows": sum(file.rows for file in files),
         "documents": documents,
         "tokens": source.tokens,
@@ -110,16 +111,19 @@ def _rows(facts: dict[str, Any]) -> list[tuple[str, object]]:
         ("stored", f"{format_bytes(size)}, {size / facts['tokens']:.2f} bytes a token"),
         ("row groups", f"{facts['row_groups']:,}, of up to {facts['largest_row_group']:,} tokens"),
         ("codec", ", ".join(facts["codecs"])),
-        ("checksums", _on_checksums(facts["files_without_checksums"], facts["files"])),
+        (
+            "checksums",
+            _on_checksums(facts["files_with_checksums"], facts["files_without_checksums"]),
+        ),
         ("writer", ", ".join(facts["writers"][:3])),
         *[("recorded EOS", str(eos)) for eos in facts["recorded_eos"]],
     ]
 
 
-def _on_checksums(without: int, files: int) -> str:
+def _on_checksums(checked: int, without: int) -> str:
     if not without:
         return "in every file, so a damaged page is found"
-    some = "none" if without == files else f"none in {without:,} of the files"
+    some = f"none in {without:,} of the files" if checked else "none"
     return f"{some}, so damage that leaves valid ids cannot be seen"
 
 

@@ -10,6 +10,7 @@ class Summary:
     Attributes:
         finished: The index is written. False only while other parts of the job are not done.
         already_finished: The folder was finished before this call, which changed nothing.
+        shards, documents, tokens: Those that are complete. Tokens include the special ones.
         shards_left: The shards that other parts have yet to make.
         new_tokens: The tokens that this call made. The rest were saved, or are other parts'.
         empty: Records skipped because their text is null or gives no token.

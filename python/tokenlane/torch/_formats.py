@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from tokenlane._config.settings import IGNORED_LABEL
+from tokenlane._stream.pieces import count_before, positions_in
 from tokenlane._stream.targets import targets_of
 from tokenlane.batch import Batch
 from tokenlane.errors import ConfigError
@@ -66,16 +67,13 @@ class _Inputs:
         return int(np.diff(self.cu_seqlens).max())
 
     def position_ids(self) -> Array:
-        edges = self.cu_seqlens
-        positions = np.arange(edges[-1], dtype=np.int64)
-        positions -= np.repeat(edges[:-1], np.diff(edges))
-        return positions.reshape(-1, self.width)
+        return positions_in(self.cu_seqlens, np.int64).reshape(-1, self.width)
 
     def attention_mask(self) -> Array:
         return self.cut(self.batch.mask & (self.stored.get("attention_mask", 1) != 0))
 
     def cu_seqlens_unpadded(self) -> Array:
-        return np.append(0, np.cumsum(self.attention_mask()))[self.cu_seqlens].astype(np.int32)
+        return count_before(self.cu_seqlens, self.attention_mask())
 
     def edges_by_row(self) -> Array:
         """Each row's `cu_seqlens`, filled out with its width."""
