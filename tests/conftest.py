@@ -9,7 +9,8 @@ from hypothesis import HealthCheck, settings
 
 for name in [name for name in os.environ if name.startswith(("AWS_", "SLURM_"))]:
     del os.environ[name]
-for name in ("RANK", "WORLD_SIZE"):
+# Without bytecode, each of the tests' hundreds of processes would compile the package again.
+for name in ("RANK", "WORLD_SIZE", "PYTHONDONTWRITEBYTECODE"):
     os.environ.pop(name, None)
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
@@ -25,6 +26,7 @@ os.environ.update(
     FETCH_RAW_TOKEN_EXPIRY="false",  # Else gcsfs asks Google about a token that it is given.
     GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",  # Its gRPC calls have no emulator.
     HF_HUB_DISABLE_TELEMETRY="1",
+    MKL_NUM_THREADS="1",  # The models are tiny, and torch's idle threads spin.
     MODULAR_TELEMETRY_ENABLED="0",
     MODULAR_CRASH_REPORTING_ENABLED="0",
 )

@@ -57,6 +57,7 @@ def test_the_stream_and_its_provenance(name, lengths, order, packing, resources,
         assert found.lengths().tolist() == list(map(len, expected))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", FORMATS)
 @settings(max_examples=6)
 @given(

@@ -50,6 +50,7 @@ def test_a_signature_that_runs_out_is_renewed(site, folder, reference):
     assert len(asked(site, "resolve")) == 6
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("verb", ["revision", "tree", "resolve"])
 def test_a_429_is_waited_out_for_as_long_as_it_says(site, folder, verb):
     times = []

@@ -60,6 +60,7 @@ def resume(clean, out, **settings):
     return summary
 
 
+@pytest.mark.full
 def test_one_file_killed_three_times_gives_the_clean_shards_and_redoes_nothing_saved(clean, desk):
     stamps = {}
     for workers in (2, 1, 4):

@@ -57,6 +57,7 @@ def test_the_batches_and_counts_are_a_loaders(corpus, reader, repeat):
     assert story(data, READERS[reader](data), lambda it: it["input_ids"].tolist()) == expected
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("persistent", [False, True])
 def test_a_plain_dataloader_asks_for_a_new_for(corpus, stream, persistent):
     data = dataset(corpus)

@@ -131,6 +131,7 @@ def test_a_load_after_iter_gives_the_resumed_batch_or_an_error(corpus, stream):
     assert rows(reader, 1) == stream[5:6]
 
 
+@pytest.mark.full
 def test_two_iterations_at_once_do_not_repeat_batches(corpus, stream):
     reader = wrap(dataset(corpus), num_workers=1)
     first, second = iter(reader), iter(reader)
@@ -157,6 +158,7 @@ class Wrapper(torch.utils.data.IterableDataset):
         yield from self.make()
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("persistent", [False, True])
 def test_inside_another_dataset_it_says_that_it_has_lost_count(corpus, stream, persistent):
     data = dataset(corpus)
@@ -176,6 +178,7 @@ class Rows(tokenlane.torch.Dataset):
         return ({"input_ids": row} for item in super().__iter__() for row in item["input_ids"])
 
 
+@pytest.mark.full
 def test_the_items_of_a_subclass_that_regroups_them_are_not_counted_as_batches(corpus, stream):
     data = Rows(corpus, **SETTINGS, batch_size=STEP)
     assert rows(DataLoader(data, batch_size=3, num_workers=1), 2) == [stream[0][:3], stream[0][3:]]

@@ -70,6 +70,7 @@ def run(stored, folder, resume=None):
     return found
 
 
+@pytest.mark.full
 @pytest.mark.filterwarnings("ignore:`return_outputs")
 def test_training_evaluation_and_a_resume_give_trls_own_results(stored, tmp_path):
     expected = trls_results(tmp_path, num_train_epochs=2)
