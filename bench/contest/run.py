@@ -30,7 +30,6 @@ _TOKENS = 2e9
 _RATE_SECONDS = 2.0
 _TUNING_SECONDS = 1.5
 
-_QUICK_START_SECONDS = 0.5  # A start is timed again until its timings add up to this.
 
 
 class Contest:
@@ -170,7 +169,7 @@ class Contest:
 
         def median_seconds(state: bytes | None) -> float:
             seconds: list[float] = []
-            while len(seconds) < 2 * self._rounds - 1 and sum(seconds) < _QUICK_START_SECONDS:
+            for _ in range(self._rounds):
                 cache = job.cache if state else Path(tempfile.mkdtemp(dir=entrant.scratch))
                 seconds.append(entrant.run(trials.first_batch, replace(job, cache=cache), state))
             return statistics.median(seconds)
@@ -192,7 +191,10 @@ class Contest:
             return
         job, figures, scale = entrant.main_job(self._dataset), entrant.figures, self._scale
         corpora.warm(job.folder)
-        figures["phase_ns_a_token"] = entrant.run(closeups.phases, job, _TOKENS * scale)
+        rounds = [entrant.run(closeups.phases, job, _TOKENS * scale) for _ in range(self._rounds)]
+        figures["phase_ns_a_token"] = {
+            phase: statistics.median(it[phase] for it in rounds) for phase in rounds[0]
+        }
         if not entrant.contender.converts:
             figures["next_us"] = entrant.run(closeups.ready_next, job, max(500, int(5000 * scale)))
             figures["reads"] = entrant.run(closeups.reads, job)
