@@ -31,7 +31,6 @@ _RATE_SECONDS = 2.0
 _TUNING_SECONDS = 1.5
 
 
-
 class Contest:
     def __init__(self, dataset: Dataset, scale: float, rounds: int) -> None:
         self._dataset = dataset
