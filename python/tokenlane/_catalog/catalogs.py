@@ -153,7 +153,7 @@ class Catalogs:
                         "checks all its files. To spare that, run `tokenlane index` with this "
                         "index, or call save_index()."
                     )
-                return there, identity_of([it for it in index.files if it.is_data])
+                return there, identity_of(index.files)
         return None
 
     def _check_saved(self) -> None:

@@ -101,13 +101,15 @@ class Selections:
 
     def _has(self, need: Need) -> bool:
         key = self._key(need.selection)
-        for known_as in dict.fromkeys([self._key(need.selection, self._earlier), key]):
-            if key not in self.chosen and (found := self._find(known_as)):
-                self.chosen[key] = found
+        if key not in self.chosen and (found := self._before_move(need) or self._find(key)):
+            self.chosen[key] = found
         return key in self.chosen and (
             not need.cut.has_bins
             or all(it.is_prepared(need.cut, False) for it in self.files(need.selection))
         )
+
+    def _before_move(self, need: Need) -> Chosen | None:
+        return self._find(self._key(need.selection, self._earlier)) if self._earlier else None
 
     def _find(self, key: str) -> Chosen | None:
         for saved in self._saved:
