@@ -1,9 +1,14 @@
-"""The shell code of a page in docs/, for the tests that run it."""
+"""The code of a page in docs/, for the tests that run it."""
 
 import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
+
+
+def code_blocks(page, language):
+    text = (ROOT / "docs" / page).read_text()
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
 
 def shell_blocks(page, heading):

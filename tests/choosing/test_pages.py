@@ -9,8 +9,10 @@ import pytest
 
 from formats.format_kit import write_megatron
 from making import documents, pieces_of, random_lengths, spoil, write
+from tokenlane import Loader
 from tokenlane.cli import main
 from tokenlane.errors import TokenlaneWarning
+from tokenlane.recipe import read_sources
 
 DOCS = Path(__file__).parents[2] / "docs"
 FIRSTS = {"web": 1000, "code": 3000, "books": 5000, "wiki": 7000}
@@ -65,13 +67,16 @@ def test_choosing_documents():
 
 
 def test_a_long_run(capsys):
-    trained, marks = [], {}
+    trained, validated, marks = [], {}, {}
 
     def train(batch):
         trained.append(batch)
         return 9.0 if batch.step == 23 else 2.0
 
     def damage():
+        for name, source in read_sources("run.yaml").items():
+            held_out = Loader.from_recipe("run.yaml", source=source.held_out(), repeat=False)
+            validated[name] = set(numbers_in(held_out))
         marks["excluded"] = len(trained)
         spoil("data/code/part-0.parquet", 3)
 
@@ -83,8 +88,10 @@ def test_a_long_run(capsys):
     with pytest.warns(TokenlaneWarning, match=r"code/part-0\.parquet.*row group 3"):
         run_page("troubleshooting.md", names, {"A damaged page": damage, "A lost file": lose})
 
-    later = numbers_in(trained[marks["excluded"] :])
-    assert all(it % 5 >= 3 for it in later if it < FIRSTS["code"])
+    later, held = numbers_in(trained[marks["excluded"] :]), set().union(*validated.values())
+    assert {name for name, it in validated.items() if it} == FIRSTS.keys()
+    assert not held & set(numbers_in(trained))
+    assert all(it % 5 >= 3 for it in [*later, *held] if it < FIRSTS["code"])
     assert not set(later) & {*numbers_in(trained[23:24]), *range(3060, 3080)}
     assert not set(numbers_in(trained[marks["lost"] :])) & set(range(5200, 5400))
     kept = trained[:10] + trained[marks["excluded"] :]

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 from trl_kit import llama, tokenizer
 
+from doc_blocks import code_blocks
 from tokenlane.cli import main
 
-PAGE = Path(__file__).parents[2] / "docs" / "fine-tuning.md"
 TEMPLATE = (
     "{% for it in messages %}{{ 1 if it.role == 'user' else 2 }} {{ it.content }} 0 {% endfor %}"
     "{% if add_generation_prompt %}2 {% endif %}"
@@ -19,8 +19,8 @@ TEMPLATE = (
 
 
 def code(language):
-    text = PAGE.read_text().replace("HuggingFaceTB/SmolLM2-135M-Instruct", "./tiny")
-    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+    blocks = code_blocks("fine-tuning.md", language)
+    return [it.replace("HuggingFaceTB/SmolLM2-135M-Instruct", "./tiny") for it in blocks]
 
 
 @pytest.mark.filterwarnings("ignore:.*pin_memory", "error::tokenlane.TokenlaneWarning")

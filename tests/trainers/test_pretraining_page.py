@@ -1,7 +1,6 @@
 """docs/pretraining.md, from top to bottom. tests/slurm submits the job that it ends with."""
 
 import math
-import re
 import shlex
 import subprocess
 import sys
@@ -10,7 +9,7 @@ from pathlib import Path
 import pytest
 from trainer_kit import torch
 
-from doc_blocks import ROOT
+from doc_blocks import ROOT, code_blocks
 from formats.format_kit import write_megatron
 from making import write
 from tokenlane._synthetic import web_like_rows
@@ -20,8 +19,7 @@ pytestmark = pytest.mark.filterwarnings("error::tokenlane.TokenlaneWarning")
 
 
 def code(language):
-    page = (ROOT / "docs/pretraining.md").read_text()
-    return re.findall(rf"^```{language}\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+    return code_blocks("pretraining.md", language)
 
 
 @pytest.fixture(autouse=True)
