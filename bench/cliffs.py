@@ -94,12 +94,12 @@ def opening(minio: MinioServer, proxy: fault_proxy.FaultProxy) -> None:
     named = {f"source-{number}": f"{url}/{number}" for number in range(60)}
 
     def open_slowly(source: Any) -> tuple[float, int]:
-        for rule in (fault_proxy.forward, fault_proxy.delayed(0.03)):
-            proxy.rule, proxy.calls, start = rule, [], time.perf_counter()
-            Loader(source, 64, 1, storage_options=options)
+        proxy.rule, proxy.calls, start = fault_proxy.delayed(0.03), [], time.perf_counter()
+        Loader(source, 64, 1, storage_options=options)
         return time.perf_counter() - start, len(proxy.calls)
 
     for name, source in {"a folder": url, "a list": files, "60 sources": named}.items():
+        open_slowly(source)  # Fills the cache.
         seconds, requests = medians(open_slowly, source)
         print(f"{name}: {seconds:.2f} s for {requests} requests, or {requests * 0.03:.2f} in turn")
 

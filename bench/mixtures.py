@@ -52,7 +52,7 @@ def sources(tokens: int, rounds: int) -> None:
     one, ten = (it.tokens_per_second for it in found.values())
     print(f"1 source {one / 1e6:,.0f} and 10 sources {ten / 1e6:,.0f} Mtokens/s")
     report("  10 sources against 1", ten / one, 0.7)
-    costs = {count: medians(in_new_process, cost, count, 2 * tokens) for count in (1, 100)}
+    costs = {count: medians(in_new_process, cost, count, 5 * tokens) for count in (1, 100)}
     rate, memory, read, seek = costs[100]
     print(
         f"100 sources: {rate / 1e6:,.0f} Mtokens/s, {read / costs[1][2]:.2f} times the reads of 1"
