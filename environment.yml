@@ -8,7 +8,7 @@ dependencies:
   - pip
   - numpy
   - pyarrow=25
-  - pyyaml
+  - ruamel.yaml
   - tqdm
   # Building the extension
   - cxx-compiler

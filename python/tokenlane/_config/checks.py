@@ -4,6 +4,7 @@ import operator
 from collections.abc import Collection
 from typing import Any, TypeVar
 
+from tokenlane._support.quoting import quoted
 from tokenlane.errors import ConfigError
 
 MAX_ID = 2**31 - 1
@@ -22,7 +23,7 @@ def check_int(name: str, value: Any, least: int, most: int = MAX_COUNT) -> int:
     wanted = f"of {least:,} or more" if most == MAX_COUNT else f"from {least:,} to {most:,}"
     if most == MAX_COUNT and isinstance(value, int) and value > most:
         wanted = f"up to {most:,}"
-    raise ConfigError(f"{name} is {value!r}; give an integer {wanted}.")
+    raise ConfigError(f"{name} is {quoted(value)}; give an integer {wanted}.")
 
 
 def check_optional_int(name: str, value: Any, least: int, most: int = MAX_COUNT) -> int | None:
@@ -33,16 +34,16 @@ def check_bool(name: str, value: Any) -> bool:
     """The text "false" from a configuration file must not count as true."""
     if value in (True, False):
         return bool(value)
-    raise ConfigError(f"{name} is {value!r}; give True or False.")
+    raise ConfigError(f"{name} is {quoted(value)}; give True or False.")
 
 
 def check_choice(name: str, value: Choice, choices: Collection[Choice]) -> Choice:
     if isinstance(value, str) and value in choices:
         return value
-    raise ConfigError(f"{name} is {value!r}; give one of {', '.join(map(repr, choices))}.")
+    raise ConfigError(f"{name} is {quoted(value)}; give one of {', '.join(map(repr, choices))}.")
 
 
 def check_name(name: str, value: Any) -> str:
     if isinstance(value, str) and value and not any("\ud800" <= c <= "\udfff" for c in value):
         return value
-    raise ConfigError(f"{name} is {value!r}; give a name, as a string that is not empty.")
+    raise ConfigError(f"{name} is {quoted(value)}; give a name, as a string that is not empty.")

@@ -1,0 +1,67 @@
+"""The kinds of value that settings have: how each is checked, and how a flag spells it."""
+
+import argparse
+import contextlib
+import functools
+import json
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any, get_args
+
+from tokenlane._config.checks import MAX_COUNT, check_bool, check_choice, check_int, check_name
+from tokenlane._config.paths import check_cache_dir, check_paths
+from tokenlane._config.spec import Kind
+from tokenlane._support.units import parse_bytes
+
+
+def count(text: str) -> int:
+    """An integer, also as 1e9 or 1_000."""
+    if not float(text).is_integer():
+        raise ValueError(text)
+    return int(Decimal(text))  # A float would round a 64-bit seed.
+
+
+def names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
+def pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError("give a name, = and a value")
+    return name, value
+
+
+def integer(least: int, most: int = MAX_COUNT, metavar: str = "N") -> Kind:
+    check = functools.partial(check_int, least=least, most=most)
+    return Kind(check, {"type": count, "metavar": metavar})
+
+
+def choice(literal: Any) -> Kind:
+    choices = get_args(literal)
+    return Kind(functools.partial(check_choice, choices=choices), {"choices": choices})
+
+
+def options(check: Callable[[str, Any], Any]) -> Kind:
+    """A mapping, to which each use of the flag adds a key."""
+    return Kind(check, {"action": _AddOption, "type": pair, "metavar": "KEY=VALUE"})
+
+
+class _AddOption(argparse.Action):
+    """Drivers need booleans and mappings as such. Any other value stays text, as a key must."""
+
+    def __call__(self, parser: Any, args: Any, given: Any, flag: str | None = None) -> None:
+        name, value = given
+        if value.lower() in ("true", "false"):
+            value = value.lower() == "true"
+        elif value.startswith("{"):
+            with contextlib.suppress(ValueError):
+                value = json.loads(value)
+        vars(args).setdefault(self.dest, {})[name] = value
+
+
+BOOLEAN = Kind(check_bool, {"action": argparse.BooleanOptionalAction})
+NAME = Kind(check_name, {"metavar": "NAME"})
+BYTES = Kind(parse_bytes, {"metavar": "SIZE"})
+PATHS = Kind(check_paths, {"metavar": "FILE"}, is_path=True)
+CACHE_DIR = Kind(lambda _, it: check_cache_dir(it), {"metavar": "FOLDER"}, is_path=True)
