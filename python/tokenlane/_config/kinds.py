@@ -4,11 +4,13 @@ import argparse
 import contextlib
 import functools
 import json
+import re
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Any, get_args
 
 from tokenlane._config.checks import MAX_COUNT, check_bool, check_choice, check_int, check_name
+from tokenlane._config.job_array import choose_part
 from tokenlane._config.paths import check_cache_dir, check_paths
 from tokenlane._config.spec import Kind
 from tokenlane._support.units import parse_bytes
@@ -30,6 +32,13 @@ def pair(text: str) -> tuple[str, str]:
     if not equals:
         raise argparse.ArgumentTypeError("give a name, = and a value")
     return name, value
+
+
+def part(text: str) -> tuple[int, int]:
+    match = re.fullmatch("([0-9]+)/([0-9]+)", text)
+    if not match or int(match[1]) >= int(match[2]):
+        raise argparse.ArgumentTypeError(f"{text!r} is not I/N, where I counts from 0 to N - 1")
+    return int(match[1]), int(match[2])
 
 
 def integer(least: int, most: int = MAX_COUNT, metavar: str = "N") -> Kind:
@@ -65,3 +74,4 @@ NAME = Kind(check_name, {"metavar": "NAME"})
 BYTES = Kind(parse_bytes, {"metavar": "SIZE"})
 PATHS = Kind(check_paths, {"metavar": "FILE"}, is_path=True)
 CACHE_DIR = Kind(lambda _, it: check_cache_dir(it), {"metavar": "FOLDER"}, is_path=True)
+PART = Kind(lambda _, it: choose_part(it), {"type": part, "metavar": "I/N"})
