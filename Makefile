@@ -74,7 +74,7 @@ $(ENV)/.installed: $(ENV)/.made $(NATIVE_SOURCES)
 $(DEMO)/.installed: $(NATIVE_SOURCES) $(shell find python -name '*.py')
 ifneq ($(CONDA),)
 	test -d "$(DEMO)" || $(CONDA) create -q -y -p "$(DEMO)" $(FROM_CONDA_FORGE) python=3.12 pip \
-	  numpy pyarrow pyyaml tqdm cxx-compiler cmake ninja scikit-build-core nanobind
+	  numpy pyarrow ruamel.yaml tqdm cxx-compiler cmake ninja scikit-build-core nanobind
 	$(CONDA) run -p "$(DEMO)" python -m pip install -q --no-build-isolation --no-deps .
 else
 	python3 -m venv "$(DEMO)"

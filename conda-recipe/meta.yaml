@@ -1,10 +1,12 @@
 {% set project = load_file_data("../pyproject.toml", from_recipe_dir=True)["project"] %}
+{% set version = load_file_regex(load_file="../python/tokenlane/__init__.py",
+                                 regex_pattern='__version__ = "(.+)"', from_recipe_dir=True) %}
 # An older Arrow comes with an older AWS SDK than cmake/S3.cmake takes, so its package uses s3fs.
 {% set with_sdk = libarrow | int >= 25 %}
 
 package:
   name: tokenlane
-  version: {{ project["version"] }}
+  version: {{ version.group(1) }}
 
 # Piece by piece, since conda-build would copy all of a checkout, with .venv/ and build/.
 source:
@@ -49,7 +51,7 @@ requirements:
     - python
     - numpy >=1.26
     - pyarrow >=21
-    - pyyaml
+    - ruamel.yaml >=0.18
     - tqdm
     - backports.zstd  # [py<314]
   run_constrained:

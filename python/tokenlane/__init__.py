@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from tokenlane.token_file import TokenFile as TokenFile
     from tokenlane.windows import Windows as Windows
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each is imported when first used, so that checkpoints can be merged without the extension.
 _MODULE_OF = {

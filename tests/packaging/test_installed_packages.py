@@ -17,6 +17,7 @@ import pytest
 from installing import BUILD_SECONDS, Installation, bare_environment, conda_client
 
 import needs
+import tokenlane
 from making import write_folder
 from minio_server import minio  # noqa: F401
 
@@ -71,6 +72,13 @@ def test_it_ships_what_kernels_and_type_checkers_need(installed):
     assert (package / "py.typed").exists() and (package / "_core.pyi").exists()
     code = "import tokenlane.kernel; print(tokenlane.kernel.get_include())"
     assert installed.run("python", "-c", code).strip() == str(package / "include")
+
+
+@for_ways()
+def test_there_is_one_version(installed):
+    assert f"Version: {tokenlane.__version__}\n" in installed.run("pip", "show", "tokenlane")
+    for package in installed.checkout.glob("dist/channel/*/tokenlane-*"):
+        assert package.name.startswith(f"tokenlane-{tokenlane.__version__}-")
 
 
 @for_ways()

@@ -4,8 +4,8 @@ import re
 import tarfile
 import tomllib
 
-import yaml
 from installing import copy_checkout, project_files
+from ruamel.yaml import YAML
 
 import needs
 import tokenlane
@@ -17,16 +17,12 @@ PROJECT = PYPROJECT["project"]
 RECIPE = (ROOT / "conda-recipe/meta.yaml").read_text()
 
 
-def test_there_is_one_version():
-    assert tokenlane.__version__ == PROJECT["version"]
-
-
 def test_every_build_takes_one_range_of_arrow_and_a_run_has_no_ceiling():
     cmake = (ROOT / "cmake/Arrow.cmake").read_text()
     oldest, newest = map(int, re.findall(r"set\(\w+est_arrow (\d+)\)", cmake))
     assert f"pyarrow>={oldest},<{newest + 1}" in PYPROJECT["build-system"]["requires"]
     assert f"pyarrow>={oldest}" in PROJECT["dependencies"]
-    variants = yaml.safe_load((ROOT / "conda-recipe/conda_build_config.yaml").read_text())
+    variants = YAML(typ="safe").load(ROOT / "conda-recipe/conda_build_config.yaml")
     releases = sorted(map(int, variants["libarrow"]))
     assert oldest == releases[0] < releases[-1] <= newest
     assert f"Arrow {oldest} to {newest}" in (ROOT / "docs/installing.md").read_text()
@@ -53,7 +49,6 @@ def test_the_sdist_has_every_source_and_nothing_built(tmp_path):
         (checkout / name).parent.mkdir(exist_ok=True)
         (checkout / name).touch()
     python("from scikit_build_core.build import build_sdist; build_sdist('..')", cwd=checkout)
-    [sdist] = tmp_path.glob("*.tar.gz")
-    with tarfile.open(sdist) as archive:
+    with tarfile.open(tmp_path / f"tokenlane-{tokenlane.__version__}.tar.gz") as archive:
         names = {it.name.partition("/")[2] for it in archive if it.isfile()}
     assert names == {*project_files(), "PKG-INFO"}
