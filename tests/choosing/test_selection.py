@@ -10,14 +10,15 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from scored_rows import numbers_in, scored  # noqa: F401
 
 import model
 import strategies
-from making import documents, pieces_of, quiet_loader, random_lengths, run_job, seen, write
+from making import documents, pieces_of, quiet_loader, run_job, seen, write
 from tokenlane import CheckpointError, ConfigError, DataError, Documents, Loader, Source
 from tokenlane.errors import TokenlaneWarning
 
-pytestmark = pytest.mark.filterwarnings("ignore::tokenlane.TokenlaneWarning")
+# ruff: noqa: F811
 
 
 def write_groups(folder, groups, options, **columns):
@@ -107,61 +108,6 @@ def test_a_selection_is_the_files_with_the_other_rows_emptied(
     kept = [row for group in left for row in group if row]
     assert [it.tolist() for it in Documents(source)] == kept
     assert Documents(source).lengths().tolist() == list(map(len, kept))
-
-
-@pytest.fixture(scope="module")
-def scored(tmp_path_factory):
-    """Two hive partitions of 300 rows each."""
-    folder, rows = tmp_path_factory.mktemp("scored"), documents(random_lengths(600))
-    for first, year in [(0, 2023), (300, 2024)]:
-        numbers = range(first, first + 300)
-        columns = {
-            "input_ids": rows[first : first + 300],
-            "score": [it % 200 for it in numbers],
-            "id": [f"{it:05}" for it in numbers],
-            "meta": [{"lang": "en" if it % 2 else "it's"} for it in numbers],
-        }
-        write(folder / f"year={year}" / "part.parquet", columns, row_group_size=50)
-    return folder
-
-
-def numbers_in(source, **settings):
-    return [int(it[0]) // 1000 for it in Documents(source, **settings)]
-
-
-@pytest.mark.parametrize(
-    ("where", "wanted"),
-    [
-        ("year = 2024 AND score < 2", [400, 401]),
-        ("_row = 7", [7, 307]),
-        ("_file LIKE '%2023%' AND SCORE = 199 -- a note", [199]),
-        ("meta.lang = 'it''s' AND _row < 3", [0, 2, 300, 302]),
-        ("CASE WHEN score = 5 THEN true END", [5, 205, 405]),
-        ("list_contains(input_ids, 17000)", [17]),
-    ],
-)
-def test_what_where_can_see(scored, where, wanted):
-    assert numbers_in(Source(scored, where=where)) == wanted
-
-
-@pytest.mark.parametrize(
-    ("where", "cause"),
-    [
-        ("scor > 1", "scor"),
-        ("score >", "syntax"),
-        ("score", "not true or false"),
-        ("random() < 0.5", "calls random"),
-        ("now() > '2020-01-01'", "calls now"),
-        ("current_date > '2020-01-01'", "calls current_date"),
-        ("id IN (SELECT id FROM 'other.csv')", "no query"),
-        ("score > 1; SELECT 1", "is wrong"),
-        ("sum(score) > 1", "aggregate"),
-        ("row_number() OVER () > 1", "window"),
-    ],
-)
-def test_a_wrong_where_lists_the_columns(scored, where, cause):
-    with pytest.raises(ConfigError, match=rf"(?i){cause}.*Its columns are input_ids.*score.*year"):
-        Loader(Source(scored, where=where), 8, 1)
 
 
 def test_a_selection_of_nothing_is_refused(scored):

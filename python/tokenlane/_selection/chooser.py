@@ -34,11 +34,11 @@ class Chooser:
         documents = [file.documents for file in files]
         shares = {it.holdout for it in selections.values() if it.holdout is not None}
         self._holdouts = {share: Holdout(documents, share) for share in shares}
-        self._marks = None
+        self._marker = None
         if any(it.goes_by_row for it in selections.values()):
             from tokenlane._selection.marks import Marker  # It imports pyarrow.
 
-            self._marks = Marker(store, files, selections, keys)
+            self._marker = Marker(store, files, selections, keys)
 
     def by_range(self, numbers: Sequence[int]) -> list[dict[str, Choice]]:
         """For those files, if each selection is a holdout alone."""
@@ -57,7 +57,7 @@ class Chooser:
     def by_row(self, number: int, lengths: Numbers) -> Iterator[tuple[str, Choice, Numbers]]:
         """Each selection's choice of a file, with the tokens that it keeps of each row."""
         file = self._files[number]
-        marks = self._marks.mark(number, lengths) if self._marks and file.tokens else None
+        marks_of = self._marker.mark(number, lengths) if self._marker and file.tokens else None
 
         @functools.lru_cache(2)
         def on_its_side(share: Fraction, held_out: bool) -> Flags:
@@ -69,7 +69,7 @@ class Chooser:
             return rows
 
         for name, selection in self._selections.items():
-            padding, kept, left_out = marks.of(name) if marks else (None, lengths, 0)
+            padding, kept, left_out = marks_of(name) if marks_of else (None, lengths, 0)
             if selection.holdout is not None:
                 kept = kept * on_its_side(selection.holdout, selection.is_held_out)
             encoded = _core.choose_rows(file, lengths, kept, padding)

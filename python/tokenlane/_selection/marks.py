@@ -1,8 +1,7 @@
 """`where`, `without` and `unpad` of several selections, from one read of a file's columns."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -10,12 +9,14 @@ from numpy.typing import NDArray
 
 from tokenlane import _core
 from tokenlane._config.selection import Selection
+from tokenlane._selection.columns import FileColumns, partitions_of
 from tokenlane._selection.padding import check_mask, find_real_tokens
-from tokenlane._selection.rows import Rows, partitions_of
 from tokenlane._selection.where import Conditions
 from tokenlane._selection.without import Keys
 
 Numbers = NDArray[np.int64]
+# The padding before each row, the tokens kept of each, and how many rows `without` matched.
+Marks = tuple[Numbers | None, Numbers, int]
 
 
 class Marker:
@@ -29,7 +30,7 @@ class Marker:
         keys: Mapping[str, Keys],
     ) -> None:
         self._store, self._files = store, files
-        self.selections, self.keys = selections, keys
+        self._selections, self._keys = selections, keys
         self._partitions = partitions_of([file.info.path for file in files])
         self._texts = list(dict.fromkeys(it.where for it in selections.values() if it.where))
         self._conditions = Conditions(self._texts) if self._texts else None
@@ -37,52 +38,41 @@ class Marker:
         for keys_of_one in self._lists.values():
             keys_of_one.check_files([file.info.path for file in files])
         self._masks = {it.unpad for it in selections.values() if it.unpad}
-        self._columns(self._rows(next(number for number, it in enumerate(files) if it.tokens)))
+        self._needed(self._open(next(number for number, it in enumerate(files) if it.tokens)))
 
-    def mark(self, number: int, lengths: Numbers) -> "Marks":
-        rows, marks = self._rows(number), Marks(self, lengths)
-        for table in rows.tables(self._columns(rows), lengths):
-            met = self._conditions.evaluate(table, rows) if self._conditions else []
-            for text, flags in zip(self._texts, met, strict=True):
-                marks.met[text] += flags.chunks
+    def mark(self, number: int, lengths: Numbers) -> Callable[[str], Marks]:
+        """Read a file's columns. The result gives a selection's marks, by its name."""
+        file = self._open(number)
+        met, matched, real = defaultdict(list), defaultdict(list), defaultdict(list)
+        for table in file.tables(self._needed(file), lengths):
+            results = self._conditions.evaluate(table, file) if self._conditions else []
+            for text, flags in zip(self._texts, results, strict=True):
+                met[text].extend(flags.chunks)  # Kept as a bit a row, since there may be many.
             for identity, keys in self._lists.items():
-                marks.matched[identity].append(keys.matches(table, rows))
+                matched[identity].append(keys.matches(table, file))
             for name in self._masks:
-                marks.real[name].append(find_real_tokens(table, name, rows))
-        return marks
+                real[name].append(find_real_tokens(table, name, file))
 
-    def _rows(self, number: int) -> Rows:
-        return Rows(self._store, self._files[number], self._partitions[number])
+        def marks_of(name: str) -> Marks:
+            selection, padding, kept, left_out = self._selections[name], None, lengths, 0
+            if selection.unpad:
+                padding, kept = map(np.concatenate, zip(*real[selection.unpad], strict=True))
+            if selection.where:
+                kept = kept * pa.chunked_array(met[selection.where]).to_numpy()
+            if keys := self._keys.get(name):
+                is_listed = np.concatenate(matched[keys.identity])
+                kept, left_out = kept * ~is_listed, int(is_listed.sum())
+            return padding, kept, left_out
 
-    def _columns(self, rows: Rows) -> set[str]:
+        return marks_of
+
+    def _open(self, number: int) -> FileColumns:
+        return FileColumns(self._store, self._files[number], self._partitions[number])
+
+    def _needed(self, file: FileColumns) -> set[str]:
+        """The columns that the selections read."""
         for name in self._masks:
-            check_mask(name, rows)
-        of_lists = [name for keys in self._lists.values() for name in keys.columns(rows)]
-        return {
-            *self._masks,
-            *of_lists,
-            *(self._conditions.columns(rows) if self._conditions else ()),
-        }
-
-
-class Marks:
-    """What was found of one file's rows, in pieces."""
-
-    def __init__(self, marker: Marker, lengths: Numbers) -> None:
-        self._marker, self._lengths = marker, lengths
-        self.met: dict[str, list[pa.Array]] = defaultdict(list)  # A bit a row, as there are many.
-        self.matched: dict[str, list[NDArray[np.bool_]]] = defaultdict(list)
-        self.real: dict[str, list[Any]] = defaultdict(list)
-
-    def of(self, name: str) -> tuple[Numbers | None, Numbers, int]:
-        """A selection's padding before each row, the tokens it keeps, and the rows it matched."""
-        selection, keys = self._marker.selections[name], self._marker.keys.get(name)
-        padding, kept, left_out = None, self._lengths, 0
-        if selection.unpad:
-            padding, kept = map(np.concatenate, zip(*self.real[selection.unpad], strict=True))
-        if selection.where:
-            kept = kept * pa.chunked_array(self.met[selection.where]).to_numpy()
-        if keys:
-            matched = np.concatenate(self.matched[keys.identity])
-            kept, left_out = kept * ~matched, int(matched.sum())
-        return padding, kept, left_out
+            check_mask(name, file)
+        of_lists = [name for keys in self._lists.values() for name in keys.columns(file)]
+        of_conditions = self._conditions.columns(file) if self._conditions else []
+        return {*self._masks, *of_lists, *of_conditions}

@@ -4,22 +4,23 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenlane._selection.rows import Rows
+from tokenlane._selection.columns import FileColumns
+from tokenlane._support.quoting import quoted
 from tokenlane.errors import ConfigError, DataError
 
 
-def check_mask(name: str, rows: Rows) -> None:
-    kind = rows.schema.field(name).type if name in rows.schema.names else None
+def check_mask(name: str, file: FileColumns) -> None:
+    kind = file.schema.field(name).type if name in file.schema.names else None
     item = getattr(kind, "value_type", pa.string())
     if not (pa.types.is_integer(item) or pa.types.is_boolean(item) or pa.types.is_null(item)):
         raise ConfigError(
-            f"{rows.path}: unpad={name!r} must name a list with a 0 for each token of padding and "
-            f"a 1 for each other. {rows.describe()}"
+            f"{file.path}: unpad={quoted(name)} must name a list with a 0 for each token of "
+            f"padding and a 1 for each other. {file.describe()}"
         )
 
 
 def find_real_tokens(
-    table: pa.Table, name: str, rows: Rows
+    table: pa.Table, name: str, file: FileColumns
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """For each row, how much padding comes first, and how many real tokens follow."""
     masks, lengths = table[name].combine_chunks(), table["_tokens"].to_numpy()
@@ -27,7 +28,7 @@ def find_real_tokens(
     def refuse(wrong: NDArray[np.bool_], cause: str) -> None:
         if wrong.any():
             row = table["_row"][int(wrong.argmax())]
-            raise DataError(f"{rows.path}, row {row}: its {name} {cause}")
+            raise DataError(f"{file.path}, row {row}: its {name} {cause}")
 
     sizes = masks.value_lengths().fill_null(0).to_numpy()
     refuse(sizes != lengths, "is not as long as its tokens. Correct it, or leave unpad out.")

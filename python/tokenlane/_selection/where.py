@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
 
-from tokenlane._selection.rows import Rows
+from tokenlane._selection.columns import FileColumns
 from tokenlane._support.extras import require
+from tokenlane._support.quoting import quoted
 from tokenlane.errors import ConfigError
 
 _SEALED = {
@@ -17,10 +18,18 @@ _SEALED = {
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
 }
+# A function varies if it is volatile, or is steady only within a query and takes no argument, as
+# now() is. Those that do take one only follow the time zone, which is fixed here.
+_FUNCTIONS = """
+    SELECT function_name, macro_definition,
+        stability = 'VOLATILE' OR (stability = 'CONSISTENT_WITHIN_QUERY' AND parameters = [])
+    FROM duckdb_functions()
+"""
 # These vary too, and DuckDB does not mark them so. Those of the first kind need no brackets.
 _VARYING_WORDS = re.compile(r"current_\w+|localtime(stamp)?")
-_VARYING_CALLS = {"age", "ago", "version", "getvariable"}
-_FUNCTIONS = "SELECT function_name, stability, macro_definition FROM duckdb_functions()"
+_VARYING_CALLS = {"age", "version", "getvariable"}
+_BEYOND_THE_ROW = {"SUBQUERY", "STAR", "POSITIONAL_REFERENCE", "PARAMETER"}
+_LONGEST_CAUSE = 300
 
 
 class Conditions:
@@ -33,14 +42,14 @@ class Conditions:
         self._varying = self._varying_functions()
         self._checked: dict[pa.Schema, list[str]] = {}
 
-    def columns(self, rows: Rows) -> list[str]:
+    def columns(self, file: FileColumns) -> list[str]:
         """Those that the conditions read. Raises ConfigError if one is wrong for this file."""
-        if rows.schema not in self._checked:
-            used = {name for text in self._texts for name in self._check(text, rows)}
-            self._checked[rows.schema] = sorted(used)
-        return self._checked[rows.schema]
+        if file.schema not in self._checked:
+            used = {name for text in self._texts for name in self._check(text, file)}
+            self._checked[file.schema] = sorted(used)
+        return self._checked[file.schema]
 
-    def evaluate(self, table: pa.Table, rows: Rows) -> list[pa.ChunkedArray]:
+    def evaluate(self, table: pa.Table, file: FileColumns) -> list[pa.ChunkedArray]:
         """For each condition, which rows meet it. Null counts as false."""
         conditions = [
             self._duckdb.SQLExpression(text).alias(str(number))
@@ -50,66 +59,60 @@ class Conditions:
             found = pa.table(self._database.from_arrow(table).select(*conditions))
         except (self._duckdb.Error, pa.ArrowException, OSError) as error:
             raise ConfigError(
-                f"{rows.path}: where fails on its values: {_cause(error)} Mend the condition; "
+                f"{file.path}: where fails on its values: {_cause(error)} Mend the condition; "
                 "TRY(...) makes a failure false."
             ) from None
         return [it.fill_null(False) for it in found.columns]
 
-    def _check(self, text: str, rows: Rows) -> list[str]:
+    def _check(self, text: str, file: FileColumns) -> list[str]:
         def wrong(cause: str) -> ConfigError:
-            return ConfigError(f"{rows.path}: where={text!r} {cause} {rows.describe()}")
+            return ConfigError(f"{file.path}: where={quoted(text)} {cause} {file.describe()}")
 
         try:
-            condition = self._duckdb.SQLExpression(text)
-            names, functions, is_self_contained = self._parse(text)
-            if not is_self_contained:
-                raise wrong("must be one condition on a row, with no query or * in it.")
-            used = [name for name in rows.schema.names if name.lower() in names]
+            condition, nodes = self._duckdb.SQLExpression(text), self._parse(text)
+            if any(it.get("class") in _BEYOND_THE_ROW for it in nodes):
+                raise wrong("must be one condition on a row, with no query, *, #1 or $1 in it.")
+            names = {name.lower() for it in nodes for name in it.get("column_names", ())}
+            functions = {it["function_name"].lower() for it in nodes if "function_name" in it}
+            used = [name for name in file.schema.names if name.lower() in names]
             words = functions | (names - {it.lower() for it in used})
-            varying = [*functions & self._varying, *filter(_VARYING_WORDS.fullmatch, words)]
-            if varying:
+            if varying := [*functions & self._varying, *filter(_VARYING_WORDS.fullmatch, words)]:
                 raise wrong(
                     f"calls {min(varying)}, whose value varies, so ranks would disagree. For a "
                     "sample, take `hash(_row) % 100 < 10`; for a date, write it out."
                 )
-            empty = self._database.from_arrow(rows.schema.empty_table().select(used or ["_row"]))
+            empty = self._database.from_arrow(file.schema.empty_table().select(used or ["_row"]))
             (kind,) = empty.filter(condition).select(condition).types
         except self._duckdb.Error as error:
             raise wrong(f"is wrong: {_cause(error)}") from None
-        if str(kind) != "BOOLEAN":
-            raise wrong(f"gives {kind}, not true or false. Compare it with something.")
+        except RecursionError:
+            raise wrong("is nested too deeply. Write a long sum as list_sum([...]).") from None
+        if kind.id != "boolean":
+            raise wrong(f"gives {kind.id.upper()}, not true or false. Compare it with something.")
         return used
 
-    def _parse(self, text: str) -> tuple[set[str], set[str], bool]:
-        """The names and functions in it, and whether it is a lone expression of those."""
-        query = "SELECT json_serialize_sql(?::VARCHAR)"
-        (tree,) = self._database.execute(query, [f"SELECT {text}"]).fetchone()
-        (statement,) = json.loads(tree)["statements"]
-        nodes = list(_nodes(statement["node"].get("select_list")))
-        names = {name.lower() for it in nodes for name in it.get("column_names", ())}
-        functions = {it["function_name"].lower() for it in nodes if "function_name" in it}
-        is_lone = statement["node"].get("from_table", {}).get("type") == "EMPTY"
-        reaches_out = any(it.get("class") in ("SUBQUERY", "STAR") for it in nodes)
-        return names, functions, is_lone and not reaches_out
+    def _parse(self, text: str) -> list[dict[str, Any]]:
+        """The nodes of its syntax tree."""
+        # In brackets, a clause after the condition is an error. Some releases would drop it.
+        query = f"SELECT ({text.rstrip().removesuffix(';')}\n)"
+        # From DuckDB 2 on, a result that is not fetched to its end blocks the connection.
+        [[tree]] = self._database.execute("SELECT json_serialize_sql(?::TEXT)", [query]).fetchall()
+        nodes: list[dict[str, Any]] = []
+        json.loads(tree, object_hook=nodes.append)
+        if nodes[-1]["error"]:
+            raise self._duckdb.ParserException(nodes[-1]["error_message"])
+        return nodes
 
     def _varying_functions(self) -> set[str]:
+        """With the macros that call one."""
         functions = self._database.execute(_FUNCTIONS).fetchall()
-        varying = {name for name, kind, _ in functions if kind not in (None, "CONSISTENT")}
-        varying.discard("error")  # Many macros check their arguments with it.
-        calls = re.compile(r'(\w+)"?\(')
-        macros = {name for name, _, text in functions if varying & set(calls.findall(text or ""))}
-        return varying | macros | _VARYING_CALLS
-
-
-def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(tree, dict):
-        yield tree
-        tree = list(tree.values())
-    for child in tree if isinstance(tree, list) else ():
-        yield from _nodes(child)
+        # Many macros check their arguments with error().
+        varying = {name for name, _, varies in functions if varies} - {"error"} | _VARYING_CALLS
+        uses = re.compile(rf'\b(({"|".join(varying)})"?\(|{_VARYING_WORDS.pattern})')
+        return varying | {name for name, macro, _ in functions if uses.search(macro or "")}
 
 
 def _cause(error: Exception) -> str:
-    """DuckDB's first line, without its kind."""
+    """The start of DuckDB's first line, without its kind."""
     line = str(error).partition("\n")[0].rpartition("Error: ")[2]
-    return line.removesuffix(" in FROM clause!").rstrip(".!") + "."
+    return line[:_LONGEST_CAUSE].removesuffix(" in FROM clause!").rstrip(".!") + "."

@@ -10,9 +10,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenlane import _core
-from tokenlane._selection.rows import Rows
+from tokenlane._selection.columns import FileColumns
 from tokenlane._storage.access import Access
 from tokenlane._storage.files import StoreFile
+from tokenlane._support.quoting import quoted
 from tokenlane.errors import ConfigError, StorageError
 
 MAX_KEYS = 50_000_000
@@ -51,32 +52,32 @@ class Keys:
             for end in named.intersection(_ends_of(path)):
                 if meant.setdefault(end, path) != path:
                     raise ConfigError(
-                        f"{self._name}: its _file {end!r} names both {meant[end]} and {path}. "
-                        "Give more of the path."
+                        f"{self._name}: its _file {quoted(end)} names both {meant[end]} and "
+                        f"{path}. Give more of the path."
                     )
 
-    def columns(self, rows: Rows) -> list[str]:
+    def columns(self, file: FileColumns) -> list[str]:
         """Those that it goes by, but for `_file`. Raises ConfigError unless the file has each."""
         names = self._read().column_names
         for name in names:
-            if name not in rows.schema.names or pa.types.is_nested(rows.schema.field(name).type):
+            if name not in file.schema.names or pa.types.is_nested(file.schema.field(name).type):
                 raise ConfigError(
-                    f"{self._name}: has the column {name!r}, and {rows.path} has no such column of "
-                    "plain values. Keep only the columns to match by. A CSV names them in its "
-                    f"first line, spelt exactly, with only commas between. {rows.describe()}"
+                    f"{self._name}: has the column {quoted(name)}, and {file.path} has no such "
+                    "column of plain values. Keep only the columns to match by. A CSV names them "
+                    "in its first line, spelt exactly, with only commas between. " + file.describe()
                 )
         return [name for name in names if name != "_file"]
 
-    def matches(self, table: pa.Table, rows: Rows) -> NDArray[np.bool_]:
-        names = self.columns(rows)
-        by_file = self._keys(names, tuple(rows.schema.field(name).type for name in names), rows)
+    def matches(self, table: pa.Table, file: FileColumns) -> NDArray[np.bool_]:
+        names = self.columns(file)
+        by_file = self._keys(names, tuple(file.schema.field(name).type for name in names), file)
         found = np.zeros(table.num_rows, bool)
-        for keys in filter(None, map(by_file.get, [None, *_ends_of(rows.path)])):
+        for keys in filter(None, map(by_file.get, [None, *_ends_of(file.path)])):
             found |= np.fromiter(map(keys.__contains__, _keys_of(table, names)), bool, len(found))
         return found
 
     def _keys(
-        self, names: list[str], types: tuple[pa.DataType, ...], rows: Rows
+        self, names: list[str], types: tuple[pa.DataType, ...], file: FileColumns
     ) -> dict[str | None, set[Any]]:
         """With the types that the file has, by their `_file`, or under None if they have none."""
         if types not in self._by_types:
@@ -87,15 +88,15 @@ class Keys:
                     column = table[name].cast(plain)
                 except pa.ArrowException as error:
                     raise ConfigError(
-                        f"{self._name}: its column {name!r} does not fit {plain}, which that of "
-                        f"{rows.path} is: {error}. Correct it."
+                        f"{self._name}: its column {quoted(name)} does not fit {plain}, which that "
+                        f"of {file.path} is: {error}. Correct it."
                     ) from None
                 table = table.set_column(table.column_names.index(name), name, column)
             has_files = "_file" in table.column_names
-            files = map(str, table["_file"].to_pylist()) if has_files else itertools.repeat(None)
+            paths = map(str, table["_file"].to_pylist()) if has_files else itertools.repeat(None)
             by_file: dict[str | None, set[Any]] = {}
-            for file, key in zip(files, _keys_of(table, names), strict=False):
-                by_file.setdefault(file, set()).add(key)
+            for path, key in zip(paths, _keys_of(table, names), strict=False):
+                by_file.setdefault(path, set()).add(key)
             self._by_types[types] = by_file
         return self._by_types[types]
 
@@ -114,7 +115,9 @@ class Keys:
                 "flag beside the tokens, and use where=."
             )
         if len(set(names := self._table.column_names)) < len(names):
-            raise ConfigError(f"{self._name}: has the columns {names}. Give each name once.")
+            raise ConfigError(
+                f"{self._name}: has the columns {quoted(names)}. Give each name once."
+            )
         return self._table
 
 
@@ -147,8 +150,8 @@ def _read_table(file: StoreFile, path: str) -> pa.Table:
         is_spaced = compute.not_equal(column, compute.utf8_trim_whitespace(column))
         if (row := compute.index(is_spaced, True).as_py()) >= 0:
             raise ConfigError(
-                f"{path}, row {row + 2}: {column[row].as_py()!r} has white space at an end, so it "
-                "would hardly match. Remove that, or if it is meant, save the list as Parquet."
+                f"{path}, row {row + 2}: {quoted(column[row].as_py())} has white space at an end, "
+                "so it would hardly match. Remove that, or if it is meant, use Parquet."
             )
     return table
 

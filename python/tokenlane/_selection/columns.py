@@ -1,6 +1,7 @@
 """What is known of a file's rows apart from their tokens, as Arrow tables."""
 
 import re
+import textwrap
 import urllib.parse
 from collections.abc import Collection, Iterator, Sequence
 
@@ -14,6 +15,7 @@ from tokenlane.errors import DataError
 
 _ROWS_AT_ONCE = 2**20
 _TOKENS_AT_ONCE = 2**24  # Where a list is read, which may be as long as the row.
+_LONGEST_DESCRIPTION = 2000
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 Partitions = dict[str, pa.Scalar]
@@ -35,7 +37,7 @@ def partitions_of(paths: Sequence[str]) -> list[Partitions]:
     return partitions
 
 
-class Rows:
+class FileColumns:
     """A file's own columns, its partitions, and `_tokens`, `_file` and `_row`."""
 
     def __init__(self, store: _core.Store, file: _core.IndexedFile, partitions: Partitions) -> None:
@@ -51,7 +53,8 @@ class Rows:
         self.schema = pa.schema([*(it for it in own if it.name in self._own), *added.items()])
 
     def describe(self) -> str:
-        return "Its columns are " + ", ".join(f"{it.name} ({it.type})" for it in self.schema) + "."
+        listed = ", ".join(f"{it.name} ({it.type})" for it in self.schema)
+        return f"Its columns are {textwrap.shorten(listed, _LONGEST_DESCRIPTION)}."
 
     def tables(self, names: Collection[str], lengths: NDArray[np.int64]) -> Iterator[pa.Table]:
         """Those columns and `_row`, some rows at a time."""
