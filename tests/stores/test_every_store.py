@@ -185,4 +185,4 @@ def test_one_stores_options_never_go_to_another(sites, folder):
     sources["b"] = Source(sources["b"], storage_options={})
     open_loader(sources, hub.options).close()
     assert hub.options["token"] not in str([call.headers for call in web.proxy.calls])
-    assert "token" not in repr(Source("a", storage_options=hub.options))
+    assert hub.options["token"] not in repr(Source("a", storage_options=hub.options))

@@ -4,12 +4,14 @@ import dataclasses
 import os
 import threading
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from tokenlane import _core
 from tokenlane._catalog.cache import way_on
 from tokenlane._catalog.catalog import Catalog, Wanted, catalog_key, identity_of, key_of
+from tokenlane._catalog.discovery import list_files
 from tokenlane._catalog.moves import moved
 from tokenlane._catalog.passes import Unfinished, index_job
 from tokenlane._catalog.run_index import RunIndex, is_run_index, refuse_other_file, write_run_index
@@ -28,7 +30,8 @@ class Catalogs:
 
     def __init__(self, access: Access, indexes: Sequence[str] = ()) -> None:
         self._access = access
-        self._saved = {path: RunIndex(access, path) for path in indexes}
+        self._indexes = indexes
+        self._saved: dict[str, RunIndex] = {}
         self._unused = set(indexes)
         self._known: set[str] = set()  # The keys of the catalogs that came from those.
         self._keys: dict[str, str] = {}  # By source.
@@ -41,19 +44,24 @@ class Catalogs:
     def expect(self, sources: Mapping[str, Source]) -> bool:
         """Open the stores of a mixture. True if threads should `open()` its sources at once."""
         users: dict[tuple[str, ...], dict[str, Access]] = {}
-        for name, source in sources.items():
-            access = self._access.using(source.storage_options)
-            access.reach(*source.paths)
+        for (name, source), access in zip(
+            sources.items(), self._reach(sources.values()), strict=True
+        ):
             users.setdefault(source.paths, {})[name] = access
+            path = source.paths[0]
+            # The servers that a local index names must be known before any source is opened.
+            is_index = len(sources) > 1 and path.endswith(".index") and not is_remote(path)
+            if is_index and self._resolve(name, source, access)[0] is source.paths:
+                list_files(access, source.paths)
         # With other options, the same URLs may lead to another server.
         for accesses in users.values():
-            if len(set(accesses.values())) > 1:
+            if any(one.options != other.options for one, other in pairwise(accesses.values())):
                 self._namesakes |= accesses.keys()
         paths = [path for it in users for path in it]
         return any(map(is_remote, paths)) and not any(it.endswith(".index") for it in paths)
 
     def open(self, name: str, source: Source, columns: Sequence[Wanted]) -> Selections:
-        access = self._access.using(source.storage_options)
+        [access] = self._reach([source])
         paths, hints = self._resolve(name, source, access)
         self._sources[name] = {"paths": paths, "hints": dataclasses.asdict(hints)}
         key = catalog_key(paths, columns, hints)
@@ -129,6 +137,21 @@ class Catalogs:
             "and exclude() them."
         )
 
+    def _reach(self, sources: Iterable[Source]) -> list[Access]:
+        """Each one's access. All URLs are named before the first request, as `Access` requires."""
+        accesses = []
+        for source in sources:
+            access = self._access.using(source.storage_options)
+            access.reach(*source.paths)
+            if isinstance(without := source.selection.without, str):
+                access.reach(without, beside=source.paths[0])
+            accesses.append(access)
+        self._access.reach(*self._indexes)
+        for path in self._indexes:
+            if path not in self._saved:
+                self._saved[path] = RunIndex(self._access, path)
+        return accesses
+
     def _saved_index(self, key: str) -> _core.Index | None:
         for index in self._saved.values():
             if saved := index.index(key):
@@ -196,6 +219,7 @@ class Catalogs:
                 f"{path}: has the sources {', '.join(known)}, and not {name!r}. Name each as there."
             )
         found = known.get(name) or next(iter(known.values()))
+        access.reach(*found["paths"], beside=path)
         return found["paths"], Hints(**found["hints"])
 
 

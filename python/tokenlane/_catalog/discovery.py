@@ -54,7 +54,7 @@ def list_files(access: Access, paths: Sequence[str]) -> list[Found] | _core.Inde
             listing.append(found)
         elif len(paths) == 1:
             index = _core.load_sidecar(access.storage, found)
-            access.reach(*(it.info.path for it in index.files))
+            access.reach(*(it.info.path for it in index.files), beside=found.path)
             return index
         else:
             raise ConfigError(f"{found.path}: a saved index is a whole source. Give it alone.")

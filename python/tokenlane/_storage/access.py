@@ -3,13 +3,15 @@
 import atexit
 import contextlib
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 from tokenlane import _core
 from tokenlane._config.hub_address import HubAddress
 from tokenlane._config.paths import PathName, check_cache_dir, scheme_of
 from tokenlane._storage.bridge.launch import Server, server_for
-from tokenlane._storage.bridge.schemes import scheme_named
+from tokenlane._storage.bridge.schemes import check_installed, scheme_named
 from tokenlane._storage.options import (
     check_hub_options,
     check_storage_options,
@@ -17,42 +19,65 @@ from tokenlane._storage.options import (
     given_options,
     split_options,
 )
+from tokenlane._storage.origins import WEB, login_of, origin_of, split_credentials, with_fsspecs
 from tokenlane.errors import ConfigError
+
+_GIVE_EACH_ITS_OWN = "Give each Source its own storage_options, which may be {}."
 
 
 class Access:
-    """A storage, which opens a store once a path needs it, and the folder of the index cache."""
+    """A storage, which opens a store once a path needs it, and the folder of the index cache.
+
+    A web server's credentials do not say which server they are for. They go to the first that is
+    reached, and a second is refused. So reach all of the user's URLs before the first request.
+    """
 
     def __init__(
         self,
         cache_dir: PathName | None,
         storage_options: Mapping[str, object] | None,
-        counted_with: _core.Storage | None = None,
+        loaders: "Access | None" = None,
     ) -> None:
-        self.cache_dir = check_cache_dir(cache_dir)
-        self.storage = _core.Storage(counted_with) if counted_with else _core.Storage()
-        self._options = given_options(storage_options)
-        self._common, self._particular = split_options(self._options)
+        self.cache_dir: Path = check_cache_dir(cache_dir)
+        counted_with = [loaders.storage] if loaders else []
+        self.storage: _core.Storage = _core.Storage(*counted_with)
+        self._is_a_sources_own = loaders is not None
+        self.options = given_options(storage_options)
+        self._common, self._particular = split_options(self.options)
         self._lock = threading.RLock()
         self._schemes: dict[str, Server | None] = {}
+        self._web: dict[str, Any] | None = None  # The options of web servers, once one is reached.
+        self._origins: set[str] = set()  # The web servers that have been reached.
+        self._first: tuple[object, str] | None = None  # The store that the options are for.
         self._commits: dict[str, str] = {}
         self._others: list[Access] = []
 
     def using(self, options: Mapping[str, object] | None) -> "Access":
         """The access for a source that may have options of its own."""
+        if options is None:
+            return self
         with self._lock:
-            for access in [self, *self._others]:
-                if options is None or given_options(options) == access._options:
+            for access in self._others:
+                if given_options(options) == access.options:
                     return access
-            self._others.append(Access(self.cache_dir, options, self.storage))
+            self._others.append(Access(self.cache_dir, options, self))
             return self._others[-1]
 
-    def reach(self, *paths: str) -> None:
-        """Make the storage ready for these."""
+    def reach(self, *paths: str, beside: str = "") -> None:
+        """Make the storage ready for these. It sends no request.
+
+        Args:
+            beside: The path that led to them: an index that names them, or the source that they
+                serve. If that is on a web server, the credentials stay with it, and any other
+                server is read without them.
+        """
+        roots = dict.fromkeys("/".join(it.split("/", 3)[:3]) for it in paths if scheme_of(it))
         with self._lock:
-            for scheme in dict.fromkeys(map(scheme_of, paths)):
-                if scheme and scheme not in self._schemes:
-                    self._keep_apart(scheme)
+            self._keep_apart(roots)
+            if urls := [it for it in roots if scheme_of(it) in WEB]:
+                self._admit(urls, may_get_credentials=scheme_of(beside) not in WEB)
+            for scheme in map(scheme_of, roots):
+                if scheme not in self._schemes:
                     self._schemes[scheme] = self._open(scheme)
 
     def check_idle_options(self) -> None:
@@ -62,7 +87,7 @@ class Access:
         """
         try:
             if not self._schemes:
-                check_storage_options(self._options)
+                check_storage_options(self.options)
         except ConfigError as error:
             raise ConfigError(
                 f"{error} No URL is read with these options. Give them to their Source, or leave "
@@ -81,26 +106,48 @@ class Access:
     def _open(self, scheme: str) -> Server | None:
         options: Mapping[str, object] = self._particular
         if scheme == "s3":
-            options = checked = check_storage_options(self._options)
+            options = checked = check_storage_options(self.options)
             if _core.HAS_S3:
                 self.storage.open_s3(checked)
                 return None
         elif scheme == "hf":
             options = check_hub_options(options)
-        elif scheme in ("http", "https"):
-            options = check_web_options(options)
+        elif scheme in WEB:
+            options = self._web or {}
         server = server_for(scheme, options)
         self.storage.open_bridge(scheme, server.control, self._common)
         return server
 
-    def _keep_apart(self, scheme: str) -> None:
-        """What one store calls a token must not be sent to another."""
-        for other in self._schemes if self._particular else ():
-            if scheme_named(other) != scheme_named(scheme) or not scheme_named(scheme).packages:
-                first, second = sorted([other, scheme])
+    def _admit(self, urls: Sequence[str], *, may_get_credentials: bool) -> None:
+        if self._web is None:
+            check_installed(scheme_of(urls[0]))
+            own = check_web_options(self._particular)
+            self._web = with_fsspecs(own, credentials=not self._is_a_sources_own)
+        new = set(map(origin_of, urls)) - self._origins
+        is_unaddressed = "origins" not in self._particular and split_credentials(self._web)[0]
+        if new and is_unaddressed and may_get_credentials:
+            first, *others = sorted({*self._web.get("origins", ()), *new})
+            if others:
                 raise ConfigError(
-                    f"the same storage_options would go to {first}:// and to {second}://. Give "
-                    "each Source its own, which may be {}."
+                    f"the same credentials, from storage_options or FSSPEC_HTTP, would go to "
+                    f"{first} and to {others[0]}. {_GIVE_EACH_ITS_OWN} Or list the servers that "
+                    'they are for in storage_options["origins"].'
+                )
+            self._web["origins"] = [first]
+        self._origins |= new
+
+    def _keep_apart(self, urls: Iterable[str]) -> None:
+        """What one store calls a token must not be sent to another, nor a password to two hosts."""
+        for url in urls if self._particular else ():
+            scheme = scheme_of(url)
+            place = login_of(url) or f"{scheme}://"
+            store = login_of(url) or (scheme_named(scheme).packages or scheme)
+            self._first = self._first or (store, place)
+            if store != self._first[0]:
+                first, second = sorted([self._first[1], place])
+                raise ConfigError(
+                    f"the same storage_options would go to {first} and to {second}. "
+                    + _GIVE_EACH_ITS_OWN
                 )
 
 

@@ -1,12 +1,17 @@
 """Checking the user's `storage_options`. A value may be a secret, so no message shows one."""
 
+import contextlib
 import difflib
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
 from urllib.parse import urlsplit
 
+from tokenlane._storage.origins import WEB_OPTIONS, origin_of
 from tokenlane.errors import ConfigError
+
+T = TypeVar("T")
 
 
 class _UnfitError(Exception):
@@ -30,6 +35,17 @@ def _url(value: object) -> str:
     if not fits or re.search(r"[@?#\s]", url):
         raise _UnfitError('a URL such as "https://s3.example.org:9000", with no user name or query')
     return url
+
+
+def _origins(value: object) -> list[str]:
+    return [origin_of(_url(it)) for it in (value if isinstance(value, list | tuple) else [value])]
+
+
+def _headers(value: object) -> dict[str, str]:
+    with contextlib.suppress(_UnfitError):
+        if isinstance(value, Mapping):
+            return {_word(name): _word(it) for name, it in value.items()}
+    raise _UnfitError('a line of text for each name, as in {"Authorization": "Bearer ..."}')
 
 
 def _style(value: object) -> str:
@@ -90,7 +106,6 @@ _OF_S3: dict[str, Callable[[object], str]] = {
     "connect_timeout": _seconds(0.01),
 }
 _CHECKS = _OF_S3 | _OF_EVERY_STORE
-_OF_WEB_SERVERS = ("headers", "params", "cookies", "auth", "proxy", "ssl", "client_kwargs")
 
 # What s3fs, pyarrow and boto3 call them, where spelling alone would not find the match.
 _OTHER_NAMES = {
@@ -133,19 +148,20 @@ def check_hub_options(options: Mapping[str, object] | None) -> dict[str, object]
 
 
 def check_web_options(options: Mapping[str, object]) -> dict[str, object]:
-    """For aiohttp, but for those that every store takes."""
-    _check_names(options, "https", _OF_WEB_SERVERS)
-    headers = options.get("headers", {})
+    """For aiohttp, but for `origins` and those that every store takes."""
+    _check_names(options, "https", [*WEB_OPTIONS, "origins"])
+    checked = dict(options)
+    for name, check in [("headers", _headers), ("origins", _origins)]:
+        if name in options:
+            checked[name] = _checked(name, check, options[name])
+    return checked
+
+
+def _checked(name: str, check: Callable[[object], T], value: object) -> T:
     try:
-        if isinstance(headers, Mapping):
-            checked = {name: _word(it) for name, it in headers.items()}
-            return {**options, "headers": checked} if checked else dict(options)
-    except _UnfitError:
-        pass
-    raise ConfigError(
-        'storage_options["headers"] must give a line of text for each name, as in '
-        '{"Authorization": "Bearer ..."}.'
-    )
+        return check(value)
+    except _UnfitError as wanted:
+        raise ConfigError(f'storage_options["{name}"] must be {wanted}.') from None
 
 
 def _check_names(options: Mapping[str, object], scheme: str, known: Sequence[str]) -> None:
@@ -162,10 +178,7 @@ def check_storage_options(options: Mapping[str, object] | None) -> dict[str, str
     for name, value in given_options(options).items():
         if name not in _CHECKS:
             raise ConfigError(_unknown(_shown(str(name))))
-        try:
-            checked[name] = _CHECKS[name](value)
-        except _UnfitError as wanted:
-            raise ConfigError(f'storage_options["{name}"] must be {wanted}.') from None
+        checked[name] = _checked(name, _CHECKS[name], value)
     _check_identity(checked)
     return checked
 

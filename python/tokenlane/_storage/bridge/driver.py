@@ -37,8 +37,7 @@ class Driver(abc.ABC):
     def __init__(self, options: Mapping[str, Any]) -> None:
         self.secrets = list(_secrets_in(options))
 
-    @abc.abstractmethod
-    async def connect(self, url: str) -> None:
+    async def connect(self, url: str) -> None:  # noqa: B027
         """Do what is slow the first time, before a request's clock starts."""
 
     @abc.abstractmethod

@@ -4,29 +4,36 @@ import contextlib
 import html.parser
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from http.cookies import SimpleCookie
 from typing import Any
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
 import aiohttp
-from fsspec.implementations.http import HTTPFileSystem
+from yarl import URL
 
 from tokenlane._storage.bridge.driver import FOLDER, UNEXAMINED, Driver, Entry, Head, Range
 from tokenlane._storage.bridge.failures import Retry, SetbackError, for_status
+from tokenlane._storage.origins import is_among, origin_of, split_credentials
 
-_SESSION = {"trust_env": True, "read_bufsize": 1 << 20, "timeout": aiohttp.ClientTimeout()}
+_SESSION = {
+    "trust_env": True,
+    "read_bufsize": 1 << 20,
+    "timeout": aiohttp.ClientTimeout(),
+    "auto_decompress": False,
+}
 _FOLDER_TITLE = "Index of"  # With nginx, Apache, lighttpd and aiohttp.
 
 
 class Http(Driver):
-    """fsspec's own reads hide the reply's headers, so this takes only its session and options."""
+    """Credentials go only to `origins`, wherever an index or a redirect leads."""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         super().__init__(options)
-        session = {**_SESSION, **options.get("client_kwargs", {})}
-        self._fs = HTTPFileSystem(**{**options, "client_kwargs": session}, skip_instance_cache=True)
-
-    async def connect(self, url: str) -> None:
-        await self._fs.set_session()
+        credentials, self._arguments = split_credentials(options)
+        self._origins = {origin_of(str(URL(it))) for it in self._arguments.pop("origins", [])}
+        self._params = credentials.get("params")
+        self._headers = _as_headers(credentials)
+        self._session = aiohttp.ClientSession(**_SESSION | self._arguments.pop("client_kwargs"))
 
     async def find(self, url: str) -> Entry | None:
         # Not every server takes HEAD, and this shows too whether it heeds Range.
@@ -78,15 +85,40 @@ class Http(Driver):
         **more: Any,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Raises for any error but those `expected`."""
-        arguments = {**self._fs.kwargs, "auto_decompress": False, **more}
-        given = arguments.pop("headers", {})
-        headers = {**given, "Accept-Encoding": "identity", **(headers or {})}
-        session = await self._fs.set_session()
-        async with session.request(method, url, headers=headers, **arguments) as reply:
+        url, headers = URL(url), {"Accept-Encoding": "identity", **(headers or {})}
+
+        async def identify(hop: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> Any:
+            """For each hop, since aiohttp would take a request's own headers along to the next."""
+            if (url.scheme, hop.url.scheme) == ("https", "http"):
+                hop.headers.popall("Authorization", None)  # That of .netrc knows only hosts.
+            elif is_among(str(hop.url), self._origins):
+                hop.headers.update(self._headers)
+            return await send(hop)
+
+        # aiohttp itself leaves the query behind at a redirect.
+        params = self._params if is_among(str(url), self._origins) else None
+        async with self._session.request(
+            method,
+            url,
+            headers=headers,
+            params=params,
+            middlewares=[identify],
+            **self._arguments,
+            **more,
+        ) as reply:
             if not reply.ok and reply.status not in expected:
                 words = reply.headers.get("X-Error-Message") or reply.reason
                 raise for_status(reply.status, f"HTTP {reply.status} ({words})", reply.headers)
             yield reply
+
+
+def _as_headers(credentials: Mapping[str, Any]) -> dict[str, str]:
+    headers = dict(credentials.get("headers", {}))
+    if "auth" in credentials:
+        headers["Authorization"] = aiohttp.BasicAuth(*credentials["auth"]).encode()
+    if cookies := SimpleCookie(dict(credentials.get("cookies", {}))):
+        headers["Cookie"] = "; ".join(f"{it.key}={it.coded_value}" for it in cookies.values())
+    return headers
 
 
 def head_of(reply: aiohttp.ClientResponse, wanted: Range, version: str) -> Head:

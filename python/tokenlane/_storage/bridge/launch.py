@@ -84,8 +84,10 @@ def _start_process(scheme: str, settings: bytes) -> Server:
 
 
 def _start_thread(scheme: str, options: Mapping[str, object]) -> Server:
-    from tokenlane._storage.bridge.server import serve
+    from tokenlane._storage.bridge.server import opener_of, serve
 
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-    threading.Thread(target=serve, args=[theirs, scheme, lambda: options], daemon=True).start()
+    threading.Thread(
+        target=serve, args=[theirs, opener_of(scheme, lambda: options)], daemon=True
+    ).start()
     return Server(ours)

@@ -41,19 +41,26 @@ def run_alone(control: int, scheme: str, settings: bytes) -> None:
         importlib.import_module("fsspec.config").conf.update(configuration)
         return options
 
-    serve(socket.socket(fileno=control), scheme, read_options)
-    os._exit(0)  # Some drivers wait at exit for their stalled requests.
+    open_driver = opener_of(scheme, read_options)
+    serve(socket.socket(fileno=control), open_driver)
+    os._exit(0)  # Some drivers wait at exit for their stalled requests, or complain of them.
 
 
-def serve(control: socket.socket, scheme: str, options: Callable[[], Mapping[str, Any]]) -> None:
-    """Until no client is left."""
-    from fsspec.asyn import get_loop
+def opener_of(scheme: str, options: Callable[[], Mapping[str, Any]]) -> Callable[[], Driver]:
+    """A driver is made at the first request, so that there is someone to tell if that fails."""
 
     @functools.cache
     def open_driver() -> Driver:
         module, _, name = scheme_named(scheme).driver.partition(":")
         kind: type[Driver] = getattr(importlib.import_module(f"{__package__}.{module}"), name)
         return kind(options())
+
+    return open_driver
+
+
+def serve(control: socket.socket, open_driver: Callable[[], Driver]) -> None:
+    """Until no client is left."""
+    from fsspec.asyn import get_loop
 
     with control:
         while True:

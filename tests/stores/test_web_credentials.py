@@ -1,0 +1,188 @@
+"""A web server's credentials go to that server, and to no other."""
+
+import base64
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from store_kit import open_loader
+
+import needs
+from fault_proxy import FaultProxy, Reply, forward, refuse, when
+from making import take
+from tokenlane import ConfigError, Documents, Source
+from tokenlane._storage.origins import is_among
+
+SECRET = "hush-hush"
+BASIC = base64.b64encode(f"me:{SECRET}".encode()).decode()
+KEY = {"headers": {"X-Key": SECRET}}
+OF_A_SESSION = [KEY, {"cookies": {"id": SECRET}}, {"auth": ("me", SECRET)}]
+KINDS = [
+    *OF_A_SESSION,
+    {"params": {"sig": SECRET}},
+    *({"client_kwargs": it} for it in OF_A_SESSION),
+]
+
+
+def tells(call):
+    return any(it in str([call.target, call.headers]) for it in (SECRET, BASIC))
+
+
+def redirect_to(endpoint):
+    return lambda call: call.send(Reply(302, {"location": endpoint + call.target.split("?")[0]}))
+
+
+@pytest.fixture
+def site(sites):
+    return sites("http")
+
+
+@pytest.fixture
+def path(site, folder):
+    """Of the data, on both servers."""
+    return site.upload(folder).removeprefix(site.proxy.endpoint)
+
+
+@pytest.fixture
+def private(site):
+    with FaultProxy(site.proxy.upstream_port) as server:
+        server.rule = when(tells, forward, refuse(401))
+        yield server
+
+
+@pytest.fixture
+def public(site):
+    with FaultProxy(site.proxy.upstream_port) as server:
+        yield server
+        assert not any(map(tells, server.calls))
+
+
+@pytest.fixture
+def configure(monkeypatch):
+    """As FSSPEC_HTTP does, which fsspec reads as it is imported."""
+    return lambda it: monkeypatch.setitem(needs.module("fsspec.config").conf, "http", it)
+
+
+@pytest.mark.parametrize("options", KINDS, ids=lambda it: json.dumps(it)[:30])
+def test_a_redirect_takes_nothing_to_another_server(private, public, path, options, reference):
+    private.rule = when(tells, redirect_to(public.endpoint), refuse(401))
+    with open_loader(private.endpoint + path, options) as loader:
+        assert take(loader, 5) == reference[:20]
+    assert public.calls
+
+
+def test_a_redirect_within_the_server_keeps_them(private, path, reference):
+    moved = lambda call: call.send(Reply(307, {"location": call.target.removeprefix("/old")}))  # noqa: E731
+    private.rule = when(lambda call: call.path.startswith("/old"), moved, private.rule)
+    files = [f"{private.endpoint}/old{path}/part-{number}.parquet" for number in range(3)]
+    with open_loader(files, KEY) as loader:
+        assert take(loader, 5) == reference[:20]
+
+
+@pytest.mark.parametrize(
+    ("url", "is_same"),
+    [
+        ("http://Example.org:80/a", True),
+        ("https://example.org/a", True),
+        ("http://example.org:8080/a", False),
+        ("http://cdn.example.org/a", False),
+        ("http://example.org@other.org/a", False),
+        ("http://safe.org/a", False),
+        ("https://safe.org:443/a", True),
+    ],
+)
+def test_a_server_is_its_scheme_host_and_port_and_may_move_to_https(url, is_same):
+    assert is_among(url, {"http://example.org", "https://safe.org"}) == is_same
+
+
+@pytest.mark.parametrize("by_fsspec", [False, True])
+@pytest.mark.parametrize("place", ["mixture", "list", "index", "local index"])
+def test_two_servers_are_refused_before_any_request(
+    private, public, path, place, by_fsspec, configure, tmp_path
+):
+    first, second = public.endpoint + path, private.endpoint + path
+    if place == "local index":
+        with open_loader(second, KEY) as loader:
+            loader.save_index(second := tmp_path / "saved.index")
+        private.calls.clear()
+    configure(KEY if by_fsspec else {})
+    source = {"list": [first, second], "index": second}.get(place, {"a": first, "b": second})
+    more = {"index": f"{first}.index"} if place == "index" else {}
+    with pytest.raises(ConfigError, match=r"would go to http.*and to http.*each Source its own"):
+        open_loader(source, None if by_fsspec else KEY, **more)
+    assert not public.calls and not private.calls
+
+
+@pytest.mark.parametrize("by_fsspec", [False, True])
+def test_a_sources_own_options_replace_the_others(private, public, path, by_fsspec, configure):
+    configure(KEY if by_fsspec else {})
+    sources = {
+        "a": private.endpoint + path,
+        "b": Source(public.endpoint + path, storage_options={}),
+    }
+    with open_loader(sources, None if by_fsspec else KEY) as loader:
+        assert take(loader, 5) and public.calls
+
+
+def test_origins_says_which_servers_they_are_for(site, private, public, path, reference):
+    site.proxy.rule = private.rule
+    servers = [it.endpoint for it in (public, private, site.proxy)]
+    files = [f"{it}{path}/part-{number}.parquet" for number, it in enumerate(servers)]
+    with open_loader(files, KEY | {"origins": servers[1:]}) as loader:
+        assert take(loader, 5) == reference[:20]
+
+
+def test_a_server_that_an_index_names_gets_none(site, private, public, path, tmp_path, reference):
+    with open_loader(public.endpoint + path) as loader:
+        loader.save_index(tmp_path / "saved.index")
+    site.put(f"{site.proxy.endpoint}{path}.index", (tmp_path / "saved.index").read_bytes())
+    with open_loader(f"{private.endpoint}{path}.index", KEY) as loader:
+        assert take(loader, 5) == reference[:20]
+
+
+def test_a_local_index_stands_for_its_server(private, path, tmp_path, reference):
+    with open_loader(private.endpoint + path, KEY) as loader:
+        loader.save_index(tmp_path / "saved.index")
+    with open_loader(tmp_path / "saved.index", KEY) as loader:
+        assert take(loader, 5) == reference[:20]
+
+
+def test_rows_to_leave_out_get_them_only_on_the_sources_server(
+    site, private, public, path, folder, tmp_path
+):
+    needs.module("duckdb")
+    pq.write_table(pa.table({"_row": [0]}), tmp_path / "bad.parquet")
+    site.put(f"{site.proxy.endpoint}{path}.parquet", (tmp_path / "bad.parquet").read_bytes())
+    for data, server in [
+        (private.endpoint + path, public),
+        (private.endpoint + path, private),
+        (folder, private),
+    ]:
+        source = Source(data, without=f"{server.endpoint}{path}.parquet", storage_options=KEY)
+        assert len(Documents(source)) == len(Documents(folder)) - 3
+
+
+def test_a_header_wins_over_netrc_which_serves_without_one(private, path, tmp_path, monkeypatch):
+    (tmp_path / "netrc").write_text(f"machine 127.0.0.1 login me password {SECRET}\n")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    for header, options in [
+        (f"Basic {BASIC}", {}),
+        (SECRET, {"headers": {"Authorization": SECRET}}),
+    ]:
+        private.calls.clear()
+        open_loader(private.endpoint + path, options).close()
+        assert {call.headers["authorization"] for call in private.calls} == {header}
+
+
+def test_the_hub_gets_none_of_fsspecs(sites, folder, configure):
+    hub = sites("hub")
+    configure(KEY)
+    with open_loader(hub.upload(folder), hub.options) as loader:
+        assert take(loader, 5)
+    assert hub.proxy.calls and not any(map(tells, hub.front.calls + hub.proxy.calls))
+
+
+def test_a_password_is_for_one_host():
+    with pytest.raises(ConfigError, match=r"go to ftp://127.0.0.1:8 and to ftp://127.0.0.1:9\."):
+        open_loader(["ftp://127.0.0.1:9/a", "ftp://127.0.0.1:8/a"], {"password": SECRET})
