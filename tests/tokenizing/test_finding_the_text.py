@@ -125,7 +125,7 @@ def test_an_option_given_twice_says_which_value_is_used(desk, capsys):
     warnings.simplefilter("always")
     assert main(desk.command(source, desk.out, *twice)[3:]) == 0
     [said] = capsys.readouterr().err.splitlines()
-    assert "--text-column takes one value, so body is used and title is not" in said
+    assert "--text-column takes one value, so 'body' is used and 'title' is not" in said
     assert texts_of(desk.out) == ["b"]
     with pytest.raises(ConfigError, match="give one column's name"):
         desk.read(source, text_column=["title", "body"])

@@ -1,4 +1,4 @@
-"""What `tokenize` stored; in `first-*`, release 0.1.0. Never write these files again."""
+"""What `tokenize` stored; in `first-*`, the first release. Never write these files again."""
 
 import json
 import os
@@ -51,21 +51,9 @@ def test_an_unfinished_run_goes_on_from_its_saves(tmp_path, name):
     assert ids_of(out) == ids_of(FOLDER / "first-parquet")
 
 
-@pytest.mark.parametrize(
-    ("settings", "config", "version"),
-    [
-        ({}, "{}", 1),
-        ({}, '{"pad_token": "lane"}', 2),
-        ({"literal_special_tokens": "text"}, "{}", 2),
-        ({"csv_quotes": "keep"}, "{}", 2),
-    ],
-)
-def test_a_plan_that_the_first_release_would_misread_has_another_version(
-    desk, settings, config, version
-):
+def test_a_plan_is_written_in_version_2_and_its_index_in_version_1(desk):
     source = desk.write("a.csv", "text\n" + "some words\n" * 900)
-    desk.write("tokenizer_config.json", config)
-    desk.tokenize(source, shard_size=3000, part=(0, 2), **settings)
-    assert json.loads((desk.out / "_unfinished/plan.json").read_text())["version"] == version
-    assert desk.tokenize(source, shard_size=3000, **settings).finished
+    desk.tokenize(source, shard_size=3000, part=(0, 2))
+    assert json.loads((desk.out / "_unfinished/plan.json").read_text())["version"] == 2
+    assert desk.tokenize(source, shard_size=3000).finished
     assert json.loads((desk.out / "index.json").read_text())["version"] == 1

@@ -1,18 +1,20 @@
-"""The user's choices, checked before any work."""
+"""The settings of `tokenize`, checked before any work. A message names each by its flag."""
 
-import codecs
-import dataclasses
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, Literal
 
-from tokenlane._config.checks import check_bool, check_choice
+from tokenlane._config import kinds
+from tokenlane._config.checks import check_bool, check_name
 from tokenlane._config.hub_address import is_on_hub
-from tokenlane._config.paths import PathName, check_path, is_remote
+from tokenlane._config.paths import PathName, Paths, check_path, check_paths, is_remote
+from tokenlane._config.spec import Converted, Kind, Spec, setting
 from tokenlane._storage.globs import matches
-from tokenlane._storage.options import check_storage_options
+from tokenlane._storage.options import check_storage_options, given_options
+from tokenlane._support.quoting import quoted
 from tokenlane.errors import ConfigError
 
 InputFormat = Literal["parquet", "jsonl", "csv", "text"]
@@ -27,112 +29,14 @@ Dtype = Literal["uint8", "uint16", "uint32", "int16", "int32", "int64"]
 IDS_COLUMN = "input_ids"
 LABELS_COLUMN = "labels"
 AS_STRING = ":string"
+# What these settings mean if they are not given, or if an older run did not record them.
+IMPLIED = {
+    "text_unit": "line",
+    "csv_quotes": "parse",
+    "literal_special_tokens": "id",
+    "train_on": "assistant",
+}
 _LEAST_RECORD_LIMIT = 256_000_000
-
-
-@dataclass(frozen=True)
-class Selection:
-    """Which files to read."""
-
-    sources: tuple[str, ...]
-    pattern: str | None
-    input_format: InputFormat | None
-    config: str | None
-    split: str | None
-    revision: str | None
-    cache_dir: str | None
-    storage_options: Mapping[str, object] | None = field(repr=False)
-
-    def __post_init__(self) -> None:
-        if self.input_format is not None:
-            check_choice("--input-format", self.input_format, get_args(InputFormat))
-        if not any(map(is_remote, self.sources)):
-            check_storage_options(self.storage_options)
-        if not any(map(is_on_hub, self.sources)):
-            for name in ("config", "split", "revision", "cache_dir"):
-                if getattr(self, name) is not None:
-                    raise ConfigError(
-                        f"{option(name)} applies only to hf://datasets/ inputs; leave it out."
-                    )
-
-    def picks(self, name: str) -> bool:
-        """Whether `--files` picks a file. A pattern with no `/` applies at any depth."""
-        pattern = self.pattern
-        return pattern is None or matches(pattern if "/" in pattern else f"**/{pattern}", name)
-
-
-@dataclass(frozen=True)
-class Settings:
-    """What fixes the shards' bytes, besides the input and the tokenizer.
-
-    Attributes:
-        text_column: Empty if conversations are found by their layout.
-        train_on: None unless the records are conversations.
-        max_document_size: May change between runs, and so is not recorded.
-        chosen: The names of the settings for reading that the user gave. Not recorded either.
-    """
-
-    text_column: str
-    text_unit: TextUnit
-    encoding: str | None
-    keep: list[str]
-    format: OutputFormat
-    shard_size: int
-    shuffle_buffer: int
-    seed: int
-    csv_quotes: CsvQuotes
-    literal_special_tokens: LiteralSpecialTokens
-    train_on: TrainOn | None
-    max_document_size: int
-    chosen: frozenset[str]
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.text_column, str):
-            raise ConfigError(f"--text-column is {self.text_column!r}; give one column's name.")
-        check_choice("--csv-quotes", self.csv_quotes, get_args(CsvQuotes))
-        check_choice(
-            "--literal-special-tokens", self.literal_special_tokens, get_args(LiteralSpecialTokens)
-        )
-        check_choice("--text-unit", self.text_unit, get_args(TextUnit))
-        check_choice("--format", self.format, get_args(OutputFormat))
-        if self.encoding is not None:
-            _check_encoding(self.encoding)
-        if self.keep and self.format == "npy":
-            raise ConfigError("npy shards hold only ids; drop --keep, or use --format parquet.")
-        written = [IDS_COLUMN, LABELS_COLUMN] if self.chat else [IDS_COLUMN]
-        for name in self.kept_names:
-            if not name or [*written, *self.kept_names].count(name) > 1:
-                taken = " or ".join(f'"{column}"' for column in written)
-                raise ConfigError(f'--keep names "{name}"; give each column once, and not {taken}.')
-        if self.chat:
-            check_choice("--train-on", self.train_on, get_args(TrainOn))
-            if self.format == "npy":
-                raise ConfigError("npy shards hold no labels; with --chat, use --format parquet.")
-            if self.literal_special_tokens == "text":
-                raise ConfigError(
-                    "--literal-special-tokens text would spoil the chat template's own tokens; "
-                    "leave it out with --chat."
-                )
-
-    @property
-    def chat(self) -> bool:
-        return self.train_on is not None
-
-    @property
-    def kept_names(self) -> list[str]:
-        return [name.removesuffix(AS_STRING) for name in self.keep]
-
-    @property
-    def max_record_size(self) -> int:
-        """The most that is held of one record, with its escapes and other fields."""
-        return max(_LEAST_RECORD_LIMIT, 4 * self.max_document_size)
-
-    def recorded(self) -> dict[str, object]:
-        fields = dataclasses.asdict(self)
-        del fields["max_document_size"], fields["chosen"]
-        if not self.chat:
-            del fields["train_on"]
-        return fields
 
 
 def option(name: str) -> str:
@@ -140,19 +44,16 @@ def option(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def check_chat(chat: bool, *, for_chat: dict[str, object], for_text: dict[str, object]) -> bool:
-    """Refuse the settings that were given, and are for the other kind of record."""
-    for name, value in (for_text if check_bool("chat", chat) else for_chat).items():
-        if value is not None:
-            raise ConfigError(
-                f"with --chat the template places the special tokens; leave {option(name)} out."
-                if chat
-                else f"{option(name)} applies only to conversations; add --chat."
-            )
-    return chat
+def _text(metavar: str, wanted: str) -> Kind:
+    def check(name: str, value: object) -> str:
+        if not isinstance(value, str):
+            raise ConfigError(f"{name} is {quoted(value)}; give {wanted}.")
+        return value
+
+    return Kind(check, {"metavar": metavar})
 
 
-def check_out(out: PathName) -> Path:
+def _check_out(_: str, out: PathName) -> Path:
     path = check_path("the output", out)
     if "://" in path or path.startswith("s3:/"):  # pathlib drops the second slash.
         raise ConfigError(
@@ -162,11 +63,273 @@ def check_out(out: PathName) -> Path:
     return Path(os.path.expanduser(path))
 
 
-def _check_encoding(encoding: str) -> None:
+def _check_encoding(name: str, encoding: str) -> str:
     try:
-        codecs.lookup(encoding)
-        "a".encode(encoding)  # Refuses codecs that are not for text, such as base64.
-    except LookupError:
+        "a".encode(encoding)  # Also refuses codecs that are not for text, such as base64.
+    except (LookupError, TypeError, ValueError):
         raise ConfigError(
-            f"--encoding is {encoding!r}; give a name such as cp1252 or utf-16-le."
+            f"{name} is {quoted(encoding)}; give a name such as cp1252 or utf-16-le."
         ) from None
+    return encoding
+
+
+def _check_keep(name: str, keep: Any) -> list[str]:
+    is_several = hasattr(keep, "__iter__") and not isinstance(keep, str)
+    return [check_name(name, it) for it in (keep if is_several else [keep])]
+
+
+def _token(text: str) -> str | int:
+    return int(text) if re.fullmatch("-?[0-9]+", text) else text
+
+
+# Only the tokenizer can check a token.
+_TOKEN = Kind(lambda _, it: it, {"type": _token, "metavar": "TOKEN"})
+_PATH = Kind(check_path, {"metavar": "PATH"})
+_HUB_NAME = _text("NAME", "a name")
+
+
+class TokenizeSpec(Spec):
+    """A setting that fixes the order is recorded with the shards, and a run cannot change it."""
+
+    source: Converted[Paths, tuple[str, ...]] = setting(
+        "Input",
+        Kind(lambda _, it: check_paths("the input", it), None),
+        "Files, folders, globs, URLs or `hf://datasets/org/name`.",
+    )
+    out: Converted[PathName, Path] = setting(
+        "Output", Kind(_check_out, None), "A new or empty folder, or that of an unfinished run."
+    )
+    _: KW_ONLY
+
+    tokenizer: Converted[PathName, str] = setting(
+        "Tokenizer",
+        Kind(check_path, {"metavar": "NAME", "required": True}),
+        "A `tokenizer.json`, its folder, or a Hub name, with `@revision` if wanted.",
+    )
+    engine: Engine = setting(
+        "Tokenizer",
+        kinds.choice(Engine),
+        '"gigatoken" is quicker, and is checked against `tokenizers` as it goes.',
+        default="tokenizers",
+    )
+    bos: str | int | None = setting(
+        "Tokenizer", _TOKEN, "A token or an id that begins every document, once.", default=None
+    )
+    eos: str | int | None = setting(
+        "Tokenizer", _TOKEN, "A token or an id that ends every document, once.", default=None
+    )
+    add_special_tokens: bool = setting(
+        "Tokenizer",
+        kinds.BOOLEAN,
+        "Whether to add what the tokenizer itself puts round a text, as is the default.",
+        default=True,
+        flag="special-tokens",
+    )
+    literal_special_tokens: LiteralSpecialTokens | None = setting(
+        "Tokenizer",
+        kinds.choice(LiteralSpecialTokens),
+        'What a special token\'s spelling in a text becomes: its "id", or ordinary "text". By '
+        "default its id, with a warning.",
+        default=None,
+        fixes_order=True,
+    )
+
+    chat: bool = setting(
+        "Conversations",
+        kinds.BOOLEAN,
+        "Whether the records are conversations, to be tokenized as transformers' "
+        "`apply_chat_template` does. The shards then have a column `labels` too.",
+        default=False,
+    )
+    chat_template: Converted[PathName | None, str | None] = setting(
+        "Conversations", _PATH, "A Jinja file, in place of the model's.", default=None
+    )
+    train_on: TrainOn | None = setting(
+        "Conversations",
+        kinds.choice(TrainOn),
+        'The targets: the turns of the "assistant" (the default), its "last", or "all" tokens.',
+        default=None,
+        fixes_order=lambda spec: spec.chat,
+    )
+
+    text_column: str | None = setting(
+        "Input",
+        _text("NAME", "one column's name"),
+        'By default "text". "doc.text" names a field inside another. For conversations, the '
+        "column of messages, if it has an unusual name.",
+        default=None,
+        fixes_order=True,
+    )
+    text_unit: TextUnit | None = setting(
+        "Input",
+        kinds.choice(TextUnit),
+        "What makes one document of a plain text file. By default a line.",
+        default=None,
+        fixes_order=True,
+    )
+    csv_quotes: CsvQuotes | None = setting(
+        "Input",
+        kinds.choice(CsvQuotes),
+        '"parse" reads quotes as CSV does, and "keep" as text. By default they are parsed, with a '
+        "warning if that changes a row parted by tabs or bars.",
+        default=None,
+        fixes_order=True,
+    )
+    input_format: InputFormat | None = setting(
+        "Input", kinds.choice(InputFormat), "By default each file's name tells it.", default=None
+    )
+    encoding: str | None = setting(
+        "Input",
+        Kind(_check_encoding, {"metavar": "NAME"}),
+        "That of text files with no byte-order mark, if it is not UTF-8.",
+        default=None,
+        fixes_order=True,
+    )
+    files: str | None = setting(
+        "Input",
+        _text("GLOB", "one glob"),
+        "A glob that picks among the files of each folder or Hub dataset.",
+        default=None,
+    )
+    skip_bad: bool = setting(
+        "Input", kinds.BOOLEAN, "Count bad records and go on, instead of stopping.", default=False
+    )
+    max_document_size: Converted[int | str, int] = setting(
+        "Input", kinds.BYTES, "A longer text, in UTF-8, is a bad record.", default="64MB"
+    )
+    storage_options: Mapping[str, object] | None = setting(
+        "Input",
+        kinds.options(lambda _, it: given_options(it)),
+        "For URLs, as `Loader` takes them.",
+        default=None,
+        flag="storage-option",
+    )
+
+    config: str | None = setting("Hub", _HUB_NAME, "By default the dataset's own.", default=None)
+    split: str | None = setting("Hub", _HUB_NAME, 'By default "train".', default=None)
+    revision: str | None = setting("Hub", _HUB_NAME, "A branch, tag or commit.", default=None)
+    cache_dir: Converted[PathName | None, str | None] = setting(
+        "Hub", _PATH, "The folder for downloads, in place of the Hub's cache.", default=None
+    )
+
+    format: OutputFormat = setting(
+        "Output", kinds.choice(OutputFormat), "Of the shards.", default="parquet", fixes_order=True
+    )
+    dtype: Dtype | None = setting(
+        "Output", kinds.choice(Dtype), "By default the smallest that holds every id.", default=None
+    )
+    keep: Sequence[str] = setting(
+        "Output",
+        Kind(_check_keep, {"type": kinds.names, "action": "extend", "metavar": "A,B"}),
+        'Other columns to carry along. "name:string" stores any value as text.',
+        default=(),
+        fixes_order=True,
+    )
+    shard_size: Converted[int | str, int] = setting(
+        "Output", kinds.BYTES, "About how large a shard is.", default="512MB", fixes_order=True
+    )
+    shuffle_buffer: int = setting(
+        "Output",
+        kinds.integer(0),
+        "In documents. 0 keeps the input's order.",
+        default=10_000,
+        fixes_order=True,
+    )
+    seed: int = setting(
+        "Output", kinds.integer(0, 2**64 - 1), "Of the shuffle.", default=42, fixes_order=True
+    )
+
+    workers: int | None = setting(
+        "Work", kinds.integer(1), "By default the cores that this job may use.", default=None
+    )
+    part: tuple[int, int] | None = setting(
+        "Work",
+        kinds.PART,
+        "Make only share I of N, counted from 0. By default that of a Slurm job array's task.",
+        default=None,
+    )
+    progress: bool = setting(
+        "Work",
+        Kind(check_bool, {"action": "store_false"}),
+        "Progress is shown on standard error, unless this turns it off.",
+        default=True,
+        flag="quiet",
+    )
+
+    def __post_init__(self) -> None:
+        for name, it in self.settings.items():
+            if (value := getattr(self, name)) is not None or it.default is not None:
+                object.__setattr__(self, name, it.kind.check(option(name), value))
+        if not any(map(is_remote, self.source)):
+            check_storage_options(self.storage_options)
+        if not any(map(is_on_hub, self.source)):
+            for_hub = ["config", "split", "revision", "cache_dir"]
+            self._refuse(for_hub, "{} applies only to hf://datasets/ inputs; leave it out.")
+        if self.chat:
+            ends = ["bos", "eos"]
+            self._refuse(ends, "with --chat the template places the special tokens; leave {} out.")
+        else:
+            for_chat = ["chat_template", "train_on"]
+            self._refuse(for_chat, "{} applies only to conversations; add --chat.")
+        if self.chat and self.spellings_as_text:
+            raise ConfigError(
+                "--literal-special-tokens text would spoil the chat template's own tokens; "
+                "leave it out with --chat."
+            )
+        if self.engine == "gigatoken" and (self.chat or self.spellings_as_text):
+            flag = "--chat" if self.chat else "--literal-special-tokens text"
+            raise ConfigError(f"gigatoken cannot do what {flag} needs. Leave --engine out.")
+        self._check_columns()
+
+    def _refuse(self, names: list[str], message: str) -> None:
+        for name in names:
+            if getattr(self, name) is not None:
+                raise ConfigError(message.format(option(name)))
+
+    def _check_columns(self) -> None:
+        if self.format == "npy" and self.keep:
+            raise ConfigError("npy shards hold only ids; drop --keep, or use --format parquet.")
+        if self.format == "npy" and self.chat:
+            raise ConfigError("npy shards hold no labels; with --chat, use --format parquet.")
+        written = [IDS_COLUMN, LABELS_COLUMN] if self.chat else [IDS_COLUMN]
+        for name in self.kept_names:
+            if not name or [*written, *self.kept_names].count(name) > 1:
+                taken = " or ".join(f'"{column}"' for column in written)
+                raise ConfigError(
+                    f"--keep names {quoted(name)}; give each column once, and not {taken}."
+                )
+
+    @property
+    def column(self) -> str:
+        """The text's. Empty if conversations are found by their layout."""
+        return ("" if self.chat else "text") if self.text_column is None else self.text_column
+
+    @property
+    def kept_names(self) -> list[str]:
+        return [name.removesuffix(AS_STRING) for name in self.keep]
+
+    @property
+    def spellings_as_text(self) -> bool:
+        return self.literal_special_tokens == "text"
+
+    @property
+    def max_record_size(self) -> int:
+        """The most that is held of one record, with its escapes and other fields."""
+        return max(_LEAST_RECORD_LIMIT, 4 * self.max_document_size)
+
+    def picks(self, name: str) -> bool:
+        """Whether `--files` picks a file. A pattern with no `/` applies at any depth."""
+        pattern = self.files
+        return pattern is None or matches(pattern if "/" in pattern else f"**/{pattern}", name)
+
+    def recorded(self) -> dict[str, object]:
+        """The `settings` of index.json."""
+        given = self.order_settings() | {"text_column": self.column}
+        return {name: IMPLIED.get(name) if it is None else it for name, it in given.items()}
+
+    @property
+    def pattern(self) -> str | None:
+        return self.files
+
+
+Selection = TokenizeSpec  # With `pattern`, the names that `_read/hub.py` uses.

@@ -10,6 +10,7 @@ import json
 
 import pyarrow as pa
 from python_target import fuzz, mutate_json
+from tokenlane.pretokenize._spec import TokenizeSpec
 
 from tokenlane import DataError
 from tokenlane.pretokenize._chat.conversation import read_conversation
@@ -17,23 +18,7 @@ from tokenlane.pretokenize._read.files import File
 from tokenlane.pretokenize._read.inputs import Input
 from tokenlane.pretokenize._read.readers import open_reader, reading
 from tokenlane.pretokenize._read.records import BadRecordError
-from tokenlane.pretokenize._settings import Settings
 
-USUAL = Settings(
-    text_column="text",
-    text_unit="line",
-    encoding=None,
-    keep=[],
-    format="parquet",
-    shard_size=2**20,
-    shuffle_buffer=0,
-    seed=0,
-    csv_quotes="parse",
-    literal_special_tokens="id",
-    train_on=None,
-    max_document_size=1000,
-    chosen=frozenset(),
-)
 KINDS = [
     ("a.jsonl", "jsonl", {"keep": ["id"]}),
     ("a.jsonl.gz", "jsonl", {}),
@@ -42,7 +27,7 @@ KINDS = [
     ("a.tsv", "csv", {"csv_quotes": "keep"}),
     ("a.txt", "text", {}),
     ("a.txt", "text", {"text_unit": "paragraph"}),
-    ("a.jsonl", "jsonl", {"text_column": "", "train_on": "assistant"}),
+    ("a.jsonl", "jsonl", {"chat": True}),
 ]
 
 
@@ -54,11 +39,11 @@ class InMemory(File):
         return pa.BufferReader(self.content)
 
 
-def records_in(source, settings, step):
+def records_in(source, spec, step):
     """The texts and the bad records, or None if the file is refused."""
     texts, bad = [], []
     try:
-        with reading(source), contextlib.closing(open_reader(source, settings)) as reader:
+        with reading(source), contextlib.closing(open_reader(source, spec)) as reader:
             for start in itertools.count(0, step):
                 records = reader.read(start, start + step)
                 texts += records.texts
@@ -74,12 +59,12 @@ def check(data):
         return
     name, format, changes = KINDS[data[0] % len(KINDS)]
     source = Input(InMemory(name, name, len(data) - 2, "", data[2:]), format)
-    settings = dataclasses.replace(USUAL, **changes)
-    whole = records_in(source, settings, 2**30)
-    assert records_in(source, settings, 16 + data[1]) == whole
+    spec = TokenizeSpec(name, "out", tokenizer="none", max_document_size=1000, **changes)
+    whole = records_in(source, spec, 2**30)
+    assert records_in(source, spec, 16 + data[1]) == whole
     for text in whole[0] if whole else ():
         text.encode()
-        if settings.chat:
+        if spec.chat:
             with contextlib.suppress(BadRecordError):
                 read_conversation(json.loads(text))
 

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenlane._support.extras import require
+from tokenlane._support.quoting import quoted
 from tokenlane.errors import ConfigError, TokenlaneError
 
 
@@ -72,7 +73,8 @@ def _read_template(name: str) -> str:
         source = Path(name).expanduser().read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
         raise ConfigError(
-            f"--chat-template cannot be read ({error}). Give a Jinja file, saved as UTF-8."
+            f"--chat-template cannot be read from {quoted(name)} "
+            f"({getattr(error, 'strerror', error)}). Give a Jinja file, saved as UTF-8."
         ) from None
     if re.match(r'\s*\{\s*"', source):  # It would render, with the JSON round every conversation.
         raise ConfigError(

@@ -27,11 +27,11 @@ _AS_REPR = (
 
 
 class Rendered(NamedTuple):
-    """`targets` are ranges of the text's characters. `doubts` are as in `Records`."""
+    """`targets` are ranges of the text's characters. `warnings` are as in `Records`."""
 
     text: str
     targets: list[tuple[int, int]]
-    doubts: list[str]
+    warnings: list[str]
 
 
 class _Mark(NamedTuple):
@@ -39,7 +39,7 @@ class _Mark(NamedTuple):
     at: int
 
 
-def render(conversation: Conversation, turns: Turns, train_on: TrainOn) -> Rendered:
+def render(conversation: Conversation, turns: Turns, train_on: TrainOn | None) -> Rendered:
     """Raises `BadRecordError` if the template refuses it or the targets cannot be proved."""
     messages, answers, tools, _ = conversation
     try:
@@ -61,7 +61,7 @@ def render(conversation: Conversation, turns: Turns, train_on: TrainOn) -> Rende
         other = [*messages[:number], messages[number] | {"content": _MARK}, *messages[number + 1 :]]
         return turns.template.render(other, tools) == text
 
-    doubts = _doubts(messages, tools, text)
+    warnings = _warnings(messages, tools, text)
     shown = {mark.message for mark in marks}
     for number, message in enumerate(messages):
         if number not in shown and (marked[number] is not message or is_ignored(number)):
@@ -71,9 +71,9 @@ def render(conversation: Conversation, turns: Turns, train_on: TrainOn) -> Rende
                     f"the chat template leaves out {what}message {number + 1} "
                     f"({message['role']}); pass one that writes it as --chat-template"
                 )
-            doubts.append(f"the chat template leaves out the system turn. {_ANOTHER}")
+            warnings.append(f"the chat template leaves out the system turn. {_ANOTHER}")
     if train_on == "all":
-        return Rendered(text, [(0, len(text))], doubts)
+        return Rendered(text, [(0, len(text))], warnings)
 
     if not answers:
         raise BadRecordError("it has no answer of the assistant's to train on")
@@ -86,13 +86,13 @@ def render(conversation: Conversation, turns: Turns, train_on: TrainOn) -> Rende
         own = next(place for place, mark in enumerate(marks) if mark.message == number)
         start = _start(text, messages, marks, own, turns)
         if (end := _end(text, messages, marks, own, turns)) is None:
-            doubts.append(f"{_NO_END} {_ANOTHER}")
+            warnings.append(f"{_NO_END} {_ANOTHER}")
             end = marks[own].at
         said = _beside_calls(messages[number])
         if said not in text[start:end] and said in text:
             raise _unproved(f"the text of message {number + 1} is not written with its tool call")
         targets.append((start, end))
-    return Rendered(text, targets, doubts)
+    return Rendered(text, targets, warnings)
 
 
 def _unproved(cause: str) -> BadRecordError:
@@ -155,24 +155,24 @@ def _end(
     return min(found, default=None)
 
 
-def _doubts(messages: list[Message], tools: list[dict[str, Any]] | None, text: str) -> list[str]:
+def _warnings(messages: list[Message], tools: list[dict[str, Any]] | None, text: str) -> list[str]:
     """What the template left out or garbled, just as it does in transformers."""
-    doubts = []
+    warnings = []
     if tools and function_of(tools[0])["name"] not in text:
-        doubts.append(f"the chat template leaves out the tools. {_ANOTHER}")
+        warnings.append(f"the chat template leaves out the tools. {_ANOTHER}")
     if _reasoning(messages[-1]) not in text:
-        doubts.append(f"the chat template leaves out the last answer's reasoning. {_ANOTHER}")
+        warnings.append(f"the chat template leaves out the last answer's reasoning. {_ANOTHER}")
     for message in messages:
         if _beside_calls(message) not in text:
-            doubts.append(f"the chat template leaves out the text beside a tool call. {_ANOTHER}")
+            warnings.append(f"the chat template leaves out the text beside a tool call. {_ANOTHER}")
         content = message.get("content")
         arguments = [function_of(call).get("arguments") for call in message.get("tool_calls", ())]
         quoted = [json.dumps(it, ensure_ascii=False) for it in arguments if isinstance(it, str)]
         if isinstance(content, list | dict) and str(content) != json.dumps(content):
             quoted.append(str(content))
         if any(it in text for it in quoted):
-            doubts.append(_AS_REPR)
-    return doubts
+            warnings.append(_AS_REPR)
+    return warnings
 
 
 def _beside_calls(message: Message) -> str:

@@ -16,7 +16,7 @@ from tokenlane.pretokenize._encode.encoder import Encoder, Integers
 from tokenlane.pretokenize._encode.words import Words
 from tokenlane.pretokenize._read.json import refuse_lone_surrogates
 from tokenlane.pretokenize._read.records import BadRecordError, Records
-from tokenlane.pretokenize._settings import Settings
+from tokenlane.pretokenize._settings import TokenizeSpec
 
 _NOTHING = Rendered("", [], [])
 _BECAME_ID = (
@@ -27,10 +27,10 @@ _words = functools.lru_cache(maxsize=1)(Words)
 
 
 def encode_conversations(
-    records: Records, settings: Settings, encoder: Encoder
+    records: Records, spec: TokenizeSpec, encoder: Encoder
 ) -> tuple[Integers, Integers, Integers]:
     """The ids and the labels end to end, and each record's count: 0 if it is empty or bad."""
-    conversations = list(_rendered(records, settings, encoder))
+    conversations = list(_rendered(records, spec, encoder))
     ids, labels = [np.empty(0, np.uint32)], [np.empty(0, np.int32)]
     with encoder.tokenizer() as tokenizer:
         tokenizer.encode_special_tokens = False  # A run on plain text may have left it set.
@@ -45,11 +45,11 @@ def encode_conversations(
     return np.concatenate(ids).astype(encoder.dtype), np.concatenate(labels), lengths
 
 
-def _rendered(records: Records, settings: Settings, encoder: Encoder) -> Iterator[Rendered]:
-    """One for each record. Adds to their doubts and bad ones."""
-    model, train_on = encoder.chat, settings.train_on
-    assert model and train_on
-    special = model.special_tokens if "literal_special_tokens" not in settings.chosen else []
+def _rendered(records: Records, spec: TokenizeSpec, encoder: Encoder) -> Iterator[Rendered]:
+    """One for each record. Adds to their warnings and bad ones."""
+    model = encoder.chat
+    assert model
+    special = model.special_tokens if spec.literal_special_tokens is None else []
     spelled = re.compile("|".join(map(re.escape, special)))
     learned: dict[tuple[str, str], Turns] = {}
     for position, text in zip(records.positions, records.texts, strict=True):
@@ -60,15 +60,15 @@ def _rendered(records: Records, settings: Settings, encoder: Encoder) -> Iterato
                 name = "tool_use" if tools and "tool_use" in model.templates else "default"
                 if (key := (name, repr(options))) not in learned:
                     learned[key] = Turns(Template(model, name, options))
-                rendered = render(conversation, learned[key], train_on)
-                rendered.doubts.extend(unread_in(record, conversation))
+                rendered = render(conversation, learned[key], spec.train_on)
+                rendered.warnings.extend(unread_in(record, conversation))
                 if "\\ud" in text or "\\uD" in text:  # From JSON text inside the record.
                     refuse_lone_surrogates(rendered.text)
                 if special and spelled.search(text):
-                    rendered.doubts.append(_BECAME_ID)
+                    rendered.warnings.append(_BECAME_ID)
         except BadRecordError as fault:
             rendered = _NOTHING
             records.bad.append((position, str(fault)))
-        for doubt in rendered.doubts:
-            records.doubts.setdefault(doubt, position)
+        for warning in rendered.warnings:
+            records.warnings.setdefault(warning, position)
         yield rendered

@@ -9,7 +9,7 @@ from tokenlane.errors import DataError
 from tokenlane.pretokenize._encode.encoder import Encoder, Integers
 from tokenlane.pretokenize._encode.kept import kept_columns
 from tokenlane.pretokenize._read.records import Records
-from tokenlane.pretokenize._settings import IDS_COLUMN, LABELS_COLUMN, Settings
+from tokenlane.pretokenize._settings import IDS_COLUMN, LABELS_COLUMN, TokenizeSpec
 
 _Encoded = tuple[dict[str, Integers], Integers]  # Columns end to end, and each record's length.
 
@@ -25,12 +25,12 @@ _STILL_AN_ID = (
 
 
 def encode_records(
-    records: Records, settings: Settings, encoder: Encoder, kept: pa.Schema
+    records: Records, spec: TokenizeSpec, encoder: Encoder, kept: pa.Schema
 ) -> pa.Table:
-    """A row for each text that gives a token. Adds to the records' doubts and bad ones."""
-    encode = _encode_conversations if settings.chat else _encode_texts
+    """A row for each text that gives a token. Adds to the records' warnings and bad ones."""
+    encode = _encode_conversations if spec.chat else _encode_texts
     try:
-        columns, lengths = encode(records, settings, encoder)
+        columns, lengths = encode(records, spec, encoder)
     except DataError as error:
         raise DataError(f"{records.locate(records.positions[0])} or soon after: {error}") from None
     offsets = np.concatenate([[0], np.cumsum(lengths)])
@@ -39,21 +39,21 @@ def encode_records(
     return table if lengths.all() else take(table, np.flatnonzero(lengths))
 
 
-def _encode_texts(records: Records, settings: Settings, encoder: Encoder) -> _Encoded:
+def _encode_texts(records: Records, spec: TokenizeSpec, encoder: Encoder) -> _Encoded:
     ids, lengths = encoder.encode(records.texts)
-    if encoder.spellings_as_text or "literal_special_tokens" not in settings.chosen:
+    if encoder.spellings_as_text or spec.literal_special_tokens is None:
         row = encoder.first_with_special_id(records.texts, ids, lengths)
         if row is not None:
-            doubt = _STILL_AN_ID if encoder.spellings_as_text else _BECAME_ID
-            records.doubts[doubt] = records.positions[row]
+            warning = _STILL_AN_ID if encoder.spellings_as_text else _BECAME_ID
+            records.warnings[warning] = records.positions[row]
     return {IDS_COLUMN: ids}, lengths
 
 
-def _encode_conversations(records: Records, settings: Settings, encoder: Encoder) -> _Encoded:
+def _encode_conversations(records: Records, spec: TokenizeSpec, encoder: Encoder) -> _Encoded:
     # This brings in jinja2, which plain text does without.
     from tokenlane.pretokenize._encode.conversations import encode_conversations
 
-    ids, labels, lengths = encode_conversations(records, settings, encoder)
+    ids, labels, lengths = encode_conversations(records, spec, encoder)
     return {IDS_COLUMN: ids, LABELS_COLUMN: labels}, lengths
 
 

@@ -6,30 +6,32 @@ import functools
 import hashlib
 import json
 import os
+import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenlane._config.checks import MAX_ID, check_choice
+from tokenlane._config.checks import MAX_ID
 from tokenlane._support.extras import require
+from tokenlane._support.quoting import quoted
 from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError, DataError
 from tokenlane.pretokenize._chat.model import ChatModel, open_chat_model
-from tokenlane.pretokenize._encode.config_tokens import read_config_tokens
-from tokenlane.pretokenize._encode.ends import own_special_ids, settle
 from tokenlane.pretokenize._encode.gigatoken import gigatoken_of
+from tokenlane.pretokenize._encode.special_tokens import choose_ends, read_config_tokens
 from tokenlane.pretokenize._read.hub import download_tokenizer
-from tokenlane.pretokenize._settings import Dtype, Engine
+from tokenlane.pretokenize._settings import Dtype, Engine, TokenizeSpec
 
 Integers = NDArray[Any]
 
 _TEXTS_PER_CALL = 64  # An encoding of 0.2x takes about 100 bytes a token.
 _CHARACTERS_WORTH_DLPACK = 1000  # From here on, 1.x hands over an array faster than a list.
+_TOKENIZER_WANTED = "Give --tokenizer a tokenizer.json, its folder or a Hub name."
 
 
 @dataclass(frozen=True)
@@ -53,8 +55,8 @@ class Encoder:
     config_tokens: dict[str, int]
     spellings: dict[int, str]
     spellings_as_text: bool
-    chat: ChatModel | None = None
-    engine: Engine = "tokenizers"
+    chat: ChatModel | None
+    engine: Engine
 
     @property
     def bos(self) -> int | None:
@@ -82,9 +84,9 @@ class Encoder:
     def encode(self, texts: list[str]) -> tuple[Integers, Integers]:
         """The ids of all texts end to end, and each one's count. No token gives a count of 0."""
         if self.engine == "gigatoken":
-            ids, lengths = gigatoken_of(self.definition).encode(texts, self._by_tokenizers)
+            ids, lengths = gigatoken_of(self.definition).encode(texts, self.by_tokenizers)
         else:
-            ids, lengths = self._by_tokenizers(texts)
+            ids, lengths = self.by_tokenizers(texts)
         ids = ids.astype(self.dtype)
         if self.suffix:
             ends = np.cumsum(lengths)
@@ -100,15 +102,7 @@ class Encoder:
             lengths += lacking * len(self.prefix)
         return ids, lengths
 
-    def with_gigatoken(self) -> "Encoder":
-        if self.chat or self.spellings_as_text:
-            option = "--chat" if self.chat else "--literal-special-tokens text"
-            raise ConfigError(f"gigatoken cannot do what {option} needs. Leave --engine out.")
-        added = [token["content"] for token in _added_tokens(self.definition)]
-        gigatoken_of(self.definition).try_out(added, self._by_tokenizers)
-        return replace(self, engine="gigatoken")
-
-    def _by_tokenizers(self, texts: list[str]) -> tuple[Integers, Integers]:
+    def by_tokenizers(self, texts: list[str]) -> tuple[Integers, Integers]:
         with self.tokenizer() as tokenizer:
             return _bare_ids(tokenizer, texts, self.spellings_as_text)
 
@@ -192,23 +186,63 @@ def one_thread() -> Iterator[None]:
         yield
 
 
-def open_encoder(
-    name: str,
-    *,
-    bos: str | int | None,
-    eos: str | int | None,
-    add_special_tokens: bool,
-    dtype: Dtype | None,
-    spellings_as_text: bool = False,
-    with_config_tokens: bool = True,
-) -> Encoder:
-    """Load a tokenizer from a file, a folder or the Hub, and check the settings against it."""
-    _library()
-    path = _find_file(name)
-    saved = path.read_bytes()
+def open_encoder(spec: TokenizeSpec, *, with_config_tokens: bool, date: str) -> Encoder:
+    """Load the tokenizer, and check the settings against it. `date` is for a chat template."""
+    name, path = spec.tokenizer, _find_file(spec.tokenizer)
+    chat = open_chat_model(name, path, spec.chat_template, date) if spec.chat else None
+    definition, from_config = (
+        (_lossless(chat.definition), []) if chat else _load(name, path, with_config_tokens)
+    )
+    tokenizer, added = _compile(definition), _added_tokens(definition)
+    vocabulary: dict[str, int] = tokenizer.get_vocab(with_added_tokens=True)
+    prefix, suffix = ([], []) if chat else choose_ends(spec, tokenizer, vocabulary)
+    largest_id = max([0, *vocabulary.values(), *prefix, *suffix])
+    special = [token["content"] for token in added if token.get("special")]
+    encoder = Encoder(
+        name=name,
+        sha256=hashlib.sha256(path.read_bytes()).hexdigest(),
+        definition=definition,
+        largest_id=largest_id,
+        prefix=prefix,
+        suffix=suffix,
+        dtype=_choose_dtype(name, spec.dtype, largest_id),
+        config_tokens={token: vocabulary[token] for token in from_config},
+        spellings={vocabulary[token]: token for token in special if token in vocabulary},
+        spellings_as_text=spec.spellings_as_text,
+        chat=chat,
+        engine=spec.engine,
+    )
+    if spec.engine == "gigatoken":
+        gigatoken_of(definition).try_out([it["content"] for it in added], encoder.by_tokenizers)
+    return encoder
+
+
+def open_decoder(name: str) -> Callable[[list[int]], str]:
+    """From ids back to text, with the special tokens shown. `name` is as for `--tokenizer`."""
+    definition, _ = _load(name, _find_file(name), with_config_tokens=True)
+    return functools.partial(_compile(definition).decode, skip_special_tokens=False)
+
+
+def _find_file(name: str) -> Path:
+    """The tokenizer.json of a path or a Hub name."""
+    _library()  # So that nothing is downloaded that could not be used.
+    if re.match(r"[\w+-]+:/", name):  # It may hold a password, so it is not shown.
+        raise ConfigError(f"the tokenizer is a URL. {_TOKENIZER_WANTED}")
+    path = os.path.expanduser(name)
+    if os.path.isdir(path):
+        path = os.path.join(path, "tokenizer.json")
+    elif not (os.path.exists(path) or name.endswith(".json") or name.startswith((".", "/", "~"))):
+        return download_tokenizer(name)
+    if not os.path.isfile(path):
+        raise ConfigError(f"{quoted(path)} does not exist. {_TOKENIZER_WANTED}")
+    return Path(path)
+
+
+def _load(name: str, path: Path, with_config_tokens: bool) -> tuple[str, list[str]]:
+    """The definition, and those of its tokens that came from tokenizer_config.json."""
     try:
-        definition = _lossless(saved)
-        tokenizer = _compile(definition)
+        definition = _lossless(path.read_bytes())
+        _compile(definition)
     except Exception as error:  # `tokenizers` raises nothing narrower.
         raise ConfigError(
             f"{name} is not a tokenizer.json that tokenizers {library_version()} reads ({error}). "
@@ -216,80 +250,20 @@ def open_encoder(
         ) from None
     known = {token["content"] for token in _added_tokens(definition)}
     more = [token for token in read_config_tokens(path) if token["content"] not in known]
-    if more and not with_config_tokens:
+    if more and with_config_tokens:
+        # As in transformers, each token that the vocabulary lacks gets the next free id.
+        tokenizer = _library().Tokenizer.from_str(definition)
+        tokenizer.add_tokens([_library().AddedToken(**token) for token in more])
+        return tokenizer.to_str(), [token["content"] for token in more]
+    if more:
         warn(
             f"the output was begun without the tokens that only tokenizer_config.json has, such as "
             f"{more[0]['content']}, and stays so. To use them, tokenize into a new folder."
         )
-        more = []
-    if more:
-        definition = _with_tokens(definition, more)
-        tokenizer = _compile(definition)
-    special = [token["content"] for token in _added_tokens(definition) if token.get("special")]
-    vocabulary: dict[str, int] = tokenizer.get_vocab(with_added_tokens=True)
-    prefix, suffix = own_special_ids(name, tokenizer, vocabulary)
-    if not add_special_tokens:
-        prefix, suffix = [], []
-    prefix = settle("--bos", bos, prefix, vocabulary)
-    suffix = settle("--eos", eos, suffix[::-1], vocabulary)[::-1]
-    largest_id = max([0, *vocabulary.values(), *prefix, *suffix])
-    return Encoder(
-        name=name,
-        sha256=hashlib.sha256(saved).hexdigest(),
-        definition=definition,
-        largest_id=largest_id,
-        prefix=prefix,
-        suffix=suffix,
-        dtype=_choose_dtype(name, dtype, largest_id),
-        config_tokens={token["content"]: vocabulary[token["content"]] for token in more},
-        spellings={vocabulary[token]: token for token in special if token in vocabulary},
-        spellings_as_text=spellings_as_text,
-    )
+    return definition, []
 
 
-def open_chat_encoder(
-    name: str, template_file: str | None, *, dtype: Dtype | None, date: str
-) -> Encoder:
-    """The same for conversations, to which nothing is added that their template does not write."""
-    path = _find_file(name)
-    chat = open_chat_model(name, path, template_file, date)
-    definition = _lossless(chat.definition.encode())
-    largest_id = max(_compile(definition).get_vocab(with_added_tokens=True).values())
-    return Encoder(
-        name=name,
-        sha256=hashlib.sha256(path.read_bytes()).hexdigest(),
-        definition=definition,
-        largest_id=largest_id,
-        prefix=[],
-        suffix=[],
-        dtype=_choose_dtype(name, dtype, largest_id),
-        config_tokens={},
-        spellings={},
-        spellings_as_text=False,
-        chat=chat,
-    )
-
-
-def open_decoder(name: str) -> Callable[[list[int]], str]:
-    """From ids back to text, with the special tokens shown. `name` is as for `open_encoder`."""
-    encoder = open_encoder(name, bos=None, eos=None, add_special_tokens=False, dtype=None)
-    return functools.partial(_compile(encoder.definition).decode, skip_special_tokens=False)
-
-
-def _find_file(name: str) -> Path:
-    path = Path(os.path.expanduser(name))
-    if path.is_dir():
-        path /= "tokenizer.json"
-    elif not path.exists() and not name.endswith(".json") and not name.startswith((".", "/", "~")):
-        return download_tokenizer(name)
-    if not path.is_file():
-        raise ConfigError(
-            f"{path} does not exist. Give --tokenizer a tokenizer.json, its folder or a Hub name."
-        )
-    return path
-
-
-def _lossless(saved: bytes) -> str:
+def _lossless(saved: bytes | str) -> str:
     """The definition without what would cut, pad or randomise a document."""
     definition = json.loads(saved)
     definition["truncation"] = definition["padding"] = None
@@ -302,13 +276,6 @@ def _added_tokens(definition: str) -> list[dict[str, Any]]:
     return json.loads(definition).get("added_tokens") or []
 
 
-def _with_tokens(definition: str, tokens: list[dict[str, Any]]) -> str:
-    """As in transformers, each token that the vocabulary lacks gets the next free id."""
-    tokenizer = _library().Tokenizer.from_str(definition)
-    tokenizer.add_tokens([_library().AddedToken(**token) for token in tokens])
-    return str(tokenizer.to_str())
-
-
 def _choose_dtype(name: str, dtype: Dtype | None, largest_id: int) -> str:
     if largest_id > MAX_ID:
         raise ConfigError(
@@ -318,7 +285,6 @@ def _choose_dtype(name: str, dtype: Dtype | None, largest_id: int) -> str:
     smallest = np.min_scalar_type(largest_id).name
     if dtype is None:
         return smallest
-    check_choice("--dtype", dtype, get_args(Dtype))
     if np.iinfo(dtype).max < largest_id:
         raise ConfigError(
             f"--dtype {dtype} holds ids up to {np.iinfo(dtype).max:,}, but the tokenizer {name} "

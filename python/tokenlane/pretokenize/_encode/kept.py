@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from tokenlane.errors import DataError
 from tokenlane.pretokenize._read.records import Records
-from tokenlane.pretokenize._settings import AS_STRING, Settings
+from tokenlane.pretokenize._settings import AS_STRING, TokenizeSpec
 
 # What else is found in JSON is stored as text: a struct would drop the fields that come later.
 _JSON_TYPES = {
@@ -19,10 +19,10 @@ _JSON_TYPES = {
 _CONVERSION_ERRORS = (pa.ArrowException, OverflowError, ValueError)
 
 
-def infer_schema(samples: list[Records], settings: Settings) -> pa.Schema:
+def infer_schema(samples: list[Records], spec: TokenizeSpec) -> pa.Schema:
     """Parquet's own types, else what holds the values of the sample."""
     types = {}
-    for asked, name in zip(settings.keep, settings.kept_names, strict=True):
+    for asked, name in zip(spec.keep, spec.kept_names, strict=True):
         columns = [sample.kept[name] for sample in samples]
         stored = [column.type for column in columns if not isinstance(column, list)]
         stored = [each for each in stored if each != pa.null()]

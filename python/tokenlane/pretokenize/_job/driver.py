@@ -7,67 +7,53 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tokenlane._config.cores import usable_cores
-from tokenlane._config.job_array import ArrayPart
+from tokenlane._config.job_array import ArrayPart, choose_part
 from tokenlane._support.units import format_bytes
 from tokenlane._support.warn import warn
 from tokenlane.errors import DataError, StorageError
-from tokenlane.pretokenize._encode.encoder import Encoder, library_version, one_thread
+from tokenlane.pretokenize._encode.encoder import Encoder, library_version, one_thread, open_encoder
 from tokenlane.pretokenize._job.folder import Folder
+from tokenlane.pretokenize._job.manifest import Json, list_files, make_manifest
 from tokenlane.pretokenize._job.plan import CHUNK_BYTES, make_plan
 from tokenlane.pretokenize._job.pool import work_here, work_in_processes
 from tokenlane.pretokenize._job.progress import Progress
-from tokenlane.pretokenize._job.recipe import Json, list_files, make_recipe
 from tokenlane.pretokenize._job.scheduler import Scheduler
 from tokenlane.pretokenize._job.tasks import Done, Job
-from tokenlane.pretokenize._read.inputs import list_inputs, warn_of_idle_settings
-from tokenlane.pretokenize._settings import Selection, Settings
+from tokenlane.pretokenize._read.inputs import list_inputs
+from tokenlane.pretokenize._settings import TokenizeSpec
 from tokenlane.pretokenize._summary import Summary
 
 _LARGE_INPUT = 10**9  # Bytes of text: some minutes of a core with the slow engine.
 
 
-def run(
-    selection: Selection,
-    out: Path,
-    settings: Settings,
-    encoder: Encoder,
-    *,
-    skip_bad: bool,
-    workers: int | None,
-    share: ArrayPart,
-    progress: bool,
-) -> Summary:
-    inputs = list_inputs(selection, out)
-    warn_of_idle_settings(inputs, settings)
-    recipe, files = make_recipe(inputs, settings, encoder), list_files(inputs)
-    folder = Folder(out)
-    with _writing(out), one_thread():
+def run(spec: TokenizeSpec) -> Summary:
+    share, folder = choose_part(spec.part), Folder(spec.out)
+    encoder = _open_encoder(spec, folder)
+    inputs = list_inputs(spec)
+    manifest, files = make_manifest(inputs, spec, encoder), list_files(inputs)
+    with _writing(spec.out), one_thread():
         # Each turn looks afresh, as other runs may begin or finish the folder at any moment.
-        while not (index := folder.read_index(recipe)):
+        while not (index := folder.read_index(manifest)):
             folder.refuse_other_data()
-            if plan := folder.read_plan(recipe, files):
+            if plan := folder.read_plan(manifest, files):
                 if folder.is_finished():  # Just now, and the plan is a latecomer's.
                     continue
-                job = Job(inputs, settings, encoder, plan, folder, skip_bad)
-                return _conclude(job, recipe, _make_shards(job, share, workers, progress))
-            plan = make_plan(inputs, settings, encoder, skip_bad=skip_bad)
-            folder.offer_plan(recipe, files, plan)
+                job = Job(inputs, spec, encoder, plan, folder)
+                return _conclude(job, manifest, _make_shards(job, share))
+            folder.offer_plan(manifest, files, make_plan(inputs, spec, encoder))
         folder.drop_work()
     return _summarize(index, already_finished=True)
 
 
-def began_without_config_tokens(out: Path) -> bool:
-    """Whether `out` holds a run that added no token from a tokenizer_config.json."""
-    with _writing(out):
-        recipe = Folder(out).read_recipe()
-    return recipe is not None and not recipe.get("config_tokens") and "chat" not in recipe
-
-
-def date_of_run(out: Path) -> str:
-    """The date that chat templates were told when the run in `out` began, or else today's."""
-    with _writing(out):
-        recipe = Folder(out).read_recipe() or {}
-    return recipe.get("chat", {}).get("date") or datetime.date.today().isoformat()
+def _open_encoder(spec: TokenizeSpec, folder: Folder) -> Encoder:
+    """A run that has begun keeps its chat template's date, and any lack of the config's tokens."""
+    with _writing(spec.out):
+        begun = folder.read_manifest() or {}
+    return open_encoder(
+        spec,
+        with_config_tokens=not begun or bool(begun.get("config_tokens")) or "chat" in begun,
+        date=begun.get("chat", {}).get("date") or datetime.date.today().isoformat(),
+    )
 
 
 @contextlib.contextmanager
@@ -82,7 +68,7 @@ def _writing(out: Path) -> Iterator[None]:
         ) from None
 
 
-def _make_shards(job: Job, share: ArrayPart, workers: int | None, shown: bool) -> int:
+def _make_shards(job: Job, share: ArrayPart) -> int:
     """Make what is missing of this run's share, and give the number of new tokens."""
     plan = job.plan
     if plan.shards < share.parts:
@@ -102,17 +88,17 @@ def _make_shards(job: Job, share: ArrayPart, workers: int | None, shown: bool) -
     chunks = len(missing) * plan.chunks_per_shard
     _warn_of_slow_engine(job.encoder, chunks * plan.chunk_bytes)
     worth_starting = chunks * plan.chunk_bytes // CHUNK_BYTES + 1
-    workers = min(chunks, workers or min(usable_cores(), worth_starting))
+    workers = min(chunks, job.spec.workers or min(usable_cores(), worth_starting))
     schedule = Scheduler(job, missing, workers)
     told: set[str] = set()
-    with contextlib.closing(Progress(plan, shards, complete, shown=shown)) as progress:
+    with contextlib.closing(Progress(plan, shards, complete, shown=job.spec.progress)) as progress:
 
         def report(done: Done) -> None:
             progress.report(done)
-            for doubt, where in done.doubts:
-                if doubt not in told:
-                    told.add(doubt)
-                    warn(f"{where}, and perhaps elsewhere: {doubt}")
+            for warning, where in done.warnings:
+                if warning not in told:
+                    told.add(warning)
+                    warn(f"{where}, and perhaps elsewhere: {warning}")
 
         if workers == 1:
             work_here(job, schedule, report)
@@ -133,13 +119,13 @@ def _warn_of_slow_engine(encoder: Encoder, size: int) -> None:
         )
 
 
-def _conclude(job: Job, recipe: Json, new_tokens: int) -> Summary:
+def _conclude(job: Job, manifest: Json, new_tokens: int) -> Summary:
     """Write the index if every shard is complete, whoever made it."""
     folder = job.folder
     receipts = list(filter(None, map(folder.read_receipt, range(job.plan.shards))))
-    index = folder.read_index(recipe)
+    index = folder.read_index(manifest)
     if index is None:
-        index = _make_index(recipe, receipts)
+        index = _make_index(manifest, receipts)
         if left := job.plan.shards - len(receipts):
             return _summarize(index, new_tokens=new_tokens, shards_left=left)
         if not index["documents"]:
@@ -160,9 +146,9 @@ def _no_text(job: Job, empty: int, bad: int) -> DataError:
     return DataError(f"the input, from {job.inputs[0].file.path} on, has no text: {cause}.")
 
 
-def _make_index(recipe: Json, receipts: list[Json]) -> Json:
+def _make_index(manifest: Json, receipts: list[Json]) -> Json:
     shards = [receipt["shard"] for receipt in receipts if "shard" in receipt]
-    return recipe | {
+    return manifest | {
         "documents": sum(shard["documents"] for shard in shards),
         "tokens": sum(shard["tokens"] for shard in shards),
         "skipped": {why: sum(receipt[why] for receipt in receipts) for why in ("empty", "bad")},

@@ -12,26 +12,39 @@ import os
 import re
 import shutil
 import uuid
+import zlib
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 
+from tokenlane._support.atomic import written_whole
 from tokenlane.errors import ConfigError, DataError
-from tokenlane.pretokenize._job.plan import Plan
-from tokenlane.pretokenize._job.recipe import (
+from tokenlane.pretokenize._job.manifest import (
     FORMAT,
-    LAST_PLAN_VERSION,
-    VERSION,
+    INDEX_VERSION,
+    PLAN_VERSION,
     Json,
     differences,
     first_file_change,
-    plan_version,
 )
-from tokenlane.pretokenize._write.atomic import write_json
+from tokenlane.pretokenize._job.plan import InputOffset, Plan
 
 _UNFINISHED = "_unfinished"
 _DISCARDED = ".discarded-"
 _SHARD_FILE = re.compile(r"shard-\d+\.(parquet|npy|offsets\.npy)")
+
+
+class Save(NamedTuple):
+    """The documents of a short range of the input, kept until their shard is written.
+
+    It is named for where it starts, and tells where it stops, so that saves form a chain.
+    """
+
+    documents: pa.Table
+    stop: InputOffset
+    empty: int
+    bad: int
 
 
 class Folder:
@@ -54,16 +67,16 @@ class Folder:
                     "Give a new or empty folder."
                 )
 
-    def read_recipe(self) -> Json | None:
+    def read_manifest(self) -> Json | None:
         """What the run in this folder was asked to make, whether it is finished or not."""
         return self._read(self._plan) or self._read(self._index)
 
-    def read_index(self, recipe: Json) -> Json | None:
-        """The index if the folder is finished. It must be of this recipe, with all its shards."""
+    def read_index(self, manifest: Json) -> Json | None:
+        """The index if the folder is finished. It must be of this manifest, with all its shards."""
         index = self._read(self._index)
         if index is None:
             return None
-        self._refuse_another_run(self._index, index, recipe)
+        self._refuse_another_run(self._index, index, manifest)
         for shard in index["shards"]:
             if not self._is_there(shard):
                 raise DataError(
@@ -72,24 +85,23 @@ class Folder:
                 )
         return index
 
-    def read_plan(self, recipe: Json, files: list[list[object]]) -> Plan | None:
-        """The plan of an unfinished run, which must be of this recipe."""
+    def read_plan(self, manifest: Json, files: list[list[object]]) -> Plan | None:
+        """The plan of an unfinished run, which must be of this manifest."""
         saved = self._read(self._plan)
         if saved is None:
             return None
         change = first_file_change(saved.get("files", []), files)
-        self._refuse_another_run(self._plan, saved, recipe, change)
+        self._refuse_another_run(self._plan, saved, manifest, change)
         kept = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(saved["plan"]["kept"])))
         return Plan(**saved["plan"] | {"kept": kept})
 
-    def offer_plan(self, recipe: Json, files: list[list[object]], plan: Plan) -> None:
+    def offer_plan(self, manifest: Json, files: list[list[object]], plan: Plan) -> None:
         """Begin a run. Of several that begin at once, the first one's plan stays."""
         kept = base64.b64encode(plan.kept.serialize()).decode()
-        fields = {field.name: getattr(plan, field.name) for field in dataclasses.fields(plan)}
-        saved = recipe | {"files": files, "plan": fields | {"kept": kept}}
-        saved["version"] = plan_version(recipe)
+        fields = dataclasses.asdict(plan) | {"kept": kept}
+        saved = manifest | {"version": PLAN_VERSION, "files": files, "plan": fields}
         self._work.mkdir(parents=True, exist_ok=True)
-        self._write_unless_finished(self._plan, saved)
+        self._write(self._plan, saved, first_wins=True)
 
     def _read(self, path: Path) -> Json | None:
         try:
@@ -100,7 +112,7 @@ class Folder:
             saved = None
         if not isinstance(saved, dict) or saved.get("format") != FORMAT:
             raise self._not_ours(path)
-        last = LAST_PLAN_VERSION if path == self._plan else VERSION
+        last = PLAN_VERSION if path == self._plan else INDEX_VERSION
         if saved.get("version") not in range(1, last + 1):
             raise ConfigError(
                 f"{path} has version {saved.get('version')} of the format, and this tokenlane "
@@ -115,16 +127,16 @@ class Folder:
         )
 
     def _refuse_another_run(
-        self, path: Path, saved: Json, recipe: Json, file_change: str | None = None
+        self, path: Path, saved: Json, manifest: Json, file_change: str | None = None
     ) -> None:
         try:
-            found = differences(saved, recipe, file_change)
+            found = differences(saved, manifest, file_change)
         except (KeyError, TypeError):
             raise self._not_ours(path) from None
         if found:
             raise ConfigError(
                 f"{self.path} holds another run: {'; '.join(found)}. "
-                "Repeat that run's input and settings, or give a new folder."
+                "Repeat that run's input and spec, or give a new folder."
             )
 
     def stem(self, shard: int, shards: int) -> Path:
@@ -135,9 +147,35 @@ class Folder:
         """The folder for a shard's work in progress."""
         return self._work / str(shard)
 
+    def _save_path(self, shard: int, start: InputOffset) -> Path:
+        return self.saves(shard) / f"{start.file}-{start.position}.save"
+
+    def write_save(self, shard: int, start: InputOffset, save: Save) -> None:
+        notes = {"save": json.dumps([save.stop, save.empty, save.bad])}
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, save.documents.schema.with_metadata(notes)) as writer:
+            writer.write_table(save.documents)
+        stream = sink.getvalue()
+        with written_whole(self._save_path(shard, start), durable=False) as file:
+            file.write(stream)
+            file.write(zlib.crc32(stream).to_bytes(4))
+
+    def read_save(self, shard: int, start: InputOffset) -> Save | None:
+        """None if there is none, or if it was damaged, as by a power cut."""
+        try:
+            saved = memoryview(self._save_path(shard, start).read_bytes())
+        except FileNotFoundError:
+            return None
+        stream, checksum = saved[:-4], saved[-4:]
+        if not stream or zlib.crc32(stream) != int.from_bytes(checksum):
+            return None
+        table = pa.ipc.open_stream(pa.py_buffer(stream)).read_all()
+        stop, empty, bad = json.loads(table.schema.metadata[b"save"])
+        return Save(table.replace_schema_metadata(), InputOffset(*stop), empty, bad)
+
     def write_receipt(self, shard: int, receipt: Json) -> None:
         """Record that a shard is in place, and drop the work that it was made from."""
-        write_json(self._work / f"{shard}.json", self._work, receipt)
+        self._write(self._work / f"{shard}.json", receipt)
         shutil.rmtree(self.saves(shard), ignore_errors=True)
 
     def read_receipt(self, shard: int) -> Json | None:
@@ -161,11 +199,14 @@ class Folder:
         return self._index.exists()
 
     def write_index(self, index: Json) -> None:
-        self._write_unless_finished(self._index, index)
+        self._write(self._index, index, first_wins=True)
 
-    def _write_unless_finished(self, path: Path, value: Json) -> None:
+    def _write(self, path: Path, value: Json, *, first_wins: bool = False) -> None:
+        text = json.dumps(value, indent=1, ensure_ascii=False) + "\n"
         try:
-            write_json(path, self._work, value, first_wins=True)
+            with written_whole(path, self._work, first_wins=first_wins) as file:
+                # A file name that is not UTF-8 holds surrogates, which become JSON's escapes.
+                file.write(text.encode(errors="backslashreplace"))
         except FileNotFoundError:
             if not self.is_finished():  # Otherwise another run was first, and has tidied up.
                 raise

@@ -22,7 +22,7 @@ from tokenlane.pretokenize._encode.kept import infer_schema
 from tokenlane.pretokenize._read.inputs import Input
 from tokenlane.pretokenize._read.readers import open_reader, reading
 from tokenlane.pretokenize._read.records import Records
-from tokenlane.pretokenize._settings import Settings
+from tokenlane.pretokenize._settings import TokenizeSpec
 from tokenlane.pretokenize._write.shards import estimate_bytes
 
 CHUNK_BYTES = 2 << 20  # About what an interruption costs each worker.
@@ -73,7 +73,7 @@ class _Sample(NamedTuple):
     unpacked_size: int
 
 
-def make_plan(inputs: list[Input], settings: Settings, encoder: Encoder, *, skip_bad: bool) -> Plan:
+def make_plan(inputs: list[Input], spec: TokenizeSpec, encoder: Encoder) -> Plan:
     """Plan from the start of a few files, which also finds most mistakes before any work."""
     kinds: dict[object, list[int]] = defaultdict(list)
     for number, source in enumerate(inputs):
@@ -82,7 +82,7 @@ def make_plan(inputs: list[Input], settings: Settings, encoder: Encoder, *, skip
     samples: list[_Sample] = []
     for numbers in kinds.values():
         chosen = numbers[:: math.ceil(len(numbers) / _SAMPLED_FILES)]
-        sampled = {number: _sample(inputs[number], settings, skip_bad) for number in chosen}
+        sampled = {number: _sample(inputs[number], spec) for number in chosen}
         unpacked = sum(sample.unpacked_size for sample in sampled.values())
         stored = sum(inputs[number].file.size for number in chosen)
         for number in numbers:
@@ -90,31 +90,29 @@ def make_plan(inputs: list[Input], settings: Settings, encoder: Encoder, *, skip
             sizes[number] = max(1, sampled[number].unpacked_size if number in sampled else estimate)
         samples += sampled.values()
 
-    kept = infer_schema([sample.records for sample in samples], settings)
-    written = sum(_bytes_from(it.records, settings, encoder, kept, skip_bad) for it in samples)
+    kept = infer_schema([sample.records for sample in samples], spec)
+    written = sum(_bytes_from(it.records, spec, encoder, kept) for it in samples)
     rate = written / sum(sample.bytes_read for sample in samples) if written else 0.5
-    shards = max(1, round(sum(sizes) * rate / settings.shard_size))
+    shards = max(1, round(sum(sizes) * rate / spec.shard_size))
     shards = min(shards, math.ceil(sum(sizes) / 1024))
     shard_bytes = sum(sizes) / shards
     chunk_bytes = min(CHUNK_BYTES, max(_LEAST_CHUNK_BYTES, shard_bytes / _CHUNKS_IN_A_SMALL_SHARD))
     return Plan(sizes, shards, math.ceil(shard_bytes / chunk_bytes), kept)
 
 
-def _sample(source: Input, settings: Settings, skip_bad: bool) -> _Sample:
-    with reading(source), closing(open_reader(source, settings)) as reader:
+def _sample(source: Input, spec: TokenizeSpec) -> _Sample:
+    with reading(source), closing(open_reader(source, spec)) as reader:
         records = reader.read(0, _SAMPLED_BYTES)
-        if not skip_bad:
+        if not spec.skip_bad:
             records.refuse_bad()
         return _Sample(records, reader.position, reader.unpacked_size())
 
 
-def _bytes_from(
-    records: Records, settings: Settings, encoder: Encoder, kept: pa.Schema, skip_bad: bool
-) -> float:
+def _bytes_from(records: Records, spec: TokenizeSpec, encoder: Encoder, kept: pa.Schema) -> float:
     """About how many bytes of a shard these records make, judged by the starts of some."""
     characters = sum(map(len, records.texts))
     step = characters // _ENCODED_CHARACTERS + 1
-    longest = None if settings.chat else _ENCODED_CHARACTERS
+    longest = None if spec.chat else _ENCODED_CHARACTERS
     few = dataclasses.replace(
         records,
         texts=[text[:longest] for text in records.texts[::step]],
@@ -122,7 +120,7 @@ def _bytes_from(
         positions=records.positions[::step],
         kept={name: values[::step] for name, values in records.kept.items()},
     )
-    written = estimate_bytes(encode_records(few, settings, encoder, kept), settings.format)
-    if not skip_bad:
+    written = estimate_bytes(encode_records(few, spec, encoder, kept), spec.format)
+    if not spec.skip_bad:
         few.refuse_bad()
     return written * characters / max(1, sum(map(len, few.texts)))

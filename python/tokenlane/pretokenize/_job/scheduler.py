@@ -48,7 +48,7 @@ class Scheduler:
             return half
         file, position = job.plan.start_of(self._shard_and_chunk(half[0])[1])
         gain = len(half) * job.plan.chunk_bytes * _SCANNING_SPEED_UP
-        if must_be_scanned(job.inputs[file], job.settings) and position > gain:
+        if must_be_scanned(job.inputs[file], job.spec) and position > gain:
             return range(0)
         self._ranges[self._ranges.index(longest)] = longest[: len(longest) // 2]
         return half

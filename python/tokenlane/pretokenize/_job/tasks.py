@@ -10,14 +10,13 @@ import pyarrow as pa
 from tokenlane.pretokenize._encode.documents import encode_records, ids_and_offsets
 from tokenlane.pretokenize._encode.encoder import Encoder
 from tokenlane.pretokenize._encode.shuffle import shuffled
-from tokenlane.pretokenize._job.folder import Folder
+from tokenlane.pretokenize._job.folder import Folder, Save
+from tokenlane.pretokenize._job.manifest import Json
 from tokenlane.pretokenize._job.plan import CHUNK_BYTES, InputOffset, Plan
-from tokenlane.pretokenize._job.recipe import Json
-from tokenlane.pretokenize._job.saves import Save, read_save, write_save
 from tokenlane.pretokenize._read.inputs import Input
 from tokenlane.pretokenize._read.readers import open_reader, reading
 from tokenlane.pretokenize._read.records import Reader, Records
-from tokenlane.pretokenize._settings import Settings
+from tokenlane.pretokenize._settings import TokenizeSpec
 from tokenlane.pretokenize._write.shards import write_shard
 
 
@@ -26,11 +25,10 @@ class Job:
     """All that a worker needs to know."""
 
     inputs: list[Input]
-    settings: Settings
+    spec: TokenizeSpec
     encoder: Encoder
     plan: Plan
     folder: Folder
-    skip_bad: bool
 
 
 class Task(NamedTuple):
@@ -41,12 +39,12 @@ class Task(NamedTuple):
 
 
 class Done(NamedTuple):
-    """The tokens that a task made, those that it found saved, and its worker's doubts so far."""
+    """The tokens that a task made, those that it found saved, and its worker's warnings so far."""
 
     task: Task
     new_tokens: int = 0
     saved_tokens: int = 0
-    doubts: tuple[tuple[str, str], ...] = ()  # Each with the file and line where it first arose.
+    warnings: tuple[tuple[str, str], ...] = ()  # Each with the file and line where it first arose.
 
 
 class Worker:
@@ -56,15 +54,13 @@ class Worker:
         self._job = job
         self._reader: Reader | None = None
         self._reached = InputOffset(-1, 0)
-        self._doubts: dict[str, str] = {}
+        self._warnings: dict[str, str] = {}
 
     def do(self, task: Task) -> Done:
         folder = self._job.folder
         try:
             if task.chunk is not None:
-                return Done(
-                    task, *self._tokenize(task.shard, task.chunk), tuple(self._doubts.items())
-                )
+                return self._tokenize(task, task.chunk)
             self._write(task.shard)
         except FileNotFoundError:
             # Another run that finishes the shard first deletes the saves.
@@ -72,21 +68,20 @@ class Worker:
                 raise
         return Done(task)
 
-    def _tokenize(self, shard: int, chunk: int) -> tuple[int, int]:
-        job = self._job
-        saves = job.folder.saves(shard)
-        saves.mkdir(exist_ok=True)
+    def _tokenize(self, task: Task, chunk: int) -> Done:
+        job, shard = self._job, task.shard
+        job.folder.saves(shard).mkdir(exist_ok=True)
         start, end = job.plan.start_of(chunk), job.plan.start_of(chunk + 1)
         new_tokens = saved_tokens = 0
         while start < end:
-            if save := read_save(saves, start):
+            if save := job.folder.read_save(shard, start):
                 saved_tokens += len(ids_and_offsets(save.documents)[0])
             else:
                 save = self._encode(start, end)
-                write_save(saves, start, save)
+                job.folder.write_save(shard, start, save)
                 new_tokens += len(ids_and_offsets(save.documents)[0])
             start = save.stop
-        return new_tokens, saved_tokens
+        return Done(task, new_tokens, saved_tokens, tuple(self._warnings.items()))
 
     def _encode(self, start: InputOffset, end: InputOffset) -> Save:
         """From `start` towards `end`, which is far only if a file is longer than its estimate."""
@@ -98,14 +93,13 @@ class Worker:
             stop = min(end, InputOffset(start.file, start.position + room))
             records, reader = self._read(start, stop)
             count = len(records.texts) + len(records.bad)
-            tables.append(encode_records(records, job.settings, job.encoder, job.plan.kept))
-            if not job.skip_bad:
-                with reading(job.inputs[start.file]):
+            tables.append(encode_records(records, job.spec, job.encoder, job.plan.kept))
+            with reading(job.inputs[start.file]):
+                if not job.spec.skip_bad:
                     records.refuse_bad()
-            for doubt, position in records.doubts.items():
-                if doubt not in self._doubts:
-                    with reading(job.inputs[start.file]):
-                        self._doubts[doubt] = records.locate(position)
+                for warning, position in records.warnings.items():
+                    if warning not in self._warnings:
+                        self._warnings[warning] = records.locate(position)
             empty += count - len(records.bad) - len(tables[-1])
             bad += len(records.bad)
             room -= max(0, reader.position - start.position)
@@ -118,23 +112,23 @@ class Worker:
         with reading(source):
             if not self._reader or start.file != self._reached.file or start < self._reached:
                 self.close()
-                self._reader = open_reader(source, job.settings)
+                self._reader = open_reader(source, job.spec)
             self._reached = stop
             records = self._reader.read(start.position, stop.position)
             source.file.check_unchanged()
-            if not job.skip_bad:
+            if not job.spec.skip_bad:
                 records.refuse_bad()
         return records, self._reader
 
     def _write(self, shard: int) -> None:
-        job, settings = self._job, self._job.settings
+        job, spec = self._job, self._job.spec
         receipt: Json = {"empty": 0, "bad": 0}
         tables = self._saved_documents(shard, receipt)
         if (first := next(tables, None)) is not None:
             tables = itertools.chain([first], tables)
             receipt["shard"] = write_shard(
-                shuffled(tables, settings.shuffle_buffer, settings.seed, shard),
-                settings.format,
+                shuffled(tables, spec.shuffle_buffer, spec.seed, shard),
+                spec.format,
                 job.encoder.eos,
                 job.folder.stem(shard, job.plan.shards),
                 job.folder.saves(shard),
@@ -143,13 +137,13 @@ class Worker:
 
     def _saved_documents(self, shard: int, skipped: Json) -> Iterator[pa.Table]:
         """A shard's documents in the input's order. Counts the other records in `skipped`."""
-        plan, saves = self._job.plan, self._job.folder.saves(shard)
+        plan, folder = self._job.plan, self._job.folder
         chunks = plan.chunks_of(shard)
         start, end = plan.start_of(chunks.start), plan.start_of(chunks.stop)
         while start < end:
-            save = read_save(saves, start)
+            save = folder.read_save(shard, start)
             if save is None:
-                raise FileNotFoundError(f"saved work has gone from {saves}")
+                raise FileNotFoundError(f"saved work has gone from {folder.saves(shard)}")
             skipped["empty"] += save.empty
             skipped["bad"] += save.bad
             if len(save.documents):

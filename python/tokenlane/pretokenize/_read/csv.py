@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from tokenlane.errors import DataError
 from tokenlane.pretokenize._read.records import find_chat_columns, find_column, no_such_column
 from tokenlane.pretokenize._read.scanned import Found, Lines
-from tokenlane.pretokenize._settings import Settings
+from tokenlane.pretokenize._settings import TokenizeSpec
 
 _SEPARATORS = ",;\t|"
 _OFTEN_UNQUOTED = "\t|"  # Files with these separators are often written with no regard to quotes.
@@ -32,27 +32,25 @@ class _Header(NamedTuple):
     has_title: bool = False
 
 
-def scan_csv(lines: Lines, settings: Settings, usual_separator: str) -> Iterator[Found]:
+def scan_csv(lines: Lines, spec: TokenizeSpec, usual_separator: str) -> Iterator[Found]:
     csv.field_size_limit(2**31 - 1)
-    header = _find_header(lines, settings, usual_separator)
+    header = _find_header(lines, spec, usual_separator)
     if not header:
         return
     names, separator = header.names, header.dialect.delimiter
     where = f"{lines.path}, line {header.line}"
-    chat = find_chat_columns(settings.text_column, names) if settings.chat else {}
-    if settings.chat and not chat:
-        raise _no_column(where, names, settings.text_column, is_text=True)
-    texts = chat.values() or [settings.text_column]
+    chat = find_chat_columns(spec.column, names) if spec.chat else {}
+    if spec.chat and not chat:
+        raise _no_column(where, names, spec.column, is_text=True)
+    texts = chat.values() or [spec.column]
     columns = [_column(where, names, name, is_text=True) for name in texts]
-    columns += (_column(where, names, name, is_text=False) for name in settings.kept_names)
+    columns += (_column(where, names, name, is_text=False) for name in spec.kept_names)
     named = max(number for number, name in enumerate(names) if name or number in columns) + 1
-    quotes_in_doubt = separator in _OFTEN_UNQUOTED and not (
-        header.has_quotes or "csv_quotes" in settings.chosen
-    )
-    doubts: tuple[str, ...] = (_TITLE_SKIPPED,) if header.has_title else ()
+    quotes_in_doubt = separator in _OFTEN_UNQUOTED and not (header.has_quotes or spec.csv_quotes)
+    warnings: tuple[str, ...] = (_TITLE_SKIPPED,) if header.has_title else ()
     for position, line, row, first_line in _rows(lines, header.dialect):
         if quotes_in_doubt and f'{separator}"'.encode() in separator.encode() + first_line:
-            doubts += (_QUOTES_PARSED,)
+            warnings += (_QUOTES_PARSED,)
         values: list[bytes] | str
         if isinstance(row, str):
             values = row
@@ -67,15 +65,15 @@ def scan_csv(lines: Lines, settings: Settings, usual_separator: str) -> Iterator
                 fields = dict(zip(chat, cells, strict=False))
                 cells[: len(chat)] = [json.dumps(fields, ensure_ascii=False)]
             values = [cell.encode("latin-1") for cell in cells]
-        yield Found(position, line, values, doubts)
-        doubts = ()
+        yield Found(position, line, values, warnings)
+        warnings = ()
 
 
-def _find_header(lines: Lines, settings: Settings, usual_separator: str) -> _Header | None:
+def _find_header(lines: Lines, spec: TokenizeSpec, usual_separator: str) -> _Header | None:
     """The first row that names the text's column, if only a title is above it. Else the first."""
     above: list[_Header] = []
-    for row in _possible_headers(lines, settings, usual_separator):
-        if _names_the_text(row, settings):
+    for row in _possible_headers(lines, spec, usual_separator):
+        if _names_the_text(row, spec):
             # A title is set apart, or fills fewer cells. Data above a cell "text" does neither.
             set_apart = above and row.line > above[-1].line + 1
             if set_apart or all(_filled_cells(it) < max(2, _filled_cells(row)) for it in above):
@@ -87,17 +85,17 @@ def _find_header(lines: Lines, settings: Settings, usual_separator: str) -> _Hea
     return above[0] if above else None
 
 
-def _names_the_text(row: _Header, settings: Settings) -> bool:
-    if settings.chat:
-        return bool(find_chat_columns(settings.text_column, row.names))
-    return find_column(settings.text_column, row.names) is not None
+def _names_the_text(row: _Header, spec: TokenizeSpec) -> bool:
+    if spec.chat:
+        return bool(find_chat_columns(spec.column, row.names))
+    return find_column(spec.column, row.names) is not None
 
 
 def _filled_cells(row: _Header) -> int:
     return sum(bool(name.strip()) for name in row.names)
 
 
-def _possible_headers(lines: Lines, settings: Settings, usual_separator: str) -> Iterator[_Header]:
+def _possible_headers(lines: Lines, spec: TokenizeSpec, usual_separator: str) -> Iterator[_Header]:
     """Each line with any name, in the dialect that reveals the text's among them."""
     separators = usual_separator + _SEPARATORS
     for line in lines:
@@ -105,21 +103,21 @@ def _possible_headers(lines: Lines, settings: Settings, usual_separator: str) ->
         if text.lower().startswith("sep=") and len(text) == 5:  # Excel's hint.
             separators = text[4]
         elif text.strip(f' "{_SEPARATORS}'):
-            readers = [_header_reader(text, separator, settings) for separator in separators]
+            readers = [_header_reader(text, separator, spec) for separator in separators]
             yield max(
                 (_Header(next(it), it.dialect, lines.count, '"' in text) for it in readers),
-                key=lambda it: (_names_the_text(it, settings), len(it.names)),
+                key=lambda it: (_names_the_text(it, spec), len(it.names)),
             )
 
 
-def _header_reader(text: str, separator: str, settings: Settings) -> Any:
+def _header_reader(text: str, separator: str, spec: TokenizeSpec) -> Any:
     """In a file typed as "id, text", the space belongs to the separator and not to the text."""
     spaced = 0 < text.count(separator) == text.count(f"{separator} ") and not text.endswith(" ")
     return csv.reader(
         [text],
         delimiter=separator,
         skipinitialspace=spaced,
-        quoting=csv.QUOTE_NONE if settings.csv_quotes == "keep" else csv.QUOTE_MINIMAL,
+        quoting=csv.QUOTE_NONE if spec.csv_quotes == "keep" else csv.QUOTE_MINIMAL,
     )
 
 

@@ -2,18 +2,18 @@
 
 import glob
 import os
-from pathlib import Path
 from typing import NamedTuple
 
 from tokenlane._catalog.file_names import claims_parquet, warn_of_splits
 from tokenlane._catalog.series import check_series
 from tokenlane._config.hub_address import is_on_hub
+from tokenlane._support.quoting import quoted
 from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError, StorageError
 from tokenlane.pretokenize._read import compression
 from tokenlane.pretokenize._read.files import File, Store
 from tokenlane.pretokenize._read.hub import list_dataset
-from tokenlane.pretokenize._settings import InputFormat, Selection, Settings, option
+from tokenlane.pretokenize._settings import InputFormat, TokenizeSpec, option
 
 _FORMATS: dict[str, InputFormat] = {
     ".jsonl": "jsonl",
@@ -53,35 +53,36 @@ def _suffixes(name: str) -> tuple[str, str]:
     return (os.path.splitext(stem)[1], last) if last in compression.SUFFIXES else (last, "")
 
 
-def list_inputs(selection: Selection, out: Path) -> list[Input]:
+def list_inputs(spec: TokenizeSpec) -> list[Input]:
     """The sources as given, and in each the files by the bytes of their names."""
-    store = Store(selection.storage_options)
+    store = Store(spec.storage_options)
     inputs: list[Input] = []
-    for source in selection.sources:
+    for source in spec.source:
         files: list[File]
         if is_on_hub(source):
-            files = [*list_dataset(source, selection)]
+            files = [*list_dataset(source, spec)]
         else:
-            files = [it for it in store.list_files(source, outside=out) if selection.picks(it.name)]
+            files = [it for it in store.list_files(source, outside=spec.out) if spec.picks(it.name)]
         files.sort(key=lambda file: os.fsencode(file.name))
         if not files:
-            picked = f' that --files "{selection.pattern}" picks' if selection.pattern else ""
+            picked = f" that --files {quoted(spec.files)} picks" if spec.files else ""
             raise StorageError(f"{source}: there is no file{picked}. Check the path.")
-        found = _with_formats(source, files, selection.input_format)
+        found = _with_formats(source, files, spec.input_format)
         inputs += found
-        where = f"{source}/{selection.pattern}" if selection.pattern else source
+        where = f"{source}/{spec.files}" if spec.files else source
         check_series(where, [each.file.path for each in found])
         _warn_of_empty_files(found)
         warn_of_splits(source, [file.name for file in files], lambda it: f"pass --files '{it}'")
     _refuse_repeats(inputs)
-    _check_expanded_glob(selection.sources)
+    _check_expanded_glob(spec.source)
+    _warn_of_idle_settings(inputs, spec)
     return inputs
 
 
-def warn_of_idle_settings(inputs: list[Input], settings: Settings) -> None:
+def _warn_of_idle_settings(inputs: list[Input], spec: TokenizeSpec) -> None:
     formats = {each.format for each in inputs}
     for name, heeded_by in _HEEDED_BY.items():
-        if name in settings.chosen and not formats & heeded_by:
+        if getattr(spec, name) is not None and not formats & heeded_by:
             warn(
                 f"{option(name)} has no effect, as {inputs[0].file.path} is read as "
                 f"{inputs[0].format}. Drop it, or name the right format with --input-format."

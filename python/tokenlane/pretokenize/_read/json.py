@@ -21,7 +21,7 @@ from tokenlane.pretokenize._read.records import (
 )
 from tokenlane.pretokenize._read.scanned import Found
 from tokenlane.pretokenize._read.stream import TextStream
-from tokenlane.pretokenize._settings import Settings
+from tokenlane.pretokenize._settings import TokenizeSpec
 
 _ARRAY = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*[{\]]")
 _INDENTED_OBJECT = re.compile(rb"(\xef\xbb\xbf)?\s*\{[ \t]*[\r\n]")
@@ -40,7 +40,7 @@ class JsonLinesReader(LineReader):
     """Arrow parses many lines at once. It names no line, so any doubt is settled line by line."""
 
     def _parse(self, text: bytes, lines: dict[int, bytes], records: Records) -> None:
-        text_alone = not (self._kept_names or self._settings.chat)
+        text_alone = not (self._kept_names or self._spec.chat)
         texts = self._parse_at_once(text, lines) if text_alone else None
         if texts is None:
             super()._parse(text, lines, records)
@@ -50,9 +50,9 @@ class JsonLinesReader(LineReader):
     def _parse_at_once(self, text: bytes, lines: dict[int, bytes]) -> list[str] | None:
         if not lines or not all(line.startswith(b"{") for line in lines.values()):
             return None
-        if max(map(len, lines.values())) > self._settings.max_document_size:
+        if max(map(len, lines.values())) > self._spec.max_document_size:
             return None
-        schema = pa.schema({self._settings.text_column: pa.large_string()})
+        schema = pa.schema({self._spec.column: pa.large_string()})
         try:
             [column] = pa.json.read_json(
                 pa.BufferReader(text),
@@ -67,7 +67,7 @@ class JsonLinesReader(LineReader):
             return None
 
     def _parse_line(self, line: bytes) -> tuple[str, list[object]]:
-        return parse_record(self._settings, [line])
+        return parse_record(self._spec, [line])
 
 
 def scan_json(stream: TextStream) -> Iterator[Found]:
@@ -108,12 +108,12 @@ def scan_json(stream: TextStream) -> Iterator[Found]:
         window += stream.read(max(_WINDOW_BYTES, len(window) // 2)).decode("latin-1")
 
 
-def parse_record(settings: Settings, values: list[bytes]) -> tuple[str, list[object]]:
+def parse_record(spec: TokenizeSpec, values: list[bytes]) -> tuple[str, list[object]]:
     """The text and the kept values of one JSON object, which is the only item of `values`."""
     spelled = decode(values[0])
     record = _parse_object(spelled)
-    text = (_conversation if settings.chat else _text)(record, settings.text_column)
-    kept = [_field(record, name) for name in settings.kept_names]
+    text = (_conversation if spec.chat else _text)(record, spec.column)
+    kept = [_field(record, name) for name in spec.kept_names]
     kept = [None if value is _ABSENT else value for value in kept]
     if "\\ud" in spelled or "\\uD" in spelled:
         refuse_lone_surrogates([text, kept])

@@ -5,16 +5,16 @@ from contextlib import closing
 
 from tokenlane.pretokenize._read.records import BadRecordError, Records, decode
 from tokenlane.pretokenize._read.stream import TextStream, split_lines
-from tokenlane.pretokenize._settings import Settings
+from tokenlane.pretokenize._settings import TokenizeSpec
 
 
 class LineReader:
     """Plain text, in which each line that is not blank is a document."""
 
-    def __init__(self, stream: TextStream, settings: Settings) -> None:
+    def __init__(self, stream: TextStream, spec: TokenizeSpec) -> None:
         self._stream = stream
-        self._settings = settings
-        self._kept_names = settings.kept_names
+        self._spec = spec
+        self._kept_names = spec.kept_names
         self.position = 0
         self.ended = False
 
@@ -24,7 +24,7 @@ class LineReader:
             stream.skip_to(start - 1)
             stream.read_line()
         locate = functools.partial(self._locate, stream.position)
-        records = Records.with_lists(locate, self._settings)
+        records = Records.with_lists(locate, self._spec)
         if stream.position < stop:
             text = stream.read_lines(stop - stream.position)
             lines = enumerate(split_lines(text))

@@ -18,7 +18,7 @@ from tokenlane.pretokenize._read.records import (
     find_column,
     no_such_column,
 )
-from tokenlane.pretokenize._settings import Settings
+from tokenlane.pretokenize._settings import TokenizeSpec
 
 _BATCH_BYTES = 1 << 20
 _PROBED_ROWS = 32
@@ -74,19 +74,19 @@ def _pick(table: pa.Table, wanted: list[str]) -> pa.Table:
 class ParquetReader:
     """A row's position is as if all rows of its row group were equally long."""
 
-    def __init__(self, file: File, settings: Settings) -> None:
+    def __init__(self, file: File, spec: TokenizeSpec) -> None:
         self._path = file.path
         self._file = _open(file)
-        self._max_text_bytes = settings.max_document_size
+        self._max_text_bytes = spec.max_document_size
         no_rows = pa.Table.from_batches([], self._file.schema_arrow)
         metadata = self._file.metadata
         groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
         if not any(group.num_rows for group in groups):  # Writers give these any schema, or none.
-            wanted = [settings.text_column or "messages", *settings.kept_names]
+            wanted = [spec.column or "messages", *spec.kept_names]
             no_rows = pa.schema(dict.fromkeys(wanted, pa.null())).empty_table()
             groups = []
-        self._texts = self._find_texts(no_rows, settings.text_column)
-        self._kept = {it: self._find(no_rows, it, is_text=False) for it in settings.kept_names}
+        self._texts = self._find_texts(no_rows, spec.column)
+        self._kept = {it: self._find(no_rows, it, is_text=False) for it in spec.kept_names}
         self._columns = list(dict.fromkeys([*self._texts, *self._kept.values()]))
         self._rest = _pick(no_rows, self._columns)
 

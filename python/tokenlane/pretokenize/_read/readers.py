@@ -17,37 +17,37 @@ from tokenlane.pretokenize._read.parquet_chat import ChatParquetReader
 from tokenlane.pretokenize._read.records import BadFileError, Reader
 from tokenlane.pretokenize._read.scanned import Lines, ScanningReader, scan_paragraphs, scan_whole
 from tokenlane.pretokenize._read.stream import TextStream
-from tokenlane.pretokenize._settings import Settings
+from tokenlane.pretokenize._settings import TokenizeSpec
 
 
-def open_reader(source: Input, settings: Settings) -> Reader:
+def open_reader(source: Input, spec: TokenizeSpec) -> Reader:
     if source.format == "parquet":
-        return (ChatParquetReader if settings.chat else ParquetReader)(source.file, settings)
-    if source.format == "text" and settings.keep:
+        return (ChatParquetReader if spec.chat else ParquetReader)(source.file, spec)
+    if source.format == "text" and spec.keep:
         raise ConfigError(f"{source.file.path} is plain text, with no other column; drop --keep.")
-    if source.format == "text" and settings.chat:
+    if source.format == "text" and spec.chat:
         raise ConfigError(
             f"{source.file.path} is read as plain text, which has no turns. Drop --chat, or name "
             "the file's format with --input-format."
         )
-    stream = TextStream(source.file, settings)
+    stream = TextStream(source.file, spec)
     if source.format == "jsonl":
         if not spans_lines(stream.head, source.suffix):
-            return JsonLinesReader(stream, settings)
-        parse = functools.partial(parse_record, settings)
-        return ScanningReader(stream, settings, scan_json(stream), parse)
+            return JsonLinesReader(stream, spec)
+        parse = functools.partial(parse_record, spec)
+        return ScanningReader(stream, spec, scan_json(stream), parse)
     if source.format == "csv":
         separator = "\t" if source.suffix == ".tsv" else ","
-        return ScanningReader(stream, settings, scan_csv(Lines(stream), settings, separator))
-    if settings.text_unit == "line":
-        return LineReader(stream, settings)
-    scan = scan_whole if settings.text_unit == "file" else scan_paragraphs
-    return ScanningReader(stream, settings, scan(Lines(stream)))
+        return ScanningReader(stream, spec, scan_csv(Lines(stream), spec, separator))
+    if spec.text_unit in (None, "line"):
+        return LineReader(stream, spec)
+    scan = scan_whole if spec.text_unit == "file" else scan_paragraphs
+    return ScanningReader(stream, spec, scan(Lines(stream)))
 
 
-def must_be_scanned(source: Input, settings: Settings) -> bool:
-    """Whether reaching a position is likely to take a pass over all that comes before it."""
-    paragraphs = source.format == "text" and settings.text_unit != "line"
+def must_be_scanned(source: Input, spec: TokenizeSpec) -> bool:
+    """Whether reaching a position is likely to take reading all that comes before it."""
+    paragraphs = source.format == "text" and spec.text_unit in ("paragraph", "file")
     return paragraphs or source.format == "csv" or source.suffix == ".json" or bool(source.kind[1])
 
 

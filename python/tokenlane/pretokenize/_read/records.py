@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from tokenlane.errors import DataError
-from tokenlane.pretokenize._settings import Settings
+from tokenlane.pretokenize._settings import TokenizeSpec
 
 USE_CHAT = "these look like chat records, so add --chat"
 _CHAT_LAYOUTS = [
@@ -41,7 +41,7 @@ class Records:
         texts: For a conversation, the JSON of those fields that make it.
         positions: Where each text is from.
         bad: The position of each bad record, and its fault.
-        doubts: Warnings that complete "file, line 7: ", each with the first position it fits.
+        warnings: Warnings that complete "file, line 7: ", each with the first position it fits.
     """
 
     locate: Callable[[int], str]
@@ -50,12 +50,12 @@ class Records:
     texts: list[str] = field(default_factory=list)
     positions: list[int] = field(default_factory=list)
     bad: list[tuple[int, str]] = field(default_factory=list)
-    doubts: dict[str, int] = field(default_factory=dict)
+    warnings: dict[str, int] = field(default_factory=dict)
 
     @classmethod
-    def with_lists(cls, locate: Callable[[int], str], settings: Settings) -> "Records":
+    def with_lists(cls, locate: Callable[[int], str], spec: TokenizeSpec) -> "Records":
         """No records yet, and a list for each kept column, which `add` fills."""
-        return cls(locate, {name: [] for name in settings.kept_names}, settings.max_document_size)
+        return cls(locate, {name: [] for name in spec.kept_names}, spec.max_document_size)
 
     def add(self, position: int, text: str, kept: Sequence[object] = ()) -> None:
         may_be_long = 4 * len(text) > self.max_text_bytes

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tokenlane.pretokenize._read.records import BadRecordError, Records, decode
 from tokenlane.pretokenize._read.stream import TextStream
-from tokenlane.pretokenize._settings import Settings
+from tokenlane.pretokenize._settings import TokenizeSpec
 
 
 class Lines:
@@ -48,12 +48,12 @@ class Lines:
 
 
 class Found(NamedTuple):
-    """A record, with its text and then its kept values, or with its fault. See `Records.doubts`."""
+    """A record, with its text and then its kept values, or with its fault."""
 
     position: int
     line: int
     values: list[bytes] | str
-    doubts: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
 
 def _decode_each(values: list[bytes]) -> tuple[str, list[object]]:
@@ -66,12 +66,12 @@ class ScanningReader:
     def __init__(
         self,
         stream: TextStream,
-        settings: Settings,
+        spec: TokenizeSpec,
         scan: Iterator[Found],
         parse: Callable[[list[bytes]], tuple[str, list[object]]] = _decode_each,
     ) -> None:
         self._stream = stream
-        self._settings = settings
+        self._spec = spec
         self._found = scan
         self._parse = parse
         self._advance()
@@ -83,12 +83,12 @@ class ScanningReader:
 
     def read(self, start: int, stop: int) -> Records:
         path = self._stream.file.path
-        records = Records.with_lists(lambda line: f"{path}, line {line}", self._settings)
+        records = Records.with_lists(lambda line: f"{path}, line {line}", self._spec)
         while self._next and self.position < stop:
-            _, line, values, doubts = self._next
+            _, line, values, warnings = self._next
             if self.position >= start:
-                for doubt in doubts:
-                    records.doubts.setdefault(doubt, line)
+                for warning in warnings:
+                    records.warnings.setdefault(warning, line)
                 try:
                     if isinstance(values, str):
                         raise BadRecordError(values)

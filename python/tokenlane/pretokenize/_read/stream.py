@@ -8,7 +8,7 @@ import pyarrow as pa
 from tokenlane.pretokenize._read.compression import find_unpacker
 from tokenlane.pretokenize._read.files import LFS_POINTER, READ_BYTES, File, look_up
 from tokenlane.pretokenize._read.records import BadFileError
-from tokenlane.pretokenize._settings import Settings
+from tokenlane.pretokenize._settings import TokenizeSpec
 
 _NOT_TEXT = {
     b"PAR1\x15": "is Parquet. Pass --input-format parquet",
@@ -31,10 +31,10 @@ _MEASURED_BYTES = 32 << 20
 class TextStream:
     """Reads forwards only. `position` counts bytes of UTF-8, and `head` has the first few."""
 
-    def __init__(self, file: File, settings: Settings) -> None:
+    def __init__(self, file: File, spec: TokenizeSpec) -> None:
         self.file = file
         self.position = 0
-        self._settings = settings
+        self._spec = spec
         self._text = self._stored = io.BufferedReader(file.open(), READ_BYTES)
         if unpack := find_unpacker(file.name, self._checked_head()):
             self._text = io.BufferedReader(unpack(self._stored))
@@ -52,7 +52,7 @@ class TextStream:
         return head
 
     def _encoding(self, head: bytes) -> str:
-        if encoding := look_up(_BYTE_ORDER_MARKS, head) or self._settings.encoding:
+        if encoding := look_up(_BYTE_ORDER_MARKS, head) or self._spec.encoding:
             return codecs.lookup(encoding).name
         if head.count(0) > len(head) // 8:
             raise BadFileError(
@@ -63,13 +63,13 @@ class TextStream:
         return "utf-8"
 
     def again(self) -> "TextStream":
-        return TextStream(self.file, self._settings)
+        return TextStream(self.file, self._spec)
 
     def check_record_size(self, start: int) -> None:
         """Refuse to go on with a record that began at `start`, if it is already too long."""
-        if self.position - start > self._settings.max_record_size + 2 * _BUFFER_BYTES:
+        if self.position - start > self._spec.max_record_size + 2 * _BUFFER_BYTES:
             raise BadFileError(
-                f"has a record of more than {self._settings.max_record_size:,} bytes, near byte "
+                f"has a record of more than {self._spec.max_record_size:,} bytes, near byte "
                 f"{start:,}. Check its format, its quotes and --text-unit, or raise "
                 "--max-document-size"
             )

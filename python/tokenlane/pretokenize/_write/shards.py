@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tokenlane._support.atomic import written_whole
 from tokenlane.pretokenize._encode.documents import ids_and_offsets
 from tokenlane.pretokenize._settings import IDS_COLUMN, OutputFormat
-from tokenlane.pretokenize._write.atomic import replacing
 from tokenlane.pretokenize._write.ids_writer import IDS_PATH, PAGE_TOKENS, IdsWriter
 
 _ROW_GROUP_TOKENS = 1 << 20
@@ -29,11 +29,11 @@ def write_shard(
     """Write at least one document to files named after `stem`, and give the index's entry."""
     if output_format == "parquet":
         path = stem.with_name(f"{stem.name}.parquet")
-        with replacing(path, scratch) as file:
+        with written_whole(path, scratch) as file:
             documents, tokens = _write_parquet(tables, eos, file)
         return {"file": path.name, "documents": documents, "tokens": tokens, **_checksum(path)}
     path, offsets = (stem.with_name(stem.name + suffix) for suffix in (".npy", ".offsets.npy"))
-    with replacing(path, scratch) as file, replacing(offsets, scratch) as offsets_file:
+    with written_whole(path, scratch) as file, written_whole(offsets, scratch) as offsets_file:
         documents, tokens = _write_npy(tables, file, offsets_file)
     return {
         "file": path.name,

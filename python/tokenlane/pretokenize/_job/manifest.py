@@ -1,4 +1,4 @@
-"""What a run was asked to make, as it is recorded, and how two such records differ."""
+"""A manifest says what a run was asked to make. Both plan.json and index.json begin with it."""
 
 import hashlib
 import json
@@ -6,27 +6,24 @@ from typing import Any
 
 from tokenlane.pretokenize._encode.encoder import Encoder, library_version
 from tokenlane.pretokenize._read.inputs import Input
-from tokenlane.pretokenize._settings import Settings, option
+from tokenlane.pretokenize._settings import IMPLIED, TokenizeSpec, option
 
 Json = dict[str, Any]
 
 FORMAT = "tokenlane-shards"
-VERSION = 1
-LAST_PLAN_VERSION = 2
-# What a run did if it was recorded before there were these settings.
-_UNRECORDED = {"csv_quotes": "parse", "literal_special_tokens": "id"}
+INDEX_VERSION = 1
+PLAN_VERSION = 2
 
 
 def list_files(inputs: list[Input]) -> list[list[Any]]:
     return [[file.name, format, file.size, file.version] for file, format in inputs]
 
 
-def make_recipe(inputs: list[Input], settings: Settings, encoder: Encoder) -> Json:
-    """The head of index.json."""
+def make_manifest(inputs: list[Input], spec: TokenizeSpec, encoder: Encoder) -> Json:
     return {
         "format": FORMAT,
-        "version": VERSION,
-        "output_format": settings.format,
+        "version": INDEX_VERSION,
+        "output_format": spec.format,
         "dtype": encoder.dtype,
         "bos": encoder.bos,
         "eos": encoder.eos,
@@ -41,7 +38,7 @@ def make_recipe(inputs: list[Input], settings: Settings, encoder: Encoder) -> Js
         },
         "config_tokens": encoder.config_tokens,
         **({"chat": encoder.chat.recorded()} if encoder.chat else {}),
-        "settings": settings.recorded(),
+        "settings": spec.recorded(),
         "input": {
             "first_file": inputs[0].file.path,
             "files": len(inputs),
@@ -49,12 +46,6 @@ def make_recipe(inputs: list[Input], settings: Settings, encoder: Encoder) -> Js
             "fingerprint": hashlib.sha256(json.dumps(list_files(inputs)).encode()).hexdigest(),
         },
     }
-
-
-def plan_version(recipe: Json) -> int:
-    """Release 0.1.0 reads version 1. It would pass over these keys, and go on with other ids."""
-    is_plain = _UNRECORDED.items() <= recipe["settings"].items()
-    return 1 if is_plain and not recipe["config_tokens"] and "chat" not in recipe else 2
 
 
 def differences(saved: Json, asked: Json, file_change: str | None = None) -> list[str]:
@@ -89,18 +80,18 @@ def differences(saved: Json, asked: Json, file_change: str | None = None) -> lis
     return found
 
 
-def _choices(recipe: Json) -> Json:
-    chat = recipe.get("chat", {})
+def _choices(manifest: Json) -> Json:
+    chat = manifest.get("chat", {})
     return {
         "the chat template's SHA-256": chat.get("template_sha256"),
         "the SHA-256 of the tokenizer as transformers builds it": chat.get("tokenizer_sha256"),
         "the chat template's date": chat.get("date"),
-        "what begins a document (--bos)": recipe["tokenizer"]["prefix"],
-        "what ends a document (--eos)": recipe["tokenizer"]["suffix"],
-        "what tokenizer_config.json adds": recipe.get("config_tokens", {}),
-        "--engine": recipe["tokenizer"].get("engine", "tokenizers"),
-        "--dtype": recipe["dtype"],
-        **{option(name): value for name, value in (_UNRECORDED | recipe["settings"]).items()},
+        "what begins a document (--bos)": manifest["tokenizer"]["prefix"],
+        "what ends a document (--eos)": manifest["tokenizer"]["suffix"],
+        "what tokenizer_config.json adds": manifest.get("config_tokens", {}),
+        "--engine": manifest["tokenizer"].get("engine", "tokenizers"),
+        "--dtype": manifest["dtype"],
+        **{option(name): value for name, value in (IMPLIED | manifest["settings"]).items()},
     }
 
 
