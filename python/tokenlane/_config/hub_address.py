@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple, Self
 from urllib.parse import parse_qsl, unquote
 
+from tokenlane._support.quoting import quoted
 from tokenlane.errors import ConfigError
 
 _ADDRESS = re.compile(
@@ -30,8 +31,8 @@ class HubAddress(NamedTuple):
         query = dict(parse_qsl(parts["query"], keep_blank_values=True)) if parts else {}
         if not parts or query.keys() - {"config", "split"} or not all(query.values()):
             raise ConfigError(
-                f"{url.partition('?')[0]} is not a dataset's address; write hf://datasets/org/name"
-                ", and after it any of @revision, /path and ?config=NAME&split=NAME."
+                f"{quoted(url)} is not a dataset's address; write hf://datasets/org/name, and "
+                "after it any of @revision, /path and ?config=NAME&split=NAME."
             )
         revision = parts["revision"] and unquote(parts["revision"])
         return cls(

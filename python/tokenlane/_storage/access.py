@@ -14,6 +14,7 @@ from tokenlane._storage.bridge.launch import Server, server_for
 from tokenlane._storage.bridge.schemes import check_installed, scheme_named
 from tokenlane._storage.options import (
     check_hub_options,
+    check_not_withheld,
     check_storage_options,
     check_web_options,
     given_options,
@@ -72,6 +73,8 @@ class Access:
                 server is read without them.
         """
         roots = dict.fromkeys("/".join(it.split("/", 3)[:3]) for it in paths if scheme_of(it))
+        if roots:
+            check_not_withheld(self.options)
         with self._lock:
             self._keep_apart(roots)
             if urls := [it for it in roots if scheme_of(it) in WEB]:

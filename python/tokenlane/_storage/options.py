@@ -1,17 +1,106 @@
-"""Checking the user's `storage_options`. A value may be a secret, so no message shows one."""
+"""Holding and checking `storage_options`. A value may be a secret, so nothing shows one."""
 
 import contextlib
 import difflib
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from multiprocessing.reduction import ForkingPickler
+from typing import Any, Self, TypeVar
 from urllib.parse import urlsplit
 
 from tokenlane._storage.origins import WEB_OPTIONS, origin_of
 from tokenlane.errors import ConfigError
 
 T = TypeVar("T")
+
+_WITHHELD = "<withheld>"
+
+
+class StorageOptions(Mapping[str, object]):
+    """Options that never change, and that are printed and stored without their secrets.
+
+    In a `repr`, a pickle and YAML, "<withheld>" stands for each value that is not known to be
+    harmless. A copy keeps them all, and so does what `multiprocessing` sends to a worker.
+
+    Trainers' checkpoints hold its pickle, so this module's path, the class's name, its one
+    argument and that placeholder must stay as they are.
+    """
+
+    __slots__ = ("_values",)
+
+    def __init__(self, values: Mapping[str, object]) -> None:
+        self._values = dict(values)
+
+    def __getitem__(self, name: str) -> object:
+        return self._values[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self))
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __repr__(self) -> str:
+        return repr(self._without_secrets())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return StorageOptions, (self._without_secrets(),)
+
+    def _without_secrets(self) -> dict[str, object]:
+        return {
+            _shown(str(name)): value if _is_harmless(name, value) else _WITHHELD
+            for name, value in self.items()
+        }
+
+
+ForkingPickler.register(StorageOptions, lambda it: (StorageOptions, (dict(it),)))
+
+
+def given_options(options: Mapping[str, object] | None) -> StorageOptions:
+    """One that is None counts as left out."""
+    if not isinstance(options, Mapping | None):
+        raise ConfigError(f"storage_options is a {type(options).__name__}; give a dict.")
+    return StorageOptions({name: it for name, it in (options or {}).items() if it is not None})
+
+
+def check_not_withheld(options: Mapping[str, object]) -> None:
+    """Without this, a driver would go on with whatever other credentials it finds."""
+    if names := [name for name, it in options.items() if isinstance(it, str) and it == _WITHHELD]:
+        raise ConfigError(
+            f"storage_options has lost its {' and '.join(names)}, since a pickle or a checkpoint "
+            "never holds a secret. Make the Source or the loader again in this process, with its "
+            "storage_options. Or leave secrets to the store's own variables and files."
+        )
+
+
+def secrets_in(options: Mapping[str, object]) -> list[str]:
+    """The words to hide in a driver's message. A very short one may be any word's letters."""
+
+    def words_of(value: object) -> Iterator[str]:
+        if isinstance(value, Mapping | list | tuple):
+            for part in value.values() if isinstance(value, Mapping) else value:
+                yield from words_of(part)
+        elif isinstance(value, str):
+            yield from (word for word in value.split() if len(word) >= 6)
+
+    words = words_of([it for name, it in options.items() if not _is_harmless(name, it)])
+    return sorted(words, key=len, reverse=True)
+
+
+def _is_harmless(name: str, value: object) -> bool:
+    if name in _HARMLESS:  # Unless it is a URL with a password or a query.
+        return not isinstance(value, Mapping) and not re.search("[@?]", str(value))
+    return isinstance(value, bool) or (isinstance(value, str) and value in _WAYS_TO_SIGN_IN)
 
 
 class _UnfitError(Exception):
@@ -23,6 +112,10 @@ def _word(value: object) -> str:
     if not isinstance(value, str) or not re.fullmatch(r"[^\x00-\x1f\ud800-\udfff]+", value.strip()):
         raise _UnfitError("one line of text, not empty")
     return value.strip()
+
+
+def _token(value: object) -> str | bool:
+    return value if isinstance(value, bool) else value != "" and _word(value)
 
 
 def _url(value: object) -> str:
@@ -106,6 +199,9 @@ _OF_S3: dict[str, Callable[[object], str]] = {
     "connect_timeout": _seconds(0.01),
 }
 _CHECKS = _OF_S3 | _OF_EVERY_STORE
+_S3_KEYS = {"access_key_id", "secret_access_key", "session_token"}
+_HARMLESS = {*_CHECKS, "endpoint", "origins", "project", "account_name"} - _S3_KEYS
+_WAYS_TO_SIGN_IN = ("anon", "google_default", "cloud")  # What gcsfs takes in a token's place.
 
 # What s3fs, pyarrow and boto3 call them, where spelling alone would not find the match.
 _OTHER_NAMES = {
@@ -122,13 +218,6 @@ _OTHER_NAMES = {
 }
 
 
-def given_options(options: Mapping[str, object] | None) -> dict[str, object]:
-    """One that is None counts as left out."""
-    if not isinstance(options, Mapping | None):
-        raise ConfigError(f"storage_options is a {type(options).__name__}; give a dict.")
-    return {name: value for name, value in (options or {}).items() if value is not None}
-
-
 def split_options(options: Mapping[str, object]) -> tuple[dict[str, str], dict[str, object]]:
     """Those that every store takes, checked, and the rest, which are for one kind of store."""
     # Many of fsspec's drivers would take a misspelt one without a word.
@@ -142,19 +231,25 @@ def split_options(options: Mapping[str, object]) -> tuple[dict[str, str], dict[s
 
 def check_hub_options(options: Mapping[str, object] | None) -> dict[str, object]:
     """Gives the token and the endpoint, if they are there."""
-    _, rest = split_options(given_options(options))
-    _check_names(rest, "hf", ("token", "endpoint"))
-    return rest
+    check_not_withheld(given := given_options(options))
+    return _check_each("hf", split_options(given)[1], {"token": _token, "endpoint": _url})
 
 
 def check_web_options(options: Mapping[str, object]) -> dict[str, object]:
-    """For aiohttp, but for `origins` and those that every store takes."""
-    _check_names(options, "https", [*WEB_OPTIONS, "origins"])
-    checked = dict(options)
-    for name, check in [("headers", _headers), ("origins", _origins)]:
-        if name in options:
-            checked[name] = _checked(name, check, options[name])
-    return checked
+    """For aiohttp, but for `origins`. Those that every store takes are not among them."""
+    unchecked = dict.fromkeys(WEB_OPTIONS, lambda it: it)
+    return _check_each("https", options, unchecked | {"headers": _headers, "origins": _origins})
+
+
+def _check_each(
+    scheme: str, options: Mapping[str, object], checks: Mapping[str, Callable[[object], object]]
+) -> dict[str, object]:
+    if unknown := options.keys() - checks:
+        raise ConfigError(
+            f'storage_options has the key "{_shown(min(map(str, unknown)))}". For {scheme}:// it '
+            f"takes {', '.join([*checks, *_OF_EVERY_STORE])}. Give each Source its own."
+        )
+    return {name: _checked(name, checks[name], value) for name, value in options.items()}
 
 
 def _checked(name: str, check: Callable[[object], T], value: object) -> T:
@@ -162,14 +257,6 @@ def _checked(name: str, check: Callable[[object], T], value: object) -> T:
         return check(value)
     except _UnfitError as wanted:
         raise ConfigError(f'storage_options["{name}"] must be {wanted}.') from None
-
-
-def _check_names(options: Mapping[str, object], scheme: str, known: Sequence[str]) -> None:
-    if unknown := options.keys() - known:
-        raise ConfigError(
-            f'storage_options has the key "{_shown(min(map(str, unknown)))}". For {scheme}:// it '
-            f"takes {', '.join([*known, *_OF_EVERY_STORE])}. Give each Source its own."
-        )
 
 
 def check_storage_options(options: Mapping[str, object] | None) -> dict[str, str]:
@@ -195,8 +282,7 @@ def _unknown(name: str) -> str:
 
 
 def _check_identity(options: Mapping[str, str]) -> None:
-    pair = {"access_key_id", "secret_access_key"}
-    keys = options.keys() & {*pair, "session_token"}
+    keys, pair = options.keys() & _S3_KEYS, _S3_KEYS - {"session_token"}
     if keys and not pair <= keys:
         raise ConfigError(
             f"storage_options has {' and '.join(sorted(keys))} but not "

@@ -27,7 +27,6 @@ class AnyStore(Driver):
     """A read is pinned by asking for the file's version again after it."""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
-        super().__init__(options)
         self._options = options
         # By host. A file system that is not async serves one call at a time.
         self._idle: dict[str, list[Any]] = collections.defaultdict(list)

@@ -1,8 +1,8 @@
 """What the server asks of a store. Each call is one attempt: the extension retries and checks."""
 
 import abc
-from collections.abc import AsyncGenerator, Iterator, Mapping
-from typing import Any, Final, Literal, NamedTuple
+from collections.abc import AsyncGenerator
+from typing import Final, Literal, NamedTuple
 
 FOLDER: Final = "folder"
 UNEXAMINED = -1  # The size of an entry that is known only by name. The extension will `find` it.
@@ -34,8 +34,7 @@ class Head(NamedTuple):
 
 
 class Driver(abc.ABC):
-    def __init__(self, options: Mapping[str, Any]) -> None:
-        self.secrets = list(_secrets_in(options))
+    """One is made of the user's options for its store."""
 
     async def connect(self, url: str) -> None:  # noqa: B027
         """Do what is slow the first time, before a request's clock starts."""
@@ -61,12 +60,3 @@ class Driver(abc.ABC):
 
     def seconds_to_list(self, timeout: float) -> float:
         return 15 * timeout
-
-
-def _secrets_in(value: object) -> Iterator[str]:
-    """Any word of an option may be one, but for an address, or one so short that it is common."""
-    if isinstance(value, Mapping | list | tuple):
-        for part in value.values() if isinstance(value, Mapping) else value:
-            yield from _secrets_in(part)
-    elif isinstance(value, str) and not value.startswith(("http://", "https://", "/")):
-        yield from (word for word in value.split() if len(word) >= 8)

@@ -28,7 +28,6 @@ class Http(Driver):
     """Credentials go only to `origins`, wherever an index or a redirect leads."""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
-        super().__init__(options)
         credentials, self._arguments = split_credentials(options)
         self._origins = {origin_of(str(URL(it))) for it in self._arguments.pop("origins", [])}
         self._params = credentials.get("params")

@@ -40,7 +40,6 @@ class Hub(Http):
         token = options.get("token", not constants.HF_HUB_DISABLE_IMPLICIT_TOKEN)
         token = get_token() if token is True else token
         self._identity = {"Authorization": f"Bearer {token.strip()}"} if token else {}
-        self.secrets = [token.strip()] if token else []
         self._trees: dict[str, _Tree] = {}
         self._locations: dict[str, URL] = {}
         self._turns: dict[str, asyncio.Lock] = collections.defaultdict(asyncio.Lock)

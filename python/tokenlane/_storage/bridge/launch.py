@@ -84,10 +84,10 @@ def _start_process(scheme: str, settings: bytes) -> Server:
 
 
 def _start_thread(scheme: str, options: Mapping[str, object]) -> Server:
-    from tokenlane._storage.bridge.server import opener_of, serve
+    from tokenlane._storage.bridge.server import Service
 
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     threading.Thread(
-        target=serve, args=[theirs, opener_of(scheme, lambda: options)], daemon=True
+        target=Service(scheme, lambda: options).serve, args=[theirs], daemon=True
     ).start()
     return Server(ours)

@@ -23,6 +23,7 @@ from typing import Any
 from tokenlane._storage.bridge.driver import Driver, Entry, Head, Range
 from tokenlane._storage.bridge.failures import MisconfiguredError, explained
 from tokenlane._storage.bridge.schemes import scheme_named
+from tokenlane._storage.options import secrets_in
 
 _LONGEST_REQUEST = 1 << 17
 # Slurm sends these to every process of a job, and the trainer may read on before it saves.
@@ -41,35 +42,40 @@ def run_alone(control: int, scheme: str, settings: bytes) -> None:
         importlib.import_module("fsspec.config").conf.update(configuration)
         return options
 
-    open_driver = opener_of(scheme, read_options)
-    serve(socket.socket(fileno=control), open_driver)
+    service = Service(scheme, read_options)
+    service.serve(socket.socket(fileno=control))
     os._exit(0)  # Some drivers wait at exit for their stalled requests, or complain of them.
 
 
-def opener_of(scheme: str, options: Callable[[], Mapping[str, Any]]) -> Callable[[], Driver]:
-    """A driver is made at the first request, so that there is someone to tell if that fails."""
+class Service:
+    """One scheme's driver, which is made at the first request, so that it can tell of a failure."""
 
-    @functools.cache
-    def open_driver() -> Driver:
-        module, _, name = scheme_named(scheme).driver.partition(":")
-        kind: type[Driver] = getattr(importlib.import_module(f"{__package__}.{module}"), name)
-        return kind(options())
+    def __init__(self, scheme: str, read_options: Callable[[], Mapping[str, Any]]) -> None:
+        self._scheme, self._read_options = scheme, read_options
+        self.secrets: list[str] = []
 
-    return open_driver
+    @functools.cached_property
+    def driver(self) -> Driver:
+        from fsspec.config import conf
 
+        options = self._read_options()
+        self.secrets = [word for it in (options, *conf.values()) for word in secrets_in(it)]
+        module, _, name = scheme_named(self._scheme).driver.partition(":")
+        driver: Driver = getattr(importlib.import_module(f"{__package__}.{module}"), name)(options)
+        return driver
 
-def serve(control: socket.socket, open_driver: Callable[[], Driver]) -> None:
-    """Until no client is left."""
-    from fsspec.asyn import get_loop
+    def serve(self, control: socket.socket) -> None:
+        """Until no client is left."""
+        from fsspec.asyn import get_loop
 
-    with control:
-        while True:
-            message, links, _, _ = socket.recv_fds(control, _LONGEST_REQUEST, 1)
-            if not message:
-                return
-            for link in links:
-                call = _Call(socket.socket(fileno=link), os.fsdecode(message).split("\0")[:-1])
-                asyncio.run_coroutine_threadsafe(call.answer(open_driver), get_loop())
+        with control:
+            while True:
+                message, links, _, _ = socket.recv_fds(control, _LONGEST_REQUEST, 1)
+                if not message:
+                    return
+                for link in links:
+                    call = _Call(socket.socket(fileno=link), os.fsdecode(message).split("\0")[:-1])
+                    asyncio.run_coroutine_threadsafe(call.answer(self), get_loop())
 
 
 class _Call:
@@ -81,9 +87,9 @@ class _Call:
         self._timeout = float(timeout)
         self._frames_sent = 0
 
-    async def answer(self, open_driver: Callable[[], Driver]) -> None:
+    async def answer(self, service: Service) -> None:
         hang_up = asyncio.get_running_loop().sock_recv(self._link, 1)
-        tasks = [asyncio.create_task(self._reply(open_driver)), asyncio.create_task(hang_up)]
+        tasks = [asyncio.create_task(self._reply(service)), asyncio.create_task(hang_up)]
         with self._link:
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             with contextlib.suppress(OSError):  # A forked child may hold the socket too.
@@ -92,14 +98,14 @@ class _Call:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _reply(self, open_driver: Callable[[], Driver]) -> None:
+    async def _reply(self, service: Service) -> None:
         driver = None
         try:
-            driver = open_driver()
+            driver = service.driver
             await driver.connect(self._url)
             await self._work(driver)
         except Exception as error:
-            failure = explained(error, driver.secrets if driver else ())
+            failure = explained(error, service.secrets)
             if driver is None:
                 failure = MisconfiguredError(failure.found)
             if self._frames_sent == 0:
