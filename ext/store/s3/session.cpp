@@ -60,9 +60,14 @@ std::optional<Failure> Session::try_once(const std::string& bucket, const std::s
   for (int redirects = 0;; ++redirects) {
     ++traffic_.requests;
     std::optional<Failure> failure = ask(client, exchange);
+    if (failure && failure->kind == kDenied && redirects > 0) {
+      failure->advice +=
+          " The request was redirected, and another server gets the credentials only if "
+          "storage_options[\"origins\"] lists it.";
+    }
     if (!failure || failure->location.empty() || redirects == kMostRedirects) return failure;
     if (!failure->region.empty() && failure->region != region) return failure;  // For follow().
-    exchange.redirect = {failure->location, region, credentials_};
+    exchange.redirect = {failure->location, region, credentials_, settings_.origins};
   }
 }
 

@@ -39,6 +39,7 @@ std::string choose_profile(const Settings& settings) {
 
 Settings::Settings(const StorageOptions& options)
     : endpoint_url(word_in(options, "endpoint_url")),
+      origins(word_in(options, "origins")),
       region(word_in(options, "region")),
       access_key_id(word_in(options, "access_key_id")),
       secret_access_key(word_in(options, "secret_access_key")),

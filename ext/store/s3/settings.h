@@ -14,6 +14,7 @@ struct Settings {
   explicit Settings(const StorageOptions& options);
 
   std::string endpoint_url;
+  std::string origins;  // URLs with spaces between.
   std::string region;
   std::string access_key_id;
   std::string secret_access_key;

@@ -187,6 +187,7 @@ _OF_EVERY_STORE: dict[str, Callable[[object], str]] = {
 }
 _OF_S3: dict[str, Callable[[object], str]] = {
     "endpoint_url": _url,
+    "origins": lambda it: " ".join(_origins(it)),
     "region": _word,
     "access_key_id": _word,
     "secret_access_key": _word,
@@ -200,7 +201,7 @@ _OF_S3: dict[str, Callable[[object], str]] = {
 }
 _CHECKS = _OF_S3 | _OF_EVERY_STORE
 _S3_KEYS = {"access_key_id", "secret_access_key", "session_token"}
-_HARMLESS = {*_CHECKS, "endpoint", "origins", "project", "account_name"} - _S3_KEYS
+_HARMLESS = {*_CHECKS, "endpoint", "project", "account_name"} - _S3_KEYS
 _WAYS_TO_SIGN_IN = ("anon", "google_default", "cloud")  # What gcsfs takes in a token's place.
 
 # What s3fs, pyarrow and boto3 call them, where spelling alone would not find the match.

@@ -1,7 +1,12 @@
 """S3 through s3fs, in a build without the AWS SDK. It takes the same options as with it."""
 
+import functools
+import types
 from collections.abc import AsyncGenerator, Mapping
 from typing import Any
+
+import aiohttp
+from aiobotocore.httpsession import AIOHTTPSession  # type: ignore[import-untyped]
 
 from tokenlane._storage.bridge.any_store import AnyStore
 from tokenlane._storage.bridge.driver import Head, Range
@@ -14,6 +19,21 @@ _S3FS_NAMES = {
     "session_token": "token",
     "profile": "profile",
 }
+
+
+class _Session(AIOHTTPSession):  # type: ignore[misc]
+    """At a redirect to another server, aiohttp drops the signature, but not the session token."""
+
+    async def _get_session(self, proxy_url: str | None) -> Any:
+        request = (await super()._get_session(proxy_url)).request
+        return types.SimpleNamespace(request=functools.partial(request, middlewares=[_drop_token]))
+
+
+async def _drop_token(hop: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> Any:
+    if "Authorization" not in hop.headers:
+        for name in ("X-Amz-Security-Token", "X-Amz-S3session-Token"):
+            hop.headers.popall(name, None)
+    return await send(hop)
 
 
 class S3(AnyStore):
@@ -30,6 +50,7 @@ class S3(AnyStore):
                 },
                 "config_kwargs": {
                     "connect_timeout": float(options.get("connect_timeout", 5)),
+                    "http_session_cls": _Session,
                     # The extension limits the requests, times them and repeats them.
                     "max_pool_connections": 4096,
                     "read_timeout": 3600,
