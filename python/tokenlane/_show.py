@@ -6,17 +6,16 @@ import itertools
 import os
 import sys
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokenlane._map.keys import Indices, check_indices
 from tokenlane._stream.targets import targets_of
+from tokenlane._support.quoting import quoted
 from tokenlane.errors import ConfigError
 from tokenlane.source import LONE_NAME
-
-if TYPE_CHECKING:
-    from tokenlane.batch import Batch
 
 Decode = Callable[[list[int]], str]
 
@@ -27,6 +26,19 @@ _STYLES = {
     "target": "background:#3c84",
     "padding": "opacity:.6",
 }
+
+
+class Showable(Protocol):
+    """A `Batch`, as far as its rows and pieces go."""
+
+    @property
+    def tokens(self) -> Any: ...
+    @property
+    def cu_seqlens(self) -> NDArray[np.int32]: ...
+    @property
+    def sources(self) -> list[str | None]: ...
+    @property
+    def sequence_ids(self) -> NDArray[np.int64]: ...
 
 
 class Span(NamedTuple):
@@ -42,7 +54,7 @@ class Span(NamedTuple):
 class Shown:
     """Its `repr` is the plain form, and notebooks ask it for HTML."""
 
-    def __init__(self, batch: "Batch", tokenizer: Any, rows: Indices | None) -> None:
+    def __init__(self, batch: Showable, tokenizer: Any, rows: Indices | None) -> None:
         decode, kinds = _decoder(tokenizer), _kinds_of(batch)
         self._rows: list[tuple[str, list[list[Span]]]] = []  # A heading, and the pieces.
         # `tokenizers` leaves out an id that it lacks. Alone, a space may decode to nothing too.
@@ -91,6 +103,7 @@ class Shown:
 
 def _decoder(tokenizer: Any) -> Decode:
     if isinstance(tokenizer, str | os.PathLike):
+        # This brings in pyarrow, which a loader does without.
         from tokenlane.pretokenize._encode.encoder import open_decoder
 
         return open_decoder(os.fsdecode(tokenizer))
@@ -98,13 +111,13 @@ def _decoder(tokenizer: Any) -> Decode:
     tokenizer = getattr(tokenizer, "backend_tokenizer", tokenizer)
     if isinstance(tokenizer, bytes) or not hasattr(tokenizer, "decode"):
         raise ConfigError(
-            f"tokenizer is {tokenizer!r:.60}; give one of transformers or tokenizers, a "
+            f"tokenizer is {quoted(tokenizer)}; give one of transformers or tokenizers, a "
             "tokenizer.json, its folder or a Hub name."
         )
     return functools.partial(tokenizer.decode, skip_special_tokens=False)
 
 
-def _kinds_of(batch: "Batch") -> Any:
+def _kinds_of(batch: Any) -> Any:
     real = batch.mask.copy()
     targets = targets_of(batch)
     if batch.labels is None:  # A transform may have moved the tokens.
@@ -113,7 +126,7 @@ def _kinds_of(batch: "Batch") -> Any:
     return np.where(real, kinds, "padding")
 
 
-def _heading(batch: "Batch", row: int) -> str:
+def _heading(batch: Showable, row: int) -> str:
     source = batch.sources[row]
     if source is None:
         return f"row {row}: filler"

@@ -122,7 +122,7 @@ def test_a_tools_object_is_neither_left_out_nor_garbled_in_silence(chat):
 def test_another_column_is_named_and_kept_ones_follow_the_good_records(desk, chat, format):
     talks = [TALK, [], [user("no answer")], TALK]
     source = save(desk, format, *({"id": str(n), "chosen": it} for n, it in enumerate(talks)))
-    with pytest.raises(DataError, match=r'no conversation among \["id", "chosen"\].*--text-column'):
+    with pytest.raises(DataError, match=r"no conversation among \['id', 'chosen'\].*--text-column"):
         chat(source)
     chat(source, text_column="chosen", keep=["id"], skip_bad=True)
     assert table_of(desk.out)["id"].to_pylist() == ["0", "3"]

@@ -34,7 +34,7 @@ def test_dots_name_a_nested_field(desk, name):
     documents = [{"body": {"Text": "a"}, "n": 1}, None, {"body": {"Text": None}, "n": 3}]
     documents += [{"body": {"Text": "b"}, "n": 4}]
     source = desk.write(name, saved(name, [{"doc": it} for it in documents]))
-    with pytest.raises(DataError, match=r'no column "text" among \["doc", "doc.body", "doc.n"'):
+    with pytest.raises(DataError, match=r"no column 'text' among \['doc', 'doc.body', 'doc.n'"):
         desk.read(source)
     assert desk.read(source, text_column="doc.body.text", keep=["doc.n"]) == ["a", "b"]
     assert table_of(desk.out)["doc.n"].to_pylist() == [1, 4]
@@ -50,6 +50,7 @@ def test_a_column_with_a_dot_in_its_name_wins_over_a_field(desk, name):
 @pytest.mark.parametrize(
     "content",
     [
+        "Corpus, third version\nid;text\n1;a\n2;b\n",
         "My corpus\nid,text\n1,a\n2,b\n",
         "Report;;\nMade on;Monday;\n;;\nid;text;url\n1;a;u\n2;b;v\n",
         '# made by a script\n\n"A title, quoted"\ntext\na\nb\n',
@@ -60,6 +61,12 @@ def test_a_title_above_the_header_is_passed_over_with_a_warning(desk, content):
     first_record = content.count("\n") - 1
     with pytest.warns(TokenlaneWarning, match=f"a.csv, line {first_record}.* taken for a title"):
         assert desk.read(desk.write("a.csv", content)) == ["a", "b"]
+
+
+@pytest.mark.parametrize("inside", [";", "|", "\t"])
+def test_a_lone_column_is_not_cut_at_what_every_row_holds(desk, inside):
+    texts = [f"{number}{inside}a" for number in range(30)]
+    assert desk.read(desk.write("a.csv", "\n".join(["text", *texts]))) == texts
 
 
 SPEECH = ["plain", '"A speech begins', "and goes on", 'and ends here."', '"Quoted whole"', "last"]

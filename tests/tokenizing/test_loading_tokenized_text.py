@@ -46,7 +46,8 @@ def test_a_document_has_one_bos_and_one_eos_whoever_is_asked_for_it(desk, given_
 
 
 def test_an_eos_inside_a_text_is_no_boundary(desk):
-    desk.tokenize(desk.write("a.txt", "a</s>b\ncde\n"), eos=EOS, shuffle_buffer=0)
+    source = desk.write("a.txt", "a</s>b\ncde\n")
+    desk.tokenize(source, eos=EOS, shuffle_buffer=0, literal_special_tokens="id")
     with tokenlane.Loader(desk.out, seq_len=8, batch_size=1, shuffle=False) as loader:
         assert next(iter(loader)).cu_seqlens.tolist() == [0, 4, 8]
 

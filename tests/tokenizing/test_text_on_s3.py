@@ -14,6 +14,7 @@ from tokenlane import ConfigError, DataError, StorageError
 from tokenlane.pretokenize._read.files import READ_BYTES, Store
 
 TEXTS = numbered_texts(300)
+OF_THE_EMPTY_FILE = pytest.mark.filterwarnings("ignore:.*empty.jsonl is empty")
 
 
 def shards_of(out):
@@ -35,6 +36,7 @@ def url(desk, minio):
     return minio.upload(desk.folder / "in")
 
 
+@OF_THE_EMPTY_FILE
 @pytest.mark.parametrize(
     "below", ["lines", "lines/", "**/*.gz", "lines/a +%é.jsonl", "a.csv", "a.parquet", "*.zip"]
 )
@@ -53,11 +55,20 @@ def test_the_commands_workers_get_its_options_and_variables_and_no_key_is_saved(
     assert "dummy" not in str(index_of(desk.out))
 
 
+@OF_THE_EMPTY_FILE
+def test_an_unfinished_run_holds_no_key(desk, minio, url):
+    options = minio.storage_options
+    desk.tokenize(f"{url}/lines", shard_size="20KB", part=(0, 2), storage_options=options)
+    plan = (desk.out / "_unfinished/plan.json").read_text()
+    assert options["secret_access_key"] not in plan and options["access_key_id"] not in plan
+
+
 def test_a_bad_object_is_explained_as_a_bad_file_is(desk, minio, url):
     with pytest.raises(DataError, match=r"cut\.parquet starts as Parquet but has no footer"):
         desk.read(f"{url}/cut.parquet", storage_options=minio.storage_options)
 
 
+@OF_THE_EMPTY_FILE
 def test_a_store_that_often_refuses_loses_nothing(desk, minio, url):
     with FaultProxy(minio.port) as proxy:
         proxy.rule = sometimes(0.3, refuse(503))

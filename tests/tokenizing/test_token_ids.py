@@ -6,7 +6,7 @@ import pytest
 from text_kit import BOS, EOS, byte_tokenizer, ids_of, index_of, jsonl, word_tokenizer
 
 import needs
-from tokenlane import ConfigError, DataError, TokenlaneWarning
+from tokenlane import ConfigError, DataError, TokenlaneError, TokenlaneWarning
 from tokenlane.pretokenize._encode.encoder import open_decoder
 
 A = ord("a")
@@ -167,6 +167,10 @@ def test_a_text_with_no_token_is_counted_as_empty(desk):
         ({"shuffle_buffer": -1}, "--shuffle-buffer"),
         ({"skip_bad": "false"}, "--skip-bad is 'false'"),
         ({"storage_options": {"endpoint": "a"}}, "endpoint_url"),
+        ({"files": ["*.txt"]}, "--files is .*give one glob"),
+        ({"keep": 7}, "--keep is 7"),
+        ({"encoding": 8}, "--encoding is 8"),
+        ({"progress": "no"}, "--progress is 'no'"),
         ({"workers": 0}, "--workers"),
         ({"part": (2, 2)}, "--part"),
         ({"encoding": "base64"}, "--encoding"),
@@ -185,3 +189,30 @@ def test_a_wrong_setting_is_refused_before_any_work(desk, settings, message):
     with pytest.raises(ConfigError, match=message):
         desk.tokenize(desk.write("a.txt", "a"), **settings)
     assert not desk.out.exists()
+
+
+URL_WITH_KEY = "https://me:dummy-secret@127.0.0.1/t"
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        *(
+            {name: URL_WITH_KEY}
+            for name in ("tokenizer", "eos", "encoding", "text_column", "files")
+        ),
+        *({name: {"key": "dummy-secret"}} for name in ("bos", "text_column", "split", "format")),
+        {"tokenizer": f"{URL_WITH_KEY}.json"},
+        {"keep": [URL_WITH_KEY] * 2},
+        {"chat": True, "chat_template": URL_WITH_KEY},
+        {"chat": True, "chat_template": "{{ messages }}" * 500},
+        {"tokenizer": "./" + "a" * 5000},
+        {"eos": "a" * 5000},
+    ],
+    ids=lambda settings: "-".join(settings),
+)
+def test_a_message_that_quotes_a_setting_is_short_and_shows_no_secret(desk, settings):
+    with pytest.raises(TokenlaneError) as raised:
+        desk.tokenize(desk.write("a.csv", "text\na"), **settings)
+    message = str(raised.value).replace(str(desk.folder), "")
+    assert "dummy-secret" not in message and len(message) < 300

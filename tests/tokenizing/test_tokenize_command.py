@@ -1,6 +1,7 @@
 """The command as a user meets it."""
 
 import contextlib
+import inspect
 import os
 import pty
 import subprocess
@@ -8,8 +9,9 @@ import sys
 import termios
 
 import pytest
-from text_kit import contents, ids_of, jsonl, numbered_texts
+from text_kit import byte_tokenizer, contents, ids_of, jsonl, numbered_texts
 
+from tokenlane import tokenize
 from tokenlane.cli import main
 
 
@@ -28,6 +30,28 @@ def test_the_command_reports_its_counts_and_then_that_it_has_finished(desk, caps
     assert main(arguments) == 0
     assert capsys.readouterr() == (f"{desk.out} is already finished: {counts}", "")
     assert contents(desk.out) == before
+
+
+def test_each_keyword_argument_has_a_flag_and_is_documented(capsys):
+    with pytest.raises(SystemExit):
+        main(["tokenize", "--help"])
+    flags = capsys.readouterr().out.replace(",", " ").split()
+    other_names = {
+        "add_special_tokens": "no-special-tokens",
+        "storage_options": "storage-option",
+        "progress": "quiet",
+    }
+    _, _, *keywords = inspect.signature(tokenize).parameters
+    for name in keywords:
+        assert f"--{other_names.get(name, name.replace('_', '-'))}" in flags
+        assert f"    {name}: " in tokenize.__doc__
+
+
+def test_the_tokenizers_own_tokens_and_the_progress_can_be_turned_off(desk, capsys):
+    byte_tokenizer(desk.tokenizer, adds=("<s>", ""))
+    command = desk.command(desk.write("a.txt", "a"), desk.out, "--no-special-tokens", "--quiet")
+    assert main(command[3:]) == 0
+    assert (ids_of(desk.out), capsys.readouterr().err) == ([[97]], "")
 
 
 @pytest.mark.parametrize("wrong", [["--part", "2/2"], ["--dtype", "uint8"], ["--workers", "0"]])

@@ -199,7 +199,7 @@ CHANGES = {
     "the tokenizer was": lambda desk: (
         byte_tokenizer(desk.tokenizer, model={"vocab": {"aa": 258}}) and {}
     ),
-    "input (c.jsonl was added|was 2 file)": lambda desk: desk.write("in/c.jsonl", "") and {},
+    "input (c.jsonl was added|was 2 file)": lambda desk: desk.write("in/c.jsonl", "\n") and {},
     "input (b.jsonl was removed|was 2 file)": lambda desk: (desk.folder / "in/b.jsonl").unlink(),
     "input (a.jsonl )?was modified": lambda desk: (
         desk.write("in/a.jsonl", jsonl(numbered_texts(30)).replace("lane", "lame")) and {}

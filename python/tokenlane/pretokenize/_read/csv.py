@@ -1,18 +1,20 @@
 """CSV, with Python's parser: Arrow's names no line, and lets an open quote swallow later rows."""
 
+import contextlib
 import csv
 import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from tokenlane.errors import DataError
-from tokenlane.pretokenize._read.records import find_chat_columns, find_column, no_such_column
-from tokenlane.pretokenize._read.scanned import Found, Lines
+from tokenlane.pretokenize._read.records import choose_columns, find_text_columns
+from tokenlane.pretokenize._read.text import Found, Lines
 from tokenlane.pretokenize._settings import TokenizeSpec
 
 _SEPARATORS = ",;\t|"
 _OFTEN_UNQUOTED = "\t|"  # Files with these separators are often written with no regard to quotes.
 _MOST_TITLE_ROWS = 20
+_SNIFFED_CHARACTERS = 4096
+_NEEDS_HEADER = " A CSV file needs a header, with at most a title above it."
 _TITLE_SKIPPED = "this is the first record, as what stands above the header is taken for a title."
 _QUOTES_PARSED = (
     "quotes were read as in CSV, which drops them and may join rows. If they are part of the text, "
@@ -24,31 +26,26 @@ _BAD_QUOTE = (
 )
 
 
-class _Header(NamedTuple):
-    names: list[str]
-    dialect: Any
-    line: int
-    has_quotes: bool
-    has_title: bool = False
+class _Line(NamedTuple):
+    number: int
+    text: str
 
 
 def scan_csv(lines: Lines, spec: TokenizeSpec, usual_separator: str) -> Iterator[Found]:
     csv.field_size_limit(2**31 - 1)
-    header = _find_header(lines, spec, usual_separator)
-    if not header:
+    head, separators = _read_head(lines, spec, usual_separator + _SEPARATORS)
+    if not head:
         return
-    names, separator = header.names, header.dialect.delimiter
-    where = f"{lines.path}, line {header.line}"
-    chat = find_chat_columns(spec.column, names) if spec.chat else {}
-    if spec.chat and not chat:
-        raise _no_column(where, names, spec.column, is_text=True)
-    texts = chat.values() or [spec.column]
-    columns = [_column(where, names, name, is_text=True) for name in texts]
-    columns += (_column(where, names, name, is_text=False) for name in spec.kept_names)
+    separator = _sniff(head[-1].text, separators)
+    header = head[-1] if _is_under_a_title(head, separators, spec) else head[0]
+    reader = _reader(header.text, separator, spec)
+    names = next(reader)
+    texts, kept = choose_columns(f"{lines.path}, line {header.number}", spec, names, _NEEDS_HEADER)
+    columns = [names.index(name) for name in (*texts.values(), *kept.values())]
     named = max(number for number, name in enumerate(names) if name or number in columns) + 1
-    quotes_in_doubt = separator in _OFTEN_UNQUOTED and not (header.has_quotes or spec.csv_quotes)
-    warnings: tuple[str, ...] = (_TITLE_SKIPPED,) if header.has_title else ()
-    for position, line, row, first_line in _rows(lines, header.dialect):
+    quotes_in_doubt = separator in _OFTEN_UNQUOTED and not ('"' in header.text or spec.csv_quotes)
+    warnings: tuple[str, ...] = (_TITLE_SKIPPED,) if head[1:] else ()
+    for position, line, row, first_line in _rows(lines, reader.dialect):
         if quotes_in_doubt and f'{separator}"'.encode() in separator.encode() + first_line:
             warnings += (_QUOTES_PARSED,)
         values: list[bytes] | str
@@ -61,78 +58,58 @@ def scan_csv(lines: Lines, spec: TokenizeSpec, usual_separator: str) -> Iterator
             )
         else:
             cells = [row[column] for column in columns]
-            if chat:
-                fields = dict(zip(chat, cells, strict=False))
-                cells[: len(chat)] = [json.dumps(fields, ensure_ascii=False)]
+            if spec.chat:
+                fields = dict(zip(texts, cells, strict=False))
+                cells[: len(texts)] = [json.dumps(fields, ensure_ascii=False)]
             values = [cell.encode("latin-1") for cell in cells]
         yield Found(position, line, values, warnings)
         warnings = ()
 
 
-def _find_header(lines: Lines, spec: TokenizeSpec, usual_separator: str) -> _Header | None:
-    """The first row that names the text's column, if only a title is above it. Else the first."""
-    above: list[_Header] = []
-    for row in _possible_headers(lines, spec, usual_separator):
-        if _names_the_text(row, spec):
-            # A title is set apart, or fills fewer cells. Data above a cell "text" does neither.
-            set_apart = above and row.line > above[-1].line + 1
-            if set_apart or all(_filled_cells(it) < max(2, _filled_cells(row)) for it in above):
-                return row._replace(has_title=bool(above))
-            break
-        above.append(row)
-        if len(above) > _MOST_TITLE_ROWS:
-            break
-    return above[0] if above else None
+def _read_head(lines: Lines, spec: TokenizeSpec, separators: str) -> tuple[list[_Line], str]:
+    """The filled lines up to one that names the text's column, and the separators that show it.
 
-
-def _names_the_text(row: _Header, spec: TokenizeSpec) -> bool:
-    if spec.chat:
-        return bool(find_chat_columns(spec.column, row.names))
-    return find_column(spec.column, row.names) is not None
-
-
-def _filled_cells(row: _Header) -> int:
-    return sum(bool(name.strip()) for name in row.names)
-
-
-def _possible_headers(lines: Lines, spec: TokenizeSpec, usual_separator: str) -> Iterator[_Header]:
-    """Each line with any name, in the dialect that reveals the text's among them."""
-    separators = usual_separator + _SEPARATORS
+    If there is no such line, it gives only the first, and every separator.
+    """
+    head: list[_Line] = []
     for line in lines:
         text = line.decode(errors="replace").rstrip("\r\n")
         if text.lower().startswith("sep=") and len(text) == 5:  # Excel's hint.
             separators = text[4]
         elif text.strip(f' "{_SEPARATORS}'):
-            readers = [_header_reader(text, separator, spec) for separator in separators]
-            yield max(
-                (_Header(next(it), it.dialect, lines.count, '"' in text) for it in readers),
-                key=lambda it: (_names_the_text(it, spec), len(it.names)),
-            )
+            head.append(_Line(lines.count, text))
+            fit = [
+                it for it in separators if find_text_columns(spec, next(_reader(text, it, spec)))
+            ]
+            if fit:
+                return head, "".join(fit)
+            if len(head) > _MOST_TITLE_ROWS:
+                break
+    return head[:1], separators
 
 
-def _header_reader(text: str, separator: str, spec: TokenizeSpec) -> Any:
+def _sniff(header: str, separators: str) -> str:
+    """Rows of prose would mislead the sniffer, and so would the comma in "text;price, net"."""
+    with contextlib.suppress(csv.Error):  # One column has no separator.
+        return csv.Sniffer().sniff(header[:_SNIFFED_CHARACTERS], separators).delimiter
+    return separators[0]
+
+
+def _is_under_a_title(head: list[_Line], separators: str, spec: TokenizeSpec) -> bool:
+    """A title is set apart, or fills fewer cells. Data above a cell "text" does neither."""
+    *above, own = (max(_filled_cells(line, it, spec) for it in separators) for line in head)
+    return bool(above) and (head[-1].number > head[-2].number + 1 or max(above) < max(2, own))
+
+
+def _filled_cells(line: _Line, separator: str, spec: TokenizeSpec) -> int:
+    return sum(bool(cell.strip()) for cell in next(_reader(line.text, separator, spec)))
+
+
+def _reader(line: str, separator: str, spec: TokenizeSpec) -> Any:
     """In a file typed as "id, text", the space belongs to the separator and not to the text."""
-    spaced = 0 < text.count(separator) == text.count(f"{separator} ") and not text.endswith(" ")
-    return csv.reader(
-        [text],
-        delimiter=separator,
-        skipinitialspace=spaced,
-        quoting=csv.QUOTE_NONE if spec.csv_quotes == "keep" else csv.QUOTE_MINIMAL,
-    )
-
-
-def _column(where: str, header: list[str], wanted: str, *, is_text: bool) -> int:
-    name = find_column(wanted, header)
-    if name is None:
-        raise _no_column(where, header, wanted, is_text=is_text)
-    if header.count(name) > 1:
-        raise DataError(f'{where}: two columns are named "{name}". Rename one.')
-    return header.index(name)
-
-
-def _no_column(where: str, header: list[str], wanted: str, *, is_text: bool) -> DataError:
-    fault = no_such_column(wanted, header, is_text=is_text)
-    return DataError(f"{where}: {fault}. A CSV file needs a header, with at most a title above it.")
+    spaced = 0 < line.count(separator) == line.count(f"{separator} ") and not line.endswith(" ")
+    quoting: Any = csv.QUOTE_NONE if spec.csv_quotes == "keep" else csv.QUOTE_MINIMAL
+    return csv.reader([line], delimiter=separator, skipinitialspace=spaced, quoting=quoting)
 
 
 def _rows(lines: Lines, dialect: Any) -> Iterator[tuple[int, int, list[str] | str, bytes]]:

@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.json
 
 from tokenlane.errors import DataError
-from tokenlane.pretokenize._read.lines import LineReader
 from tokenlane.pretokenize._read.records import (
     USE_CHAT,
     BadRecordError,
@@ -19,8 +18,8 @@ from tokenlane.pretokenize._read.records import (
     find_column,
     no_such_column,
 )
-from tokenlane.pretokenize._read.scanned import Found
 from tokenlane.pretokenize._read.stream import TextStream
+from tokenlane.pretokenize._read.text import Found, LineReader
 from tokenlane.pretokenize._settings import TokenizeSpec
 
 _ARRAY = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*[{\]]")
@@ -40,7 +39,7 @@ class JsonLinesReader(LineReader):
     """Arrow parses many lines at once. It names no line, so any doubt is settled line by line."""
 
     def _parse(self, text: bytes, lines: dict[int, bytes], records: Records) -> None:
-        text_alone = not (self._kept_names or self._spec.chat)
+        text_alone = not (self._spec.keep or self._spec.chat)
         texts = self._parse_at_once(text, lines) if text_alone else None
         if texts is None:
             super()._parse(text, lines, records)

@@ -1,9 +1,12 @@
-"""Text in a column of a Parquet file."""
+"""Texts or conversations in the columns of a Parquet file."""
 
 import bisect
+import contextlib
 import itertools
+import json
 import statistics
 from collections.abc import Iterator
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,8 +18,8 @@ from tokenlane.pretokenize._read.records import (
     USE_CHAT,
     BadFileError,
     Records,
+    choose_columns,
     find_column,
-    no_such_column,
 )
 from tokenlane.pretokenize._settings import TokenizeSpec
 
@@ -61,12 +64,14 @@ def _fields(table: pa.Table) -> Iterator[tuple[str, pa.ChunkedArray]]:
         table = table.select(structs).flatten()
 
 
-def field_names(table: pa.Table) -> list[str]:
-    return [name for name, _ in _fields(table)]
+def _names(table: pa.Table) -> list[str]:
+    """A column wins over a field of the same name."""
+    columns: list[str] = table.column_names
+    return columns + [name for name, _ in _fields(table) if find_column(name, columns) is None]
 
 
 def _pick(table: pa.Table, wanted: list[str]) -> pa.Table:
-    """Columns and fields side by side. A column wins over a field of the same name."""
+    """Columns and fields side by side."""
     columns = [next(column for name, column in _fields(table) if name == it) for it in wanted]
     return pa.Table.from_arrays(columns, wanted)
 
@@ -77,7 +82,7 @@ class ParquetReader:
     def __init__(self, file: File, spec: TokenizeSpec) -> None:
         self._path = file.path
         self._file = _open(file)
-        self._max_text_bytes = spec.max_document_size
+        self._spec = spec
         no_rows = pa.Table.from_batches([], self._file.schema_arrow)
         metadata = self._file.metadata
         groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
@@ -85,10 +90,11 @@ class ParquetReader:
             wanted = [spec.column or "messages", *spec.kept_names]
             no_rows = pa.schema(dict.fromkeys(wanted, pa.null())).empty_table()
             groups = []
-        self._texts = self._find_texts(no_rows, spec.column)
-        self._kept = {it: self._find(no_rows, it, is_text=False) for it in spec.kept_names}
-        self._columns = list(dict.fromkeys([*self._texts, *self._kept.values()]))
+        self._texts, self._kept = choose_columns(file.path, spec, _names(no_rows))
+        self._columns = list(dict.fromkeys([*self._texts.values(), *self._kept.values()]))
         self._rest = _pick(no_rows, self._columns)
+        if not spec.chat:
+            self._check_is_text(self._rest.schema[0])
 
         least_row_bytes = self._typical_text_bytes() if groups else 1
         sizes = [max(self._bytes_in(group), group.num_rows * least_row_bytes) for group in groups]
@@ -101,31 +107,25 @@ class ParquetReader:
         self.position = 0
         self.ended = False
 
-    def _find(self, table: pa.Table, wanted: str, *, is_text: bool) -> str:
-        names = field_names(table)
-        name = find_column(wanted, table.column_names) or find_column(wanted, names)
-        if name is None:
-            raise DataError(f"{self._path}: {no_such_column(wanted, names, is_text=is_text)}.")
-        if table.column_names.count(name) > 1:
-            raise DataError(f'{self._path}: two columns are named "{name}". Rename one.')
-        return name
-
-    def _find_texts(self, table: pa.Table, wanted: str) -> list[str]:
-        """The columns that `_stored_texts` reads."""
-        name = self._find(table, wanted, is_text=True)
-        found = _pick(table, [name]).schema[0].type
-        plain = found.value_type if pa.types.is_dictionary(found) else found
+    def _check_is_text(self, field: pa.Field) -> None:
+        plain = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
         kind = str(plain).removeprefix("large_").removesuffix("_view")
         if kind not in ("string", "binary", "null"):
             advice = f" Or {USE_CHAT}." if "list<" in kind and "struct<" in kind else ""
             raise DataError(
-                f'{self._path}: column "{name}" is {found}, not text. '
+                f'{self._path}: column "{field.name}" is {field.type}, not text. '
                 f"Pass a column of strings as --text-column, or a field as in doc.text.{advice}"
             )
-        return [name]
 
     def _stored_texts(self, table: pa.Table) -> list[bytes | None]:
-        return list(table[self._texts[0]].cast(pa.large_binary()).to_pylist())
+        """A conversation's text is the JSON of the columns that make it."""
+        columns = [table[name] for name in self._texts.values()]
+        if not self._spec.chat:
+            return list(columns[0].cast(pa.large_binary()).to_pylist())
+        values = [[_as_json(it, column.type) for it in column.to_pylist()] for column in columns]
+        rows = (dict(zip(self._texts, row, strict=True)) for row in zip(*values, strict=True))
+        texts = (json.dumps(row, ensure_ascii=False, default=str) for row in rows)
+        return [text.encode(errors="surrogateescape") for text in texts]
 
     def _bytes_in(self, group: pq.RowGroupMetaData) -> int:
         chunks = map(group.column, range(group.num_columns))
@@ -137,8 +137,9 @@ class ParquetReader:
 
     def _typical_text_bytes(self) -> int:
         """A floor for a row's size, as the footer counts a text that repeats only once."""
-        for batch in self._file.iter_batches(_PROBED_ROWS, columns=self._texts, use_threads=False):
-            texts = self._stored_texts(_pick(pa.table(batch), self._texts))
+        columns = list(self._texts.values())
+        for batch in self._file.iter_batches(_PROBED_ROWS, columns=columns, use_threads=False):
+            texts = self._stored_texts(_pick(pa.table(batch), columns))
             return max(1, statistics.median_low(len(text or b"") for text in texts))
         return 1
 
@@ -178,12 +179,12 @@ class ParquetReader:
     def read(self, start: int, stop: int) -> Records:
         first, last = self._first_row_from(start), self._first_row_from(stop)
         table = self._read_rows(first, last)
-        records = Records(lambda row: f"{self._path}, row {row + 1}", {}, self._max_text_bytes)
+        records = Records(lambda row: f"{self._path}, row {row + 1}", self._spec.max_document_size)
         for row, text in enumerate(self._stored_texts(table), first):
             try:
                 records.add(row, text.decode() if text else "")
             except UnicodeDecodeError:
-                records.bad.append((row, f'"{self._texts[0]}" is not UTF-8'))
+                records.bad.append((row, f'"{self._columns[0]}" is not UTF-8'))
         for name, found in self._kept.items():
             records.kept[name] = table[found].cast(_plain(table[found].type))
         if records.bad:
@@ -204,3 +205,21 @@ def _plain(stored: pa.DataType) -> pa.DataType:
     if pa.types.is_dictionary(stored):
         return _plain(stored.value_type)
     return {"string_view": pa.string(), "binary_view": pa.binary()}.get(str(stored), stored)
+
+
+def _as_json(value: Any, stored: pa.DataType) -> Any:
+    """As it was before it was stored: a struct gives each row the other rows' fields, as nulls."""
+    if isinstance(value, dict):
+        return {
+            name: _as_json(field, stored[name].type)
+            for name, field in value.items()
+            if field is not None or (name == "content" and "role" in value)
+        }
+    if isinstance(value, list) and pa.types.is_map(stored):
+        return {key: _as_json(item, stored.item_type) for key, item in value}
+    if isinstance(value, list):
+        return [_as_json(item, stored.value_type) for item in value]
+    if isinstance(value, str) and isinstance(stored, pa.JsonType):
+        with contextlib.suppress(ValueError):
+            return json.loads(value)
+    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value

@@ -11,18 +11,16 @@ from tokenlane.pretokenize._read.compression import damage_errors
 from tokenlane.pretokenize._read.csv import scan_csv
 from tokenlane.pretokenize._read.inputs import Input
 from tokenlane.pretokenize._read.json import JsonLinesReader, parse_record, scan_json, spans_lines
-from tokenlane.pretokenize._read.lines import LineReader
 from tokenlane.pretokenize._read.parquet import ENCRYPTED, ParquetReader
-from tokenlane.pretokenize._read.parquet_chat import ChatParquetReader
 from tokenlane.pretokenize._read.records import BadFileError, Reader
-from tokenlane.pretokenize._read.scanned import Lines, ScanningReader, scan_paragraphs, scan_whole
 from tokenlane.pretokenize._read.stream import TextStream
+from tokenlane.pretokenize._read.text import LineReader, Lines, ScanningReader, scan_plain
 from tokenlane.pretokenize._settings import TokenizeSpec
 
 
 def open_reader(source: Input, spec: TokenizeSpec) -> Reader:
     if source.format == "parquet":
-        return (ChatParquetReader if spec.chat else ParquetReader)(source.file, spec)
+        return ParquetReader(source.file, spec)
     if source.format == "text" and spec.keep:
         raise ConfigError(f"{source.file.path} is plain text, with no other column; drop --keep.")
     if source.format == "text" and spec.chat:
@@ -41,8 +39,7 @@ def open_reader(source: Input, spec: TokenizeSpec) -> Reader:
         return ScanningReader(stream, spec, scan_csv(Lines(stream), spec, separator))
     if spec.text_unit in (None, "line"):
         return LineReader(stream, spec)
-    scan = scan_whole if spec.text_unit == "file" else scan_paragraphs
-    return ScanningReader(stream, spec, scan(Lines(stream)))
+    return ScanningReader(stream, spec, scan_plain(Lines(stream), spec))
 
 
 def must_be_scanned(source: Input, spec: TokenizeSpec) -> bool:

@@ -1,10 +1,10 @@
 """What every format's reader gives."""
 
-import json
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from tokenlane._support.quoting import quoted
 from tokenlane.errors import DataError
 from tokenlane.pretokenize._settings import TokenizeSpec
 
@@ -36,8 +36,8 @@ class Records:
 
     Attributes:
         locate: Puts a position into words, such as "a.jsonl, line 7". It may read the file again.
-        kept: For each kept column, an Arrow array or a list with a value for each text.
         max_text_bytes: A longer text makes its record bad.
+        kept: For each kept column, an Arrow array or a list with a value for each text.
         texts: For a conversation, the JSON of those fields that make it.
         positions: Where each text is from.
         bad: The position of each bad record, and its fault.
@@ -45,17 +45,12 @@ class Records:
     """
 
     locate: Callable[[int], str]
-    kept: dict[str, Any]
     max_text_bytes: int
+    kept: dict[str, Any] = field(default_factory=dict)
     texts: list[str] = field(default_factory=list)
     positions: list[int] = field(default_factory=list)
     bad: list[tuple[int, str]] = field(default_factory=list)
     warnings: dict[str, int] = field(default_factory=dict)
-
-    @classmethod
-    def with_lists(cls, locate: Callable[[int], str], spec: TokenizeSpec) -> "Records":
-        """No records yet, and a list for each kept column, which `add` fills."""
-        return cls(locate, {name: [] for name in spec.kept_names}, spec.max_document_size)
 
     def add(self, position: int, text: str, kept: Sequence[object] = ()) -> None:
         may_be_long = 4 * len(text) > self.max_text_bytes
@@ -115,9 +110,33 @@ def find_chat_columns(text_column: str, names: Collection[str]) -> dict[str, str
     return found if any(found.keys() >= layout for layout in _CHAT_LAYOUTS) else {}
 
 
+def find_text_columns(spec: TokenizeSpec, names: Collection[str]) -> dict[str, str]:
+    """The columns that make a text or a conversation, by their usual names. Empty if none do."""
+    if spec.chat:
+        return find_chat_columns(spec.column, names)
+    return {} if (name := find_column(spec.column, names)) is None else {"text": name}
+
+
+def choose_columns(
+    where: str, spec: TokenizeSpec, names: list[str], advice: str = ""
+) -> tuple[dict[str, str], dict[str, str]]:
+    """A table's text columns, and its kept ones by the names asked for. All must be there, once."""
+    texts, kept = find_text_columns(spec, names), {}
+    if not texts:
+        raise DataError(f"{where}: {no_such_column(spec.column, names, is_text=True)}.{advice}")
+    for wanted in spec.kept_names:
+        if (name := find_column(wanted, names)) is None:
+            raise DataError(f"{where}: {no_such_column(wanted, names, is_text=False)}.")
+        kept[wanted] = name
+    for name in [*texts.values(), *kept.values()]:
+        if names.count(name) > 1:
+            raise DataError(f'{where}: two columns are named "{name}". Rename one.')
+    return texts, kept
+
+
 def no_such_column(wanted: str, names: Collection[str], *, is_text: bool) -> str:
     """`wanted` is empty if a conversation was looked for."""
-    found = [json.dumps(name[:40], ensure_ascii=False) for name in names]
+    found = [quoted(name[:40]) for name in names]
     listed = ", ".join(found[:12]) + (", ..." if len(found) > 12 else "")
     if is_text and not wanted:
         return (
@@ -127,7 +146,7 @@ def no_such_column(wanted: str, names: Collection[str], *, is_text: bool) -> str
     advice = f"pass the right one as {'--text-column' if is_text else '--keep'}"
     if is_text and wanted == "text" and find_chat_columns("", names):
         advice = f"{USE_CHAT}, or {advice}"
-    return f'there is no column "{wanted}" among [{listed}]; {advice}'
+    return f"there is no column {quoted(wanted)} among [{listed}]; {advice}"
 
 
 def decode(text: bytes) -> str:

@@ -121,9 +121,3 @@ class TextStream:
     def close(self) -> None:
         self._text.close()
         self._stored.close()
-
-
-def split_lines(text: bytes) -> list[bytes]:
-    """Lines that end in LF, CRLF or CR, without the byte-order marks of files that were joined."""
-    lines = text.splitlines() if b"\r" in text else io.BytesIO(text)  # Which is far faster.
-    return [line.removesuffix(b"\n").removeprefix(codecs.BOM_UTF8) for line in lines]

@@ -1,9 +1,8 @@
 """Writing one shard, as Parquet or as NumPy arrays."""
 
-import contextlib
 import hashlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -27,22 +26,17 @@ def write_shard(
     scratch: Path,
 ) -> dict[str, Any]:
     """Write at least one document to files named after `stem`, and give the index's entry."""
+    path = stem.with_name(f"{stem.name}.{output_format}")
+    entry: dict[str, Any] = {"file": path.name, "documents": 0, "tokens": 0}
+    tables = _counted(tables, entry)
     if output_format == "parquet":
-        path = stem.with_name(f"{stem.name}.parquet")
         with written_whole(path, scratch) as file:
-            documents, tokens = _write_parquet(tables, eos, file)
-        return {"file": path.name, "documents": documents, "tokens": tokens, **_checksum(path)}
-    path, offsets = (stem.with_name(stem.name + suffix) for suffix in (".npy", ".offsets.npy"))
+            _write_parquet(tables, eos, file)
+        return entry | _checksum(path)
+    offsets = path.with_suffix(".offsets.npy")
     with written_whole(path, scratch) as file, written_whole(offsets, scratch) as offsets_file:
-        documents, tokens = _write_npy(tables, file, offsets_file)
-    return {
-        "file": path.name,
-        "documents": documents,
-        "tokens": tokens,
-        **_checksum(path),
-        "offsets": offsets.name,
-        **{f"offsets_{key}": value for key, value in _checksum(offsets).items()},
-    }
+        _write_npy(tables, file, offsets_file)
+    return entry | _checksum(path) | {"offsets": offsets.name} | _checksum(offsets, "offsets_")
 
 
 def estimate_bytes(documents: pa.Table, output_format: OutputFormat) -> float:
@@ -60,43 +54,34 @@ def estimate_bytes(documents: pa.Table, output_format: OutputFormat) -> float:
     return len(ids) * token_bytes + 4 * len(documents) + len(pa.compress(kept, "zstd"))
 
 
-def _checksum(path: Path) -> dict[str, Any]:
+def _counted(tables: Iterable[pa.Table], entry: dict[str, Any]) -> Iterator[pa.Table]:
+    for table in tables:
+        entry["documents"] += len(table)
+        entry["tokens"] += len(ids_and_offsets(table)[0])
+        yield table
+
+
+def _checksum(path: Path, prefix: str = "") -> dict[str, Any]:
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256")
-        return {"bytes": file.tell(), "sha256": digest.hexdigest()}
+        return {f"{prefix}bytes": file.tell(), f"{prefix}sha256": digest.hexdigest()}
 
 
-def _write_parquet(tables: Iterable[pa.Table], eos: int | None, file: BinaryIO) -> tuple[int, int]:
+def _write_parquet(tables: Iterable[pa.Table], eos: int | None, file: BinaryIO) -> None:
     # So that the loader adds no second EOS, even to a lone shard.
     metadata = {} if eos is None else {"tokenlane.eos": str(eos)}
     groups = _row_groups(tables)
     first = next(groups)
-    open_writer = _writer_of_all_columns if first.num_columns > 1 else _writer_of_ids
-    documents = tokens = 0
-    with open_writer(file, first.schema, metadata) as write_row_group:
-        for group in itertools.chain([first], groups):
-            write_row_group(group)
-            documents += len(group)
-            tokens += len(ids_and_offsets(group)[0])
-    return documents, tokens
-
-
-@contextlib.contextmanager
-def _writer_of_ids(
-    file: BinaryIO, schema: pa.Schema, metadata: dict[str, str]
-) -> Iterator[Callable[[pa.Table], None]]:
-    writer = IdsWriter(file, np.dtype(str(schema.field(IDS_COLUMN).type.value_type)))
-    yield lambda group: writer.write_row_group(*ids_and_offsets(group))
-    writer.finish(metadata)
-
-
-@contextlib.contextmanager
-def _writer_of_all_columns(
-    file: BinaryIO, schema: pa.Schema, metadata: dict[str, str]
-) -> Iterator[Callable[[pa.Table], None]]:
-    """Arrow's, which takes any type, set as near to `IdsWriter` as it goes."""
-    element = pa.field(IDS_PATH[-1], schema.field(IDS_COLUMN).type.value_type, nullable=False)
-    schema = schema.set(0, pa.field(IDS_COLUMN, pa.list_(element), nullable=False))
+    groups, id_type = itertools.chain([first], groups), first[IDS_COLUMN].type.value_type
+    if first.num_columns == 1:
+        writer = IdsWriter(file, np.dtype(str(id_type)))
+        for group in groups:
+            writer.write_row_group(*ids_and_offsets(group))
+        writer.finish(metadata)
+        return
+    # Arrow's writer takes columns of any type. It is set as near to `IdsWriter` as it goes.
+    element = pa.field(IDS_PATH[-1], id_type, nullable=False)
+    schema = first.schema.set(0, pa.field(IDS_COLUMN, pa.list_(element), nullable=False))
     with pq.ParquetWriter(
         file,
         schema,
@@ -108,7 +93,8 @@ def _writer_of_all_columns(
         write_page_checksum=True,
     ) as writer:
         writer.add_key_value_metadata(metadata)
-        yield lambda group: writer.write_table(group.cast(schema), row_group_size=len(group))
+        for group in groups:
+            writer.write_table(group.cast(schema), row_group_size=len(group))
 
 
 def _row_groups(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
@@ -128,9 +114,7 @@ def _row_groups(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
         yield pa.concat_tables(held).combine_chunks()
 
 
-def _write_npy(
-    tables: Iterable[pa.Table], file: BinaryIO, offsets_file: BinaryIO
-) -> tuple[int, int]:
+def _write_npy(tables: Iterable[pa.Table], file: BinaryIO, offsets_file: BinaryIO) -> None:
     documents = tokens = 0
     for table in tables:
         ids, offsets = ids_and_offsets(table)
@@ -144,7 +128,6 @@ def _write_npy(
         tokens += len(ids)
     _write_npy_header(file, ids.dtype, tokens)
     _write_npy_header(offsets_file, offsets.dtype, documents + 1)
-    return documents, tokens
 
 
 def _write_npy_header(file: BinaryIO, dtype: np.dtype[Any], count: int) -> None:

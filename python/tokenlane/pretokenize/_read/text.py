@@ -1,13 +1,79 @@
-"""Files whose records span lines, and so are found only by scanning from the start."""
+"""Records in a text file: one on each line, or spanning lines, and so found only by a scan."""
 
 import codecs
+import functools
+import io
 import itertools
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from typing import NamedTuple
 
 from tokenlane.pretokenize._read.records import BadRecordError, Records, decode
 from tokenlane.pretokenize._read.stream import TextStream
 from tokenlane.pretokenize._settings import TokenizeSpec
+
+
+class _StreamReader:
+    def __init__(self, stream: TextStream, spec: TokenizeSpec) -> None:
+        self._stream = stream
+        self._spec = spec
+        self.position = 0
+        self.ended = False
+
+    def _no_records(self, locate: Callable[[int], str]) -> Records:
+        kept: dict[str, object] = {name: [] for name in self._spec.kept_names}
+        return Records(locate, self._spec.max_document_size, kept)
+
+    def unpacked_size(self) -> int:
+        return self._stream.unpacked_size()
+
+    def close(self) -> None:
+        self._stream.close()
+
+
+class LineReader(_StreamReader):
+    """Plain text, in which each line that is not blank is a document. It can start at any line."""
+
+    def read(self, start: int, stop: int) -> Records:
+        stream = self._stream
+        if stream.position < start:
+            stream.skip_to(start - 1)
+            stream.read_line()
+        locate = functools.partial(self._locate, stream.position)
+        records = self._no_records(locate)
+        if stream.position < stop:
+            text = stream.read_lines(stop - stream.position)
+            lines = enumerate(_split_lines(text))
+            self._parse(
+                text, {at: line for at, line in lines if line and not line.isspace()}, records
+            )
+        self.position, self.ended = stream.position, stream.at_end()
+        return records
+
+    def _parse(self, text: bytes, lines: dict[int, bytes], records: Records) -> None:
+        for position, line in lines.items():
+            try:
+                records.add(position, *self._parse_line(line))
+            except BadRecordError as fault:
+                records.bad.append((position, str(fault)))
+
+    def _parse_line(self, line: bytes) -> tuple[str, list[object]]:
+        return decode(line), []
+
+    def _locate(self, position: int, lines_after: int) -> str:
+        number = lines_after + 1
+        with closing(self._stream.again()) as stream:
+            while text := stream.position < position and stream.read_lines(
+                min(position - stream.position, 1 << 20)
+            ):
+                number += len(_split_lines(text))
+        return f"{self._stream.file.path}, line {number}"
+
+
+def _split_lines(text: bytes) -> list[bytes]:
+    """Lines that end in LF, CRLF or CR, without the byte-order marks of files that were joined."""
+    lines = text.splitlines() if b"\r" in text else io.BytesIO(text)  # Which is far faster.
+    return [line.removesuffix(b"\n").removeprefix(codecs.BOM_UTF8) for line in lines]
 
 
 class Lines:
@@ -60,7 +126,7 @@ def _decode_each(values: list[bytes]) -> tuple[str, list[object]]:
     return decode(values[0]), [*map(decode, values[1:])]
 
 
-class ScanningReader:
+class ScanningReader(_StreamReader):
     """Reads the records that a scan finds. `parse` gives the text and kept values of each."""
 
     def __init__(
@@ -70,8 +136,7 @@ class ScanningReader:
         scan: Iterator[Found],
         parse: Callable[[list[bytes]], tuple[str, list[object]]] = _decode_each,
     ) -> None:
-        self._stream = stream
-        self._spec = spec
+        super().__init__(stream, spec)
         self._found = scan
         self._parse = parse
         self._advance()
@@ -83,7 +148,7 @@ class ScanningReader:
 
     def read(self, start: int, stop: int) -> Records:
         path = self._stream.file.path
-        records = Records.with_lists(lambda line: f"{path}, line {line}", self._spec)
+        records = self._no_records(lambda line: f"{path}, line {line}")
         while self._next and self.position < stop:
             _, line, values, warnings = self._next
             if self.position >= start:
@@ -98,21 +163,19 @@ class ScanningReader:
             self._advance()
         return records
 
-    def unpacked_size(self) -> int:
-        return self._stream.unpacked_size()
 
-    def close(self) -> None:
-        self._stream.close()
+def scan_plain(lines: Lines, spec: TokenizeSpec) -> Iterator[Found]:
+    return _scan_whole(lines) if spec.text_unit == "file" else _scan_paragraphs(lines)
 
 
-def scan_whole(lines: Lines) -> Iterator[Found]:
+def _scan_whole(lines: Lines) -> Iterator[Found]:
     """The file as one document, without the blank lines at its two ends."""
     kept = [line.rstrip(b"\r\n") for line in lines]
     filled = [number for number, line in enumerate(kept) if line.strip()] or [0, -1]
     yield Found(0, 1, [b"\n".join(kept[filled[0] : filled[-1] + 1])])
 
 
-def scan_paragraphs(lines: Lines) -> Iterator[Found]:
+def _scan_paragraphs(lines: Lines) -> Iterator[Found]:
     """The runs of lines between blank ones."""
     while True:
         position, number = lines.begin_record()
