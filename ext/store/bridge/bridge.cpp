@@ -51,7 +51,7 @@ class Bridge final : public Driver {
     size_t received = 0;
     try {
       receive_body(call, into, received);
-    } catch (const Setback&) {
+    } catch (const RequestError&) {
       if (received < into.size()) download.keep(received);
       throw;
     }
@@ -78,8 +78,8 @@ class Bridge final : public Driver {
     }
     std::array<uint8_t, 1> excess{};
     if (call.receive(excess, read_timeout_, waited) > 0) {
-      throw Setback(Setback::Retry::kAlways, "the reply is longer than what was asked for",
-                    kCheckServer);
+      throw RequestError(RequestError::Retry::kAlways,
+                         "the reply is longer than what was asked for", kCheckServer);
     }
   }
 

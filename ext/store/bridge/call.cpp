@@ -16,13 +16,13 @@
 namespace tokenlane {
 namespace {
 
-using Retry = Setback::Retry;
+using Retry = RequestError::Retry;
 
 // The server first imports its driver, which is slow on a cluster's file system.
 constexpr Seconds kTimeToTake{120};
 constexpr int kMillisecondsBetweenStops = 20;
 
-Setback out_of_resources(int code) {
+RequestError out_of_resources(int code) {
   return {Retry::kIfItHasWorked, std::generic_category().message(code),
           "The store is not at fault. Raise `ulimit -n`, or lower requests_in_flight."};
 }
@@ -59,10 +59,10 @@ Call::Fields Call::head() {
   fields.erase(fields.begin());
   if (outcome == "done") return fields;
   if (outcome == "misconfigured") throw ConfigError(fields.at(0));
-  Setback setback(static_cast<Retry>(std::stoi(fields.at(0))), fields.at(1), fields.at(2));
-  setback.cured = fields.at(3) == "True";
-  setback.hold_off = Seconds(std::stoi(fields.at(4)));
-  throw setback;  // NOLINT(misc-throw-by-value-catch-by-reference)
+  RequestError failure(static_cast<Retry>(std::stoi(fields.at(0))), fields.at(1), fields.at(2));
+  failure.cured = fields.at(3) == "True";
+  failure.hold_off = Seconds(std::stoi(fields.at(4)));
+  throw failure;  // NOLINT(misc-throw-by-value-catch-by-reference)
 }
 
 size_t Call::receive(std::span<uint8_t> into, Seconds limit, Seconds& waited) {
@@ -88,9 +88,10 @@ void Call::send(int control, const std::string& message, int reply_end) {
   Seconds waited{};
   while (::sendmsg(control, &envelope, MSG_DONTWAIT | MSG_NOSIGNAL) < 0) {
     if (errno == EPIPE || errno == ECONNRESET) {
-      throw Setback(Retry::kNever, "the process that runs its fsspec driver has ended",
-                    "It may have been killed, or have run out of memory. Make the loader again, "
-                    "and resume it from this one's checkpoint().");
+      throw RequestError(
+          Retry::kNever, "the process that runs its fsspec driver has ended",
+          "It may have been killed, or have run out of memory. Make the loader again, "
+          "and resume it from this one's checkpoint().");
     }
     if (errno != EAGAIN && errno != EINTR) throw out_of_resources(errno);
     wait_for(control, POLLOUT, kTimeToTake, waited);
@@ -118,8 +119,8 @@ Call::Fields Call::receive_fields(Seconds limit) {
 void Call::wait_for(int socket, short event, Seconds limit, Seconds& waited) const {
   if (stop_.stop_requested()) throw Cancelled();
   if (waited > limit) {
-    throw Setback(Retry::kAlways, text("the reply stalled for ", limit.count(), " s"),
-                  kCheckServer);
+    throw RequestError(Retry::kAlways, text("the reply stalled for ", limit.count(), " s"),
+                       kCheckServer);
   }
   const auto start = std::chrono::steady_clock::now();
   pollfd watched{.fd = socket, .events = event};

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "store/remote/setback.h"
+#include "store/remote/request_error.h"
 
 namespace tokenlane {
 
@@ -24,7 +24,7 @@ class Descriptor {
 };
 
 // One request to the bridge's server, and its reply. To destroy it is to cancel the request.
-// Any wait throws a Setback once its time is up, and Cancelled once `stop` is requested.
+// Any wait throws a RequestError once its time is up, and Cancelled once `stop` is requested.
 class Call {
  public:
   using Fields = std::vector<std::string>;

@@ -14,8 +14,9 @@ std::string bare(std::string version) {
   return version;
 }
 
-Setback changed(const std::string& evidence) {
-  return {Setback::Retry::kNever, text("it changed since it was listed: ", evidence), kStartAgain};
+RequestError changed(const std::string& evidence) {
+  return {RequestError::Retry::kNever, text("it changed since it was listed: ", evidence),
+          kStartAgain};
 }
 
 }  // namespace
@@ -28,11 +29,11 @@ bool Download::accepts(const ReplyHead& head) {
 void Download::check_whole() {
   if (auto objection = std::exchange(objection_, std::nullopt)) throw std::move(*objection);
   if (!missing_.empty()) {
-    throw Setback(Setback::Retry::kAlways, "the reply ended early", kCheckServer);
+    throw RequestError(RequestError::Retry::kAlways, "the reply ended early", kCheckServer);
   }
 }
 
-std::optional<Setback> Download::objection_to(const ReplyHead& head) const {
+std::optional<RequestError> Download::objection_to(const ReplyHead& head) const {
   // Not every server heeds a request for one version.
   if (!head.version.empty() && !file_.version.empty() &&
       bare(head.version) != bare(file_.version)) {
@@ -46,9 +47,9 @@ std::optional<Setback> Download::objection_to(const ReplyHead& head) const {
   const std::string wanted = text("bytes ", first(), "-", last_, "/", size);
   const bool whole = range.empty() && std::ssize(missing_) == file_.size;
   if (range == wanted || (whole && head.content_length == size)) return std::nullopt;
-  return Setback(Setback::Retry::kAlways,
-                 text("the reply's Content-Range is \"", range, "\", not \"", wanted, "\""),
-                 kCheckServer);
+  return RequestError(RequestError::Retry::kAlways,
+                      text("the reply's Content-Range is \"", range, "\", not \"", wanted, "\""),
+                      kCheckServer);
 }
 
 }  // namespace tokenlane

@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "store/remote/setback.h"
+#include "store/remote/request_error.h"
 #include "store/store.h"
 
 namespace tokenlane {
@@ -34,16 +34,16 @@ class Download {
   // The first `count` bytes of `missing` have come, from a reply that was accepted.
   void keep(size_t count) { missing_ = missing_.subspan(count); }
 
-  // After an attempt, throws the Setback of a reply that was refused or has ended early.
+  // After an attempt, throws the RequestError of a reply that was refused or has ended early.
   void check_whole();
 
  private:
-  [[nodiscard]] std::optional<Setback> objection_to(const ReplyHead& head) const;
+  [[nodiscard]] std::optional<RequestError> objection_to(const ReplyHead& head) const;
 
   const FileInfo& file_;
   int64_t last_;
   std::span<uint8_t> missing_;
-  std::optional<Setback> objection_;
+  std::optional<RequestError> objection_;
 };
 
 }  // namespace tokenlane

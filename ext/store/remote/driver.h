@@ -9,12 +9,12 @@
 
 #include "store/remote/download.h"
 #include "store/remote/options.h"
-#include "store/remote/setback.h"
+#include "store/remote/request_error.h"
 #include "store/store.h"
 
 namespace tokenlane {
 
-// Each method is one attempt at that of a Store, and throws a Setback if it fails.
+// Each method is one attempt at that of a Store, and throws a RequestError if it fails.
 // Any thread may call any method, also after fork().
 class Driver {
  public:

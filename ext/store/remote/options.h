@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "store/remote/setback.h"
+#include "store/remote/request_error.h"
 
 namespace tokenlane {
 

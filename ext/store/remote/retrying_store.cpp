@@ -113,36 +113,36 @@ class RetryingStore final : public Store {
         attempt();
         has_worked_ = true;
         return;
-      } catch (const Setback& setback) {
+      } catch (const RequestError& failure) {
         if (stop.stop_requested()) break;
         const bool moved = has_moved();
         if (moved) has_worked_ = true;
         if (moved || !backoff) backoff.emplace();
-        if (setback.cured && ++cures <= kMostCures) continue;
-        const Seconds patience = patience_with(setback);
-        if (backoff->elapsed() >= patience) give_up(path, action, setback, patience);
-        hold_off(setback.hold_off);
+        if (failure.cured && ++cures <= kMostCures) continue;
+        const Seconds patience = patience_with(failure);
+        if (backoff->elapsed() >= patience) give_up(path, action, failure, patience);
+        hold_off(failure.hold_off);
         backoff->pause(patience, stop);
       }
     }
     throw Cancelled();
   }
 
-  [[nodiscard]] Seconds patience_with(const Setback& setback) const {
-    if (setback.retry == Setback::Retry::kNever || options_.retry_time == Seconds()) return {};
-    if (setback.retry == Setback::Retry::kIfItHasWorked && !has_worked_) {
+  [[nodiscard]] Seconds patience_with(const RequestError& failure) const {
+    if (failure.retry == RequestError::Retry::kNever || options_.retry_time == Seconds()) return {};
+    if (failure.retry == RequestError::Retry::kIfItHasWorked && !has_worked_) {
       return std::min(kBriefly, options_.retry_time);
     }
-    return options_.retry_time + (kHoldsForgiven * setback.hold_off);
+    return options_.retry_time + (kHoldsForgiven * failure.hold_off);
   }
 
-  [[noreturn]] void give_up(const std::string& path, const char* action, const Setback& setback,
-                            Seconds patience) const {
+  [[noreturn]] void give_up(const std::string& path, const char* action,
+                            const RequestError& failure, Seconds patience) const {
     const bool at_length = patience > Seconds() && patience >= options_.retry_time;
     const std::string after =
         at_length ? text(", still after ", patience.count(), " s of retries (retry_seconds)") : "";
     throw StorageError(
-        text(path, ": cannot ", action, ": ", setback.found, after, ". ", setback.advice));
+        text(path, ": cannot ", action, ": ", failure.found, after, ". ", failure.advice));
   }
 
   // A limit on the rate is for all requests, not only for the one that met it.

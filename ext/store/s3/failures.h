@@ -28,11 +28,11 @@ struct Failure {
   std::string region;
   std::string location;
   // What the session has made of it.
-  Setback::Retry retry = Setback::Retry::kNever;
+  RequestError::Retry retry = RequestError::Retry::kNever;
   bool cured = false;
 
-  [[nodiscard]] Setback setback() const {
-    Setback made(retry, found, advice);
+  [[nodiscard]] RequestError error() const {
+    RequestError made(retry, found, advice);
     made.cured = cured;
     return made;
   }

@@ -96,10 +96,10 @@ class S3Driver final : public Driver {
       const auto failure = examine(sdk, path, object);
       if (failure && failure->kind != Failure::Kind::kMissing &&
           (!unlisted || failure->kind == Failure::Kind::kPassing)) {
-        throw failure->setback();
+        throw failure->error();
       }
     }
-    if (unlisted && !object) throw unlisted->setback();
+    if (unlisted && !object) throw unlisted->error();
     return object;
   }
 
@@ -111,7 +111,7 @@ class S3Driver final : public Driver {
     if (!deep) request.SetDelimiter("/");
     Page page{.next = cursor};
     const auto take = [&](const auto& it) { add_entries(it, inside, page.entries); };
-    if (const auto failure = next_page(sdk, request, page.next, take)) throw failure->setback();
+    if (const auto failure = next_page(sdk, request, page.next, take)) throw failure->error();
     return page;
   }
 
@@ -137,7 +137,7 @@ class S3Driver final : public Driver {
       return diagnose(outcome.GetError(), exchange);
     };
     if (const auto failure = session(sdk).attempt(sdk, object.bucket, ask)) {
-      throw failure->setback();
+      throw failure->error();
     }
   }
 

@@ -92,14 +92,14 @@ std::optional<Failure> Session::try_with_express_keys(const Aws::S3::S3Client& c
 
 void Session::look_for_remedy(Failure& failure, const AWSCredentials& used) {
   using enum Credentials::Renewal;
-  if (failure.kind == kPassing) failure.retry = Setback::Retry::kAlways;
-  if (failure.kind == kNoAccess) failure.retry = Setback::Retry::kIfItHasWorked;
+  if (failure.kind == kPassing) failure.retry = RequestError::Retry::kAlways;
+  if (failure.kind == kNoAccess) failure.retry = RequestError::Retry::kIfItHasWorked;
   if (failure.kind != kExpired && failure.kind != kDenied) return;
 
   const Credentials::Renewal renewal = credentials_->renew(used);
   failure.cured = renewal == kNew;
   if (renewal == kNoAnswer || (failure.kind == kExpired && renewal != kFixed)) {
-    failure.retry = Setback::Retry::kIfItHasWorked;
+    failure.retry = RequestError::Retry::kIfItHasWorked;
   }
 }
 

@@ -14,7 +14,7 @@ from fsspec.asyn import AsyncFileSystem
 from fsspec.dircache import DirCache
 
 from tokenlane._storage.bridge.driver import FOLDER, UNEXAMINED, Driver, Entry, Head, Range
-from tokenlane._storage.bridge.failures import MisconfiguredError, SetbackError
+from tokenlane._storage.bridge.failures import MisconfiguredError, RequestError
 
 T = TypeVar("T")
 
@@ -41,7 +41,7 @@ class AnyStore(Driver):
         except FileNotFoundError:
             return None
         if entry.size == UNEXAMINED:
-            raise SetbackError("the store does not tell its size", advice="Copy it to another.")
+            raise RequestError("the store does not tell its size", advice="Copy it to another.")
         return entry
 
     async def entries(self, url: str, *, deep: bool) -> list[Entry]:

@@ -15,14 +15,14 @@ _CHECK_SETTINGS = "Check the URL, storage_options, the network and any proxy var
 
 
 class Retry(enum.IntEnum):
-    """As in ext/store/remote/setback.h."""
+    """As in ext/store/remote/request_error.h."""
 
     NEVER = 0
     IF_IT_HAS_WORKED = 1
     ALWAYS = 2
 
 
-class SetbackError(Exception):
+class RequestError(Exception):
     def __init__(self, found: str, retry: Retry = Retry.NEVER, advice: str = "") -> None:
         self.found, self.retry, self.advice = found, retry, advice
         self.cured = False
@@ -32,42 +32,42 @@ class SetbackError(Exception):
         return "failed", self.retry.value, self.found, self.advice, self.cured, self.hold_off
 
 
-class MisconfiguredError(SetbackError):
+class MisconfiguredError(RequestError):
     def fields(self, url: str) -> tuple[object, ...]:
         advice = "Check that it is installed, and check storage_options."
         return "misconfigured", f"{url}: its driver cannot be used ({self.found}). {advice}"
 
 
-def for_status(status: int, found: str, headers: Mapping[str, str]) -> SetbackError:
+def for_status(status: int, found: str, headers: Mapping[str, str]) -> RequestError:
     if status in (401, 403):
-        return SetbackError(found, advice=_CHECK_ACCESS)
+        return RequestError(found, advice=_CHECK_ACCESS)
     if status in (404, 410):
-        return SetbackError(found, advice=f"It was deleted or moved. {_START_AGAIN}")
+        return RequestError(found, advice=f"It was deleted or moved. {_START_AGAIN}")
     if status in (412, 416):
-        return SetbackError(f"it changed since it was listed: {found}", advice=_START_AGAIN)
+        return RequestError(f"it changed since it was listed: {found}", advice=_START_AGAIN)
     if status not in (408, 429) and (status < 500 or status == 501):
-        return SetbackError(found, advice=_CHECK_SETTINGS)
+        return RequestError(found, advice=_CHECK_SETTINGS)
     advice = "Lower requests_in_flight." if status == 429 else "Check the server and the network."
-    setback = SetbackError(found, Retry.ALWAYS, advice)
+    failure = RequestError(found, Retry.ALWAYS, advice)
     said = {name.lower(): value for name, value in headers.items()}
     # The Hub tells the time to the end of its window with every reply, not only with a refusal.
     window = re.search(r"\bt=(\d+)", said.get("ratelimit", "")) if status == 429 else None
     if seconds := window or re.fullmatch(r"(\d+)", said.get("retry-after", "")):
-        setback.hold_off = min(int(seconds[1]), _LONGEST_HOLD)
-    return setback
+        failure.hold_off = min(int(seconds[1]), _LONGEST_HOLD)
+    return failure
 
 
-def explained(error: Exception, secrets: Iterable[str]) -> SetbackError:
-    setback = error if isinstance(error, SetbackError) else _diagnose(error)
+def explained(error: Exception, secrets: Iterable[str]) -> RequestError:
+    failure = error if isinstance(error, RequestError) else _diagnose(error)
     for secret in secrets:
-        setback.found = setback.found.replace(secret, "***")
-    unsigned = re.sub(r"(://[^\s?]*)\?[^\s'\"]*", r"\1", setback.found)
+        failure.found = failure.found.replace(secret, "***")
+    unsigned = re.sub(r"(://[^\s?]*)\?[^\s'\"]*", r"\1", failure.found)
     unsigned = re.sub(r"://[^\s/]*@", "://", unsigned)
-    setback.found = " ".join(unsigned.split())[:500].rstrip(".")
-    return setback
+    failure.found = " ".join(unsigned.split())[:500].rstrip(".")
+    return failure
 
 
-def _diagnose(error: Exception) -> SetbackError:
+def _diagnose(error: Exception) -> RequestError:
     found = f"{type(error).__name__}: {error}".removesuffix(": ")
     for cause in _with_causes(error):
         if reply := _reply_in(cause):
@@ -76,7 +76,7 @@ def _diagnose(error: Exception) -> SetbackError:
         return for_status(404 if isinstance(error, FileNotFoundError) else 403, found, {})
     if isinstance(error, TypeError | ImportError | NotImplementedError):
         return MisconfiguredError(found)
-    return SetbackError(found, Retry.IF_IT_HAS_WORKED, _CHECK_SETTINGS)
+    return RequestError(found, Retry.IF_IT_HAS_WORKED, _CHECK_SETTINGS)
 
 
 def _with_causes(error: BaseException | None) -> Iterator[BaseException]:

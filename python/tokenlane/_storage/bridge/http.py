@@ -12,7 +12,7 @@ import aiohttp
 from yarl import URL
 
 from tokenlane._storage.bridge.driver import FOLDER, UNEXAMINED, Driver, Entry, Head, Range
-from tokenlane._storage.bridge.failures import Retry, SetbackError, for_status
+from tokenlane._storage.bridge.failures import RequestError, Retry, for_status
 from tokenlane._storage.origins import is_among, origin_of, split_credentials
 
 _SESSION = {
@@ -57,7 +57,7 @@ class Http(Driver):
     async def entries(self, url: str, *, deep: bool) -> list[Entry]:
         async with self.request(f"{url}/", expected=(403, 404)) as reply:
             if not reply.ok or reply.content_type != "text/html":
-                raise SetbackError(
+                raise RequestError(
                     f"the server gives no page of its files (HTTP {reply.status})",
                     advice="Give a list of the files' URLs.",
                 )
@@ -130,16 +130,16 @@ def _version_in(reply: aiohttp.ClientResponse) -> str:
     return reply.headers.get("ETag") or reply.headers.get("Last-Modified") or ""
 
 
-def _ignores_range(retry: Retry) -> SetbackError:
-    return SetbackError(
+def _ignores_range(retry: Retry) -> RequestError:
+    return RequestError(
         "the server ignores Range requests, so each read would fetch the whole file",
         retry,
         "Download the files, or use a server that heeds Range, as nginx and Apache do.",
     )
 
 
-def _other_page() -> SetbackError:
-    return SetbackError(
+def _other_page() -> RequestError:
+    return RequestError(
         "the server sent a web page that lists no files, perhaps an error or a form to sign in",
         advice="Check the URL and the credentials, or give a list of the files' URLs.",
     )

@@ -18,7 +18,7 @@ from yarl import URL
 
 from tokenlane._config.hub_address import HubAddress
 from tokenlane._storage.bridge.driver import FOLDER, Entry, Head, Range
-from tokenlane._storage.bridge.failures import Retry, SetbackError, for_status
+from tokenlane._storage.bridge.failures import RequestError, Retry, for_status
 from tokenlane._storage.bridge.http import Http, head_of
 
 _MOST_REDIRECTS = 5
@@ -70,9 +70,9 @@ class Hub(Http):
             if not reply.ok:  # Its signature has most likely run out.
                 if self._locations.get(wanted.url) is location:
                     del self._locations[wanted.url]
-                setback = for_status(reply.status, f"HTTP {reply.status} from {location.host}", {})
-                setback.cured = True
-                raise setback
+                failure = for_status(reply.status, f"HTTP {reply.status} from {location.host}", {})
+                failure.cured = True
+                raise failure
             yield head_of(reply, wanted, version="")  # The commit pins it.
             async for chunk in reply.content.iter_any():
                 yield chunk
@@ -88,7 +88,7 @@ class Hub(Http):
         async with self.request(url, self._identity_for(url), expected=_REFUSALS, **more) as reply:
             if not reply.ok:
                 words = reply.headers.get("X-Error-Message") or reply.headers.get("X-Error-Code")
-                raise SetbackError(
+                raise RequestError(
                     f"HTTP {reply.status} ({words or reply.reason})",
                     advice="Check the dataset's name and revision. A gated or private one needs "
                     "`hf auth login`, or HF_TOKEN.",
@@ -133,4 +133,4 @@ class Hub(Http):
                 at = at.join(URL(reply.headers["Location"], encoded=True))
             if at.origin() != URL(self._endpoint).origin():
                 return at
-        raise SetbackError("the Hub redirects in a circle", Retry.ALWAYS, "Check HF_ENDPOINT.")
+        raise RequestError("the Hub redirects in a circle", Retry.ALWAYS, "Check HF_ENDPOINT.")

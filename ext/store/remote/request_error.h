@@ -11,14 +11,14 @@ namespace tokenlane {
 using Seconds = std::chrono::duration<double>;
 
 // Why one attempt failed, whether waiting can help, and what the user can do. It holds no secret.
-struct Setback : std::exception {
+struct RequestError : std::exception {
   enum class Retry : uint8_t {
     kNever,
     kIfItHasWorked,  // A wrong setting at the start; an outage once any request has succeeded.
     kAlways,
   };
 
-  Setback(Retry retry, std::string found, std::string advice)
+  RequestError(Retry retry, std::string found, std::string advice)
       : retry(retry), found(std::move(found)), advice(std::move(advice)) {}
 
   Retry retry;
