@@ -31,7 +31,7 @@ class _Session(AIOHTTPSession):  # type: ignore[misc]
 
 async def _drop_token(hop: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> Any:
     if "Authorization" not in hop.headers:
-        for name in ("X-Amz-Security-Token", "X-Amz-S3session-Token"):
+        for name in [it for it in hop.headers if it.lower().startswith("x-amz-")]:
             hop.headers.popall(name, None)
     return await send(hop)
 
