@@ -56,4 +56,13 @@ compile_by_folder(_core ${binding_sources})
 target_link_libraries(_core PRIVATE tokenlane_core)
 set_target_properties(_core PROPERTIES INSTALL_RPATH "${TOKENLANE_RPATH}")
 install(TARGETS _core LIBRARY DESTINATION tokenlane)
+
+set(stub_patterns "${PROJECT_SOURCE_DIR}/ext/bindings/stub_patterns.txt")
+nanobind_add_stub(_core_stub MODULE _core OUTPUT _core.pyi PYTHON_PATH $<TARGET_FILE_DIR:_core>
+  PATTERN_FILE "${stub_patterns}" DEPENDS _core "${stub_patterns}")
+install(FILES "${PROJECT_BINARY_DIR}/_core.pyi" DESTINATION tokenlane)
+if(SKBUILD_STATE STREQUAL "editable")  # Type checkers then look for it among the sources.
+  install(FILES "${PROJECT_BINARY_DIR}/_core.pyi" DESTINATION "${PROJECT_SOURCE_DIR}/python/tokenlane")
+endif()
+
 install(DIRECTORY ext/include ext/mojo DESTINATION tokenlane)

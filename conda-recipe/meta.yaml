@@ -25,6 +25,8 @@ build:
   # conda-build's own generator is make, which would run on one core.
   script: CMAKE_GENERATOR=Ninja {{ PYTHON }} -m pip install . -v --no-deps --no-build-isolation
     -C cmake.define.TOKENLANE_WITH_S3={{ "ON" if with_sdk else "OFF" }}
+  ignore_run_exports_from:
+    - numpy
   entry_points:
     - tokenlane = {{ project["scripts"]["tokenlane"] }}
 
@@ -39,6 +41,7 @@ requirements:
     - pip
     - scikit-build-core >=0.11
     - nanobind >=2.12
+    - numpy >=1.26  # The extension is imported to generate its stub.
     - libarrow {{ libarrow }}.*
     - libparquet {{ libarrow }}.*
 {% if with_sdk %}

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include "support/errors.h"
+
 namespace tokenlane::bindings {
 namespace {
 
@@ -48,6 +50,12 @@ nb::str path_to_str(const std::string& path) {
 
 nb::str text_to_str(const std::string& text) {
   return checked(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
+}
+
+std::string dtype_name(const Leaf& leaf) {
+  if (leaf.bits == 1) return "bool";
+  const char* integer = leaf.is_unsigned != 0 ? "uint" : "int";
+  return text(leaf.is_float != 0 ? "float" : integer, int{leaf.bits});
 }
 
 nb::capsule keep_alive(std::shared_ptr<const void> owner) {

@@ -1,11 +1,13 @@
 // bindings/ converts types, drops the GIL and ties lifetimes. No other folder sees Python. It uses
 // tokens/, table/, prefetch/, catalog/, store/, order/ and simd/.
 //
-// Here is what every binding shares: the GIL, signals, paths and arrays.
+// Here is what every binding shares: the GIL, signals, paths and arrays. `_core.pyi` is generated
+// from the signatures, so each must name its types: List<nb::str>, and not nb::list.
 #pragma once
 
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
 
 #include <initializer_list>
 #include <memory>
@@ -13,12 +15,22 @@
 #include <string>
 #include <vector>
 
+#include "catalog/leaf.h"
 #include "support/byte_reader.h"
 #include "support/parallel.h"
 
 namespace tokenlane::bindings {
 
 namespace nb = nanobind;
+
+template <typename T>
+using List = nb::typed<nb::list, T>;
+template <typename... Ts>
+using Tuple = nb::typed<nb::tuple, Ts...>;
+template <typename T>
+using Array = nb::ndarray<nb::numpy, T>;
+// Is told how many jobs are done.
+using Progress = std::optional<nb::typed<nb::callable, nb::object(int64_t)>>;
 
 // Each of these adds one topic to the module.
 void bind_errors(nb::module_& module);
@@ -52,15 +64,15 @@ class WithoutGil {
   PyThreadState* state_;
 };
 
-// Returns `work(watcher)`, run without the GIL. The watcher lets Ctrl-C through, and tells
-// `progress`, unless that is None, how many jobs are done.
+// Returns `work(watcher)`, run without the GIL. The watcher lets Ctrl-C through, and calls
+// `progress`.
 template <typename Work>
-auto watched(nb::handle progress, const Work& work) {
+auto watched(const Progress& progress, const Work& work) {
   WithoutGil released;
   return work([&](int64_t done) {
     released.with_gil([&] {
       if (PyErr_CheckSignals() != 0) throw nb::python_error();
-      if (!progress.is_none()) progress(done);
+      if (progress) (*progress)(done);
     });
   });
 }
@@ -69,7 +81,7 @@ auto watched(nb::handle progress, const Work& work) {
 template <typename Work>
 auto interruptibly(const Work& work) {
   std::optional<std::invoke_result_t<Work, Workspace&>> result;
-  watched(nb::none(), [&](const Watcher& watcher) {
+  watched({}, [&](const Watcher& watcher) {
     run_parallel(1, 1, watcher, [&](int64_t, Workspace& space) { result.emplace(work(space)); });
   });
   return std::move(*result);  // NOLINT(bugprone-unchecked-optional-access): else it threw.
@@ -81,18 +93,21 @@ nb::str path_to_str(const std::string& path);
 // For messages, in which bytes that are not UTF-8 become escapes.
 nb::str text_to_str(const std::string& text);
 
+// As NumPy names it.
+std::string dtype_name(const Leaf& leaf);
+
 // A Python object that keeps `owner` alive.
 nb::capsule keep_alive(std::shared_ptr<const void> owner);
 
 // A NumPy view of memory that `owner` holds.
 template <typename T>
-nb::ndarray<nb::numpy, T> numpy_view(T* data, std::initializer_list<size_t> shape,
-                                     std::shared_ptr<const void> owner) {
+Array<T> numpy_view(T* data, std::initializer_list<size_t> shape,
+                    std::shared_ptr<const void> owner) {
   return {data, shape, keep_alive(std::move(owner))};
 }
 
 template <typename T>
-auto array_of(std::vector<T> values) {
+Array<T> array_of(std::vector<T> values) {
   const auto owner = std::make_shared<std::vector<T>>(std::move(values));
   return numpy_view(owner->data(), {owner->size()}, owner);
 }
@@ -101,7 +116,7 @@ auto array_of(std::vector<T> values) {
 template <typename Read>
 auto read_each(const std::vector<int64_t>& numbers, int threads, const Read& read) {
   std::vector<std::invoke_result_t<Read, int64_t, Workspace&>> results(numbers.size());
-  watched(nb::none(), [&](const Watcher& watcher) {
+  watched({}, [&](const Watcher& watcher) {
     run_parallel(std::ssize(numbers), threads, watcher, [&](int64_t i, Workspace& workspace) {
       results[i] = read(numbers[i], workspace);
     });

@@ -8,11 +8,11 @@
 namespace tokenlane::bindings {
 namespace {
 
-nb::list read_blocks(const Blocks& all, const std::vector<int64_t>& blocks, int threads) {
+auto read_blocks(const Blocks& all, const std::vector<int64_t>& blocks, int threads) {
   const auto read = [&](int64_t block, Workspace& workspace) {
     return read_documents(all, block, workspace);
   };
-  nb::list found;
+  List<Tuple<nb::ndarray<nb::numpy>, Array<int32_t>>> found;
   for (DocumentBlock& block : read_each(blocks, threads, read)) {
     const bool narrow = block.wide.empty();
     found.append(nb::make_tuple(narrow ? nb::cast(array_of(std::move(block.narrow)))
@@ -22,11 +22,11 @@ nb::list read_blocks(const Blocks& all, const std::vector<int64_t>& blocks, int 
   return found;
 }
 
-nb::list read_lengths(const Blocks& all, const std::vector<int64_t>& blocks, int threads) {
+auto read_lengths(const Blocks& all, const std::vector<int64_t>& blocks, int threads) {
   const auto read = [&](int64_t block, Workspace& workspace) {
     return read_document_lengths(all, block, workspace);
   };
-  nb::list found;
+  List<Array<int64_t>> found;
   for (auto& lengths : read_each(blocks, threads, read)) found.append(array_of(std::move(lengths)));
   return found;
 }

@@ -1,5 +1,4 @@
 #include <arrow/util/compression.h>
-#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
@@ -59,8 +58,8 @@ bool has_flag(const IndexedFile& file) {
   return !chunks_of(file).empty() && chunks_of(file).front().is(kFlag);
 }
 
-nb::list magics(const Reader& reader) {
-  nb::list all;
+auto magics(const Reader& reader) {
+  List<nb::bytes> all;
   for (const std::string& magic : reader.format().magics)
     all.append(nb::bytes(magic.data(), magic.size()));
   return all;
@@ -74,8 +73,8 @@ void construct_listed_file(ListedFile* file, const FileInfo& info, const Reader&
 }
 
 // A damaged footer can give a column a name that is no text.
-nb::list as_text(const std::vector<std::string>& names) {
-  nb::list all;
+auto as_text(const std::vector<std::string>& names) {
+  List<nb::str> all;
   for (const std::string& name : names) all.append(text_to_str(name));
   return all;
 }
@@ -106,6 +105,7 @@ void bind_files(nb::module_& module) {
       .def_prop_ro(
           "reader", [](const ListedFile& it) { return it.reader; }, nb::rv_policy::reference);
 
+  // Its counts, codec and dtype are those of the first column.
   nb::class_<IndexedFile, ListedFile>(module, "IndexedFile")
       .def_prop_ro("tokenizer", [](const IndexedFile& file) { return text_to_str(file.tokenizer); })
       .def_prop_ro("is_one_document", has_flag<Chunk::kOneDocument>)
@@ -124,6 +124,7 @@ void bind_files(nb::module_& module) {
       .def_prop_ro("stored_bytes", total<&Chunk::stored_bytes>)
       .def_prop_ro("largest_row_group", largest_row_group)
       .def_prop_ro("codec", codec)
+      .def_prop_ro("dtype", [](const IndexedFile& it) { return dtype_name(it.columns.at(0).leaf); })
       .def("column_type",
            [](const IndexedFile& file, size_t i) { return text_to_str(file.columns.at(i).type); });
 
@@ -143,22 +144,21 @@ void bind_verification(nb::module_& module) {
   nb::class_<Demands>(module, "Demands")
       .def(nb::init<std::vector<WantedColumn>, int64_t, int64_t>());
   nb::class_<Verdict>(module, "Verdict")
-      .def_ro("file", &Verdict::file)
+      .def_ro("file", &Verdict::file, nb::sig("def file(self) -> IndexedFile | None"))
       .def_ro("faults", &Verdict::faults);
 
   module.def(
       "verify_files",
-      [](Store& storage, const std::vector<ListedFile>& files, const Demands& demands,
-         nb::handle progress) {
+      [](Store& store, const std::vector<ListedFile>& files, const Demands& demands,
+         const Progress& progress) {
         return watched(progress, [&](const Watcher& watcher) {
-          return verify_files(storage, files, demands, watcher);
+          return verify_files(store, files, demands, watcher);
         });
       },
-      "storage"_a, "files"_a, "demands"_a, "progress"_a.none());
-  module.def("count_checksummed", [](Store& storage, const Index& index) {
-    return watched(nb::none(), [&](const Watcher& watcher) {
-      return count_checksummed(storage, index, watcher);
-    });
+      "store"_a, "files"_a, "demands"_a, "progress"_a.none());
+  module.def("count_checksummed", [](Store& store, const Index& index) {
+    return watched(
+        {}, [&](const Watcher& watcher) { return count_checksummed(store, index, watcher); });
   });
 }
 
@@ -175,11 +175,11 @@ void bind_sidecars(nb::module_& module) {
   module.def("decode_sidecar", [](const nb::bytes& bytes, const nb::str& path) {
     return decode_sidecar(bytes_in(bytes), path_from(path));
   });
-  module.def("is_sidecar", [](Store& storage, const FileInfo& file) {
-    return interruptibly([&](const Workspace& it) { return is_sidecar(storage, file, it.stop); });
+  module.def("is_sidecar", [](Store& store, const FileInfo& file) {
+    return interruptibly([&](const Workspace& it) { return is_sidecar(store, file, it.stop); });
   });
-  module.def("load_sidecar", [](Store& storage, const FileInfo& file) {
-    return interruptibly([&](const Workspace& it) { return load_sidecar(storage, file, it.stop); });
+  module.def("load_sidecar", [](Store& store, const FileInfo& file) {
+    return interruptibly([&](const Workspace& it) { return load_sidecar(store, file, it.stop); });
   });
 }
 
@@ -200,33 +200,33 @@ void bind_index(nb::module_& module) {
 
   module.def(
       "build_index",
-      [](Store& storage, const std::vector<ListedFile>& files,
-         const std::vector<WantedColumn>& columns, const Index& known, nb::handle progress) {
+      [](Store& store, const std::vector<ListedFile>& files,
+         const std::vector<WantedColumn>& columns, const Index& known, const Progress& progress) {
         return watched(progress, [&](const Watcher& watcher) {
-          return build_index(storage, files, columns, known, watcher);
+          return build_index(store, files, columns, known, watcher);
         });
       },
-      "storage"_a, "files"_a, "columns"_a, "known"_a, "progress"_a.none());
+      "store"_a, "files"_a, "columns"_a, "known"_a, "progress"_a.none());
   module.def(
       "prepare_index",
-      [](Store& storage, const Index& index, const Cut& cut, bool maps, nb::handle progress) {
+      [](Store& store, const Index& index, const Cut& cut, bool maps, const Progress& progress) {
         return watched(progress, [&](const Watcher& watcher) {
-          return prepare_index(storage, index, cut, maps, watcher);
+          return prepare_index(store, index, cut, maps, watcher);
         });
       },
-      "storage"_a, "index"_a, "cut"_a, "seek_tables"_a, "progress"_a.none());
+      "store"_a, "index"_a, "cut"_a, "seek_tables"_a, "progress"_a.none());
   module.def(
       "move_index",
-      [](Store& storage, const Index& index, const std::vector<std::pair<nb::str, nb::str>>& pairs,
-         nb::handle progress) {
+      [](Store& store, const Index& index, const std::vector<std::pair<nb::str, nb::str>>& pairs,
+         const Progress& progress) {
         std::vector<Move> moves;
         moves.reserve(pairs.size());
         for (const auto& [from, to] : pairs) moves.emplace_back(path_from(from), path_from(to));
         return watched(progress, [&](const Watcher& watcher) {
-          return move_index(storage, index, moves, watcher);
+          return move_index(store, index, moves, watcher);
         });
       },
-      "storage"_a, "index"_a, "moves"_a, "progress"_a.none());
+      "store"_a, "index"_a, "moves"_a, "progress"_a.none());
   bind_sidecars(module);
   bind_verification(module);
 }

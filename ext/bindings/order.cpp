@@ -1,6 +1,6 @@
 #include "order/order.h"
 
-#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -83,10 +83,9 @@ void bind_order(nb::module_& module) {
   nb::class_<Allowance>(module, "Allowance")
       .def(nb::init<OrderSettings, const std::vector<Ring>&, const std::vector<int64_t>&>())
       .def("first_overdraft",
-           [](const Allowance& allowance, const Stage& stage, int64_t end) -> nb::object {
+           [](const Allowance& allowance, const Stage& stage, int64_t end) {
              const auto found = allowance.first_overdraft(stage, end);
-             if (!found) return nb::none();
-             return nb::make_tuple(found->round, found->source);
+             return found ? std::optional(std::pair(found->round, found->source)) : std::nullopt;
            })
       .def("spend", &Allowance::spend);
   nb::class_<StepsFrom>(module, "StepsFrom").def(nb::init<int64_t, int64_t, int64_t>());

@@ -63,7 +63,8 @@ void bind_prefetcher(nb::module_& module) {
   nb::class_<Prefetcher>(module, "Prefetcher", nb::is_weak_referenceable())
       .def(nb::init<std::shared_ptr<const Order>, std::shared_ptr<const Packer>, const Share&,
                     Resources, std::shared_ptr<Meter>>())
-      .def("next", next_batch)
+      // The batch's class is the packer's choice.
+      .def("next", next_batch, nb::sig("def next(self) -> typing.Any"))
       .def("close", &Prefetcher::close, nb::call_guard<WithoutGil>())
       .def_prop_ro("resident_bytes", &Prefetcher::resident_bytes);
 }

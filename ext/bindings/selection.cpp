@@ -1,5 +1,4 @@
 #include <nanobind/stl/map.h>
-#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
@@ -20,6 +19,7 @@ namespace {
 using namespace nb::literals;  // NOLINT(google-build-using-namespace)
 
 using File = std::shared_ptr<const IndexedFile>;
+using EncodedChoice = std::pair<nb::bytes, nb::bytes>;  // Its sections and its runs.
 using Numbers = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig>;
 
 // One for each of the file's rows.
@@ -28,13 +28,13 @@ std::span<const int64_t> by_row(const Numbers& numbers, const IndexedFile& file)
   return {numbers.data(), numbers.size()};
 }
 
-nb::tuple as_bytes(const Choice& choice) {
-  return nb::make_tuple(nb::bytes(choice.sections.data(), choice.sections.size() * sizeof(Section)),
-                        nb::bytes(choice.runs.data(), choice.runs.size()));
+EncodedChoice as_bytes(const Choice& choice) {
+  return {nb::bytes(choice.sections.data(), choice.sections.size() * sizeof(Section)),
+          nb::bytes(choice.runs.data(), choice.runs.size())};
 }
 
 // The lengths of each file's rows. The row groups are read side by side.
-nb::list read_all_row_lengths(Store& store, const std::vector<File>& files) {
+auto read_all_row_lengths(Store& store, const std::vector<File>& files) {
   std::vector<std::vector<int64_t>> lengths(files.size());
   std::vector<std::pair<ChunkRef, std::span<int64_t>>> chunks;
   for (size_t i = 0; i < files.size(); ++i) {
@@ -56,28 +56,28 @@ nb::list read_all_row_lengths(Store& store, const std::vector<File>& files) {
       rest = rest.subspan(some.size());
     });
   };
-  watched(nb::none(), [&](const Watcher& watcher) {
+  watched({}, [&](const Watcher& watcher) {
     run_parallel(std::ssize(chunks), threads_for(store), watcher, read);
   });
-  nb::list all;
+  List<Array<int64_t>> all;
   for (auto& of_file : lengths) all.append(array_of(std::move(of_file)));
   return all;
 }
 
-nb::tuple choose_by_row(const IndexedFile& file, const Numbers& lengths, const Numbers& kept,
-                        const std::optional<Numbers>& padding) {
+EncodedChoice choose_by_row(const IndexedFile& file, const Numbers& lengths, const Numbers& kept,
+                            const std::optional<Numbers>& padding) {
   return as_bytes(choose_rows(file, by_row(lengths, file), by_row(kept, file),
                               padding ? by_row(*padding, file) : std::span<const int64_t>()));
 }
 
-nb::list choose_by_range(Store& store, const std::vector<File>& files,
-                         const std::vector<std::vector<Range>>& documents) {
+auto choose_by_range(Store& store, const std::vector<File>& files,
+                     const std::vector<std::vector<Range>>& documents) {
   std::vector<int64_t> numbers(files.size());
   std::iota(numbers.begin(), numbers.end(), 0);
   const auto choose = [&](int64_t i, Workspace& workspace) {
     return choose_documents(store, *files[i], documents.at(i), workspace);
   };
-  nb::list all;
+  List<EncodedChoice> all;
   for (const Choice& it : read_each(numbers, threads_for(store), choose)) all.append(as_bytes(it));
   return all;
 }

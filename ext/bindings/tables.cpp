@@ -17,21 +17,14 @@ nb::dlpack::dtype dtype_of(const Leaf& leaf) {
   return {static_cast<uint8_t>(leaf.is_float != 0 ? Code::Float : integer), leaf.bits, 1};
 }
 
-// As NumPy names it.
-std::string dtype_name(const Leaf& leaf) {
-  if (leaf.bits == 1) return "bool";
-  const char* integer = leaf.is_unsigned != 0 ? "uint" : "int";
-  return text(leaf.is_float != 0 ? "float" : integer, int{leaf.bits});
-}
-
 nb::ndarray<nb::numpy> view_of(const std::shared_ptr<Buffer>& buffer,
                                const std::vector<size_t>& shape, nb::dlpack::dtype dtype) {
   return {buffer->data(), shape.size(), shape.data(), keep_alive(buffer), nullptr, dtype};
 }
 
 // Each column's values, then its mask.
-nb::list arrays_of(const TableBatch& batch) {
-  nb::list arrays;
+auto arrays_of(const TableBatch& batch) {
+  List<nb::ndarray<nb::numpy>> arrays;
   for (const PaddedColumn& column : batch.columns) {
     arrays.append(view_of(column.values, column.shape, dtype_of(column.leaf)));
     arrays.append(view_of(column.mask, column.shape, nb::dtype<bool>()));
@@ -40,8 +33,8 @@ nb::list arrays_of(const TableBatch& batch) {
 }
 
 // Each column's dtype, its levels of lists, and its type for people.
-nb::list column_types(const Table& table) {
-  nb::list types;
+auto column_types(const Table& table) {
+  List<Tuple<nb::str, int64_t, nb::str>> types;
   for (const Column& column : table.columns()) {
     types.append(nb::make_tuple(dtype_name(column.leaf), column.leaf.max_repetition,
                                 text_to_str(column.type)));

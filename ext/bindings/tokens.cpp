@@ -12,24 +12,28 @@ namespace {
 using namespace nb::literals;  // NOLINT(google-build-using-namespace)
 
 template <auto kVector>
-nb::object vector_view(TokenBatch& batch) {
+auto vector_view(TokenBatch& batch) {
   auto& values = batch.*kVector;
-  return nb::cast(numpy_view(values.data(), {values.size()}, batch.shared_from_this()));
+  return numpy_view(values.data(), {values.size()}, batch.shared_from_this());
 }
 
-nb::object matrix_view(const TokenBatch& batch, const Buffer& buffer) {
-  if (buffer.size() == 0) return nb::none();
-  return nb::cast(numpy_view(buffer.data<int32_t>(),
-                             {static_cast<size_t>(batch.rows), static_cast<size_t>(batch.width)},
-                             batch.shared_from_this()));
+Array<int32_t> matrix_view(const TokenBatch& batch, const Buffer& buffer) {
+  return numpy_view(buffer.data<int32_t>(),
+                    {static_cast<size_t>(batch.rows), static_cast<size_t>(batch.width)},
+                    batch.shared_from_this());
+}
+
+std::optional<Array<int32_t>> labels_of(const TokenBatch& batch) {
+  if (batch.labels.size() == 0) return std::nullopt;
+  return matrix_view(batch, batch.labels);
 }
 
 TokenArray tokens_of(const TokenBatch& batch) {
   return {std::static_pointer_cast<const TokenBatch>(batch.shared_from_this())};
 }
 
-nb::list origins(const TokenBatch& batch) {
-  nb::list all;
+auto origins(const TokenBatch& batch) {
+  List<Tuple<int64_t, int64_t, int64_t, int64_t, int64_t, int64_t>> all;
   for (const PieceOrigin& it : batch.origins) {
     all.append(
         nb::make_tuple(it.sequence, it.source, it.file, it.row, it.tokens.begin, it.tokens.end));
@@ -37,8 +41,8 @@ nb::list origins(const TokenBatch& batch) {
   return all;
 }
 
-nb::list losses(const TokenBatch& batch) {
-  nb::list all;
+auto losses(const TokenBatch& batch) {
+  List<Tuple<int64_t, int64_t, int64_t, int64_t, nb::str>> all;
   for (const LostTokens& it : batch.losses) {
     all.append(nb::make_tuple(it.source, it.file, it.row_group, it.tokens, text_to_str(it.damage)));
   }
@@ -69,15 +73,17 @@ void bind_reading(nb::module_& module) {
 }  // namespace
 
 void bind_tokens(nb::module_& module) {
+  // A view holds the batch itself, where a property would tie it to `self`.
+  constexpr auto kAsView = nb::rv_policy::reference;
   nb::class_<TokenBatch, Batch>(module, "TokenBatch")
       .def_ro("step", &TokenBatch::step)
-      .def_prop_ro("tokens", tokens_of)
-      .def_prop_ro("labels", [](const TokenBatch& it) { return matrix_view(it, it.labels); })
+      .def_prop_ro("tokens", tokens_of, nb::sig("def tokens(self) -> TokenArray"))
+      .def_prop_ro("labels", labels_of, kAsView)
       .def("aligned",
            [](const TokenBatch& it, size_t i) { return matrix_view(it, it.aligned.at(i)); })
-      .def_prop_ro("boundaries", vector_view<&TokenBatch::boundaries>)
-      .def_prop_ro("lengths", vector_view<&TokenBatch::lengths>)
-      .def_prop_ro("sequences", vector_view<&TokenBatch::sequences>)
+      .def_prop_ro("boundaries", vector_view<&TokenBatch::boundaries>, kAsView)
+      .def_prop_ro("lengths", vector_view<&TokenBatch::lengths>, kAsView)
+      .def_prop_ro("sequences", vector_view<&TokenBatch::sequences>, kAsView)
       .def_ro("sources", &TokenBatch::sources)
       .def("origins", origins)
       .def("losses", losses);

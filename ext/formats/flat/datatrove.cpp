@@ -70,9 +70,9 @@ class DatatroveReader final : public FlatReader {
     } else if (!has(kMetadata)) {
       type = given_type(file);
       if (!type) {
-        throw DataError(text(
-            file.info.path, ": has no .ds.index or .ds.metadata beside it, so the width of an",
-            R"( id is unknown. Restore those, or give Source(..., dtype="uint16") or "uint32".)"));
+        throw DataError(
+            text(file.info.path, ": has no .ds.index or .ds.metadata beside it, so the width of an",
+                 R"( id is unknown. Restore those, or give dtype="uint16" or "uint32".)"));
       }
       layout.tokens = divide_up(file.info.size, width_of(*type));
     }

@@ -74,7 +74,7 @@ class LoneArrayReader final : public FlatReader {
     if (!type) {
       throw DataError(text(
           file.info.path, ": is not a Parquet file, and has no header or index that says what",
-          " it holds. If it is a bare array of ids, give Source(..., dtype=\"uint16\") or",
+          " it holds. If it is a bare array of ids, give dtype=\"uint16\" or",
           " whichever it was written with. If it had a partner, such as Megatron's .idx or",
           " Dolma's .csv.gz, restore that. If it is text, `tokenlane tokenize` makes ids of it."));
     }
