@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from tokenlane._config.checks import MAX_ID, check_int
+from tokenlane._support.quoting import quoted
 from tokenlane.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -46,14 +47,18 @@ class Kernel:
         self, library: str | os.PathLike[str], name: str, parameters: bytes | NDArray[Any] = b""
     ) -> None:
         if not isinstance(library, str | os.PathLike):
-            raise ConfigError(f"library={library!r}: pass the path of a library or a .mojo file.")
+            raise ConfigError(
+                f"library={quoted(library)}: pass the path of a library or .mojo file."
+            )
         self._library = Path(os.path.expanduser(library)).absolute()
         if not os.path.isfile(self._library):
             raise ConfigError(
                 f"{self._library}: no such file. Pass the path of a shared library or a .mojo file."
             )
         if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-            raise ConfigError(f"name={name!r}: pass the name of a function in {self._library}.")
+            raise ConfigError(
+                f"name={quoted(name)}: pass the name of a function in {self._library}."
+            )
         self._name = name
         self._parameters = _as_bytes(parameters)
 
@@ -77,7 +82,7 @@ class Kernel:
         vocab_size = check_int("vocab_size", vocab_size, 1, MAX_ID + 1)
         mask_id = check_int("mask_id", mask_id, 0, MAX_ID)
         if not isinstance(special_ids, Iterable):
-            raise ConfigError(f"special_ids={special_ids!r}: pass a list of ids.")
+            raise ConfigError(f"special_ids={quoted(special_ids)}: pass a list of ids.")
         special = {check_int("an id in special_ids", id_, 0, MAX_ID) for id_ in special_ids}
         rate = _share("rate", rate)
         mask_share = _share("mask_share", mask_share)
@@ -145,7 +150,7 @@ def _as_bytes(parameters: Any) -> bytes:
 
 def _share(name: str, value: Any) -> float:
     if not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
-        raise ConfigError(f"{name} is {value!r}; give a number from 0 to 1.")
+        raise ConfigError(f"{name} is {quoted(value)}; give a number from 0 to 1.")
     return float(value)
 
 

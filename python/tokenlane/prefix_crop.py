@@ -8,6 +8,7 @@ import numpy as np
 from tokenlane._config.checks import check_int
 from tokenlane._map.keys import Indices, Int64s, Key, check_index, check_indices, split_key
 from tokenlane._map.splitmix import GAMMA, MAX_SEED, mix
+from tokenlane._support.quoting import quoted
 from tokenlane.errors import ConfigError
 from tokenlane.windows import Item, Windows
 
@@ -42,7 +43,7 @@ class PrefixCrop:
             )
         is_number = isinstance(probability, numbers.Real) and not isinstance(probability, bool)
         if not (is_number and 0 <= probability <= 1):
-            raise ConfigError(f"probability is {probability!r}; give a number from 0 to 1.")
+            raise ConfigError(f"probability is {quoted(probability)}; give a number from 0 to 1.")
         self.windows = windows
         self.seed = check_int("seed", seed, 0, MAX_SEED)
         self.probability = float(probability)

@@ -1,23 +1,25 @@
 """Batches of items of about one length, for map-style datasets."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sized
+from typing import Any, Self
 
 import numpy as np
 
 from tokenlane._config.checks import MAX_COUNT, MAX_ID, check_bool, check_int
 from tokenlane._config.ranks import find_ranks
+from tokenlane._map.items import check_dataset, item_lengths
 from tokenlane._map.keys import Int64s
-from tokenlane._map.lengths import item_lengths
 from tokenlane._map.splitmix import MAX_SEED, permutation
 from tokenlane._state.sealed import damaged, seal, unseal
 from tokenlane._support import stack
+from tokenlane._support.quoting import quoted
 from tokenlane.checkpoint import from_state_dict, to_state_dict
 from tokenlane.errors import CheckpointError, ConfigError
-from tokenlane.shard import Shard, check_dataset
+from tokenlane.shard import Shard
 
 _KIND = "length-sampler"
+_TORCHDATA = "torchdata.stateful_dataloader"
 _SHUFFLE_ITEMS, _SHUFFLE_STEPS = 1, 2
 
 
@@ -26,7 +28,11 @@ class LengthSampler:
 
     Each epoch shuffles the items, sorts them by length within buckets, cuts those into steps and
     shuffles the steps. All ranks get as many batches, and in a step, of about the same length.
-    A `for` runs to the end of the epoch; the next goes on.
+    A `for` runs to the end of the epoch, and the next goes on from there.
+
+    A DataLoader's workers and Accelerate take batches ahead of training. While they hold some, the
+    sampler cannot tell how far training is. So `state_dict` then needs `step=`, and a `for` after
+    a `break` needs a `seek`.
 
     Args:
         dataset: A map-style one whose items are token ids, or dicts with `input_ids`. Its lengths
@@ -36,7 +42,8 @@ class LengthSampler:
         bucket_steps: How many steps are sorted together. More pads less, and mixes less.
         drop_last: Leave out the items that do not fill a step, others in each epoch. If not, they
             are a short last step, in which a rank that would get none repeats another's.
-        rank: With `world_size`, found as `Loader` finds them.
+        rank: With `world_size`, found as `Loader` finds them. If you leave them out, make the
+            sampler after `init_process_group`.
     """
 
     def __init__(
@@ -51,6 +58,7 @@ class LengthSampler:
         world_size: int | None = None,
     ) -> None:
         self.dataset = dataset if hasattr(dataset, "window_lengths") else check_dataset(dataset)
+        self._given_ranks = rank, world_size
         self.rank, self.world_size = find_ranks(rank, world_size)
         if self.world_size > 1 and isinstance(dataset, Shard) and dataset.world_size > 1:
             raise ConfigError(
@@ -72,6 +80,8 @@ class LengthSampler:
         self._fixed_lengths = None if _knows_epochs(dataset) else lengths
         self._digest = hashlib.sha256(lengths.tobytes()).hexdigest()[:32]
         self._step = 0
+        self._reader: _Loop | None = None  # The loop that moved the step last; None after a seek.
+        self._is_watched = self._is_restored = False  # By torchdata; see `_Loop.state_dict`.
 
     def __len__(self) -> int:
         """The steps in an epoch."""
@@ -79,51 +89,52 @@ class LengthSampler:
         return steps + (rest > 0 and not self.drop_last)
 
     def __iter__(self) -> Iterator[list[Any]]:
-        if self.world_size > 1 and stack.inside_accelerate():
-            raise ConfigError(
-                "Accelerate would share out batches that are already this rank's, and lose the "
-                "others. Give the LengthSampler world_size=1, or do not prepare() its DataLoader."
-            )
-        if fault := stack.split_replica(self.rank, self.world_size):
-            raise ConfigError(fault)
-        if stack.restoring_finished_iterator():
-            return
-        epoch, order = -1, np.empty(0, np.int64)
-        while True:
-            if self.epoch != epoch:  # At first, and after a move.
-                epoch, order = self.epoch, self._order(self.epoch)
-            first = self._step % len(self) * self._step_size
-            items = order[first : first + self._step_size].tolist()
-            mine = items[self.rank :: self.world_size] or [items[self.rank % len(items)]]
-            self._step = after = self._step + 1
-            yield [(epoch, index) for index in mine] if self._fixed_lengths is None else mine
-            if self._step == after and after % len(self) == 0:
-                return
+        # torchdata restores a loop that had ended like any other, lets it fetch ahead, and then
+        # drops it for a new one. So the new one starts where that did.
+        if (dropped := self._reader) and dropped.is_restored and not dropped.has_ended:
+            self._step = dropped.first_step
+            if dropped.is_unused:  # If it was trained on after all, the new one is refused.
+                self._reader = None
+        loop = _Loop(self, is_restored=self._is_restored)
+        self._is_watched = self._is_restored = False
+        return loop
+
+    @property
+    def sampler(self) -> Self:
+        """Itself. Lightning calls `set_epoch` on a batch sampler's `sampler`."""
+        return self
 
     @property
     def step(self) -> int:
-        """That of the next batch, counted across epochs."""
+        """That of the next batch that it hands out, counted across epochs."""
         return self._step
 
     @property
     def epoch(self) -> int:
-        """That of the next batch."""
+        """That of the next batch that it hands out."""
         return self._step // len(self)
 
     def seek(self, step: int) -> None:
         """Make `step` the next."""
-        self._step = check_int("step", step, 0)
+        self._step, self._reader = check_int("step", step, 0), None
 
     def set_epoch(self, epoch: int) -> None:
         """Move on to an epoch's first step. It never moves back, so it cannot undo a resume."""
-        self.seek(max(self._step, check_int("epoch", epoch, 0) * len(self)))
+        if (first := check_int("epoch", epoch, 0) * len(self)) >= self._step:
+            self.seek(first)
 
     def state_dict(self, step: int | None = None) -> dict[str, Any]:
         """The state after the last batch handed out. It is the same on every rank.
 
         Args:
-            step: The steps trained on so far. Give it where a DataLoader's workers fetch ahead.
+            step: The steps trained on so far. It is needed while batches are fetched ahead.
         """
+        # torchdata asks as it fetches each batch, and keeps the answer until that is trained on.
+        if step is None and self._is_ahead and not any(stack.frames(_TORCHDATA)):
+            raise CheckpointError(
+                "batches have been fetched ahead of training, so a resume from here would skip "
+                "them. Give the number of steps trained on so far, as state_dict(step=...)."
+            )
         step = self._step if step is None else check_int("step", step, 0)
         return to_state_dict(seal({"kind": _KIND, "settings": self._fixed(), "step": step}))
 
@@ -140,10 +151,46 @@ class LengthSampler:
         for name, ours in self._fixed().items():
             if settings.get(name) != ours:
                 raise CheckpointError(
-                    f"the state has {name}={settings.get(name)!r}, and this sampler {ours!r}. That "
-                    "gives another order, so use the state's, or start a new run."
+                    f"the state has {name}={quoted(settings.get(name))}, and this sampler "
+                    f"{ours!r}. That gives another order, so use the state's, or start a new run."
                 )
-        self._step = step
+        self.seek(step)
+        self._is_restored = self._is_watched
+
+    @property
+    def _is_ahead(self) -> bool:
+        return self._reader is not None and self._reader.is_ahead
+
+    def _check_start(self) -> None:
+        """Refuse a `for` that would lose batches, or give this rank the wrong ones."""
+        rank, world_size = find_ranks(*self._given_ranks)
+        if world_size > 1 and (rank, world_size) != (self.rank, self.world_size):
+            raise ConfigError(
+                f"this LengthSampler was made as rank {self.rank} of {self.world_size}, and the "
+                f"process is now rank {rank} of {world_size}. Make it after init_process_group, "
+                "or give it rank= and world_size=."
+            )
+        if self.world_size > 1 and stack.inside_accelerate():
+            raise ConfigError(
+                "Accelerate would share out batches that are already this rank's, and lose the "
+                "others. Give the LengthSampler world_size=1, or do not prepare() its DataLoader."
+            )
+        if fault := stack.split_replica(self.rank, self.world_size):
+            raise ConfigError(fault)
+        if self._is_ahead:
+            raise ConfigError(
+                "an earlier loop fetched batches ahead and ended before it used them, so this one "
+                "would skip them. First call the sampler's seek() with the number of steps trained "
+                "on so far, or its set_epoch() to move on to the next epoch."
+            )
+
+    def _next_batch(self, order: Int64s) -> list[Any]:
+        """This rank's keys, from the `order` of the current epoch."""
+        epoch, first = self.epoch, self._step % len(self) * self._step_size
+        items = order[first : first + self._step_size].tolist()
+        mine = items[self.rank :: self.world_size] or [items[self.rank % len(items)]]
+        self._step += 1
+        return [(epoch, index) for index in mine] if self._fixed_lengths is None else mine
 
     def _fixed(self) -> dict[str, object]:
         return {
@@ -171,6 +218,75 @@ class LengthSampler:
         steps = items[:whole].reshape(-1, self._step_size)
         steps[:] = steps[permutation(len(steps), self._seed, epoch, _SHUFFLE_STEPS)]
         return items
+
+
+class _Loop:
+    """One `for` over a sampler. It ends once it has given the last batch of an epoch."""
+
+    def __init__(self, sampler: LengthSampler, is_restored: bool) -> None:
+        self._sampler = sampler
+        self.is_restored = is_restored  # By torchdata, with workers.
+        self.has_ended = False
+        self.first_step = sampler.step
+        self._left_at: int | None = None  # The sampler's step after the last batch given.
+        self._epoch, self._order = -1, np.empty(0, np.int64)
+        # These two come from the call stack, so they decide only whether there is an error.
+        self._with_workers: Sized | None = None
+        self._in_accelerate = False
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> list[Any]:
+        sampler = self._sampler
+        sampler._is_watched = False
+        self.has_ended |= self._left_at == sampler.step and sampler.step % len(sampler) == 0
+        if self.has_ended:
+            raise StopIteration
+        if self._left_at is None:
+            sampler._check_start()
+            self._with_workers, self._in_accelerate = _workers_tasks(), stack.inside_accelerate()
+        elif self._left_at != sampler.step and self._with_workers is not None:
+            raise ConfigError(
+                "the sampler was moved while a DataLoader's workers held batches from its old "
+                "place. Move it before the loop starts. Under Lightning, use a StatefulDataLoader, "
+                "and call set_epoch(trainer.fit_loop.epoch_progress.current.processed) in "
+                "train_dataloader()."
+            )
+        if self._epoch != sampler.epoch:  # At first, and after a move.
+            self._epoch, self._order = sampler.epoch, sampler._order(sampler.epoch)
+        batch = sampler._next_batch(self._order)
+        self._left_at, sampler._reader = sampler.step, self
+        return batch
+
+    @property
+    def is_ahead(self) -> bool:
+        """Whether it has given batches that have not reached the training loop."""
+        reads_ahead = self._in_accelerate or self.is_restored
+        return bool(self._with_workers) or (reads_ahead and not self.has_ended)
+
+    @property
+    def is_unused(self) -> bool:
+        """Whether none of its batches has reached the training loop."""
+        return self._left_at == self.first_step + len(self._with_workers or ())
+
+    def state_dict(self) -> dict[str, Any]:
+        """Empty, but torchdata's call of it is a sign.
+
+        To restore a loader with workers, torchdata asks a new loop for its state, then loads the
+        sampler's, and then takes another loop.
+        """
+        self._sampler._is_watched = self._left_at is None
+        return {}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """torchdata asks for a state only if this is here too."""
+
+
+def _workers_tasks() -> Sized | None:
+    """The calling DataLoader's own record of the batches that it has yet to hand on, if any."""
+    callers = (it.f_locals.get("self") for it in stack.frames("torch.utils.data.dataloader"))
+    return getattr(next(callers, None), "_task_info", None)
 
 
 def _knows_epochs(dataset: Any) -> bool:

@@ -4,17 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from tokenlane._config.checks import check_int
-from tokenlane._map.keys import Indices, Int64s, Key, check_index, check_indices, fetch, split_key
-from tokenlane._map.lengths import item_lengths
-from tokenlane.errors import ConfigError
-
-
-def check_dataset(dataset: Any) -> Any:
-    if not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")):
-        raise ConfigError(
-            f"dataset is a {type(dataset).__name__}; give a map-style one, with len() and [i]."
-        )
-    return dataset
+from tokenlane._map.items import check_dataset, fetch, item_lengths
+from tokenlane._map.keys import Indices, Int64s, Key, check_index, check_indices, split_key
 
 
 class Shard:

@@ -2,19 +2,24 @@
 
 import bisect
 import itertools
-from pathlib import Path
+import mmap
+import os
 from typing import Any, SupportsIndex
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from tokenlane import _core
+from tokenlane._catalog.catalog import Catalog
 from tokenlane._config.checks import MAX_ID, check_int
+from tokenlane._config.hints import Hints
 from tokenlane._config.paths import Paths, check_paths, is_remote
 from tokenlane._map.keys import Int64s, check_index
 from tokenlane._map.lru import Lru
-from tokenlane._map.token_arrays import Dtype, find_arrays
-from tokenlane.errors import ConfigError, DataError
+from tokenlane._storage.access import Access
+from tokenlane.errors import ConfigError, DataError, StorageError
 
+_NOT_FLAT = ("Parquet", "Arrow")
 _MOST_MAPPED = 32  # Each takes a file descriptor.
 
 
@@ -24,26 +29,26 @@ class TokenFile:
     Several files are read as one, end to end. The last tokens, short of a window, are in no item.
 
     Args:
-        path: A .bin or .npy file, the folder of `tokenlane tokenize --format npy`, or a list.
-        dtype: What the tokens are stored as. A bare .bin needs it; the others state their own.
+        path: A file, a folder, a glob or a list, in any format that is one array of ids.
+        dtype: What the tokens are stored as. A bare array needs it; the others state their own.
     """
 
     def __init__(self, path: Paths, seq_len: int, dtype: DTypeLike | None = None) -> None:
         self.seq_len = check_int("seq_len", seq_len, 1)
-        paths, stored = check_paths("path", path), _check_dtype(dtype)
+        paths, hints = check_paths("path", path), Hints.checked(dtype, None, None)
         for remote in filter(is_remote, paths):
             raise ConfigError(
-                f"{remote}: only a local file can be mapped. Download it, or read Parquet on S3 "
+                f"{remote}: only a local file can be mapped. Download it, or read it where it lies "
                 "with tokenlane.Documents or tokenlane.Loader."
             )
-        found = [array for each in paths for array in find_arrays(Path(each), stored)]
-        self._arrays = [array for array in found if array.tokens]
+        catalog = Catalog(Access(None, None), paths, [(None, _core.Role.TOKENS)], hints)
+        self._arrays = [_Array(file) for file in catalog.files if file.tokens]
         self._starts = [0, *itertools.accumulate(array.tokens for array in self._arrays)]
         self._mapped = Lru(_MOST_MAPPED)
         if not len(self):
             raise DataError(
-                f"{paths[0]}: has {self.num_tokens:,} tokens, fewer than seq_len={seq_len}. Check "
-                "the path, or lower seq_len."
+                f"{catalog.where}: has {self.num_tokens:,} tokens, fewer than seq_len={seq_len}. "
+                "Check the path, or lower seq_len."
             )
 
     @property
@@ -83,13 +88,29 @@ class TokenFile:
         return tokens
 
 
-def _check_dtype(dtype: DTypeLike | None) -> Dtype | None:
-    try:
-        checked = None if dtype is None else np.dtype(dtype)
-    except TypeError:
-        checked = np.dtype(object)
-    if checked is not None and checked.kind not in "iu":
-        raise ConfigError(
-            f'dtype is {dtype!r}; give an integer type of NumPy\'s, such as "uint16".'
-        )
-    return checked
+class _Array:
+    """Where the tokens lie in one file, as it was when it was indexed."""
+
+    def __init__(self, file: _core.IndexedFile) -> None:
+        self.path, self.tokens, self._dtype = file.info.path, file.tokens, file.dtype
+        if file.reader.name in _NOT_FLAT:
+            raise DataError(
+                f"{self.path}: is {file.reader.name}, so it cannot be mapped. Read it with "
+                "tokenlane.Documents or tokenlane.Loader."
+            )
+        self._offset = file.info.size - file.stored_bytes  # Only a header comes before the ids.
+        self._version = file.info.size, file.info.version
+
+    def map(self) -> NDArray[Any]:
+        """It holds a file descriptor for as long as it lives."""
+        try:
+            with open(self.path, "rb") as file:
+                status = os.fstat(file.fileno())
+                memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        except (OSError, ValueError) as error:
+            raise StorageError(f"{self.path}: cannot be mapped ({error}). Restore it.") from None
+        if (status.st_size, str(status.st_mtime_ns)) != self._version:
+            raise StorageError(
+                f"{self.path}: has changed since this dataset was made. Make it again."
+            )
+        return np.frombuffer(memory, self._dtype, self.tokens, self._offset)

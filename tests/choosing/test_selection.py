@@ -33,7 +33,9 @@ def write_groups(folder, groups, options, **columns):
                 for name, (kind, of) in columns.items()
             }
             tables.append(pa.table({"input_ids": pa.array(group, pa.list_(pa.int32())), **more}))
-        with pq.ParquetWriter(folder / f"{first}.parquet", tables[0].schema, **options) as writer:
+        with pq.ParquetWriter(
+            folder / f"{first // 2}.parquet", tables[0].schema, **options
+        ) as writer:
             for table in tables:
                 writer.write_table(table)
 
@@ -43,13 +45,14 @@ def changed(groups, change):
     return [[change(next(numbers), row) for row in group] for group in groups]
 
 
+@pytest.mark.filterwarnings("ignore:.*no row matches without=:tokenlane.TokenlaneWarning")
 @settings(max_examples=70)
 @given(st.data(), strategies.datasets, strategies.order_settings, strategies.packings)
 def test_a_selection_is_the_files_with_the_other_rows_emptied(
     tmp_path_factory, data, dataset, order, packing
 ):
     ours, emptied = tmp_path_factory.mktemp("ours"), tmp_path_factory.mktemp("emptied")
-    groups = dataset.write(emptied)
+    groups = dataset.write(tmp_path_factory.mktemp("drawn"))
     rows = [row for group in groups for row in group]
     scores = data.draw(st.randoms(use_true_random=True)).choices([None, 1, 3, 4], k=len(rows))
     chosen = data.draw(

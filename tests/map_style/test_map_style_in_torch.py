@@ -103,10 +103,10 @@ def test_a_ranks_share_is_not_shared_out_again(crops):
 
 def test_what_cannot_be_tokens_is_refused(tmp_path):
     np.arange(100, dtype=np.uint16).tofile(tmp_path / "t.bin")
-    with pytest.raises(DataError, match="too wide"):
+    with pytest.raises(DataError, match="over the largest allowed"):
         TokenFile(tmp_path / "t.bin", 10, "int64")[0]
     np.save(tmp_path / "shard-00000.offsets.npy", np.arange(9))
-    with pytest.raises(ConfigError, match="offsets"):
+    with pytest.raises(DataError, match=r"00000\.npy: is missing.*offsets"):
         TokenFile(tmp_path / "shard-00000.offsets.npy", 2)
 
 

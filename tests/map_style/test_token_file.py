@@ -10,6 +10,7 @@ import pytest
 import making
 import needs
 import tokenlane
+from formats import format_kit
 from tokenlane import ConfigError, DataError, StorageError, TokenFile
 
 TOKENS = np.arange(65_500, 65_523)
@@ -34,7 +35,7 @@ def assert_windows(dataset, tokens, seq_len):
             dataset[index]
 
 
-@pytest.mark.parametrize("dtype", ["uint16", "int32", "uint32", "int64", ">u2"])
+@pytest.mark.parametrize("dtype", ["uint16", "int32", "uint32", "int64"])
 def test_a_bin_and_an_npy_give_the_same_windows(tmp_path, dtype):
     assert_windows(TokenFile(save(tmp_path / "t.bin", dtype=dtype), 5, dtype), TOKENS, 5)
     assert_windows(TokenFile(save(tmp_path / "t.npy", dtype=dtype), 5), TOKENS, 5)
@@ -48,12 +49,32 @@ def test_an_npy_may_have_rows_or_lack_its_header(tmp_path):
     assert_windows(TokenFile(bare, 4, np.uint16), TOKENS, 4)
 
 
-@pytest.mark.parametrize(("magic", "dtype"), [(20240520, "uint16"), (20240801, "uint32")])
-def test_the_header_of_llm_c_is_not_taken_for_tokens(tmp_path, magic, dtype):
-    header = np.array([magic, 1, len(TOKENS)] + [0] * 253, np.int32)
+@pytest.mark.parametrize(("start", "dtype"), [((20240520, 1), "uint16"), ((20240801, 7), "uint32")])
+def test_the_header_of_llm_c_is_not_taken_for_tokens(tmp_path, start, dtype):
+    header = np.array([*start, len(TOKENS)] + [0] * 253, np.int32)
     (tmp_path / "t.bin").write_bytes(header.tobytes() + TOKENS.astype(dtype).tobytes())
     for given in (None, dtype):
         assert_windows(TokenFile(tmp_path / "t.bin", 4, given), TOKENS, 4)
+
+
+@pytest.mark.parametrize("name", [it for it in format_kit.FORMATS if "arrow" not in it])
+def test_every_flat_format_gives_its_tokens_end_to_end(tmp_path, name):
+    kind, rows = format_kit.FORMATS[name], making.documents([5, 1, 8, 3, 9, 4])
+    stored = kind.write(tmp_path, [rows[:2], rows[2:]])
+    tokens = [token for file in stored for row in file for token in row]
+    assert_windows(TokenFile(tmp_path, 4, kind.source.get("dtype")), tokens, 4)
+
+
+def test_a_list_is_read_in_its_order(tmp_path):
+    paths = [save(tmp_path / "b.npy", [1, 2, 3]), save(tmp_path / "a.bin", [4, 5, 6])]
+    assert_windows(TokenFile(paths, 2, "uint16"), range(1, 7), 2)
+
+
+def test_an_id_that_cannot_be_is_refused_where_it_lies(tmp_path):
+    for wrong, cause in [(-1, "negative"), (2**40, "too wide")]:
+        dataset = TokenFile(save(tmp_path / f"{cause}.npy", [*range(99_999), wrong], "int64"), 10)
+        with pytest.raises(DataError, match=f"item -1 has the id {wrong}.*{cause}"):
+            dataset[-1]
 
 
 def test_windows_run_across_many_files_with_few_open(tmp_path):
@@ -82,10 +103,10 @@ def test_the_npy_output_of_tokenize_is_read(tmp_path):
     assert_windows(TokenFile(out, 64), range(900), 64)
 
     save(out / "shard-00001.npy", [1, 2])
-    with pytest.raises(DataError, match=r"shard-00001\.npy: has 2 tokens"):
+    with pytest.raises(DataError, match=r"shard-00001\.npy: index\.json lists it with"):
         TokenFile(out, 64)
     (out / "shard-00001.npy").unlink()
-    with pytest.raises(StorageError, match=r"shard-00001\.npy"):
+    with pytest.raises(DataError, match=r"shard-00001\.npy.* is missing"):
         TokenFile(out, 64)
     (out / "_unfinished").mkdir()
     with pytest.raises(DataError, match="has not finished"):
@@ -101,6 +122,9 @@ def test_a_pickle_holds_no_tokens_and_refuses_a_changed_file(tmp_path):
     save(tmp_path / "t.npy", range(50_000))
     with pytest.raises(StorageError, match="has changed"):
         pickle.loads(pickled)[0]
+    (tmp_path / "t.npy").unlink()
+    with pytest.raises(StorageError, match="cannot be mapped"):
+        pickle.loads(pickled)[0]
 
 
 def test_what_is_not_flat_tokens_is_refused_with_its_cause(tmp_path):
@@ -114,18 +138,20 @@ def test_what_is_not_flat_tokens_is_refused_with_its_cause(tmp_path):
     for path, cause in [
         (written("odd.bin", bytes(41)), "cut short"),
         (written("short.npy", whole[:-2]), "cut short"),
-        (written("headless.npy", whole[:20]), "header is damaged"),
+        (written("headless.npy", whole[:20]), "cut short inside its header"),
         (written("empty.bin", b""), "is empty"),
-        (written("t.bin.gz", gzip.compress(whole)), "gzip"),
+        (written("t.bin.gz", gzip.compress(whole)), "is compressed"),
         (tmp_path / "t.npz", "zip archive"),
         (tmp_path / "columns.npy", "by columns"),
         (making.write(tmp_path / "t.parquet", [[1]]), "is Parquet"),
         (save(tmp_path / "floats.npy", dtype="float32"), "not integers"),
         (save(tmp_path / "few.bin", [1, 2]), "fewer than seq_len"),
-        (tmp_path, "no index.json"),
+        (format_kit.write_arrow(tmp_path / "t", [[1]]), "is Arrow"),
     ]:
         with pytest.raises(DataError, match=cause):
             TokenFile(path, 4, "uint16")
+    with pytest.raises(DataError, match='give dtype="uint16"'):
+        TokenFile(save(tmp_path / "t.bin"), 4)
     with pytest.raises(DataError, match="negative"):
         TokenFile(save(tmp_path / "t.bin"), 4, "int16")[0]
 
@@ -133,7 +159,7 @@ def test_what_is_not_flat_tokens_is_refused_with_its_cause(tmp_path):
 def test_bad_arguments_are_refused(tmp_path):
     bare, stated = save(tmp_path / "t.bin"), save(tmp_path / "t.npy")
     for arguments, message in [
-        ((bare, 4), "does not say what type"),
+        ((bare, 4, ">u2"), "little-endian"),
         ((bare, 0, "uint16"), "seq_len"),
         ((bare, 4, "float32"), "integer type"),
         ((bare, 4, "words"), "integer type"),

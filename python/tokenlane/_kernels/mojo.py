@@ -15,9 +15,9 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-import uuid
 from pathlib import Path
 
+from tokenlane._support.atomic import written_whole
 from tokenlane._support.extras import require
 from tokenlane.errors import ConfigError
 
@@ -132,14 +132,10 @@ def _read(cached: Path) -> bytes | None:
 
 def _write(cached: Path, image: bytes) -> None:
     """A cache that cannot be written costs a compilation next time, and nothing else."""
-    draft = cached.with_name(f".{uuid.uuid4().hex}.tmp")
     with contextlib.suppress(OSError):
         cached.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            draft.write_bytes(hashlib.sha256(image).digest() + image)
-            draft.replace(cached)
-        finally:
-            draft.unlink(missing_ok=True)
+        with written_whole(cached, durable=False) as file:
+            file.write(hashlib.sha256(image).digest() + image)
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""What the map-style datasets share: keys, a cache, random numbers, memory-mapped arrays.
+"""What the map-style datasets share: keys, items, a cache and random numbers.
 
 It uses no other package.
 """

@@ -7,6 +7,8 @@ from typing import Any, SupportsIndex
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenlane._support.quoting import quoted
+
 Int64s = NDArray[np.int64]
 Indices = Sequence[int] | NDArray[np.integer[Any]]
 # With the epoch in it, a key is right in a worker that has an old copy of the dataset.
@@ -17,7 +19,7 @@ def check_index(index: SupportsIndex, length: int) -> int:
     """From 0 on. A negative one counts from the end."""
     number = operator.index(index)
     if not -length <= number < length:
-        raise _out_of_range(number, length)
+        raise IndexError(f"index {number} is out of range for a dataset of {length:,} items")
     return number % length
 
 
@@ -40,15 +42,5 @@ def split_key(key: Key) -> tuple[int | None, SupportsIndex]:
     if not isinstance(key, tuple):
         return None, key
     if len(key) != 2:
-        raise TypeError(f"a key is an index or (epoch, index), not {key!r}")
+        raise TypeError(f"a key is an index or (epoch, index), not {quoted(key)}")
     return key
-
-
-def fetch(dataset: Any, keys: Sequence[Any]) -> list[Any]:
-    """Several items of any map-style dataset, at once where it can."""
-    at_once = getattr(dataset, "__getitems__", None)
-    return list(at_once(keys)) if at_once else [dataset[key] for key in keys]
-
-
-def _out_of_range(index: int, length: int) -> IndexError:
-    return IndexError(f"index {index} is out of range for a dataset of {length:,} items")

@@ -1,14 +1,28 @@
-"""The lengths of any map-style dataset's items."""
+"""The items of any map-style dataset, and their lengths."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from tokenlane._map.keys import Int64s, fetch
+from tokenlane._map.keys import Int64s
 from tokenlane.errors import ConfigError
 
 _ITEMS_AT_ONCE = 256
+
+
+def check_dataset(dataset: Any) -> Any:
+    if not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")):
+        raise ConfigError(
+            f"dataset is a {type(dataset).__name__}; give a map-style one, with len() and [i]."
+        )
+    return dataset
+
+
+def fetch(dataset: Any, keys: Sequence[Any]) -> list[Any]:
+    """Several items of any map-style dataset, at once where it can."""
+    at_once = getattr(dataset, "__getitems__", None)
+    return list(at_once(keys)) if at_once else [dataset[key] for key in keys]
 
 
 def item_lengths(dataset: Any, indices: Int64s, epoch: int | None) -> Int64s:
