@@ -59,7 +59,7 @@ def shard(request, tmp_path):
 def test_arrow_duckdb_and_polars_read_it(shard):
     path, table = shard
     assert pq.read_table(path, page_checksum_verification=True).equals(table)
-    polars = needs.module("polars").read_parquet(path).to_arrow()
+    polars = needs.module("polars").read_parquet(path, glob=False).to_arrow()
     duckdb = pa.table(needs.module("duckdb").read_parquet(str(path)))
     assert polars.cast(table.schema).equals(table) and duckdb.cast(table.schema).equals(table)
 

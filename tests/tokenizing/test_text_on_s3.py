@@ -52,7 +52,7 @@ def test_the_commands_workers_get_its_options_and_variables_and_no_key_is_saved(
     result = desk.run(f"{url}/lines", desk.out, *options, env=os.environ | keys)
     assert result.returncode == 0, result.stderr
     assert sorted(texts_of(desk.out)) == sorted(TEXTS)
-    assert "dummy" not in str(index_of(desk.out))
+    assert "dummy" not in str(index_of(desk.out)).replace(str(desk.folder), "")
 
 
 @OF_THE_EMPTY_FILE

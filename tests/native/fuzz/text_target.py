@@ -10,7 +10,6 @@ import json
 
 import pyarrow as pa
 from python_target import fuzz, mutate_json
-from tokenlane.pretokenize._spec import TokenizeSpec
 
 from tokenlane import DataError
 from tokenlane.pretokenize._chat.conversation import read_conversation
@@ -18,6 +17,7 @@ from tokenlane.pretokenize._read.files import File
 from tokenlane.pretokenize._read.inputs import Input
 from tokenlane.pretokenize._read.readers import open_reader, reading
 from tokenlane.pretokenize._read.records import BadRecordError
+from tokenlane.pretokenize._settings import TokenizeSpec
 
 KINDS = [
     ("a.jsonl", "jsonl", {"keep": ["id"]}),

@@ -5,7 +5,7 @@ from collections import Counter
 from tokenlane.pretokenize._job.tasks import Job, Task
 from tokenlane.pretokenize._read.readers import must_be_scanned
 
-_SCANNING_SPEED_UP = 32  # About how much faster a worker passes over text than it tokenizes it.
+_SCANNING_SPEED_UP = 32  # About how much faster a worker scans text than it tokenizes it.
 
 
 class Scheduler:
