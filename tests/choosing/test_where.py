@@ -1,4 +1,8 @@
-"""What a `where` can see and what it is refused. tests/packaging runs this on other DuckDBs too."""
+"""What a `where` can see and what it is refused."""
+
+import os
+import subprocess
+import sys
 
 import pytest
 from scored_rows import numbers_in, scored  # noqa: F401
@@ -100,3 +104,17 @@ def test_the_database_is_sealed(tmp_path):
         assert database.execute(f"SELECT current_setting('{name}')").fetchall() == [(False,)]
         with pytest.raises(duckdb.InvalidInputException, match="locked"):
             database.execute(f"SET {name} = true")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("release", ["duckdb==1.3.0", "duckdb"])
+def test_all_this_holds_from_the_oldest_duckdb_to_the_newest(release, tmp_path):
+    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", tmp_path]
+    subprocess.run([*pip, release], check=True)
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__],
+        env=os.environ | {"PYTHONPATH": str(tmp_path)},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout[-6000:]

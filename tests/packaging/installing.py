@@ -80,7 +80,7 @@ class Installation:
         self.checkout = self.checkout.rename(self.folder / "moved")
         return self
 
-    def run(self, program, *arguments, env=(), status=0):
+    def run(self, program, *arguments, env=(), status=0, seconds=300):
         """What a program of the new environment prints, on both streams."""
         done = subprocess.run(
             [self.prefix / "bin" / program, *map(str, arguments)],
@@ -89,7 +89,7 @@ class Installation:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            timeout=300,
+            timeout=seconds,
         )
         assert done.returncode == status, done.stdout
         return done.stdout

@@ -8,18 +8,26 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import sysconfig
 from pathlib import Path
 
+import extra_jobs
+import numpy as np
 import pytest
+from azurite import azurite
 from installing import BUILD_SECONDS, Installation, bare_environment, conda_client
 
 import needs
 import tokenlane
-from making import write_folder
+from doc_blocks import code_blocks
+from formats.format_kit import write_megatron
+from making import random_lengths, write, write_folder
 from minio_server import minio  # noqa: F401
+from stores.sites import SITES
+from tokenizing.text_kit import byte_tokenizer
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(BUILD_SECONDS + 300)]
 
@@ -69,7 +77,8 @@ def test_it_ships_what_kernels_and_type_checkers_need(installed):
     [package] = {it.resolve() for it in installed.prefix.glob("lib/*/site-packages/tokenlane")}
     for name in ("include/tokenlane_kernel.h", "mojo/tokenlane.mojo", "mojo/masked_lm.mojo"):
         assert (package / name).read_bytes() == (installed.checkout / "ext" / name).read_bytes()
-    assert (package / "py.typed").exists() and (package / "_core.pyi").exists()
+    assert (package / "py.typed").exists()
+    assert "def tokens(self) -> TokenArray" in (package / "_core.pyi").read_text()
     code = "import tokenlane.kernel; print(tokenlane.kernel.get_include())"
     assert installed.run("python", "-c", code).strip() == str(package / "include")
 
@@ -218,3 +227,71 @@ def test_each_missing_extra_says_what_to_install(installed, data):
     code = f"import sys, tokenlane; tokenlane.Loader(sys.argv[1], 8, 1, transform={kernel})"
     line = last_line("python", "-c", code, data / "part-0.parquet")
     assert "pip install" in line and "mojo" in line
+
+
+# Each extra's job, on the newest releases that pip picks
+
+SITE_OF = {"s3": "s3fs", "gcs": "gcsfs", "http": "http", "hub": "hub"}
+WITH_TORCH = ("torch", "lightning", "transformers", "trl")
+
+
+@pytest.fixture(scope="module")
+def torch_venv(tmp_path_factory):
+    """torch takes gigabytes, so the extras that bring it share a venv."""
+    yield (folder := tmp_path_factory.mktemp("torch"))
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def newest_python(installed, extra, torch_venv, tmp_path, capsys):
+    """That of a new venv with the wheel and the extra. It prints the releases that pip picked."""
+    venv = torch_venv if extra in WITH_TORCH else tmp_path / "venv"
+    [wheel] = installed.checkout.glob("dist/*.whl")
+    installed.run("python", "-m", "venv", "--without-pip", venv)
+    pip = ["pip", "--python", venv / "bin/python", "install", "--no-compile"]
+    said = installed.run(*pip, f"{wheel}[{extra}]", seconds=BUILD_SECONDS)
+    with capsys.disabled():
+        print(f"\n[{extra}]", *re.findall("Successfully installed (.*)", said))
+    yield venv / "bin/python"
+    shutil.rmtree(tmp_path / "venv", ignore_errors=True)
+
+
+@pytest.fixture
+def job_folder(tmp_path):
+    """With what extra_jobs.py asks for."""
+    folder, generator = tmp_path / "job", np.random.default_rng(0)
+    rows = [generator.integers(1, extra_jobs.VOCAB, it).tolist() for it in random_lengths(4000)]
+    columns = {"input_ids": rows, "score": [number % 5 for number in range(len(rows))]}
+    write(folder / "data/web/part-0.parquet", columns, row_group_size=200)
+    (folder / "data/books").mkdir()
+    write_megatron(folder / "data/books/part-0", rows[::-1])
+    byte_tokenizer(folder / "tokenizer.json")
+    (folder / "readme.py").write_text("".join(code_blocks("../README.md", "python")))
+    return folder
+
+
+@pytest.fixture
+def store(extra, job_folder, tmp_path_factory):
+    """The URL and the options of a stand-in for the extra's store, if it has one."""
+    if extra == "azure":
+        with azurite(tmp_path_factory.mktemp("azurite")) as options:
+            yield "az://corpus/web", json.dumps(options)
+    elif extra in SITE_OF:
+        with SITES[SITE_OF[extra]](tmp_path_factory.mktemp("site")) as site:
+            yield site.upload(job_folder / "data/web"), json.dumps(site.options)
+    else:
+        yield ()
+
+
+@for_ways("wheel")
+@pytest.mark.parametrize("extra", extra_jobs.JOBS)
+def test_an_extra_does_its_job_on_the_newest_releases(extra, newest_python, job_folder, store):
+    done = subprocess.run(
+        [newest_python, "-P", extra_jobs.__file__, extra, *store],
+        cwd=job_folder,
+        env=bare_environment() | {"HF_ENDPOINT": "http://127.0.0.1:9"},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == 0, done.stderr[-6000:]

@@ -4,6 +4,7 @@ import re
 import tarfile
 import tomllib
 
+import extra_jobs
 from installing import copy_checkout, project_files
 from ruamel.yaml import YAML
 
@@ -39,6 +40,10 @@ def test_each_extra_that_a_message_names_exists_and_is_documented():
     documented = re.findall(r"`\.\[(\w+)\]`", (ROOT / "docs/installing.md").read_text())
     named = re.findall(r'\bextra="(\w+)"', source)
     assert set(named) == set(documented) == set(PROJECT["optional-dependencies"])
+
+
+def test_each_extra_has_a_job_that_is_run_on_the_newest_releases():
+    assert set(extra_jobs.JOBS) == set(PROJECT["optional-dependencies"])
 
 
 def test_the_sdist_has_every_source_and_nothing_built(tmp_path):
