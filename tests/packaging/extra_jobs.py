@@ -191,7 +191,13 @@ def train_with_transformers_and_tokenize_a_chat():
     tokenizer.save_pretrained("model")
     Path("chat.jsonl").write_text(json.dumps({"prompt": "Ping", "completion": "Pong"}))
     tokenlane.tokenize("chat.jsonl", "chats", tokenizer="model", chat=True)
-    assert tokenizer.decode(tokenlane.Documents("chats")[0]) == "user: Ping</s>assistant: Pong</s>"
+    eos = tokenizer.eos_token_id
+    assert tokenlane.Documents("chats")[0].tolist() == [
+        *b"user: Ping",
+        eos,
+        *b"assistant: Pong",
+        eos,
+    ]
 
 
 @job("trl")
