@@ -23,6 +23,7 @@ class Hub(ThreadingHTTPServer):
         self.revisions = {}
         self.downloads = []  # But for the cards.
         self.cdn = self.url
+        self.next_pages = None  # Where a listing goes on, if not where it began.
         self.signature = 0  # The only one that is valid.
         self.token = None  # If set, every repository is private.
         self.blobs = {}
@@ -88,9 +89,8 @@ class _Handler(BaseHTTPRequestHandler):
             {"type": "file", "path": name, "size": len(_bytes(text)), "oid": _blob_id(text)}
             for name, text in files.items()
         ]
-        link = {
-            "Link": f'<http://{self.headers["Host"]}{path}?cursor={cursor + _PAGE}>; rel="next"'
-        }
+        server = self.server.next_pages or f"http://{self.headers['Host']}"
+        link = {"Link": f'<{server}{path}?cursor={cursor + _PAGE}>; rel="next"'}
         more = cursor + _PAGE < len(entries)
         self._reply(200, json.dumps(entries[cursor : cursor + _PAGE]), link if more else {})
 

@@ -8,7 +8,8 @@ from store_kit import STEPS, open_loader
 import making
 from fault_proxy import first, forward, refuse, when
 from making import take
-from tokenlane import CheckpointError, ConfigError, StorageError
+from tokenlane import CheckpointError, ConfigError, Documents, StorageError
+from tokenlane._storage.access import Access
 
 
 @pytest.fixture
@@ -41,6 +42,47 @@ def test_the_token_goes_to_the_hub_alone(site, folder, monkeypatch):
     assert all("authorization" in call.headers for call in site.front.calls)
     assert site.proxy.calls
     assert site.options["token"] not in str([(it.target, it.headers) for it in site.proxy.calls])
+
+
+def test_a_next_page_on_another_server_gets_no_token(site, folder, monkeypatch):
+    monkeypatch.setattr(site.hub, "token", None)
+    monkeypatch.setattr(site.hub, "next_pages", site.proxy.endpoint)
+    open_loader(site.upload(folder), site.options).close()
+    [page] = [call for call in site.proxy.calls if "/tree/" in call.path]
+    assert "authorization" not in page.headers
+
+
+@pytest.mark.parametrize("kind", [bytes, bytes.decode], ids=["on the CDN", "on the Hub"])
+def test_a_login_that_is_renewed_serves_on_beside_netrc(site, tmp_path, monkeypatch, kind):
+    site.put(url := site.new_folder() + "/a.txt", kind(b"ab"))
+    (tmp_path / "netrc").write_text("machine 127.0.0.1 login me password other\n")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    monkeypatch.setenv("HF_TOKEN_PATH", str(tmp_path / "token"))
+    for name in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_HUB_DISABLE_IMPLICIT_TOKEN"):
+        monkeypatch.delenv(name, raising=False)
+    access = Access(None, {"endpoint": site.options["endpoint"], "retry_seconds": 0})
+    access.reach(url)
+    for token in ("hf_first", "hf_second"):
+        (tmp_path / "token").write_text(token)
+        monkeypatch.setattr(site.hub, "token", token)
+        site.hub.signature += 1
+        assert access.storage.read(access.storage.find(url).info, 0, 2) == b"ab"
+
+
+def test_offline_nothing_is_sent(site, folder, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    with pytest.raises(StorageError, match=r"HF_HUB_OFFLINE is set.*hf download"):
+        open_loader(site.upload(folder), site.options)
+    assert not site.front.calls
+
+
+def test_a_config_that_filters_its_rows_is_refused_and_its_files_can_be_read(site, tmp_path):
+    files = {"a.parquet": making.write(tmp_path / "a.parquet", [[1], [2]]).read_bytes()}
+    config = {"config_name": "en", "data_files": "*.parquet", "filters": [["lang", "==", "en"]]}
+    site.hub.commit("datasets/org/some", files, configs=[config])
+    with pytest.raises(ConfigError, match=r"`filters`.*a glob.*where="):
+        Documents("hf://datasets/org/some?config=en", storage_options=site.options)
+    assert len(Documents("hf://datasets/org/some/*.parquet", storage_options=site.options)) == 2
 
 
 def test_a_signature_that_runs_out_is_renewed(site, folder, reference):
@@ -112,8 +154,11 @@ def test_splits_and_configs_are_those_of_the_card(read):
         ("?split=dev", {}, ConfigError, r"no split .dev.*\?split= and one of: train, test"),
         ("?config=fr", {}, ConfigError, "no config .fr.*en, de"),
         ("?splt=test", {}, ConfigError, r"\?config=NAME&split=NAME"),
-        ("@v9", {}, StorageError, "RevisionNotFound.*name and revision"),
+        ("@v9", {}, StorageError, "Revision Not Found.*name and revision"),
         ("", {"token": "hf_hush_hush"}, StorageError, "401.*hf auth login"),
+        ("", {"token": "hush\nhush"}, ConfigError, "one line of text"),
+        ("", {"endpoint": "http://me:hush@127.0.0.1:9"}, ConfigError, "no user name"),
+        ("?token=hush", {}, ConfigError, "not a dataset's address"),
         ("", {"key": "hush"}, ConfigError, 'the key "key". For hf:// it takes token'),
     ],
 )

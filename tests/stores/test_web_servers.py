@@ -56,6 +56,37 @@ def test_links_count_however_they_are_encoded(site, tmp_path, link):
     assert making.read_documents(url) == making.read_documents(tmp_path / "in")
 
 
+# What servers put before the files, and how they link to one.
+PAGES = {
+    "nginx": ('<a href="../">../</a>', '<a href="{quoted}">{name}</a> 02-Jan 1K'),
+    "Apache": ('<a href="?C=N;O=D">Name</a><a href="/">Parent</a>', '<a href="{escaped}">x</a>'),
+    "Caddy": (
+        '<a href="..">Up</a><a href="https://caddy.invalid">',
+        '<a\n href="./{quoted}">x</a>',
+    ),
+    "IIS": ('<A HREF="/">[To Parent Directory]</A>', '<A HREF="{folder}/{escaped}">{name}</A>'),
+    "minified": ("<!-- <a href=old.parquet> --><a href=#top>", "<a href={quoted}>x</a>"),
+}
+
+
+@pytest.mark.parametrize("server", PAGES)
+def test_the_pages_of_common_servers_are_read(site, tmp_path, server):
+    names = ["a.parquet", "it's.parquet", "a&b.parquet", "é z.parquet"]
+    for number, name in enumerate(names):
+        making.write(tmp_path / "in" / name, [[number]])
+    url, (head, link) = site.upload(tmp_path / "in"), PAGES[server]
+    folder = url.removeprefix(site.proxy.endpoint)
+    page = head + "".join(
+        link.format(
+            name=it, quoted=quote(it), escaped=quote(it, "'&").replace("&", "&amp;"), folder=folder
+        )
+        for it in names
+    )
+    reply = Reply(200, {"content-type": "text/html; charset=utf-8"}, page.encode())
+    site.proxy.rule = when(lambda call: call.path.endswith("/"), lambda call: call.send(reply))
+    assert making.read_documents(f"{url}/*") == making.read_documents(tmp_path / "in")
+
+
 @pytest.mark.parametrize("page", [b"Back soon.", b'<a href="help">Sign in</a>'])
 @pytest.mark.parametrize("ending", ["", "/*.parquet", "/part-1.parquet"])
 def test_a_web_page_in_a_files_place_is_no_folder(site, folder, page, ending):

@@ -7,6 +7,7 @@ import pytest
 from text_kit import ids_of, jsonl, numbered_texts, texts_of
 
 import needs
+from fault_proxy import FaultProxy
 from hub_stand_in import Hub
 from tokenlane import ConfigError, DataError, StorageError, TokenlaneWarning
 
@@ -130,6 +131,25 @@ def test_a_card_that_names_an_absent_file_is_refused_and_files_can_still_be_pick
     assert desk.read(URL, files="*.jsonl") == ["a.jsonl"]
 
 
+def test_the_token_goes_neither_to_a_next_page_elsewhere_nor_to_the_cdn(desk, hub):
+    hub.commit(REPO, {name: text.encode() for name, text in FILES.items()})
+    with FaultProxy(hub.server_port) as other:
+        hub.cdn, hub.next_pages = f"http://localhost:{other.port}", other.endpoint
+        assert desk.read(URL + "/en/b*", storage_options={"token": "hf_hush"}) == ["en/b.jsonl"]
+    assert {call.path.split("/")[1] for call in other.calls} == {"api", "blobs"}
+    assert not any("authorization" in call.headers for call in other.calls)
+
+
+def test_other_users_of_the_client_keep_their_headers(desk, hub):
+    hub.commit(REPO, named("a.jsonl"))
+    desk.read(URL)
+    with FaultProxy(hub.server_port) as other:
+        needs.module("huggingface_hub").HfApi(other.endpoint, token="hf_own").dataset_info(
+            "org/web"
+        )
+    assert other.calls[0].headers["authorization"] == "Bearer hf_own"
+
+
 def go_offline(monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
 
@@ -153,7 +173,7 @@ def test_a_cached_dataset_needs_no_network(desk, hub, monkeypatch, card, pin, fe
 
 def test_offline_a_file_that_the_cache_lacks_is_an_error(desk, hub, monkeypatch):
     commit = hub.commit(REPO, FILES, configs=CARD)
-    desk.tokenize(URL, desk.folder / "online", files="a-0*")
+    desk.tokenize(URL, desk.folder / "online", split="train", files="a-0*")
     go_offline(monkeypatch)
     with pytest.raises(StorageError, match=r"en/a-1\.jsonl cannot be had"):
         desk.read(URL, revision=commit)

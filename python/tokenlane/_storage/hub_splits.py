@@ -13,7 +13,9 @@ from tokenlane._support.extras import require
 from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError, DataError, TokenlaneError
 
-CARD_FILES = ["README.md", ".huggingface.yaml"]  # The second adds to the head of the first.
+_CARD_FILES = ["README.md", ".huggingface.yaml"]  # The second adds to the head of the first.
+# What a config may tell the reader of `datasets`, so that it gives only some of the files' rows.
+_CHOOSING_ROWS = ("filters", "field", "skiprows", "skipfooter", "nrows")
 
 
 class Wording(NamedTuple):
@@ -38,7 +40,7 @@ def files_of_split(
 ) -> list[str]:
     """Those of `names` in a config and split. `read` gives a file of the card."""
     require("datasets", extra=say.extra, conda="datasets")
-    card = {name: read(name) for name in CARD_FILES if name in names}
+    card = {name: read(name) for name in _CARD_FILES if name in names}
     try:
         chosen = _choose_config(url, names, _parse_card(card), config, say)
         with tempfile.TemporaryDirectory() as folder:
@@ -59,7 +61,7 @@ def files_of_split(
 
 def _parse_card(files: dict[str, bytes]) -> Any:
     hub, yaml = map(importlib.import_module, ["huggingface_hub", "yaml"])
-    readme, more = (files.get(name) for name in CARD_FILES)
+    readme, more = (files.get(name) for name in _CARD_FILES)
     fields = {} if readme is None else hub.DatasetCard(readme.decode()).data.to_dict()
     return hub.DatasetCardData(**fields | (yaml.safe_load(more or "") or {}))
 
@@ -79,6 +81,12 @@ def _choose_config(
         raise ConfigError(
             f'{url} has no config "{wanted}". {say.choose.format("config")} one of: '
             f"{', '.join(configs)}."
+        )
+    if rules := [it for it in _CHOOSING_ROWS if configs[wanted].get(it)]:
+        raise ConfigError(
+            f'{url}: the config "{wanted}" has only the rows that its `{rules[0]}` chooses, which '
+            f"tokenlane does not apply. {say.pick_files} and name no config, to read all of their "
+            "rows. A Source's where= can then choose among them."
         )
     return dict(configs[wanted])
 

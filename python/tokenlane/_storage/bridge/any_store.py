@@ -2,21 +2,24 @@
 
 import asyncio
 import collections
-import contextlib
 import datetime
-import threading
-from collections.abc import AsyncGenerator, Callable, Mapping
-from concurrent.futures import Future
-from typing import Any, TypeVar
+from collections.abc import AsyncGenerator, Mapping
+from typing import Any
 
 import fsspec
 from fsspec.asyn import AsyncFileSystem
 from fsspec.dircache import DirCache
 
-from tokenlane._storage.bridge.driver import FOLDER, UNEXAMINED, Driver, Entry, Head, Range
+from tokenlane._storage.bridge.driver import (
+    FOLDER,
+    UNEXAMINED,
+    Driver,
+    Entry,
+    Head,
+    Range,
+    in_thread,
+)
 from tokenlane._storage.bridge.failures import MisconfiguredError, RequestError
-
-T = TypeVar("T")
 
 # What file systems call the thing that changes with a file's content. The best come first.
 _VERSIONS = ("generation", "etag", "ETag", "mtime", "last_modified", "modify", "created")
@@ -84,7 +87,7 @@ class AnyStore(Driver):
         while not idle:
             async with self._opening:
                 if not idle:
-                    idle.append(await _in_thread(lambda: self._open(url)))
+                    idle.append(await in_thread(lambda: self._open(url)))
         return idle[-1]
 
     def _entry(self, url: str, info: Mapping[str, Any]) -> Entry:
@@ -102,7 +105,7 @@ class AnyStore(Driver):
         idle = self._idle[_host_of(url)]
         idle.pop()
         fs.invalidate_cache()
-        result = await _in_thread(lambda: getattr(fs, method)(path, **arguments))
+        result = await in_thread(lambda: getattr(fs, method)(path, **arguments))
         idle.append(fs)  # After a failure, the next call connects anew.
         return result
 
@@ -118,18 +121,3 @@ class AnyStore(Driver):
 
 def _host_of(url: str) -> str:
     return "/".join(url.split("/")[:3])
-
-
-async def _in_thread(work: Callable[[], T]) -> T:
-    """An executor's threads would keep the process from ending while a request is stalled."""
-    result: Future[T] = Future()
-
-    def run() -> None:
-        with contextlib.suppress(Exception):  # The result may not be wanted any more.
-            try:
-                result.set_result(work())
-            except Exception as error:
-                result.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(result)

@@ -1,8 +1,14 @@
 """What the server asks of a store. Each call is one attempt: the extension retries and checks."""
 
 import abc
-from collections.abc import AsyncGenerator
-from typing import Final, Literal, NamedTuple
+import asyncio
+import contextlib
+import threading
+from collections.abc import AsyncGenerator, Callable
+from concurrent.futures import Future
+from typing import Final, Literal, NamedTuple, TypeVar
+
+T = TypeVar("T")
 
 FOLDER: Final = "folder"
 UNEXAMINED = -1  # The size of an entry that is known only by name. The extension will `find` it.
@@ -60,3 +66,18 @@ class Driver(abc.ABC):
 
     def seconds_to_list(self, timeout: float) -> float:
         return 15 * timeout
+
+
+async def in_thread(work: Callable[[], T]) -> T:
+    """An executor's threads would keep the process from ending while a request is stalled."""
+    result: Future[T] = Future()
+
+    def run() -> None:
+        with contextlib.suppress(Exception):  # The result may not be wanted any more.
+            try:
+                result.set_result(work())
+            except Exception as error:
+                result.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(result)

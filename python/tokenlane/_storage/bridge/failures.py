@@ -61,8 +61,8 @@ def explained(error: Exception, secrets: Iterable[str]) -> RequestError:
     failure = error if isinstance(error, RequestError) else _diagnose(error)
     for secret in secrets:
         failure.found = failure.found.replace(secret, "***")
-    unsigned = re.sub(r"(://[^\s?]*)\?[^\s'\"]*", r"\1", failure.found)
-    unsigned = re.sub(r"://[^\s/]*@", "://", unsigned)
+    unsigned = re.sub(r"(://[^\s?]*)\?[^\s'\"]*[^\s'\").]", r"\1", failure.found)
+    unsigned = re.sub(r"(?<=://)[^\s/]*@|\bhf_[\w.-]{30,}", "", unsigned)  # Or the Hub's token.
     failure.found = " ".join(unsigned.split())[:500].rstrip(".")
     return failure
 
@@ -86,12 +86,13 @@ def _with_causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _reply_in(error: Any) -> tuple[int, Mapping[str, str]] | None:
-    """The HTTP status and headers, where aiohttp, gcsfs, Azure's SDK or botocore keeps them."""
+    """The HTTP status and headers, where aiohttp, httpx, gcsfs, Azure or botocore keeps them."""
     if isinstance(response := getattr(error, "response", None), dict):
         reply = response.get("ResponseMetadata", {})
         statuses, headers = [reply.get("HTTPStatusCode")], reply.get("HTTPHeaders")
     else:
         statuses = [getattr(error, it, None) for it in ("status", "status_code")]
+        statuses.append(getattr(response, "status_code", None))
         statuses.append(vars(error).get("code"))
         headers = getattr(response or error, "headers", None)
     status = next((it for it in statuses if isinstance(it, int) and 400 <= it < 600), None)

@@ -1,7 +1,6 @@
 """Files on a web server. A folder is a page that links to them, as servers make of one."""
 
 import contextlib
-import html.parser
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from http.cookies import SimpleCookie
@@ -31,7 +30,7 @@ class Http(Driver):
         credentials, self._arguments = split_credentials(options)
         self._origins = {origin_of(str(URL(it))) for it in self._arguments.pop("origins", [])}
         self._params = credentials.get("params")
-        self._headers = _as_headers(credentials)
+        self.own_headers = _as_headers(credentials)
         self._session = aiohttp.ClientSession(**_SESSION | self._arguments.pop("client_kwargs"))
 
     async def find(self, url: str) -> Entry | None:
@@ -61,11 +60,11 @@ class Http(Driver):
                     f"the server gives no page of its files (HTTP {reply.status})",
                     advice="Give a list of the files' URLs.",
                 )
-            links = _Links(str(reply.url))
-            links.feed(page := await reply.text(errors="replace"))
-        if not links.names and _FOLDER_TITLE not in page:
+            page = await reply.text(errors="replace")
+        names = _names_in(page, str(reply.url))
+        if not names and _FOLDER_TITLE not in page:
             raise _other_page()
-        return [Entry(f"{url}/{name}", UNEXAMINED) for name in links.names]
+        return [Entry(f"{url}/{name}", UNEXAMINED) for name in sorted(names)]
 
     async def read(self, wanted: Range) -> AsyncGenerator[Head | bytes, None]:
         async with self.request(wanted.url, {"Range": wanted.header}) as reply:
@@ -80,8 +79,6 @@ class Http(Driver):
         headers: Mapping[str, str] | None = None,
         *,
         expected: tuple[int, ...] = (),
-        method: str = "GET",
-        **more: Any,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Raises for any error but those `expected`."""
         url, headers = URL(url), {"Accept-Encoding": "identity", **(headers or {})}
@@ -91,23 +88,18 @@ class Http(Driver):
             if (url.scheme, hop.url.scheme) == ("https", "http"):
                 hop.headers.popall("Authorization", None)  # That of .netrc knows only hosts.
             elif is_among(str(hop.url), self._origins):
-                hop.headers.update(self._headers)
+                hop.headers.update(self.own_headers)
             return await send(hop)
 
         # aiohttp itself leaves the query behind at a redirect.
         params = self._params if is_among(str(url), self._origins) else None
-        async with self._session.request(
-            method,
-            url,
-            headers=headers,
-            params=params,
-            middlewares=[identify],
-            **self._arguments,
-            **more,
-        ) as reply:
+        arguments = {**self._arguments, "headers": headers, "params": params}
+        async with self._session.get(url, middlewares=[identify], **arguments) as reply:
             if not reply.ok and reply.status not in expected:
-                words = reply.headers.get("X-Error-Message") or reply.reason
-                raise for_status(reply.status, f"HTTP {reply.status} ({words})", reply.headers)
+                found = f"HTTP {reply.status} ({reply.reason})"
+                if self._origins and not is_among(str(reply.url), self._origins):
+                    found += f" from {reply.url.host}, which is sent no credentials"
+                raise for_status(reply.status, found, reply.headers)
             yield reply
 
 
@@ -151,19 +143,18 @@ def _steps_to(url: str) -> list[str]:
     return [parts.netloc.lower(), *(unquote(it) for it in parts.path.split("/") if it)]
 
 
-class _Links(html.parser.HTMLParser):
-    """The names that a folder's page links to, directly below itself."""
+def _names_in(page: str, url: str) -> set[str]:
+    """Those that a folder's page links to, directly below itself.
 
-    def __init__(self, page: str) -> None:
-        super().__init__()
-        self._page = page
-        self._folder = _steps_to(page)
-        self.names: dict[str, None] = {}
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if tag != "a":
-            return
-        *folder, name = _steps_to(urljoin(self._page, dict(attrs).get("href") or ""))
-        if folder == self._folder:
-            # As on a disk, so that the order is the same, unless it would then be another URL.
-            self.names[quote(name, safe="") if re.search(r"[%?#/]", name) else name] = None
+    fsspec's own listing would lose the files whose links are encoded in another way than `url`.
+    """
+    try:
+        from bs4 import BeautifulSoup
+    except ImportError:
+        advice = "Run `pip install beautifulsoup4`, or give a list of the files' URLs."
+        raise RequestError("that needs Beautiful Soup", advice=advice) from None
+    links = BeautifulSoup(page, "html.parser").find_all("a", href=True)
+    folder, targets = _steps_to(url), [_steps_to(urljoin(url, str(it["href"]))) for it in links]
+    names = {steps[-1] for steps in targets if steps[:-1] == folder}
+    # As on a disk, so that the order is the same, unless it would then be another URL.
+    return {quote(it, safe="") if re.search(r"[%?#/]", it) else it for it in names}

@@ -1,19 +1,21 @@
 """Datasets and tokenizers on the Hugging Face Hub."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import pyarrow as pa
 
 from tokenlane._catalog.file_names import is_hidden
 from tokenlane._config.hub_address import HubAddress
+from tokenlane._config.paths import PathName
+from tokenlane._storage.bridge.failures import RequestError
 from tokenlane._storage.globs import matches
-from tokenlane._storage.hub_splits import AS_FLAGS, CARD_FILES, files_of_split
-from tokenlane._storage.options import check_hub_options
+from tokenlane._storage.hub_client import CHECK_DATASET, hub_client
+from tokenlane._storage.hub_splits import AS_FLAGS, files_of_split
+from tokenlane._storage.options import check_hub_options, given_options
 from tokenlane._support.extras import require
 from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError, StorageError
@@ -29,42 +31,39 @@ class HubFile(File):
 
     repo: str
     commit: str
-    access: dict[str, Any] = field(repr=False, compare=False)  # Arguments of huggingface_hub.
+    cache_dir: PathName | None = field(compare=False)
+    options: Mapping[str, object] = field(compare=False)
 
     def open(self) -> pa.NativeFile:
-        with _asking(self.path, "Check the network and the room in --cache-dir."):
-            return pa.OSFile(
-                _hub().hf_hub_download(self.repo, self.name, revision=self.commit, **self.access)
-            )
-
-
-def _hub() -> ModuleType:
-    return require("huggingface_hub", extra="tokenize", conda="huggingface_hub")
+        place = {"repo_type": "dataset", "revision": self.commit, "cache_dir": self.cache_dir}
+        advice = "Check the network and the room in --cache-dir."
+        with _asking(self.path, advice, self.options) as api:
+            return pa.OSFile(api.hf_hub_download(self.repo, self.name, **place))
 
 
 @contextlib.contextmanager
-def _asking(what: str, advice: str) -> Iterator[None]:
-    _hub()
+def _asking(what: str, advice: str, options: Mapping[str, object] | None = None) -> Iterator[Any]:
     try:
-        yield
-    except Exception as error:  # Its errors share no base with those of its HTTP client.
-        lines = [line.rstrip(".") for line in str(error).splitlines() if line.strip()]
-        reason = ". ".join(lines[:2]) or type(error).__name__
-        raise StorageError(f"{what} cannot be had from the Hub ({reason}). {advice}") from None
+        with hub_client(options or {}, advice, extra="tokenize") as api:
+            yield api
+    except RequestError as failure:
+        raise StorageError(
+            f"{what} cannot be had from the Hub: {failure.found}. {failure.advice}"
+        ) from None
 
 
 def download_tokenizer(name: str) -> Path:
     """A model's tokenizer.json, with its tokenizer_config.json beside it if it has one."""
-    hub = _hub()
+    hub = require("huggingface_hub", extra="tokenize", conda="huggingface_hub")
     repo, _, revision = name.partition("@")
     advice = "Give a model that has one, or a local file. A gated model needs `hf auth login`."
-    with _asking(f"the tokenizer.json of {name}", advice):
-        path = Path(hub.hf_hub_download(repo, "tokenizer.json", revision=revision or None))
+    with _asking(f"the tokenizer.json of {name}", advice) as api:
+        path = Path(api.hf_hub_download(repo, "tokenizer.json", revision=revision or None))
     config, commit = "tokenizer_config.json", path.parent.name
     if hub.try_to_load_from_cache(repo, config, revision=commit) is None:  # Nor known to be absent.
-        with _asking(f"the {config} of {name}", "Check the network."):
+        with _asking(f"the {config} of {name}", "Check the network.") as api:
             try:
-                hub.hf_hub_download(repo, config, revision=commit)
+                api.hf_hub_download(repo, config, revision=commit)
             except hub.errors.LocalEntryNotFoundError:
                 warn(
                     f"the {config} of {name} is not in the cache and the Hub cannot be reached, so "
@@ -77,36 +76,34 @@ def download_tokenizer(name: str) -> Path:
 
 def list_dataset(url: str, selection: Selection) -> list[HubFile]:
     """The files of one config and split, or those that a pattern picks if neither is given."""
-    address = _with_flags(url, selection)
-    repo, pattern = address.repo, address.path
-    access = {
-        "repo_type": "dataset",
-        "cache_dir": selection.cache_dir,
-        "endpoint": _hub().constants.ENDPOINT,
-        **check_hub_options(selection.storage_options),
+    hub = require("huggingface_hub", extra="tokenize", conda="huggingface_hub")
+    if not hasattr(hub, "get_cached_repo_tree"):
+        raise ConfigError(f"huggingface_hub {hub.__version__} is too old for {url}. Upgrade it.")
+    repo, revision, pattern, config, split = _with_flags(url, selection)
+    given = check_hub_options(selection.storage_options)
+    options = given_options({"endpoint": hub.constants.ENDPOINT, **given})
+    place = {"repo_type": "dataset", "cache_dir": selection.cache_dir}
+    # This downloads only the list of files. In the cache, it spares a later run the network.
+    with _asking(url, CHECK_DATASET, options) as api, hub.utils.disable_progress_bars():
+        commit = Path(
+            api.snapshot_download(repo, revision=revision, allow_patterns=[], **place)
+        ).name
+        tree = hub.get_cached_repo_tree(repo, revision=commit, **place)
+    root, where = f"hf://datasets/{repo}@{commit}", (repo, commit, selection.cache_dir, options)
+    files = {
+        it.path: HubFile(f"{root}/{it.path}", it.path, it.size, it.blob_id, *where) for it in tree
     }
-    snapshot, entries = _list_repository(url, address, access)
-    commit = snapshot.name
 
     def read(name: str) -> bytes:
-        return (snapshot / name).read_bytes()
+        with files[name].open() as file:
+            return bytes(file.read())
 
-    if address.config or address.split or not (pattern or selection.pattern):
-        names = files_of_split(url, list(entries), read, address.config, address.split, AS_FLAGS)
+    if config or split or not (pattern or selection.pattern):
+        names = files_of_split(url, list(files), read, config, split, AS_FLAGS)
     else:
-        names = list(filter(_may_be_data, entries))
+        names = list(filter(_may_be_data, files))
     return [
-        HubFile(
-            path=f"hf://datasets/{repo}@{commit}/{name}",
-            name=name,
-            size=entries[name].size,
-            version=entries[name].blob_id,
-            repo=repo,
-            commit=commit,
-            access=access,
-        )
-        for name in names
-        if (not pattern or matches(pattern, name)) and selection.picks(name)
+        files[it] for it in names if (not pattern or matches(pattern, it)) and selection.picks(it)
     ]
 
 
@@ -118,30 +115,6 @@ def _with_flags(url: str, selection: Selection) -> HubAddress:
                 raise ConfigError(f"{url} and --{name} {flag} disagree; give only one.")
             address = address._replace(**{name: flag})
     return address
-
-
-def _list_repository(
-    url: str, address: HubAddress, access: dict[str, Any]
-) -> tuple[Path, dict[str, Any]]:
-    """The cache's folder for the commit, with the card in it, and the commit's files by name.
-
-    The cache keeps the list too, so that a commit which was seen once needs no network.
-    """
-    hub = _hub()
-    if not hasattr(hub, "get_cached_repo_tree"):
-        raise ConfigError(f"huggingface_hub {hub.__version__} is too old for {url}. Upgrade it.")
-    repo, revision = address.repo, address.revision
-    place = {name: access[name] for name in ("repo_type", "cache_dir")}
-    advice = (
-        "Check the name and revision. A gated dataset needs `hf auth login`. "
-        "To work offline, first fetch it with `hf download`."
-    )
-    with _asking(url, advice), hub.utils.disable_progress_bars():
-        snapshot = Path(
-            hub.snapshot_download(repo, revision=revision, allow_patterns=CARD_FILES, **access)
-        )
-        tree = hub.get_cached_repo_tree(repo, revision=snapshot.name, **place)
-    return snapshot, {entry.path: entry for entry in tree}
 
 
 def _may_be_data(name: str) -> bool:
