@@ -2,6 +2,8 @@
 
 import base64
 import json
+import ssl
+import subprocess
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,7 +13,7 @@ from store_kit import open_loader
 import needs
 from fault_proxy import FaultProxy, Reply, forward, refuse, when
 from making import take
-from tokenlane import ConfigError, Documents, Source
+from tokenlane import ConfigError, Documents, Source, StorageError
 from tokenlane._storage.origins import is_among
 
 SECRET = "hush-hush"
@@ -173,6 +175,26 @@ def test_a_header_wins_over_netrc_which_serves_without_one(private, path, tmp_pa
         private.calls.clear()
         open_loader(private.endpoint + path, options).close()
         assert {call.headers["authorization"] for call in private.calls} == {header}
+
+
+def test_a_redirect_from_https_to_http_takes_nothing(site, public, path, tmp_path, monkeypatch):
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=site"
+    files = ["-out", tmp_path / "certificate", "-keyout", tmp_path / "key"]
+    subprocess.run([needs.program("openssl"), *request.split(), *files], check=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(*files[1::2])
+    (tmp_path / "netrc").write_text(f"machine 127.0.0.1 login me password {SECRET}\n")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    with FaultProxy(site.proxy.upstream_port, tls=tls) as safe:
+        safe.rule = when(tells, redirect_to(public.endpoint), refuse(401))
+        open_loader(f"{safe.endpoint}{path}/part-0.parquet", KEY | {"ssl": False}).close()
+    assert public.calls
+
+
+def test_a_refusal_by_another_server_says_that_it_got_none(private, public, path):
+    private.rule, public.rule = redirect_to(public.endpoint), refuse(401)
+    with pytest.raises(StorageError, match=r"401.*which is sent no credentials"):
+        open_loader(private.endpoint + path, KEY)
 
 
 def test_the_hub_gets_none_of_fsspecs(sites, folder, configure):

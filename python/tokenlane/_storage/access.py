@@ -2,10 +2,10 @@
 
 import atexit
 import contextlib
+import functools
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
 from tokenlane import _core
 from tokenlane._config.hub_address import HubAddress
@@ -20,36 +20,34 @@ from tokenlane._storage.options import (
     given_options,
     split_options,
 )
-from tokenlane._storage.origins import WEB, login_of, origin_of, split_credentials, with_fsspecs
+from tokenlane._storage.origins import GIVE_EACH_ITS_OWN, WEB, WebServers, login_of
 from tokenlane.errors import ConfigError
-
-_GIVE_EACH_ITS_OWN = "Give each Source its own storage_options, which may be {}."
 
 
 class Access:
     """A storage, which opens a store once a path needs it, and the folder of the index cache.
 
-    A web server's credentials do not say which server they are for. They go to the first that is
-    reached, and a second is refused. So reach all of the user's URLs before the first request.
+    Reach all of the user's URLs before the first request. Then credentials that could be meant for
+    either of two servers are refused before the wrong one has seen them.
+
+    Args:
+        parent: The loader's access, if these options are a source's own.
     """
 
     def __init__(
         self,
         cache_dir: PathName | None,
         storage_options: Mapping[str, object] | None,
-        loaders: "Access | None" = None,
+        parent: "Access | None" = None,
     ) -> None:
         self.cache_dir: Path = check_cache_dir(cache_dir)
-        counted_with = [loaders.storage] if loaders else []
-        self.storage: _core.Storage = _core.Storage(*counted_with)
-        self._is_a_sources_own = loaders is not None
+        self.storage: _core.Storage = _core.Storage(*[parent.storage] if parent else [])
         self.options = given_options(storage_options)
         self._common, self._particular = split_options(self.options)
+        self._has_parent = parent is not None
         self._lock = threading.RLock()
         self._schemes: dict[str, Server | None] = {}
-        self._web: dict[str, Any] | None = None  # The options of web servers, once one is reached.
-        self._origins: set[str] = set()  # The web servers that have been reached.
-        self._first: tuple[object, str] | None = None  # The store that the options are for.
+        self._first: tuple[object, str] | None = None  # The options' store, and its name.
         self._commits: dict[str, str] = {}
         self._others: list[Access] = []
 
@@ -76,12 +74,25 @@ class Access:
         if roots:
             check_not_withheld(self.options)
         with self._lock:
-            self._keep_apart(roots)
+            self.keep_apart(roots)
             if urls := [it for it in roots if scheme_of(it) in WEB]:
-                self._admit(urls, may_get_credentials=scheme_of(beside) not in WEB)
+                self._web.add(urls, may_get_credentials=scheme_of(beside) not in WEB)
             for scheme in map(scheme_of, roots):
                 if scheme not in self._schemes:
                     self._schemes[scheme] = self._open(scheme)
+
+    def keep_apart(self, paths: Iterable[str]) -> None:
+        """What one store calls a token must not be sent to another, nor a password to two hosts."""
+        for url in filter(scheme_of, paths if self._particular else ()):
+            scheme, login = scheme_of(url), login_of(url)
+            store = login or scheme_named(scheme).packages or scheme
+            self._first = self._first or (store, login or f"{scheme}://")
+            if store != self._first[0]:
+                first, second = sorted([self._first[1], login or f"{scheme}://"])
+                raise ConfigError(
+                    f"the same storage_options would go to {first} and to {second}. "
+                    + GIVE_EACH_ITS_OWN
+                )
 
     def check_idle_options(self) -> None:
         """Once all is open. Options that no store has taken are held to S3's, to show a slip.
@@ -116,42 +127,16 @@ class Access:
         elif scheme == "hf":
             options = check_hub_options(options)
         elif scheme in WEB:
-            options = self._web or {}
+            options = self._web.options
         server = server_for(scheme, options)
         self.storage.open_bridge(scheme, server.control, self._common)
         return server
 
-    def _admit(self, urls: Sequence[str], *, may_get_credentials: bool) -> None:
-        if self._web is None:
-            check_installed(scheme_of(urls[0]))
-            own = check_web_options(self._particular)
-            self._web = with_fsspecs(own, credentials=not self._is_a_sources_own)
-        new = set(map(origin_of, urls)) - self._origins
-        is_unaddressed = "origins" not in self._particular and split_credentials(self._web)[0]
-        if new and is_unaddressed and may_get_credentials:
-            first, *others = sorted({*self._web.get("origins", ()), *new})
-            if others:
-                raise ConfigError(
-                    f"the same credentials, from storage_options or FSSPEC_HTTP, would go to "
-                    f"{first} and to {others[0]}. {_GIVE_EACH_ITS_OWN} Or list the servers that "
-                    'they are for in storage_options["origins"].'
-                )
-            self._web["origins"] = [first]
-        self._origins |= new
-
-    def _keep_apart(self, urls: Iterable[str]) -> None:
-        """What one store calls a token must not be sent to another, nor a password to two hosts."""
-        for url in urls if self._particular else ():
-            scheme = scheme_of(url)
-            place = login_of(url) or f"{scheme}://"
-            store = login_of(url) or (scheme_named(scheme).packages or scheme)
-            self._first = self._first or (store, place)
-            if store != self._first[0]:
-                first, second = sorted([self._first[1], place])
-                raise ConfigError(
-                    f"the same storage_options would go to {first} and to {second}. "
-                    + _GIVE_EACH_ITS_OWN
-                )
+    @functools.cached_property
+    def _web(self) -> WebServers:
+        check_installed("https")
+        options = check_web_options(self._particular)
+        return WebServers(options, with_fsspecs_credentials=not self._has_parent)
 
 
 # Threads, then clients, then the SDK: left to C++'s destructors, that crashes beside torch. So

@@ -1,9 +1,12 @@
-"""Which web server gets which credentials. An origin is a URL's scheme, host and port."""
+"""Which server gets which credentials. An origin is a URL's scheme, host and port."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
+from tokenlane.errors import ConfigError
+
+GIVE_EACH_ITS_OWN = "Give each Source its own storage_options, which may be {}."
 WEB = ("http", "https")
 _BY_HOST = ("ftp", "sftp", "ssh", "smb", "hdfs", "webhdfs")  # With others, a URL names a bucket.
 _CREDENTIALS = ("headers", "params", "cookies", "auth")
@@ -44,12 +47,44 @@ def split_credentials(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[
     return credentials, rest
 
 
-def with_fsspecs(options: Mapping[str, Any], *, credentials: bool) -> dict[str, Any]:
-    """On top of those in fsspec's configuration, such as FSSPEC_HTTP."""
+class WebServers:
+    """The servers that one set of options has reached.
+
+    Unless `origins` says so, credentials do not tell which server they are for. They then go to the
+    first, and a second is refused.
+
+    Attributes:
+        options: For the driver: the user's on top of fsspec's, with the `origins` filled in.
+    """
+
+    def __init__(self, options: Mapping[str, Any], *, with_fsspecs_credentials: bool) -> None:
+        usual = _fsspecs_options()
+        self.options = {
+            **(usual if with_fsspecs_credentials else split_credentials(usual)[1]),
+            **options,
+        }
+        self._must_choose = "origins" not in options and split_credentials(self.options)[0]
+        self._known: set[str] = set()
+
+    def add(self, urls: Iterable[str], *, may_get_credentials: bool) -> None:
+        new = set(map(origin_of, urls)) - self._known
+        if new and may_get_credentials and self._must_choose:
+            first, *others = sorted({*self.options.get("origins", ()), *new})
+            if others:
+                raise ConfigError(
+                    "the same credentials, from storage_options or FSSPEC_HTTP, would go to "
+                    f"{first} and to {others[0]}. {GIVE_EACH_ITS_OWN} Or list the servers that "
+                    'they are for in storage_options["origins"].'
+                )
+            self.options["origins"] = [first]
+        self._known |= new
+
+
+def _fsspecs_options() -> dict[str, Any]:
+    """From its files, and from variables such as FSSPEC_HTTP."""
     from fsspec.config import conf, set_conf_env
 
     set_conf_env(set_since_import := dict[str, Any]())
     by_scheme = set_since_import | conf
-    configured = {**by_scheme.get("http", {}), **by_scheme.get("https", {})}
-    usable = {name: configured[name] for name in configured.keys() & WEB_OPTIONS}
-    return {**(usable if credentials else split_credentials(usable)[1]), **options}
+    options = {**by_scheme.get("http", {}), **by_scheme.get("https", {})}
+    return {name: it for name, it in options.items() if name in WEB_OPTIONS}
