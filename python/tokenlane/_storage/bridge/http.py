@@ -1,6 +1,7 @@
 """Files on a web server. A folder is a page that links to them, as servers make of one."""
 
 import contextlib
+import importlib
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from http.cookies import SimpleCookie
@@ -149,12 +150,12 @@ def _names_in(page: str, url: str) -> set[str]:
     fsspec's own listing would lose the files whose links are encoded in another way than `url`.
     """
     try:
-        from bs4 import BeautifulSoup
+        bs4 = importlib.import_module("bs4")
     except ImportError:
         advice = "Run `pip install beautifulsoup4`, or give a list of the files' URLs."
         raise RequestError("that needs Beautiful Soup", advice=advice) from None
-    links = BeautifulSoup(page, "html.parser").find_all("a", href=True)
-    folder, targets = _steps_to(url), [_steps_to(urljoin(url, str(it["href"]))) for it in links]
+    links = bs4.BeautifulSoup(page, "html.parser").find_all("a", href=True)
+    folder, targets = _steps_to(url), [_steps_to(urljoin(url, it["href"])) for it in links]
     names = {steps[-1] for steps in targets if steps[:-1] == folder}
     # As on a disk, so that the order is the same, unless it would then be another URL.
     return {quote(it, safe="") if re.search(r"[%?#/]", it) else it for it in names}
