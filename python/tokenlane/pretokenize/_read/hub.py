@@ -20,7 +20,7 @@ from tokenlane._support.extras import require
 from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError, StorageError
 from tokenlane.pretokenize._read.files import File
-from tokenlane.pretokenize._settings import Selection
+from tokenlane.pretokenize._settings import TokenizeSpec
 
 _NOT_DATA = {"README.md", "config.json", "dataset_info.json", "dataset_infos.json"}
 
@@ -74,22 +74,22 @@ def download_tokenizer(name: str) -> Path:
     return path
 
 
-def list_dataset(url: str, selection: Selection) -> list[HubFile]:
+def list_dataset(url: str, spec: TokenizeSpec) -> list[HubFile]:
     """The files of one config and split, or those that a pattern picks if neither is given."""
     hub = require("huggingface_hub", extra="tokenize", conda="huggingface_hub")
     if not hasattr(hub, "get_cached_repo_tree"):
         raise ConfigError(f"huggingface_hub {hub.__version__} is too old for {url}. Upgrade it.")
-    repo, revision, pattern, config, split = _with_flags(url, selection)
-    given = check_hub_options(selection.storage_options)
+    repo, revision, pattern, config, split = _with_flags(url, spec)
+    given = check_hub_options(spec.storage_options)
     options = given_options({"endpoint": hub.constants.ENDPOINT, **given})
-    place = {"repo_type": "dataset", "cache_dir": selection.cache_dir}
+    place = {"repo_type": "dataset", "cache_dir": spec.cache_dir}
     # This downloads only the list of files. In the cache, it spares a later run the network.
     with _asking(url, CHECK_DATASET, options) as api, hub.utils.disable_progress_bars():
         commit = Path(
             api.snapshot_download(repo, revision=revision, allow_patterns=[], **place)
         ).name
         tree = hub.get_cached_repo_tree(repo, revision=commit, **place)
-    root, where = f"hf://datasets/{repo}@{commit}", (repo, commit, selection.cache_dir, options)
+    root, where = f"hf://datasets/{repo}@{commit}", (repo, commit, spec.cache_dir, options)
     files = {
         it.path: HubFile(f"{root}/{it.path}", it.path, it.size, it.blob_id, *where) for it in tree
     }
@@ -98,19 +98,17 @@ def list_dataset(url: str, selection: Selection) -> list[HubFile]:
         with files[name].open() as file:
             return bytes(file.read())
 
-    if config or split or not (pattern or selection.pattern):
+    if config or split or not (pattern or spec.files):
         names = files_of_split(url, list(files), read, config, split, AS_FLAGS)
     else:
         names = list(filter(_may_be_data, files))
-    return [
-        files[it] for it in names if (not pattern or matches(pattern, it)) and selection.picks(it)
-    ]
+    return [files[it] for it in names if (not pattern or matches(pattern, it)) and spec.picks(it)]
 
 
-def _with_flags(url: str, selection: Selection) -> HubAddress:
+def _with_flags(url: str, spec: TokenizeSpec) -> HubAddress:
     address = HubAddress.of(url)
     for name in ("revision", "config", "split"):
-        if flag := getattr(selection, name):
+        if flag := getattr(spec, name):
             if getattr(address, name) not in (None, flag):
                 raise ConfigError(f"{url} and --{name} {flag} disagree; give only one.")
             address = address._replace(**{name: flag})
