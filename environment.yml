@@ -29,6 +29,7 @@ dependencies:
   - doctest
   - minio-server
   - boto3
+  - beautifulsoup4
   - python-duckdb
   - polars
   - pandas

@@ -42,7 +42,7 @@ def cost(sources: int, tokens: int) -> tuple[float, int, float, float]:
     start, step_size = time.perf_counter(), BATCH_SIZE * RANKS
     loader.seek(10**7)
     _core.locate(
-        loader._run.course.order_at(0)[0], _core.Range(10**7 * step_size, (10**7 + 1) * step_size)
+        loader._run.epochs.order_at(0)[0], _core.Range(10**7 * step_size, (10**7 + 1) * step_size)
     )
     return rate, peak_memory() - before, read, time.perf_counter() - start
 

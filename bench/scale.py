@@ -76,7 +76,7 @@ def open_and_seek(folder: Path) -> tuple[float, ...]:
     for step in (0, 10**6, len(loader) - 1, 10**12):
         start = time.perf_counter()
         loader.seek(step)
-        _core.locate(loader._run.course.order_at(0)[0], _core.Range(32 * step, 32 * step + 32))
+        _core.locate(loader._run.epochs.order_at(0)[0], _core.Range(32 * step, 32 * step + 32))
         seeks.append(time.perf_counter() - start)
     return opened, peak_memory() - before, *seeks
 

@@ -1,6 +1,7 @@
-"""Each folder says what it uses, in its main header or its `__init__`, and uses nothing else."""
+"""The code keeps to the layers that docs/architecture.md lists, from the top down."""
 
 import ast
+import graphlib
 import re
 
 import pytest
@@ -8,39 +9,53 @@ import pytest
 from doc_blocks import ROOT
 
 PACKAGE = ROOT / "python/tokenlane"
-PUBLIC = {it.stem for it in PACKAGE.iterdir() if not it.name.startswith("_")}
 
 
-def what_it_uses(text):
-    return re.search(r"It\s+uses\s(.*?)\.(\s|$)", text, re.DOTALL)[1]
+def layers_in(heading):
+    """Each name's row in a table. Those of one row do not use each other."""
+    table = (ROOT / "docs/architecture.md").read_text().split(heading)[1].split("\n\n")[0]
+    cells = [line.split("|")[1] for line in table.splitlines()[2:]]
+    return {name: row for row, it in enumerate(cells) for name in re.findall(r"`(\w+)`", it)}
 
 
-def imports_in(node):
-    """The package's modules, but for those that only annotations need."""
-    if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
-        return
-    if isinstance(node, ast.ImportFrom) and node.module.startswith("tokenlane"):
-        yield from (f"{node.module}.{it.name}".split(".")[1] for it in node.names)
-    for child in ast.iter_child_nodes(node):
-        yield from imports_in(child)
+def name_of(file):
+    return ".".join(file.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__")
 
 
-@pytest.mark.parametrize("name", sorted(it.parent.name for it in PACKAGE.glob("*/__init__.py")))
-def test_a_package_uses_only_what_it_says(name):
-    said = what_it_uses(ast.get_docstring(ast.parse((PACKAGE / name / "__init__.py").read_text())))
-    allowed = {name, "_support", "_config", "errors", "__version__", *re.findall(r"`(\w+)`", said)}
-    if "the public modules" in said:
-        allowed |= PUBLIC
-    files = (PACKAGE / name).rglob("*.py")
-    assert {it for file in files for it in imports_in(ast.parse(file.read_text()))} <= allowed
+def imports_in(file):
+    """Also those inside functions, and those that only annotations need."""
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.ImportFrom) and node.module.partition(".")[0] == "tokenlane":
+            module = node.module.removeprefix("tokenlane").removeprefix(".")
+            for name in (f"{module}.{it.name}".removeprefix(".") for it in node.names):
+                yield name if name in FILES or name == "_core" else module
 
 
-@pytest.mark.parametrize(
-    "folder", sorted({it.parent for it in ROOT.glob("ext/**/*.cpp")}), ids=lambda it: it.name
-)
-def test_a_folder_of_the_extension_uses_only_what_it_says(folder):
-    texts = [it.read_text() for it in folder.iterdir() if it.is_file()]
-    (main,) = [it for it in texts if it.startswith(f"// {folder.name}/ ")]
-    allowed = {folder.name, "support", *re.findall(r"(\w+)/", what_it_uses(main.replace("//", "")))}
-    for included in re.findall(r'#include "(.*)/', "\n".join(texts)):
-        assert allowed.intersection(included.split("/")), included
+FILES = {name_of(it): it for it in PACKAGE.rglob("*.py")}
+IMPORTS = {name: set(imports_in(file)) - {""} for name, file in FILES.items()}
+
+
+def test_python_imports_only_from_lower_layers():
+    layers = layers_in("| In `python/tokenlane/` |")
+    tops = {name: name.partition(".")[0] for name in [*FILES, "_core"]}
+    assert set(tops.values()) - {"__init__", "__main__"} == layers.keys()
+    upwards = [
+        (name, other)
+        for name, others in IMPORTS.items()
+        for other in others
+        if tops[name] in layers.keys() - {tops[other]} and layers[tops[other]] <= layers[tops[name]]
+    ]
+    assert upwards == []
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    order = list(graphlib.TopologicalSorter(IMPORTS).static_order())  # Raises CycleError.
+    assert order.index("errors") < order.index("loader")
+
+
+@pytest.mark.parametrize("folder", sorted({it.parts[-2] for it in ROOT.glob("ext/*/*.cpp")}))
+def test_the_extension_includes_only_lower_layers(folder):
+    layers = layers_in("| In `ext/` |")
+    text = "".join(it.read_text() for it in (ROOT / "ext" / folder).rglob("*.[ch]*"))
+    included = set(re.findall(r'#include "(\w+)/', text)) & layers.keys() - {folder}
+    assert [it for it in included if layers[it] <= layers[folder]] == []

@@ -1,14 +1,17 @@
 """Print docs/reference.md, from the docstrings. `make format` writes it.
 
-It reads the source and imports nothing, so it needs none of the trainers.
+It reads the source and imports only the specs, so it needs none of the trainers.
 """
 
 import ast
 import functools
+import importlib
+import inspect
 import re
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 SOURCE = Path(__file__).parents[1] / "python"
 FIRST = ["Loader", "Source", "Batch", "Stats", "Piece", "Dataset"]
@@ -98,6 +101,16 @@ def fields_of(of: ast.ClassDef) -> Iterator[str]:
             yield f"`{name}`" + (f" ({text_of(after)})" if isinstance(after, ast.Expr) else "")
 
 
+def spec_of(module: str, it: ast.stmt) -> Any:
+    """The spec that a class is, or that a class or a function takes its arguments from."""
+    text = ast.unparse(it)
+    found = re.search(r"@(?:constructor|function)_of\((\w+)\)|^class (\w+)\(Spec\)", text)
+    if not found:
+        return None
+    home, _ = definition(module, name := found[1] or found[2])
+    return getattr(importlib.import_module(home), name)
+
+
 def describe(module: str, name: str) -> Iterator[str]:
     home, it = definition(module, name)
     yield f"### {module}.{name}"
@@ -108,7 +121,12 @@ def describe(module: str, name: str) -> Iterator[str]:
     assert docstring, f"{module}.{name} has no docstring"
     inside = members(home, it) if isinstance(it, ast.ClassDef) else {"__init__": it}
     call = ""
-    if "__init__" in inside:
+    if spec := spec_of(home, it):
+        taken = [it for it in inspect.signature(spec).parameters.values() if it.name[0] != "_"]
+        call = f"{name}{inspect.Signature([it.replace(annotation=it.empty) for it in taken])}"
+        opening, raises, errors = docstring.partition("\n\nRaises:")
+        docstring = f"{opening}\n\n{spec.__init__.__doc__}{raises}{errors}"
+    elif "__init__" in inside:
         is_the_loaders_to_make = "_core." in ast.unparse(inside["__init__"].args)
         call = "" if is_the_loaders_to_make else signature(name, inside["__init__"])
     elif "Args:" in docstring and any(fields_of(it)):  # A dataclass.

@@ -1,5 +1,4 @@
-// bindings/ converts types, drops the GIL and ties lifetimes. No other folder sees Python. It uses
-// tokens/, table/, prefetch/, catalog/, store/, order/ and simd/.
+// bindings/ converts types, drops the GIL and ties lifetimes. No other folder sees Python.
 //
 // Here is what every binding shares: the GIL, signals, paths and arrays. `_core.pyi` is generated
 // from the signatures, so each must name its types: List<nb::str>, and not nb::list.

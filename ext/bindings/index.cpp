@@ -163,11 +163,6 @@ void bind_verification(nb::module_& module) {
 }
 
 void bind_sidecars(nb::module_& module) {
-  module.def("save_sidecar", [](const Index& index, const nb::str& path) {
-    const std::string bytes = path_from(path);
-    const WithoutGil released;
-    save_sidecar(index, bytes);
-  });
   module.def("encode_sidecar", [](const Index& index) {
     const std::vector<uint8_t> bytes = encode_sidecar(index);
     return nb::bytes(bytes.data(), bytes.size());

@@ -1,5 +1,5 @@
 // catalog/ owns what is known of files: the index, its file, and the passes that build and verify
-// it. It reaches a file's contents only through the Reader of its format. It uses store/ and simd/.
+// it. It reaches a file's contents only through the Reader of its format.
 #pragma once
 
 #include <cstdint>

@@ -1,14 +1,7 @@
 #include "catalog/sidecar.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
-#include <cerrno>
-#include <cstdio>
-#include <random>
-#include <system_error>
 #include <utility>
 
 #include "catalog/reader.h"
@@ -37,56 +30,6 @@ struct Frame {
 template <typename T>
 Bytes bytes_of(const T& value) {
   return {reinterpret_cast<const uint8_t*>(&value), sizeof(T)};
-}
-
-// A file under a name of its own, which is removed unless it is published.
-class Draft {
- public:
-  explicit Draft(const std::string& path)
-      : path_(path),
-        draft_path_(text(path, ".", ::getpid(), "-", std::random_device()(), ".tmp")),
-        file_(std::fopen(draft_path_.c_str(), "wbxe")) {
-    check(file_ != nullptr);
-  }
-  Draft(const Draft&) = delete;
-  Draft& operator=(const Draft&) = delete;
-  ~Draft() {
-    std::fclose(file_);
-    ::unlink(draft_path_.c_str());
-  }
-
-  void write(Bytes bytes) {
-    check(std::fwrite(bytes.data(), 1, bytes.size(), file_) == bytes.size());
-  }
-
-  void publish() {
-    check(std::fflush(file_) == 0 && ::fsync(::fileno(file_)) == 0 &&
-          std::rename(draft_path_.c_str(), path_.c_str()) == 0);
-  }
-
- private:
-  void check(bool done) const {
-    if (done) return;
-    throw StorageError(text(path_,
-                            ": cannot write the index: ", std::generic_category().message(errno),
-                            ". Choose a folder that this user may write to."));
-  }
-
-  std::string path_;
-  std::string draft_path_;
-  std::FILE* file_;
-};
-
-void write_sidecar(const Index& index, const auto& write) {
-  uint64_t hash = 0;
-  const auto write_record = [&](Bytes record) {
-    hash = hash_bytes(record, hash);
-    write(bytes_of(Frame{record.size(), hash}));
-    write(record);
-  };
-  write(bytes_of(Preamble{}));
-  write_record(encode_contents({index.columns, index.files.size()}));
-  for (const auto& file : index.files) write_record(encode_file(*file));
 }
 
 // Reads a few megabytes at a time, so that a large index is not in memory twice.
@@ -150,15 +93,18 @@ Index read_sidecar(const std::string& path, RecordReader reader) try {
 
 }  // namespace
 
-void save_sidecar(const Index& index, const std::string& path) {
-  Draft draft(path);
-  write_sidecar(index, [&](Bytes bytes) { draft.write(bytes); });
-  draft.publish();
-}
-
 std::vector<uint8_t> encode_sidecar(const Index& index) {
   std::vector<uint8_t> all;
-  write_sidecar(index, [&](Bytes bytes) { all.insert(all.end(), bytes.begin(), bytes.end()); });
+  uint64_t hash = 0;
+  const auto write = [&](Bytes bytes) { all.insert(all.end(), bytes.begin(), bytes.end()); };
+  const auto write_record = [&](Bytes record) {
+    hash = hash_bytes(record, hash);
+    write(bytes_of(Frame{record.size(), hash}));
+    write(record);
+  };
+  write(bytes_of(Preamble{}));
+  write_record(encode_contents({index.columns, index.files.size()}));
+  for (const auto& file : index.files) write_record(encode_file(*file));
   return all;
 }
 

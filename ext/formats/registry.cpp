@@ -1,5 +1,5 @@
 // formats/ has a folder for each kind of file, which implements the Reader of catalog/reader.h.
-// Nothing outside includes them. It uses flat/, ipc/ and parquet/.
+// Nothing outside includes them.
 #include <vector>
 
 #include "formats/flat/flat_formats.h"

@@ -1,5 +1,5 @@
 // order/ makes sequence number i a pure function of the data's counts, the settings and i. It is
-// arithmetic, with no I/O. It uses support/ alone.
+// arithmetic, with no I/O.
 #pragma once
 
 #include <cstdint>

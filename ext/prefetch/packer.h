@@ -1,5 +1,5 @@
-// prefetch/ owns the threads and the memory budget, and hands out batches in order. It uses order/,
-// and knows tokens and tables only as a Packer: whatever turns parts into batches.
+// prefetch/ owns the threads and the memory budget, and hands out batches in order. It knows tokens
+// and tables only as a Packer: whatever turns parts into batches.
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,4 @@
-// simd/ has the loops that touch every token, once in plain C++ and once with SIMD. It uses
-// support/ alone.
+// simd/ has the loops that touch every token, once in plain C++ and once with SIMD.
 #pragma once
 
 #include <cstdint>

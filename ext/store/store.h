@@ -1,4 +1,4 @@
-// store/ is the one way to the data: list a folder, read a range. It uses remote/.
+// store/ is the one way to the data: list a folder, read a range.
 #pragma once
 
 #include <atomic>

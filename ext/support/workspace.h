@@ -1,4 +1,4 @@
-// support/ has what any folder may use: buffers, locks, errors and counters. It uses no other.
+// support/ has what any folder may use: buffers, locks, errors and counters.
 #pragma once
 
 #include <memory>

@@ -1,5 +1,5 @@
 // table/ cuts a table into the blocks of rows that the order deals out, and packs rows into padded
-// arrays. It uses catalog/ and order/, and is a Packer for prefetch/.
+// arrays. It is a Packer for prefetch/.
 #pragma once
 
 #include <cstdint>

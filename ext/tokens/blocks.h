@@ -1,5 +1,5 @@
 // tokens/ cuts a source into the blocks that the order deals out, and packs their pieces into
-// sequences. It uses catalog/, order/ and include/, and is a Packer for prefetch/.
+// sequences. It is a Packer for prefetch/.
 #pragma once
 
 #include <cstdint>

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenlane._config.targets import targets_of
 from tokenlane._map.keys import Indices, check_indices
-from tokenlane._stream.targets import targets_of
 from tokenlane._support.quoting import quoted
 from tokenlane.errors import ConfigError
 from tokenlane.source import LONE_NAME

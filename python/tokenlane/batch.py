@@ -1,5 +1,6 @@
 """What one rank gets in one step."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -8,20 +9,26 @@ from numpy.typing import NDArray
 
 from tokenlane import _core
 from tokenlane._map.keys import Indices
+from tokenlane._run.cursor import Position
+from tokenlane._run.relaid import Relaid, count_before, positions_in
+from tokenlane._run.tokens import TokenRun
 from tokenlane._show import Shown
-from tokenlane._stream.pieces import count_before, positions_in
-from tokenlane._stream.rows import Rows
-from tokenlane._stream.token_run import TokenRun
 
 
 class Batch:
     """Packed sequences and where they stand. Its arrays are valid for as long as they are held."""
 
-    def __init__(self, packed: _core.TokenBatch | Rows, run: TokenRun) -> None:
-        if run.settings.piece_multiple > 1 and not isinstance(packed, Rows):
-            packed = Rows.spread(packed, run)
-        self._packed = packed
-        self._run = run
+    def __init__(
+        self,
+        packed: _core.TokenBatch | Relaid,
+        run: TokenRun,
+        checkpoint_at: Callable[[Position], bytes],
+        after: Position,
+    ) -> None:
+        if run.spec.piece_multiple > 1 and not isinstance(packed, Relaid):
+            packed = Relaid.spread(packed, run)
+        self._packed, self._run = packed, run
+        self._checkpoint_at, self._after = checkpoint_at, after
 
     @property
     def tokens(self) -> _core.TokenArray:
@@ -56,7 +63,7 @@ class Batch:
     @cached_property
     def mask(self) -> NDArray[np.bool_]:
         """In the shape of `tokens`: True at real tokens, and False at padding."""
-        if isinstance(self._packed, Rows) and self._packed.mask is not None:
+        if isinstance(self._packed, Relaid) and self._packed.mask is not None:
             return self._packed.mask
         return np.arange(self.tokens.shape[1]) < self.lengths[:, None]
 
@@ -101,7 +108,7 @@ class Batch:
 
     def checkpoint(self) -> bytes:
         """Resumes right after this batch, whatever the loader has handed out since."""
-        return self._run.checkpoint(self.step + 1).to_bytes()
+        return self._checkpoint_at(self._after)
 
     def show(self, tokenizer: Any, rows: Indices | None = None) -> None:
         """Print the rows as text, or draw them in a notebook, with pieces and targets marked.
@@ -113,7 +120,8 @@ class Batch:
         Shown(self, tokenizer, rows).show()
 
     def _rows(self, rows: list[int]) -> "Batch":
-        return Batch(Rows.taken(self._packed, self._run, rows), self._run)
+        packed = Relaid.taken(self._packed, self._run, rows)
+        return Batch(packed, self._run, self._checkpoint_at, self._after)
 
     def __repr__(self) -> str:
         return f"<Batch of step {self.step}, tokens {self.tokens.shape}>"

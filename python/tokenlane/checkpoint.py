@@ -12,14 +12,12 @@ from tokenlane._config.checks import MAX_COUNT
 from tokenlane._config.schedule import Schedule
 from tokenlane._state import fields
 from tokenlane._state.fields import NO_EOS, SourceRecord
-from tokenlane._state.ledger import Counts, Exclusion, Lost
+from tokenlane._state.omissions import Counts, Exclusion, Lost
 from tokenlane._state.sealed import STATE_KEY, damaged, seal, unseal
 from tokenlane._state.timeline import Phase, Weights, count_steps, count_tokens
 from tokenlane.errors import CheckpointError
 
 __all__ = ["NO_EOS", "Checkpoint", "SourceRecord", "from_state_dict", "merge", "to_state_dict"]
-
-_LATER_SETTINGS = {"truncate", "whole_epochs", "piece_multiple", "join_row_groups"}
 
 
 @dataclass(frozen=True)
@@ -55,9 +53,6 @@ class Checkpoint:
             "lost": {key: dict(sorted(self.lost[key].items())) for key in sorted(self.lost)},
         }
         sources = {name: fields.write_source(self.sources[name]) for name in sorted(self.sources)}
-        # Release 0.1.0 reads version 1, and would pass over the keys that it does not know.
-        is_plain = not any(optional.values()) and all(len(it) == 4 for it in sources.values())
-        is_plain &= not self.settings.keys() & _LATER_SETTINGS
         return seal(
             {
                 "settings": dict(sorted(self.settings.items())),
@@ -69,8 +64,7 @@ class Checkpoint:
                     for phase in self.phases
                 ],
                 **{key: it for key, it in optional.items() if it},
-            },
-            version=1 if is_plain else 2,
+            }
         )
 
     @classmethod
@@ -142,10 +136,8 @@ def merge(parts: Iterable[bytes]) -> bytes:
         except CheckpointError as error:
             raise CheckpointError(f"part {number}: {error}") from None
         holders.setdefault(replace(saved, lost={}).to_bytes(), []).append(number)
-        for stint, counts in saved.lost.items():
-            lost[stint] = max(
-                counts, lost.get(stint, {}), key=lambda it: sum(map(sum, it.values()))
-            )
+        for rank, counts in saved.lost.items():
+            lost[rank] = max(counts, lost.get(rank, {}), key=lambda it: sum(map(sum, it.values())))
     if not holders:
         raise CheckpointError("there is no checkpoint to merge. Give one from each rank.")
     usual, *others = sorted(holders, key=lambda data: -len(holders[data]))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from tokenlane import _core
 from tokenlane._catalog.catalogs import Catalogs
 from tokenlane._catalog.selections import Need, Selections
+from tokenlane._checks.files import warn_of_files
 from tokenlane._config.checks import check_name
 from tokenlane._config.paths import PathName, Paths, check_cache_dir, check_paths, is_remote
 from tokenlane._config.ranks import default_threads
@@ -16,6 +17,7 @@ from tokenlane._config.selection import Selection
 from tokenlane._map.keys import Indices, Int64s, check_index, check_indices
 from tokenlane._map.lru import Lru
 from tokenlane._storage.access import Access
+from tokenlane._storage.options import given_options
 from tokenlane._support.units import parse_bytes
 from tokenlane.errors import ConfigError, StorageError
 from tokenlane.source import LONE_NAME, OneSource, Source
@@ -67,7 +69,7 @@ class Documents:
         self._cache = Lru(0 if cache_bytes == 0 else parse_bytes("cache_bytes", cache_bytes))
         self._indexes = () if index is None else check_paths("index", index)
         self._cache_dir = check_cache_dir(cache_dir)
-        self._storage_options = storage_options
+        self._storage_options = given_options(storage_options)
         self._blocks: _Blocks | None = self._open()
         self._length = int(self._blocks.starts[-1])
         self._digest = self._blocks.digest
@@ -137,6 +139,7 @@ class Documents:
         wanted = [(self._column, _core.Role.TOKENS)]
         selections = Catalogs(access, self._indexes).open(LONE_NAME, self._source, wanted)
         access.check_idle_options()
+        warn_of_files(selections.catalog.survey, selections.catalog.where)
         return _Blocks(selections, self._source.selection)
 
     def _opened(self) -> "_Blocks":

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tokenlane._config.paths import PathName
-from tokenlane._recipe.recipe import Recipe
+from tokenlane._spec.recipe import Recipe
 from tokenlane.source import Source
 
 __all__ = ["read_settings", "read_sources"]
@@ -22,5 +22,4 @@ def read_sources(path: PathName) -> dict[str, Source]:
 
 def read_settings(path: PathName) -> dict[str, Any]:
     """All its other keys, those of `torch.Dataset` too. It raises as `read_sources` does."""
-    recipe = Recipe.read(path)
-    return recipe.settings | recipe.dataset_settings
+    return Recipe.read(path).settings

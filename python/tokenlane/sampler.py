@@ -12,7 +12,7 @@ from tokenlane._map.items import check_dataset, item_lengths
 from tokenlane._map.keys import Int64s
 from tokenlane._map.splitmix import MAX_SEED, permutation
 from tokenlane._state.sealed import damaged, seal, unseal
-from tokenlane._support import stack
+from tokenlane._support import frameworks
 from tokenlane._support.quoting import quoted
 from tokenlane.checkpoint import from_state_dict, to_state_dict
 from tokenlane.errors import CheckpointError, ConfigError
@@ -130,7 +130,7 @@ class LengthSampler:
             step: The steps trained on so far. It is needed while batches are fetched ahead.
         """
         # torchdata asks as it fetches each batch, and keeps the answer until that is trained on.
-        if step is None and self._is_ahead and not any(stack.frames(_TORCHDATA)):
+        if step is None and self._is_ahead and not any(frameworks.frames(_TORCHDATA)):
             raise CheckpointError(
                 "batches have been fetched ahead of training, so a resume from here would skip "
                 "them. Give the number of steps trained on so far, as state_dict(step=...)."
@@ -170,12 +170,12 @@ class LengthSampler:
                 f"process is now rank {rank} of {world_size}. Make it after init_process_group, "
                 "or give it rank= and world_size=."
             )
-        if self.world_size > 1 and stack.inside_accelerate():
+        if self.world_size > 1 and frameworks.inside_accelerate():
             raise ConfigError(
                 "Accelerate would share out batches that are already this rank's, and lose the "
                 "others. Give the LengthSampler world_size=1, or do not prepare() its DataLoader."
             )
-        if fault := stack.split_replica(self.rank, self.world_size):
+        if fault := frameworks.split_replica(self.rank, self.world_size):
             raise ConfigError(fault)
         if self._is_ahead:
             raise ConfigError(
@@ -245,7 +245,10 @@ class _Loop:
             raise StopIteration
         if self._left_at is None:
             sampler._check_start()
-            self._with_workers, self._in_accelerate = _workers_tasks(), stack.inside_accelerate()
+            self._with_workers, self._in_accelerate = (
+                _workers_tasks(),
+                frameworks.inside_accelerate(),
+            )
         elif self._left_at != sampler.step and self._with_workers is not None:
             raise ConfigError(
                 "the sampler was moved while a DataLoader's workers held batches from its old "
@@ -285,7 +288,7 @@ class _Loop:
 
 def _workers_tasks() -> Sized | None:
     """The calling DataLoader's own record of the batches that it has yet to hand on, if any."""
-    callers = (it.f_locals.get("self") for it in stack.frames("torch.utils.data.dataloader"))
+    callers = (it.f_locals.get("self") for it in frameworks.frames("torch.utils.data.dataloader"))
     return getattr(next(callers, None), "_task_info", None)
 
 

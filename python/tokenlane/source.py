@@ -1,21 +1,25 @@
 """One dataset of a mixture."""
 
-import copy
 import dataclasses
 import math
 import numbers
+import os
 from collections.abc import Mapping
+from dataclasses import KW_ONLY
 from decimal import Decimal
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, cast
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Self
 
-from tokenlane._config import hf_dataset
-from tokenlane._config.checks import MAX_ID, check_name, check_optional_int
-from tokenlane._config.hints import Hints
+from tokenlane._config import hf_dataset, kinds
+from tokenlane._config.checks import check_name
+from tokenlane._config.hints import Hints, check_dtype
 from tokenlane._config.paths import PathName, Paths, check_paths
-from tokenlane._config.schedule import check_schedule
-from tokenlane._config.selection import EVERYTHING, Selection
+from tokenlane._config.pickled_sources import migrated
+from tokenlane._config.schedule import Schedule
+from tokenlane._config.selection import Selection
+from tokenlane._config.spec import Converted, Kind, Spec, setting
 from tokenlane._storage.options import given_options
+from tokenlane._support.quoting import quoted
 from tokenlane.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -24,6 +28,12 @@ if TYPE_CHECKING:
 
 LONE_NAME = "default"
 MOST_EPOCHS = 100_000
+STORAGE_OPTIONS = kinds.options(lambda _, it: given_options(it))
+
+_PLACE, _SHARE, _READING = "Where it lies", "Its share", "How to read it"
+_CHOICE = "Which documents, fixed for a run"
+
+Weight = float | Mapping[Any, float | Mapping[str, float]]
 
 
 class HuggingFaceDataset(Protocol):
@@ -33,91 +43,147 @@ class HuggingFaceDataset(Protocol):
     def cache_files(self) -> list[dict[str, Any]]: ...
 
 
-class Source:
-    """A dataset and its share of a mixture: `Loader({"web": Source(path, weight=0.7), ...})`.
+def _check_path(_: str, path: Any) -> tuple[str, ...]:
+    return check_paths("source", hf_dataset.files_of(path) or path)
 
-    Where it lies:
-        path: A folder, file, glob, URL or saved index, or a list of them; or a
-            `datasets.Dataset`. The format is told from the files.
-        storage_options: For its store, in place of the loader's.
 
-    Its share:
-        weight: Its share of the tokens, against the other sources' weights. A mapping such as
-            `{0: 0.7, 10**11: 0.2}` changes it once the job has had that many tokens. If no source
-            has one, they count by their size.
-        max_epochs: How often a token may come. Then the source's weight goes to the others.
+def _check_weight(name: str, weight: Any) -> Fraction:
+    """As it is written, so that 0.7 against 0.3 is the same mixture as 7 against 3."""
+    is_number = isinstance(weight, numbers.Real | Decimal) and not isinstance(weight, bool)
+    if not is_number or weight != weight or not 0 <= weight < math.inf:
+        raise ConfigError(f"{name} is {quoted(weight)}; give a finite number, 0 or more.")
+    return Fraction(str(weight))
 
-    How to read it:
-        column: Its column of tokens, if that is not the loader's.
-        eos: An id to end each of its documents with, in place of the loader's. False adds none.
-        dtype: The type of its ids, such as "uint16", if they are bare arrays.
-        ends_with: The id that ends each document, in files that store no boundaries. Without this
-            or `starts_with`, such a file is one document.
-        starts_with: The same for an id that begins each document, as in llm.c's files.
-        unpad: A column such as "attention_mask". Tokens at which it is 0 are dropped.
-        boundaries: For rows that are packed already: a column with the lengths of the documents in
-            each, such as "seq_lengths", or with "position" in its name and each token's position.
 
-    Which documents, fixed for a run:
-        where: An SQL condition that a row must meet, such as "score >= 3". It sees the files'
-            columns and hive partitions, and `_tokens`, `_file` and `_row`. It needs DuckDB.
-        without: A Parquet or CSV file, or an Arrow table, of rows to leave out. A row goes if it
-            matches one of those in all of their columns.
-        holdout: A share of the documents to keep out of training. `held_out()` gives them.
-    """
+def _check_eos(name: str, eos: Any) -> Any:
+    return eos if eos is False else kinds.TOKEN_ID.check(name, eos)
 
-    # For one that release 0.1.0 pickled, as Lightning does with a module's hyperparameters.
-    eos: int | Literal[False] | None = None
-    hints = Hints.checked(None, None, None)
-    selection = EVERYTHING
-    max_epochs: int | None = None
-    boundaries: str | None = None
-    storage_options: Mapping[str, object] | None = None
 
-    def __init__(
-        self,
-        path: Paths | HuggingFaceDataset,
-        weight: float | Mapping[Any, float | Mapping[str, float]] | None = None,
-        column: str | None = None,
-        *,
-        eos: int | Literal[False] | None = None,
-        dtype: "DTypeLike | None" = None,
-        ends_with: int | None = None,
-        starts_with: int | None = None,
-        where: str | None = None,
-        without: "PathName | pyarrow.Table | None" = None,
-        holdout: float | None = None,
-        max_epochs: int | None = None,
-        unpad: str | None = None,
-        boundaries: str | None = None,
-        storage_options: Mapping[str, object] | None = None,
-    ) -> None:
-        self.paths = check_paths("source", hf_dataset.files_of(path) or cast(Paths, path))
-        self.weight = None if weight is None else check_schedule("weight", weight, _check_weight)
-        self.column = None if column is None else check_name("column", column)
-        self.eos = False if eos is False else check_optional_int("eos", eos, 0, MAX_ID)
-        self.hints = Hints.checked(dtype, ends_with, starts_with)
-        self.selection = Selection.checked(where, without, holdout, unpad)
-        self.max_epochs = check_optional_int("max_epochs", max_epochs, 1, MOST_EPOCHS)
-        self.boundaries = None if boundaries is None else check_name("boundaries", boundaries)
-        self.storage_options = None if storage_options is None else given_options(storage_options)
+def id_or_none(text: str) -> int:
+    return False if text.lower() in ("none", "false") else kinds.count(text)
+
+
+def _check_where(name: str, where: Any) -> str:
+    if not (isinstance(where, str) and where.strip()):
+        raise ConfigError(f'{name} is {quoted(where)}; give an SQL condition, as "score >= 3".')
+    return check_name(name, where)
+
+
+def _check_without(name: str, without: Any) -> Any:
+    if isinstance(without, str | os.PathLike):
+        return check_paths(name, without)[0]
+    if not hasattr(without, "__arrow_c_stream__"):
+        raise ConfigError(
+            f"{name} is a {type(without).__name__}; give a Parquet or CSV file, or an Arrow "
+            'table such as pyarrow.table({"id": [...]}).'
+        )
+    import pyarrow
+
+    return without if isinstance(without, pyarrow.Table) else pyarrow.table(without)
+
+
+def _check_holdout(name: str, share: Any) -> Fraction:
+    if not (isinstance(share, numbers.Real) and share < 1 and float(share) > 0):
+        raise ConfigError(
+            f"{name} is {quoted(share)}; give a share between 0 and 1, such as 0.002."
+        )
+    return Fraction(str(share))
+
+
+class Source(Spec):
+    """A dataset and its share of a mixture: `Loader({"web": Source(path, weight=0.7), ...})`."""
+
+    path: Converted[Paths | HuggingFaceDataset, tuple[str, ...]] = setting(
+        _PLACE, Kind(_check_path, {}, is_path=True)
+    )
+    """A folder, file, glob, URL or saved index, or a list of them; or a `datasets.Dataset`. The
+    format is told from the files."""
+    weight: Converted[Weight | None, Schedule[Fraction] | None] = setting(
+        _SHARE,
+        kinds.schedule(Kind(_check_weight, {"type": float, "metavar": "WEIGHT"})),
+        default=None,
+    )
+    """Its share of the tokens, against the other sources' weights. A mapping such as `{0: 0.7,
+    10**11: 0.2}` changes it once the job has had that many tokens. If no source has one, they count
+    by their size."""
+    column: str | None = setting(_READING, kinds.NAME, default=None)
+    """Its column of tokens, if that is not the loader's."""
+    _: KW_ONLY
+    storage_options: Mapping[str, object] | None = setting(_PLACE, STORAGE_OPTIONS, default=None)
+    """For its store, in place of the loader's."""
+    max_epochs: int | None = setting(_SHARE, kinds.integer(1, MOST_EPOCHS), default=None)
+    """How often a token may come. Then the source's weight goes to the others."""
+    eos: int | Literal[False] | None = setting(
+        _READING, Kind(_check_eos, {"type": id_or_none, "metavar": "ID"}), default=None
+    )
+    """An id to end each of its documents with, in place of the loader's. False adds none."""
+    dtype: Converted["DTypeLike | None", str | None] = setting(
+        _READING, Kind(check_dtype, {"metavar": "TYPE"}), default=None
+    )
+    """The type of its ids, such as "uint16", if they are bare arrays."""
+    ends_with: int | None = setting(_READING, kinds.TOKEN_ID, default=None)
+    """The id that ends each document, in files that store no boundaries. Without this or
+    `starts_with`, such a file is one document."""
+    starts_with: int | None = setting(_READING, kinds.TOKEN_ID, default=None)
+    """The same for an id that begins each document, as in llm.c's files."""
+    unpad: str | None = setting(_READING, kinds.NAME, default=None)
+    """A column such as "attention_mask". Tokens at which it is 0 are dropped."""
+    boundaries: str | None = setting(_READING, kinds.NAME, default=None)
+    """For rows that are packed already: a column with the lengths of the documents in each, such as
+    "seq_lengths", or with "position" in its name and each token's position."""
+    where: str | None = setting(_CHOICE, Kind(_check_where, {"metavar": "SQL"}), default=None)
+    """An SQL condition that a row must meet, such as "score >= 3". It sees the files' columns and
+    hive partitions, and `_tokens`, `_file` and `_row`. It needs DuckDB."""
+    without: "PathName | pyarrow.Table | None" = setting(
+        _CHOICE, Kind(_check_without, {"metavar": "FILE"}, is_path=True), default=None
+    )
+    """A Parquet or CSV file, or an Arrow table, of rows to leave out. A row goes if it matches one
+    of those in all of their columns."""
+    holdout: Converted[float | None, Fraction | None] = setting(
+        _CHOICE, Kind(_check_holdout, {"type": float, "metavar": "SHARE"}), default=None
+    )
+    """A share of the documents to keep out of training. `held_out()` gives them."""
+
+    _is_held_out: bool = False  # Only `held_out()` sets it.
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.ends_with is not None and self.starts_with is not None:
+            raise ConfigError("give either ends_with or starts_with, the id that parts documents.")
 
     def held_out(self, *, keep_weight: bool = False) -> Self:
         """The `holdout` as a source, by default with no weight. `where` and `without` hold too."""
-        if self.selection.holdout is None:
+        if self.holdout is None:
             raise ConfigError(f"{self.paths[0]}: nothing is held out. Give the Source holdout=.")
-        held = copy.copy(self)
-        held.weight, held.max_epochs = self.weight if keep_weight else None, None
-        held.selection = dataclasses.replace(self.selection, is_held_out=True)
-        return held
+        weight: Any = self.weight if keep_weight else None
+        return dataclasses.replace(self, weight=weight, max_epochs=None, _is_held_out=True)
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return self.path
+
+    @property
+    def hints(self) -> Hints:
+        return Hints(self.dtype, self.ends_with, self.starts_with)
+
+    @property
+    def selection(self) -> Selection:
+        return Selection(self.where, self.without, self.holdout, self._is_held_out, self.unpad)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Its arguments, in plain types: trainers pickle it into their checkpoints."""
+        given = {name: it for name, it in vars(self).items() if it is not None}
+        return given | ({"weight": dict(self.weight.points())} if self.weight else {})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Source.__init__(self, **migrated(state))
 
     def __repr__(self) -> str:
         weight = self.weight and {key: float(value) for key, value in self.weight.points()}
-        rest = {"eos": self.eos, **vars(self.hints), **self.selection.arguments()}
-        rest |= {"max_epochs": self.max_epochs, "boundaries": self.boundaries}
-        more = "".join(f", {name}={it!r}" for name, it in rest.items() if it is not None)
-        made = f"Source({list(self.paths)!r}, weight={weight!r}, column={self.column!r}{more})"
-        return made + ".held_out()" * self.selection.is_held_out
+        shown = {**vars(self), "weight": weight, **self.selection.arguments()}
+        named = [it for it in self.settings if it not in ("path", "storage_options")]
+        more = "".join(f", {name}={shown[name]!r}" for name in named if shown[name] is not None)
+        return f"Source({list(self.paths)!r}{more})" + ".held_out()" * self._is_held_out
 
 
 OneSource = Paths | HuggingFaceDataset | Source
@@ -142,11 +208,3 @@ def check_sources(sources: Sources) -> dict[str, Source]:
             f"source {unweighted[0]!r} has no weight, and others have. Give each one, or none."
         )
     return dict(sorted(checked.items()))
-
-
-def _check_weight(name: str, weight: Any) -> Fraction:
-    """As it is written, so that 0.7 against 0.3 is the same mixture as 7 against 3."""
-    is_number = isinstance(weight, numbers.Real | Decimal) and not isinstance(weight, bool)
-    if not is_number or not math.isfinite(weight) or float(weight) < 0:
-        raise ConfigError(f"{name} is {weight!r}; give a finite number, 0 or more.")
-    return Fraction(str(weight))

@@ -1,6 +1,9 @@
 """A loader's counters."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -55,3 +58,30 @@ class Stats:
             else:
                 numbers[prefix + name] = value
         return numbers
+
+
+class PendingStats(Stats):
+    """For a loop that asks only for counters. Anything else, even `vars()`, makes it a `Stats`."""
+
+    @classmethod
+    def of(cls, by_source: Callable[[], dict[str, Any]], *counting: Any) -> Stats:
+        """Each counter is the attribute of that name, of one of the objects `counting`."""
+        stats = object.__new__(cls)
+        counters = {
+            name: getattr(it, name) for it in counting for name in _counters_of(it.__class__)
+        }
+        object.__setattr__(stats, "__dict__", {**counters, "_rest": by_source})
+        return stats
+
+    def __getattribute__(self, name: str) -> Any:
+        known = object.__getattribute__(self, "__dict__")
+        if name not in known and "_rest" in known:
+            counters = {key: it for key, it in known.items() if key != "_rest"}
+            object.__setattr__(self, "__dict__", vars(Stats(**counters, **known["_rest"]())))
+            object.__setattr__(self, "__class__", Stats)
+        return object.__getattribute__(self, name)
+
+
+@functools.cache
+def _counters_of(kind: type) -> list[str]:
+    return [name for name in Stats.__annotations__ if hasattr(kind, name)]

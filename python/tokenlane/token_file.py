@@ -12,12 +12,12 @@ from numpy.typing import DTypeLike, NDArray
 from tokenlane import _core
 from tokenlane._catalog.catalog import Catalog
 from tokenlane._config.checks import MAX_ID, check_int
-from tokenlane._config.hints import Hints
 from tokenlane._config.paths import Paths, check_paths, is_remote
 from tokenlane._map.keys import Int64s, check_index
 from tokenlane._map.lru import Lru
 from tokenlane._storage.access import Access
 from tokenlane.errors import ConfigError, DataError, StorageError
+from tokenlane.source import Source
 
 _NOT_FLAT = ("Parquet", "Arrow")
 _MOST_MAPPED = 32  # Each takes a file descriptor.
@@ -35,7 +35,7 @@ class TokenFile:
 
     def __init__(self, path: Paths, seq_len: int, dtype: DTypeLike | None = None) -> None:
         self.seq_len = check_int("seq_len", seq_len, 1)
-        paths, hints = check_paths("path", path), Hints.checked(dtype, None, None)
+        paths, hints = check_paths("path", path), Source(path, dtype=dtype).hints
         for remote in filter(is_remote, paths):
             raise ConfigError(
                 f"{remote}: only a local file can be mapped. Download it, or read it where it lies "

@@ -141,7 +141,7 @@ def test_an_exclusion_holds_from_the_next_step_inside_a_for_and_in_later_epochs(
     assert not bad & numbers_in(loader)
 
 
-def test_exclusions_at_the_top_of_a_script_outlive_a_resume_and_others_warn(data):
+def test_exclusions_outlive_a_resume_from_an_earlier_checkpoint(data):
     plain = open_loader(data)
     plain.seek(3)
     loader = open_loader(data)
@@ -151,8 +151,10 @@ def test_exclusions_at_the_top_of_a_script_outlive_a_resume_and_others_warn(data
         assert min(numbers_in(loader)) > 30
     assert rows_of(loader.batch_at(2)) == rows_of(plain.batch_at(2))
     loader.exclude(files=["part-1.parquet"])
-    with pytest.warns(TokenlaneWarning, match="lacks some of this loader's exclusions"):
-        loader.resume(plain.checkpoint())
+    loader.resume(plain.checkpoint())
+    plain.exclude(files=["part-0.parquet", "part-1.parquet"])
+    assert loader.checkpoint() == plain.checkpoint()
+    assert take(loader, 20) == take(plain, 20)
 
 
 def test_exclusions_reach_a_source_that_is_added_with_the_same_file(data):
@@ -215,7 +217,7 @@ def test_skipped_steps_are_recorded_and_counted(data):
     resumed.resume(loader.checkpoint())
     assert resumed.stats.skipped_tokens == resumed.stats.trained_tokens == {"default": 5 * 4 * 32}
     early = open_loader(data)
-    early.resume(loader._checkpoint_at(2))  # As a loop that reads ahead saves it.
+    early.resume(loader.batch_at(1).checkpoint())  # As a loop that reads ahead saves it.
     assert [it.step for it in itertools.islice(early, 3)] == [2, 8, 9]
     loader.seek(5)
     assert json.loads(loader.checkpoint())["skipped"] == [[3, 5]]

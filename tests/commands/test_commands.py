@@ -174,11 +174,9 @@ def test_a_mistake_gets_one_line(run, small, line):
 def test_a_terminal_gets_a_progress_bar(small):
     code = """if True:
         import time
-        from tokenlane._support.progress import counter
         from tokenlane.cli._output import progress_bar
-        with progress_bar("indexing"):
-            count = counter(7)
-            count(1), time.sleep(0.4), count(5)
+        with progress_bar("indexing") as show:
+            show(1, 7), time.sleep(0.4), show(5, 7)
     """
     ours, theirs = pty.openpty()
     subprocess.run(["stty", "rows", "24", "cols", "80"], stdin=theirs, check=True)

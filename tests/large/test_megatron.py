@@ -20,7 +20,7 @@ WIDTH = 16
 def test_a_blend_becomes_sources_as_megatron_reads_it():
     def parts(words, **settings):
         return {
-            name: (it.paths[0], it.weight and float(it.weight.at(0)), it.selection.holdout)
+            name: (it.paths[0], it.weight and float(it.weight.at(0)), it.holdout)
             for name, it in blend(words, **settings).items()
         }
 

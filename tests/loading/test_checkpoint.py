@@ -46,7 +46,7 @@ def test_a_state_dict_saved_as_json_resumes_and_a_path_is_not_called_damaged(sma
 
 def test_another_format_version_is_named(small):
     with pytest.raises(CheckpointError, match="format version 3"):
-        merge([state_at(small, 5).replace(b'"version":1', b'"version":3')])
+        merge([state_at(small, 5).replace(b'"version":2', b'"version":3')])
 
 
 @pytest.mark.parametrize("junk", [None, 7, {}, b"[]", b"[" * 100_000, b"\xff\xfe\x00"])
@@ -86,10 +86,10 @@ def test_an_excluded_row_group_that_does_not_exist_is_refused(small):
     del body["checksum"]
     body["exclusions"][0]["row_groups"][0][1] = 999
     with pytest.raises(CheckpointError, match=r"damaged.*excludes"):
-        Loader(small.folder, 8, 2).resume(seal(body, version=2))
+        Loader(small.folder, 8, 2).resume(seal(body))
     body["exclusions"][0]["row_groups"][0] = [999, 0]
     with pytest.raises(CheckpointError, match=r"damaged.*an excluded file"):
-        merge([seal(body, version=2)])
+        merge([seal(body)])
 
 
 def test_a_checkpoint_past_the_end_of_a_single_pass_is_refused(small):

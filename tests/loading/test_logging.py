@@ -8,7 +8,7 @@ import pytest
 
 from making import take, write_folder
 from tokenlane import Loader, TokenlaneWarning
-from tokenlane._stream import base_loader, waits
+from tokenlane._checks import watch
 
 
 def test_stats_are_a_flat_dict_of_numbers(tmp_path):
@@ -39,10 +39,10 @@ def test_one_warning_names_the_cure_once_waits_pass_a_twentieth(
     write_folder(tmp_path)
     names = ["wait", "read", "decompress", "decode", "pack"]
     meter, now = types.SimpleNamespace(**{f"{it}_seconds": 0.0 for it in names}), [1.0]
-    for module in (base_loader, waits):
-        monkeypatch.setattr(module, "time", types.SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(watch, "time", types.SimpleNamespace(monotonic=lambda: now[0]))
     loader = Loader(tmp_path, 16, 1, lanes=4, **settings)
-    loader._waits._meter = meter
+    queue, see = types.SimpleNamespace(meter=meter, resident_bytes=0), loader._watch.see
+    loader._watch.see = lambda run, packed, _: see(run, packed, queue)
 
     def after(seconds, waiting):
         now[0] += seconds

@@ -57,7 +57,7 @@ def test_a_checkpoint_holds_it(folder, tmp_path):
 def test_the_loaders_eos_given_again_changes_nothing(folder):
     state = Loader(mixture(folder, a=9), 5, 2, eos=9).checkpoint()
     assert state == Loader(mixture(folder), 5, 2, eos=9).checkpoint()
-    assert json.loads(state)["version"] == 1
+    assert "eos" not in json.loads(state)["sources"]["a"]
 
 
 @pytest.mark.parametrize("rows", [[[5, 6, 9]] * 50 + [[5]], [[9, 5, 6]] * 50, [[5, 9]]])

@@ -8,7 +8,6 @@ import pytest
 
 from making import python, take, write
 from tokenlane import Loader, TokenlaneError, _core
-from tokenlane._stream import base_loader
 from tokenlane._synthetic import write_web_like
 
 
@@ -139,17 +138,18 @@ def test_a_close_while_the_threads_start_stops_them(small, monkeypatch):
     assert (loader.step, loader.stats.resident_bytes) == (0, 0)
 
 
-def test_a_close_while_another_thread_seeks_holds(small, monkeypatch):
-    loader, feed = Loader(small.folder, 8, 2), base_loader.Feed
+def test_a_close_while_another_thread_starts_reading_holds(small, monkeypatch):
+    loader = Loader(small.folder, 8, 2)
+    prefetch = loader._run.prefetch
 
-    def make_as_another_thread_closes(*arguments):
+    def start_as_another_thread_closes(*arguments):
         loader.close()
-        return feed(*arguments)
+        return prefetch(*arguments)
 
-    monkeypatch.setattr(base_loader, "Feed", make_as_another_thread_closes)
-    loader.seek(3)
+    monkeypatch.setattr(loader._run, "prefetch", start_as_another_thread_closes)
     with pytest.raises(TokenlaneError, match="closed"):
         next(iter(loader))
+    assert loader.stats.resident_bytes == 0
 
 
 @pytest.mark.parametrize(

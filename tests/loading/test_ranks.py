@@ -48,6 +48,7 @@ def test_ranks_come_from_the_launcher(small, monkeypatch, variables, expected):
     ("variables", "settings"),
     [
         ({"WORLD_SIZE": "4"}, {}),
+        ({"PMIX_RANK": "2"}, {}),
         ({"RANK": "x", "WORLD_SIZE": "4"}, {}),
         ({"RANK": "4", "WORLD_SIZE": "4"}, {}),
         ({"RANK": "3", "WORLD_SIZE": "4"}, {"world_size": 2}),
@@ -60,7 +61,7 @@ def test_a_rank_that_cannot_be_told_is_not_guessed(small, monkeypatch, variables
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     with pytest.raises(ConfigError, match=r"(?i)rank"):
-        Loader(small.folder, 8, 2, **settings)
+        next(iter(Loader(small.folder, 8, 2, **settings)))
 
 
 def test_more_ranks_than_lanes_is_a_warning(small):
@@ -83,3 +84,23 @@ def test_the_job_reads_the_data_about_once(tmp_path):
             total += loader.stats.bytes_read - before
             stored = loader._run.sources["default"].catalog.files[0].stored_bytes
     assert stored <= total < 1.05 * stored
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+        ("PMI_RANK", "PMI_SIZE"),
+        ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
+        ("JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE"),
+        ("FLUX_TASK_RANK", "FLUX_JOB_SIZE"),
+    ],
+)
+def test_an_mpi_launchers_ranks_go_before_those_of_the_srun_that_started_it(
+    small, monkeypatch, names
+):
+    of_srun = {"SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "2", "SLURM_STEP_ID": "0"}
+    for name, value in [*of_srun.items(), *zip(names, ("5", "8"), strict=True)]:
+        monkeypatch.setenv(name, value)
+    loader = Loader(small.folder, 8, 2)
+    assert (loader.rank, loader.world_size) == (5, 8)

@@ -1,6 +1,5 @@
 """A recipe gives the loader that its arguments would, or an error that names the cause."""
 
-import inspect
 import re
 
 import pytest
@@ -8,7 +7,7 @@ import pytest
 import needs
 from making import take, write_folder
 from tokenlane import ConfigError, Loader, Source
-from tokenlane._recipe.recipe import DATASET_KEYS, Recipe
+from tokenlane._spec.recipe import Recipe
 from tokenlane.recipe import read_sources
 
 pytestmark = pytest.mark.filterwarnings("ignore::tokenlane.TokenlaneWarning")
@@ -102,8 +101,6 @@ def test_the_same_file_serves_a_dataset(root):
     expected = next(iter(by_hand(root, Dataset, format="shifted")))
     assert item["input_ids"].dtype == torch.int64
     assert item["labels"].tolist() == expected["labels"].tolist()
-    own = inspect.signature(Dataset).parameters.keys() - inspect.signature(Loader).parameters.keys()
-    assert own == {*DATASET_KEYS, "settings"}
 
 
 @pytest.mark.parametrize(
@@ -142,6 +139,13 @@ def test_storage_options_are_overridden_one_by_one(small, tmp_path):
     assert loader.num_tokens == small.tokens
 
 
+def nested(value, around):
+    """A billion values in a few hundred bytes."""
+    for depth in range(9):
+        value = around.format(f"&a{depth} {value}" + f",*a{depth}" * 9)
+    return value
+
+
 @pytest.mark.parametrize(
     ("suffix", "text", "message"),
     [
@@ -151,23 +155,29 @@ def test_storage_options_are_overridden_one_by_one(small, tmp_path):
         ("yaml", "source: {a: {path: a, wieght: 1}}", "source 'a': the key 'wieght' is unknown"),
         ("yaml", "source: {a: {path: a, seed: 1}}", "'seed' belongs at the top"),
         ("yaml", "weight: 1", "'weight' belongs in a source"),
-        ("yaml", "dtype: uint16", "belongs in their source"),
         ("yaml", "source: {a: {weight: 1}}", "source 'a': has no path"),
         ("yaml", "source: [{path: a}]", "Give each source a name"),
-        ("yaml", "source: &a [*a]", "give a path"),
+        ("yaml", "source: &a [*a]", "aliases written out"),
+        ("yaml", f"seed: {nested('[x]', '[{}]')}", "aliases written out"),
+        ("yaml", f"storage_options: {nested('{k: 1}', '{{<<: [{}]}}')}", "aliases written out"),
+        ("yaml", "shuffle: !!bool HIDDEN", "Check its tags"),
+        ("yaml", "seed: !!int HIDDEN", "Check its tags"),
+        ("yaml", "storage_options:\n  secret_access_key: *HIDDEN", "line 2, column 22"),
+        ("yaml", "storage_options:\n  secret_access_key: !HIDDEN", "not valid YAML"),
+        ("yaml", "storage_options: {token: HIDDEN, token: HIDDEN}", "given twice"),
+        ("yaml", "source: {path: {storage_options: {token: HIDDEN}}}", "give a folder"),
         ("yaml", "source: a", "has no seq_len"),
         ("yaml", "seq_len: 8", "has no source"),
         ("yaml", "seed:", "seed has no value"),
         ("yaml", "transform: mask.so", "from_recipe(path, transform=...)"),
-        ("yaml", "block_tokens: 2GB", "block_tokens is '2GB'"),
-        ("yaml", "seed: 1\nseed: 2", "line 2: the key 'seed' is given twice"),
-        ("yaml", "source:\n  1: a\n  '1': b", "line 3: the key '1' is given twice"),
+        ("yaml", "seed: 1\nseed: 2", "line 2, column 1: that key is given twice"),
+        ("yaml", "source:\n  1: a\n  '1': b", "line 3, column 3: that key is given twice"),
         ("yaml", "source: {path: a, weight: {0: 1, 1e3: 1, 1K: 2}}", "token 1,000 twice"),
         ("json", '{"source": {"a": "a", "a": "b"}}', "the key 'a' is given twice"),
         ("toml", "seed = 1\nseed = 2\n", "Cannot overwrite a value (at line 2"),
         ("toml", "source = {path = 'a', weight = {0 = 1, 1.5T = 2}}", "needs quotes"),
-        ("yaml", "seed: !!python/object/apply:os.getpid []", "line 1 is not valid YAML"),
-        ("yaml", "seed: 1\n---\nseed: 2", "expected a single document"),
+        ("yaml", "seed: !!python/object/apply:os.getpid []", "line 1, column 7: is not valid YAML"),
+        ("yaml", "seed: 1\n---\nseed: 2", "line 2, column 1: is not valid YAML"),
         ("yaml", "storage_options: {session_token: 'HIDDEN}", "not valid YAML"),
         ("json", '{"seed": 1,}', "is not valid JSON"),
         ("json", "[" * 10_000, "is not valid JSON"),
@@ -186,7 +196,9 @@ def test_a_mistake_is_named(tmp_path, suffix, text, message):
     assert "HIDDEN" not in str(refused.value)
 
 
-@pytest.mark.parametrize("line", ["seed: 010", "shuffle: no", "lanes: 1:30", "lanes: 4k"])
+@pytest.mark.parametrize(
+    "line", ["seed: 010", "shuffle: no", "lanes: 1:30", "lanes: 4k", "block_tokens: 2GB"]
+)
 def test_what_could_be_read_two_ways_is_not_guessed(small, tmp_path, line):
     (tmp_path / "run.yaml").write_text(f"source: {small.folder}\nseq_len: 8\n{line}")
     with pytest.raises(ConfigError, match="{} is '{}'".format(*line.split(": "))):

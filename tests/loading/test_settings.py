@@ -36,7 +36,7 @@ def test_a_bad_setting_is_named(small, name, value):
 
 
 def test_a_global_batch_must_divide_among_the_ranks(small):
-    with pytest.raises(ConfigError, match=r"global_batch_size\[100\] is 4, which 3 ranks"):
+    with pytest.raises(ConfigError, match=r"global_batch_size is 4, which 3 ranks"):
         Loader(small.folder, 8, global_batch_size={0: 6, 100: 4}, rank=0, world_size=3)
 
 

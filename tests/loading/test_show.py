@@ -9,8 +9,8 @@ import pytest
 import making
 import needs
 from tokenlane import ConfigError
+from tokenlane._config.targets import TARGET_COLUMNS, targets_of
 from tokenlane._show import Shown
-from tokenlane._stream.targets import TARGET_COLUMNS, targets_of
 
 tokenizers = needs.module("tokenizers")
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import strategies
 from making import documents, pieces_of, quiet_loader, rows_of, spoil, write
 from tokenlane import DataError, Loader, Source
-from tokenlane._stream.token_run import TokenRun
+from tokenlane._run.tokens import TokenRun
 
 pytestmark = pytest.mark.filterwarnings("ignore::tokenlane.TokenlaneWarning")
 

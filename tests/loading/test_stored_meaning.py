@@ -81,7 +81,9 @@ def test_a_source_without_stored_targets_has_every_token_as_one(tmp_path):
     (batch,) = Loader(sources, 8, 6, stored_targets=True, **job)
     assert batch.extra["labels"][[0, 3]].tolist() == [[*labels[0], 7, -100], [*ROWS[0], 7, -100]]
     assert batch.extra["loss_mask"][[0, 3]].tolist() == [[1] * 7 + [0], [*marked(3)[0], 1, 0]]
-    (plain,) = Loader(sources, 8, 6, stored_targets=True, extra_columns=[], **job)
+    (same,) = Loader(sources, 8, 6, stored_targets=True, extra_columns=[], **job)
+    assert same.extra["labels"].tolist() == batch.extra["labels"].tolist()
+    (plain,) = Loader(sources, 8, 6, extra_columns=[], **job)
     assert (plain.extra, rows_of(plain)) == ({}, rows_of(batch))
 
 

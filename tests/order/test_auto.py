@@ -24,7 +24,7 @@ from tokenlane import (
     TableLoader,
     TokenlaneWarning,
 )
-from tokenlane._config.auto import sized_for
+from tokenlane._run.layout import auto_layout
 from tokenlane.checkpoint import Checkpoint
 
 pytestmark = pytest.mark.filterwarnings("ignore::tokenlane.TokenlaneWarning")
@@ -65,8 +65,8 @@ def write_groups(path, lengths, **options):
     ],
 )
 def test_the_rule(small, tokens, changes, sizes):
-    given = replace(Loader(small.folder, 2048, 1)._run.settings, **changes)
-    found = sized_for(given, tokens)
+    given = replace(Loader(small.folder, 2048, 1)._spec, **changes)
+    found = auto_layout(given, tokens)
     assert (found.lanes, found.block_tokens) == sizes
 
 

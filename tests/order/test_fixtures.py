@@ -13,6 +13,7 @@ import pytest
 
 from making import quiet_loader, rows_of
 from tokenlane import Source, _core
+from tokenlane._state.sealed import seal
 
 FOLDER = Path(__file__).parent.parent / "fixtures/tokens"
 WEB, CODE, PADDED = FOLDER / "web", FOLDER / "code", FOLDER / "padded"
@@ -75,6 +76,11 @@ def play(name):
     return state
 
 
+def in_todays_version(name):
+    stored = json.loads((FOLDER / f"{name}.checkpoint").read_bytes())
+    return seal({key: it for key, it in stored.items() if key not in ("version", "checksum")})
+
+
 def following(name, state):
     """The next three batches of rank 1 of 3."""
     loader = open_loader(*RUNS[name][-1], rank=1, world_size=3)
@@ -92,8 +98,8 @@ def test_a_stored_checkpoint_resumes_with_the_same_tokens(name):
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_the_same_run_gives_the_same_checkpoint_bytes(name):
-    assert play(name) == (FOLDER / f"{name}.checkpoint").read_bytes()
+def test_the_same_run_gives_the_same_checkpoint(name):
+    assert play(name) == in_todays_version(name)
 
 
 @pytest.mark.parametrize("name", ["web.index", "web-3.index"])
@@ -132,4 +138,4 @@ def test_a_source_that_the_first_release_pickled_still_serves():
             pickle.loads((FOLDER / "mixture.pickle").read_bytes()), RUNS["mixture"][0][1]
         )
         loader.seek(7)
-    assert loader.checkpoint() == (FOLDER / "mixture.checkpoint").read_bytes()
+    assert loader.checkpoint() == in_todays_version("mixture")

@@ -13,7 +13,7 @@ from store_kit import open_loader
 import needs
 from fault_proxy import FaultProxy, Reply, forward, refuse, when
 from making import take
-from tokenlane import ConfigError, Documents, Source, StorageError
+from tokenlane import ConfigError, Documents, Source, StorageError, tokenize
 from tokenlane._storage.origins import is_among
 
 SECRET = "hush-hush"
@@ -125,6 +125,17 @@ def test_a_sources_own_options_replace_the_others(private, public, path, by_fssp
     }
     with open_loader(sources, None if by_fsspec else KEY) as loader:
         assert take(loader, 5) and public.calls
+
+
+@pytest.mark.parametrize("on_hub", [False, True])
+def test_tokenize_refuses_two_servers_before_any_request(private, public, path, on_hub, tmp_path):
+    tokenizers = needs.module("tokenizers")
+    tokenizer = tmp_path / "tokenizer.json"
+    tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 0}, "a")).save(str(tokenizer))
+    inputs = [public.endpoint + path, "hf://datasets/a/b" if on_hub else private.endpoint + path]
+    with pytest.raises(ConfigError, match="would go to"):
+        tokenize(inputs, tmp_path / "out", tokenizer=tokenizer, eos="a", storage_options=KEY)
+    assert not public.calls
 
 
 def test_origins_says_which_servers_they_are_for(site, private, public, path, reference):

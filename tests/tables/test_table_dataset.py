@@ -40,9 +40,7 @@ def test_workers_times_ranks_get_each_row_once(table, workers, start):
             open_table(table, **settings) as own,
         ):
             workings = {"num_workers": workers, "multiprocessing_context": start}
-            loader = DataLoader(
-                dataset, batch_size=None, persistent_workers=workers > 0, **workings
-            )
+            loader = tokenlane.torch.DataLoader(dataset, persistent_workers=workers > 0, **workings)
             for rows in epochs:
                 steps = list(map(fresh_ids, loader))
                 assert steps == take(own, len(loader))
@@ -53,9 +51,8 @@ def test_workers_times_ranks_get_each_row_once(table, workers, start):
 
 @pytest.mark.parametrize("stateful", [False, True])
 def test_a_state_saved_while_workers_read_ahead_resumes_exactly(table, stateful):
-    kind = (
-        needs.module("torchdata.stateful_dataloader").StatefulDataLoader if stateful else DataLoader
-    )
+    theirs = needs.module("torchdata.stateful_dataloader").StatefulDataLoader
+    kind = theirs if stateful else tokenlane.torch.DataLoader
     with open_table(table, batch_size=20) as own:
         wanted = take(own, 11)
     state = None
@@ -69,15 +66,16 @@ def test_a_state_saved_while_workers_read_ahead_resumes_exactly(table, stateful)
             state = keeper.state_dict()
 
 
-def test_a_bare_loader_in_several_workers_is_refused(table):
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_bare_loader_in_a_worker_is_refused(table, workers):
     class Wrapped(torch.utils.data.IterableDataset):
         loader = open_table(table, batch_size=20)
 
         def __iter__(self):
             return iter(self.loader)
 
-    with pytest.raises(ConfigError, match="TableDataset"):
-        list(DataLoader(Wrapped(), batch_size=None, num_workers=2))
+    with pytest.raises(ConfigError, match="reads a copy of the loader"):
+        list(DataLoader(Wrapped(), batch_size=None, num_workers=workers))
 
 
 def test_without_repeat_each_for_is_the_same_whole_epoch(tmp_path):

@@ -15,6 +15,7 @@ from table_kit import fresh_ids, items_of, open_table, run_job, take, write_rows
 import making
 import tokenlane
 from tokenlane import CheckpointError, Column
+from tokenlane._state.sealed import seal
 
 ROWS = 203
 FIXTURE = Path(__file__).parent.parent / "fixtures" / "table"
@@ -214,10 +215,13 @@ def test_a_single_pass_resumes_only_from_a_single_pass(table):
         return loader.checkpoint()
 
     with open_table(table, batch_size=10, repeat=False) as loader:
-        with pytest.raises(CheckpointError, match="epoch 2 of a run with repeat=True"):
-            loader.resume(state_at(50))
-        with pytest.warns(tokenlane.TokenlaneWarning, match="leave out the checkpoint's 5 steps"):
-            loader.resume(state_at(5))
+        for step in (0, 5, 50):
+            with pytest.raises(CheckpointError, match="checkpoint has repeat=True"):
+                loader.resume(state_at(step))
+        unsaid = json.loads(state_at(5))  # As 0.1.0 wrote that of training.
+        del unsaid["settings"]["repeat"], unsaid["checksum"]
+        with pytest.raises(CheckpointError, match=r"had repeat=False.*seek\(5\)"):
+            loader.resume(seal(unsaid))
         for step in (5, 21):
             loader.resume(state_at(step, repeat=False))
             assert [len(list(loader)) for _ in range(3)] == [21 - step, 21, 21]

@@ -101,9 +101,8 @@ def fit(module, data, **options):
     ],
     ids=str,
 )
-@pytest.mark.parametrize("wrap", [DataModule, lambda it: it], ids=["datamodule", "bare"])
-def test_lightning_warns_once_in_all_its_epochs(corpus, name, settings, message, wrap):
-    messages = fit(Module(tiny(name)), wrap(dataset(corpus, **settings)))
+def test_lightning_warns_once_in_all_its_epochs(corpus, name, settings, message):
+    messages = fit(Module(tiny(name)), DataModule(dataset(corpus, **settings)))
     assert [message in it for it in messages] == ([True] if message else [])
 
 

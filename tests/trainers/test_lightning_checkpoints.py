@@ -157,39 +157,37 @@ class OwnDataModule(L.LightningDataModule):
         return torch.utils.data.DataLoader(self.data, batch_size=None)
 
 
-class NoLength:
-    """Lightning fetches a batch ahead from it."""
-
-    def __init__(self, data):
-        self.state_dict, self.load_state_dict = data.state_dict, data.load_state_dict
-        self.data = data
-
-    def __iter__(self):
-        return self.data.stream()
-
-
 READERS = {
     "dataset": lambda data: data,
     "own datamodule": OwnDataModule,
-    "no length": NoLength,
     "tokenlane's": lambda data: tokenlane.torch.DataLoader(data, num_workers=1),
-    "stateful": lambda data: StatefulDataLoader(data, batch_size=None, num_workers=1),
 }
 
 
-@pytest.mark.parametrize("reader", some_full(READERS, *list(READERS)[1:]))
-def test_any_reader_that_lightning_saves_resumes_to_the_same_weights(corpus, tmp_path, reader):
-    def data():
-        return READERS[reader](steps(corpus))
+@pytest.mark.parametrize("reader", some_full(READERS, "tokenlane's"))
+def test_without_the_datamodule_a_save_from_any_hook_is_exact_or_refused(corpus, tmp_path, reader):
+    def run(model, resume=None):
+        trainer = trainer_for(model, max_steps=4)
+        trainer.accumulate_grad_batches = 1
+        trainer.fit(model, READERS[reader](steps(corpus)), ckpt_path=resume)
+        return model.counts.tolist()
 
-    whole, files = save_at_every_hook(Counting, data(), tmp_path, max_steps=4)
-    assert whole == list(range(12 if reader == "no length" else 11))
-    resumed = {path.name: fit(Counting(), data(), path, max_steps=4) for path in files}
-    assert {name: it for name, it in resumed.items() if it != whole} == {}
+    def save(trainer, hook):
+        try:
+            if trainer.global_step == 2:
+                trainer.save_checkpoint(tmp_path / f"{hook}.ckpt")
+        except tokenlane.CheckpointError:
+            refusals.add(hook)
+
+    refusals = set()
+    whole = run(Counting(save))
+    assert {"training_step", "on_before_batch_transfer"} <= refusals
+    assert (tmp_path / "on_train_batch_end.ckpt").exists()
+    assert [it.name for it in tmp_path.glob("*.ckpt") if run(Counting(), it) != whole] == []
 
 
 def test_an_epoch_of_another_length_than_the_first_loses_no_batch(corpus):
-    assert fit(Counting(), steps(corpus), max_epochs=3) == list(range(22))
+    assert fit(Counting(), DataModule(steps(corpus)), max_epochs=3) == list(range(24))
 
 
 class ByHand(Manual):
@@ -212,16 +210,15 @@ def at_fifth_batch(act):
     return lambda trainer, hook: hook == "training_step" and next(batches) == 4 and act(trainer)
 
 
-@pytest.mark.parametrize("reader", some_full(["own datamodule", "stateful"], "stateful"))
 @pytest.mark.parametrize("end", [lambda _: 1 / 0, lambda it: setattr(it, "should_stop", True)])
-def test_an_early_end_gives_back_the_batches_that_no_update_used(corpus, tmp_path, reader, end):
+def test_an_early_end_gives_back_the_batches_that_no_update_used(corpus, tmp_path, end):
     data, model = steps(corpus), Counting(at_fifth_batch(end))
     trainer = trainer_for(model, max_steps=3)
     with contextlib.suppress(ZeroDivisionError):
-        trainer.fit(model, READERS[reader](data))
+        trainer.fit(model, DataModule(data))
     trainer.save_checkpoint(path := tmp_path / "last.ckpt")
     assert (model.trained(), data.step) == ([0, 1, 2], 3)
-    assert fit(Counting(), READERS[reader](steps(corpus)), path, max_steps=3) == list(range(8))
+    assert fit(Counting(), DataModule(steps(corpus)), path, max_steps=3) == list(range(8))
 
 
 class TwoHalves(torch.optim.SGD):
@@ -324,18 +321,19 @@ def fit_with_tensor_parallelism(corpus):
 
     (sought := data()).seek(2)
     first = run(DataModule(sought, dataset(corpus, batch_size=3, repeat=False), steps_per_epoch=3))
-    in_workers = run(torch.utils.data.DataLoader(data(), batch_size=None, num_workers=1))
-    with refused(tokenlane.ConfigError, match="data-parallel rank . of 2"):
-        run(dataset(corpus, batch_size=3, rank=torch.distributed.get_rank(), world_size=4))
-    with pytest.warns(tokenlane.TokenlaneWarning, match="data-parallel rank . of 2"):
-        run(OwnLoader(corpus))
-    return first.seen, in_workers.seen, first.validated
+    rank = torch.distributed.get_rank()
+    alone = run(dataset(corpus, batch_size=3, rank=rank // 2, world_size=2))
+    parted = dataset(corpus, batch_size=3, rank=rank, world_size=4)
+    for wrong in (data(), DataModule(parted), OwnLoader(corpus)):
+        with refused(tokenlane.ConfigError, match="data-parallel rank . of 2"):
+            run(wrong)
+    return first.seen, alone.seen, first.validated
 
 
 @pytest.mark.full
 def test_tensor_parallel_peers_get_equal_batches(corpus, stream):
     found = on_ranks(4, fit_with_tensor_parallelism, corpus)
     assert (found[0], found[2]) == (found[1], found[3])
-    sought, in_workers, validated = map(joined, zip(found[0], found[2], strict=True))
-    assert [in_workers, sought] == [[sorted(it) for it in stream[at : at + 3]] for at in (0, 2)]
+    sought, alone, validated = map(joined, zip(found[0], found[2], strict=True))
+    assert [alone, sought] == [[sorted(it) for it in stream[at : at + 3]] for at in (0, 2)]
     assert validated == joined([[it["input_ids"].tolist() for it in dataset(corpus, repeat=False)]])

@@ -88,8 +88,9 @@ def test_the_datamodule_validates_after_every_epoch_and_accumulates(corpus, stre
 
 READERS = {
     "dataset": lambda data: data,
-    "stateful": lambda data: StatefulDataLoader(data, batch_size=None, num_workers=1),
-    "dataloader": lambda data: torch.utils.data.DataLoader(data, batch_size=None, num_workers=1),
+    "ours": lambda data: tokenlane.torch.DataLoader(data, num_workers=1),
+    "stateful": lambda data: StatefulDataLoader(data, batch_size=None),
+    "dataloader": lambda data: torch.utils.data.DataLoader(data, batch_size=None),
 }
 
 
@@ -118,11 +119,50 @@ def test_the_datamodule_does_not_start_again_from_a_checkpoint_that_lacks_it(cor
         fit(DataModule(dataset(corpus)), tmp_path, resume=8, max_epochs=2)
 
 
-def test_without_the_datamodule_skipped_validation_is_warned_of(corpus, tmp_path):
-    val = dataset(corpus, repeat=False)
-    with pytest.warns(tokenlane.TokenlaneWarning, match="one fewer"):
-        model = fit(dataset(corpus), tmp_path, val=val, model=Validating(), max_epochs=2)
-    assert len(model.validated) == len(val)
+@pytest.mark.parametrize("reader", ["dataset", "stateful"])
+def test_the_datamodule_takes_over_a_run_that_began_without_it(corpus, stream, tmp_path, reader):
+    fit(READERS[reader](dataset(corpus)), tmp_path, save=5, max_steps=6)
+    assert fit(DataModule(dataset(corpus)), tmp_path, resume=5, max_steps=12).seen == stream[5:12]
+
+
+class Unsized(torch.utils.data.IterableDataset):
+    """Lightning fetches one batch ahead from it."""
+
+    def __init__(self, data):
+        self.data = data
+
+    def __iter__(self):
+        return self.data.stream()
+
+
+class Manual(Recorder):
+    def __init__(self):
+        super().__init__()
+        self.automatic_optimization = False
+
+
+def test_what_is_exact_only_with_the_datamodule_is_refused_before_the_first_batch(corpus, tmp_path):
+    def in_workers(kind):
+        return kind(dataset(corpus), batch_size=None, num_workers=1)
+
+    capped = tokenlane.Source(corpus, max_epochs=1)
+    for cause, data, options in [
+        ("unfinished accumulation", dataset(corpus), {"accumulate_grad_batches": 2}),
+        ("manual optimization", dataset(corpus), {"model": Manual()}),
+        (
+            "has fewer",
+            dataset(corpus),
+            {"model": Validating(), "val": dataset(corpus, repeat=False)},
+        ),
+        ("for ever", dataset(capped), {"max_epochs": -1}),
+        ("no length", Unsized(dataset(corpus)), {}),
+        ("through workers", in_workers(torch.utils.data.DataLoader), {}),
+        ("through workers", in_workers(StatefulDataLoader), {}),
+    ]:
+        options = {"model": Recorder(), "max_epochs": 2, **options}
+        with refused(tokenlane.ConfigError, match=rf"{cause}.*DataModule\(dataset\)"):
+            fit(data, tmp_path, **options)
+        assert options["model"].seen == []
 
 
 def test_the_datamodule_refuses_what_it_cannot_train_on(corpus, tmp_path):
@@ -160,18 +200,8 @@ def test_ranks_that_lightning_spawns_get_their_own_shares(corpus, stream, tmp_pa
     assert joined(found) == [sorted(step) for step in stream[:3]]
 
 
-class Unsized(torch.utils.data.IterableDataset):
-    """Lightning fetches one batch ahead from it."""
-
-    def __init__(self, data):
-        self.data = data
-
-    def __iter__(self):
-        return self.data.stream()
-
-
-@pytest.mark.parametrize("ahead", [True, False], ids=["fetched-ahead", "in-a-worker"])
-def test_a_skip_from_a_hook_loses_no_batch_that_was_read_ahead(corpus, stream, tmp_path, ahead):
+@pytest.mark.parametrize("reader", [DataModule, READERS["ours"]])
+def test_a_skip_from_a_hook_loses_no_batch_that_was_read_ahead(corpus, stream, tmp_path, reader):
     class Skipping(Recorder):
         def on_train_batch_end(self, *_):
             if self.global_step == 2:
@@ -179,7 +209,6 @@ def test_a_skip_from_a_hook_loses_no_batch_that_was_read_ahead(corpus, stream, t
                 saved.load_state_dict(data.state_dict())
 
     data, saved = dataset(corpus), dataset(corpus)
-    reader = Unsized(data) if ahead else tokenlane.torch.DataLoader(data, num_workers=1)
-    seen = fit(reader, tmp_path, model=Skipping(), max_steps=5).seen
-    assert seen == stream[: 2 + ahead] + stream[4 + ahead : 7]
+    seen = fit(reader(data), tmp_path, model=Skipping(), max_steps=5).seen
+    assert seen == stream[:2] + stream[4:7]
     assert (rows(saved, 3), data.step) == (seen[2:], 7)

@@ -58,7 +58,7 @@ def test_keys_say_the_same_and_filler_comes_last(corpus):
 READERS = {
     "itself": lambda it: it,
     "ours": lambda it: tokenlane.torch.DataLoader(it, num_workers=1, persistent_workers=True),
-    "torch's": lambda it: torch.utils.data.DataLoader(it, batch_size=None, num_workers=1),
+    "torch's": lambda it: torch.utils.data.DataLoader(it, batch_size=None),
 }
 
 

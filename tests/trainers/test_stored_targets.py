@@ -10,7 +10,8 @@ from trl_kit import llama
 import making
 import tokenlane
 from tokenlane import Source
-from tokenlane.recipe import Recipe
+from tokenlane._spec.recipe import Recipe
+from tokenlane.cli._loader_options import spec_of
 
 pytestmark = pytest.mark.filterwarnings("error::tokenlane.TokenlaneWarning", "ignore:.*is padding")
 
@@ -133,5 +134,5 @@ def test_a_recipe_knows_whether_its_dataset_takes_them(tmp_path, more):
         f"source: a.parquet\nseq_len: 16\nbatch_size: 1\npacking: rows\n"
         f"format: transformers\n{more}"
     )
-    taken = tokenlane.torch.Dataset.from_recipe(recipe)._loader._run.settings.stored_targets
-    assert Recipe.read(recipe).implies_stored_targets == taken == (not more)
+    taken = tokenlane.torch.Dataset.from_recipe(recipe)._spec.stored_targets
+    assert spec_of(Recipe.read(recipe)).stored_targets == taken == (not more)

@@ -57,18 +57,12 @@ def test_the_batches_and_counts_are_a_loaders(corpus, reader, repeat):
     assert story(data, READERS[reader](data), lambda it: it["input_ids"].tolist()) == expected
 
 
-@pytest.mark.full
-@pytest.mark.parametrize("persistent", [False, True])
-def test_a_plain_dataloader_asks_for_a_new_for(corpus, stream, persistent):
+def test_under_a_plain_dataloaders_workers_there_is_no_step_to_exclude_from(corpus, stream):
     data = dataset(corpus)
-    reader = torch.utils.data.DataLoader(data, None, num_workers=1, persistent_workers=persistent)
-    batches = iter(reader)
-    data.exclude([])
-    assert rows(batches, 2) == stream[:2]
-    data.exclude(GONE)
-    with refused(tokenlane.TokenlaneError, match="Start a new `for` over it"):
-        next(batches)
-    assert rows(reader) == [making.rows_of(data.batch_at(it)) for it in range(2, 8)] != stream[2:8]
+    assert rows(torch.utils.data.DataLoader(data, None, num_workers=1), 2) == stream[:2]
+    for change in (lambda: data.exclude(GONE), lambda: data.skip(1)):
+        with refused(tokenlane.ConfigError, match="Use tokenlane.torch.DataLoader"):
+            change()
 
 
 def test_an_exclusion_does_not_move_a_single_pass(corpus):
@@ -99,8 +93,9 @@ def test_ranks_that_appear_late_and_copies_keep_what_was_left_out(corpus, monkey
         data.exclude(it for it in data.documents(3, 0, 1))
         data.skip(1)
     copy = pickle.loads(pickle.dumps(known))
-    monkeypatch.setattr("tokenlane.torch._tracker._has_process_group", lambda: True)
-    monkeypatch.setenv("RANK", "1"), monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setattr("tokenlane._support.frameworks.has_process_group", lambda: True)
+    monkeypatch.setattr("tokenlane._support.frameworks.data_parallel_ranks", lambda: (1, 2))
+    monkeypatch.setattr(torch.distributed, "get_world_size", lambda: 2)
     expected = rows(known, 4)
     assert rows(early, 4) == rows(copy, 4) == expected
     assert expected[2] == [[0] * 8] * 3

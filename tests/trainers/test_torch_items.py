@@ -27,7 +27,7 @@ def test_input_ids_share_the_loaders_memory_and_outlive_it(corpus, stream, monke
     monkeypatch.setattr(
         tokenlane.torch.Dataset,
         "_items_of",
-        lambda self, it: batches.append(it) or format_of(self, it),
+        lambda self, *given: batches.append(given[1]) or format_of(self, *given),
     )
     with dataset(corpus) as data:
         items = list(data)
@@ -181,7 +181,7 @@ def test_a_batch_that_fails_to_reach_its_device_is_not_counted(corpus, stream):
     ("settings", "message"),
     [
         ({"format": "hf"}, "give one of 'plain'"),
-        ({"include": ["labels"]}, "choose from attention_mask"),
+        ({"include": ["labels"]}, "give one of 'attention_mask'"),
         ({"dtype": torch.uint16}, "torch.int32 or torch.int64"),
         ({"device": "gpu"}, 'such as "cuda:0"'),
         ({"flatten": "false"}, "True or False"),

@@ -3,8 +3,9 @@
 import os
 
 import pytest
-from trainer_kit import VOCAB, dataset, joined, on_ranks, rows, torch
+from trainer_kit import SETTINGS, VOCAB, dataset, joined, on_ranks, rows, torch
 
+import making
 import tokenlane
 
 dist = torch.distributed
@@ -26,8 +27,12 @@ def by_each_kind_of_group(corpus):
                 dataset(corpus, group=with_peers)
         assert dataset(corpus, group=whole["dp_shard"]).world_size == 2
         assert dataset(corpus, batch_size=1, group=hsdp._flatten(name)).world_size == 4
-    with pytest.warns(tokenlane.TokenlaneWarning, match="'mesh_tp', which may hold"):
+    with pytest.raises(tokenlane.ConfigError, match="'mesh_tp', which by its name"):
         dataset(corpus, group=mesh.get_group("tp"))
+    for name in ("TENSOR_MODEL_PARALLEL", "MODEL_PARALLEL", "TENSOR_AND_DATA_PARALLEL"):
+        with pytest.raises(tokenlane.ConfigError, match="need equal batches"):
+            dataset(corpus, group=dist.new_group(group_desc=f"{name}_GROUP"))
+    assert dataset(corpus, batch_size=1, group=dist.new_group(group_desc="DATA_PARALLEL_GROUP"))
     only_first = dist.new_group([0])
     if dist.get_rank():
         with pytest.raises(tokenlane.ConfigError, match="this process is one of"):
@@ -50,26 +55,29 @@ def before_the_group(corpus, state):
     rank, size = int(os.environ.pop("RANK")), int(os.environ["WORLD_SIZE"])
     if rank == 0:  # As in the processes that Lightning starts.
         del os.environ["WORLD_SIZE"]
-    data = dataset(corpus)
+    data, loader = dataset(corpus), tokenlane.Loader(corpus, **SETTINGS, batch_size=3)
+    loader.set_epoch(1)  # Whose first step depends on the ranks.
+    batches = iter(loader)
     if rank == 0:
         data.load_state_dict(state)
     dist.init_process_group("gloo", rank=rank, world_size=size)
     if rank != 0:
         data.load_state_dict(state)
-    return rows(torch.utils.data.DataLoader(data, batch_size=None, num_workers=rank))
+    first = making.rows_of(next(batches))
+    return [*rows(torch.utils.data.DataLoader(data, batch_size=None, num_workers=rank)), first]
 
 
 @pytest.mark.full
-def test_a_dataset_made_before_the_process_group_takes_its_ranks(corpus, stream):
+def test_a_dataset_or_a_loader_made_before_the_process_group_takes_its_ranks(corpus, stream):
     found = on_ranks(2, before_the_group, corpus, dataset(corpus).state_dict(step=2))
-    assert joined(found) == [sorted(step) for step in stream[2:8]]
+    assert joined(found) == [sorted(step) for step in stream[2:9]]
 
 
 def test_ranks_that_never_become_clear_are_an_error(corpus, monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     data = dataset(corpus)
     with pytest.raises(tokenlane.ConfigError, match="only one of the variables"):
-        iter(data)
+        rows(data)
 
 
 @pytest.mark.parametrize(
@@ -114,3 +122,17 @@ def test_a_single_pass_sums_to_the_same_loss_on_any_number_of_ranks(corpus, pack
         sums.append((loss, targets))
     assert sums[0][1] > 300
     assert sums[1:] == [pytest.approx(sums[0], rel=1e-12)] * 2
+
+
+@pytest.mark.parametrize(
+    ("backends", "device"), [("cpu:gloo,meta:nccl", "cpu"), ("meta:nccl", "meta")]
+)
+def test_targets_are_counted_on_a_device_that_the_group_has(monkeypatch, backends, device):
+    """The meta device stands for a GPU."""
+    reduced = []
+    monkeypatch.setattr(dist, "is_initialized", lambda: True)
+    monkeypatch.setattr(dist, "get_world_size", lambda _: 2)
+    monkeypatch.setattr(dist, "get_backend_config", lambda _: backends)
+    monkeypatch.setattr(dist, "all_reduce", lambda it, group: reduced.append(it.device.type))
+    tokenlane.torch.targets_per_rank(7)
+    assert reduced == [device]

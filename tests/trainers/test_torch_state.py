@@ -4,7 +4,18 @@ import io
 import itertools
 
 import pytest
-from trainer_kit import SETTINGS, STEP, dataset, joined, on_ranks, reference, rows, some_full, torch
+from trainer_kit import (
+    SETTINGS,
+    STEP,
+    dataset,
+    joined,
+    on_ranks,
+    reference,
+    refused,
+    rows,
+    some_full,
+    torch,
+)
 
 import needs
 import tokenlane
@@ -73,7 +84,6 @@ def test_another_seq_len_needs_allow_changes(corpus):
 STATEFUL = {
     "no workers": {},
     "workers": {"num_workers": 2},
-    "persistent": {"num_workers": 2, "persistent_workers": True},
     "rare snapshots": {"num_workers": 1, "snapshot_every_n_steps": 3},
 }
 
@@ -89,14 +99,44 @@ def test_a_stateful_dataloader_resumes_around_an_epochs_end(corpus, stream, way)
         if step in (4, 8):
             states.append((step, through_a_file(reader.state_dict())))
     states.append((8, through_a_file(reader.state_dict())))  # After StopIteration.
+    reader.dataset.set_epoch(1)
     next(iter(reader))
     states.append((9, through_a_file(reader.state_dict())))
 
-    for step, state in states:
+    for first_epoch, (step, state) in zip([0, 0, 0, 1, 1], states, strict=True):
+        if way == "rare snapshots" and (first_epoch, step) == (1, 8):
+            continue  # torchdata reads on from its last snapshot in vain, so that is refused.
         reader = reader_of()
         reader.load_state_dict(state)
-        assert next_steps(reader, 8) == stream[step : step + 8]
-        assert reader.dataset.step == step + 8
+        found = []
+        for epoch in range(first_epoch, 2):
+            reader.dataset.set_epoch(epoch)
+            found += rows(reader)
+        assert found[: 15 - step] == stream[step:15]
+        assert found == stream[step : step + len(found)]
+
+
+def test_set_epoch_never_goes_back_over_what_a_stateful_dataloaders_worker_has_read(corpus, stream):
+    first, second = (
+        StatefulDataLoader(dataset(corpus), batch_size=None, num_workers=1) for _ in range(2)
+    )
+    first.dataset.set_epoch(1)
+    rows(first, 2)
+    second.load_state_dict(first.state_dict())
+    assert rows(second) == stream[10:15]
+    second.dataset.set_epoch(1)
+    with refused(tokenlane.ConfigError, match="cannot tell where it stands"):
+        rows(second)
+
+
+def test_a_stateful_dataloaders_workers_never_start_a_resumed_run_again(corpus):
+    first, second = (
+        StatefulDataLoader(dataset(corpus), batch_size=None, num_workers=1) for _ in range(2)
+    )
+    rows(first)
+    second.load_state_dict(first.state_dict())
+    with refused(tokenlane.ConfigError, match=r"tokenlane.torch.DataLoader.*set_epoch"):
+        rows(second)
 
 
 @pytest.mark.parametrize("cut", [3, 8])

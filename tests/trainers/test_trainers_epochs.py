@@ -123,7 +123,7 @@ def under_lightning(data, folder, epochs=2, steps=-1, resume=None, after=None):
     names = {"filename": "{step}", "auto_insert_metric_name": False}
     saver = L.callbacks.ModelCheckpoint(folder, save_top_k=-1, every_n_train_steps=1, **names)
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
-    ranks = data._tracker._ranks[1]
+    ranks = data.world_size
     trainer = L.Trainer(
         accelerator="cpu",
         devices=ranks,
@@ -245,7 +245,7 @@ def test_what_the_trainer_has_read_ahead_stays_as_it_was(examples, tmp_path, mon
     options = ARGUMENTS | {"gradient_accumulation_steps": 2, "max_steps": 9}
     arguments = transformers.TrainingArguments(tmp_path, **options)
     Trainer(llama(), arguments, train_dataset=data, callbacks=[Early]).train()
-    assert [it.step for it in made] == [3, 3]  # At the end, and to take back the second update's.
+    assert [it.step for it in made] == [3]  # Only at the end.
     assert [bool(data.documents(step)) for step in range(4)] == [True, True, False, False]
     assert [it.step for it in itertools.islice(data.stream(), 3)] == [3, 4, 6]
 

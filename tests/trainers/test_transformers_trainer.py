@@ -1,5 +1,6 @@
 """Accelerate, and the models and Trainer of transformers."""
 
+import functools
 import itertools
 import json
 
@@ -73,7 +74,7 @@ def prepare_dataloaders(corpus):
         )
         accelerator = accelerate.Accelerator(cpu=True, dataloader_config=config)
         reader = torch.utils.data.DataLoader(dataset(corpus), batch_size=None, num_workers=workers)
-        with refused(tokenlane.ConfigError, match="Iterate over the dataset itself"):
+        with refused(tokenlane.ConfigError, match="Iterate over a tokenlane.torch.Dataset"):
             next(iter(accelerator.prepare(reader)))
 
 
@@ -99,28 +100,31 @@ class OwnWrapper(torch.utils.data.IterableDataset):
 
 
 def prepare_own_wrappers(corpus):
-    def loader():
-        return tokenlane.Loader(corpus, **SETTINGS, global_batch_size=4, repeat=False)
+    """A loader that would be shared out again, or read ahead of its checkpoint, is refused."""
 
-    def read(reader):
-        return [it.flatten().tolist() for it in reader]
+    def read(early, workers, **settings):
+        loader = functools.partial(tokenlane.Loader, corpus, **SETTINGS, **settings)
+        reader = torch.utils.data.DataLoader(OwnWrapper(loader, early), **workers)
+        return [it.flatten().tolist() for it in accelerator.prepare(reader)]
 
-    found = []
-    for dispatch, early, workers in itertools.product([None, False], [False, True], [0, 1]):
-        config = accelerate.DataLoaderConfiguration(dispatch_batches=dispatch)
-        accelerator = accelerate.Accelerator(cpu=True, dataloader_config=config)
-        reader = torch.utils.data.DataLoader(OwnWrapper(loader, early), num_workers=workers)
-        found.append(read(accelerator.prepare(reader)))
-    reader = torch.utils.data.DataLoader(OwnWrapper(loader, early=True))
-    unshared = accelerate.data_loader.prepare_data_loader(reader, num_processes=1, process_index=0)
-    return [*found, read(unshared)]
+    config = accelerate.DataLoaderConfiguration(dispatch_batches=False)
+    accelerator = accelerate.Accelerator(cpu=True, dataloader_config=config)
+    spawned = {"num_workers": 1, "multiprocessing_context": "spawn"}
+    for early, workers in [
+        *itertools.product([False, True], [{}, {"num_workers": 1}]),
+        (0, spawned),
+    ]:
+        with refused(tokenlane.ConfigError, match="tokenlane.torch.Dataset"):
+            read(early, workers, batch_size=2)
+    with refused(tokenlane.ConfigError, match="read ahead of the checkpoint"):
+        read(True, {}, batch_size=2, world_size=1)
+    return read(True, {}, batch_size=2, world_size=1, repeat=False)
 
 
 @pytest.mark.full
-def test_a_loader_that_accelerate_shares_out_gives_each_sequence_once(corpus):
+def test_a_loader_that_accelerate_shares_out_gives_each_sequence_once_or_is_refused(corpus):
     steps = [list(range(first, first + 4)) for first in range(0, 44, 4)]
-    for by_rank in zip(*on_ranks(2, prepare_own_wrappers, corpus), strict=True):
-        assert joined(by_rank) == steps
+    assert joined(on_ranks(2, prepare_own_wrappers, corpus)) == steps
 
 
 def test_workers_that_accelerate_shares_out_must_read_for_all_ranks(corpus):
@@ -133,7 +137,7 @@ def test_workers_that_accelerate_shares_out_must_read_for_all_ranks(corpus):
         return list(torch.utils.data.DataLoader(shard, num_workers=2))
 
     assert len(read(2)) == 44 // 2
-    with refused(tokenlane.ConfigError, match="its worker's number as rank="):
+    with refused(tokenlane.ConfigError, match="Accelerate has wrapped"):
         read(4)
 
 
@@ -148,14 +152,15 @@ def under_accelerates_parallelism(corpus, folder):
     with refused(tokenlane.ConfigError, match="Ulysses"):
         trainer.train()
     split(cp_size=2)
-    for read in (trainer.train, lambda: iter(dataset(corpus, format="transformers"))):
+    for read in (trainer.train, lambda: rows(dataset(corpus, format="transformers"))):
         with refused(tokenlane.ConfigError, match="attend to each other"):
             read()
     assert rows(dataset(corpus, format="transformers", packing="rows", truncate=True), 1)
     found = [rows(dataset(corpus))]
     split(tp_size=2)
     with refused(tokenlane.ConfigError, match="data-parallel rank 0 of 1"):
-        list(tokenlane.LengthSampler(tokenlane.Windows([[1, 2]] * 4, 8), 1))
+        rows(dataset(corpus, rank=torch.distributed.get_rank(), world_size=2))
+    assert tokenlane.LengthSampler(tokenlane.Windows([[1, 2]] * 4, 8), 1).world_size == 1
     return [*found, rows(dataset(corpus))]
 
 

@@ -1,5 +1,4 @@
-// selection/ shows a file as a selection leaves it, so that nothing above knows of one. It uses
-// catalog/.
+// selection/ shows a file as a selection leaves it, so that nothing above knows of one.
 #pragma once
 
 #include <memory>

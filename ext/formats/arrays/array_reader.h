@@ -1,6 +1,6 @@
 // arrays/ is a Reader for any format that stores a column's values as plain arrays, and a file as
 // one row group. Such a format only has to index a file, give its rows' lengths, and find its
-// values' bytes. It uses catalog/.
+// values' bytes.
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,5 @@
 // flat/ reads the formats that are one array of ids. Each describes a file's layout and reads its
-// stored boundaries, and this header has what they share. It uses arrays/, catalog/ and store/.
+// stored boundaries, and this header has what they share.
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,4 @@
 // parquet/ reads Parquet. Arrow parses its footers, decompresses, and decodes the rare encodings.
-// It uses catalog/ and simd/.
 //
 // A chunk is stored as pages: perhaps a dictionary, then data pages. A data page has levels, which
 // say where rows begin and which items are null, and then values.

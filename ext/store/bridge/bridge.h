@@ -1,6 +1,5 @@
 // bridge/ hands requests to a server on this machine, which runs drivers that are not C++. No
 // thread here ever waits for the GIL. python/tokenlane/_storage/bridge/server.py has the protocol.
-// It uses remote/.
 #pragma once
 
 #include <memory>

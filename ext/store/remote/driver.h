@@ -1,5 +1,5 @@
 // remote/ makes a Store of anything that can make a request. It retries, hedges, checks each reply
-// and pins the version, so that a driver need do none of that. It uses store/.
+// and pins the version, so that a driver need do none of that.
 #pragma once
 
 #include <memory>

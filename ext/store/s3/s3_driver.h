@@ -1,5 +1,4 @@
-// s3/ is the driver for s3:// URLs, on the AWS SDK. A build without TOKENLANE_S3 leaves it out. It
-// uses remote/ and store/.
+// s3/ is the driver for s3: URLs, on the AWS SDK. A build without TOKENLANE_S3 leaves it out.
 #pragma once
 
 #include <memory>

@@ -1,4 +1,1 @@
-"""From paths to a source's files, their cached or saved index, and the passes over them.
-
-It uses `_selection`, `_storage`, `_state`, `source` and `_core`.
-"""
+"""From paths to a source's files, their cached or saved index, and the passes over them."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from tokenlane import _core
 from tokenlane._catalog.run_index import write_run_index
 from tokenlane._state.fingerprint import Fingerprint
+from tokenlane._support.atomic import written_whole
 from tokenlane.errors import TokenlaneError
 
 _DAY = 24 * 3600
@@ -28,13 +29,16 @@ class CachedIndex:
                 return _core.load_sidecar(storage, entry.info)
         return None
 
-    def save(self, index: _core.Index) -> None:
-        with contextlib.suppress(TokenlaneError, OSError):
+    def save(self, index: _core.Index) -> bool:
+        with contextlib.suppress(OSError):
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            _core.save_sidecar(index, str(self.path))
+            with written_whole(self.path, durable=False) as written:
+                written.write(_core.encode_sidecar(index))
             for file in self.path.parent.glob(f"{self._key}.*"):
                 if time.time() - file.stat().st_mtime > _LIFE_SECONDS.get(file.suffix[1:], 2**62):
-                    file.unlink()
+                    file.unlink(missing_ok=True)
+            return True
+        return False
 
     def kept(self, digest: str) -> Path:
         """Where the index of the files with that fingerprint is, if it was kept."""

@@ -9,13 +9,12 @@ from typing import Any
 from tokenlane import _core
 from tokenlane._catalog.cache import CachedIndex, fingerprint_of, way_on
 from tokenlane._catalog.discovery import Found, list_files
-from tokenlane._catalog.passes import Overtaken, Pass
+from tokenlane._catalog.passes import BY_A_LOADER, Indexing, Overtaken, Pass
 from tokenlane._catalog.survey import survey
 from tokenlane._config.hints import NO_HINTS, Hints
 from tokenlane._config.paths import is_remote
 from tokenlane._state.fingerprint import Fingerprint
 from tokenlane._storage.access import Access
-from tokenlane._support.progress import counter
 from tokenlane.errors import DataError, StorageError
 
 # A column's name, or None for the default one, and what it is wanted for.
@@ -38,9 +37,10 @@ class Catalog:
         hints: Hints = NO_HINTS,
         saved: _core.Index | None = None,
         key: str | None = None,
+        indexing: Indexing = BY_A_LOADER,
     ) -> None:
         self.where = paths[0] if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1} more"
-        self.access = access
+        self.access, self.indexing = access, indexing
         self.key = key or catalog_key(paths, columns, hints)
         self.cache = CachedIndex(access.cache_dir, self.key)
         listing: list[Found] | _core.Index | None = saved
@@ -74,12 +74,13 @@ class Catalog:
             wanted = [
                 _core.WantedColumn(it, role) for it, (_, role) in zip(names, columns, strict=True)
             ]
-            index = _core.build_index(store, files, wanted, known, counter(len(files)))
+            index = _core.build_index(
+                store, files, wanted, known, self.indexing.counter(len(files))
+            )
             names[:] = index.columns  # The first file with rows has chosen the default column.
             return index.files
 
-        found = survey(listing, self.where, hints, examine)
-        self.shard_indexes = found.shard_indexes
+        found = self.survey = survey(listing, self.where, hints, examine)
         self._data_files = len(found.data)
         # The files that are not data are kept too, so that the next loader need not look at them.
         self.index = _core.Index(names, found.data + found.others)
@@ -148,7 +149,7 @@ class Catalog:
     ) -> None:
         """If another process finishes it first, this takes what that one has put in the cache."""
         name = key_of(self.key, self.identity, purpose, list(files))
-        shared = Pass(self.access.cache_dir / f"{name}.parts", files, self.where)
+        shared = Pass(self.access.cache_dir / f"{name}.parts", files, self.where, self.indexing)
         try:
             shared.run(work, reads_all=reads_all)
             finish(shared)

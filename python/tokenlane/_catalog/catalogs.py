@@ -13,7 +13,7 @@ from tokenlane._catalog.cache import way_on
 from tokenlane._catalog.catalog import Catalog, Wanted, catalog_key, identity_of, key_of
 from tokenlane._catalog.discovery import list_files
 from tokenlane._catalog.moves import moved
-from tokenlane._catalog.passes import Unfinished, index_job
+from tokenlane._catalog.passes import BY_A_LOADER, Indexing, Unfinished
 from tokenlane._catalog.run_index import RunIndex, is_run_index, refuse_other_file, write_run_index
 from tokenlane._catalog.selections import BY_DOCUMENT, Need, Selections
 from tokenlane._config.hints import Hints
@@ -28,11 +28,12 @@ from tokenlane.source import Source
 class Catalogs:
     """`indexes` are the paths of saved ones. They stand for the files of the sources they know."""
 
-    def __init__(self, access: Access, indexes: Sequence[str] = ()) -> None:
-        self._access = access
+    def __init__(
+        self, access: Access, indexes: Sequence[str] = (), indexing: Indexing = BY_A_LOADER
+    ) -> None:
+        self._access, self.storage, self._indexing = access, access.storage, indexing
         self._indexes = indexes
         self._saved: dict[str, RunIndex] = {}
-        self._unused = set(indexes)
         self._known: set[str] = set()  # The keys of the catalogs that came from those.
         self._keys: dict[str, str] = {}  # By source.
         self._opened: dict[str, Selections] = {}
@@ -66,13 +67,14 @@ class Catalogs:
         self._sources[name] = {"paths": paths, "hints": dataclasses.asdict(hints)}
         key = catalog_key(paths, columns, hints)
         key = self._keys[name] = key_of(key, name) if name in self._namesakes else key
+        self._sources[name]["index"] = key
         with self._opening.setdefault(key, threading.Lock()):
             if key not in self._opened:
-                saved, earlier = self._saved_index(key), None
+                saved, earlier = self._saved_index(name, source, key), None
                 if saved is None and (found := self._follow(name, columns, hints, access)):
                     saved, earlier = found
                     self._known.add(key)
-                catalog = Catalog(access, paths, columns, hints, saved, key)
+                catalog = Catalog(access, paths, columns, hints, saved, key, self._indexing)
                 self._opened[key] = Selections(catalog, list(self._saved.values()), earlier)
         return self._opened[key]
 
@@ -83,7 +85,7 @@ class Catalogs:
 
     def prepare(self, needs: Iterable[tuple[Selections, Need]]) -> None:
         """Make the passes that the sources need, once all are open. May raise Unfinished."""
-        self._make_passes(needs, seek_tables=index_job.get() is not None)
+        self._make_passes(needs, seek_tables=self._indexing.part is not None)
 
     def _make_passes(self, needs: Iterable[tuple[Selections, Need]], *, seek_tables: bool) -> None:
         if not self._is_checked:
@@ -152,10 +154,13 @@ class Catalogs:
                 self._saved[path] = RunIndex(self._access, path)
         return accesses
 
-    def _saved_index(self, key: str) -> _core.Index | None:
+    def _saved_index(self, name: str, source: Source, key: str) -> _core.Index | None:
+        """One that is the source's path stands for its files, whichever columns are wanted."""
         for index in self._saved.values():
-            if saved := index.index(key):
-                self._unused.discard(index.path)
+            saved = index.index(key) or (
+                index.of_source(name) if index.path in source.paths else None
+            )
+            if saved:
                 self._known.add(key)
                 return saved
         return None
@@ -168,9 +173,8 @@ class Catalogs:
         for saved in self._saved.values():
             old = saved.sources.get(name, {}).get("paths", [])
             index = saved.index(catalog_key(old, columns, hints))
-            if index and (there := moved(index, old, new, access)):
-                self._unused.discard(saved.path)
-                if index_job.get() is None:
+            if index and (there := moved(index, old, new, access, self._indexing)):
+                if self._indexing.part is None:
                     warn(
                         f"{saved.path}: source {name!r} has moved from {old[0]}, so each start "
                         "checks all its files. To spare that, run `tokenlane index` with this "
@@ -185,14 +189,17 @@ class Catalogs:
             "files. For a new run on other data, name another index."
         )
         for path, index in self._saved.items():
+            ours = {name for name, key in self._keys.items() if key in self._known}
+            is_of_use = bool(ours & index.sources.keys()) or any(map(index.has, self._known))
+            is_unused = path in self._indexes and not is_of_use
             for name, found in index.sources.items():
                 if name in self._keys and self._keys[name] not in self._known:
-                    theirs, ours = found["paths"][0], self._sources[name]["paths"][0]
-                    how = f"at {theirs}, not {ours}" if theirs != ours else "with other settings"
-                    if path in self._unused:
+                    theirs, mine = found["paths"][0], self._sources[name]["paths"][0]
+                    how = f"at {theirs}, not {mine}" if theirs != mine else "with other settings"
+                    if is_unused:
                         raise ConfigError(f"{path}: knows source {name!r} {how}. {advice}")
                     warn(f"{path}: knows source {name!r} {how}, so it is indexed anew. {advice}")
-            if path in self._unused:
+            if is_unused:
                 raise ConfigError(f"{path}: knows none of this loader's sources. {advice}")
 
     def _as_saved(self, paths: Sequence[str]) -> Sequence[str]:
@@ -213,12 +220,7 @@ class Catalogs:
             return source.paths, source.hints
         if path not in self._saved:
             self._saved[path] = RunIndex(access, path)
-        known = self._saved[path].sources
-        if name not in known and len(known) != 1:
-            raise ConfigError(
-                f"{path}: has the sources {', '.join(known)}, and not {name!r}. Name each as there."
-            )
-        found = known.get(name) or next(iter(known.values()))
+        found = self._saved[path].entry_of(name)
         access.reach(*found["paths"], beside=path)
         return found["paths"], Hints(**found["hints"])
 

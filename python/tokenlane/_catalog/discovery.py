@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from tokenlane import _core
 from tokenlane._catalog import file_names
+from tokenlane._catalog.run_index import load_saved_index
 from tokenlane._config.hub_address import HubAddress, is_on_hub
 from tokenlane._config.paths import is_remote
 from tokenlane._storage.access import Access
@@ -30,6 +31,7 @@ class Found:
     side_files: list[_core.FileInfo] = field(default_factory=list)
     # Every file of the folders that were listed, also those that a glob leaves out.
     listed: dict[str, _core.FileInfo] | None = None
+    root: str | None = None  # The folder that was walked, unless a dataset's card chose the files.
 
     @property
     def is_one_file(self) -> bool:
@@ -49,21 +51,20 @@ def list_files(access: Access, paths: Sequence[str]) -> list[Found] | _core.Inde
     """What each path names, or the saved index that the only one is."""
     access.reach(*paths)
     listing = []
-    for found in side_by_side(functools.partial(_list, access), paths, any(map(is_remote, paths))):
+    each = side_by_side(functools.partial(_list, access), paths, any(map(is_remote, paths)))
+    for path, found in zip(paths, each, strict=True):
         if isinstance(found, Found):
             listing.append(found)
         elif len(paths) == 1:
-            index = _core.load_sidecar(access.storage, found)
-            access.reach(*(it.info.path for it in index.files), beside=found.path)
-            return index
+            access.reach(*(it.info.path for it in found.files), beside=path)
+            return found
         else:
-            raise ConfigError(f"{found.path}: a saved index is a whole source. Give it alone.")
+            raise ConfigError(f"{path}: a saved index is a whole source. Give it alone.")
     _refuse_twins([file.path for found in listing for file in found.files])
     return listing
 
 
-def _list(access: Access, path: str) -> Found | _core.FileInfo:
-    """The bare file if it is a saved index."""
+def _list(access: Access, path: str) -> Found | _core.Index:
     storage = access.storage
     if is_on_hub(path):
         address = HubAddress.of(path)
@@ -74,9 +75,8 @@ def _list(access: Access, path: str) -> Found | _core.FileInfo:
     entry = _find(storage, path)
     if entry is None or entry.is_folder:
         return _list_many(storage, path, is_folder=entry is not None)
-    if file_names.claims_parquet(path) or not _core.is_sidecar(storage, entry.info):
-        return Found(path, storage, [entry.info])
-    return entry.info
+    saved = None if file_names.claims_parquet(path) else load_saved_index(access, entry.info)
+    return saved or Found(path, storage, [entry.info])
 
 
 def _list_many(storage: _core.Storage, path: str, *, is_folder: bool) -> Found:
@@ -185,7 +185,8 @@ class _Walk:
 
     def found(self, where: str, among: Container[str] | None = None) -> Found:
         entries = self.entries()
-        found, names = Found(where, self._storage, [], listed=self._listed), []
+        root = self._root if among is None else None
+        found = Found(where, self._storage, [], listed=self._listed, root=root)
         for name in sorted(entries, key=os.fsencode):
             entry = entries[name]
             if among is not None and name not in among:
@@ -193,12 +194,9 @@ class _Walk:
             if not file_names.is_side_file(name):
                 if entry.is_broken_link:
                     raise _broken_link(entry.info.path)
-                names.append(name)
                 found.files.append(entry.info)
             elif not entry.is_broken_link:
                 found.side_files.append(entry.info)
-        if among is None:
-            file_names.warn_of_splits(self._root, names, lambda it: f'give "{self._root}/{it}"')
         return found
 
     def _files_in(

@@ -4,13 +4,13 @@ import posixpath
 from collections.abc import Mapping, Sequence
 
 from tokenlane import _core
+from tokenlane._catalog.passes import Indexing
 from tokenlane._storage.access import Access
 from tokenlane._storage.globs import split_glob
-from tokenlane._support.progress import counter
 
 
 def moved(
-    index: _core.Index, old: Sequence[str], new: Sequence[str], access: Access
+    index: _core.Index, old: Sequence[str], new: Sequence[str], access: Access, indexing: Indexing
 ) -> _core.Index | None:
     """`old` and `new` are the source's paths. None unless some file is found to have moved."""
     if len(old) != len(new):
@@ -21,7 +21,7 @@ def moved(
         return None
     access.reach(*new)
     pairs = list(filter(None, folders))
-    return _core.move_index(access.storage, index, pairs, counter(len(pairs)))
+    return _core.move_index(access.storage, index, pairs, indexing.counter(len(pairs)))
 
 
 def _place_of(path: str) -> str:

@@ -12,13 +12,12 @@ import secrets
 import shutil
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextvars import ContextVar
 from pathlib import Path
+from typing import NamedTuple
 
 from tokenlane import _core
 from tokenlane._config.job_array import ArrayPart
-from tokenlane._storage.files import written_whole
-from tokenlane._support.progress import counter
+from tokenlane._support.atomic import written_whole
 from tokenlane._support.units import format_bytes
 from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError
@@ -31,17 +30,23 @@ _MOST_ROWS_AT_ONCE = 2**24
 Work = Callable[[list[int]], Sequence[Mapping[str, bytes]]]
 
 
-# Set while `tokenlane index` runs, to the share of the work that is this task's.
-index_job: ContextVar[ArrayPart | None] = ContextVar("index_job", default=None)
+class Indexing(NamedTuple):
+    """How this process makes its passes.
+
+    Args:
+        part: For `tokenlane index`, this task's share. What it does is then always saved.
+        progress: Told how many files are done, and of how many.
+    """
+
+    part: ArrayPart | None = None
+    progress: Callable[[int, int], None] | None = None
+
+    def counter(self, total: int) -> Callable[[int], None] | None:
+        progress = self.progress
+        return progress and (lambda done: progress(done, total))
 
 
-@contextlib.contextmanager
-def working_on(part: ArrayPart) -> Iterator[None]:
-    token = index_job.set(part)
-    try:
-        yield
-    finally:
-        index_job.reset(token)
+BY_A_LOADER = Indexing()
 
 
 class Unfinished(Exception):
@@ -55,10 +60,12 @@ class Overtaken(Exception):
 class Pass:
     """Over some `files`, by their numbers. `where` names their source."""
 
-    def __init__(self, folder: Path, files: Mapping[int, _core.IndexedFile], where: str) -> None:
+    def __init__(
+        self, folder: Path, files: Mapping[int, _core.IndexedFile], where: str, indexing: Indexing
+    ) -> None:
         self._folder, self._where = folder, where
         self._numbers, self._files = list(files), list(files.values())
-        self._job = index_job.get()
+        self._job, self._counter = indexing.part, indexing.counter
         self._held: dict[range, Sequence[Mapping[str, bytes]]] = {}
         self._saves = False
 
@@ -81,7 +88,7 @@ class Pass:
         if self._saves and self._job is None and batches:  # So that ranks help each other.
             start = secrets.randbelow(len(batches))
             batches = batches[start:] + batches[:start]
-        show = counter(sum(map(len, batches)))
+        show = self._counter(sum(map(len, batches)))
         for batch, done in zip(batches, itertools.accumulate(map(len, batches)), strict=True):
             if not (self._saves and self._path_of(batch).exists()):
                 self._keep(batch, work([self._numbers[it] for it in batch]))

@@ -10,8 +10,10 @@ from typing import Any
 from tokenlane import _core
 from tokenlane._selection.chosen import Chosen
 from tokenlane._storage.access import Access
-from tokenlane._storage.files import StoreFile, written_whole
+from tokenlane._storage.files import StoreFile
+from tokenlane._support.atomic import written_whole
 from tokenlane.errors import ConfigError, DataError, StorageError, TokenlaneError
+from tokenlane.source import LONE_NAME
 
 _CONTENTS = "tokenlane-index.json"
 _VERSION = 1
@@ -35,11 +37,28 @@ class RunIndex:
             self.sources: Mapping[str, Any] = dict(contents["sources"])
             self._names = set(self._members.namelist())
 
+    def has(self, key: str) -> bool:
+        return f"{key}.index" in self._names
+
     def index(self, key: str) -> _core.Index | None:
-        if (name := f"{key}.index") not in self._names:
+        if not self.has(key):
             return None
         with self._unzipping():
-            return _core.decode_sidecar(self._members.read(name), self.path)
+            return _core.decode_sidecar(self._members.read(f"{key}.index"), self.path)
+
+    def entry_of(self, name: str) -> Any:
+        """Its only source goes by any name."""
+        if name not in self.sources and len(self.sources) != 1:
+            raise ConfigError(
+                f"{self.path}: has the sources {', '.join(self.sources)}, and not {name!r}. Name "
+                "each as there."
+            )
+        return self.sources.get(name) or next(iter(self.sources.values()))
+
+    def of_source(self, name: str) -> _core.Index | None:
+        """0.1.0 noted no key, but its index of a single source mostly has a single one."""
+        keys = [it.removesuffix(".index") for it in self._names if it.endswith(".index")]
+        return self.index(self.entry_of(name).get("index", keys[0] if len(keys) == 1 else ""))
 
     def selection(self, key: str) -> tuple[_core.FileInfo, range] | None:
         """Where it lies."""
@@ -71,6 +90,17 @@ def is_run_index(storage: _core.Storage, path: str) -> bool:
         return False
     head = StoreFile(storage, entry.info).read(30 + len(_CONTENTS))
     return head.startswith(b"PK") and head.endswith(_CONTENTS.encode())
+
+
+def load_saved_index(access: Access, file: _core.FileInfo) -> _core.Index | None:
+    """That of the one source that the file stands for. None if it is no saved index."""
+    if _core.is_sidecar(access.storage, file):  # As 0.1.0 saved a single source's.
+        return _core.load_sidecar(access.storage, file)
+    if not is_run_index(access.storage, file.path):
+        return None
+    if index := RunIndex(access, file.path).of_source(LONE_NAME):
+        return index
+    raise ConfigError(f"{file.path}: is the index of a run. Give it as index=, beside its sources.")
 
 
 def refuse_other_file(path: str) -> None:

@@ -8,12 +8,13 @@ from typing import IO, TYPE_CHECKING, NamedTuple
 
 from tokenlane import _core
 from tokenlane._catalog.catalog import Catalog, key_of
-from tokenlane._catalog.passes import Pass, index_job
+from tokenlane._catalog.passes import Pass
 from tokenlane._catalog.run_index import RunIndex
 from tokenlane._config.selection import Selection
 from tokenlane._selection.chooser import Chooser, Numbers
 from tokenlane._selection.chosen import Choice, Chosen, ChosenWriter, bins_suffix
-from tokenlane._storage.files import written_whole
+from tokenlane._support.atomic import written_whole
+from tokenlane._support.quoting import quoted
 from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError, DataError, TokenlaneError
 
@@ -57,7 +58,9 @@ class Selections:
         self.prepare([need])
         catalog, files = self.catalog, self.files(need.selection)
         if not any(it.tokens for it in files):
-            given = ", ".join(f"{key}={it!r}" for key, it in need.selection.arguments().items())
+            given = ", ".join(
+                f"{key}={quoted(it)}" for key, it in need.selection.arguments().items()
+            )
             side = " in its holdout" * need.selection.is_held_out
             raise DataError(f"{catalog.where}: no token is left{side} with {given}. Choose more.")
         keys = self._keys_of(need.selection)
@@ -165,7 +168,7 @@ class Selections:
                 _write(done, keys, [stack.enter_context(written_whole(it)) for it in paths])
             self.chosen |= {key: it for key in keys if (it := self._find(key))}
         except OSError as error:
-            if index_job.get() is not None:
+            if self.catalog.indexing.part:
                 raise ConfigError(
                     f"{folder}: cannot be written ({error.strerror}). Give --cache-dir."
                 ) from None

@@ -7,31 +7,37 @@ otherwise the first format of the extension's registry that its names show.
 import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tokenlane import _core
 from tokenlane._catalog import formats
 from tokenlane._catalog.discovery import Found, no_data
 from tokenlane._catalog.file_names import claims_parquet, shape_of
 from tokenlane._catalog.manifests import ShardIndex, as_saved_by_datasets, shard_indexes
-from tokenlane._catalog.series import check_series
 from tokenlane._config.hints import Hints
 from tokenlane._config.paths import is_remote
 from tokenlane._support.side_by_side import side_by_side
-from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError, DataError
-
-_LONG_DOCUMENT = 2**13
 
 # Indexes files. It gives None for one that it found at fault, if it does not raise.
 Examine = Callable[[list[_core.ListedFile]], Sequence[_core.IndexedFile | None]]
+
+
+class Taken(NamedTuple):
+    """What is taken of one path of a source."""
+
+    found: Found
+    paths: list[str]  # Of its data files, in storage order.
+    partners: set[str]
+    shard_indexes: list[ShardIndex]
 
 
 @dataclass
 class Survey:
     data: list[_core.IndexedFile] = field(default_factory=list)  # In storage order.
     others: list[_core.IndexedFile] = field(default_factory=list)  # Looked at, and not data.
-    shard_indexes: list[ShardIndex] = field(default_factory=list)
+    taken: list[Taken] = field(default_factory=list)
 
 
 def survey(
@@ -70,44 +76,39 @@ class _Surveyor:
         probed = itertools.chain(*side_by_side(formats.may_be_parquet, listing, remote))
         self._index([_core.ListedFile(it, formats.PARQUET, [], _core.Hints()) for it in probed])
         data = side_by_side(self._data_in, listing, remote)
-        paths = dict.fromkeys(path for its_paths, _ in data for path in its_paths)
+        paths = dict.fromkeys(path for it in data for path in it.paths)
         by_name = [self._by_name[path] for path in paths if path in self._by_name]
         # The first file chooses the default column, and formats that name theirs come first.
         self._index(sorted(by_name, key=lambda it: formats.BY_NAME.index(it.reader)))
-        result = Survey(shard_indexes=[it for _, indexes in data for it in indexes])
+        result = Survey(taken=data)
         result.data = [entry for path in paths if (entry := self._entries[path])]
         result.others = [it for path, it in self._entries.items() if it and path not in paths]
         with self._noting_faults():
             if not paths and not self._faults:
                 raise no_data(where, named[0].path)
             _refuse_look_alikes(result)
-        _warn_of_stray_arrays(result.data, where)
         return result
 
     def _index(self, files: list[_core.ListedFile]) -> None:
         if files:
             self._entries |= zip([it.info.path for it in files], self._examine(files), strict=True)
 
-    def _data_in(self, found: Found) -> tuple[list[str], list[ShardIndex]]:
-        """The paths of its data files, in storage order, and the indexes beside them."""
+    def _data_in(self, found: Found) -> Taken:
         paths = [file.path for file in found.files if self._is_parquet(found, file)]
         indexes: list[ShardIndex] = []
         with self._noting_faults():
             indexes = list(shard_indexes(found))
             for index in indexes:
                 index.check(found)
-        taken = set(paths)
+        partners: set[str] = set()
         if not paths:
             with self._noting_faults():
                 formats.refuse_unread_formats(found)
                 found = as_saved_by_datasets(found)
                 members = formats.members(found, self._named)
                 paths = [self._add(member, indexes) for member in members]
-                taken = {path for it in members for path in (it.path, *it.partner_paths)}
-        if paths and not found.is_one_file:
-            check_series(found.where, paths + [index.path for index in indexes])
-            _warn_of_other_data(found, taken)
-        return paths, indexes
+                partners = {path for it in members for path in it.partner_paths}
+        return Taken(found, paths, partners, indexes)
 
     def _is_parquet(self, found: Found, file: _core.FileInfo) -> bool:
         if file.path not in self._entries:
@@ -155,26 +156,6 @@ def _refuse_look_alikes(result: Survey) -> None:
             )
 
 
-def _warn_of_other_data(found: Found, taken: set[str]) -> None:
-    rest = replace(found, files=[file for file in found.files if file.path not in taken])
-    if other := formats.other_data(rest):
-        warn(
-            f"{found.where}: has data in two formats, and {other[0]} ({other[1]}) is not read. To "
-            "read both, give a list with a glob for each; to read one, give its glob."
-        )
-
-
-def _warn_of_stray_arrays(files: list[_core.IndexedFile], where: str) -> None:
-    """Any array of integers passes for tokens, but a corpus is written with one type."""
-    arrays = {it.column_type(0): it for it in files if it.reader is formats.ANY_ARRAY and it.rows}
-    if len(arrays) > 1:
-        one, other, *_ = (f"{it.info.path} ({kind})" for kind, it in arrays.items())
-        warn(
-            f"{where}: {one} and {other} differ in type, and both are read as tokens. If one holds "
-            "something else, such as the documents' ends, leave it out with a glob."
-        )
-
-
 def _check_delimiter(hints: Hints, files: list[_core.IndexedFile], where: str) -> None:
     for name in ("ends_with", "starts_with"):
         wanted = getattr(hints, name)
@@ -184,9 +165,3 @@ def _check_delimiter(hints: Hints, files: list[_core.IndexedFile], where: str) -
                 f"{where}: {name}={wanted} is for files that store no boundaries. These do, or "
                 "were indexed with another setting. Leave it out."
             )
-    delimited = [file for file in files if file.is_delimited]
-    if delimited and all(file.rows == 1 and file.tokens > _LONG_DOCUMENT for file in delimited):
-        warn(
-            f"{where}: the id that should part its documents does not occur early in any file. "
-            "Check ends_with or starts_with, and dtype."
-        )

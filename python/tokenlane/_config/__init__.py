@@ -1,4 +1,1 @@
-"""Checking what users give: numbers, paths, schedules, ranks, settings. It reads no data.
-
-It uses no other package.
-"""
+"""Checking what users give: numbers, paths, schedules, ranks, settings. It reads no data."""

@@ -4,6 +4,7 @@ import contextlib
 import os
 from typing import NamedTuple
 
+from tokenlane._support.quoting import quoted
 from tokenlane.errors import ConfigError
 
 
@@ -26,7 +27,7 @@ def choose_part(part: tuple[int, int] | None) -> ArrayPart:
     match part:
         case (int(number), int(parts)) if 0 <= number < parts:
             return ArrayPart(number, parts)
-    raise ConfigError(f"--part is {part!r}; give I and N, where I counts from 0 to N - 1.")
+    raise ConfigError(f"--part is {quoted(part)}; give I and N, where I counts from 0 to N - 1.")
 
 
 def _part_in_array() -> ArrayPart:

@@ -9,9 +9,17 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any, get_args
 
-from tokenlane._config.checks import MAX_COUNT, check_bool, check_choice, check_int, check_name
+from tokenlane._config.checks import (
+    MAX_COUNT,
+    MAX_ID,
+    check_bool,
+    check_choice,
+    check_int,
+    check_name,
+)
 from tokenlane._config.job_array import choose_part
 from tokenlane._config.paths import check_cache_dir, check_paths
+from tokenlane._config.schedule import check_schedule
 from tokenlane._config.spec import Kind
 from tokenlane._support.units import parse_bytes
 
@@ -51,6 +59,21 @@ def choice(literal: Any) -> Kind:
     return Kind(functools.partial(check_choice, choices=choices), {"choices": choices})
 
 
+def schedule(of: Kind) -> Kind:
+    """One value, or a mapping from counts of tokens to values, which a flag writes 0:4,1B:8."""
+    flag = of.flag or {}
+
+    def value_or_schedule(text: str) -> Any:
+        if ":" not in text:
+            return flag["type"](text)
+        points = (point.partition(":") for point in text.split(","))
+        return {key: flag["type"](it) for key, _, it in points}
+
+    spelling = f"{flag['metavar']}|TOKENS:{flag['metavar']},..."
+    check = functools.partial(check_schedule, check=of.check)
+    return Kind(check, {"type": value_or_schedule, "metavar": spelling})
+
+
 def options(check: Callable[[str, Any], Any]) -> Kind:
     """A mapping, to which each use of the flag adds a key."""
     return Kind(check, {"action": _AddOption, "type": pair, "metavar": "KEY=VALUE"})
@@ -71,6 +94,8 @@ class _AddOption(argparse.Action):
 
 BOOLEAN = Kind(check_bool, {"action": argparse.BooleanOptionalAction})
 NAME = Kind(check_name, {"metavar": "NAME"})
+OBJECT = Kind(lambda _, it: it, None)  # Whoever uses it checks it.
+TOKEN_ID = integer(0, MAX_ID, "ID")
 BYTES = Kind(parse_bytes, {"metavar": "SIZE"})
 PATHS = Kind(check_paths, {"metavar": "FILE"}, is_path=True)
 CACHE_DIR = Kind(lambda _, it: check_cache_dir(it), {"metavar": "FOLDER"}, is_path=True)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tokenlane._config.hub_address import HubAddress
+from tokenlane._support.quoting import quoted
 from tokenlane.errors import ConfigError
 
 PathName = str | os.PathLike[str]
@@ -30,7 +31,7 @@ def check_paths(name: str, paths: Paths) -> tuple[str, ...]:
         raise ConfigError(f"{name} is a set, whose order differs between ranks. Give a list.")
     if not isinstance(entries, Sequence) or not entries:
         raise ConfigError(
-            f"{name} is {paths!r}; give a folder, a file, a glob, a URL, or a list of them."
+            f"{name} is {quoted(paths)}; give a folder, a file, a glob, a URL, or a list of them."
         )
     return tuple(_locate(check_path(name, entry)) for entry in entries)
 
@@ -38,7 +39,7 @@ def check_paths(name: str, paths: Paths) -> tuple[str, ...]:
 def check_path(name: str, path: PathName) -> str:
     text = os.fsdecode(path) if isinstance(path, str | bytes | os.PathLike) else ""
     if not text or "\0" in text:
-        raise ConfigError(f"{name} is {path!r}; give a path.")
+        raise ConfigError(f"{name} is {quoted(path)}; give a path.")
     return text
 
 
@@ -50,7 +51,7 @@ def check_cache_dir(cache_dir: PathName | None) -> Path:
         return _NO_CACHE  # This user has no home. A folder named ~ is never what was meant.
     folder = _locate(name)
     if is_remote(folder):
-        raise ConfigError(f"cache_dir is {folder!r}; give a folder on a mounted disk.")
+        raise ConfigError(f"cache_dir is {quoted(folder)}; give a folder on a mounted disk.")
     return Path(folder)
 
 

@@ -2,22 +2,40 @@
 
 import os
 import sys
+from typing import Any, NamedTuple
 
 from tokenlane._config.checks import MAX_ID, check_int
 from tokenlane._config.cores import usable_cores
 from tokenlane._config.slurm import runs_alone
+from tokenlane._support import frameworks
 from tokenlane.errors import ConfigError
 
 _MOST_THREADS = 4  # Enough for billions of tokens a second. The trainer needs cores too.
 _FIRST_SPECIAL_STEP = 2**32 - 16  # Slurm numbers batch and interactive steps from here.
+# The variables of a process's rank and of the job's size, under launchers of MPI programs.
+_OF_MPI = [
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),  # Open MPI
+    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),  # MVAPICH
+    ("PMI_RANK", "PMI_SIZE"),  # MPICH, Intel MPI, Cray
+    ("JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE"),  # jsrun
+    ("FLUX_TASK_RANK", "FLUX_JOB_SIZE"),
+]
+_RANKS_ALONE = ("PMIX_RANK", "PALS_RANKID")  # Their launchers set no size.
 
 
-def find_ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
+class Ranks(NamedTuple):
+    """Among the data-parallel ones."""
+
+    rank: int
+    world_size: int
+
+
+def find_ranks(rank: int | None, world_size: int | None) -> Ranks:
     """The data-parallel rank and world size: those given, else the job's."""
     if rank is None and world_size == 1:
         rank = 0
     if rank is None or world_size is None:
-        job_rank, job_size = _of_torch() or _of_launcher() or _of_srun() or (0, 1)
+        job_rank, job_size = _of_job()
         if world_size is not None and check_int("world_size", world_size, 1) != job_size:
             raise ConfigError(
                 f"world_size is {world_size} and the job has {job_size}, so the rank cannot be "
@@ -30,7 +48,34 @@ def find_ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
             )
         rank, world_size = job_rank if rank is None else rank, job_size
     world_size = check_int("world_size", world_size, 1, MAX_ID)
-    return check_int(f"rank (of world_size={world_size})", rank, 0, world_size - 1), world_size
+    rank = check_int(f"rank (of world_size={world_size})", rank, 0, world_size - 1)
+    return Ranks(rank, world_size)
+
+
+def refuse_shared_reading(spec: Any, ranks: Ranks, made_in_worker: bool) -> None:
+    """For a loader that a framework is about to read, and might share out in its own way."""
+    worker = frameworks.worker() if made_in_worker else None
+    if worker and spec.rank is None and max(ranks.world_size, worker.num_workers) > 1:
+        raise ConfigError(
+            "this loader was made in a DataLoader's worker, where it cannot see how its batches "
+            "are shared out among workers and ranks. Make a tokenlane.torch.Dataset outside the "
+            "worker. Or give rank= and world_size=, counting every worker that gets its own share."
+        )
+    if ranks.world_size > (worker.num_workers if worker else 1) or (spec.repeat and not worker):
+        refuse_accelerate()
+    if fault := frameworks.split_replica(*ranks):
+        raise ConfigError(fault)
+
+
+def refuse_accelerate() -> None:
+    if frameworks.inside_accelerate():
+        raise ConfigError(
+            "Accelerate has wrapped a DataLoader around this data. It would share out batches "
+            "that are already this rank's, and read ahead of the checkpoint. Iterate over a "
+            "tokenlane.torch.Dataset itself, with device=accelerator.device, and give it to "
+            "accelerator.register_for_checkpointing(). In place of transformers.Trainer, use "
+            "tokenlane.torch.transformers.Trainer."
+        )
 
 
 def default_threads() -> int:
@@ -39,17 +84,28 @@ def default_threads() -> int:
     return max(1, min(_MOST_THREADS, usable_cores() // local_ranks))
 
 
-def among_workers() -> bool:
-    """Whether this process is one of several workers of a torch DataLoader."""
-    get_worker_info = getattr(sys.modules.get("torch.utils.data"), "get_worker_info", None)
-    worker = get_worker_info and get_worker_info()
-    return bool(worker and worker.num_workers > 1)
+def _of_job() -> tuple[int, int]:
+    if frameworks.has_process_group():
+        return frameworks.data_parallel_ranks()
+    ranks = _of_launcher() or _of_mpi() or _of_srun() or _of_jax()
+    if ranks is None and any(map(_number, _RANKS_ALONE)):
+        raise ConfigError("the launcher tells this rank, but not the world size. Give both.")
+    return ranks or (0, 1)
 
 
-def _of_torch() -> tuple[int, int] | None:
-    distributed = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
-        return distributed.get_rank(), distributed.get_world_size()
+def _of_mpi() -> tuple[int, int] | None:
+    """srun sets PMI's variables to its own, and `_of_srun` knows when those mean nothing."""
+    of_srun = _number("SLURM_PROCID"), _number("SLURM_STEP_NUM_TASKS")
+    for rank, size in ((_number(rank), _number(size)) for rank, size in _OF_MPI):
+        if rank is not None and size is not None and (rank, size) != of_srun:
+            return rank, size
+    return None
+
+
+def _of_jax() -> tuple[int, int] | None:
+    jax = sys.modules.get("jax")
+    if jax and getattr(jax.distributed, "is_initialized", bool)():
+        return jax.process_index(), jax.process_count()
     return None
 
 
@@ -57,7 +113,7 @@ def _of_launcher() -> tuple[int, int] | None:
     rank, size = _number("RANK"), _number("WORLD_SIZE")
     if rank is not None and size is not None:
         return rank, size
-    if (rank or (size or 1) > 1) and _of_srun() is None:
+    if (rank or (size or 1) > 1) and not (_of_mpi() or _of_srun()):
         raise ConfigError(
             "only one of the variables RANK and WORLD_SIZE is set. Set both, or give rank= and "
             "world_size=."

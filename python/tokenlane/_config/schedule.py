@@ -7,6 +7,7 @@ from fractions import Fraction
 from typing import Any, Generic, Self, TypeVar
 
 from tokenlane._config.checks import check_int
+from tokenlane._support.quoting import quoted
 from tokenlane._support.units import parse_tokens
 from tokenlane.errors import ConfigError
 
@@ -53,6 +54,8 @@ def check_schedule(name: str, setting: Any, check: Callable[[str, Any], T]) -> S
 
     A value such as `{"ramp_to": 8, "steps": 4}` is reached from the key before in equal steps.
     """
+    if isinstance(setting, Schedule):
+        return setting
     if not isinstance(setting, Mapping):
         return Schedule.of([(0, check(name, setting))])
     written = _keys_by_tokens(name, setting)
@@ -71,7 +74,7 @@ def check_schedule(name: str, setting: Any, check: Callable[[str, Any], T]) -> S
         points.append((tokens, checked))
         before = tokens, value
     if 0 not in written:
-        raise ConfigError(f"{name} is {setting!r}; a schedule needs a value for token 0.")
+        raise ConfigError(f"{name} is {quoted(setting)}; a schedule needs a value for token 0.")
     return Schedule.of(points)
 
 
@@ -92,7 +95,7 @@ def _check_ramp(name: str, ramp: Mapping[Any, Any], span: int) -> tuple[Any, int
     if ramp.keys() != {"ramp_to", "steps"}:
         is_split_key = any(str(key)[:1].isdigit() for key in ramp)
         raise ConfigError(
-            f'{name} is {ramp!r}; give a number, or a ramp: {{"ramp_to": 0.2, "steps": 10}}.'
+            f'{name} is {quoted(ramp)}; give a number, or a ramp: {{"ramp_to": 0.2, "steps": 10}}.'
             + ' In TOML, a key with a dot needs quotes: "1.5T".' * is_split_key
         )
     if not span:

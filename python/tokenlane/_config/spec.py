@@ -1,27 +1,20 @@
 """Settings that are declared once, as the fields of a frozen dataclass.
 
-A field has the setting's type, default, check and help, and says whether it fixes the order. The
-keyword arguments, a recipe's keys, the flags, the checkpoint and the reference all come from it.
+A field has the setting's type, default and check, and says whether it fixes the order. The text
+under it is its help. The keyword arguments, a recipe's keys, the flags, the checkpoint and the
+reference all come from it.
 """
 
+import ast
 import dataclasses
 import functools
 import inspect
+import itertools
+import sys
 import textwrap
+import typing
 from collections.abc import Callable, Mapping
-from typing import (
-    TYPE_CHECKING,
-    Any,
-    ClassVar,
-    Concatenate,
-    Generic,
-    NamedTuple,
-    ParamSpec,
-    TypeVar,
-    dataclass_transform,
-    get_args,
-    get_origin,
-)
+from typing import Any, ClassVar, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 Given = TypeVar("Given")
@@ -49,16 +42,16 @@ class Kind(NamedTuple):
 class Setting(NamedTuple):
     section: str
     kind: Kind
-    help: str
     default: Any
     fixes_order: bool | Callable[[Any], Any]
     flag: str | None
+    help: str = ""
 
 
 class Converted(Generic[Given, Value]):
     """In annotations only: a setting that is given as one type, and kept as another."""
 
-    if TYPE_CHECKING:
+    if typing.TYPE_CHECKING:
 
         def __get__(self, spec: object, owner: object) -> Value: ...
         def __set__(self, spec: object, given: Given) -> None: ...
@@ -67,7 +60,6 @@ class Converted(Generic[Given, Value]):
 def setting(
     section: str,
     kind: Kind,
-    help: str,
     *,
     default: Any = dataclasses.MISSING,
     fixes_order: bool | Callable[[Any], Any] = False,
@@ -81,12 +73,12 @@ def setting(
             tells that from the whole spec.
         flag: In place of its name with dashes.
     """
-    declared = Setting(section, kind, help, default, fixes_order, flag)
+    declared = Setting(section, kind, default, fixes_order, flag)
     return dataclasses.field(default=default, metadata={"setting": declared})
 
 
 # Told that it is frozen, mypy would take an inherited `Converted` for the type that was given.
-@dataclass_transform(eq_default=False, field_specifiers=(setting,))
+@typing.dataclass_transform(eq_default=False, field_specifiers=(setting,))
 class Spec:
     """A subclass is a frozen dataclass of settings, each checked when it is made.
 
@@ -97,25 +89,47 @@ class Spec:
     settings: ClassVar[dict[str, Setting]]
 
     def __init_subclass__(cls) -> None:
+        if not cls.__module__.startswith("tokenlane."):
+            return  # A user's own `Source` declares no setting.
         dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
+        helps = {name: it for base in cls.__mro__[-3::-1] for name, it in _help_in(base).items()}
         cls.settings = {
-            name: cls.__dataclass_fields__[name].metadata["setting"]
+            name: cls.__dataclass_fields__[name].metadata["setting"]._replace(help=helps[name])
             for name in inspect.signature(cls).parameters
+            if not name.startswith("_")
         }
         cls.__init__.__doc__ = _documentation(cls.settings)
 
     def __post_init__(self) -> None:
         for name, it in self.settings.items():
             if (value := getattr(self, name)) is not None or it.default is not None:
-                object.__setattr__(self, name, it.kind.check(name, value))
+                object.__setattr__(self, name, it.kind.check(self._spelling(name), value))
 
-    def order_settings(self) -> dict[str, Any]:
-        """Those that no resume may change."""
-        return {
-            name: getattr(self, name)
-            for name, it in self.settings.items()
-            if (it.fixes_order(self) if callable(it.fixes_order) else it.fixes_order)
-        }
+    def _spelling(self, name: str) -> str:
+        """How messages name a setting."""
+        return name
+
+
+def order_settings(spec: Spec) -> dict[str, Any]:
+    """Those that no resume may change."""
+    return {
+        name: getattr(spec, name)
+        for name, it in spec.settings.items()
+        if (it.fixes_order(spec) if callable(it.fixes_order) else it.fixes_order)
+    }
+
+
+@functools.cache
+def _help_in(spec: type) -> dict[str, str]:
+    """The text under each of a class's own fields, which Python itself does not keep."""
+    module = ast.parse(inspect.getsource(sys.modules[spec.__module__]))
+    classes = (it for it in module.body if isinstance(it, ast.ClassDef))
+    body = next(it.body for it in classes if it.name == spec.__name__)
+    return {
+        ast.unparse(field.target): " ".join(ast.literal_eval(text.value).split())
+        for field, text in itertools.pairwise(body)
+        if isinstance(field, ast.AnnAssign) and isinstance(text, ast.Expr)
+    }
 
 
 def _documentation(settings: Mapping[str, Setting]) -> str:
@@ -162,7 +176,9 @@ def _describe(function: Any, spec: Any, *first: str) -> None:
     """So that `help()` and notebooks show the flat arguments."""
     parameters = [inspect.Parameter(it, inspect.Parameter.POSITIONAL_ONLY) for it in first]
     for it in inspect.signature(spec).parameters.values():
-        is_converted = get_origin(it.annotation) is Converted
-        parameters.append(it.replace(annotation=get_args(it.annotation)[0]) if is_converted else it)
+        is_converted = typing.get_origin(it.annotation) is Converted
+        parameters.append(
+            it.replace(annotation=typing.get_args(it.annotation)[0]) if is_converted else it
+        )
     function.__signature__ = inspect.Signature(parameters)
     function.__doc__ = f"{inspect.cleandoc(function.__doc__ or '')}\n\n{spec.__init__.__doc__}"

@@ -1,1 +1,1 @@
-"""Building a user's kernel from its source. It uses no other package."""
+"""Building a user's kernel from its source."""

@@ -1,4 +1,1 @@
-"""What the map-style datasets share: keys, items, a cache and random numbers.
-
-It uses no other package.
-"""
+"""What the map-style datasets share: keys, items, a cache and random numbers."""

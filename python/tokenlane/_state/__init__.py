@@ -1,4 +1,1 @@
-"""The arithmetic of steps, and the parts of a checkpoint.
-
-It uses no other package, so that checkpoints can be merged without the extension.
-"""
+"""The arithmetic of steps, and the parts of a checkpoint. It needs no extension."""

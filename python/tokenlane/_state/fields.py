@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from tokenlane._config.checks import MAX_COUNT
 from tokenlane._state.fingerprint import Fingerprint
-from tokenlane._state.ledger import Counts, Exclusion, Lost
+from tokenlane._state.omissions import Counts, Exclusion, Lost
 from tokenlane._state.timeline import Phase, Weights
 from tokenlane.errors import CheckpointError
 
@@ -110,8 +110,8 @@ def read_exclusion(written: dict[str, Any]) -> Exclusion:
 
 def read_counts(written: dict[str, Any]) -> Counts:
     return {
-        stint: {name: Lost(*map(read_count, lost)) for name, lost in of_stint.items()}
-        for stint, of_stint in written.items()
+        rank: {name: Lost(*map(read_count, lost)) for name, lost in of_rank.items()}
+        for rank, of_rank in written.items()
     }
 
 

@@ -13,8 +13,8 @@ STATE_KEY = "checkpoint"
 MAX_BYTES = 2**28
 
 
-def seal(body: dict[str, Any], version: int = 1) -> bytes:
-    content = {"format": FORMAT, "version": version, **body}
+def seal(body: dict[str, Any]) -> bytes:
+    content = {"format": FORMAT, "version": VERSIONS[-1], **body}
     return json.dumps({**content, "checksum": _checksum(content)}, separators=(",", ":")).encode()
 
 

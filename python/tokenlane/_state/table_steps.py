@@ -20,7 +20,7 @@ class StepsTaken(NamedTuple):
     step_size: int
 
 
-class Position(NamedTuple):
+class Progress(NamedTuple):
     """Where a job stands before a step."""
 
     step: int
@@ -36,11 +36,11 @@ class Steps:
     step_size: int
     drop_last: bool
     past: tuple[StepsTaken, ...] = ()
-    start: Position = Position(0, 0, 0)  # noqa: RUF009
+    start: Progress = Progress(0, 0, 0)  # noqa: RUF009
 
     @classmethod
     def after(cls, past: Sequence[StepsTaken], rows: int, step_size: int, drop_last: bool) -> Self:
-        at = Position(0, 0, 0)
+        at = Progress(0, 0, 0)
         for taken in past:
             at = cls(rows, taken.step_size, drop_last, start=at).position(at.step + taken.steps)
         return cls(rows, step_size, drop_last, tuple(past), at)
@@ -56,13 +56,13 @@ class Steps:
             for size, alike in itertools.groupby(before, lambda taken: taken.step_size)
         ]
 
-    def position(self, step: int) -> Position:
+    def position(self, step: int) -> Progress:
         start = self.start
         later = step - self.end_of(start.epoch)
         if later < 0:
-            return Position(step, start.epoch, start.rows + (step - start.step) * self.step_size)
+            return Progress(step, start.epoch, start.rows + (step - start.step) * self.step_size)
         epochs, steps = divmod(later, self._steps_for(self.rows))
-        return Position(step, start.epoch + 1 + epochs, steps * self.step_size)
+        return Progress(step, start.epoch + 1 + epochs, steps * self.step_size)
 
     def end_of(self, epoch: int) -> int:
         """The first step after an epoch, which must not lie before the start's."""

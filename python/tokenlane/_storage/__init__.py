@@ -1,1 +1,1 @@
-"""The way to files: opening stores, and matching globs. It uses `_core`."""
+"""The way to files: opening stores, and matching globs."""

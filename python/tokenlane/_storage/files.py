@@ -1,12 +1,8 @@
-"""A store's file as one of Python's, and a local file that appears only once it is whole."""
+"""A store's file as one of Python's."""
 
-import contextlib
 import io
 import os
-import secrets
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from tokenlane import _core
 
@@ -38,17 +34,3 @@ class StoreFile(io.RawIOBase):
         data = self.read(len(buffer))
         buffer[: len(data)] = data
         return len(data)
-
-
-@contextlib.contextmanager
-def written_whole(path: Path) -> Iterator[BinaryIO]:
-    """Readers and other writers of `path` never see a part."""
-    draft = path.with_name(f"{path.name}.{secrets.token_hex(6)}.tmp")
-    try:
-        with open(draft, "xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -1,4 +1,1 @@
-"""What any package may use, as it may `_config` and `errors`: warnings, sizes, optional imports.
-
-It uses no other package.
-"""
+"""Plumbing: warnings, sizes, optional imports, and writing a file whole."""

@@ -16,8 +16,8 @@ _ON_PYPI = {
     "s3": "'s3fs>=2025.2'",
     "gcs": "gcsfs",
     "azure": "adlfs",
-    "http": "fsspec aiohttp",
-    "hub": "fsspec aiohttp huggingface_hub datasets",
+    "http": "fsspec 'aiohttp>=3.12' beautifulsoup4",
+    "hub": "fsspec 'aiohttp>=3.12' huggingface_hub datasets",
     "plot": "matplotlib",
     "mojo": "'mojo>=1.2,<2'",
 }

@@ -5,6 +5,7 @@ import re
 from fractions import Fraction
 from typing import Any
 
+from tokenlane._support.quoting import quoted
 from tokenlane.errors import ConfigError
 
 _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
@@ -13,7 +14,7 @@ _TOKENS = re.compile(r"\s*([\d_.]{1,40}(?:e[-+]?\d{1,2})?)\s*([kmbt]?)\s*", re.I
 
 def parse_tokens(name: str, count: Any) -> int:
     """The tokens in a setting such as 10**11, 1e11, "1e11", "100B" or "100_000_000_000"."""
-    if match := _TOKENS.fullmatch(str(count)):
+    if match := _TOKENS.fullmatch(_as_text(count)):
         number, suffix = match.groups()
         power = "kmbt".index(suffix.lower()) + 1 if suffix else 0
         with contextlib.suppress(ValueError):
@@ -21,20 +22,26 @@ def parse_tokens(name: str, count: Any) -> int:
             if tokens.denominator == 1 and tokens <= 2**62:
                 return int(tokens)
     raise ConfigError(
-        f'{name} is {count!r}; give a whole number of tokens up to 2**62, such as 1e11 or "100B".'
+        f"{name} is {quoted(count)}; give a whole number of tokens up to 2**62, such as 1e11 "
+        'or "100B".'
     )
 
 
 def parse_bytes(name: str, size: int | str) -> int:
     """The bytes in a setting such as 4096, "512MB" or "4GiB"."""
-    match = _SIZE.fullmatch(str(size).removesuffix(".0"))
+    match = _SIZE.fullmatch(_as_text(size).removesuffix(".0"))
     if match:
         number, prefix, binary = match.groups()
         power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
         count = int(Fraction(number) * (1024 if binary else 1000) ** power)
         if 0 < count < 2**62:
             return count
-    raise ConfigError(f'{name} is {size!r}; give a number of bytes or a size such as "4GiB".')
+    raise ConfigError(f'{name} is {quoted(size)}; give a number of bytes or a size such as "4GiB".')
+
+
+def _as_text(value: object) -> str:
+    """Anything but a short text or number matches no pattern."""
+    return value[:100] if isinstance(value, str) else quoted(value)
 
 
 def format_bytes(count: float) -> str:

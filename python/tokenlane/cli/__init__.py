@@ -1,11 +1,7 @@
 """The `tokenlane` command.
 
 Each public module of this package is one subcommand, named for it. Its docstring is the help,
-`configure(parser)` adds its arguments, and `run(args)` returns the exit status. Before
-that, `args.complete(args)` fills in what a recipe says, for the commands that take one.
-
-It uses the public modules, `_recipe`, `_stream`, `_catalog`, `_storage`, `_state`, `_map`,
-`_synthetic` and `_core`.
+`configure(parser)` adds its arguments, and `run(args)` returns the exit status.
 """
 
 import argparse
@@ -29,18 +25,18 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: {message}. See `{self.prog} --help`.\n")
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
+    """It imports only the command that is named, so `checkpoint merge` needs no extension."""
     parser = _Parser(prog="tokenlane", description="Stream tokenized data into training.")
     parser.add_argument("--version", action="version", version=f"tokenlane {__version__}")
-    parser.set_defaults(complete=lambda args: None)
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for found in pkgutil.iter_modules(__path__):
-        if not found.name.startswith("_"):
-            module = importlib.import_module(f"{__name__}.{found.name}")
-            summary = (module.__doc__ or "").partition("\n")[0]
-            command = commands.add_parser(found.name, help=summary, description=module.__doc__)
-            module.configure(command)
-            command.set_defaults(run=module.run)
+    names = [it.name for it in pkgutil.iter_modules(__path__) if not it.name.startswith("_")]
+    for name in [it for it in names if it in argv[:1]] or names:
+        module = importlib.import_module(f"{__name__}.{name}")
+        summary = (module.__doc__ or "").partition("\n")[0]
+        command = commands.add_parser(name, help=summary, description=module.__doc__)
+        module.configure(command)
+        command.set_defaults(run=module.run)
     return parser
 
 
@@ -50,11 +46,11 @@ def _say(message: object) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. A user's mistake gets one line and a non-zero status."""
-    args = _parser().parse_args(argv)
+    argv = sys.argv[1:] if argv is None else argv
     try:
+        args = _parser(argv).parse_args(argv)
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
-            args.complete(args)
             return int(args.run(args))
     except BrokenPipeError:
         # The reader left, as `head` does. Python would complain again when it flushes at exit.

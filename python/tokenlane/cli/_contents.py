@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tokenlane._config.settings import TARGET_COLUMNS
+from tokenlane._config.targets import TARGET_COLUMNS
 from tokenlane._map.keys import Int64s
+from tokenlane._spec.loader import LoaderSpec
 from tokenlane.cli._plot import add_legend, drawing
 from tokenlane.cli._sample import Sample
 from tokenlane.errors import DataError
@@ -16,14 +17,14 @@ _BARS = 60
 
 
 def describe_contents(
-    sample: Sample, lengths: Int64s, facts: Mapping[str, Any], settings: Mapping[str, Any]
+    sample: Sample, lengths: Int64s, facts: Mapping[str, Any], spec: LoaderSpec
 ) -> dict[str, Any]:
     """More `facts` of a source, for a loader with those settings. `lengths` have the added EOS."""
-    seq_len, packing = settings["seq_len"], settings.get("packing", "concat")
+    seq_len, packing = spec.seq_len, spec.packing
     mean_within = float(np.minimum(lengths, seq_len).mean())
     padding = {packing: 0.0, "rows": 1 - mean_within / seq_len}
     if packing == "best_fit":
-        kept = mean_within * facts["documents"] if settings.get("truncate") else facts["tokens"]
+        kept = mean_within * facts["documents"] if spec.truncate else facts["tokens"]
         room = sample.count_sequences(facts["added_eos"]) * seq_len
         padding[packing] = max(1 - kept / room, 0.0)
     found = np.percentile(lengths, list(_PERCENTILES.values()), method="inverted_cdf")

@@ -4,10 +4,8 @@ import argparse
 import contextlib
 import json
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
-
-from tokenlane._support.progress import watching
 
 
 def add_json_option(parser: argparse.ArgumentParser) -> None:
@@ -33,8 +31,8 @@ def print_table(rows: Sequence[Sequence[object]], indent: str = "") -> None:
 
 
 @contextlib.contextmanager
-def progress_bar(doing: str) -> Iterator[None]:
-    """Shows the files done by whatever indexing or checking happens inside."""
+def progress_bar(doing: str) -> Iterator[Callable[[int, int], None]]:
+    """Gives what to tell how many files are done, and of how many."""
     from tqdm import tqdm
 
     with tqdm(desc=doing, unit=" files", disable=None, leave=False, delay=0.2) as bar:
@@ -44,5 +42,4 @@ def progress_bar(doing: str) -> Iterator[None]:
                 bar.reset(total)
             bar.update(done - bar.n)
 
-        with watching(show):
-            yield
+        yield show

@@ -3,17 +3,16 @@
 It reads through `Documents` and `Loader`, so it sees what a `Source`'s settings leave of the files.
 """
 
-import copy
 import warnings
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from tokenlane._config.checks import MAX_ID
+from tokenlane._config.targets import targets_of
 from tokenlane._map.keys import Int64s
-from tokenlane._stream.targets import targets_of
+from tokenlane._spec.loader import LoaderSpec
 from tokenlane.documents import Documents
 from tokenlane.errors import TokenlaneWarning
 from tokenlane.loader import Loader
@@ -40,26 +39,24 @@ class Sample:
     """Reads one source alone, with no weight.
 
     Args:
-        settings: The arguments of the `Loader` that it is a source of.
+        spec: That of the loader that it is a source of.
         row_groups: With `largest_row_group`, in tokens, it tells what reading at a place costs.
     """
 
     def __init__(
-        self, source: Source, settings: Mapping[str, Any], row_groups: int, largest_row_group: int
+        self, source: Source, spec: LoaderSpec, row_groups: int, largest_row_group: int
     ) -> None:
-        self._source = copy.copy(source)
-        self._source.weight = self._source.eos = self._source.max_epochs = None
-        self._settings = settings
-        self._reading = {it: settings.get(it) for it in _READING}
+        self._source, self._spec = replace(source, weight=None, eos=None, max_epochs=None), spec
+        self._reading = {it: getattr(spec, it) for it in _READING}
         self._row_groups = row_groups
         places = _MOST_TOKENS_SCANNED // largest_row_group
         self._places = int(np.clip(places, _FEWEST_PLACES, _MOST_PLACES))
 
     def lengths(self) -> Int64s:
         """Of all documents, or of short runs in which each is as likely to be. With no EOS."""
-        rows = copy.copy(self._source)
-        rows.boundaries = None  # A row is what must fit a sequence.
-        documents = Documents(rows, cache_bytes=0, **self._reading)
+        rows = replace(self._source, boundaries=None)  # A row is what must fit a sequence.
+        with _quietly():
+            documents = Documents(rows, cache_bytes=0, **self._reading)
         count, places = len(documents), self._places
         if self._row_groups <= places and count <= _MOST_DOCUMENTS:
             return documents.lengths()
@@ -73,7 +70,7 @@ class Sample:
     def count_sequences(self, eos: int | None) -> int:
         """How many one pass gives, with that EOS added."""
         same = ("seq_len", "packing", "block_tokens", "truncate", "lanes")
-        given = {name: it for name, it in self._settings.items() if name in same}
+        given = {name: getattr(self._spec, name) for name in same}
         with self._open(batch_size=1, eos=eos, **given) as loader:
             return len(loader)
 
@@ -101,6 +98,10 @@ class Sample:
 
     def _open(self, **settings: Any) -> Loader:
         settings |= {"rank": 0, "world_size": 1, "repeat": False, **self._reading}
-        # Warnings would be about settings that are not the user's.
-        with warnings.catch_warnings(action="ignore", category=TokenlaneWarning):
+        with _quietly():
             return Loader(self._source, **settings)
+
+
+def _quietly() -> Any:
+    """Warnings would come again, or be about settings that are not the user's."""
+    return warnings.catch_warnings(action="ignore", category=TokenlaneWarning)

@@ -12,17 +12,16 @@ import os
 import resource
 import socket
 import time
-from typing import TYPE_CHECKING
 
+from tokenlane import _core
 from tokenlane._config.checks import check_optional_int
+from tokenlane._config.kinds import count
 from tokenlane._config.ranks import find_ranks
 from tokenlane.cli._bench_results import Result, print_jobs, print_result, read_job
-from tokenlane.cli._loader_options import add_loader_options, count, open_loader
+from tokenlane.cli._loader_options import add_run_options, recipe_of, spec_of
 from tokenlane.cli._output import add_json_option, print_json
 from tokenlane.errors import ConfigError
-
-if TYPE_CHECKING:
-    from tokenlane.loader import Loader
+from tokenlane.loader import Loader
 
 _SECONDS = 10.0
 
@@ -34,12 +33,11 @@ def seconds(text: str) -> float:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_loader_options(parser)
+    add_run_options(parser)
     add = parser.add_argument
     add("--seconds", type=seconds, help=f"stop after so long (default: {_SECONDS:g})")
     add("--steps", type=count, help="stop after so many batches")
     add("--step-seconds", type=seconds, default=0.0, help="sleep after each batch, as if training")
-    add("--rank", type=count, help="default: this process's in the job, else 0")
     add_json_option(parser)
     add(
         "--merge",
@@ -61,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _merge(args: argparse.Namespace) -> int:
-    if args.data or args.source:
+    if args.data or args.named:
         raise ConfigError("--merge only reads results, so leave the data out.")
     jobs = [read_job(path) for path in args.merge]
     if args.json:
@@ -72,29 +70,27 @@ def _merge(args: argparse.Namespace) -> int:
 
 
 def _measure(args: argparse.Namespace) -> Result:
-    from tokenlane import _core
-
     most_steps = check_optional_int("--steps", args.steps, 1) or math.inf
     most_seconds = args.seconds
     if most_seconds is None:
         most_seconds = math.inf if args.steps else _SECONDS
-    rank, world_size = find_ranks(None, None)
-    rank = rank if args.rank is None else args.rank
-    world_size = world_size if args.world_size is None else args.world_size
+    recipe, job = recipe_of(args), find_ranks(None, None)
+    ranks = {name: recipe.settings.get(name, it) for name, it in job._asdict().items()}
+    spec = spec_of(recipe, **ranks)
 
     start = time.perf_counter()
-    with open_loader(args, rank=rank, world_size=world_size) as loader:
-        loader._waits.due = math.inf  # Waiting is what it is here for.
+    with Loader(**vars(spec)) as loader:
+        loader._watch.due = math.inf  # Waiting is what it is here for.
         open_seconds, before = time.perf_counter() - start, loader.stats
         started_at, cpu_start = time.time(), time.process_time()
         drain = _Drain(loader, most_steps, most_seconds, args.step_seconds)
         cpu_seconds, after = time.process_time() - cpu_start, loader.stats
-        tokens = drain.rows * args.seq_len - after.padding_tokens
+        tokens = drain.rows * spec.seq_len - after.padding_tokens
         return Result(
             host=os.environ.get("SLURMD_NODENAME") or socket.gethostname(),
-            rank=rank,
-            world_size=world_size,
-            threads=loader._given.threads,
+            rank=loader.rank,
+            world_size=loader.world_size,
+            threads=loader._run.threads,
             simd=_core.SIMD_TARGET,
             dataset_tokens=loader.num_tokens,
             open_seconds=open_seconds,
@@ -122,7 +118,7 @@ def _measure(args: argparse.Namespace) -> Result:
 class _Drain:
     """Takes batches, one at least, until either limit is reached, and times each wait."""
 
-    def __init__(self, loader: "Loader", steps: float, seconds: float, pause: float) -> None:
+    def __init__(self, loader: Loader, steps: float, seconds: float, pause: float) -> None:
         self.rows = 0
         self.first_wait = self.later_waits = self.longest_later_wait = 0.0
         start = now = time.perf_counter()

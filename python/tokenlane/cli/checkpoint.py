@@ -6,19 +6,19 @@ Trainer of transformers wrote.
 
 import argparse
 import json
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tokenlane._config.schedule import Schedule
 from tokenlane._state.timeline import Weights, count_tokens
+from tokenlane._support.atomic import written_whole
 from tokenlane.checkpoint import NO_EOS, Checkpoint, SourceRecord, merge
 from tokenlane.cli._output import add_json_option, print_json, print_table, say
 from tokenlane.cli._saved_states import add_key_option, read_checkpoint
 from tokenlane.errors import CheckpointError
 
 if TYPE_CHECKING:
-    from tokenlane._stream.accounts import Account
+    from tokenlane._run.epochs import Account
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -77,14 +77,13 @@ def _own(source: SourceRecord) -> str:
 
 
 def _accounts(saved: Checkpoint) -> dict[str, "Account"]:
-    from tokenlane._stream.accounts import accounts_of
-    from tokenlane._stream.course import course_of
+    from tokenlane._run.epochs import plan_epochs
 
     if saved.settings.get("packing") == "table":
         return {}
     step_size = saved.phases[-1].step_size if saved.phases else 1
-    course = course_of(saved, Schedule.of([(0, step_size)]))
-    return accounts_of(course, saved.step, saved.skipped, saved.lost)
+    epochs = plan_epochs(saved, Schedule.of([(0, step_size)]))
+    return epochs.accounts(saved.step, saved.skipped, saved.lost)
 
 
 def _show_what_is_left_out(saved: Checkpoint) -> None:
@@ -119,14 +118,11 @@ def _merge(args: argparse.Namespace) -> None:
     if args.output is None:
         print(merged.decode())
         return
-    draft = Path(f"{args.output}.{os.getpid()}.tmp")
     try:
-        draft.write_bytes(merged)
-        draft.replace(args.output)
+        with written_whole(Path(args.output)) as file:
+            file.write(merged)
     except OSError as error:
         raise OSError(error.errno, error.strerror, args.output) from None
-    finally:
-        draft.unlink(missing_ok=True)
     step = Checkpoint.from_bytes(merged).step
     if args.json:
         print_json({"output": args.output, "parts": len(args.files), "step": step})

@@ -12,25 +12,35 @@ import time
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
+from tokenlane._spec.recipe import Recipe
+from tokenlane._synthetic import web_like_rows, write_web_like
 from tokenlane.checkpoint import merge
-from tokenlane.cli._loader_options import add_storage_options, storage_settings
-from tokenlane.cli._output import print_table, progress_bar, say
+from tokenlane.cli._loader_options import add_run_options, open_checked, recipe_of, spec_of
+from tokenlane.cli._output import print_table, say
+from tokenlane.documents import Documents
+from tokenlane.loader import Loader
+from tokenlane.source import Source
 
 _SECONDS = 1.0
 _STEPS = 10
 _STEP_SIZE = 24  # Both 4 and 3 ranks can share it.
 _ROWS = 8000  # In each file of the sample.
 _EOS = 50_256
+_READING = ("column", "cache_dir", "storage_options")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", nargs="*", metavar="DATA", help="folders, files, globs or URLs")
-    add_storage_options(parser)
+    add_run_options(parser, _READING)
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.data:
-        return _show_stream(_settings_for(args.data, storage_settings(args)))
+    if args.data or args.named or args.recipe:
+        recipe = recipe_of(args)
+        reading = {key: it for key, it in recipe.settings.items() if key in _READING}
+        return _show_stream(_settings_for(recipe.make_sources(), reading))
     with tempfile.TemporaryDirectory(prefix="tokenlane-demo-") as folder:
         settings = _settings_for(_mixture_in(Path(folder)), {"cache_dir": Path(folder, ".cache")})
         status = _show_stream(settings)
@@ -39,13 +49,6 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _mixture_in(folder: Path) -> dict[str, Any]:
-    import numpy as np
-    import pyarrow as pa
-
-    from tokenlane._synthetic import web_like_rows, write_web_like
-    from tokenlane.documents import Documents
-    from tokenlane.source import Source
-
     (folder / "web").mkdir()
     for number in range(3):
         write_web_like(folder / f"web/part-{number}.parquet", _ROWS, seed=number)
@@ -71,10 +74,8 @@ def _mixture_in(folder: Path) -> dict[str, Any]:
 
 
 def _settings_for(source: Any, storage: dict[str, Any]) -> dict[str, Any]:
-    from tokenlane.loader import Loader
-
-    with progress_bar("indexing"):
-        tokens = Loader(source, 2047, 1, world_size=1, **storage).num_tokens
+    sources = open_checked(spec_of(Recipe(), source=source, seq_len=2047, **storage)).sources
+    tokens = sum(it.tokens for it in sources.values())
     seq_len = 2048 if tokens > 2**20 else 128
     say(f"{tokens:,} tokens, in steps of {_STEP_SIZE} x {seq_len}.")
     sizes = {"seq_len": seq_len, "global_batch_size": _STEP_SIZE, "lanes": "auto"}
@@ -99,8 +100,6 @@ def _show_stream(settings: dict[str, Any]) -> int:
 
 
 def _show_origins(settings: dict[str, Any], folder: str) -> None:
-    from tokenlane.loader import Loader
-
     step = 41_200
     with Loader(**settings, world_size=1) as loader:
         pieces = loader.documents(step)
@@ -115,8 +114,6 @@ def _show_origins(settings: dict[str, Any], folder: str) -> None:
 
 
 def _show_rate(settings: dict[str, Any]) -> None:
-    from tokenlane.loader import Loader
-
     with Loader(**settings, world_size=1) as loader:
         start = time.perf_counter()
         for _ in loader.stream():
@@ -133,7 +130,6 @@ def _job(
     settings: dict[str, Any], ranks: int, steps: int, checkpoint: bytes | None
 ) -> tuple[list[Any], bytes]:
     """Plays each rank in turn. Gives the job's sequences in order, and its checkpoint."""
-    from tokenlane.loader import Loader
 
     sequences: list[tuple[int, Any]] = []
     checkpoints = []

@@ -5,48 +5,53 @@ With both, the checkpoint tells the steps before it, and the recipe those after.
 """
 
 import argparse
+import dataclasses
 import itertools
 import logging
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tokenlane._recipe.recipe import Arguments
+from tokenlane import _core
+from tokenlane._checks.watch import Watch
+from tokenlane._config.kinds import count
+from tokenlane._run.tokens import TokenRun
+from tokenlane._spec.loader import LoaderSpec
+from tokenlane._spec.recipe import Arguments, Recipe, overridden
 from tokenlane._support.warn import warn
 from tokenlane.checkpoint import NO_EOS, Checkpoint
-from tokenlane.cli import _loader_options
-from tokenlane.cli._loader_options import count
-from tokenlane.cli._output import add_json_option, print_json, print_table, progress_bar, say
+from tokenlane.cli._loader_options import add_run_options, open_checked, recipe_of, spec_of
+from tokenlane.cli._output import add_json_option, print_json, print_table, say
 from tokenlane.cli._saved_states import add_key_option, read_checkpoint
 from tokenlane.errors import CheckpointError, ConfigError
-from tokenlane.source import Source
+from tokenlane.pretokenize._encode.encoder import open_decoder
 
-if TYPE_CHECKING:
-    from tokenlane.batch import Batch
-    from tokenlane.loader import Loader
+_BATCH_SIZES = {"batch_size", "global_batch_size"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    _loader_options.add_loader_options(parser, default_sizes=False)
+    add_run_options(parser)
     add = parser.add_argument
-    add("--step", required=True, type=count, metavar="N")
+    add("--step", required=True, type=count, metavar="N", help="the job's, or with --rank a rank's")
     add("--checkpoint", metavar="FILE", help="needed if the settings changed at a resume")
     add_key_option(parser)
     add("--allow-changes", action="store_true", help="the run changed course at the checkpoint")
     add("--tokenizer", metavar="NAME", help="a Hub name or a tokenizer.json, to show the text")
-    add("--rank", type=count, help="with --world-size, one rank's batch (default: the job's)")
     add_json_option(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.batch_size is not None and args.world_size is None:
+    recipe = recipe_of(args)
+    rank, world_size = recipe.settings.pop("rank", None), recipe.settings.get("world_size")
+    if "batch_size" in recipe.settings and world_size is None:
         raise ConfigError("batch_size is for each rank, so give the run's --world-size too.")
-    decode = _decoder(args.tokenizer) if args.tokenizer else None
-    with _open(args) if args.checkpoint is None else _reopen(args) as loader:
-        ranks = 1 if args.rank is None or args.world_size is None else args.world_size
-        batch = args.step, args.rank, ranks
-        pieces = [piece._asdict() for piece in loader.documents(*batch)]
-        if decode:
-            _add_texts(pieces, loader.batch_at(*batch), decode)
+    decode = open_decoder(args.tokenizer) if args.tokenizer else None
+    opened = _open(recipe) if args.checkpoint is None else _reopen(args, recipe)
+    ranks = 1 if rank is None or world_size is None else world_size
+    traced = opened.batch_at(args.step, rank, ranks, trace=True)
+    Watch().see_damage(opened, traced)
+    pieces = [piece._asdict() for piece in opened.documents(traced)]
+    if decode:
+        _add_texts(pieces, traced, decode)
     if args.json:
         print_json(pieces)
     elif not pieces:
@@ -56,44 +61,40 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _open(args: argparse.Namespace) -> "Loader":
-    if args.seq_len is None or not _has_batch_size(args):
+def _open(recipe: Recipe) -> TokenRun:
+    if "seq_len" not in recipe.settings or _BATCH_SIZES.isdisjoint(recipe.settings):
         raise ConfigError(
             "give a --checkpoint of the run, or all of its settings, with seq_len and the batch "
             "size, as a --recipe or as flags."
         )
-    return _loader_options.open_loader(args)
+    return open_checked(spec_of(recipe))
 
 
-def _reopen(args: argparse.Namespace) -> "Loader":
+def _reopen(args: argparse.Namespace, recipe: Recipe) -> TokenRun:
     """The checkpoint supplies the settings that were not given, and checks those that were."""
-    from tokenlane.loader import Loader
-
     saved = read_checkpoint(args.checkpoint, args.key)
     if saved.settings.get("packing") == "table":
         raise ConfigError(f"{args.checkpoint}: is a table's checkpoint, and explain is for tokens.")
-    settings: Arguments = {**saved.settings, "seq_len": saved.seq_len, "rank": 0, "world_size": 1}
+    settings: Arguments = {
+        key: it for key, it in saved.settings.items() if key in LoaderSpec.settings
+    }
+    settings |= {"seq_len": saved.seq_len, "on_damage": "pad"}
+    settings |= {"lanes": "auto"} if "join_row_groups" in saved.settings else {}
     settings.setdefault("truncate", settings["packing"] == "rows")
-    settings["on_damage"] = "pad"
-    if not _has_batch_size(args):
+    if _BATCH_SIZES.isdisjoint(recipe.settings):
         settings["global_batch_size"] = _last_step_size(args, saved)
-    settings |= _loader_options.loader_settings(args)
-    if args.batch_size is None:  # Then the ranks do not count, and may not suit every step.
-        settings |= {"rank": 0, "world_size": 1}
-    with progress_bar("indexing"):
-        loader = Loader(_sources(args, saved), **settings)
+    settings = overridden(settings, recipe.settings)
+    if "batch_size" not in settings:  # Then the ranks do not count, and may not suit every step.
+        settings["world_size"] = 1
+    whole = dataclasses.replace(recipe, sources=_sources(args, recipe, saved), settings=settings)
     # Giving a source that the run has dropped, for the sake of earlier steps, is no news.
     logging.getLogger("tokenlane").addHandler(logging.NullHandler())
     try:
-        loader.resume(saved.to_bytes(), args.allow_changes or args.step < saved.step)
+        allow_changes = args.allow_changes or args.step < saved.step
+        return open_checked(spec_of(whole)).resumed(saved, allow_changes=allow_changes)
     except CheckpointError as error:
         advice = str(error).replace("resume with allow_changes=True", "give --allow-changes")
         raise CheckpointError(f"{args.checkpoint}: {advice}") from None
-    return loader
-
-
-def _has_batch_size(args: argparse.Namespace) -> bool:
-    return args.batch_size is not None or args.global_batch_size is not None
 
 
 def _last_step_size(args: argparse.Namespace, saved: Checkpoint) -> int:
@@ -109,16 +110,15 @@ def _last_step_size(args: argparse.Namespace, saved: Checkpoint) -> int:
     return step_size
 
 
-def _sources(args: argparse.Namespace, saved: Checkpoint) -> dict[str, Source]:
-    given = _loader_options.source_arguments(args)
-    live = saved.weights.values[0].keys()
+def _sources(args: argparse.Namespace, recipe: Recipe, saved: Checkpoint) -> dict[str, Arguments]:
+    given, live = recipe.sources, saved.weights.values[0].keys()
     if args.data and len(live) == 1:
         given = dict.fromkeys(live, *given.values())
-    if args.step >= saved.step and args.recipe.sources:
-        return _loader_options.make_sources(args, given)
+    if args.step >= saved.step and recipe.path:
+        return given
     needed = saved.sources.keys() if args.step < saved.step else live
     # A recipe may have gained a source since, which has no part in these steps.
-    if not needed <= given.keys() <= saved.sources.keys() | args.recipe.sources.keys():
+    if not needed <= given.keys() or not (recipe.path or given.keys() <= saved.sources.keys()):
         raise ConfigError(
             f"give --source NAME=DATA for each of the run's sources: {', '.join(needed)}."
         )
@@ -129,24 +129,18 @@ def _sources(args: argparse.Namespace, saved: Checkpoint) -> dict[str, Source]:
         sources[name] = {
             "weight": weight if is_mixed else None,
             "max_epochs": record.max_epochs,
-            "column": args.column or record.column,
+            "column": vars(args).get("column") or record.column,
             "eos": False if record.eos == NO_EOS else record.eos,
             **given[name],
         }
-    return _loader_options.make_sources(args, sources)
-
-
-def _decoder(tokenizer: str) -> Callable[[list[int]], str]:
-    from tokenlane.pretokenize._encode.encoder import open_decoder
-
-    return open_decoder(tokenizer)
+    return sources
 
 
 def _add_texts(
-    pieces: list[dict[str, Any]], batch: "Batch", decode: Callable[[list[int]], str]
+    pieces: list[dict[str, Any]], packed: _core.TokenBatch, decode: Callable[[list[int]], str]
 ) -> None:
     rows: dict[int, Any] = dict(
-        zip(batch.sequence_ids.tolist(), memoryview(batch.tokens).tolist(), strict=True)
+        zip(packed.sequences.tolist(), memoryview(packed.tokens).tolist(), strict=True)
     )
     for sequence, in_row in itertools.groupby(pieces, lambda piece: piece["sequence"]):
         tokens = iter(rows[sequence])

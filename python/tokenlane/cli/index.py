@@ -6,90 +6,75 @@ killed, run it again: what it has done is kept.
 
 import argparse
 import os
-from typing import TYPE_CHECKING
+from pathlib import Path
 
+from tokenlane._catalog.passes import Indexing, Unfinished
+from tokenlane._catalog.run_index import refuse_other_file
+from tokenlane._checks.files import warn_of_files
+from tokenlane._config import kinds
 from tokenlane._config.job_array import choose_part
 from tokenlane._config.paths import check_paths, is_remote
+from tokenlane._run.sources import open_corpus
 from tokenlane._support.units import format_bytes
-from tokenlane.cli._loader_options import add_loader_options, add_part_option, open_loader
-from tokenlane.cli._output import add_json_option, print_json, say
+from tokenlane.cli._loader_options import add_run_options, recipe_of, spec_of
+from tokenlane.cli._output import add_json_option, print_json, progress_bar, say
 from tokenlane.errors import ConfigError
-
-if TYPE_CHECKING:
-    from tokenlane._catalog.catalog import Catalog
+from tokenlane.source import LONE_NAME
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_loader_options(parser)
+    add_run_options(parser)
     add = parser.add_argument
     add("-o", "--output", metavar="FILE", help="default: the recipe's index, else into the cache")
-    add_part_option(parser)
+    add("--part", type=kinds.part, metavar="I/N", help="this task's share (default: the array's)")
     add_json_option(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from tokenlane._catalog.passes import Unfinished, working_on
-
-    output, part = _choose_output(args), choose_part(args.part)
+    recipe, part = recipe_of(args), choose_part(args.part)
+    index = recipe.settings.get("index")
+    local_index = index if isinstance(index, str) and not is_remote(index) else None
+    output = (given := args.output or local_index) and _check_output(given)
     # An index that is there already may know files that are lost, so it is the starting point.
-    is_new = isinstance(args.index, str) and not (
-        is_remote(args.index) or os.path.exists(args.index)
-    )
+    spec = spec_of(recipe, index=None if local_index and not os.path.exists(local_index) else index)
     try:
-        with working_on(part):
-            loader = open_loader(args, **{"index": None} if is_new else {})
-            sources = loader._run.sources.values()
-            documents = [it.count_documents() for it in sources]
+        with progress_bar("indexing") as progress:
+            corpus = open_corpus(spec, Indexing(part, progress))
+            documents = [it.count_documents() for it in corpus.sources.values()]
     except Unfinished:
         if args.json:
             print_json({"finished": False, "part": part.number, "parts": part.parts})
         else:
             say(f"Part {part.number} of {part.parts} is done. Once all are, run it without --part.")
         return 0
+    if output:
+        corpus.catalogs.save(Path(output))
 
-    is_of_run = len(sources) > 1 or args.recipe.path is not None or args.index is not None
-    if output and is_of_run:
-        loader.save_index(output)
     written = []
-    for (name, source), count in zip(loader._run.sources.items(), documents, strict=True):
+    for (name, source), count in zip(corpus.sources.items(), documents, strict=True):
+        warn_of_files(source.catalog.survey, source.catalog.where)
+        source.blocks(corpus.layout, spec.seq_len)  # Which refuses a selection of nothing.
         path, files = output or str(source.catalog.cache.path), len(source.catalog.files)
-        if not (output and is_of_run):
-            _save_alone(source.catalog, path)
+        if not output and not source.catalog.cache.save(source.catalog.index):
+            raise ConfigError(f"{path}: cannot be written. Give --output or --cache-dir.")
         written.append({"index": path, "files": files, "documents": count, "tokens": source.tokens})
         left_out = source.selections.left_out(source.given.selection)
         if left_out is not None:
             written[-1]["left_out"] = left_out
         if not args.json:
             say(
-                f"{name}: " * (len(sources) > 1)
+                f"{name}: " * (len(documents) > 1)
                 + f"Indexed {files:,} files with {source.tokens:,} tokens into {path} "
                 + f"({format_bytes(os.path.getsize(path))})."
                 + ("" if left_out is None else f" without= matches {left_out:,} rows.")
             )
     if args.json:
-        print_json(written if args.source else written[0])
+        print_json(written[0] if list(corpus.sources) == [LONE_NAME] else written)
     return 0
 
 
-def _save_alone(catalog: "Catalog", path: str) -> None:
-    """A loader goes on if it cannot write the cache. This must not."""
-    from tokenlane import _core
-
-    try:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-    except OSError as error:
-        raise ConfigError(
-            f"{path}: cannot be written ({error.strerror}). Give --output or --cache-dir."
-        ) from None
-    _core.save_sidecar(catalog.index, path)
-
-
-def _choose_output(args: argparse.Namespace) -> str | None:
-    from tokenlane._catalog.run_index import refuse_other_file
-
-    if args.output is None and (not isinstance(args.index, str) or is_remote(args.index)):
-        return None
-    (path,) = check_paths("--output", args.output or args.index)
+def _check_output(given: str) -> str:
+    (path,) = check_paths("--output", given)
     if is_remote(path):
         raise ConfigError(f"--output is {path}; write a local file, and copy it there.")
     refuse_other_file(path)

@@ -1,7 +1,4 @@
-"""From raw text to the shards that the loader reads best.
-
-It uses `_catalog`, `_storage` and `_core`, and no loader.
-"""
+"""From raw text to the shards that the loader reads best."""
 
 from tokenlane._config.spec import function_of
 from tokenlane.pretokenize._settings import TokenizeSpec

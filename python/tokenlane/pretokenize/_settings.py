@@ -11,7 +11,7 @@ from tokenlane._config import kinds
 from tokenlane._config.checks import check_bool, check_name
 from tokenlane._config.hub_address import is_on_hub
 from tokenlane._config.paths import PathName, Paths, check_path, check_paths, is_remote
-from tokenlane._config.spec import Converted, Kind, Spec, setting
+from tokenlane._config.spec import Converted, Kind, Spec, order_settings, setting
 from tokenlane._storage.globs import matches
 from tokenlane._storage.options import check_storage_options, given_options
 from tokenlane._support.quoting import quoted
@@ -92,174 +92,121 @@ class TokenizeSpec(Spec):
     """A setting that fixes the order is recorded with the shards, and a run cannot change it."""
 
     source: Converted[Paths, tuple[str, ...]] = setting(
-        "Input",
-        Kind(lambda _, it: check_paths("the input", it), None),
-        "Files, folders, globs, URLs or `hf://datasets/org/name`.",
+        "Input", Kind(lambda _, it: check_paths("the input", it), None)
     )
-    out: Converted[PathName, Path] = setting(
-        "Output", Kind(_check_out, None), "A new or empty folder, or that of an unfinished run."
-    )
+    """Files, folders, globs, URLs or `hf://datasets/org/name`."""
+    out: Converted[PathName, Path] = setting("Output", Kind(_check_out, None))
+    """A new or empty folder, or that of an unfinished run."""
     _: KW_ONLY
 
     tokenizer: Converted[PathName, str] = setting(
-        "Tokenizer",
-        Kind(check_path, {"metavar": "NAME", "required": True}),
-        "A `tokenizer.json`, its folder, or a Hub name, with `@revision` if wanted.",
+        "Tokenizer", Kind(check_path, {"metavar": "NAME", "required": True})
     )
-    engine: Engine = setting(
-        "Tokenizer",
-        kinds.choice(Engine),
-        '"gigatoken" is quicker, and is checked against `tokenizers` as it goes.',
-        default="tokenizers",
-    )
-    bos: str | int | None = setting(
-        "Tokenizer", _TOKEN, "A token or an id that begins every document, once.", default=None
-    )
-    eos: str | int | None = setting(
-        "Tokenizer", _TOKEN, "A token or an id that ends every document, once.", default=None
-    )
+    """A `tokenizer.json`, its folder, or a Hub name, with `@revision` if wanted."""
+    engine: Engine = setting("Tokenizer", kinds.choice(Engine), default="tokenizers")
+    """ "gigatoken" is quicker, and is checked against `tokenizers` as it goes."""
+    bos: str | int | None = setting("Tokenizer", _TOKEN, default=None)
+    """A token or an id that begins every document, once."""
+    eos: str | int | None = setting("Tokenizer", _TOKEN, default=None)
+    """A token or an id that ends every document, once."""
     add_special_tokens: bool = setting(
-        "Tokenizer",
-        kinds.BOOLEAN,
-        "Whether to add what the tokenizer itself puts round a text, as is the default.",
-        default=True,
-        flag="special-tokens",
+        "Tokenizer", kinds.BOOLEAN, default=True, flag="special-tokens"
     )
+    """Whether to add what the tokenizer itself puts round a text, as is the default."""
     literal_special_tokens: LiteralSpecialTokens | None = setting(
-        "Tokenizer",
-        kinds.choice(LiteralSpecialTokens),
-        'What a special token\'s spelling in a text becomes: its "id", or ordinary "text". By '
-        "default its id, with a warning.",
-        default=None,
-        fixes_order=True,
+        "Tokenizer", kinds.choice(LiteralSpecialTokens), default=None, fixes_order=True
     )
+    """What a special token's spelling in a text becomes: its "id", or ordinary "text". By default
+    its id, with a warning."""
 
-    chat: bool = setting(
-        "Conversations",
-        kinds.BOOLEAN,
-        "Whether the records are conversations, to be tokenized as transformers' "
-        "`apply_chat_template` does. The shards then have a column `labels` too.",
-        default=False,
-    )
+    chat: bool = setting("Conversations", kinds.BOOLEAN, default=False)
+    """Whether the records are conversations, to be tokenized as transformers' `apply_chat_template`
+    does. The shards then have a column `labels` too."""
     chat_template: Converted[PathName | None, str | None] = setting(
-        "Conversations", _PATH, "A Jinja file, in place of the model's.", default=None
+        "Conversations", _PATH, default=None
     )
+    """A Jinja file, in place of the model's."""
     train_on: TrainOn | None = setting(
-        "Conversations",
-        kinds.choice(TrainOn),
-        'The targets: the turns of the "assistant" (the default), its "last", or "all" tokens.',
-        default=None,
-        fixes_order=lambda spec: spec.chat,
+        "Conversations", kinds.choice(TrainOn), default=None, fixes_order=lambda spec: spec.chat
     )
+    """The targets: the turns of the "assistant" (the default), its "last", or "all" tokens."""
 
     text_column: str | None = setting(
-        "Input",
-        _text("NAME", "one column's name"),
-        'By default "text". "doc.text" names a field inside another. For conversations, the '
-        "column of messages, if it has an unusual name.",
-        default=None,
-        fixes_order=True,
+        "Input", _text("NAME", "one column's name"), default=None, fixes_order=True
     )
+    """By default "text". "doc.text" names a field inside another. For conversations, the column of
+    messages, if it has an unusual name."""
     text_unit: TextUnit | None = setting(
-        "Input",
-        kinds.choice(TextUnit),
-        "What makes one document of a plain text file. By default a line.",
-        default=None,
-        fixes_order=True,
+        "Input", kinds.choice(TextUnit), default=None, fixes_order=True
     )
+    """What makes one document of a plain text file. By default a line."""
     csv_quotes: CsvQuotes | None = setting(
-        "Input",
-        kinds.choice(CsvQuotes),
-        '"parse" reads quotes as CSV does, and "keep" as text. By default they are parsed, with a '
-        "warning if that changes a row parted by tabs or bars.",
-        default=None,
-        fixes_order=True,
+        "Input", kinds.choice(CsvQuotes), default=None, fixes_order=True
     )
-    input_format: InputFormat | None = setting(
-        "Input", kinds.choice(InputFormat), "By default each file's name tells it.", default=None
-    )
+    """ "parse" reads quotes as CSV does, and "keep" as text. By default they are parsed, with a
+    warning if that changes a row parted by tabs or bars."""
+    input_format: InputFormat | None = setting("Input", kinds.choice(InputFormat), default=None)
+    """By default each file's name tells it."""
     encoding: str | None = setting(
-        "Input",
-        Kind(_check_encoding, {"metavar": "NAME"}),
-        "That of text files with no byte-order mark, if it is not UTF-8.",
-        default=None,
-        fixes_order=True,
+        "Input", Kind(_check_encoding, {"metavar": "NAME"}), default=None, fixes_order=True
     )
-    files: str | None = setting(
-        "Input",
-        _text("GLOB", "one glob"),
-        "A glob that picks among the files of each folder or Hub dataset.",
-        default=None,
-    )
-    skip_bad: bool = setting(
-        "Input", kinds.BOOLEAN, "Count bad records and go on, instead of stopping.", default=False
-    )
-    max_document_size: Converted[int | str, int] = setting(
-        "Input", kinds.BYTES, "A longer text, in UTF-8, is a bad record.", default="64MB"
-    )
+    """That of text files with no byte-order mark, if it is not UTF-8."""
+    files: str | None = setting("Input", _text("GLOB", "one glob"), default=None)
+    """A glob that picks among the files of each folder or Hub dataset."""
+    skip_bad: bool = setting("Input", kinds.BOOLEAN, default=False)
+    """Count bad records and go on, instead of stopping."""
+    max_document_size: Converted[int | str, int] = setting("Input", kinds.BYTES, default="64MB")
+    """A longer text, in UTF-8, is a bad record."""
     storage_options: Mapping[str, object] | None = setting(
-        "Input",
-        kinds.options(lambda _, it: given_options(it)),
-        "For URLs, as `Loader` takes them.",
-        default=None,
-        flag="storage-option",
+        "Input", kinds.options(lambda _, it: given_options(it)), default=None, flag="storage-option"
     )
+    """For URLs, as `Loader` takes them."""
 
-    config: str | None = setting("Hub", _HUB_NAME, "By default the dataset's own.", default=None)
-    split: str | None = setting("Hub", _HUB_NAME, 'By default "train".', default=None)
-    revision: str | None = setting("Hub", _HUB_NAME, "A branch, tag or commit.", default=None)
-    cache_dir: Converted[PathName | None, str | None] = setting(
-        "Hub", _PATH, "The folder for downloads, in place of the Hub's cache.", default=None
-    )
+    config: str | None = setting("Hub", _HUB_NAME, default=None)
+    """By default the dataset's own."""
+    split: str | None = setting("Hub", _HUB_NAME, default=None)
+    """By default "train"."""
+    revision: str | None = setting("Hub", _HUB_NAME, default=None)
+    """A branch, tag or commit."""
+    cache_dir: Converted[PathName | None, str | None] = setting("Hub", _PATH, default=None)
+    """The folder for downloads, in place of the Hub's cache."""
 
     format: OutputFormat = setting(
-        "Output", kinds.choice(OutputFormat), "Of the shards.", default="parquet", fixes_order=True
+        "Output", kinds.choice(OutputFormat), default="parquet", fixes_order=True
     )
-    dtype: Dtype | None = setting(
-        "Output", kinds.choice(Dtype), "By default the smallest that holds every id.", default=None
-    )
+    """Of the shards."""
+    dtype: Dtype | None = setting("Output", kinds.choice(Dtype), default=None)
+    """By default the smallest that holds every id."""
     keep: Sequence[str] = setting(
         "Output",
         Kind(_check_keep, {"type": kinds.names, "action": "extend", "metavar": "A,B"}),
-        'Other columns to carry along. "name:string" stores any value as text.',
         default=(),
         fixes_order=True,
     )
+    """Other columns to carry along. "name:string" stores any value as text."""
     shard_size: Converted[int | str, int] = setting(
-        "Output", kinds.BYTES, "About how large a shard is.", default="512MB", fixes_order=True
+        "Output", kinds.BYTES, default="512MB", fixes_order=True
     )
-    shuffle_buffer: int = setting(
-        "Output",
-        kinds.integer(0),
-        "In documents. 0 keeps the input's order.",
-        default=10_000,
-        fixes_order=True,
-    )
-    seed: int = setting(
-        "Output", kinds.integer(0, 2**64 - 1), "Of the shuffle.", default=42, fixes_order=True
-    )
+    """About how large a shard is."""
+    shuffle_buffer: int = setting("Output", kinds.integer(0), default=10_000, fixes_order=True)
+    """In documents. 0 keeps the input's order."""
+    seed: int = setting("Output", kinds.integer(0, 2**64 - 1), default=42, fixes_order=True)
+    """Of the shuffle."""
 
-    workers: int | None = setting(
-        "Work", kinds.integer(1), "By default the cores that this job may use.", default=None
-    )
-    part: tuple[int, int] | None = setting(
-        "Work",
-        kinds.PART,
-        "Make only share I of N, counted from 0. By default that of a Slurm job array's task.",
-        default=None,
-    )
+    workers: int | None = setting("Work", kinds.integer(1), default=None)
+    """By default the cores that this job may use."""
+    part: tuple[int, int] | None = setting("Work", kinds.PART, default=None)
+    """Make only share I of N, counted from 0. By default that of a Slurm job array's task."""
     progress: bool = setting(
-        "Work",
-        Kind(check_bool, {"action": "store_false"}),
-        "Progress is shown on standard error, unless this turns it off.",
-        default=True,
-        flag="quiet",
+        "Work", Kind(check_bool, {"action": "store_false"}), default=True, flag="quiet"
     )
+    """Progress is shown on standard error, unless this turns it off."""
+
+    def _spelling(self, name: str) -> str:
+        return option(name)
 
     def __post_init__(self) -> None:
-        for name, it in self.settings.items():
-            if (value := getattr(self, name)) is not None or it.default is not None:
-                object.__setattr__(self, name, it.kind.check(option(name), value))
+        super().__post_init__()
         if not any(map(is_remote, self.source)):
             check_storage_options(self.storage_options)
         if not any(map(is_on_hub, self.source)):
@@ -324,12 +271,5 @@ class TokenizeSpec(Spec):
 
     def recorded(self) -> dict[str, object]:
         """The `settings` of index.json."""
-        given = self.order_settings() | {"text_column": self.column}
+        given = order_settings(self) | {"text_column": self.column}
         return {name: IMPLIED.get(name) if it is None else it for name, it in given.items()}
-
-    @property
-    def pattern(self) -> str | None:
-        return self.files
-
-
-Selection = TokenizeSpec  # With `pattern`, the names that `_read/hub.py` uses.

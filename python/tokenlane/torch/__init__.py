@@ -1,8 +1,4 @@
-"""Batches as tensors. A module for each trainer, such as `lightning`, fits them to it.
-
-No other package imports torch when it is itself imported. It uses the public modules, `_recipe`,
-`_stream`, `_state`, `_map` and `_core`.
-"""
+"""Batches as tensors. A module for each trainer, such as `lightning`, fits them to it."""
 
 from tokenlane._support.extras import require
 

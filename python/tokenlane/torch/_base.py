@@ -1,182 +1,240 @@
-"""What datasets of tokens and of tables share: iteration, state, ranks and devices."""
+"""What datasets of tokens and of tables share: items, devices, workers and trainers."""
 
 import abc
-from collections.abc import Callable, Iterator, Mapping
-from operator import methodcaller
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-import torch.distributed as dist
 from torch.utils.data import IterableDataset, get_worker_info
 
-from tokenlane._config.checks import check_bool, check_int
-from tokenlane._support import stack
+from tokenlane._base_loader import BaseLoader, Batches, RunT, Track
+from tokenlane._config.checks import check_int
+from tokenlane._config.ranks import Ranks, refuse_accelerate, refuse_shared_reading
+from tokenlane._run.cursor import Position
+from tokenlane._spec.dataset import DatasetSpec, TableDatasetSpec
+from tokenlane._support import frameworks
 from tokenlane._support.warn import warn
-from tokenlane.checkpoint import from_state_dict, to_state_dict
-from tokenlane.errors import ConfigError
-from tokenlane.stats import Stats
-from tokenlane.torch._compat import accelerate, data_loaders, meshes
-from tokenlane.torch._item import Item, Losses
-from tokenlane.torch._placement import Device, Placement
-from tokenlane.torch._steps import AnyLoader, step_after
-from tokenlane.torch._tracker import Tracker
-
-if TYPE_CHECKING:
-    from torch.distributed.device_mesh import DeviceMesh
-
-Group: TypeAlias = "dist.ProcessGroup | DeviceMesh"
+from tokenlane.checkpoint import to_state_dict
+from tokenlane.errors import ConfigError, TokenlaneError
+from tokenlane.torch._claim import Claim
+from tokenlane.torch._compat import meshes, refusals
+from tokenlane.torch._item import Item
+from tokenlane.torch._placement import Placement
 
 
-class BaseDataset(IterableDataset[Item], abc.ABC):
-    """Whole batches of one rank. Its position is always that of the batches handed out.
+class BaseDataset(BaseLoader[RunT, Item], IterableDataset[Item]):
+    """A loader whose batches are items of tensors."""
 
-    Args:
-        open_loader: Makes the loader from `rank=` and `world_size=`. It must pickle.
-        repeat: False if the loader's each `for` is the same single pass.
-        whole_epochs: Whether a trainer's epochs are to be the loader's own.
-    """
+    _spec: DatasetSpec | TableDatasetSpec
+    _micro_batch_size: int | None = None
 
-    def __init__(
-        self,
-        open_loader: Callable[..., AnyLoader],
-        *,
-        rank: int | None = None,
-        world_size: int | None = None,
-        group: "Group | None" = None,
-        device: Device | None = None,
-        pin_memory: bool = False,
-        repeat: bool = True,
-        whole_epochs: bool = False,
-        has_micro_batches: bool = False,
-    ) -> None:
-        if group is not None:
-            if rank is not None or world_size is not None:
+    def __init__(self, spec: DatasetSpec | TableDatasetSpec) -> None:
+        if spec.group is not None:
+            if spec.rank is not None or spec.world_size is not None:
                 raise ConfigError("give either group, or rank and world_size.")
-            rank, world_size = meshes.ranks_in(group)
-        self._whole_epochs = check_bool("whole_epochs", whole_epochs)
-        self._placement = Placement.checked(device, pin_memory)
-        self._tracker = Tracker(open_loader, rank, world_size, repeat, has_micro_batches)
+            rank, world_size = meshes.ranks_in(spec.group)
+            spec = dataclasses.replace(spec, group=None, rank=rank, world_size=world_size)
+        self._placement = Placement.checked(spec.device, spec.pin_memory)
+        self._made: tuple[list[Item], Position] | None = None  # Of the step that is under way.
+        self._trained: Position | None = None  # While a trainer's adapter commits positions.
+        self._claim = Claim()
+        self._has_claimed = False  # Whether this copy has read in a worker since it last moved.
+        super().__init__(spec)
 
     @abc.abstractmethod
-    def _items_of(self, batch: Any) -> list[Item]:
-        """A batch of the loader as tensors on the CPU, with the attributes that depend on them."""
+    def _items_of(self, track: Track[RunT], packed: Any, after: Position) -> list[Item]:
+        """A step's batch as tensors on the CPU, with the attributes that depend on them."""
 
-    def _losses(self, packed: Any, run: Any) -> Losses:
-        return ()
-
-    def _check_parallelism(self) -> None:
-        if fault := stack.split_replica(self.rank, self.world_size):
-            raise ConfigError(fault)
-
-    def _resuming(self, state: bytes | str) -> methodcaller:
-        return methodcaller("resume", state)
+    def _take(self, track: Track[RunT], position: Position) -> tuple[Item, Position]:
+        number = position.micro_step
+        if not number or self._made is None:
+            packed, after = self._packed_at(track.run, position)
+            self._made = self._items_of(track, packed, after), after
+        items, after = self._made
+        item = Item(self._placement(items[number])) if self._placement.moves else items[number]
+        vars(item).update(vars(items[number]), step=position.step, micro_step=number)
+        item.ends_step = number + 1 == len(items)
+        if not item.ends_step:
+            return item, position._replace(micro_step=number + 1)
+        self._made = None
+        return item, after
 
     # Streaming
 
     def __iter__(self) -> Iterator[Item]:
         """To the end of the epoch. The next `for` goes on from the last batch handed out."""
-        if self._tracker.is_read_as_it_is_by(self):
-            data_loaders.prepare_fetcher(self, send_steps=self._tracker.is_followed_worker)
-        return self._items(iter)
+        return self._items(whole_run=False)
 
     def stream(self) -> Iterator[Item]:
-        """Batches without end, across epochs. With `repeat=False`, the rest of the pass."""
-        return self._items(lambda loader: loader.stream())
+        """Batches without end, across epochs. With `repeat=False`, the one epoch."""
+        return self._items(whole_run=True)
 
-    def _items(self, batches_of: Callable[[AnyLoader], Iterator[Any]]) -> Iterator[Item]:
-        accelerate.refuse_prepared_loader()
-        if self._tracker.idle:
-            if (worker := get_worker_info()) and not self._tracker.is_read_as_it_is_by(
-                worker.dataset
-            ):
-                warn(
-                    "only a DataLoader's first worker gets the dataset's batches. If the dataset "
-                    "round it shares them out among workers, most are lost: do not."
-                )
+    def _items(self, *, whole_run: bool) -> Iterator[Item]:
+        if self._is_idle:
             return iter(())
+        if get_worker_info() is not None and not self._made_in_worker:
+            return _InWorker(self, whole_run=whole_run)
+        self._begin_for()
+        return Batches(self, self._take, self._check_reader, whole_run=whole_run)
+
+    def _check_reader(self) -> None:
+        self._check_ranks()
         self._placement.refuse_worker()
-        self._check_parallelism()
-        return _Items(self, batches_of(self._tracker.begin()))
+        refusals.refuse_plain_data_loader(self, type(self).__iter__ is BaseDataset.__iter__)
+        refusals.refuse_lightning_alone(self)
 
-    def __len__(self) -> int:
-        """The steps in the whole of the current epoch."""
-        return len(self._tracker.loader)
-
-    @property
-    def step(self) -> int:
-        """That of the next batch."""
-        return int(self._tracker.exact_loader.step)
-
-    @property
-    def epoch(self) -> int:
-        """That of the next batch."""
-        return int(self._tracker.exact_loader.epoch)
-
-    @property
-    def rank(self) -> int:
-        """This one among the data-parallel ranks."""
-        return int(self._tracker.loader.rank)
-
-    @property
-    def world_size(self) -> int:
-        """The number of data-parallel ranks."""
-        return int(self._tracker.loader.world_size)
-
-    @property
-    def stats(self) -> Stats:
-        """Bytes, times, padding and truncation leave out what a DataLoader's workers read."""
-        stats: Stats = self._tracker.loader.stats
-        return stats
-
-    def close(self) -> None:
-        """Stop the threads and free the buffers. Items and `state_dict()` stay good."""
-        self._tracker.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    # Moving
-
-    def seek(self, step: int) -> None:
-        """Make `step` the next, with no replay."""
-        if not self._tracker.idle:
-            self._tracker.move(methodcaller("seek", step))
+    def _check_ranks(self) -> None:
+        refuse_accelerate()
+        refuse_shared_reading(self._spec, self._run.ranks, self._made_in_worker)
 
     def set_epoch(self, epoch: int) -> None:
         """Move on to an epoch's first step. It never moves back, so it cannot undo a resume."""
-        accelerate.refuse_prepared_loader()
-        tracker, epoch = self._tracker, check_int("epoch", epoch, 0)
-        if tracker.repeat and not tracker.idle and epoch > tracker.loader.epoch:
-            tracker.move(methodcaller("set_epoch", epoch))
+        refuse_accelerate()  # It calls this on every rank, and may read on one alone.
+        if self._claim.holds() or check_int("epoch", epoch, 0) > self._claim.epoch:
+            super().set_epoch(epoch)
 
-    def state_dict(self, step: int | None = None) -> dict[str, Any]:
+    # In the workers of a plain DataLoader, which tells the training process nothing of its batches
+
+    @property
+    def _is_idle(self) -> bool:
+        """The first worker reads every batch. Each of n would read all the data for its n-th."""
+        worker = get_worker_info()
+        return worker is not None and worker.id > 0 and not self._made_in_worker
+
+    @property
+    def _position(self) -> Position:
+        if not self._claim.holds():
+            refusals.refuse_uncounted_workers()
+        return super()._position
+
+    def _begin_for(self) -> None:
+        self._forget_what_workers_read()
+        super()._begin_for()
+
+    def _forget_what_workers_read(self) -> None:
+        """Where a single epoch stands does not matter, since each `for` starts it again."""
+        if not self._spec.repeat and not self._claim.holds():
+            self.seek(0)
+
+    def _amend(self, track: Track[RunT], run: RunT, position: Position) -> None:
+        super()._amend(track, run, position)
+        self._made, self._has_claimed = None, False
+        if not self._is_idle:
+            self._claim.renew()
+
+    # For a trainer's adapter. A batch counts only once it has reached the weights.
+
+    def _take_ranks(self, ranks: Ranks) -> None:
+        """The trainer's data-parallel ones, unless the user has given some."""
+        if self._spec.rank is None and self._spec.world_size is None:
+            self._ranks, self._follows_job = ranks, False
+
+    def _commit(self) -> None:
+        """All that was handed out has been trained on."""
+        self._trained = self._position
+
+    def _end_training(self) -> None:
+        """Take back the batches that the trainer made no update from."""
+        trained, self._trained = self._trained, None
+        if trained is not None and trained != self._position:
+            step = self._run.omissions.unskipped(trained.step)
+            self._amend(self._track, self._run, trained._replace(step=step))
+
+    def _move(self, track: Track[RunT], run: RunT, position: Position) -> None:
+        super()._move(track, run, position)
+        self._trained = self._trained and position
+
+    def _refuse_micro_batches(self, trainer: str, setting: str) -> None:
+        if self._micro_batch_size:
+            raise ConfigError(
+                f"{trainer} would take each micro-batch for a step. Leave micro_batch_size out, "
+                f"give the dataset the batch size of one forward pass, and set {setting}."
+            )
+
+    # Saving and resuming
+
+    def checkpoint(self) -> bytes:
         """The state after the last batch handed out. Any rank's resumes every rank.
 
-        While Lightning or the Trainer trains, it is that after the last update of the weights.
+        While a `DataModule` or the Trainer trains, it is that after the last update of the weights.
+        """
+        if self._trained is None:
+            refusals.refuse_save_in_mid_batch(self)
+        return self._track.checkpoint(self._trained or self._position)
+
+    def state_dict(self, step: int | None = None) -> dict[str, Any]:
+        """`checkpoint()` as a dict, for frameworks that save those.
 
         Args:
             step: For a loop that reads ahead of its training: the number of steps trained on
                 since the run began. Skipped steps are not among them.
         """
-        if self._tracker.idle:
-            return {}
-        if step is not None:
-            step = step_after(self._tracker.loader, check_int("step", step, 0))
-            self._tracker.refuse_count_of_items(step)
-        elif (step := self._tracker.trained_step) is None:
-            return to_state_dict(self._tracker.exact_loader.checkpoint())
-        return to_state_dict(self._tracker.loader._checkpoint_at(step))
+        if step is None:
+            return {} if self._is_idle else super().state_dict()
+        track = self._track
+        step = track.run.omissions.step_after(check_int("step", step, 0, track.run.end_step))
+        if self._micro_batch_size and self._claim.holds() and step > self.step:
+            raise ConfigError(
+                f"step {step:,} lies past the {self.step:,} that were handed out. Count steps, not "
+                "micro-batches."
+            )
+        return to_state_dict(track.checkpoint(track.cursor.at(step)))
 
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Go on from a state of any world size and batch size, a `Loader`'s too."""
-        if not self._tracker.idle:
-            self._tracker.move(self._resuming(from_state_dict(state_dict)))
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> None:
+        """As `resume`, from what `state_dict()` gave, a `Loader`'s too."""
+        # torchdata restores a finished `for` in workers that it then drops. They claim nothing.
+        is_there = get_worker_info() and self._claim.holds() and state_dict == self.state_dict()
+        if not (self._is_idle or is_there):
+            super().load_state_dict(state_dict, *args, **kwargs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        if frameworks.is_spawning():  # A spawned worker cannot see who reads it.
+            refuse_accelerate()
+            refusals.refuse_lightning_alone(self)
+        elif self._spec.repeat and not self._claim.holds():
+            refusals.refuse_uncounted_workers()
+        return super().__getstate__() | {"_made": None, "_trained": None}
+
+
+class _InWorker(Batches[Any, Item]):
+    """A `for` in a plain DataLoader's worker, which takes the claim with its first batch."""
+
+    def __init__(self, dataset: BaseDataset[Any], *, whole_run: bool) -> None:
+        self._dataset, self._has_ended = dataset, False
+        check = dataset._check_reader
+        if dataset._has_claimed and (dataset._spec.repeat or not dataset._claim.holds()):
+            check = refusals.refuse_uncounted_workers  # It persists, and may have read in vain.
+        else:
+            dataset._begin_for()
+        super().__init__(dataset, self._take_claimed, check, whole_run=whole_run)
+
+    def _take_claimed(self, track: Track[Any], position: Position) -> tuple[Item, Position]:
+        dataset, claim = self._dataset, self._dataset._claim
+        if self._has_ended:
+            raise StopIteration
+        if not claim.holds():
+            raise TokenlaneError(
+                "the dataset was moved or read elsewhere after this DataLoader's workers had "
+                "started, so their batches are out of date. Use tokenlane.torch.DataLoader."
+            )
+        if not dataset._has_claimed:
+            dataset._has_claimed = True
+            claim.renew()
+        claim.epoch = track.run.epoch_of(position.step)
+        item, after = dataset._take(track, position)
+        self._has_ended = after.step >= self._end
+        return item, after
+
+    def state_dict(self) -> dict[str, bool]:
+        """For torchdata, so that a `for` that had ended does not go on into the next epoch."""
+        return {"has_ended": self._has_ended}
+
+    def load_state_dict(self, state_dict: Mapping[str, bool]) -> None:
+        self._has_ended = state_dict["has_ended"]
 
 
 def check_for_evaluation(dataset: object, training: object) -> None:
-    if not isinstance(dataset, BaseDataset) or not dataset._tracker.repeat:
+    if not isinstance(dataset, BaseDataset) or not dataset._spec.repeat:
         return
     if dataset is training:
         raise ConfigError(
@@ -184,41 +242,3 @@ def check_for_evaluation(dataset: object, training: object) -> None:
             "another, with repeat=False."
         )
     warn("each evaluation goes on where the last one stopped. Give its dataset repeat=False.")
-
-
-class _Items:
-    """Like the loader's own iterator, it follows a move and outlives an error."""
-
-    def __init__(self, dataset: BaseDataset, batches: Any) -> None:
-        self._dataset = dataset
-        self._batches = batches
-        self._made: tuple[object, list[Item]] = None, []  # A packed batch, and its items.
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Item:
-        """The loader moves past a step only with its last item."""
-        dataset, tracker = self._dataset, self._dataset._tracker
-        tracker.before_batch()
-        is_cut = tracker.has_micro_batches
-        packed, run = self._batches.take(keep=True) if is_cut else self._batches.move_on()
-        number = tracker.micro_step
-        try:
-            if self._made[0] is not packed:
-                self._made = packed, dataset._items_of(self._batches.batch(packed, run))
-            made = self._made[1][number]
-            item = Item(dataset._placement(made) if dataset._placement.moves else made)
-            vars(item).update(vars(made), step=packed.step, micro_step=number)
-            item.ends_step = number + 1 == len(self._made[1])
-            if item.ends_step:
-                if tracker.is_followed_worker and (losses := dataset._losses(packed, run)):
-                    item._losses = losses
-                if is_cut:
-                    self._batches.move_on()
-                self._made = None, []
-            tracker.note_batch(0 if item.ends_step else number + 1)
-        except BaseException:
-            tracker.put_back(packed.step, number)
-            raise
-        return item

@@ -2,34 +2,36 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
+from tokenlane._base_loader import Batches
 from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError
 from tokenlane.torch._base import BaseDataset
 from tokenlane.torch._item import Item
-from tokenlane.torch._steps import batches_in
 
 _ROUNDING = 0.01
 
 
-class EvenEpochs:
+class TrainerEpochs:
     """Cuts the endless stream every `steps` batches.
 
     The data's own epochs can differ by a step, and a trainer asks for the length only once. So
-    `steps` is by default that of the first epoch, rounded up to a multiple of `together`.
+    `steps` is by default that of a new run's first epoch, rounded up to a multiple of `together`.
+
+    Args:
+        is_whole: End each `for` with the data's own epoch, even before so many batches.
     """
 
-    is_whole = False
-
-    def __init__(self, dataset: BaseDataset, steps: int | None = None, together: int = 1) -> None:
-        if not dataset._tracker.repeat:
+    def __init__(
+        self, dataset: BaseDataset[Any], steps: int | None, *, is_whole: bool, together: int = 1
+    ) -> None:
+        if not dataset._spec.repeat:
             raise ConfigError("repeat=False is for evaluation. Leave it out of the training data.")
-        dataset._tracker.even_epochs = True
-        self._dataset = dataset
-        self._together = together
-        self._steps = steps or math.ceil(dataset._tracker.first_epoch_steps() / together) * together
+        self._dataset, self.is_whole, self._together = dataset, is_whole, together
+        first_epoch = dataset._run.on_ranks(dataset._run.ranks).epoch_around(0)
+        self._steps = steps or math.ceil(len(first_epoch) / together) * together
         self.done_already = 0  # Of the next epoch, before a resume.
         self.batches = 0  # Handed out in this `for`.
         self.real_rows = 0  # Handed out so far.
@@ -38,12 +40,14 @@ class EvenEpochs:
         return self._steps
 
     def __iter__(self) -> Iterator[Item]:
-        self.batches = 0
-        return map(self._counted, self._next_epoch())
+        dataset, steps = self._dataset, self._steps - self.done_already
+        self.batches = self.done_already = 0
+        items = Batches(dataset, dataset._take, self._begin, whole_run=not self.is_whole)
+        return map(self._counted, items if self.is_whole else itertools.islice(items, steps))
 
-    def _next_epoch(self) -> Iterator[Item]:
-        steps, self.done_already = self._steps - self.done_already, 0
-        return itertools.islice(self._dataset.stream(), steps)
+    def _begin(self) -> None:
+        """Before each epoch's first batch."""
+        self._dataset._check_ranks()
 
     def _counted(self, item: Item) -> Item:
         self.batches += 1
@@ -52,20 +56,20 @@ class EvenEpochs:
 
     def updates_before(self, stop: int) -> int:
         """From the dataset's position to that step."""
-        return self._updates_in(self._dataset.step, stop)
-
-    def _updates_in(self, start: int, stop: int) -> int:
-        batches = batches_in(self._dataset._tracker.loader, start, max(start, stop))
-        return math.ceil(batches / self._together)
+        run, step, updates = self._dataset._run, self._dataset.step, 0
+        while step < stop:
+            end = min(run.epoch_around(step).stop, stop) if self.is_whole else stop
+            updates += math.ceil(run.omissions.count_batches(range(step, end)) / self._together)
+            step = end
+        return updates
 
     def warn_of_rounding(self) -> None:
         """For a trainer that is told to stop after a number of epochs."""
-        loader = self._dataset._tracker.loader
-        run, start = loader._run, loader.step
+        run, start = self._dataset._run, self._dataset.step
         before, after = run.progress(start), run.progress(min(start + len(self), run.end_step))
-        taken = sum((after[name][0] - passes) * size for name, (passes, size) in before.items())
+        taken = sum((after[name][0] - epochs) * size for name, (epochs, size) in before.items())
         epochs = float(taken / sum(size for _, size in before.values()))
-        if epochs > 1 + _ROUNDING:
+        if epochs > 1 + _ROUNDING and not self.is_whole:
             warn(
                 f"each of the trainer's epochs is {epochs:.2f} epochs of the data, since it is "
                 f"rounded up to {len(self):,} whole batches, {self._together} to an update. For "
@@ -73,27 +77,21 @@ class EvenEpochs:
                 "number of steps."
             )
 
-    def state_dict(self) -> dict[str, Any]:
-        return self._dataset.state_dict()
 
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        self._dataset.load_state_dict(state_dict)
+def last_epoch(dataset: BaseDataset[Any]) -> range:
+    """The steps of the epoch of the last batch handed out. Before any, those of the first."""
+    omissions = dataset._run.omissions
+    batches = omissions.count_batches(range(dataset.step))
+    steps: range = dataset._run.epoch_around(omissions.step_after(max(batches - 1, 0)))
+    return steps
 
 
-class WholeEpochs(EvenEpochs):
-    """Each `for` ends with the data's own epoch, so it may give fewer batches than its length."""
+def has_run_out(dataset: BaseDataset[Any]) -> bool:
+    return bool(dataset._run.runs_out and dataset.step >= dataset._run.end_step)
 
-    is_whole = True
 
-    def _next_epoch(self) -> Iterator[Item]:
-        return self._dataset._items(iter)
-
-    def updates_before(self, stop: int) -> int:
-        run, step, updates = self._dataset._tracker.loader._run, self._dataset.step, 0
-        while step < stop:
-            end = min(run.epoch_around(step).stop, stop)
-            step, updates = end, updates + self._updates_in(step, end)
-        return updates
-
-    def warn_of_rounding(self) -> None:
-        """There is none."""
+def warn_of_running_out(dataset: BaseDataset[Any]) -> None:
+    warn(
+        f"training ends early, at the dataset's step {dataset.step:,}, since every source has had "
+        "its max_epochs. To train for longer, raise that or add a source."
+    )

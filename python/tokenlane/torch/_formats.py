@@ -1,24 +1,19 @@
 """A batch as the keys that a model expects."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from tokenlane._config.settings import IGNORED_LABEL
-from tokenlane._stream.pieces import count_before, positions_in
-from tokenlane._stream.targets import targets_of
+from tokenlane._config.targets import IGNORED_LABEL, targets_of
+from tokenlane._run.relaid import count_before, positions_in
+from tokenlane._spec.dataset import FLASH_KEYS, SHIFTING, DatasetSpec
 from tokenlane.batch import Batch
 from tokenlane.errors import ConfigError
 
-Format = Literal["plain", "transformers", "shifted", "megatron"]
 Array = NDArray[Any]
-
-SHIFTING = ("shifted", "megatron")
-OF_THE_STEP = ("ends_step", "step_targets")  # Keys that need all of the step's micro-batches.
 
 
 class _Inputs:
@@ -36,7 +31,7 @@ class _Inputs:
         self.width = self.tokens.shape[1] - lookahead
         self.lengths = batch.lengths
         self.cu_seqlens = batch.cu_seqlens
-        self.pads_pieces = batch._run.settings.piece_multiple > 1
+        self.pads_pieces = batch._run.spec.piece_multiple > 1
         if "attention_mask" in self.stored:  # It marks padding, and may number packed documents.
             changes = np.flatnonzero(np.diff(self.stored["attention_mask"].ravel())) + 1
             self.cu_seqlens = np.union1d(self.cu_seqlens, changes[batch.mask.ravel()[changes]])
@@ -113,85 +108,34 @@ _INCLUDABLE: dict[str, Callable[[_Inputs], Any]] = {
     "sources": lambda it: it.batch.sources,
     "step": lambda it: it.batch.step,
 }
-_FLASH_KEYS = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k")
-_OWN_KEYS = {
-    "plain": ("input_ids",),
-    "transformers": ("input_ids", "position_ids", "use_cache", *_FLASH_KEYS),
-    "shifted": ("input_ids", "position_ids", "cu_seqlens", "max_seqlen"),
-    "megatron": ("tokens", "position_ids", "cu_seqlens", "cu_seqlens_padded", "max_seqlen"),
-}
 
 
-@dataclass(frozen=True)
-class Formatter:
-    format: Format
-    include: tuple[str, ...]
-    dtype: torch.dtype
-    flatten: bool
-    lookahead: bool
-    extra_columns: tuple[str, ...]
-    cross_documents: bool = True
+def tensors_of(batch: Batch, spec: DatasetSpec) -> dict[str, Any]:
+    lookahead = bool(spec.lookahead) and spec.format in SHIFTING
+    inputs = _Inputs(batch, lookahead, spec.extra_columns or ())
+    item = _MAKERS[spec.format](inputs, spec.cross_documents)
+    if batch.labels is not None:
+        item["labels"] = batch.labels
+    if "labels" in item:
+        item["labels"] = item["labels"].astype(np.int64, copy=False)
+    if spec.dtype == "int64" and "input_ids" in item:
+        item["input_ids"] = item["input_ids"].astype(np.int64)
+    for name in spec.include:
+        if name not in item and name in _INCLUDABLE:  # The others need the whole step.
+            item[name] = _INCLUDABLE[name](inputs)
+    for key, it in item.items():
+        if isinstance(it, np.ndarray):
+            item[key] = torch.from_numpy(it.reshape(1, -1) if spec.flatten and it.ndim == 2 else it)
+    return item
 
-    def check(self, has_transform: bool) -> None:
-        if self.dtype not in (torch.int32, torch.int64):
-            raise ConfigError(f"dtype is {self.dtype!r}; give torch.int32 or torch.int64.")
-        for name in self.include:
-            if name not in (known := sorted([*_INCLUDABLE, *OF_THE_STEP])):
-                raise ConfigError(f"include has {name!r}; choose from {', '.join(known)}.")
-        taken = {*_OWN_KEYS[self.format], *self.include, *["labels"] * has_transform}
-        for name in self.extra_columns:
-            if name in taken:
-                raise ConfigError(
-                    f"extra_columns has {name!r}, and these settings give the item a key of that "
-                    "name already. Leave the column out."
-                )
-        if not self.cross_documents and (self.format == "plain" or has_transform):
-            raise ConfigError(
-                'cross_documents=False is for the labels of format="shifted" or "megatron", with '
-                "no transform. Leave it out."
-            )
-        if self.format == "megatron" and (self.flatten or has_transform):
-            raise ConfigError('format="megatron" takes no flatten=True, and no transform.')
-        if self.format != "transformers":
-            return
-        if self.lookahead:
-            raise ConfigError(
-                'format="transformers" leaves shifting to the model. Leave out lookahead, or use '
-                'format="shifted".'
-            )
-        if "attention_mask" in (*self.include, *self.extra_columns):
-            raise ConfigError(
-                "with an attention_mask, transformers lets packed documents attend to each other. "
-                'Leave it out: format="transformers" keeps padding apart without it.'
-            )
 
-    def __call__(self, batch: Batch) -> dict[str, Any]:
-        inputs = _Inputs(batch, self.lookahead and self.format in SHIFTING, self.extra_columns)
-        item = _MAKERS[self.format](inputs, self.cross_documents)
-        if batch.labels is not None:
-            item["labels"] = batch.labels
-        if "labels" in item:
-            item["labels"] = item["labels"].astype(np.int64, copy=False)
-        if self.dtype == torch.int64 and "input_ids" in item:
-            item["input_ids"] = item["input_ids"].astype(np.int64)
-        for name in self.include:
-            if name not in item and name in _INCLUDABLE:
-                item[name] = _INCLUDABLE[name](inputs)
-        return {
-            key: self._tensor(it) if isinstance(it, np.ndarray) else it for key, it in item.items()
-        }
-
-    def count_targets(self, batch: Batch, item: dict[str, Any]) -> int:
-        """The labels that count in the loss, or with no labels the real tokens."""
-        if self.format == "megatron":
-            return int(np.count_nonzero(item["loss_mask"].numpy()))
-        if "labels" in item:
-            return int(np.count_nonzero(item["labels"].numpy() != IGNORED_LABEL))
-        return int(batch.lengths.sum())
-
-    def _tensor(self, values: Array) -> torch.Tensor:
-        flatten = self.flatten and values.ndim == 2
-        return torch.from_numpy(values.reshape(1, -1) if flatten else values)
+def count_targets(batch: Batch, item: dict[str, Any], spec: DatasetSpec) -> int:
+    """The labels that count in the loss, or with no labels the real tokens."""
+    if spec.format == "megatron":
+        return int(np.count_nonzero(item["loss_mask"].numpy()))
+    if "labels" in item:
+        return int(np.count_nonzero(item["labels"].numpy() != IGNORED_LABEL))
+    return int(batch.lengths.sum())
 
 
 def _plain(inputs: _Inputs, _: bool) -> dict[str, Any]:
@@ -205,7 +149,7 @@ def _for_transformers(inputs: _Inputs, _: bool) -> dict[str, Any]:
         **inputs.named,
         "labels": inputs.targets(cross_documents=False),  # The model shifts them.
         "position_ids": inputs.position_ids(),
-        **dict(zip(_FLASH_KEYS, (edges, edges, longest, longest), strict=True)),
+        **dict(zip(FLASH_KEYS, (edges, edges, longest, longest), strict=True)),
         "use_cache": False,  # With a cache, transformers ignores the pieces unless it uses flash.
     }
 

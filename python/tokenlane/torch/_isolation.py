@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from tokenlane._spec.dataset import SHIFTING
 from tokenlane._support.warn import warn
 from tokenlane.torch._compat.models import (
     is_causal,
@@ -14,7 +15,6 @@ from tokenlane.torch._compat.models import (
     takes_tokens,
     uncompiled,
 )
-from tokenlane.torch._formats import SHIFTING
 
 _CURE = (
     'packing="rows" and files that are not packed or padded (Source(unpad=) drops padding), so '
@@ -34,14 +34,14 @@ def warn_if_documents_meet(dataset: Any, model: Any) -> None:
     """
     if not getattr(dataset, "_has_pieces", False):
         return
-    formatter = dataset._formatter
-    if formatter.format == "plain" and not _BOUNDARIES.intersection(formatter.include):
+    spec = dataset._spec
+    if spec.format == "plain" and not _BOUNDARIES.intersection(spec.include):
         warn(
             'packed documents see each other, since with format="plain" the model is not told '
             f'where they begin. Give the dataset format="transformers", or {_CURE}.'
         )
         return
-    if formatter.format in SHIFTING or not takes_tokens(model):
+    if spec.format in SHIFTING or not takes_tokens(model):
         return
     name = f"the {model.config.model_type} model"
     try:
@@ -52,7 +52,7 @@ def warn_if_documents_meet(dataset: Any, model: Any) -> None:
             f"To be sure that they do not, give the dataset {_CURE}."
         )
         return
-    if meet and formatter.format == "plain":
+    if meet and spec.format == "plain":
         warn(
             f"packed documents see each other in {name}, if it gets the batches as they are. Give "
             f'the dataset format="transformers", or {_CURE}.'
@@ -69,12 +69,12 @@ class _Trial:
 
     def __init__(self, dataset: Any, model: Any) -> None:
         self._model = model
-        self._formatter = dataset._formatter
+        self._spec = dataset._spec
         self._device = next(model.parameters()).device
-        batch_size = dataset._tracker.loader._run.settings.largest_batch
+        batch_size = dataset._run.largest_batch
         # Some kernels keep documents apart only in a single row. But there a model that looks both
         # ways would see the same tokens after a swap, so it always gets two.
-        self._one_row = (self._formatter.flatten or batch_size == 1) and is_causal(model)
+        self._one_row = (self._spec.flatten or batch_size == 1) and is_causal(model)
 
     def documents_meet(self) -> bool:
         """Whether the second documents' outputs change when the first ones swap rows.
@@ -104,7 +104,7 @@ class _Trial:
     def _inputs(self, rows: torch.Tensor) -> dict[str, Any]:
         shape = (1, -1) if self._one_row else rows.shape
         inputs: dict[str, Any] = {"input_ids": rows.reshape(shape)}
-        for_transformers, include = self._formatter.format != "plain", self._formatter.include
+        for_transformers, include = self._spec.format != "plain", self._spec.include
         if for_transformers or "position_ids" in include:
             positions = rows.new_tensor([*range(_FIRST), *range(_SECOND)] * 2)
             inputs["position_ids"] = positions.view(shape)

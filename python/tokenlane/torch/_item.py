@@ -1,13 +1,7 @@
-"""What a dataset hands out, and how its step gets past a `collate_fn`."""
+"""What a dataset hands out."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-from tokenlane._state.ledger import Lost
-
-Losses = Sequence[Mapping[str, Lost]]  # A batch's excluded and damaged tokens, by source.
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
 
@@ -19,27 +13,7 @@ if TYPE_CHECKING:
         micro_step: int  # Its number among its step's items.
         ends_step: bool
         step_targets: int  # In all of those. For tokens only.
-        _losses: Losses  # Only on its way from a worker.
 
 else:
     # It takes attributes as it is. torch's pytrees and `weights_only` would not know a subclass.
     Item = OrderedDict
-
-
-class Collated(NamedTuple):
-    """What a worker sends to the training process."""
-
-    step: int
-    micro_step: int
-    ends_step: bool
-    value: Any
-    losses: Losses = ()
-
-
-@dataclass(frozen=True)
-class CollateWithStep:
-    collate: Callable[[Any], Any]
-
-    def __call__(self, item: Item) -> Collated:
-        losses = vars(item).pop("_losses", ())
-        return Collated(item.step, item.micro_step, item.ends_step, self.collate(item), losses)

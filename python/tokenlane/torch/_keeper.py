@@ -8,8 +8,7 @@ from typing import Any
 from tokenlane.errors import CheckpointError
 from tokenlane.torch._base import BaseDataset
 from tokenlane.torch._compat.transformers import transformers
-from tokenlane.torch._epochs import EvenEpochs
-from tokenlane.torch._steps import has_run_out, runs_out, warn_of_running_out
+from tokenlane.torch._epochs import TrainerEpochs, has_run_out, warn_of_running_out
 
 _STATE_KEY = "tokenlane"  # Among the callbacks' states in trainer_state.json.
 
@@ -28,9 +27,9 @@ class KeepPosition(transformers.TrainerCallback):  # type: ignore[misc]
     """
 
     def __init__(
-        self, dataset: BaseDataset, read_saved: Callable[[], Any], on_begin: Callable[[], None]
+        self, dataset: BaseDataset[Any], read_saved: Callable[[], Any], on_begin: Callable[[], None]
     ) -> None:
-        self._dataset, self._tracker = dataset, dataset._tracker
+        self._dataset = dataset
         self._read_saved, self._on_begin = read_saved, on_begin
         self._state: Any = None  # While it trains.
         self._stop: float = math.inf  # The dataset's step at which training is over.
@@ -39,24 +38,24 @@ class KeepPosition(transformers.TrainerCallback):  # type: ignore[misc]
         self._updates_per_epoch = self._together = 1
         self.rows = self.updates = 0  # Of this rank, in this call of train().
 
-    def plan(self, args: Any, epochs: EvenEpochs, usual: tuple[Any, ...]) -> tuple[Any, ...]:
+    def plan(self, args: Any, epochs: TrainerEpochs, usual: tuple[Any, ...]) -> tuple[Any, ...]:
         """The Trainer's initial values, with the updates that the data really has left."""
         self._num_train_epochs, per_epoch, *others, max_steps = usual
         is_whole, by_epochs = epochs.is_whole, args.max_steps < 0
         if by_epochs:
             epochs.warn_of_rounding()
-        if not is_whole and not runs_out(self._tracker.loader):
+        if not is_whole and not self._dataset._run.runs_out:
             return usual
         saved = self._read_saved()
         self._restore(args, saved)
-        run, left = self._tracker.loader._run, max(max_steps - saved.global_step, 0)
+        run, left = self._dataset._run, max(max_steps - saved.global_step, 0)
         self._first_epoch = self._dataset.epoch - math.floor(saved.epoch or 0)
         if is_whole and by_epochs:
             last, part = divmod(self._first_epoch + args.num_train_epochs, 1)
             start, end = run.first_step_of(int(last)), run.first_step_of(int(last) + 1)
             self._stop = stop = start + math.ceil(part * (end - start))
             left = epochs.updates_before(stop)
-        elif runs_out(self._tracker.loader):
+        elif self._dataset._run.runs_out:
             self._stop = run.end_step
             left = min(left, epochs.updates_before(run.end_step))
         # The loop over epochs begins at this quotient, and must not end before the updates do.
@@ -69,13 +68,13 @@ class KeepPosition(transformers.TrainerCallback):  # type: ignore[misc]
             del self._state.save_to_json
             self._keep()
             self._state = None
-        self._tracker.end_training()
+        self._dataset._end_training()
 
     def _restore(self, args: Any, state: Any) -> None:
         self.finish()  # The Trainer tries again when memory runs out.
         if _STATE_KEY in state.stateful_callbacks:
             self._dataset.load_state_dict(state.stateful_callbacks[_STATE_KEY])
-        elif state.global_step and not self._tracker.moved:
+        elif state.global_step and not self._dataset._moved:
             batches = state.global_step * args.gradient_accumulation_steps
             raise CheckpointError(
                 "the checkpoint's trainer_state.json has no state of a tokenlane dataset. Before "
@@ -93,8 +92,9 @@ class KeepPosition(transformers.TrainerCallback):  # type: ignore[misc]
         del self._state.stateful_callbacks[_STATE_KEY]  # It would soon be out of date.
 
     def _count_whole_epochs(self) -> None:
-        if self._dataset._whole_epochs:
-            run, step = self._tracker.loader._run, self._tracker.trained_step
+        if self._dataset._spec.whole_epochs and (trained := self._dataset._trained):
+            run = self._dataset._run
+            step = run.omissions.unskipped(trained.step)
             steps = run.epoch_around(step)
             whole = run.epoch_of(steps.start) - self._first_epoch
             self._state.epoch = whole + (step - steps.start) / len(steps)
@@ -104,7 +104,7 @@ class KeepPosition(transformers.TrainerCallback):  # type: ignore[misc]
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._restore(args, state)
         self._on_begin()
-        self._tracker.begin_training()
+        self._dataset._commit()
         # Made only for a save: with many exclusions the dataset's state has megabytes.
         state.stateful_callbacks.pop(_STATE_KEY, None)
         self._state, state.save_to_json = state, _Saving(self._save, state.save_to_json)
@@ -117,10 +117,10 @@ class KeepPosition(transformers.TrainerCallback):  # type: ignore[misc]
     def on_pre_optimizer_step(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         args.gradient_accumulation_steps = self._together  # A short update changes it.
         if args.deepspeed:  # It has made the update already, as part of the backward pass.
-            self._tracker.mark_trained()
+            self._dataset._commit()
 
     def on_optimizer_step(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        self._tracker.mark_trained()
+        self._dataset._commit()
         self.rows, self.updates = kwargs["train_dataloader"].real_rows, self.updates + 1
         if self._dataset.step >= self._stop:  # After a skip, earlier than planned.
             state.max_steps = state.global_step + 1
@@ -140,5 +140,5 @@ class KeepPosition(transformers.TrainerCallback):  # type: ignore[misc]
         left = (
             args.num_train_epochs - state.epoch if by_epochs else args.max_steps - state.global_step
         )
-        if left > 0 and has_run_out(self._tracker.loader):
-            warn_of_running_out(self._tracker.loader)
+        if left > 0 and has_run_out(self._dataset):
+            warn_of_running_out(self._dataset)

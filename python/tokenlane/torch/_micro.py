@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenlane._stream.token_run import TokenRun
+from tokenlane._run.tokens import TokenRun
 from tokenlane.batch import Batch
 
 

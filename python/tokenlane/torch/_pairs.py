@@ -8,7 +8,7 @@ import numpy as np
 from tokenlane._config.paths import Paths
 from tokenlane._map.keys import Int64s
 from tokenlane._support.warn import warn
-from tokenlane.column import Column
+from tokenlane.column import Column, lengths_of
 from tokenlane.documents import Documents
 from tokenlane.errors import ConfigError, DataError
 from tokenlane.torch._item import Item
@@ -39,20 +39,18 @@ class Pairs:
     """Turns a table's batches back into examples. It refuses a table that would cut any."""
 
     def __init__(self, dataset: TableDataset) -> None:
-        run = dataset._tracker.loader._run
-        opener: Any = dataset._tracker._open_loader  # A partial, with the source and the settings.
-        self._where, keys = run.catalog.where, run.settings.keys
-        names = _in_order(list(run.settings.columns))
-        self._arrays = [(name, keys[keys.index(name) + 1]) for name in names]  # With their masks.
-        self.row_mask = dataset._row_mask
-        self._lengths = [_lengths_of(it, opener.args[0], opener.keywords) for it in names]
+        spec, self._where = dataset._spec, dataset._run.catalog.where
+        names = _in_order(list(spec.columns))
+        self._arrays = [(name, spec.masks[name]) for name in names]
+        self.row_mask = spec.row_mask
+        self._lengths = [_lengths_of(it, spec.source, vars(spec)) for it in names]
         for name, lengths in zip(names, self._lengths, strict=True):
             if empty := dataset.num_rows - len(lengths):
                 raise DataError(
                     f'{self._where}: column "{name}" is empty or null in {empty:,} of '
                     f"{dataset.num_rows:,} rows. Take those pairs out."
                 )
-            (room,) = run.settings.columns[name].length
+            (room,) = lengths_of(spec.columns[name])
             if lengths.max() > room:
                 raise ConfigError(
                     f'{self._where}: column "{name}" has length={room}, which would cut '

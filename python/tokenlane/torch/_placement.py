@@ -6,7 +6,7 @@ from typing import Any, Self
 import torch
 from torch.utils.data import get_worker_info
 
-from tokenlane._config.checks import check_bool
+from tokenlane._support.quoting import quoted
 from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError
 
@@ -22,12 +22,12 @@ class Placement:
     def checked(cls, device: Device | None, pin_memory: bool) -> Self:
         try:
             target = None if device is None else torch.device(device)
-        except (RuntimeError, TypeError) as error:
-            raise ConfigError(f'device is {device!r}; give one such as "cuda:0". {error}') from None
-        if check_bool("pin_memory", pin_memory) and not _has_accelerator():
+        except (RuntimeError, TypeError):
+            raise ConfigError(f'device is {quoted(device)}; give one such as "cuda:0".') from None
+        if pin_memory and not _has_accelerator():
             warn("pin_memory=True does nothing, since torch finds no accelerator.")
             pin_memory = False
-        return cls(None if target is None or target.type == "cpu" else target, bool(pin_memory))
+        return cls(None if target is None or target.type == "cpu" else target, pin_memory)
 
     @property
     def moves(self) -> bool:

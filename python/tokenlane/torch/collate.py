@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from tokenlane._config.checks import MAX_ID, check_int
-from tokenlane._config.settings import IGNORED_LABEL
+from tokenlane._config.targets import IGNORED_LABEL
 from tokenlane.errors import DataError
 
 Array = NDArray[Any]

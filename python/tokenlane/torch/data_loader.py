@@ -1,51 +1,57 @@
-"""A DataLoader that tells its dataset which batches have arrived."""
+"""A DataLoader whose batches come with their positions."""
 
-import functools
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any
 
 import torch.utils.data
 
+from tokenlane._base_loader import Batches, Track
+from tokenlane._run.cursor import Position
+from tokenlane._support.quoting import quoted
 from tokenlane.errors import ConfigError
 from tokenlane.torch._base import BaseDataset
-from tokenlane.torch._item import Collated, CollateWithStep, Item
-from tokenlane.torch._tracker import Tracker
+
+_PASSED_ON = (
+    "pin_memory", "timeout", "worker_init_fn", "multiprocessing_context", "generator",
+    "prefetch_factor",
+)  # fmt: skip
 
 
 class DataLoader(torch.utils.data.DataLoader[Any]):
     """Runs a `collate_fn` on each of a dataset's items, in another process if it has workers.
 
-    The dataset's position follows the steps of the items that arrive. After an error, in
-    `collate_fn` too, the next batch is the one that failed.
+    The dataset's position follows the items that arrive. After an error, in `collate_fn` too, the
+    next batch is the one that failed. One worker reads every batch, so no more are started.
 
     Args:
         options: Those of torch's DataLoader. `batch_size` is None, since items are whole batches.
     """
 
-    dataset: BaseDataset
+    dataset: BaseDataset[Any]
+    counts_batches = True
 
-    def __init__(self, dataset: BaseDataset, batch_size: None = None, **options: Any) -> None:
-        if not (isinstance(dataset, BaseDataset) and dataset._tracker.is_read_as_it_is_by(dataset)):
+    def __init__(self, dataset: BaseDataset[Any], batch_size: None = None, **options: Any) -> None:
+        if getattr(type(dataset), "__iter__", None) is not BaseDataset.__iter__:
             raise ConfigError(
                 f"dataset is a {type(dataset).__name__}, whose items may not be tokenlane's "
                 "batches. Give a Dataset or TableDataset itself, and change items in collate_fn."
             )
         if batch_size is not None:
             raise ConfigError(
-                f"batch_size is {batch_size!r}, and the dataset's items are whole batches already. "
-                "Leave it out."
+                f"batch_size is {quoted(batch_size)}, and the dataset's items are whole batches "
+                "already. Leave it out."
             )
         super().__init__(dataset, batch_size=None, **options)
-        # Lightning builds a DataLoader again from the attributes of the first.
-        if not isinstance(self.collate_fn, CollateWithStep):
-            self.collate_fn = CollateWithStep(
-                functools.partial(_collate_or_put_back, dataset, self.collate_fn)
-            )
+        self._kept: _Arrivals | None = None
 
-    def __iter__(self) -> "_Values":  # type: ignore[override]
-        if not self.num_workers:  # The dataset counts for itself.
-            return _Values(super().__iter__())
-        return _FromWorkers(self.dataset._tracker, super().__iter__)
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        self.dataset._begin_for()
+        options = {name: getattr(self, name) for name in _PASSED_ON}
+        options["num_workers"] = min(self.num_workers, 1)
+        arrivals = self._kept or _Arrivals(self.dataset, self.collate_fn, options)
+        self._kept = arrivals if self.persistent_workers else None
+        return Batches(self.dataset, arrivals.take, self.dataset._check_reader, whole_run=False)
 
     def state_dict(self) -> dict[str, Any]:
         """The dataset's, so it loads with any number of workers."""
@@ -56,46 +62,45 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         self.dataset.load_state_dict(state_dict)
 
 
-def _collate_or_put_back(dataset: BaseDataset, collate: Callable[[Any], Any], item: Item) -> Any:
-    try:
-        return collate(item)
-    except BaseException:
-        dataset._tracker.put_back(item.step, item.micro_step)
-        raise
+@dataclass
+class _Collated(torch.utils.data.IterableDataset[Any]):
+    """A dataset's items from a position on, collated, each with the position after it."""
+
+    dataset: BaseDataset[Any]
+    position: Position
+    collate: Callable[[Any], Any]
+
+    def __iter__(self) -> Iterator[tuple[Any, Position]]:
+        self.dataset._placement.refuse_worker()
+        track, position = self.dataset._track, self.position
+        while position.step < track.run.end_step:
+            item, position = self.dataset._take(track, position)
+            yield self.collate(item), position
 
 
-class _Values:
-    """Takes the step off each batch. Unlike a generator, it outlives an error."""
+class _Arrivals:
+    """Batches through torch's own DataLoader, which starts again after a move or an error."""
 
-    def __init__(self, batches: Iterator[Collated]) -> None:
-        self._batches = batches
+    def __init__(
+        self, dataset: BaseDataset[Any], collate: Callable[[Any], Any], options: dict[str, Any]
+    ) -> None:
+        self._dataset, self._collate, self._options = dataset, collate, options
+        self._batches: Iterator[tuple[Any, Position]] = iter(())
+        self._next: tuple[object, Position] | None = None  # The run and position of its next batch.
 
-    def __iter__(self) -> Self:
-        return self
+    def take(self, track: Track[Any], position: Position) -> tuple[Any, Position]:
+        expected, self._next = self._next, None
+        if (track.run, position) != expected:
+            self._batches = iter(())  # The old worker ends first, and frees its buffers.
+            if self._options["num_workers"]:
+                self._dataset._queue.stop()  # The budget is the worker's now.
+            collated = _Collated(self._dataset, position, self._collate)
+            loader = torch.utils.data.DataLoader(collated, None, collate_fn=_as_is, **self._options)
+            self._batches = iter(loader)
+        value, after = next(self._batches)
+        self._next = track.run, after
+        return value, after
 
-    def __next__(self) -> Any:
-        return next(self._batches).value
 
-
-class _FromWorkers(_Values):
-    """Also counts the batches, and starts the workers again after an exclude() or a skip()."""
-
-    def __init__(self, tracker: Tracker, start_workers: Callable[[], Iterator[Collated]]) -> None:
-        self._tracker, self._start_workers, self._reader = tracker, start_workers, object()
-        self._start()
-        self._end = tracker.loader._run.epoch_around(tracker.loader.step).stop
-
-    def _start(self) -> None:
-        self._batches = iter(())  # The old workers end first, and free their buffers.
-        with self._tracker.starting_workers(self._reader):
-            self._batches = self._start_workers()
-
-    def __next__(self) -> Any:
-        if self._tracker.is_amended_for(self._reader):
-            if self._tracker.loader.step >= self._end:
-                raise StopIteration
-            self._tracker.moved = True  # So that a single pass does not begin again.
-            self._start()
-        batch = next(self._batches)
-        self._tracker.count_without_gaps(self._reader, batch)
-        return batch.value
+def _as_is(batch: Any) -> Any:
+    return batch

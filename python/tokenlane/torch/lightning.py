@@ -1,32 +1,23 @@
 """Training under Lightning."""
 
 import functools
-import sys
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from tokenlane._config.checks import check_optional_int
-from tokenlane._support.extras import require
+from tokenlane._config.ranks import Ranks
+from tokenlane._support.quoting import quoted
 from tokenlane.errors import ConfigError
 from tokenlane.torch._base import BaseDataset, check_for_evaluation
-from tokenlane.torch._epochs import EvenEpochs, WholeEpochs
-from tokenlane.torch._steps import batches_in, last_epoch
+from tokenlane.torch._compat.lightning import join_training, lightning
+from tokenlane.torch._epochs import TrainerEpochs, last_epoch
 
 __all__ = ["DataModule"]
 
-if TYPE_CHECKING:
-    from lightning.pytorch import LightningDataModule
-elif "pytorch_lightning" in sys.modules and "lightning.pytorch" not in sys.modules:
-    from pytorch_lightning import LightningDataModule  # The two packages' classes do not mix.
-else:
-    LightningDataModule = require(
-        "lightning.pytorch", extra="lightning", conda="lightning"
-    ).LightningDataModule
-
-Datasets = BaseDataset | Sequence[BaseDataset]
+Datasets = BaseDataset[Any] | Sequence[BaseDataset[Any]]
 
 
-class DataModule(LightningDataModule):  # type: ignore[misc]
+class DataModule(lightning.LightningDataModule):  # type: ignore[misc]
     """Gives datasets to `Trainer.fit(model, datamodule=...)`, and resumes from any checkpoint.
 
     Args:
@@ -38,7 +29,7 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
 
     def __init__(
         self,
-        train: BaseDataset,
+        train: BaseDataset[Any],
         val: Datasets | None = None,
         test: Datasets | None = None,
         *,
@@ -46,25 +37,33 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
     ) -> None:
         super().__init__()
         if not isinstance(train, BaseDataset):
-            raise ConfigError(f"train is {train!r}; give a tokenlane.torch.Dataset itself.")
-        for datasets in (val, test):
-            for dataset in datasets if isinstance(datasets, Sequence) else [datasets]:
-                check_for_evaluation(dataset, train)
+            raise ConfigError(f"train is {quoted(train)}; give a tokenlane.torch.Dataset itself.")
+        for dataset in [*_listed(val), *_listed(test)]:
+            check_for_evaluation(dataset, train)
         self._train = train
         self._steps_per_epoch = check_optional_int("steps_per_epoch", steps_per_epoch, 1)
         # Lightning runs a stage if its method is there.
         if val is not None:
-            self.val_dataloader = functools.partial(_itself, val)
+            self.val_dataloader = functools.partial(self._on_its_ranks, val)
         if test is not None:
-            self.test_dataloader = functools.partial(_itself, test)
+            self.test_dataloader = functools.partial(self._on_its_ranks, test)
 
-    def train_dataloader(self) -> EvenEpochs:
-        if self._train._whole_epochs and self._steps_per_epoch is None:
-            loader = self._train._tracker.loader
-            steps = last_epoch(loader)  # Lightning holds its restored count against this length.
-            return WholeEpochs(self._train, batches_in(loader, steps.start, steps.stop))
-        epochs = EvenEpochs(self._train, self._steps_per_epoch)
-        if self._steps_per_epoch is None and self.trainer and (self.trainer.max_epochs or 0) > 0:
+    def _on_its_ranks(self, datasets: Any) -> Any:
+        """The strategy's data-parallel ones, as it gives them to samplers."""
+        if self.trainer and (sampler := self.trainer.distributed_sampler_kwargs):
+            for dataset in _listed(datasets):
+                if isinstance(dataset, BaseDataset):
+                    dataset._take_ranks(Ranks(sampler["rank"], sampler["num_replicas"]))
+        return datasets
+
+    def train_dataloader(self) -> TrainerEpochs:
+        dataset, steps = self._on_its_ranks(self._train), self._steps_per_epoch
+        is_whole = dataset._spec.whole_epochs and steps is None
+        if is_whole:  # Lightning holds its restored count against this length.
+            steps = dataset._run.omissions.count_batches(last_epoch(dataset))
+        epochs = _Epochs(dataset, steps, is_whole=is_whole)
+        epochs.module = self
+        if steps is None and self.trainer and (self.trainer.max_epochs or 0) > 0:
             epochs.warn_of_rounding()
         return epochs
 
@@ -72,8 +71,31 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
         return self._train.state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._train.load_state_dict(state_dict)
+        self._on_its_ranks(self._train).load_state_dict(state_dict)
 
 
-def _itself(datasets: Datasets) -> Datasets:
-    return datasets
+class _Epochs(TrainerEpochs):
+    """Lightning also saves its state, and so restores a run that began without the DataModule."""
+
+    module: DataModule
+
+    def _begin(self) -> None:
+        trainer = self.module.trainer
+        if trainer is not None and trainer.training:
+            join_training(trainer, self._dataset, self)
+            super()._begin()
+        else:
+            self._dataset._check_reader()
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._dataset.state_dict()
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        # A StatefulDataLoader has the dataset's state inside its own.
+        workers = state_dict.get("_snapshot", {}).get("_worker_snapshots", {})
+        state = workers.get("worker_0", state_dict)
+        self._dataset.load_state_dict(state.get("dataset_state", state))
+
+
+def _listed(datasets: Datasets | None) -> Sequence[object]:
+    return datasets if isinstance(datasets, Sequence) else [datasets]

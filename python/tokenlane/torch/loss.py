@@ -3,7 +3,7 @@
 import torch
 import torch.distributed as dist
 
-from tokenlane._config.settings import IGNORED_LABEL
+from tokenlane._config.targets import IGNORED_LABEL
 
 
 def targets_per_rank(
@@ -21,8 +21,10 @@ def targets_per_rank(
     count = torch.tensor(labels) if isinstance(labels, int) else (labels != IGNORED_LABEL).sum()
     ranks = 1
     if dist.is_available() and dist.is_initialized():
-        if dist.get_backend(group) == "nccl":
-            count = count.cuda()
+        # Such as "cuda:nccl" or "cpu:gloo,cuda:gloo", whatever the group's backend is called.
+        devices = [it.partition(":")[0] for it in dist.get_backend_config(group).split(",")]
+        if count.device.type not in devices:
+            count = count.to(devices[0])
         dist.all_reduce(count, group=group)
         ranks = dist.get_world_size(group)
     return count.clamp(min=1) / ranks

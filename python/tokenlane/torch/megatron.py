@@ -9,9 +9,13 @@ from typing import Any
 
 import torch
 
-from tokenlane.checkpoint import Checkpoint, from_state_dict
+from tokenlane._spec.dataset import DatasetSpec
+from tokenlane._spec.recipe import Recipe, overridden
+from tokenlane._storage.options import given_options
+from tokenlane._support.atomic import written_whole
+from tokenlane._support.quoting import quoted
+from tokenlane.checkpoint import Checkpoint
 from tokenlane.errors import CheckpointError, ConfigError, DataError
-from tokenlane.recipe import read_settings, read_sources
 from tokenlane.source import Source, check_sources
 from tokenlane.torch.dataset import Dataset
 
@@ -72,10 +76,11 @@ class Provider:
         **settings: Any,
     ) -> None:
         if not isinstance(exclude, Mapping | None):
-            raise ConfigError(f'exclude is {exclude!r}; give a dict, such as {{"files": [...]}}.')
+            raise ConfigError(f'exclude is {quoted(exclude)}; give a dict, as {{"files": [...]}}.')
         if recipe:
-            sources = settings.get("source") or read_sources(recipe)
-            settings = read_settings(recipe) | settings | {"source": sources}
+            settings = Recipe.read(recipe).arguments(DatasetSpec, settings)
+        if "storage_options" in settings:  # So that no repr or pickle has a secret.
+            settings["storage_options"] = given_options(settings["storage_options"])
         self.settings, self.exclude, self.inexact = settings, exclude or {}, inexact
 
     def __call__(self, samples: object, vp_stage: int | None = None) -> tuple[Items | None, ...]:
@@ -155,7 +160,7 @@ def sources_of(args: Any, given: Any) -> list[Sources]:
     if held == 1:
         return [{}, of(whole), of(whole)]
     train = of(whole, holdout=held or None) if whole else check_sources(given)
-    valid = {n: it.held_out(keep_weight=True) for n, it in train.items() if it.selection.holdout}
+    valid = {n: it.held_out(keep_weight=True) for n, it in train.items() if it.holdout}
     return [train, valid, valid]
 
 
@@ -167,10 +172,10 @@ def open_dataset(
     usual = {"seed": args.seed}
     usual |= {"packing": "best_fit", "piece_multiple": multiple} if args.sft else {}
     fixed = {"source": sources, "seq_len": args.seq_length, "format": "megatron"}
-    fixed |= {"batch_size": None, "global_batch_size": size, "dtype": torch.int64}
+    fixed |= {"global_batch_size": size, "dtype": "int64"}
     fixed |= {"cross_documents": False} if args.sft or args.eod_mask_loss else {}
     fixed |= {"rank": 0, "world_size": 1, **rank}
-    return Dataset(**usual | settings | fixed)
+    return Dataset(**overridden(usual | settings, fixed))
 
 
 def open_at(
@@ -184,7 +189,7 @@ def open_at(
     rank = {"rank": mpu.get_data_parallel_rank(), "world_size": mpu.get_data_parallel_world_size()}
     rank |= {"micro_batch_size": rows, "pin_memory": torch.cuda.is_available()}
     dataset = open_dataset(args, settings, sources, size, **rank)
-    dataset.load_state_dict(start.state_dict())
+    dataset.resume(start.checkpoint())
     return dataset
 
 
@@ -235,7 +240,7 @@ def keep_record(args: Any, dataset: Dataset, consumed: int, inexact: bool) -> No
         ours, theirs = past(now), past(record.read_bytes())
         return ", ".join(name for name in ours | theirs if ours.get(name) != theirs.get(name))
 
-    now = os.fsencode(from_state_dict(dataset.state_dict()))
+    now = dataset.checkpoint()
     loaded, saved = (Path(it or "", RECORD) for it in (args.load or args.save, args.save))
     if consumed and not inexact and (not loaded.exists() or differences(loaded)):
         cause = f"differs in {differences(loaded)}" if loaded.exists() else "is missing"
@@ -254,5 +259,5 @@ def keep_record(args: Any, dataset: Dataset, consumed: int, inexact: bool) -> No
         )
     if args.rank == 0 and (consumed or not has_run):
         saved.parent.mkdir(parents=True, exist_ok=True)
-        (draft := saved.with_suffix(".tmp")).write_bytes(now)
-        draft.replace(saved)
+        with written_whole(saved) as file:
+            file.write(now)

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
+from tokenlane._spec.recipe import Recipe, overridden
 from tokenlane.errors import ConfigError, DataError
-from tokenlane.recipe import read_settings, read_sources
 from tokenlane.torch.dataset import Dataset
 
 __all__ = ["DataLoader"]
@@ -50,7 +50,8 @@ class DataLoader(BaseDataLoader):  # type: ignore[misc]
         )
         self.config, self.rows, self.ends_step = config, tokens // seq_len, True
         self.max_num_documents = getattr(config, "max_num_documents", None)
-        settings, sources = read_settings(config.recipe), read_sources(config.recipe)
+        recipe = Recipe.read(config.recipe)
+        settings, sources = recipe.settings, recipe.make_sources()
         if tokens % seq_len or settings.get("seq_len", seq_len) != seq_len:
             raise ConfigError(
                 f"{config.recipe}: has seq_len={settings.get('seq_len', seq_len)}, and torchtitan "
@@ -59,7 +60,7 @@ class DataLoader(BaseDataLoader):  # type: ignore[misc]
             )
         repeat = config.repeat and config.infinite and settings.get("repeat", True)
         if config.held_out:
-            held = {name: it for name, it in sources.items() if it.selection.holdout}
+            held = {name: it for name, it in sources.items() if it.holdout}
             sources = {name: it.held_out(keep_weight=repeat) for name, it in held.items()}
             if not sources:
                 raise ConfigError(f"{config.recipe}: no source has a holdout. Give one holdout=.")
@@ -69,13 +70,13 @@ class DataLoader(BaseDataLoader):  # type: ignore[misc]
                 f"step_size={step_size} is no multiple of {dp_world_size} ranks' micro-batches of "
                 f"{self.rows} sequences. Give the sequences in torchtitan's step."
             )
-        settings = {"cross_documents": False, "stored_targets": True} | settings
-        settings |= {"batch_size": None, "global_batch_size": step_size, "repeat": repeat}
-        settings |= {"seq_len": seq_len, "micro_batch_size": self.rows, "format": "shifted"}
-        settings |= {"include": ["attention_mask"], "flatten": False, "dtype": torch.int64}
-        settings |= {"rank": dp_rank, "world_size": dp_world_size, "device": None}
-        settings |= {"pin_memory": torch.cuda.is_available()}
-        self.dataset = Dataset(sources, **settings)
+        usual = {"cross_documents": False, "stored_targets": settings.get("extra_columns") != []}
+        fixed = {"global_batch_size": step_size, "repeat": repeat, "seq_len": seq_len}
+        fixed |= {"micro_batch_size": self.rows, "format": "shifted", "dtype": "int64"}
+        fixed |= {"include": ["attention_mask"], "flatten": False, "device": None}
+        fixed |= {"rank": dp_rank, "world_size": dp_world_size}
+        fixed |= {"pin_memory": torch.cuda.is_available()}
+        self.dataset = Dataset(sources, **overridden(usual | settings, fixed))
         for file in config.exclude_files:
             try:
                 self.dataset.exclude(files=[file])

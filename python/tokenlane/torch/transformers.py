@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 
+from tokenlane._spec.dataset import SHIFTING
 from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError
 from tokenlane.torch._base import BaseDataset, check_for_evaluation
 from tokenlane.torch._compat.transformers import allow_resume_on_cpu_ranks, replaced, transformers
 from tokenlane.torch._compat.updates import UnevenUpdatesTrainer
-from tokenlane.torch._epochs import EvenEpochs, WholeEpochs
-from tokenlane.torch._formats import SHIFTING
+from tokenlane.torch._epochs import TrainerEpochs
 from tokenlane.torch._isolation import warn_if_documents_meet
 from tokenlane.torch._keeper import KeepPosition
 from tokenlane.torch.dataset import Dataset
@@ -54,7 +54,7 @@ class Trainer(UnevenUpdatesTrainer):
 
     def set_initial_training_values(self, args: Any, dataloader: Any, *more: Any) -> Any:
         usual = super().set_initial_training_values(args, dataloader, *more)
-        if self._keeper is None or not isinstance(dataloader, EvenEpochs):
+        if self._keeper is None or not isinstance(dataloader, TrainerEpochs):
             return usual
         return self._keeper.plan(args, dataloader, usual)
 
@@ -63,7 +63,7 @@ class Trainer(UnevenUpdatesTrainer):
             self._try_model(self._evaluation.dataset)
         return super().prediction_step(*args, **kwargs)
 
-    def _try_model(self, dataset: BaseDataset) -> None:
+    def _try_model(self, dataset: BaseDataset[Any]) -> None:
         """Once it is on its device and sharded. DDP's wrapper is left out, as in evaluation."""
         if not self._tried_model:
             self._tried_model = True
@@ -84,8 +84,8 @@ class Trainer(UnevenUpdatesTrainer):
         if not isinstance(self.train_dataset, BaseDataset):
             return super().get_train_dataloader()
         dataset = self._checked(self.train_dataset)
-        kind = WholeEpochs if dataset._whole_epochs else EvenEpochs
-        return kind(dataset, together=self.args.gradient_accumulation_steps)
+        is_whole, together = dataset._spec.whole_epochs, self.args.gradient_accumulation_steps
+        return TrainerEpochs(dataset, None, is_whole=is_whole, together=together)
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         dataset: Any = self.eval_dataset
@@ -102,7 +102,7 @@ class Trainer(UnevenUpdatesTrainer):
             return self._checked(test_dataset)
         return super().get_test_dataloader(test_dataset)
 
-    def _checked(self, dataset: BaseDataset) -> BaseDataset:
+    def _checked(self, dataset: BaseDataset[Any]) -> BaseDataset[Any]:
         args = self.args
         if self.get_sp_size() > 1:
             raise ConfigError(
@@ -110,8 +110,8 @@ class Trainer(UnevenUpdatesTrainer):
                 "ranks' batches and trains on them later, so a checkpoint would count batches that "
                 "were not trained on. Train without it, or in your own loop."
             )
-        dataset._check_parallelism()
-        dataset._tracker.refuse_micro_batches("the Trainer", "gradient_accumulation_steps")
+        dataset._check_ranks()
+        dataset._refuse_micro_batches("the Trainer", "gradient_accumulation_steps")
         per_rank = self._train_batch_size * args.gradient_accumulation_steps
         ranks = self.get_total_train_batch_size(args) // per_rank
         if dataset.world_size != ranks:
@@ -120,9 +120,9 @@ class Trainer(UnevenUpdatesTrainer):
                 "data-parallel ranks. Give the dataset their mesh as group=, or their rank= and "
                 "world_size=."
             )
-        if isinstance(dataset, Dataset) and dataset._formatter.format in SHIFTING:
+        if isinstance(dataset, Dataset) and dataset._spec.format in SHIFTING:
             raise ConfigError(
-                f'the dataset has format="{dataset._formatter.format}", and the model would shift '
+                f'the dataset has format="{dataset._spec.format}", and the model would shift '
                 'its labels again. Give it format="transformers".'
             )
         if self._ignores_users_collator():

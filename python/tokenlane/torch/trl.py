@@ -35,14 +35,14 @@ class SFTTrainer(Trainer, TakesDatasets, trl.SFTTrainer):  # type: ignore[misc]
     The dataset packs, cuts and labels, so TRL's settings for those are refused.
     """
 
-    def _check_before_loading(self, dataset: BaseDataset, given: dict[str, Any]) -> None:
+    def _check_before_loading(self, dataset: BaseDataset[Any], given: dict[str, Any]) -> None:
         if given.get("formatting_func") is not None:
             raise _unusable("formatting_func", _TOKENIZED)
         _check_format(dataset)
         if isinstance(args := given.get("args"), trl.SFTConfig):
-            _refuse_preparation(args, dataset._tracker.loader._run.settings.seq_len)
+            _refuse_preparation(args, dataset._run.spec.seq_len)
 
-    def _checked(self, dataset: BaseDataset) -> BaseDataset:
+    def _checked(self, dataset: BaseDataset[Any]) -> BaseDataset[Any]:
         _check_format(dataset)
         return super()._checked(dataset)
 
@@ -58,10 +58,10 @@ class DPOTrainer(Trainer, TakesDatasets, PairTrainer):
     """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        self._pairs: weakref.WeakKeyDictionary[BaseDataset, Pairs] = weakref.WeakKeyDictionary()
+        self._pairs: weakref.WeakKeyDictionary[object, Pairs] = weakref.WeakKeyDictionary()
         super().__init__(*args, **kwargs)
 
-    def _check_before_loading(self, dataset: BaseDataset, given: dict[str, Any]) -> None:
+    def _check_before_loading(self, dataset: BaseDataset[Any], given: dict[str, Any]) -> None:
         self._learn_pairs(dataset, given.get("args") or trl.DPOConfig)  # Its class has defaults.
 
     def _precompute_ref_logps(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
@@ -69,11 +69,11 @@ class DPOTrainer(Trainer, TakesDatasets, PairTrainer):
             self._learn_pairs(dataset, self.args)  # Which refuses it.
         return super()._precompute_ref_logps(dataset, *args, **kwargs)
 
-    def _checked(self, dataset: BaseDataset) -> BaseDataset:
+    def _checked(self, dataset: BaseDataset[Any]) -> BaseDataset[Any]:
         self._learn_pairs(dataset, self.args)
         return super()._checked(dataset)
 
-    def _learn_pairs(self, dataset: BaseDataset, args: Any) -> None:
+    def _learn_pairs(self, dataset: BaseDataset[Any], args: Any) -> None:
         if not isinstance(dataset, TableDataset):
             raise ConfigError(
                 "DPOTrainer needs a table of pairs, not packed tokens. Make it with "
@@ -96,8 +96,8 @@ class DPOTrainer(Trainer, TakesDatasets, PairTrainer):
         return False
 
 
-def _check_format(dataset: BaseDataset) -> None:
-    if not isinstance(dataset, Dataset) or dataset._formatter.format != "transformers":
+def _check_format(dataset: BaseDataset[Any]) -> None:
+    if not isinstance(dataset, Dataset) or dataset._spec.format != "transformers":
         raise ConfigError('SFTTrainer needs a tokenlane.torch.Dataset with format="transformers".')
 
 

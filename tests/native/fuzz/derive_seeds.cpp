@@ -68,6 +68,11 @@ void split_into_pages(const fs::path& path, const fs::path& folder) {
   }
 }
 
+void save_sidecar(const Index& index, const fs::path& path) {
+  const std::vector<uint8_t> bytes = encode_sidecar(index);
+  std::ofstream(path, std::ios::binary) << std::string(bytes.begin(), bytes.end());
+}
+
 void save_sidecars(const fs::path& folder) {
   fs::create_directories(folder);
   const SidecarSample sample;

@@ -16,7 +16,7 @@ import numpy as np
 import polars
 import pyarrow as pa
 import pyarrow.parquet as pq
-import yaml
+from ruamel.yaml import YAML
 from checkpoint_sample import chosen_loader, sample_loaders
 
 from doc_blocks import ROOT
@@ -172,7 +172,7 @@ def write_recipes(folder):
     for number, (kind, text) in enumerate(re.findall(r"^```(yaml|toml)\n(.*?)^```", pages, MANY)):
         (folder / f"{number}").write_text(kind[0] + text)
         if kind == "yaml":
-            (folder / f"{number}-json").write_text(json.dumps(yaml.safe_load(text)))
+            (folder / f"{number}-json").write_text(json.dumps(YAML(typ="safe").load(text)))
 
 
 def write_texts(folder):

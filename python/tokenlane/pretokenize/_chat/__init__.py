@@ -1,1 +1,1 @@
-"""From a chat record to its text, and the parts of that which are targets. It uses `_read`."""
+"""From a chat record to its text, and the parts of that which are targets."""

@@ -1,1 +1,1 @@
-"""From records to tables of tokenized documents. It uses `_read` and `_chat`."""
+"""From records to tables of tokenized documents."""

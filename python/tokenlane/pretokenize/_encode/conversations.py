@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tokenlane._config.settings import IGNORED_LABEL
+from tokenlane._config.targets import IGNORED_LABEL
 from tokenlane.pretokenize._chat.conversation import read_conversation, unread_in
 from tokenlane.pretokenize._chat.targets import Rendered, render
 from tokenlane.pretokenize._chat.template import Template

@@ -1,1 +1,1 @@
-"""Sharing the work among processes, and going on after a kill. It uses the other four."""
+"""Sharing the work among processes, and going on after a kill."""

@@ -3,7 +3,7 @@
 import functools
 import os
 import pickle
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from tokenlane import _core
 from tokenlane._catalog.discovery import list_any_files
+from tokenlane._config.hub_address import is_on_hub
 from tokenlane._config.paths import is_remote
 from tokenlane._storage.access import Access
 from tokenlane._storage.files import StoreFile
@@ -59,6 +60,11 @@ class Store:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _in_worker, (pickle.dumps(dict(self._options or {})),)
+
+    def expect(self, sources: Sequence[str]) -> None:
+        """Before the first request, so that no store gets credentials that may be another's."""
+        self._access.keep_apart(sources)
+        self._access.reach(*(it for it in sources if not is_on_hub(it)))
 
     def reaching(self, path: str) -> _core.Storage:
         self._access.reach(path)

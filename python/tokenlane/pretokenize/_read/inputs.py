@@ -4,8 +4,9 @@ import glob
 import os
 from typing import NamedTuple
 
-from tokenlane._catalog.file_names import claims_parquet, warn_of_splits
-from tokenlane._catalog.series import check_series
+from tokenlane._catalog.file_names import claims_parquet
+from tokenlane._checks.files import warn_of_splits
+from tokenlane._checks.series import check_series
 from tokenlane._config.hub_address import is_on_hub
 from tokenlane._support.quoting import quoted
 from tokenlane._support.warn import warn
@@ -56,6 +57,7 @@ def _suffixes(name: str) -> tuple[str, str]:
 def list_inputs(spec: TokenizeSpec) -> list[Input]:
     """The sources as given, and in each the files by the bytes of their names."""
     store = Store(spec.storage_options)
+    store.expect(spec.source)
     inputs: list[Input] = []
     for source in spec.source:
         files: list[File]

@@ -1,1 +1,1 @@
-"""From tables of documents to shards. It uses `_encode`."""
+"""From tables of documents to shards."""

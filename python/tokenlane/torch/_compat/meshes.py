@@ -5,11 +5,11 @@ from typing import Any
 
 import torch.distributed as dist
 
-from tokenlane._support.warn import warn
+from tokenlane._support.quoting import quoted
 from tokenlane.errors import ConfigError
 
 _NOT_DATA_PARALLEL = re.compile(
-    r"(?<![a-z])(tp|pp|cp|sp|(tensor|pipeline|context|sequence)_(model_)?parallel)(?![a-z])",
+    r"(?<![a-z])(tp|pp|cp|sp|(tensor|pipeline|context|sequence|model)_\w*parallel)(?![a-z])",
     re.IGNORECASE,
 )
 
@@ -26,14 +26,14 @@ def ranks_in(group: Any) -> tuple[int, int]:
     elif dist.is_available() and isinstance(group, dist.ProcessGroup):
         # A group knows only the name of its dimension, and "dp_cp" may have one rank along "cp".
         if group.size() > 1 and _NOT_DATA_PARALLEL.search(name := getattr(group, "group_desc", "")):
-            warn(
-                f"group is {name!r}, which may hold ranks that need equal batches, and each will "
-                'get its own. Give the data-parallel mesh, such as mesh["dp"].'
+            raise ConfigError(
+                f"group is {name!r}, which by its name holds ranks that need equal batches. Give "
+                'the data-parallel mesh, such as mesh["dp"], or rank= and world_size=.'
             )
         return group.rank(), group.size()
     raise ConfigError(
-        f"group is {group!r}; give the ProcessGroup or DeviceMesh of the data-parallel ranks that "
-        "this process is one of."
+        f"group is {quoted(group)}; give the ProcessGroup or DeviceMesh of the data-parallel "
+        "ranks that this process is one of."
     )
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from tokenlane._config.settings import IGNORED_LABEL
+from tokenlane._config.targets import IGNORED_LABEL
 from tokenlane._support.extras import require
 from tokenlane.torch._base import BaseDataset
 from tokenlane.torch._item import Item
@@ -72,7 +72,7 @@ class FillerFreeTrainer(transformers.Trainer):  # type: ignore[misc]
         """The key of the training table's, unless the model takes it and so applies it itself."""
         if not isinstance(self.train_dataset, TableDataset):
             return None
-        key = self.train_dataset._row_mask
+        key = self.train_dataset._spec.row_mask
         model = self.accelerator.unwrap_model(self.model, keep_torch_compile=False)
         return None if key in inspect.signature(model.forward).parameters else key
 
@@ -143,9 +143,9 @@ class FillerFreeTrainer(transformers.Trainer):  # type: ignore[misc]
 class _Evaluation:
     """One `for` over a dataset, as the Trainer's dataloader. It sums what the batches give."""
 
-    def __init__(self, trainer: Any, dataset: BaseDataset) -> None:
+    def __init__(self, trainer: Any, dataset: BaseDataset[Any]) -> None:
         self.dataset = dataset
-        self.batch_size: int = dataset._tracker.loader._run.settings.largest_batch
+        self.batch_size: int = dataset._run.largest_batch
         self.targets = 0  # Of the current batch: what its loss is the mean over.
         self._accelerator = trainer.accelerator
         self._gather_objects = trainer.args.eval_use_gather_object and trainer.gather_function
@@ -217,7 +217,7 @@ class _Evaluation:
         return torch.cat([part[:size] for part, size in zip(parts, sizes, strict=True)])
 
 
-def _is_first_peer(accelerator: Any, dataset: BaseDataset) -> bool:
+def _is_first_peer(accelerator: Any, dataset: BaseDataset[Any]) -> bool:
     """Whether no process before this one gets the same batches."""
     ranks = accelerator.gather(torch.tensor([dataset.rank], device=accelerator.device)).tolist()
     return bool(ranks.index(dataset.rank) == accelerator.process_index)

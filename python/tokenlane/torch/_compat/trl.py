@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from tokenlane._stream.base_loader import BaseLoader
+from tokenlane._base_loader import BaseLoader
 from tokenlane._support.extras import require
 from tokenlane.errors import ConfigError
 from tokenlane.torch._base import BaseDataset
@@ -28,7 +28,7 @@ class TakesDatasets:
         construct = super().__init__
         call = inspect.signature(construct).bind(*args, **kwargs)
         given, train = call.arguments, call.arguments.get("train_dataset")
-        if isinstance(train, BaseLoader):
+        if isinstance(train, BaseLoader) and not isinstance(train, BaseDataset):
             raise ConfigError("a trainer takes a dataset of tokenlane.torch, and not a loader.")
         if isinstance(train, BaseDataset):
             self._check_before_loading(train, given)
@@ -40,7 +40,7 @@ class TakesDatasets:
         if given.get("data_collator") is None:
             self._own_collator = self.data_collator
 
-    def _check_before_loading(self, dataset: BaseDataset, given: dict[str, Any]) -> None:
+    def _check_before_loading(self, dataset: BaseDataset[Any], given: dict[str, Any]) -> None:
         """Refuse what does not suit the training data, given the constructor's arguments."""
         raise NotImplementedError
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from tokenlane._config.settings import IGNORED_LABEL
+from tokenlane._config.targets import IGNORED_LABEL
 from tokenlane.torch._compat.transformers import FillerFreeTrainer
-from tokenlane.torch._epochs import EvenEpochs
+from tokenlane.torch._epochs import TrainerEpochs
 from tokenlane.torch.dataset import Dataset
 
 
@@ -18,7 +18,7 @@ class UnevenUpdatesTrainer(FillerFreeTrainer):
     def get_batch_samples(self, epoch_iterator: Iterator[Any], *args: Any, **kwargs: Any) -> Any:
         batches, count = super().get_batch_samples(epoch_iterator, *args, **kwargs)
         epochs, self._weight = self.callback_handler.train_dataloader, None
-        if not isinstance(epochs, EvenEpochs) or not batches:
+        if not isinstance(epochs, TrainerEpochs) or not batches:
             return batches, count
         if isinstance(self.train_dataset, Dataset) and "labels" in batches[0]:
             if count is None:  # The mean of the batches' means leaves out those that have none.

@@ -1,0 +1,132 @@
+"""Warnings of data that a loader can read, but probably not as it was meant."""
+
+import contextlib
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+
+from tokenlane import _core
+from tokenlane._checks.columns import warn_of_columns
+from tokenlane._checks.files import warn_of_files
+from tokenlane._config.paths import is_remote
+from tokenlane._run.run import Run
+from tokenlane._run.sources import OpenSource
+from tokenlane._run.tokens import TokenRun
+from tokenlane._support.side_by_side import side_by_side
+from tokenlane._support.warn import warn
+from tokenlane.errors import DataError, StorageError
+
+_HEAVY_PADDING = 0.2
+_EARLY_STOP = 0.9
+
+
+def check_run(run: Run) -> None:
+    """Once it is open."""
+    for catalog in run.catalogs:
+        warn_of_files(catalog.survey, catalog.where)
+    warn_of_shared_lanes(run)
+    if isinstance(run, TokenRun):
+        _warn_of_tokens(run)
+
+
+def warn_of_shared_lanes(run: Run) -> None:
+    if run.world_size > run.lanes:
+        warn(
+            f"{run.world_size} ranks share lanes={run.lanes}, so the job reads the data "
+            f"{run.world_size / run.lanes:.3g} times. Start a run with more lanes; if the "
+            "checkpoint to resume has more, give its lanes=."
+        )
+
+
+def _warn_of_tokens(run: TokenRun) -> None:
+    def look_at(pair: tuple[OpenSource, _core.Blocks]) -> None:
+        _warn_of_padding(run, *pair)
+        # The batch that needs those rows will raise it.
+        with contextlib.suppress(DataError, StorageError):
+            warn_of_columns(run.spec, *pair)
+            _warn_of_first_rows(run, *pair)
+
+    remote = any(is_remote(it.catalog.where) for it in run.sources.values())
+    side_by_side(look_at, list(zip(run.sources.values(), run.blocks, strict=True)), remote)
+    _warn_of_early_stops(run)
+    _warn_of_shared_files(run.sources)
+    _warn_of_two_tokenizers(run.sources)
+
+
+def _warn_of_padding(run: TokenRun, source: OpenSource, blocks: _core.Blocks) -> None:
+    seq_len = run.spec.seq_len
+    has_room = (blocks.units - 1) * seq_len * (1 - _HEAVY_PADDING) > source.tokens
+    if run.spec.packing == "best_fit" and has_room:
+        warn(
+            f"{source.catalog.where}: {1 - source.tokens / (blocks.units * seq_len):.0%} of its "
+            f"sequences is padding. best_fit fills them from one block at a time, which here "
+            f"has about {source.tokens // blocks.blocks:,} tokens, against seq_len={seq_len}. Try "
+            + 'lanes="auto", which joins small row groups, or ' * (run.spec.lanes != "auto")
+            + "another seq_len"
+            + ("." if source.has_targets else ', or packing="concat".')
+        )
+
+
+def _warn_of_first_rows(run: TokenRun, source: OpenSource, blocks: _core.Blocks) -> None:
+    where, seq_len = source.catalog.where, run.spec.seq_len
+    if run.spec.packing == "concat" and blocks.rows_are_packed(seq_len):
+        warn(
+            f"{where}: its rows have seq_len={seq_len} tokens, so it is packed already. "
+            'packing="concat" cuts them at other points; packing="rows" keeps them whole.'
+        )
+    if source.added_eos is not None and blocks.documents_are_parted_by(source.added_eos):
+        warn(
+            f"{where}: the id {source.added_eos} already stands between its first documents, and "
+            "eos adds it again. Leave eos out, or give this source as Source(..., eos=False)."
+        )
+
+
+def _warn_of_early_stops(run: TokenRun) -> None:
+    for name, step in run.epochs.last_steps().items():
+        epochs, limit = run.progress(step)[name][0], run.records[name].max_epochs or 0
+        if epochs < limit * _EARLY_STOP:
+            warn(
+                f"source {name!r} stops after {float(epochs):.2f} of its max_epochs={limit}, since "
+                f"it is small for lanes={run.lanes}. Use fewer lanes, or whole_epochs=True."
+            )
+            return
+
+
+def _warn_of_shared_files(sources: Mapping[str, OpenSource]) -> None:
+    """Selections may share a file, unless together they take more than it has."""
+    readers: dict[tuple[str, str], list[str]] = defaultdict(list)
+    taken: Counter[tuple[str, str]] = Counter()
+    for name, source in sources.items() if len(sources) > 1 else ():
+        for stored, chosen in zip(source.catalog.files, source.files, strict=True):
+            key = stored.info.path, source.column
+            readers[key] += [name] if chosen.tokens else []
+            taken[key] += chosen.tokens
+            if taken[key] > stored.tokens:
+                warn(
+                    f"{stored.info.path}: is in both source {readers[key][0]!r} and source "
+                    f"{name!r}, so its tokens come twice. If that is not meant, give each a glob "
+                    "of its own files, or a where= that the others do not meet."
+                )
+                return
+
+
+def _warn_of_two_tokenizers(sources: Mapping[str, OpenSource]) -> None:
+    """By what the files record: a tokenizer's hash, else its name, else the EOS that it wrote."""
+    catalogs = [source.catalog for source in sources.values()]
+    taken = [it for catalog in catalogs for it in catalog.survey.taken]
+    indexes = [it for of in taken for it in of.shard_indexes if it.tokenizer_sha256]
+    files = [file for catalog in catalogs for file in catalog.files]
+    for kinds in (
+        {
+            it.tokenizer_sha256: f"{it.path} has {it.tokenizer_name} ({it.tokenizer_sha256:.8})"
+            for it in indexes
+        },
+        {it.tokenizer: f"{it.info.path} has {it.tokenizer}" for it in files if it.tokenizer},
+        {eos: f"{it.info.path} has the EOS {eos}" for it in files if (eos := it.recorded_eos) >= 0},
+    ):
+        if len(kinds) > 1:
+            one, other, *_ = kinds.values()
+            warn(
+                f"the data seems to come from two different tokenizers: {one}, and {other}. Unless "
+                "each id means the same in both, tokenize one of them again."
+            )
+            return

@@ -1,0 +1,169 @@
+"""A run of a table's rows."""
+
+import functools
+import json
+from fractions import Fraction
+from typing import Any, Self
+
+import numpy as np
+
+from tokenlane import _core
+from tokenlane._catalog.catalog import Catalog
+from tokenlane._config.checks import MAX_COUNT
+from tokenlane._config.ranks import Ranks
+from tokenlane._config.schedule import Schedule
+from tokenlane._config.spec import order_settings
+from tokenlane._run import resume
+from tokenlane._run.run import Run
+from tokenlane._run.table_columns import plan_columns
+from tokenlane._spec.stream import DEFAULT_LANES
+from tokenlane._spec.table import TableSpec
+from tokenlane._state.sealed import damaged
+from tokenlane._state.table_steps import Steps, StepsTaken
+from tokenlane._state.timeline import Phase, Weights
+from tokenlane._storage.access import Access
+from tokenlane.checkpoint import Checkpoint, SourceRecord
+from tokenlane.errors import CheckpointError, ConfigError, DataError
+from tokenlane.source import LONE_NAME
+
+DEFAULT_BLOCK_VALUES = 2**22
+
+_EPOCHS_AT_ONCE = 64  # A prefetcher is told where each of its epochs starts.
+_FEWEST_LANES = 16
+_WEIGHTS: Weights = {LONE_NAME: Fraction(1)}
+
+
+def open_table(spec: TableSpec, ranks: Ranks) -> "TableRun":
+    """Index the data, and give the run from its beginning."""
+    access = Access(spec.cache_dir, spec.storage_options)
+    catalog = Catalog(access, spec.source, [(name, _core.Role.TABLE) for name in spec.columns])
+    access.check_idle_options()
+    return TableRun(spec, catalog, ranks)
+
+
+class TableRun(Run):
+    spec: TableSpec
+
+    def __init__(
+        self, spec: TableSpec, catalog: Catalog, ranks: Ranks, past: Checkpoint | None = None
+    ) -> None:
+        super().__init__(spec, ranks, past)
+        rows, step_size = catalog.fingerprint.rows, self.step_sizes.values[0]
+        if not rows:
+            raise DataError(f"{catalog.where}: holds no row. Check the path.")
+        if spec.drop_last and rows < step_size:
+            raise ConfigError(
+                f"{catalog.where}: has {rows:,} rows and a step takes {step_size:,}, so "
+                "drop_last=True leaves no step. Lower batch_size."
+            )
+        self.catalog, self.catalogs, self.storage = catalog, [catalog], catalog.access.storage
+        phases = past.phases if past else ()
+        taken = [StepsTaken(it.sequences // it.step_size, it.step_size) for it in phases]
+        if sum(it.steps for it in taken) != self.first_new_step or (
+            spec.drop_last and any(it.step_size > rows for it in taken)
+        ):
+            raise damaged("it has steps that this table cannot have given")
+        self.steps = Steps.after(taken, rows, step_size, spec.drop_last)
+        self.end_step = (MAX_COUNT - 1) // 2 // step_size
+        if not spec.repeat:
+            self.end_step = self.first_new_step if self.steps.start.epoch else self.steps.end_of(0)
+        lanes = spec.lanes if isinstance(spec.lanes, int) else None
+        self._block_values = spec.block_values or DEFAULT_BLOCK_VALUES
+        if past:
+            lanes, self._block_values = resume.given_or_saved(spec, past, "block_values")
+        table = _core.Table(catalog.store, catalog.index, self._block_values)
+        self.lanes = lanes or (_default_lanes(table.blocks) if spec.shuffle else 1)
+
+        shapes, self._conversions = plan_columns(spec.columns, table, self.largest_batch)
+        self._packer = functools.partial(_core.TablePacker, table, shapes)
+        least = self._packer(keep_chunks=False).least_budget(self.largest_batch, 1)
+        spec.check_budget(least)
+        # Among several ranks, each would end up holding what the others read.
+        self._keeps_chunks = (
+            self.world_size == 1 and 4 * table.decompressed_bytes + least <= spec.memory_budget
+        )
+        order = _core.OrderSettings(spec.seed, self.lanes, spec.shuffle, stride=1)
+        only_stage = _core.Stage(0, 1, [_core.Range(0, _core.CIRCLE)])
+        self._order = _core.Order(order, [table.ring(LONE_NAME, order)], [only_stage], False)
+
+    def epoch_of(self, step: int) -> int:
+        return self.steps.position(step).epoch if self.spec.repeat else 0
+
+    def epoch_around(self, step: int) -> range:
+        if not self.spec.repeat:
+            return range(self.end_step)
+        epoch = self.epoch_of(step)
+        end = self.steps.end_of(epoch)
+        return range(end - self.steps.length_of(epoch), end)
+
+    def first_step_of(self, epoch: int) -> int:
+        return self.steps.end_of(epoch - 1)
+
+    def progress(self, step: int) -> dict[str, tuple[Fraction, int]]:
+        _, epoch, rows = self.steps.position(step)
+        return {LONE_NAME: (epoch + Fraction(rows, self.steps.rows), self.steps.rows)}
+
+    def prefetch(self, meter: _core.Meter, step: int) -> tuple[_core.Prefetcher, int]:
+        end_epoch = self.epoch_of(step) + (_EPOCHS_AT_ONCE if self.spec.repeat else 1)
+        end = self.first_step_of(end_epoch)
+        step_sizes = [_core.StepsFrom(*it) for it in self.steps.step_sizes(step, end_epoch)]
+        share = _core.Share(step_sizes, _core.Range(step, end), *self.ranks)
+        resources = _core.Resources(self.threads, self.spec.memory_budget)
+        packer = self._packer(keep_chunks=self._keeps_chunks)
+        return _core.Prefetcher(self._order, packer, share, resources, meter), end
+
+    def arrays_of(self, packed: _core.TableBatch) -> dict[str, Any]:
+        """A batch, by its keys."""
+        row_mask = np.zeros(self.largest_batch, bool)
+        row_mask[: packed.rows_before((self.epoch_of(packed.step) + 1) * self.steps.rows)] = True
+        arrays = dict(zip(self.spec.keys, [*packed.arrays(), row_mask], strict=True))
+        for convert in self._conversions:
+            name, where = convert.column, f"{self.catalog.where}, step {packed.step}"
+            arrays[name] = convert(arrays[name], arrays[self.spec.masks[name]], where)
+        return arrays
+
+    def on_ranks(self, ranks: Ranks) -> Self:
+        return type(self)(self.spec, self.catalog, ranks)
+
+    def rewound(self, step: int) -> Self:
+        return type(self)(self.spec, self.catalog, self.ranks, self.history(step))
+
+    def resumed(self, saved: Checkpoint, *, allow_changes: bool = False) -> Self:
+        resume.refuse_other_loader(saved, table=True)
+        ours, theirs = self._record(), saved.sources[LONE_NAME]
+        resume.refuse_other_data(LONE_NAME, theirs, ours.column, self.catalog)
+        resume.refuse_other_counts(LONE_NAME, theirs, ours, self.catalog.where)
+        if not self.spec.repeat and "repeat" not in saved.settings and saved.step:
+            raise CheckpointError(
+                "the checkpoint does not say that it had repeat=False, as this loader has. A "
+                "loader for evaluation needs no checkpoint of the training. If it is that of an "
+                f"evaluation with the same batch size, go on with seek({saved.step})."
+            )
+        sizes = resume.given_or_saved(self.spec, saved, "block_values")
+        settings = {"repeat": self.spec.repeat, **saved.settings}
+        resume.refuse_other_settings(settings, self._order_settings(*sizes))
+        return type(self)(self.spec, self.catalog, self.ranks, saved)
+
+    def _steps_before(self, step: int) -> Checkpoint:
+        """As that of tokens, with a row for a sequence of one token."""
+        phases = tuple(
+            Phase(steps * step_size, step_size, 1, _WEIGHTS)
+            for steps, step_size in self.steps.taken_before(step)
+        )
+        settings = self._order_settings(self.lanes, self._block_values)
+        weights = Schedule.of([(0, _WEIGHTS)])
+        return Checkpoint(settings, 1, weights, {LONE_NAME: self._record()}, phases)
+
+    def _order_settings(self, lanes: int, block_values: int) -> dict[str, Any]:
+        own = {"packing": resume.TABLE_PACKING, "lanes": lanes, "block_values": block_values}
+        return order_settings(self.spec) | own
+
+    def _record(self) -> SourceRecord:
+        """The columns are part of the order, since their values decide where the blocks are cut."""
+        columns = json.dumps(sorted(self.spec.columns), ensure_ascii=False)
+        return SourceRecord(columns, self.steps.rows, self.steps.rows, self.catalog.fingerprint)
+
+
+def _default_lanes(blocks: int) -> int:
+    """More lanes than blocks would cut them into parts that share their pages."""
+    return min(max(1 << (blocks.bit_length() - 1), _FEWEST_LANES), DEFAULT_LANES)

@@ -1,0 +1,307 @@
+"""A run of packed tokens."""
+
+import functools
+from collections.abc import Container, Mapping
+from dataclasses import replace
+from fractions import Fraction
+from typing import Any, Self
+
+from tokenlane import _core
+from tokenlane._catalog.passes import BY_A_LOADER, Indexing
+from tokenlane._config.checks import check_int
+from tokenlane._config.paths import PathName
+from tokenlane._config.ranks import Ranks
+from tokenlane._config.schedule import Schedule
+from tokenlane._config.spec import order_settings
+from tokenlane._config.targets import TARGET_COLUMNS, fill_of
+from tokenlane._run import resume
+from tokenlane._run.cursor import Position
+from tokenlane._run.epochs import Account, plan_epochs
+from tokenlane._run.layout import Layout
+from tokenlane._run.places import FileFinder
+from tokenlane._run.run import Run
+from tokenlane._run.sources import Corpus, OpenSource, open_corpus
+from tokenlane._spec.loader import LoaderSpec
+from tokenlane._state.omissions import Lost, added_up
+from tokenlane._state.timeline import Weights, count_tokens
+from tokenlane.checkpoint import Checkpoint
+from tokenlane.errors import ConfigError
+from tokenlane.provenance import Piece
+
+MAX_BATCH_TOKENS = 2**30
+_FEWEST_TOKENS_KEPT = 2**16  # Fewer cost nothing to read again.
+
+
+def open_run(spec: LoaderSpec, ranks: Ranks, indexing: Indexing = BY_A_LOADER) -> "TokenRun":
+    """Index the data, and give the run from its beginning."""
+    world_size = ranks.world_size
+    _check_batch_tokens(max(spec.step_sizes(world_size).values) // world_size, spec.seq_len)
+    corpus = open_corpus(spec, indexing)
+    run = TokenRun(corpus, ranks, corpus.layout)
+    length = run.epochs.units_in_sequence(spec.seq_len)
+    spec.check_budget(run.packer(spec.seq_len).least_budget(run.largest_batch, length))
+    return run
+
+
+class TokenRun(Run):
+    spec: LoaderSpec
+
+    def __init__(
+        self, corpus: Corpus, ranks: Ranks, layout: Layout, past: Checkpoint | None = None
+    ) -> None:
+        super().__init__(corpus.spec, ranks, past)
+        spec, self.corpus, self.sources = self.spec, corpus, corpus.sources
+        _check_batch_tokens(self.largest_batch, spec.seq_len)
+        self.storage, self.layout, self.lanes = corpus.catalogs.storage, layout, layout.lanes
+        self.names = list(self.sources)
+        self.catalogs = list(dict.fromkeys(it.catalog for it in self.sources.values()))
+        self.blocks = self._blocks_for(spec.seq_len)
+        blocks = dict(zip(self.names, self.blocks, strict=True))
+        records = {name: self.sources[name].record(it) for name, it in blocks.items()}
+        self.records = dict(sorted({**(past.sources if past else {}), **records}.items()))
+        settings = _order_settings(spec, layout)
+        self._start = Checkpoint(settings, spec.seq_len, self._weights(), self.records, ())
+        if past:
+            spent = {
+                name: sequence
+                for name, sequence in past.spent.items()
+                if self.records[name].max_epochs == past.sources[name].max_epochs
+            }
+            self._start = replace(self._start, phases=past.phases, spent=spent)
+        self.epochs = plan_epochs(self._start, self.step_sizes, blocks)
+        self.timeline = self.epochs.timeline
+        self.end_step, self.runs_out = self.epochs.end_step, self.epochs.runs_out
+        # The batches' aligned arrays, each with what it holds at padding.
+        stored = {name for it in self.sources.values() for name in it.stored_targets}
+        self.columns = dict(spec.extra_columns or {})
+        self.columns |= {name: fill_of(name) for name in TARGET_COLUMNS if name in stored}
+
+    # Other runs
+
+    def on_ranks(self, ranks: Ranks) -> Self:
+        return type(self)(self.corpus, ranks, self.corpus.layout)
+
+    def resumed(self, saved: Checkpoint, *, allow_changes: bool = False) -> Self:
+        """What this run excludes stays out too."""
+        resume.refuse_other_loader(saved, table=False)
+        sizes = resume.given_or_saved(self.spec, saved, "block_tokens")
+        layout = Layout(*sizes, "join_row_groups" in saved.settings)
+        resume.refuse_other_settings(saved.settings, _order_settings(self.spec, layout))
+        resume.refuse_other_corpus(saved, self.corpus)
+        after = type(self)(self.corpus, self.ranks, layout, saved)
+        resume.check_changes(saved, after._steps_before(saved.step), self.corpus, allow_changes)
+        omissions = resume.omissions_after(saved, self.omissions, self.corpus, after.end_step)
+        return after.omitting(omissions)
+
+    def rewound(self, step: int) -> Self:
+        earlier = type(self)(self.corpus, self.ranks, self.layout, self.history(step))
+        end = self.timeline.first_sequence(self.first_new_step)
+        if earlier.timeline.mixes(end) != self.timeline.mixes(end):
+            raise ConfigError(
+                f"step {step} lies before a change of weights, sources or seq_len. Resume from a "
+                "checkpoint of that time, or look at the step with batch_at()."
+            )
+        return earlier
+
+    # Positions
+
+    def _steps_before(self, step: int) -> Checkpoint:
+        phases, now = self.timeline.before(step), self.timeline.first_sequence(step)
+        spent = {**self._start.spent, **self.timeline.schedules.spent}
+        return replace(
+            self._start,
+            weights=self._start.weights.ahead_of(count_tokens(phases)),
+            phases=phases,
+            spent={name: it for name, it in spent.items() if it <= now},
+        )
+
+    def after(self, position: Position, packed: _core.TokenBatch) -> Position:
+        after = super().after(position, packed)
+        lost = [
+            {self.names[source]: Lost(damaged=tokens) if damage else Lost(excluded=tokens)}
+            for source, _, _, tokens, damage in packed.losses()
+        ]
+        return after._replace(lost=added_up([position.lost, *lost])) if lost else after
+
+    def epoch_of(self, step: int) -> int:
+        return self.epochs.epoch_of(step)
+
+    def epoch_around(self, step: int) -> range:
+        epoch = self.epoch_of(max(min(step, self.end_step - 1), 0))
+        return range(self.first_step_of(epoch), self.first_step_of(epoch + 1))
+
+    def first_step_of(self, epoch: int) -> int:
+        return self.epochs.first_step_of(epoch)
+
+    def progress(self, step: int) -> dict[str, tuple[Fraction, int]]:
+        return {
+            name: (Fraction(units, self.records[name].units), self.records[name].tokens)
+            for name, units in zip(self.names, self.epochs.units_taken(step), strict=True)
+        }
+
+    def stats_by_source(self, position: Position) -> dict[str, Any]:
+        lost = self.lost_at(position)
+        accounts = self.epochs.accounts(position.step, self.omissions.skipped, lost)
+        return super().stats_by_source(position) | {
+            f"{kind}_tokens": {name: getattr(it, kind) for name, it in accounts.items()}
+            for kind in Account._fields
+        }
+
+    # Looking at any step
+
+    def batch_at(
+        self, step: int, rank: int | None, world_size: int | None, *, trace: bool = False
+    ) -> _core.TokenBatch:
+        """From threads that read only what it needs. By default this rank's."""
+        step = check_int("step", step, 0, self.end_step - 1)
+        ranks = self.world_size if world_size is None else check_int("world_size", world_size, 1)
+        if rank is None and ranks not in (1, self.world_size):
+            raise ConfigError(f"the world size is {ranks}, so give the rank too.")
+        rank = self.rank % ranks if rank is None else rank
+        rank = check_int(f"rank (of a world size of {ranks})", rank, 0, ranks - 1)
+        phase = self.timeline.phase_at(step)
+        if phase.step_size % ranks:
+            raise ConfigError(
+                f"step {step} had {phase.step_size} sequences, which {ranks} ranks cannot share "
+                "evenly. Give the world_size of that time, or world_size=1 for the whole job."
+            )
+        rows = phase.step_size // ranks
+        _check_batch_tokens(rows, phase.seq_len)
+        packer = self.packer(phase.seq_len, step, trace=trace)
+        # The loader's own budget may be in use, and nothing here is needed twice.
+        least = packer.least_budget(rows, self.epochs.units_in_sequence(phase.seq_len))
+        resources = _core.Resources(self.threads, max(min(self.spec.memory_budget, 2**26), least))
+        share, meter = self.share(range(step, step + 1), Ranks(rank, ranks)), _core.Meter()
+        meter.mute()
+        order, _ = self.epochs.order_at(step)
+        prefetcher = _core.Prefetcher(order, packer, share, resources, meter)
+        try:
+            packed: _core.TokenBatch = prefetcher.next()
+        finally:
+            prefetcher.close()
+        return packed
+
+    def documents(self, traced: _core.TokenBatch) -> list[Piece]:
+        """Where the pieces of a batch came from, if it was packed with `trace`."""
+        files = [source.catalog.files for source in self.sources.values()]
+        return [
+            Piece(sequence, self.names[source], files[source][file].info.path, row, start, end)
+            for sequence, source, file, row, start, end in traced.origins()
+        ]
+
+    def find(self, file: PathName, row: int, before: int) -> list[int]:
+        row, end = check_int("row", row, 0), check_int("before", before, 0, self.end_step)
+        found, lookahead = set(), int(bool(self.spec.lookahead))
+        for source, number in FileFinder(self.corpus).holders_of(file):
+            step, last = 0, min(end, self._excluded_from(source, number, row))
+            while step <= last:  # The first round also checks the row.
+                order, steps = self.epochs.order_at(step)
+                sequences = self.timeline.first_sequence(min(steps.stop, last))
+                place = source, self.blocks[source], number, row
+                found |= set(_core.find_row(order, *place, sequences, lookahead))
+                step = steps.stop + (steps.stop >= last)
+        steps_found = set(map(self.timeline.step_of, found))
+        return sorted(it for it in steps_found if self.omissions.unskipped(it) == it)
+
+    def _excluded_from(self, source: int, file: int, row: int) -> int:
+        dataset = self.records[self.names[source]].fingerprint.digest
+        for it in self.omissions.excluded_at(self.end_step, dataset):
+            group = self.blocks[source].row_group_of(file, row)
+            if file in it.files or (file, group) in it.row_groups or (file, row) in it.documents:
+                return it.step
+        return self.end_step
+
+    # Reading
+
+    def prefetch(self, meter: _core.Meter, step: int) -> tuple[_core.Prefetcher, int]:
+        order, steps = self.epochs.order_at(step)
+        until = min(steps.stop, self.omissions.next_change(step) or steps.stop)
+        share = self.share(range(step, until), self.ranks)
+        resources = _core.Resources(self.threads, self.spec.memory_budget)
+        packer = self.packer(self.spec.seq_len, step, kept=self.kept)
+        return _core.Prefetcher(order, packer, share, resources, meter), until
+
+    def share(self, steps: range, ranks: Ranks) -> _core.Share:
+        step_sizes = [_core.StepsFrom(*it) for it in self.timeline.step_sizes]
+        return _core.Share(step_sizes, _core.Range(steps.start, steps.stop), *ranks)
+
+    @functools.cached_property
+    def kept(self) -> dict[str, int]:
+        """The sources that this rank decodes once and keeps, with their bytes.
+
+        They have several lanes in each block, which would each read the same pages.
+        """
+        kept, room = {}, self.spec.memory_budget // 4
+        most_blocks = min(self.lanes // 2, self.lanes // self.world_size)
+        for name, blocks in sorted(
+            zip(self.names, self.blocks, strict=True), key=lambda it: it[1].units
+        ):
+            if blocks.blocks > most_blocks or self.records[name].tokens < _FEWEST_TOKENS_KEPT:
+                continue
+            if (size := blocks.bytes_to_keep()) and size <= room:
+                kept[name], room = size, room - size
+        return kept
+
+    def packer(
+        self, seq_len: int, step: int = -1, *, trace: bool = False, kept: Container[str] = ()
+    ) -> _core.TokenPacker:
+        """With what is excluded at that step."""
+        options = _core.PackOptions(
+            pad=self.spec.pad,
+            fills=list(self.columns.values()),
+            lookahead=bool(self.spec.lookahead),
+            pad_damage=self.spec.on_damage == "pad",
+            has_targets=any(it.has_targets for it in self.sources.values()),
+            trace=trace,
+            transform=self.corpus.transform,
+            seed=self.spec.seed,
+        )
+        readings, exclusions = [], {}
+        for name, blocks in zip(self.names, self._blocks_for(seq_len), strict=True):
+            source = self.sources[name]
+            # Which row groups are joined depends on a source's own rows and EOS.
+            key = name if self.layout.join_row_groups else source.catalog.fingerprint.digest
+            if key not in exclusions:
+                exclusions[key] = self._exclusions(source, blocks, step)
+            readings.append(source.reading(blocks, self.columns, exclusions[key], name in kept))
+        return _core.TokenPacker(readings, options)
+
+    def _exclusions(self, source: OpenSource, blocks: _core.Blocks, step: int) -> _core.Exclusions:
+        exclusions = _core.Exclusions()
+        for it in self.omissions.excluded_at(step, source.catalog.fingerprint.digest):
+            for file in it.files:
+                exclusions.add_file(file)
+            for file, group in it.row_groups:
+                exclusions.add_row_group(blocks, file, group)
+            for file, row in it.documents:
+                exclusions.add_row(blocks, file, row)
+        return exclusions
+
+    def _blocks_for(self, seq_len: int) -> list[_core.Blocks]:
+        return [it.blocks(self.layout, seq_len) for it in self.sources.values()]
+
+    def _weights(self) -> Schedule[Weights]:
+        schedules = {
+            name: source.given.weight or Schedule.of([(0, Fraction(self.records[name].units))])
+            for name, source in self.sources.items()
+        }
+        points: list[tuple[int, Weights]] = []
+        for key in sorted({key for schedule in schedules.values() for key in schedule.keys}):
+            weights = {name: schedule.at(key) for name, schedule in schedules.items()}
+            total = sum(weights.values())
+            if not total:
+                raise ConfigError(f"every weight is 0 from token {key:,} on. Raise one of them.")
+            points.append((key, {name: weight / total for name, weight in weights.items()}))
+        return Schedule.of(points)
+
+
+def _order_settings(spec: LoaderSpec, layout: Layout) -> Mapping[str, Any]:
+    return order_settings(spec) | {name: it for name, it in layout._asdict().items() if it}
+
+
+def _check_batch_tokens(rows: int, seq_len: int) -> None:
+    if rows * seq_len > MAX_BATCH_TOKENS:
+        raise ConfigError(
+            f"a batch of {rows:,} sequences of {seq_len:,} tokens is over the limit of "
+            f"{MAX_BATCH_TOKENS:,} tokens. Lower batch_size, which counts sequences, or seq_len."
+        )

@@ -1,0 +1,1 @@
+"""The settings of loaders and datasets, each declared once, and recipes, which hold them."""

@@ -1,0 +1,132 @@
+"""What the datasets of `tokenlane.torch` take beyond their loaders. It imports no torch."""
+
+from collections.abc import Iterable
+from dataclasses import KW_ONLY
+from typing import TYPE_CHECKING, Any, Literal, get_args
+
+from tokenlane._config import kinds
+from tokenlane._config.checks import check_choice
+from tokenlane._config.spec import Converted, Kind, Spec, setting
+from tokenlane._config.targets import TARGET_COLUMNS
+from tokenlane._spec.loader import LoaderSpec
+from tokenlane._spec.stream import STEPS
+from tokenlane._spec.table import TableSpec
+from tokenlane._support.quoting import quoted
+from tokenlane.errors import ConfigError
+
+if TYPE_CHECKING:
+    import torch
+    from torch.distributed import ProcessGroup
+    from torch.distributed.device_mesh import DeviceMesh
+
+ITEMS = "What an item holds"
+Format = Literal["plain", "transformers", "shifted", "megatron"]
+Includable = Literal[
+    "attention_mask", "cu_seqlens", "cu_seqlens_unpadded", "ends_step", "epoch", "lengths",
+    "max_seqlen", "position_ids", "sequence_ids", "sources", "step", "step_targets",
+]  # fmt: skip
+
+SHIFTING = ("shifted", "megatron")
+FLASH_KEYS = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k")
+_OWN_KEYS = {
+    "plain": ("input_ids",),
+    "transformers": ("input_ids", "position_ids", "use_cache", *FLASH_KEYS),
+    "shifted": ("input_ids", "position_ids", "cu_seqlens", "max_seqlen"),
+    "megatron": ("tokens", "position_ids", "cu_seqlens", "cu_seqlens_padded", "max_seqlen"),
+}
+
+
+def _check_include(name: str, keys: Any) -> tuple[str, ...]:
+    listed = keys if isinstance(keys, Iterable) and not isinstance(keys, str) else [keys]
+    return tuple(check_choice(f"a key in {name}", it, get_args(Includable)) for it in listed)
+
+
+def _check_dtype(name: str, dtype: Any) -> str:
+    is_torchs = type(dtype).__module__ == "torch"
+    if (word := str(dtype).removeprefix("torch.") if is_torchs else dtype) in ("int32", "int64"):
+        return str(word)
+    raise ConfigError(
+        f"{name} is {dtype if is_torchs else quoted(dtype)}; give torch.int32 or torch.int64, for "
+        "a Dataset's tensors. The dtype of bare arrays belongs in their source."
+    )
+
+
+class TensorSpec(Spec):
+    _: KW_ONLY
+    group: "ProcessGroup | DeviceMesh | None" = setting(STEPS, kinds.OBJECT, default=None)
+    """The data-parallel ranks, as a process group or a mesh, in place of `rank` and
+    `world_size`."""
+    device: "torch.device | str | int | None" = setting(
+        ITEMS, kinds.OBJECT._replace(flag={}), default=None
+    )
+    """Where to copy the tensors. With `pin_memory`, the copy does not wait."""
+    pin_memory: bool = setting(ITEMS, kinds.BOOLEAN, default=False)
+    """Put the tensors in page-locked memory."""
+
+
+class TableDatasetSpec(TensorSpec, TableSpec):
+    _: KW_ONLY
+    whole_epochs: bool = setting(STEPS, kinds.BOOLEAN, default=False)
+    """End a trainer's epochs with the table's, even in a short update."""
+
+
+class DatasetSpec(TensorSpec, LoaderSpec):
+    _: KW_ONLY
+    micro_batch_size: int | None = setting(STEPS, kinds.integer(1), default=None)
+    """Cut this rank's share of a step into items of so many rows, with the costliest to attend over
+    first. A state taken inside a step is that of its start."""
+    allow_changes: bool = setting(STEPS, kinds.BOOLEAN, default=False)
+    """Let `load_state_dict` accept other weights, sources or `seq_len`."""
+    format: Format = setting(ITEMS, kinds.choice(Format), default="plain")
+    """ "plain" gives `input_ids`, any `extra_columns` and a transform's `labels`. "transformers"
+    adds what its models take for packed documents, for `model(**batch)`. The files' labels and
+    masks decide its `labels`, unless `extra_columns` names some or is empty. "shifted" adds each
+    input's next token as `labels`, with `position_ids`, `cu_seqlens` and `max_seqlen`, and turns
+    `lookahead` on where the other settings allow it. "megatron" is the same with Megatron's keys
+    and types, and the files' masks."""
+    cross_documents: bool = setting(ITEMS, kinds.BOOLEAN, default=True)
+    """False leaves a document's last token with no shifted label."""
+    include: Converted[Iterable[str], tuple[str, ...]] = setting(
+        ITEMS, Kind(_check_include, {}), default=()
+    )
+    """More keys: "attention_mask", "cu_seqlens", "cu_seqlens_unpadded", "ends_step", "epoch",
+    "lengths", "max_seqlen", "position_ids", "sequence_ids", "sources", "step", "step_targets"."""
+    flatten: bool = setting(ITEMS, kinds.BOOLEAN, default=False)
+    """Join a batch's rows into one, for flash attention."""
+    dtype: Converted["torch.dtype | str", str] = setting(
+        ITEMS, Kind(_check_dtype, {}), default="int32"
+    )
+    """Of `input_ids`: int32, which shares the loader's memory, or int64. Labels are always
+    int64."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        has_transform, named = self.transform is not None, self.extra_columns or {}
+        if self.lookahead is None and self.format in SHIFTING:
+            vars(self)["lookahead"] = self.packing == "concat" and not has_transform
+        if self.stored_targets is None and self.format in ("transformers", "megatron"):
+            names_targets = self.extra_columns == {} or not named.keys().isdisjoint(TARGET_COLUMNS)
+            vars(self)["stored_targets"] = not (has_transform or names_targets)
+        taken = {*_OWN_KEYS[self.format], *self.include, *["labels"] * has_transform}
+        if clashes := [name for name in named if name in taken]:
+            raise ConfigError(
+                f"extra_columns has {clashes[0]!r}, and these settings give the item a key of that "
+                "name already. Leave the column out."
+            )
+        if not self.cross_documents and (self.format == "plain" or has_transform):
+            raise ConfigError(
+                'cross_documents=False is for the labels of format="shifted" or "megatron", with '
+                "no transform. Leave it out."
+            )
+        if self.format == "megatron" and (self.flatten or has_transform):
+            raise ConfigError('format="megatron" takes no flatten=True, and no transform.')
+        if self.format == "transformers" and self.lookahead:
+            raise ConfigError(
+                'format="transformers" leaves shifting to the model. Leave out lookahead, or use '
+                'format="shifted".'
+            )
+        if self.format == "transformers" and "attention_mask" in (*self.include, *named):
+            raise ConfigError(
+                "with an attention_mask, transformers lets packed documents attend to each other. "
+                'Leave it out: format="transformers" keeps padding apart without it.'
+            )

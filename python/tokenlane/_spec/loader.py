@@ -1,0 +1,161 @@
+"""The settings of a `Loader`, and the rules that hold between them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY
+from typing import Any, Literal
+
+from tokenlane._config import kinds
+from tokenlane._config.checks import MAX_ID, check_int, check_name
+from tokenlane._config.paths import Paths
+from tokenlane._config.schedule import Schedule
+from tokenlane._config.spec import Converted, Kind, setting
+from tokenlane._config.targets import fill_of
+from tokenlane._spec.stream import BATCH, DATA, ORDER, STEPS, StreamSpec
+from tokenlane._support.quoting import quoted
+from tokenlane._support.units import parse_tokens
+from tokenlane.errors import ConfigError
+from tokenlane.kernel import Kernel
+from tokenlane.source import Source, Sources, check_sources
+
+Packing = Literal["concat", "best_fit", "rows"]
+OnDamage = Literal["raise", "pad"]
+BatchSize = int | Mapping[Any, int | Mapping[str, int]]
+
+
+def _check_block_tokens(name: str, given: Any) -> int:
+    return check_int(
+        name, parse_tokens(name, given) if isinstance(given, str) else given, 1, MAX_ID
+    )
+
+
+def _check_extra_columns(name: str, columns: Any) -> dict[str, int]:
+    """Each column with what it holds at padding and at an added EOS."""
+    if isinstance(columns, Mapping):
+        return {
+            check_name("an extra column", it): check_int(
+                f"the fill of {it!r}", int(fill) if fill in (0, 1) else fill, -MAX_ID - 1, MAX_ID
+            )
+            for it, fill in columns.items()
+        }
+    if not isinstance(columns, Sequence):
+        raise ConfigError(f"{name} is {quoted(columns)}; give a list of names.")
+    names = [columns] if isinstance(columns, str) else columns
+    return {check_name("an extra column", it): fill_of(it) for it in names}
+
+
+def _check_transform(name: str, given: Any) -> Kernel:
+    if not isinstance(given, Kernel):
+        raise ConfigError(f"{name} is {quoted(given)}; give a tokenlane.Kernel.")
+    return given
+
+
+_BATCH_SIZE = kinds.schedule(kinds.integer(1, MAX_ID))
+
+
+class LoaderSpec(StreamSpec):
+    source: Converted[Sources, dict[str, Source]] = setting(
+        DATA, Kind(lambda _, it: check_sources(it), None)
+    )
+    """A folder, file, glob, URL or saved index, a list of them, a `Source`, a `datasets.Dataset`,
+    or a mapping of names to those, to mix."""
+    seq_len: int = setting(STEPS, kinds.integer(1))
+    """The tokens in a sequence, which is one row of a batch."""
+    batch_size: Converted[BatchSize | None, Schedule[int] | None] = setting(
+        STEPS, _BATCH_SIZE, default=None
+    )
+    """Sequences for each rank and step. A mapping such as `{0: 4, 10**9: 8}` changes it once the
+    job has had that many tokens."""
+    _: KW_ONLY
+    global_batch_size: Converted[BatchSize | None, Schedule[int] | None] = setting(
+        STEPS, _BATCH_SIZE, default=None
+    )
+    """The same for all ranks together, in place of `batch_size`. Each step then holds the same
+    sequences on any number of ranks."""
+    column: str | None = setting(DATA, kinds.NAME, default=None)
+    """The column of tokens. By default `input_ids`, else `tokens`, else the only list of
+    integers."""
+    index: Converted[Paths | None, tuple[str, ...] | None] = setting(
+        DATA, kinds.PATHS, default=None
+    )
+    """What `save_index()` or `tokenlane index` wrote. It stands for the files, even those that are
+    now lost."""
+    on_damage: OnDamage = setting(DATA, kinds.choice(OnDamage), default="raise")
+    """ "pad" goes on past bytes that are bad, with a warning and padding for them."""
+    block_tokens: Converted[int | str | None, int | None] = setting(
+        ORDER, Kind(_check_block_tokens, {"metavar": "N"}), default=None, fixes_order=True
+    )
+    """Row groups with more tokens are cut into blocks. By default the checkpoint's, else 2**21."""
+    eos: int | None = setting(ORDER, kinds.TOKEN_ID, default=None, fixes_order=True)
+    """An id to end each document with, unless the shards record that they have it."""
+    packing: Packing = setting(ORDER, kinds.choice(Packing), default="concat", fixes_order=True)
+    """ "concat" joins documents and cuts them at each row's end. "best_fit" cuts only those longer
+    than a row. "rows" gives each a row of its own."""
+    truncate: bool = setting(
+        ORDER,
+        kinds.BOOLEAN,
+        default=False,
+        fixes_order=lambda it: it.truncate and it.packing == "best_fit",
+    )
+    """Drop what a document has past `seq_len`. With False, such a document is an error under
+    "rows", and is split under "best_fit". Under "rows" a resume may change it."""
+    piece_multiple: int = setting(
+        ORDER,
+        kinds.integer(1),
+        default=1,
+        fixes_order=lambda it: it.piece_multiple > 1 and it.packing == "best_fit",
+    )
+    """Pad each piece to a multiple of this, for context parallelism. It needs "best_fit" or "rows".
+    Under "rows" a resume may change it."""
+    whole_epochs: bool = setting(
+        ORDER, kinds.BOOLEAN, default=False, fixes_order=lambda it: it.whole_epochs and it.repeat
+    )
+    """Each epoch begins on a fresh step, has each token once, and ends in filler."""
+    pad: int = setting(BATCH, kinds.integer(-MAX_ID - 1, MAX_ID, "ID"), default=0)
+    """The id of padding."""
+    lookahead: bool | None = setting(BATCH, kinds.BOOLEAN, default=None)
+    """Add the lane's next token to each row, for labels that are shifted. By default it is off,
+    unless a `Dataset`'s format needs it."""
+    extra_columns: Converted[Sequence[str] | Mapping[str, int] | None, dict[str, int] | None] = (
+        setting(
+            BATCH, Kind(_check_extra_columns, {"type": kinds.names, "metavar": "A,B"}), default=None
+        )
+    )
+    """Columns to pack along with the tokens, as `batch.extra`. At padding and at an added EOS,
+    "labels" holds -100 and others 0; a mapping gives each its own fill."""
+    stored_targets: bool | None = setting(BATCH, kinds.BOOLEAN, default=None)
+    """Add the columns that mark the targets, such as "labels" and "loss_mask", if the files have
+    them. In a source that has none, each token is a target. By default it is off, unless a
+    `Dataset`'s format needs it."""
+    transform: Kernel | None = setting(BATCH, Kind(_check_transform, None), default=None)
+    """A kernel to run on each sequence, which also fills `batch.labels`."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        sources = self.source.values()
+        if self.lookahead and self.packing != "concat":
+            raise ConfigError(f'lookahead=True needs packing="concat", not "{self.packing}".')
+        if self.lookahead and self.transform is not None:
+            raise ConfigError(
+                "lookahead=True cannot go with a transform, which would change the last token one "
+                "way here and another way in the lane's next row. Leave one of them out."
+            )
+        if self.truncate and self.packing == "concat":
+            raise ConfigError(
+                'truncate=True is for packing="rows" or "best_fit". With "concat" no token is '
+                "dropped."
+            )
+        if self.piece_multiple > 1 and self.packing == "concat":
+            raise ConfigError('piece_multiple needs packing="best_fit" or "rows", not "concat".')
+        if self.seq_len % self.piece_multiple:
+            raise ConfigError(
+                f"piece_multiple={self.piece_multiple} does not divide seq_len={self.seq_len}. "
+                "Change one of them."
+            )
+        if self.piece_multiple > 1 and any(it.boundaries for it in sources):
+            raise ConfigError(
+                "rows that are packed already have no room to pad their documents. Leave out "
+                "piece_multiple or boundaries."
+            )
+        if (self.whole_epochs or not self.repeat) and any(it.weight for it in sources):
+            given = "whole_epochs=True" if self.repeat else "repeat=False"
+            raise ConfigError(f"{given} gives every token once, so leave the weights out.")
