@@ -74,7 +74,7 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         if name == "_core":
-            return importlib.import_module("tokenlane._support.extension").load()
+            return importlib.import_module("tokenlane._support.extras").load_extension()
         if name in ("kernel", "torch"):
             return importlib.import_module(f"tokenlane.{name}")
         if name not in _MODULE_OF:

@@ -11,8 +11,7 @@ from tokenlane._checks.watch import Watch
 from tokenlane._config.checks import MAX_COUNT, check_int
 from tokenlane._config.ranks import Ranks, find_ranks, refuse_shared_reading
 from tokenlane._run.batch_queue import BatchQueue
-from tokenlane._run.cursor import Cursor, Position
-from tokenlane._run.run import Run
+from tokenlane._run.run import Cursor, Position, Run
 from tokenlane._spec.stream import StreamSpec
 from tokenlane._state.sealed import damaged
 from tokenlane._support import frameworks

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from tokenlane import _core
 from tokenlane._map.keys import Indices
-from tokenlane._run.cursor import Position
 from tokenlane._run.relaid import Relaid, count_before, positions_in
+from tokenlane._run.run import Position
 from tokenlane._run.tokens import TokenRun
 from tokenlane._show import Shown
 

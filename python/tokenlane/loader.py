@@ -9,8 +9,8 @@ from tokenlane._config.checks import check_bool, check_int
 from tokenlane._config.paths import PathName, check_paths, is_remote
 from tokenlane._config.ranks import Ranks
 from tokenlane._config.spec import constructor_of
-from tokenlane._run.cursor import Position
 from tokenlane._run.places import with_excluded
+from tokenlane._run.run import Position
 from tokenlane._run.tokens import TokenRun, open_run
 from tokenlane._spec.loader import LoaderSpec
 from tokenlane._spec.recipe import Recipe

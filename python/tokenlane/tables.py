@@ -7,7 +7,7 @@ from typing import Any
 from tokenlane._base_loader import BaseLoader, BatchT, Track
 from tokenlane._config.ranks import Ranks
 from tokenlane._config.spec import constructor_of
-from tokenlane._run.cursor import Position
+from tokenlane._run.run import Position
 from tokenlane._run.table import TableRun, open_table
 from tokenlane._spec.table import TableSpec
 

@@ -24,7 +24,7 @@ from tokenlane import (
     TableLoader,
     TokenlaneWarning,
 )
-from tokenlane._run.layout import auto_layout
+from tokenlane._run.sources import auto_layout
 from tokenlane.checkpoint import Checkpoint
 
 pytestmark = pytest.mark.filterwarnings("ignore::tokenlane.TokenlaneWarning")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tokenlane import _core
-from tokenlane._run.layout import auto_layout
+from tokenlane._run.sources import auto_layout
 from tokenlane._run.tokens import TokenRun
 from tokenlane._support.units import format_bytes
 

@@ -15,12 +15,10 @@ from tokenlane._config.schedule import Schedule
 from tokenlane._config.spec import order_settings
 from tokenlane._config.targets import TARGET_COLUMNS, fill_of
 from tokenlane._run import resume
-from tokenlane._run.cursor import Position
 from tokenlane._run.epochs import Account, plan_epochs
-from tokenlane._run.layout import Layout
 from tokenlane._run.places import FileFinder
-from tokenlane._run.run import Run
-from tokenlane._run.sources import Corpus, OpenSource, open_corpus
+from tokenlane._run.run import Position, Run
+from tokenlane._run.sources import Corpus, Layout, OpenSource, open_corpus
 from tokenlane._spec.loader import LoaderSpec
 from tokenlane._state.omissions import Lost, added_up
 from tokenlane._state.timeline import Weights, count_tokens

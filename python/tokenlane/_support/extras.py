@@ -1,4 +1,4 @@
-"""Importing what only some users install."""
+"""Importing what may be missing: the extras that only some users install, and the extension."""
 
 import importlib
 from types import ModuleType
@@ -52,3 +52,21 @@ def missing(package: str, *, extra: str, conda: str | None, user: str = "this") 
         f"{user} needs {package} (tokenlane's extra [{extra}]), which is not installed. Run "
         f"{', or '.join(ways)}."
     )
+
+
+def load_extension() -> ModuleType:
+    """`from tokenlane import _core` comes through here."""
+    # The extension imports NumPy as it starts. A daemon thread that Python's exit met in there
+    # would be unwound through C++, and crash.
+    importlib.import_module("numpy")
+    try:
+        return importlib.import_module("tokenlane._core")
+    except ImportError as error:
+        if isinstance(error, ModuleNotFoundError):
+            raise
+        raise MissingExtraError(
+            f"tokenlane was built for libraries that have since been replaced ({error}). That "
+            "happens when conda updates pyarrow or aws-sdk-cpp. Build it again, with `pip install "
+            "--force-reinstall --no-deps --no-cache-dir SOURCE`, where SOURCE is its checkout or "
+            "git URL. The wheel (`make wheel`) and the conda package need no such care."
+        ) from None

@@ -1,4 +1,4 @@
-"""What the commands print: tables for people, JSON for programs, and progress on a terminal."""
+"""What the commands put out: tables for people, JSON for programs, progress and plots."""
 
 import argparse
 import contextlib
@@ -6,6 +6,9 @@ import json
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+
+from tokenlane._support.extras import require
+from tokenlane.errors import ConfigError
 
 
 def add_json_option(parser: argparse.ArgumentParser) -> None:
@@ -43,3 +46,21 @@ def progress_bar(doing: str) -> Iterator[Callable[[int, int], None]]:
             bar.update(done - bar.n)
 
         yield show
+
+
+@contextlib.contextmanager
+def drawing(path: str, height: float) -> Iterator[Any]:
+    """A matplotlib figure, which is saved at the end."""
+    figures = require("matplotlib.figure", extra="plot", conda="matplotlib-base")
+    figure = figures.Figure(figsize=(10, height), layout="constrained")
+    yield figure
+    try:
+        figure.savefig(path)
+    except ValueError as error:
+        raise ConfigError(f"--plot is {path}: {error}") from None
+
+
+def add_legend(figure: Any, drawn: Sequence[Any], names: Sequence[str]) -> None:
+    texts = [it.encode(errors="backslashreplace").decode() for it in names]
+    for label in figure.legend(drawn, texts, loc="outside right upper", fontsize=8).get_texts():
+        label.set_parse_math(False)  # A $ in a name is no formula.

@@ -8,10 +8,9 @@ from tokenlane import _core
 from tokenlane._checks.cost import cost_advice, cost_rows, forecast_cost, layout_advice
 from tokenlane._run.sources import OpenSource
 from tokenlane._support.units import format_bytes
-from tokenlane.cli._contents import contents_rows, describe_contents, plot_lengths
+from tokenlane.cli._contents import Sample, contents_rows, describe_contents, plot_lengths
 from tokenlane.cli._loader_options import add_run_options, open_checked, recipe_of, spec_of
 from tokenlane.cli._output import add_json_option, print_json, print_table, say
-from tokenlane.cli._sample import Sample
 from tokenlane.errors import DataError
 from tokenlane.source import LONE_NAME
 

@@ -10,8 +10,7 @@ from tokenlane._state.timeline import count_tokens
 from tokenlane._support.extras import require
 from tokenlane._support.units import parse_tokens
 from tokenlane.cli._loader_options import add_run_options, open_checked, recipe_of, spec_of
-from tokenlane.cli._output import add_json_option, print_json, print_table, say
-from tokenlane.cli._plot import add_legend, drawing
+from tokenlane.cli._output import add_json_option, add_legend, drawing, print_json, print_table, say
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -10,7 +10,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 from tokenlane._base_loader import BaseLoader, Batches, RunT, Track
 from tokenlane._config.checks import check_int
 from tokenlane._config.ranks import Ranks, refuse_accelerate, refuse_shared_reading
-from tokenlane._run.cursor import Position
+from tokenlane._run.run import Position
 from tokenlane._spec.dataset import DatasetSpec, TableDatasetSpec
 from tokenlane._support import frameworks
 from tokenlane._support.warn import warn
@@ -18,8 +18,7 @@ from tokenlane.checkpoint import to_state_dict
 from tokenlane.errors import ConfigError, TokenlaneError
 from tokenlane.torch._claim import Claim
 from tokenlane.torch._compat import meshes, refusals
-from tokenlane.torch._item import Item
-from tokenlane.torch._placement import Placement
+from tokenlane.torch._items import Item, Placement
 
 
 class BaseDataset(BaseLoader[RunT, Item], IterableDataset[Item]):

@@ -9,7 +9,7 @@ from tokenlane._base_loader import Batches
 from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError
 from tokenlane.torch._base import BaseDataset
-from tokenlane.torch._item import Item
+from tokenlane.torch._items import Item
 
 _ROUNDING = 0.01
 

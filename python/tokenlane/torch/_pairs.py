@@ -11,7 +11,7 @@ from tokenlane._support.warn import warn
 from tokenlane.column import Column, lengths_of
 from tokenlane.documents import Documents
 from tokenlane.errors import ConfigError, DataError
-from tokenlane.torch._item import Item
+from tokenlane.torch._items import Item
 from tokenlane.torch.tables import TableDataset
 
 _PARTS = ("prompt", "chosen", "rejected")

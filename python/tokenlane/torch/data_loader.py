@@ -7,7 +7,7 @@ from typing import Any
 import torch.utils.data
 
 from tokenlane._base_loader import Batches, Track
-from tokenlane._run.cursor import Position
+from tokenlane._run.run import Position
 from tokenlane._support.quoting import quoted
 from tokenlane.errors import ConfigError
 from tokenlane.torch._base import BaseDataset

@@ -1,9 +1,14 @@
-"""Packed token batches as tensors."""
+"""Packed token batches as tensors, whole or cut into micro-batches."""
+
+import itertools
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tokenlane import _core
 from tokenlane._base_loader import Track
 from tokenlane._config.spec import constructor_of
-from tokenlane._run.cursor import Position
+from tokenlane._run.run import Position
 from tokenlane._run.tokens import TokenRun
 from tokenlane._spec.dataset import DatasetSpec
 from tokenlane._support import frameworks
@@ -12,8 +17,7 @@ from tokenlane.errors import ConfigError
 from tokenlane.loader import TokenLoader
 from tokenlane.torch._base import BaseDataset
 from tokenlane.torch._formats import count_targets, tensors_of
-from tokenlane.torch._item import Item
-from tokenlane.torch._micro import count_micro_batches, micro_batches
+from tokenlane.torch._items import Item
 
 
 class Dataset(BaseDataset[TokenRun], TokenLoader[Item]):
@@ -85,3 +89,27 @@ class Dataset(BaseDataset[TokenRun], TokenLoader[Item]):
                 "mask with a causal one, so packed documents would attend to each other. Give the "
                 'dataset packing="rows", or format="shifted" in your own loop if they may.'
             )
+
+
+def attention_costs(batch: Batch) -> NDArray[np.int64]:
+    """For each row, the sum of its pieces' squared lengths."""
+    (count, width), edges = batch.tokens.shape, batch.cu_seqlens
+    squares = np.diff(edges).astype(np.int64) ** 2
+    return np.add.reduceat(squares, np.searchsorted(edges, np.arange(count) * width))
+
+
+def micro_batches(batch: Batch, size: int) -> list[Batch]:
+    """The costliest rows first, so that ranks meet theirs together. Filler comes last."""
+    is_filler = np.array([it is None for it in batch.sources])
+    rows = np.lexsort((-attention_costs(batch), is_filler)).tolist()
+    return [batch._rows(rows[at : at + size]) for at in range(0, len(rows), size)]
+
+
+def count_micro_batches(run: TokenRun, steps: range, size: int) -> int:
+    firsts, sizes = zip(*((step, it) for step, _, it in run.timeline.step_sizes), strict=True)
+    spans = itertools.pairwise([*firsts, steps.stop])
+    return sum(
+        len(range(max(start, steps.start), min(stop, steps.stop)))
+        * -(-rows // run.world_size // size)
+        for (start, stop), rows in zip(spans, sizes, strict=True)
+    )

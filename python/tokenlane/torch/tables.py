@@ -5,12 +5,12 @@ import torch
 from tokenlane import _core
 from tokenlane._base_loader import Track
 from tokenlane._config.spec import constructor_of
-from tokenlane._run.cursor import Position
+from tokenlane._run.run import Position
 from tokenlane._run.table import TableRun
 from tokenlane._spec.dataset import TableDatasetSpec
 from tokenlane.tables import RowLoader
 from tokenlane.torch._base import BaseDataset
-from tokenlane.torch._item import Item
+from tokenlane.torch._items import Item
 
 
 class TableDataset(BaseDataset[TableRun], RowLoader[Item]):

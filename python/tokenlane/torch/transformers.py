@@ -10,8 +10,12 @@ from tokenlane._spec.dataset import SHIFTING
 from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError
 from tokenlane.torch._base import BaseDataset, check_for_evaluation
-from tokenlane.torch._compat.transformers import allow_resume_on_cpu_ranks, replaced, transformers
-from tokenlane.torch._compat.updates import UnevenUpdatesTrainer
+from tokenlane.torch._compat.transformers import (
+    UnevenUpdatesTrainer,
+    allow_resume_on_cpu_ranks,
+    replaced,
+    transformers,
+)
 from tokenlane.torch._epochs import TrainerEpochs
 from tokenlane.torch._isolation import warn_if_documents_meet
 from tokenlane.torch._keeper import KeepPosition

@@ -16,8 +16,8 @@ import numpy as np
 import polars
 import pyarrow as pa
 import pyarrow.parquet as pq
-from ruamel.yaml import YAML
 from checkpoint_sample import chosen_loader, sample_loaders
+from ruamel.yaml import YAML
 
 from doc_blocks import ROOT
 from tokenlane import _core

@@ -13,10 +13,9 @@ from typing import Any
 
 from tokenlane._support.extras import require
 from tokenlane.torch._base import BaseDataset
-from tokenlane.torch._compat.models import trained_models_in
 from tokenlane.torch._compat.refusals import refuse_unrestored, requeue_signal
 from tokenlane.torch._epochs import TrainerEpochs, has_run_out, last_epoch, warn_of_running_out
-from tokenlane.torch._isolation import warn_if_documents_meet
+from tokenlane.torch._isolation import trained_models_in, warn_if_documents_meet
 
 # The classes of its two packages do not mix.
 lightning: Any = sys.modules.get("lightning.pytorch") or sys.modules.get("pytorch_lightning")

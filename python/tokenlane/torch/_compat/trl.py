@@ -11,7 +11,7 @@ from tokenlane._support.extras import require
 from tokenlane.errors import ConfigError
 from tokenlane.torch._base import BaseDataset
 from tokenlane.torch._compat.transformers import replaced
-from tokenlane.torch._item import Item
+from tokenlane.torch._items import Item
 from tokenlane.torch._pairs import Pairs
 
 trl: Any = require("trl", extra="trl", conda=None)

@@ -1,7 +1,8 @@
-"""Putting an item's tensors where the model wants them."""
+"""What a dataset hands out, and putting its tensors where the model wants them."""
 
+from collections import OrderedDict
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch.utils.data import get_worker_info
@@ -9,6 +10,21 @@ from torch.utils.data import get_worker_info
 from tokenlane._support.quoting import quoted
 from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError
+
+if TYPE_CHECKING:
+
+    class Item(OrderedDict[str, Any]):
+        """A batch's tensors. The attributes are not keys, so `model(**item)` does not get them."""
+
+        step: int
+        real_rows: int  # The rows after these are filler.
+        micro_step: int  # Its number among its step's items.
+        ends_step: bool
+        step_targets: int  # In all of those. For tokens only.
+
+else:
+    # It takes attributes as it is. torch's pytrees and `weights_only` would not know a subclass.
+    Item = OrderedDict
 
 Device = torch.device | str | int
 
