@@ -4,8 +4,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from tokenlane._config.checks import check_int
-from tokenlane._map.items import check_dataset, fetch, item_lengths
-from tokenlane._map.keys import Indices, Int64s, Key, check_index, check_indices, split_key
+from tokenlane._map.keys import (
+    Indices,
+    Int64s,
+    Key,
+    check_dataset,
+    check_index,
+    check_indices,
+    fetch,
+    item_lengths,
+    split_key,
+)
 
 
 class Shard:

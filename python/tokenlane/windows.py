@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from tokenlane._config.checks import check_int
-from tokenlane._map.items import fetch
-from tokenlane._map.keys import Indices, Int64s, Key, check_index, check_indices, split_key
+from tokenlane._map.keys import Indices, Int64s, Key, check_index, check_indices, fetch, split_key
 from tokenlane.errors import ConfigError, DataError
 
 Item = dict[str, Any]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import posixpath
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
@@ -9,10 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from tokenlane import _core
-from tokenlane._catalog.cache import way_on
-from tokenlane._catalog.catalog import Catalog, Wanted, catalog_key, identity_of, key_of
+from tokenlane._catalog.catalog import Catalog, Wanted, catalog_key, identity_of, key_of, way_on
 from tokenlane._catalog.discovery import list_files
-from tokenlane._catalog.moves import moved
 from tokenlane._catalog.passes import BY_A_LOADER, Indexing, Unfinished
 from tokenlane._catalog.run_index import RunIndex, is_run_index, refuse_other_file, write_run_index
 from tokenlane._catalog.selections import BY_DOCUMENT, Need, Selections
@@ -20,6 +19,7 @@ from tokenlane._config.hints import Hints
 from tokenlane._config.paths import is_remote
 from tokenlane._config.selection import Selection
 from tokenlane._storage.access import Access
+from tokenlane._storage.globs import split_glob
 from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError, StorageError
 from tokenlane.source import Source
@@ -173,7 +173,7 @@ class Catalogs:
         for saved in self._saved.values():
             old = saved.sources.get(name, {}).get("paths", [])
             index = saved.index(catalog_key(old, columns, hints))
-            if index and (there := moved(index, old, new, access, self._indexing)):
+            if index and (there := _moved(index, old, new, access, self._indexing)):
                 if self._indexing.part is None:
                     warn(
                         f"{saved.path}: source {name!r} has moved from {old[0]}, so each start "
@@ -235,3 +235,36 @@ def _build_seek_tables(catalog: Catalog, cut: _core.Cut) -> bool:
     except Unfinished:
         return False
     return True
+
+
+def _moved(
+    index: _core.Index, old: Sequence[str], new: Sequence[str], access: Access, indexing: Indexing
+) -> _core.Index | None:
+    """A saved index for a copy of its files in another place, which may lack some of them.
+
+    `old` and `new` are the source's paths. None unless some file is found to have moved.
+    """
+    if len(old) != len(new):
+        return None
+    places = dict(zip(map(_place_of, old), map(_place_of, new), strict=True))
+    folders = [_folders_of(file.info.path, places) for file in index.files]
+    if None in folders:
+        return None
+    access.reach(*new)
+    pairs = list(filter(None, folders))
+    return _core.move_index(access.storage, index, pairs, indexing.counter(len(pairs)))
+
+
+def _place_of(path: str) -> str:
+    return split_glob(path)[0].rstrip("/")
+
+
+def _folders_of(path: str, places: Mapping[str, str]) -> tuple[str, str] | None:
+    """The folder that the file has moved with, before and after."""
+    for own in (path, posixpath.splitext(path)[0]):  # Megatron's files go by their stem too.
+        if own in places:
+            return posixpath.dirname(own), posixpath.dirname(places[own])
+    while path := path.rpartition("/")[0]:
+        if path in places:
+            return path, places[path]
+    return None

@@ -1,24 +1,44 @@
-"""From folders, files and globs to the files of a source, in storage order."""
+"""From folders, files and globs to a source's files, in storage order, and what their names say."""
 
 import fnmatch
 import functools
 import os
+import re
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from tokenlane import _core
-from tokenlane._catalog import file_names
 from tokenlane._catalog.run_index import load_saved_index
 from tokenlane._config.hub_address import HubAddress, is_on_hub
 from tokenlane._config.paths import is_remote
 from tokenlane._storage.access import Access
 from tokenlane._storage.globs import matches, may_match_within, split_glob
-from tokenlane._storage.hub_splits import IN_THE_URL, files_of_split
+from tokenlane._storage.hub import IN_THE_URL, files_of_split
 from tokenlane._support.side_by_side import side_by_side
 from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError, DataError, StorageError
 
 _BARE_PREFIX_ENDINGS = (".bin", ".idx")  # Megatron's users name a dataset without them.
+_PARQUET = re.compile(
+    r".*\.(parquet|parq|pq)(\.(snappy|sz|gzip|gz|zstd|zst|lz4|brotli|br))?",
+    re.IGNORECASE | re.DOTALL,
+)
+_UNFINISHED = re.compile(
+    r".*(\.(tmp|temp|part|partial|incomplete|inprogress|download|crdownload|_copying_|gstmp)|~)"
+    r"|.*\.parquet\.([0-9a-f]{8}|bak|orig|old)",  # The AWS CLI downloads to the first of these.
+    re.IGNORECASE | re.DOTALL,
+)
+_SIDE = re.compile(
+    r".*\.(md|rst|txt|html|pdf|png|jpg|json|jsonl|csv|tsv|yaml|yml|toml|py|sh|sbatch|ipynb"
+    r"|log|out|err|lock|crc|md5|sha256|metadata)|.*_\$folder\$"
+    # The orders that Megatron caches beside its data are arrays of integers, like tokens.
+    r"|.*(_indexmap_[^/]*|-(document|sample|shuffle|dataset|dataset_sample)_index)\.npy",
+    re.IGNORECASE | re.DOTALL,
+)
+_NOT_TOKENS = re.compile(
+    r"(?<![a-z])(masks?|labels?|offsets|lengths|starts|ends|indices|boundaries)(?![a-z])[^/]*$",
+    re.IGNORECASE,
+)
 
 
 @dataclass
@@ -75,7 +95,7 @@ def _list(access: Access, path: str) -> Found | _core.Index:
     entry = _find(storage, path)
     if entry is None or entry.is_folder:
         return _list_many(storage, path, is_folder=entry is not None)
-    saved = None if file_names.claims_parquet(path) else load_saved_index(access, entry.info)
+    saved = None if claims_parquet(path) else load_saved_index(access, entry.info)
     return saved or Found(path, storage, [entry.info])
 
 
@@ -191,7 +211,7 @@ class _Walk:
             entry = entries[name]
             if among is not None and name not in among:
                 continue
-            if not file_names.is_side_file(name):
+            if not is_side_file(name):
                 if entry.is_broken_link:
                     raise _broken_link(entry.info.path)
                 found.files.append(entry.info)
@@ -230,7 +250,7 @@ class _Walk:
         """A hidden name shows only to a pattern that spells out its first character."""
         names = path.split("/")
         for depth, name in enumerate(names):
-            if file_names.is_hidden(name) and not any(
+            if is_hidden(name) and not any(
                 part[:1] == name[0] and fnmatch.fnmatchcase(name, part) for part in self._parts
             ):
                 self._heed_marker("/".join([self._root, *names[:depth]]), name, depth)
@@ -268,3 +288,26 @@ def _refuse_hub_cache(folder: str, names: set[str]) -> None:
             f"{folder}: is the top of a Hugging Face cache, which holds each file twice or more. "
             f"Give one of the folders in {folder}/snapshots."
         )
+
+
+def claims_parquet(name: str) -> bool:
+    return bool(_PARQUET.fullmatch(name))
+
+
+def denies_tokens(path: str) -> bool:
+    """Whether an array's name says that it only goes with tokens."""
+    return bool(_NOT_TOKENS.search(path))
+
+
+def is_hidden(name: str) -> bool:
+    """Writers keep markers and work in such names. `_day=3` is a hive partition, though."""
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
+
+
+def is_side_file(path: str) -> bool:
+    return bool(_SIDE.fullmatch(path)) or any(map(_UNFINISHED.fullmatch, path.split("/")))
+
+
+def shape_of(path: str) -> str:
+    """The same for `000001_0` and `000002_0`, as for any two files of one writer."""
+    return re.sub(r"[0-9a-f]{8}[0-9a-f-]*|\d+", "#", path.rpartition("/")[2])

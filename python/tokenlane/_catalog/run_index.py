@@ -9,8 +9,7 @@ from typing import Any
 
 from tokenlane import _core
 from tokenlane._selection.chosen import Chosen
-from tokenlane._storage.access import Access
-from tokenlane._storage.files import StoreFile
+from tokenlane._storage.access import Access, StoreFile
 from tokenlane._support.atomic import written_whole
 from tokenlane.errors import ConfigError, DataError, StorageError, TokenlaneError
 from tokenlane.source import LONE_NAME

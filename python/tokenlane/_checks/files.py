@@ -8,7 +8,7 @@ from dataclasses import replace
 from tokenlane import _core
 from tokenlane._catalog import formats
 from tokenlane._catalog.discovery import Found
-from tokenlane._catalog.survey import Survey
+from tokenlane._catalog.formats import Survey
 from tokenlane._checks.series import check_series
 from tokenlane._storage.globs import matches
 from tokenlane._support.warn import warn

@@ -1,6 +1,8 @@
 """Working out any number of selections over the same files, from one look at each."""
 
+import bisect
 import functools
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import TYPE_CHECKING
@@ -11,13 +13,13 @@ from numpy.typing import NDArray
 from tokenlane import _core
 from tokenlane._config.selection import Selection
 from tokenlane._selection.chosen import Choice
-from tokenlane._selection.holdout import Holdout
 
 if TYPE_CHECKING:
     from tokenlane._selection.without import Keys
 
 Numbers = NDArray[np.int64]
 Flags = NDArray[np.bool_]
+_MOST_RUNS = 256
 
 
 class Chooser:
@@ -78,3 +80,29 @@ class Chooser:
     def _ranges(self, selection: Selection, number: int) -> list[range]:
         assert selection.holdout is not None
         return self._holdouts[selection.holdout].ranges(number, held_out=selection.is_held_out)
+
+
+class Holdout:
+    """Which documents a holdout takes: runs of them, spread evenly over files with so many each.
+
+    Checkpoints depend on it; docs/order.md has the rule.
+    """
+
+    def __init__(self, documents: Sequence[int], share: Fraction) -> None:
+        self._starts = [0, *itertools.accumulate(documents)]
+        total = self._starts[-1]
+        held = min(max(int(total * share + Fraction(1, 2)), 1), total)
+        runs = min(held, _MOST_RUNS)
+        self._edges = [
+            (total - held) * (2 * run + 1) // (2 * runs) + held * edge // runs
+            for run in range(runs)
+            for edge in (run, run + 1)
+        ]
+
+    def ranges(self, file: int, *, held_out: bool) -> list[range]:
+        """A file's documents that are held out, or those that are not."""
+        begin, end = self._starts[file : file + 2]
+        first, last = (bisect.bisect_right(self._edges, it) for it in (begin, end))
+        edges = [0, *(it - begin for it in self._edges[first:last]), end - begin]
+        ranges = list(itertools.starmap(range, itertools.pairwise(edges)))
+        return [it for it in ranges[(first + held_out) % 2 :: 2] if it]

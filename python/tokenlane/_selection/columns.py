@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenlane import _core
-from tokenlane._storage.files import StoreFile
+from tokenlane._storage.access import StoreFile
 from tokenlane.errors import DataError
 
 _ROWS_AT_ONCE = 2**20

@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from tokenlane import _core
 from tokenlane._selection.columns import FileColumns
-from tokenlane._storage.access import Access
-from tokenlane._storage.files import StoreFile
+from tokenlane._storage.access import Access, StoreFile
 from tokenlane._support.quoting import quoted
 from tokenlane.errors import ConfigError, StorageError
 

@@ -3,15 +3,17 @@
 import atexit
 import contextlib
 import functools
+import io
+import os
 import threading
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 from tokenlane import _core
 from tokenlane._config.hub_address import HubAddress
 from tokenlane._config.paths import PathName, check_cache_dir, scheme_of
-from tokenlane._storage.bridge.launch import Server, server_for
-from tokenlane._storage.bridge.schemes import check_installed, scheme_named
+from tokenlane._storage.bridge.launch import Server, check_installed, scheme_named, server_for
 from tokenlane._storage.options import (
     check_hub_options,
     check_not_withheld,
@@ -137,6 +139,37 @@ class Access:
         check_installed("https")
         options = check_web_options(self._particular)
         return WebServers(options, with_fsspecs_credentials=not self._has_parent)
+
+
+class StoreFile(io.RawIOBase):
+    """A store's file as one of Python's."""
+
+    def __init__(self, store: _core.Store, info: _core.FileInfo) -> None:
+        self._store = store
+        self._info = info
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = max((0, self._position, self._info.size)[whence] + offset, 0)
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        left = max(self._info.size - self._position, 0)
+        count = left if size < 0 else min(size, left)
+        data = self._store.read(self._info, self._position, count) if count else b""
+        self._position += count
+        return data
+
+    def readinto(self, buffer: Any) -> int:
+        data = self.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
 
 
 # Threads, then clients, then the SDK: left to C++'s destructors, that crashes beside torch. So

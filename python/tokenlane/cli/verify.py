@@ -5,7 +5,7 @@ from typing import Any
 
 from tokenlane import _core
 from tokenlane._catalog.discovery import list_files
-from tokenlane._catalog.survey import survey
+from tokenlane._catalog.formats import survey
 from tokenlane._checks.files import warn_of_files
 from tokenlane._config.checks import MAX_ID, check_int
 from tokenlane._config.kinds import count

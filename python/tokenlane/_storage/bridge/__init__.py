@@ -1,5 +1,4 @@
 """The server that runs fsspec's drivers for ext/store/bridge.
 
-Only `launch`, `schemes` and `failures` run in the trainer's process. Nothing here uses the
-extension.
+Only `launch` and `failures` run in the trainer's process. Nothing here uses the extension.
 """

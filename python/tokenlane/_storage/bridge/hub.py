@@ -16,7 +16,7 @@ from tokenlane._config.hub_address import HubAddress
 from tokenlane._storage.bridge.driver import FOLDER, Entry, Head, Range, in_thread
 from tokenlane._storage.bridge.failures import for_status
 from tokenlane._storage.bridge.http import Http, head_of
-from tokenlane._storage.hub_client import CHECK_DATASET, hub_client
+from tokenlane._storage.hub import CHECK_DATASET, hub_client
 
 T = TypeVar("T")
 

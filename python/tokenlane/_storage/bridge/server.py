@@ -22,7 +22,6 @@ from typing import Any
 
 from tokenlane._storage.bridge.driver import Driver, Entry, Head, Range
 from tokenlane._storage.bridge.failures import MisconfiguredError, explained
-from tokenlane._storage.bridge.schemes import scheme_named
 from tokenlane._storage.options import secrets_in
 
 _LONGEST_REQUEST = 1 << 17
@@ -30,7 +29,7 @@ _LONGEST_REQUEST = 1 << 17
 _NOT_FOR_US = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
 
-def run_alone(control: int, scheme: str, settings: bytes) -> None:
+def run_alone(control: int, driver_name: str, settings: bytes) -> None:
     """Goes on in a child, so that whoever started this has no process to wait for."""
     for number in _NOT_FOR_US:
         signal.signal(number, signal.SIG_IGN)
@@ -42,16 +41,15 @@ def run_alone(control: int, scheme: str, settings: bytes) -> None:
         importlib.import_module("fsspec.config").conf.update(configuration)
         return options
 
-    service = Service(scheme, read_options)
-    service.serve(socket.socket(fileno=control))
+    Service(driver_name, read_options).serve(socket.socket(fileno=control))
     os._exit(0)  # Some drivers wait at exit for their stalled requests, or complain of them.
 
 
 class Service:
     """One scheme's driver, which is made at the first request, so that it can tell of a failure."""
 
-    def __init__(self, scheme: str, read_options: Callable[[], Mapping[str, Any]]) -> None:
-        self._scheme, self._read_options = scheme, read_options
+    def __init__(self, driver_name: str, read_options: Callable[[], Mapping[str, Any]]) -> None:
+        self._driver_name, self._read_options = driver_name, read_options
         self.secrets: list[str] = []
 
     @functools.cached_property
@@ -60,7 +58,7 @@ class Service:
 
         options = self._read_options()
         self.secrets = [word for it in (options, *conf.values()) for word in secrets_in(it)]
-        module, _, name = scheme_named(self._scheme).driver.partition(":")
+        module, _, name = self._driver_name.partition(":")
         driver: Driver = getattr(importlib.import_module(f"{__package__}.{module}"), name)(options)
         return driver
 

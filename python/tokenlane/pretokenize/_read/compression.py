@@ -12,7 +12,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tokenlane._catalog.file_names import is_hidden
+from tokenlane._catalog.discovery import is_hidden
 from tokenlane._support.extras import require
 from tokenlane.pretokenize._read.records import BadFileError
 

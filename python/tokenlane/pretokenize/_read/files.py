@@ -14,8 +14,7 @@ from tokenlane import _core
 from tokenlane._catalog.discovery import list_any_files
 from tokenlane._config.hub_address import is_on_hub
 from tokenlane._config.paths import is_remote
-from tokenlane._storage.access import Access
-from tokenlane._storage.files import StoreFile
+from tokenlane._storage.access import Access, StoreFile
 from tokenlane.errors import StorageError
 
 READ_BYTES = 4 << 20  # At a time. In a remote store each read is a request.

@@ -8,13 +8,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from tokenlane._catalog.file_names import is_hidden
+from tokenlane._catalog.discovery import is_hidden
 from tokenlane._config.hub_address import HubAddress
 from tokenlane._config.paths import PathName
 from tokenlane._storage.bridge.failures import RequestError
 from tokenlane._storage.globs import matches
-from tokenlane._storage.hub_client import CHECK_DATASET, hub_client
-from tokenlane._storage.hub_splits import AS_FLAGS, files_of_split
+from tokenlane._storage.hub import AS_FLAGS, CHECK_DATASET, files_of_split, hub_client
 from tokenlane._storage.options import check_hub_options, given_options
 from tokenlane._support.extras import require
 from tokenlane._support.warn import warn

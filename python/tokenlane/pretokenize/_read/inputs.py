@@ -4,7 +4,7 @@ import glob
 import os
 from typing import NamedTuple
 
-from tokenlane._catalog.file_names import claims_parquet
+from tokenlane._catalog.discovery import claims_parquet
 from tokenlane._checks.files import warn_of_splits
 from tokenlane._checks.series import check_series
 from tokenlane._config.hub_address import is_on_hub
