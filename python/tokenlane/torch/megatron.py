@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from tokenlane._config.checks import check_bool
 from tokenlane._spec.dataset import DatasetSpec
 from tokenlane._spec.recipe import Recipe, overridden
 from tokenlane._storage.options import given_options
@@ -81,7 +82,8 @@ class Provider:
             settings = Recipe.read(recipe).arguments(DatasetSpec, settings)
         if "storage_options" in settings:  # So that no repr or pickle has a secret.
             settings["storage_options"] = given_options(settings["storage_options"])
-        self.settings, self.exclude, self.inexact = settings, exclude or {}, inexact
+        self.settings, self.exclude = settings, exclude or {}
+        self.inexact = check_bool("inexact", inexact)
 
     def __call__(self, samples: object, vp_stage: int | None = None) -> tuple[Items | None, ...]:
         from megatron import training
