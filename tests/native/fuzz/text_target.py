@@ -14,8 +14,7 @@ from python_target import fuzz, mutate_json
 from tokenlane import DataError
 from tokenlane.pretokenize._chat.conversation import read_conversation
 from tokenlane.pretokenize._read.files import File
-from tokenlane.pretokenize._read.inputs import Input
-from tokenlane.pretokenize._read.readers import open_reader, reading
+from tokenlane.pretokenize._read.inputs import Input, open_reader, reading
 from tokenlane.pretokenize._read.records import BadRecordError
 from tokenlane.pretokenize._settings import TokenizeSpec
 

@@ -11,8 +11,7 @@ import re
 from typing import Any, NamedTuple
 
 from tokenlane.pretokenize._chat.conversation import Conversation, function_of, in_plainest_form
-from tokenlane.pretokenize._chat.template import Message
-from tokenlane.pretokenize._chat.turns import Turns
+from tokenlane.pretokenize._chat.template import Message, Turns
 from tokenlane.pretokenize._read.records import BadRecordError
 from tokenlane.pretokenize._settings import TrainOn
 

@@ -3,8 +3,11 @@
 import contextlib
 import datetime
 import errno
+import sys
 from collections.abc import Iterator
 from pathlib import Path
+
+from tqdm import tqdm
 
 from tokenlane._config.cores import usable_cores
 from tokenlane._config.job_array import ArrayPart, choose_part
@@ -12,13 +15,9 @@ from tokenlane._support.units import format_bytes
 from tokenlane._support.warn import warn
 from tokenlane.errors import DataError, StorageError
 from tokenlane.pretokenize._encode.encoder import Encoder, library_version, one_thread, open_encoder
-from tokenlane.pretokenize._job.folder import Folder
-from tokenlane.pretokenize._job.manifest import Json, list_files, make_manifest
-from tokenlane.pretokenize._job.plan import CHUNK_BYTES, make_plan
-from tokenlane.pretokenize._job.pool import work_here, work_in_processes
-from tokenlane.pretokenize._job.progress import Progress
-from tokenlane.pretokenize._job.scheduler import Scheduler
-from tokenlane.pretokenize._job.tasks import Done, Job
+from tokenlane.pretokenize._job.folder import Folder, Json, list_files, make_manifest
+from tokenlane.pretokenize._job.plan import CHUNK_BYTES, Plan, make_plan
+from tokenlane.pretokenize._job.workers import Done, Job, Scheduler, work_here, work_in_processes
 from tokenlane.pretokenize._read.inputs import list_inputs
 from tokenlane.pretokenize._settings import TokenizeSpec
 from tokenlane.pretokenize._summary import Summary
@@ -171,3 +170,58 @@ def _summarize(
         bad=index["skipped"]["bad"],
         eos=index["eos"],
     )
+
+
+class Progress:
+    """Progress on standard error: bars on a terminal, and a line for each shard in a log.
+
+    It follows one run's share of the shards, of which `complete` were written earlier.
+    """
+
+    def __init__(self, plan: Plan, shards: range, complete: dict[int, int], *, shown: bool) -> None:
+        """`complete` gives the tokens of each such shard."""
+        self._plan = plan
+        self._shards, self._written = len(shards), len(complete)
+        self._files = sum(map(self._files_in, map(plan.chunks_of, shards)))
+        self._files_read = sum(map(self._files_in, map(plan.chunks_of, complete)))
+        self._logged = shown and not sys.stderr.isatty()
+        self._tokens = sum(complete.values())
+        self.new_tokens = 0
+        hidden = self._logged or not shown
+        self._input_bar = tqdm(
+            desc=self._describe(),
+            total=len(shards) * plan.chunks_per_shard,
+            initial=len(complete) * plan.chunks_per_shard,
+            bar_format="{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}",
+            disable=hidden,
+        )
+        self._token_bar = tqdm(
+            initial=self._tokens, unit=" tokens", unit_scale=True, disable=hidden
+        )
+
+    def _files_in(self, chunks: range) -> int:
+        """How many files end in these chunks."""
+        return self._plan.start_of(chunks.stop).file - self._plan.start_of(chunks.start).file
+
+    def _describe(self) -> str:
+        return (
+            f"files {self._files_read:,}/{self._files:,}, shards {self._written:,}/{self._shards:,}"
+        )
+
+    def report(self, done: Done) -> None:
+        chunk = done.task.chunk
+        self.new_tokens += done.new_tokens
+        self._tokens += done.new_tokens + done.saved_tokens
+        if chunk is None:
+            self._written += 1
+        else:
+            self._files_read += self._files_in(range(chunk, chunk + 1))
+        self._input_bar.set_description_str(self._describe(), refresh=False)
+        self._input_bar.update(chunk is not None)
+        self._token_bar.update(done.new_tokens + done.saved_tokens)
+        if chunk is None and self._logged:
+            print(f"{self._describe()}, tokens {self._tokens:,}", file=sys.stderr, flush=True)
+
+    def close(self) -> None:
+        self._input_bar.close()
+        self._token_bar.close()

@@ -2,11 +2,14 @@
 
 Any number of runs may use it at once. They take no lock: each file appears whole, and two runs that
 make the same file make the same bytes.
+
+A manifest says what a run was asked to make. Both plan.json and index.json begin with it.
 """
 
 import base64
 import contextlib
 import dataclasses
+import hashlib
 import json
 import os
 import re
@@ -14,25 +17,25 @@ import shutil
 import uuid
 import zlib
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from tokenlane._support.atomic import written_whole
 from tokenlane.errors import ConfigError, DataError
-from tokenlane.pretokenize._job.manifest import (
-    FORMAT,
-    INDEX_VERSION,
-    PLAN_VERSION,
-    Json,
-    differences,
-    first_file_change,
-)
+from tokenlane.pretokenize._encode.encoder import Encoder, library_version
 from tokenlane.pretokenize._job.plan import InputOffset, Plan
+from tokenlane.pretokenize._read.inputs import Input
+from tokenlane.pretokenize._settings import IMPLIED, TokenizeSpec, option
 
 _UNFINISHED = "_unfinished"
 _DISCARDED = ".discarded-"
 _SHARD_FILE = re.compile(r"shard-\d+\.(parquet|npy|offsets\.npy)")
+Json = dict[str, Any]
+
+FORMAT = "tokenlane-shards"
+INDEX_VERSION = 1
+PLAN_VERSION = 2
 
 
 class Save(NamedTuple):
@@ -218,3 +221,92 @@ class Folder:
                 self._work.rename(self.path / f"{_DISCARDED}{uuid.uuid4().hex}")
         for discarded in self.path.glob(f"{_DISCARDED}*"):
             shutil.rmtree(discarded, ignore_errors=True)
+
+
+def list_files(inputs: list[Input]) -> list[list[Any]]:
+    return [[file.name, format, file.size, file.version] for file, format in inputs]
+
+
+def make_manifest(inputs: list[Input], spec: TokenizeSpec, encoder: Encoder) -> Json:
+    return {
+        "format": FORMAT,
+        "version": INDEX_VERSION,
+        "output_format": spec.format,
+        "dtype": encoder.dtype,
+        "bos": encoder.bos,
+        "eos": encoder.eos,
+        "tokenizer": {
+            "name": encoder.name,
+            "sha256": encoder.sha256,
+            "largest_id": encoder.largest_id,
+            "prefix": encoder.prefix,
+            "suffix": encoder.suffix,
+            "library_version": library_version(),
+            **({} if encoder.engine == "tokenizers" else {"engine": encoder.engine}),
+        },
+        "config_tokens": encoder.config_tokens,
+        **({"chat": encoder.chat.recorded()} if encoder.chat else {}),
+        "settings": spec.recorded(),
+        "input": {
+            "first_file": inputs[0].file.path,
+            "files": len(inputs),
+            "bytes": sum(source.file.size for source in inputs),
+            "fingerprint": hashlib.sha256(json.dumps(list_files(inputs)).encode()).hexdigest(),
+        },
+    }
+
+
+def differences(saved: Json, asked: Json, file_change: str | None = None) -> list[str]:
+    """What would make the two runs' shards differ, in words."""
+    if ("chat" in saved) != ("chat" in asked):
+        return [f"it was begun {'with' if 'chat' in saved else 'without'} --chat"]
+    found = []
+    if saved["tokenizer"]["sha256"] != asked["tokenizer"]["sha256"]:
+        then, now = (
+            f"{each['tokenizer']['name']} (SHA-256 {each['tokenizer']['sha256'][:12]})"
+            for each in (saved, asked)
+        )
+        found.append(f"the tokenizer was {then} and is now {now}")
+    before, after = _choices(saved), _choices(asked)
+    found += (
+        f"{name} was {json.dumps(before[name])} and is now {json.dumps(value)}"
+        for name, value in after.items()
+        if before[name] != value
+    )
+    if saved["input"]["fingerprint"] != asked["input"]["fingerprint"]:
+        then, now = (
+            f"{each['input']['files']:,} file(s) of {each['input']['bytes']:,} bytes from "
+            f"{each['input']['first_file']} on"
+            for each in (saved, asked)
+        )
+        found.append(
+            file_change
+            or (
+                f"the input was {then} and is now {now}" if then != now else "an input was modified"
+            )
+        )
+    return found
+
+
+def _choices(manifest: Json) -> Json:
+    chat = manifest.get("chat", {})
+    return {
+        "the chat template's SHA-256": chat.get("template_sha256"),
+        "the SHA-256 of the tokenizer as transformers builds it": chat.get("tokenizer_sha256"),
+        "the chat template's date": chat.get("date"),
+        "what begins a document (--bos)": manifest["tokenizer"]["prefix"],
+        "what ends a document (--eos)": manifest["tokenizer"]["suffix"],
+        "what tokenizer_config.json adds": manifest.get("config_tokens", {}),
+        "--engine": manifest["tokenizer"].get("engine", "tokenizers"),
+        "--dtype": manifest["dtype"],
+        **{option(name): value for name, value in (IMPLIED | manifest["settings"]).items()},
+    }
+
+
+def first_file_change(saved: list[list[Any]], asked: list[list[Any]]) -> str:
+    before, after = ({name: rest for name, *rest in files} for files in (saved, asked))
+    for name in before | after:
+        if before.get(name) != after.get(name):
+            change = "added" if name not in before else "modified" if name in after else "removed"
+            return f"the input {name} was {change}"
+    return "the inputs or their order changed"

@@ -16,11 +16,9 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from tokenlane.pretokenize._encode.documents import encode_records
+from tokenlane.pretokenize._encode.documents import encode_records, infer_schema
 from tokenlane.pretokenize._encode.encoder import Encoder
-from tokenlane.pretokenize._encode.kept import infer_schema
-from tokenlane.pretokenize._read.inputs import Input
-from tokenlane.pretokenize._read.readers import open_reader, reading
+from tokenlane.pretokenize._read.inputs import Input, open_reader, reading
 from tokenlane.pretokenize._read.records import Records
 from tokenlane.pretokenize._settings import TokenizeSpec
 from tokenlane.pretokenize._write.shards import estimate_bytes

@@ -1,8 +1,16 @@
-"""From what the user named to a list of files in a fixed order, each with its format."""
+"""From what the user named to a list of files in a fixed order, each with its format.
 
+The format gives the right reader for each input, whose failures are put in the user's terms.
+"""
+
+import contextlib
+import functools
 import glob
 import os
+from collections.abc import Iterator
 from typing import NamedTuple
+
+import pyarrow as pa
 
 from tokenlane._catalog.discovery import claims_parquet
 from tokenlane._checks.files import warn_of_splits
@@ -10,10 +18,14 @@ from tokenlane._checks.series import check_series
 from tokenlane._config.hub_address import is_on_hub
 from tokenlane._support.quoting import quoted
 from tokenlane._support.warn import warn
-from tokenlane.errors import ConfigError, StorageError
-from tokenlane.pretokenize._read import compression
-from tokenlane.pretokenize._read.files import File, Store
-from tokenlane.pretokenize._read.hub import list_dataset
+from tokenlane.errors import ConfigError, DataError, StorageError
+from tokenlane.pretokenize._read.csv import scan_csv
+from tokenlane.pretokenize._read.files import File, Store, list_dataset
+from tokenlane.pretokenize._read.json import JsonLinesReader, parse_record, scan_json, spans_lines
+from tokenlane.pretokenize._read.parquet import ENCRYPTED, ParquetReader
+from tokenlane.pretokenize._read.records import BadFileError, Reader
+from tokenlane.pretokenize._read.stream import SUFFIXES, TextStream, damage_errors
+from tokenlane.pretokenize._read.text import LineReader, Lines, ScanningReader, scan_plain
 from tokenlane.pretokenize._settings import InputFormat, TokenizeSpec, option
 
 _FORMATS: dict[str, InputFormat] = {
@@ -51,7 +63,7 @@ class Input(NamedTuple):
 def _suffixes(name: str) -> tuple[str, str]:
     """The suffixes that tell the format and the compression. Either may be empty."""
     stem, last = os.path.splitext(name.lower())
-    return (os.path.splitext(stem)[1], last) if last in compression.SUFFIXES else (last, "")
+    return (os.path.splitext(stem)[1], last) if last in SUFFIXES else (last, "")
 
 
 def list_inputs(spec: TokenizeSpec) -> list[Input]:
@@ -144,3 +156,61 @@ def _refuse_repeats(inputs: list[Input]) -> None:
         if real_path in seen:
             raise ConfigError(f"{file.path} is in the input twice; name each file once.")
         seen.add(real_path)
+
+
+def open_reader(source: Input, spec: TokenizeSpec) -> Reader:
+    if source.format == "parquet":
+        return ParquetReader(source.file, spec)
+    if source.format == "text" and spec.keep:
+        raise ConfigError(f"{source.file.path} is plain text, with no other column; drop --keep.")
+    if source.format == "text" and spec.chat:
+        raise ConfigError(
+            f"{source.file.path} is read as plain text, which has no turns. Drop --chat, or name "
+            "the file's format with --input-format."
+        )
+    stream = TextStream(source.file, spec)
+    if source.format == "jsonl":
+        if not spans_lines(stream.head, source.suffix):
+            return JsonLinesReader(stream, spec)
+        parse = functools.partial(parse_record, spec)
+        return ScanningReader(stream, spec, scan_json(stream), parse)
+    if source.format == "csv":
+        separator = "\t" if source.suffix == ".tsv" else ","
+        return ScanningReader(stream, spec, scan_csv(Lines(stream), spec, separator))
+    if spec.text_unit in (None, "line"):
+        return LineReader(stream, spec)
+    return ScanningReader(stream, spec, scan_plain(Lines(stream), spec))
+
+
+def must_be_scanned(source: Input, spec: TokenizeSpec) -> bool:
+    """Whether reaching a position is likely to take reading all that comes before it."""
+    paragraphs = source.format == "text" and spec.text_unit in ("paragraph", "file")
+    return paragraphs or source.format == "csv" or source.suffix == ".json" or bool(source.kind[1])
+
+
+@contextlib.contextmanager
+def reading(source: Input) -> Iterator[None]:
+    """Name the file and the likely cause in whatever a reader raises."""
+    path = source.file.path
+    try:
+        yield
+    except BadFileError as fault:
+        source.file.check_unchanged()
+        raise DataError(f"{path} {fault}.") from None
+    except UnicodeError as error:
+        raise DataError(
+            f"{path} is not in the encoding that its byte-order mark or --encoding gives "
+            f"({error}). Save it as UTF-8."
+        ) from None
+    except (OSError, pa.ArrowException, *damage_errors()) as error:
+        source.file.check_unchanged()
+        if getattr(error, "errno", None):
+            raise StorageError(
+                f"{path} cannot be read ({error}). Run the same command again to go on."
+            ) from None
+        if "decrypt" in str(error):  # A column of Parquet, under a footer that is not encrypted.
+            raise DataError(f"{path} {ENCRYPTED}.") from None
+        raise DataError(
+            f"{path} is damaged, cut short or not {source.format} ({error}). "
+            "Fetch it again, or leave it out."
+        ) from None

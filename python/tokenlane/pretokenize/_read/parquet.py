@@ -12,7 +12,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenlane.errors import DataError
-from tokenlane.pretokenize._read.compression import find_unpacker
 from tokenlane.pretokenize._read.files import LFS_POINTER, READ_BYTES, File, look_up
 from tokenlane.pretokenize._read.records import (
     USE_CHAT,
@@ -21,6 +20,7 @@ from tokenlane.pretokenize._read.records import (
     choose_columns,
     find_column,
 )
+from tokenlane.pretokenize._read.stream import find_unpacker
 from tokenlane.pretokenize._settings import TokenizeSpec
 
 _BATCH_BYTES = 1 << 20

@@ -3,6 +3,8 @@
 Parquet has no 16-bit values, but the dictionary 0, 1, 2, ... with indices of 16 bits comes to the
 same: a page then holds the ids just as memory does. Any reader reads that, but Arrow's writer
 cannot be made to write it. The fields' numbers are those of parquet-format's parquet.thrift.
+
+Parquet keeps its page headers and its footer in Thrift's compact protocol, which is written here.
 """
 
 import functools
@@ -15,18 +17,75 @@ import numpy as np
 from tokenlane.pretokenize._encode.documents import as_arrow
 from tokenlane.pretokenize._encode.encoder import Integers
 from tokenlane.pretokenize._settings import IDS_COLUMN
-from tokenlane.pretokenize._write import thrift
-from tokenlane.pretokenize._write.thrift import Value, binary, i32, i64, listed, struct, varint
 
 PAGE_TOKENS = 1 << 16
 IDS_PATH = [IDS_COLUMN, "list", "element"]
 
 _MAGIC = b"PAR1"
+_CONVERTED_TYPES = {"uint8": 11, "uint16": 12, "uint32": 13, "int16": 16, "int32": 17, "int64": 18}
+
+
+class Value(NamedTuple):
+    """An encoded value, and the number of its type."""
+
+    type: int
+    encoded: bytes
+
+
+TRUE, FALSE = Value(1, b""), Value(2, b"")  # As fields, which hold their value in their type.
+FALSE_ITEM = Value(1, b"\2")  # In a list.
+
+
+def varint(number: int) -> bytes:
+    encoded = bytearray()
+    while number > 127:
+        encoded.append(number & 127 | 128)
+        number >>= 7
+    return bytes([*encoded, number])
+
+
+def _zigzag(number: int) -> bytes:
+    return varint(2 * number if number >= 0 else -2 * number - 1)
+
+
+def i8(number: int) -> Value:
+    return Value(3, number.to_bytes(signed=True))
+
+
+def i32(number: int) -> Value:
+    return Value(5, _zigzag(number))
+
+
+def i64(number: int) -> Value:
+    return Value(6, _zigzag(number))
+
+
+def binary(data: bytes | str) -> Value:
+    data = data.encode() if isinstance(data, str) else data
+    return Value(8, varint(len(data)) + data)
+
+
+def listed(items: list[Value]) -> Value:
+    """At least one item, all of one type."""
+    head = bytes([min(len(items), 15) << 4 | items[0].type])
+    count = varint(len(items)) if len(items) >= 15 else b""
+    return Value(9, head + count + b"".join(item.encoded for item in items))
+
+
+def struct(fields: dict[int, Value]) -> Value:
+    """The fields by their numbers, of which each is at most 15 more than the one before it."""
+    encoded, previous = bytearray(), 0
+    for number, value in sorted(fields.items()):
+        encoded.append((number - previous) << 4 | value.type)
+        encoded += value.encoded
+        previous = number
+    return Value(12, bytes(encoded) + b"\0")
+
+
 _REQUIRED, _REPEATED = i32(0), i32(2)
 _PLAIN, _RLE, _RLE_DICTIONARY = i32(0), i32(3), i32(8)
 _DICTIONARY_PAGE, _DATA_PAGE_V2 = i32(2), i32(3)
 _UNCOMPRESSED = _UNORDERED = i32(0)
-_CONVERTED_TYPES = {"uint8": 11, "uint16": 12, "uint32": 13, "int16": 16, "int32": 17, "int64": 18}
 
 
 class _Page(NamedTuple):
@@ -80,7 +139,7 @@ class IdsWriter:
             4: _RLE_DICTIONARY,
             5: i32(len(definition)),
             6: i32(len(repetition)),
-            7: thrift.FALSE,  # Whether it is compressed.
+            7: FALSE,  # Whether it is compressed.
         }
         body = repetition + definition + _one_packed_run(indices, index_bytes)
         self._write_page(_DATA_PAGE_V2, {8: struct(header)}, body)
@@ -113,8 +172,8 @@ class IdsWriter:
 
     def _schema(self) -> Value:
         column, entry, element = map(binary, IDS_PATH)
-        signed = thrift.TRUE if self._dtype.kind == "i" else thrift.FALSE
-        integer = struct({10: struct({1: thrift.i8(8 * self._dtype.itemsize), 2: signed})})
+        signed = TRUE if self._dtype.kind == "i" else FALSE
+        integer = struct({10: struct({1: i8(8 * self._dtype.itemsize), 2: signed})})
         converted = i32(_CONVERTED_TYPES[self._dtype.name])
         nodes = [
             {4: binary("schema"), 5: i32(1)},
@@ -158,7 +217,7 @@ class IdsWriter:
 
     def _column_index(self, pages: list[_Page]) -> Value:
         fields = {
-            1: listed([thrift.FALSE_ITEM] * len(pages)),  # Whether a page is all nulls.
+            1: listed([FALSE_ITEM] * len(pages)),  # Whether a page is all nulls.
             2: listed([self._plain(page.least) for page in pages]),
             3: listed([self._plain(page.most) for page in pages]),
             4: _UNORDERED,

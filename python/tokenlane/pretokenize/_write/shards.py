@@ -1,4 +1,4 @@
-"""Writing one shard, as Parquet or as NumPy arrays."""
+"""Writing one shard as Parquet or as NumPy arrays, and shuffling its documents through a buffer."""
 
 import hashlib
 import itertools
@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenlane._support.atomic import written_whole
-from tokenlane.pretokenize._encode.documents import ids_and_offsets
+from tokenlane.pretokenize._encode.documents import ids_and_offsets, take
+from tokenlane.pretokenize._encode.encoder import Integers
 from tokenlane.pretokenize._settings import IDS_COLUMN, OutputFormat
 from tokenlane.pretokenize._write.ids_writer import IDS_PATH, PAGE_TOKENS, IdsWriter
 
@@ -135,3 +136,33 @@ def _write_npy_header(file: BinaryIO, dtype: np.dtype[Any], count: int) -> None:
     file.seek(0)
     header = {"descr": dtype.str, "fortran_order": False, "shape": (count,)}
     np.lib.format.write_array_header_1_0(file, header)
+
+
+def shuffled(tables: Iterable[pa.Table], buffer: int, seed: int, shard: int) -> Iterator[pa.Table]:
+    """Fill the buffer, let a random half out in a random order, and fill it again.
+
+    The order depends on the number of documents, and not on how they are cut into tables.
+    """
+    if buffer <= 1:
+        yield from tables
+        return
+    orders = (_permutation(f"{seed} {shard} {turn}", buffer) for turn in itertools.count())
+    held: list[pa.Table] = []
+    count = 0
+    for table in tables:
+        held.append(table)
+        count += len(table)
+        while count > buffer:
+            documents = pa.concat_tables(held)
+            full, order = documents.slice(0, buffer).combine_chunks(), next(orders)
+            yield take(full, order[: buffer // 2])
+            held = [take(full, order[buffer // 2 :]), documents.slice(buffer)]
+            count -= buffer // 2
+    if count:
+        yield take(pa.concat_tables(held), _permutation(f"{seed} {shard} last", count))
+
+
+def _permutation(key: str, count: int) -> Integers:
+    """From a standard hash, since NumPy's generators may change between its releases."""
+    draws = np.frombuffer(hashlib.shake_128(key.encode()).digest(8 * count), "<u8")
+    return np.argsort(draws, kind="stable")
