@@ -56,6 +56,11 @@ def test_the_commands_workers_get_its_options_and_variables_and_no_key_is_saved(
 
 
 @OF_THE_EMPTY_FILE
+def test_workers_get_the_keys_in_storage_options(desk, minio, url):
+    assert desk.read(f"{url}/lines", workers=2, storage_options=minio.storage_options) == TEXTS
+
+
+@OF_THE_EMPTY_FILE
 def test_an_unfinished_run_holds_no_key(desk, minio, url):
     options = minio.storage_options
     desk.tokenize(f"{url}/lines", shard_size="20KB", part=(0, 2), storage_options=options)
@@ -80,7 +85,7 @@ def test_an_object_overwritten_with_as_many_bytes_is_noticed(desk, minio):
     url, options = f"s3://{minio.new_bucket()}/a.txt", minio.storage_options
     minio.put(url, b"aaa\n" * 2000)
     desk.tokenize(url, shard_size="5KB", part=(0, 2), storage_options=options)
-    [file] = Store(options).list_files(url, outside=desk.out)
+    [file] = Store(None, options).list_files(url, outside=desk.out)
     with file.open() as opened:
         minio.put(url, b"bbb\n" * 2000)
         with pytest.raises(StorageError, match=r"a\.txt.*changed"):

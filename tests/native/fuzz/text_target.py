@@ -37,6 +37,9 @@ class InMemory(File):
     def open(self):
         return pa.BufferReader(self.content)
 
+    def check_unchanged(self):
+        pass
+
 
 def records_in(source, spec, step):
     """The texts and the bad records, or None if the file is refused."""
@@ -57,7 +60,7 @@ def check(data):
     if len(data) < 2:
         return
     name, format, changes = KINDS[data[0] % len(KINDS)]
-    source = Input(InMemory(name, name, len(data) - 2, "", data[2:]), format)
+    source = Input(InMemory(name, name, len(data) - 2, "", None, data[2:]), format)
     spec = TokenizeSpec(name, "out", tokenizer="none", max_document_size=1000, **changes)
     whole = records_in(source, spec, 2**30)
     assert records_in(source, spec, 16 + data[1]) == whole

@@ -3,20 +3,20 @@
 Its tokenizer classes rebuild parts of tokenizer.json, so that the file alone can give other ids.
 """
 
-import dataclasses
 import hashlib
 import json
 import os
 import re
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from tokenlane._support.extras import require
 from tokenlane._support.quoting import quoted
 from tokenlane.errors import ConfigError, TokenlaneError
+from tokenlane.pretokenize._settings import TokenizeSpec
 
 
 @dataclass(frozen=True)
@@ -52,18 +52,18 @@ def _sha256(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def open_chat_model(name: str, file: Path, template_file: str | None, date: str) -> ChatModel:
-    """`name` is the tokenizer as the user gave it, and `file` its tokenizer.json."""
+def open_chat_model(spec: TokenizeSpec, file: Path, date: str) -> ChatModel:
+    """`file` is the tokenizer's tokenizer.json."""
     require("jinja2", extra="transformers", conda="jinja2")  # transformers alone does not bring it.
-    templates = None if template_file is None else {"default": _read_template(template_file)}
+    given = _read_template(spec.chat_template) if spec.chat_template is not None else None
     load = _load if "transformers" in sys.modules else _load_without_torch
-    model = ChatModel(**load(name, str(file)), date=date)
-    if templates:
-        return dataclasses.replace(model, templates=templates)
+    model = ChatModel(**load(spec.tokenizer, str(file)), date=date)
+    if given is not None:
+        return replace(model, templates={"default": given})
     if "default" not in model.templates:
         raise ConfigError(
-            f"the tokenizer {name} has no chat template. Give that of an instruction-tuned model, "
-            "or pass --chat-template FILE."
+            f"the tokenizer {spec.tokenizer} has no chat template. Give that of an "
+            "instruction-tuned model, or pass --chat-template FILE."
         )
     return model
 

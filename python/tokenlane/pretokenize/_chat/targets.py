@@ -11,7 +11,7 @@ import re
 from typing import Any, NamedTuple
 
 from tokenlane.pretokenize._chat.conversation import Conversation, function_of, in_plainest_form
-from tokenlane.pretokenize._chat.template import Message, Turns
+from tokenlane.pretokenize._chat.template import Message, Template
 from tokenlane.pretokenize._read.records import BadRecordError
 from tokenlane.pretokenize._settings import TrainOn
 
@@ -38,16 +38,16 @@ class _Mark(NamedTuple):
     at: int
 
 
-def render(conversation: Conversation, turns: Turns, train_on: TrainOn | None) -> Rendered:
+def render(conversation: Conversation, template: Template, train_on: TrainOn | None) -> Rendered:
     """Raises `BadRecordError` if the template refuses it or the targets cannot be proved."""
     messages, answers, tools, _ = conversation
     try:
-        text = turns.template.render(messages, tools)
+        text = template.render(messages, tools)
     except BadRecordError:
         messages = list(map(in_plainest_form, messages))
-        text = turns.template.render(messages, tools)
+        text = template.render(messages, tools)
     marked = [_marked(message, _MARK.format(number)) for number, message in enumerate(messages)]
-    parts = _MARKS.split(turns.template.render(marked, tools))
+    parts = _MARKS.split(template.render(marked, tools))
     marks, at = [], 0
     for before, number in zip(parts[::2], parts[1::2], strict=False):
         at += len(before)
@@ -58,7 +58,7 @@ def render(conversation: Conversation, turns: Turns, train_on: TrainOn | None) -
         if number != next((n for n, it in enumerate(messages) if _is_object(it)), None):
             return False
         other = [*messages[:number], messages[number] | {"content": _MARK}, *messages[number + 1 :]]
-        return turns.template.render(other, tools) == text
+        return template.render(other, tools) == text
 
     warnings = _warnings(messages, tools, text)
     shown = {mark.message for mark in marks}
@@ -83,8 +83,8 @@ def render(conversation: Conversation, turns: Turns, train_on: TrainOn | None) -
         if number not in shown:
             raise _unproved(f"message {number + 1} has no text")
         own = next(place for place, mark in enumerate(marks) if mark.message == number)
-        start = _start(text, messages, marks, own, turns)
-        if (end := _end(text, messages, marks, own, turns)) is None:
+        start = _start(text, messages, marks, own, template)
+        if (end := _end(text, messages, marks, own, template)) is None:
             warnings.append(f"{_NO_END} {_ANOTHER}")
             end = marks[own].at
         said = _beside_calls(messages[number])
@@ -124,10 +124,12 @@ def _ending_in(mark: str, text: str) -> str:
     return kept + mark + text[len(kept) :]
 
 
-def _start(text: str, messages: list[Message], marks: list[_Mark], own: int, turns: Turns) -> int:
+def _start(
+    text: str, messages: list[Message], marks: list[_Mark], own: int, template: Template
+) -> int:
     number, stop = marks[own]
     after_tool = number and messages[number - 1]["role"] in ("tool", "ipython")
-    header, prompt = turns.opening_after_tool if after_tool else turns.opening
+    header, prompt = template.opening_after_tool if after_tool else template.opening
     before = marks[own - 1] if own else _Mark(-1, 0)
     start = text.find(header, before.at, stop)
     # Unless a mark ends the message before, the search has passed over some of that one's text.
@@ -138,14 +140,14 @@ def _start(text: str, messages: list[Message], marks: list[_Mark], own: int, tur
 
 
 def _end(
-    text: str, messages: list[Message], marks: list[_Mark], own: int, turns: Turns
+    text: str, messages: list[Message], marks: list[_Mark], own: int, template: Template
 ) -> int | None:
     """Just after the end-of-turn token, if there is one."""
     number, start = marks[own]
     later = (marks[place] for place in range(own, len(marks)))
     stop = next((mark.at for mark in later if mark.message != number), len(text))
     calls = messages[number].get("tool_calls")
-    ends = turns.ends_of_calls if calls else turns.ends
+    ends = template.ends_of_calls if calls else template.ends
     found = [at + len(end) for end in ends if (at := text.find(end, start, stop)) >= 0]
     if calls and not found:
         raise _unproved(f"no end-of-turn token follows the tool call in message {number + 1}")

@@ -29,15 +29,34 @@ _FOLLOW_UP = {"role": "user", "content": _AGAIN}
 _TOOL = {"role": "tool", "tool_call_id": "call00001", "name": _NAME, "content": _RESULT}
 
 
+class Opening(NamedTuple):
+    """The text just before a turn.
+
+    Attributes:
+        header: What every turn has, such as "<|im_start|>assistant\\n".
+        prompt: What the model is given. It may go on with "<think>", which earlier turns lack.
+    """
+
+    header: str
+    prompt: str
+
+
 class Template:
-    """One of a model's templates, with the variables that a record sets for it."""
+    """One of a model's templates, with the variables that a record sets for it.
+
+    Each property raises `BadRecordError` if the template does not reveal it.
+    """
 
     def __init__(self, model: ChatModel, name: str, options: dict[str, Any]) -> None:
-        self.model = model
         self._compiled = _compile(model.templates[name])
         today = datetime.datetime.fromisoformat(model.date)
         usual = {"documents": None, "strftime_now": today.strftime}
         self._variables = {**usual, **model.named_tokens, **options}
+        self._eos = model.named_tokens.get("eos_token", "")
+        self._special = set(model.special_tokens)
+        spellings = map(re.escape, sorted(self._special, key=len, reverse=True))
+        # Texts are compared by these, so that "<|user|>" and "<|end|>" have nothing in common.
+        self._pieces = re.compile("|".join([*spellings, r"<[^<>\s]+>", r"\[/?\w+]", "."]), re.S)
 
     def render(self, messages: list[Message], tools: Any = None, *, prompt: bool = False) -> str:
         """With `prompt`, the text ends where the model would begin to answer."""
@@ -49,6 +68,80 @@ class Template:
             raise
         except Exception as error:  # A template is a program.
             raise BadRecordError(f"the chat template refuses it ({error})") from None
+
+    @functools.cached_property
+    def opening(self) -> Opening:
+        return self._opening_after([_USER], _ASKED)
+
+    @functools.cached_property
+    def opening_after_tool(self) -> Opening:
+        return self._opening_after([_USER, self._call, _TOOL], _RESULT)
+
+    @functools.cached_property
+    def _call(self) -> Message:
+        """A tool call in a form that this template writes."""
+        for content, arguments in itertools.product(["", None], [{}, "{}"]):
+            function = {"name": _NAME, "arguments": arguments}
+            calls = [{"type": "function", "id": _TOOL["tool_call_id"], "function": function}]
+            message = {"role": "assistant", "content": content, "tool_calls": calls}
+            with contextlib.suppress(BadRecordError):
+                if _NAME in self.render([_USER, message]):
+                    break
+        return message
+
+    def _opening_after(self, messages: list[Message], last: str) -> Opening:
+        prompt = self._after(last, messages, prompt=True)
+        closing = len(_common(prompt, self._after(last, messages)))
+        lead = self._after(last, [*messages, _ASSISTANT, _FOLLOW_UP, _ASSISTANT], until=_ANSWER)
+        if header := "".join(_common(prompt[closing:], lead[closing:])).lstrip():
+            return Opening(header, "".join(prompt[closing:]).lstrip())
+        # There is no generation prompt. What stands before its last tag may vary with the record.
+        tag = max((at for at, piece in enumerate(lead) if len(piece) > 1), default=0)
+        if header := "".join(lead[tag:]).lstrip().rstrip(" "):
+            return Opening(header, header)
+        raise BadRecordError("the chat template puts nothing before the assistant's turns")
+
+    @functools.cached_property
+    def ends(self) -> set[str]:
+        """The end-of-turn tokens. The last turn may have another than the rest, or none."""
+        messages: list[Message] = [_USER, _ASSISTANT, _FOLLOW_UP]
+        earlier = self._after(_ANSWER, messages, until=_AGAIN)
+        last = self._after(_ANSWER, messages[:2])
+        closing = _common(earlier, last)
+        if self._eos in closing:
+            return {self._eos}
+        # A closing that is all of the text's end has nothing of the next turn's header in it.
+        from_end = closing[::-1] if closing == last else closing
+        if end := self._first_special(from_end) or "".join(closing).strip():
+            return {end}
+        return {self._first_special(earlier), self._first_special(last)} - {""}
+
+    @functools.cached_property
+    def ends_of_calls(self) -> set[str]:
+        """The same for a turn that calls a tool."""
+        call = "".join(self._after(_NAME, [_USER, self._call])).rstrip()
+        if any(end in call for end in self.ends):
+            return self.ends
+        # The model stops at the call's last token, or else at the first of the tool's turn.
+        rest = self._after(_NAME, [_USER, self._call, _TOOL], until=_RESULT)
+        own = self._first_special(rest[len(self._pieces.findall(call)) - 1 :])
+        return self.ends | {own} - {""}
+
+    def _first_special(self, pieces: list[str]) -> str:
+        return next((piece for piece in pieces if piece in self._special), "")
+
+    def _after(
+        self, word: str, messages: list[Message], *, until: str = "", prompt: bool = False
+    ) -> list[str]:
+        """The pieces of the rendered messages from `word` to `until`, or to the end."""
+        _, found, rest = self.render(messages, prompt=prompt).partition(word)
+        if not found or until not in rest:
+            raise BadRecordError("the chat template leaves out messages of a trial conversation")
+        return self._pieces.findall(rest.partition(until)[0] if until else rest)
+
+
+def _common(one: list[str], other: list[str]) -> list[str]:
+    return list(os.path.commonprefix([one, other]))
 
 
 class _Generation(jinja2.ext.Extension):
@@ -91,100 +184,3 @@ def _compile(source: str) -> jinja2.Template:
             f"line {error.lineno} of the chat template is not valid Jinja ({error.message}). "
             "Pass a mended one as --chat-template FILE."
         ) from None
-
-
-class Opening(NamedTuple):
-    """The text just before a turn.
-
-    Attributes:
-        header: What every turn has, such as "<|im_start|>assistant\\n".
-        prompt: What the model is given. It may go on with "<think>", which earlier turns lack.
-    """
-
-    header: str
-    prompt: str
-
-
-class Turns:
-    """Each attribute raises `BadRecordError` if the template does not reveal it."""
-
-    def __init__(self, template: Template) -> None:
-        self.template = template
-        self._special = set(template.model.special_tokens)
-        spellings = map(re.escape, sorted(self._special, key=len, reverse=True))
-        # Texts are compared by these, so that "<|user|>" and "<|end|>" have nothing in common.
-        self._pieces = re.compile("|".join([*spellings, r"<[^<>\s]+>", r"\[/?\w+]", "."]), re.S)
-
-    @functools.cached_property
-    def opening(self) -> Opening:
-        return self._opening_after([_USER], _ASKED)
-
-    @functools.cached_property
-    def opening_after_tool(self) -> Opening:
-        return self._opening_after([_USER, self._call, _TOOL], _RESULT)
-
-    @functools.cached_property
-    def _call(self) -> Message:
-        """A tool call in a form that this template writes."""
-        for content, arguments in itertools.product(["", None], [{}, "{}"]):
-            function = {"name": _NAME, "arguments": arguments}
-            calls = [{"type": "function", "id": _TOOL["tool_call_id"], "function": function}]
-            message = {"role": "assistant", "content": content, "tool_calls": calls}
-            with contextlib.suppress(BadRecordError):
-                if _NAME in self.template.render([_USER, message]):
-                    break
-        return message
-
-    def _opening_after(self, messages: list[Message], last: str) -> Opening:
-        prompt = self._after(last, messages, prompt=True)
-        closing = len(_common(prompt, self._after(last, messages)))
-        lead = self._after(last, [*messages, _ASSISTANT, _FOLLOW_UP, _ASSISTANT], until=_ANSWER)
-        if header := "".join(_common(prompt[closing:], lead[closing:])).lstrip():
-            return Opening(header, "".join(prompt[closing:]).lstrip())
-        # There is no generation prompt. What stands before its last tag may vary with the record.
-        tag = max((at for at, piece in enumerate(lead) if len(piece) > 1), default=0)
-        if header := "".join(lead[tag:]).lstrip().rstrip(" "):
-            return Opening(header, header)
-        raise BadRecordError("the chat template puts nothing before the assistant's turns")
-
-    @functools.cached_property
-    def ends(self) -> set[str]:
-        """The end-of-turn tokens. The last turn may have another than the rest, or none."""
-        messages: list[Message] = [_USER, _ASSISTANT, _FOLLOW_UP]
-        earlier = self._after(_ANSWER, messages, until=_AGAIN)
-        last = self._after(_ANSWER, messages[:2])
-        closing = _common(earlier, last)
-        if (eos := self.template.model.named_tokens.get("eos_token", "")) in closing:
-            return {eos}
-        # A closing that is all of the text's end has nothing of the next turn's header in it.
-        from_end = closing[::-1] if closing == last else closing
-        if end := self._first_special(from_end) or "".join(closing).strip():
-            return {end}
-        return {self._first_special(earlier), self._first_special(last)} - {""}
-
-    @functools.cached_property
-    def ends_of_calls(self) -> set[str]:
-        """The same for a turn that calls a tool."""
-        call = "".join(self._after(_NAME, [_USER, self._call])).rstrip()
-        if any(end in call for end in self.ends):
-            return self.ends
-        # The model stops at the call's last token, or else at the first of the tool's turn.
-        rest = self._after(_NAME, [_USER, self._call, _TOOL], until=_RESULT)
-        own = self._first_special(rest[len(self._pieces.findall(call)) - 1 :])
-        return self.ends | {own} - {""}
-
-    def _first_special(self, pieces: list[str]) -> str:
-        return next((piece for piece in pieces if piece in self._special), "")
-
-    def _after(
-        self, word: str, messages: list[Message], *, until: str = "", prompt: bool = False
-    ) -> list[str]:
-        """The pieces of the rendered messages from `word` to `until`, or to the end."""
-        _, found, rest = self.template.render(messages, prompt=prompt).partition(word)
-        if not found or until not in rest:
-            raise BadRecordError("the chat template leaves out messages of a trial conversation")
-        return self._pieces.findall(rest.partition(until)[0] if until else rest)
-
-
-def _common(one: list[str], other: list[str]) -> list[str]:
-    return list(os.path.commonprefix([one, other]))

@@ -19,11 +19,10 @@ import numpy as np
 from tokenlane._config.targets import IGNORED_LABEL
 from tokenlane.pretokenize._chat.conversation import read_conversation, unread_in
 from tokenlane.pretokenize._chat.targets import Rendered, render
-from tokenlane.pretokenize._chat.template import Template, Turns
+from tokenlane.pretokenize._chat.template import Template
 from tokenlane.pretokenize._encode.encoder import Encoder, Integers
 from tokenlane.pretokenize._read.json import refuse_lone_surrogates
 from tokenlane.pretokenize._read.records import BadRecordError, Records
-from tokenlane.pretokenize._settings import TokenizeSpec
 
 _NOTHING = Rendered("", [], [])
 _BECAME_ID = (
@@ -44,11 +43,9 @@ _KNOWN_PATTERNS = [
 ]
 
 
-def encode_conversations(
-    records: Records, spec: TokenizeSpec, encoder: Encoder
-) -> tuple[Integers, Integers, Integers]:
+def encode_conversations(records: Records, encoder: Encoder) -> tuple[Integers, Integers, Integers]:
     """The ids and the labels end to end, and each record's count: 0 if it is empty or bad."""
-    conversations = list(_rendered(records, spec, encoder))
+    conversations = list(_rendered(records, encoder))
     ids, labels = [np.empty(0, np.uint32)], [np.empty(0, np.int32)]
     with encoder.tokenizer() as tokenizer:
         tokenizer.encode_special_tokens = False  # A run on plain text may have left it set.
@@ -63,13 +60,13 @@ def encode_conversations(
     return np.concatenate(ids).astype(encoder.dtype), np.concatenate(labels), lengths
 
 
-def _rendered(records: Records, spec: TokenizeSpec, encoder: Encoder) -> Iterator[Rendered]:
+def _rendered(records: Records, encoder: Encoder) -> Iterator[Rendered]:
     """One for each record. Adds to their warnings and bad ones."""
-    model = encoder.chat
+    model, spec = encoder.chat, encoder.spec
     assert model
     special = model.special_tokens if spec.literal_special_tokens is None else []
     spelled = re.compile("|".join(map(re.escape, special)))
-    learned: dict[tuple[str, str], Turns] = {}
+    learned: dict[tuple[str, str], Template] = {}
     for position, text in zip(records.positions, records.texts, strict=True):
         rendered = _NOTHING
         try:
@@ -77,7 +74,7 @@ def _rendered(records: Records, spec: TokenizeSpec, encoder: Encoder) -> Iterato
                 _, _, tools, options = conversation
                 name = "tool_use" if tools and "tool_use" in model.templates else "default"
                 if (key := (name, repr(options))) not in learned:
-                    learned[key] = Turns(Template(model, name, options))
+                    learned[key] = Template(model, name, options)
                 rendered = render(conversation, learned[key], spec.train_on)
                 rendered.warnings.extend(unread_in(record, conversation))
                 if "\\ud" in text or "\\uD" in text:  # From JSON text inside the record.

@@ -3,6 +3,7 @@
 The kept columns are those that `--keep` carries along, in one type for all shards.
 """
 
+import contextlib
 import json
 from typing import Any
 
@@ -13,8 +14,6 @@ from tokenlane.errors import DataError
 from tokenlane.pretokenize._encode.encoder import Encoder, Integers
 from tokenlane.pretokenize._read.records import Records
 from tokenlane.pretokenize._settings import AS_STRING, IDS_COLUMN, LABELS_COLUMN, TokenizeSpec
-
-_Encoded = tuple[dict[str, Integers], Integers]  # Columns end to end, and each record's length.
 
 _BECAME_ID = (
     "a special token's spelling in the text became its id. To keep such text as text, tokenize "
@@ -32,40 +31,37 @@ _JSON_TYPES = {
     frozenset([float]): pa.float64(),
     frozenset([int, float]): pa.float64(),
 }
-_CONVERSION_ERRORS = (pa.ArrowException, OverflowError, ValueError)
 
 
-def encode_records(
-    records: Records, spec: TokenizeSpec, encoder: Encoder, kept: pa.Schema
-) -> pa.Table:
+def encode_records(records: Records, encoder: Encoder, kept: pa.Schema) -> pa.Table:
     """A row for each text that gives a token. Adds to the records' warnings and bad ones."""
-    encode = _encode_conversations if spec.chat else _encode_texts
     try:
-        columns, lengths = encode(records, spec, encoder)
+        columns, lengths = _encode(records, encoder)
     except DataError as error:
         raise DataError(f"{records.locate(records.positions[0])} or soon after: {error}") from None
     offsets = np.concatenate([[0], np.cumsum(lengths)])
     lists = [_lists(values, offsets) for values in columns.values()]
-    table = pa.Table.from_arrays([*lists, *kept_columns(records, kept)], [*columns, *kept.names])
+    others = [_kept_column(records, field) for field in kept]
+    table = pa.Table.from_arrays([*lists, *others], [*columns, *kept.names])
     return table if lengths.all() else take(table, np.flatnonzero(lengths))
 
 
-def _encode_texts(records: Records, spec: TokenizeSpec, encoder: Encoder) -> _Encoded:
+def _encode(records: Records, encoder: Encoder) -> tuple[dict[str, Integers], Integers]:
+    """Columns end to end, and each record's length."""
+    spec = encoder.spec
+    if spec.chat:
+        # This brings in jinja2, which plain text does without.
+        from tokenlane.pretokenize._encode.conversations import encode_conversations
+
+        ids, labels, lengths = encode_conversations(records, encoder)
+        return {IDS_COLUMN: ids, LABELS_COLUMN: labels}, lengths
     ids, lengths = encoder.encode(records.texts)
-    if encoder.spellings_as_text or spec.literal_special_tokens is None:
+    if spec.literal_special_tokens != "id":
         row = encoder.first_with_special_id(records.texts, ids, lengths)
         if row is not None:
-            warning = _STILL_AN_ID if encoder.spellings_as_text else _BECAME_ID
+            warning = _STILL_AN_ID if spec.spellings_as_text else _BECAME_ID
             records.warnings[warning] = records.positions[row]
     return {IDS_COLUMN: ids}, lengths
-
-
-def _encode_conversations(records: Records, spec: TokenizeSpec, encoder: Encoder) -> _Encoded:
-    # This brings in jinja2, which plain text does without.
-    from tokenlane.pretokenize._encode.conversations import encode_conversations
-
-    ids, labels, lengths = encode_conversations(records, spec, encoder)
-    return {IDS_COLUMN: ids, LABELS_COLUMN: labels}, lengths
 
 
 def take(documents: pa.Table, rows: Integers) -> pa.Table:
@@ -123,46 +119,36 @@ def infer_schema(samples: list[Records], spec: TokenizeSpec) -> pa.Schema:
     return pa.schema(types)
 
 
-def kept_columns(records: Records, schema: pa.Schema) -> list[Any]:
-    """The kept values in the schema's types. One that would change is an error."""
-    columns = []
-    for field in schema:
-        values = records.kept[field.name]
-        try:
-            columns.append(_convert(values, field.type))
-        except _CONVERSION_ERRORS:
-            row = next((row for row in range(len(values)) if _misfits(values, row, field.type)), 0)
-            where = records.locate(records.positions[row])
-            raise DataError(
-                f'{where}: "{field.name}" is {str(values[row])[:40]}'
-                f", which does not fit the {field.type} of the first records. Tokenize into a new "
-                f"folder with --keep {field.name}{AS_STRING}."
-            ) from None
-    return columns
+def _kept_column(records: Records, field: pa.Field) -> Any:
+    """The kept values in the schema's type. One that would change is an error."""
+    values = records.kept[field.name]
+    if (column := _converted(values, field.type)) is not None:
+        return column
+    misfits = (at for at in range(len(values)) if not _converted(values[at : at + 1], field.type))
+    row = next(misfits, 0)
+    raise DataError(
+        f'{records.locate(records.positions[row])}: "{field.name}" is {str(values[row])[:40]}, '
+        f"which does not fit the {field.type} of the first records. Tokenize into a new folder "
+        f"with --keep {field.name}{AS_STRING}."
+    )
 
 
-def _misfits(values: Any, row: int, wanted: pa.DataType) -> bool:
-    try:
-        _convert(values[row : row + 1], wanted)
-    except _CONVERSION_ERRORS:
-        return True
-    return False
-
-
-def _convert(values: Any, wanted: pa.DataType) -> Any:
+def _converted(values: Any, wanted: pa.DataType) -> Any:
+    """None if a value does not fit."""
     if not len(values):
         return pa.array([], wanted)
     if not isinstance(values, list) and values.type == wanted:
         return values
-    if wanted in (pa.string(), pa.large_string()):
-        listed = values if isinstance(values, list) else values.to_pylist()
-        return pa.array(map(_as_text, listed), wanted)
-    found = pa.array(values) if isinstance(values, list) else values
-    converted = found.cast(wanted)
-    # Arrow would turn "007" into 7, round 0.1 to fewer bits and drop a struct's fields.
-    if found.type not in (wanted, pa.null()) and converted.to_pylist() != found.to_pylist():
-        raise ValueError
-    return converted
+    with contextlib.suppress(pa.ArrowException, OverflowError, ValueError):
+        if wanted in (pa.string(), pa.large_string()):
+            listed = values if isinstance(values, list) else values.to_pylist()
+            return pa.array(map(_as_text, listed), wanted)
+        found = pa.array(values) if isinstance(values, list) else values
+        converted = found.cast(wanted)
+        # Arrow would turn "007" into 7, round 0.1 to fewer bits and drop a struct's fields.
+        if found.type in (wanted, pa.null()) or converted.to_pylist() == found.to_pylist():
+            return converted
+    return None
 
 
 def _as_text(value: object) -> str | None:

@@ -11,7 +11,6 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -24,10 +23,10 @@ from tokenlane._support.extras import require
 from tokenlane._support.quoting import quoted
 from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError, DataError
-from tokenlane.pretokenize._chat.model import ChatModel, open_chat_model
+from tokenlane.pretokenize._chat.model import open_chat_model
 from tokenlane.pretokenize._encode.gigatoken import gigatoken_of
 from tokenlane.pretokenize._read.files import download_tokenizer
-from tokenlane.pretokenize._settings import Dtype, Engine, TokenizeSpec
+from tokenlane.pretokenize._settings import Dtype, TokenizeSpec
 
 Integers = NDArray[Any]
 
@@ -40,33 +39,35 @@ _ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
-@dataclass(frozen=True)
 class Encoder:
     """A tokenizer, with the ids that go before and after every document.
 
     Attributes:
         config_tokens: The ids of the tokens that only tokenizer_config.json has.
         spellings: The text of each special token, by its id.
-        spellings_as_text: Whether those are encoded as any other text is.
         chat: What turns conversations into texts, if the records are such.
     """
 
-    name: str
-    sha256: str
-    definition: str
-    largest_id: int
-    prefix: list[int]
-    suffix: list[int]
-    dtype: str
-    config_tokens: dict[str, int]
-    spellings: dict[int, str]
-    spellings_as_text: bool
-    chat: ChatModel | None
-    engine: Engine
-
-    @property
-    def bos(self) -> int | None:
-        return self.prefix[0] if self.prefix else None
+    def __init__(self, spec: TokenizeSpec, *, with_config_tokens: bool, date: str) -> None:
+        """Load the tokenizer, and check the settings against it. `date` is for a chat template."""
+        path = _find_file(spec.tokenizer)
+        self.spec = spec
+        self.chat = open_chat_model(spec, path, date) if spec.chat else None
+        if self.chat:
+            self.definition, from_config = _lossless(self.chat.definition), list[str]()
+        else:
+            self.definition, from_config = _load(spec.tokenizer, path, with_config_tokens)
+        self.sha256 = hashlib.sha256(path.read_bytes()).hexdigest()
+        tokenizer, added = _compile(self.definition), _added_tokens(self.definition)
+        vocabulary: dict[str, int] = tokenizer.get_vocab(with_added_tokens=True)
+        self.prefix, self.suffix = _choose_ends(spec, tokenizer, vocabulary)
+        self.largest_id = max([0, *vocabulary.values(), *self.prefix, *self.suffix])
+        self.dtype = _choose_dtype(spec.tokenizer, spec.dtype, self.largest_id)
+        self.config_tokens = {token: vocabulary[token] for token in from_config}
+        special = [token["content"] for token in added if token.get("special")]
+        self.spellings = {vocabulary[token]: token for token in special if token in vocabulary}
+        if spec.engine == "gigatoken":
+            gigatoken_of(self.definition, self._bare_ids).try_out([it["content"] for it in added])
 
     @property
     def eos(self) -> int | None:
@@ -83,16 +84,16 @@ class Encoder:
             raise
         except Exception as error:  # `tokenizers` raises nothing narrower.
             raise DataError(
-                f"the tokenizer {self.name} cannot encode a text ({error}). "
+                f"the tokenizer {self.spec.tokenizer} cannot encode a text ({error}). "
                 "Give it a token for unknown words, or choose another."
             ) from None
 
     def encode(self, texts: list[str]) -> tuple[Integers, Integers]:
         """The ids of all texts end to end, and each one's count. No token gives a count of 0."""
-        if self.engine == "gigatoken":
-            ids, lengths = gigatoken_of(self.definition).encode(texts, self.by_tokenizers)
+        if self.spec.engine == "gigatoken":
+            ids, lengths = gigatoken_of(self.definition, self._bare_ids).encode(texts)
         else:
-            ids, lengths = self.by_tokenizers(texts)
+            ids, lengths = self._bare_ids(texts)
         ids = ids.astype(self.dtype)
         if self.suffix:
             ends = np.cumsum(lengths)
@@ -108,9 +109,29 @@ class Encoder:
             lengths += lacking * len(self.prefix)
         return ids, lengths
 
-    def by_tokenizers(self, texts: list[str]) -> tuple[Integers, Integers]:
+    def _bare_ids(self, texts: list[str]) -> tuple[Integers, Integers]:
+        as_text = self.spec.spellings_as_text
+        arrays: list[Integers] = [np.empty(0, np.uint32)]
+        lengths: list[int] = []
         with self.tokenizer() as tokenizer:
-            return _bare_ids(tokenizer, texts, self.spellings_as_text)
+            encode_batch = getattr(tokenizer, "encode_batch_fast", tokenizer.encode_batch)
+            if hasattr(tokenizer, "encode_special_tokens"):
+                tokenizer.encode_special_tokens = as_text
+            else:
+                encode_batch = functools.partial(encode_batch, encode_special_tokens=as_text)
+            for first in range(0, len(texts), _TEXTS_PER_CALL):
+                batch = texts[first : first + _TEXTS_PER_CALL]
+                encodings = encode_batch(batch, add_special_tokens=False)
+                lengths += map(len, encodings)
+                long = sum(map(len, batch)) > _CHARACTERS_WORTH_DLPACK * len(batch)
+                if long and hasattr(encodings[0], "ids_dlpack"):
+                    arrays += (np.from_dlpack(encoding.ids_dlpack) for encoding in encodings)
+                else:
+                    ids = array.array("I")
+                    for encoding in encodings:
+                        ids.fromlist(encoding.ids)
+                    arrays.append(np.asarray(ids))
+        return np.concatenate(arrays), np.array(lengths, np.int64)
 
     def first_with_special_id(
         self, texts: list[str], ids: Integers, lengths: Integers
@@ -135,29 +156,6 @@ def _found_at(ids: Integers, positions: Integers, wanted: list[int]) -> NDArray[
 
 def _insert(ids: Integers, positions: Integers, added: list[int]) -> Integers:
     return np.insert(ids, np.repeat(positions, len(added)), np.tile(added, len(positions)))
-
-
-def _bare_ids(tokenizer: Any, texts: list[str], as_text: bool) -> tuple[Integers, Integers]:
-    encode_batch = getattr(tokenizer, "encode_batch_fast", tokenizer.encode_batch)
-    if hasattr(tokenizer, "encode_special_tokens"):
-        tokenizer.encode_special_tokens = as_text
-    else:
-        encode_batch = functools.partial(encode_batch, encode_special_tokens=as_text)
-    arrays: list[Integers] = [np.empty(0, np.uint32)]
-    lengths: list[int] = []
-    for first in range(0, len(texts), _TEXTS_PER_CALL):
-        batch = texts[first : first + _TEXTS_PER_CALL]
-        encodings = encode_batch(batch, add_special_tokens=False)
-        lengths += map(len, encodings)
-        long = sum(map(len, batch)) > _CHARACTERS_WORTH_DLPACK * len(batch)
-        if long and hasattr(encodings[0], "ids_dlpack"):
-            arrays += (np.from_dlpack(encoding.ids_dlpack) for encoding in encodings)
-        else:
-            ids = array.array("I")
-            for encoding in encodings:
-                ids.fromlist(encoding.ids)
-            arrays.append(np.asarray(ids))
-    return np.concatenate(arrays), np.array(lengths, np.int64)
 
 
 def _library() -> ModuleType:
@@ -192,37 +190,6 @@ def one_thread() -> Iterator[None]:
         yield
 
 
-def open_encoder(spec: TokenizeSpec, *, with_config_tokens: bool, date: str) -> Encoder:
-    """Load the tokenizer, and check the settings against it. `date` is for a chat template."""
-    name, path = spec.tokenizer, _find_file(spec.tokenizer)
-    chat = open_chat_model(name, path, spec.chat_template, date) if spec.chat else None
-    definition, from_config = (
-        (_lossless(chat.definition), []) if chat else _load(name, path, with_config_tokens)
-    )
-    tokenizer, added = _compile(definition), _added_tokens(definition)
-    vocabulary: dict[str, int] = tokenizer.get_vocab(with_added_tokens=True)
-    prefix, suffix = ([], []) if chat else choose_ends(spec, tokenizer, vocabulary)
-    largest_id = max([0, *vocabulary.values(), *prefix, *suffix])
-    special = [token["content"] for token in added if token.get("special")]
-    encoder = Encoder(
-        name=name,
-        sha256=hashlib.sha256(path.read_bytes()).hexdigest(),
-        definition=definition,
-        largest_id=largest_id,
-        prefix=prefix,
-        suffix=suffix,
-        dtype=_choose_dtype(name, spec.dtype, largest_id),
-        config_tokens={token: vocabulary[token] for token in from_config},
-        spellings={vocabulary[token]: token for token in special if token in vocabulary},
-        spellings_as_text=spec.spellings_as_text,
-        chat=chat,
-        engine=spec.engine,
-    )
-    if spec.engine == "gigatoken":
-        gigatoken_of(definition).try_out([it["content"] for it in added], encoder.by_tokenizers)
-    return encoder
-
-
 def open_decoder(name: str) -> Callable[[list[int]], str]:
     """From ids back to text, with the special tokens shown. `name` is as for `--tokenizer`."""
     definition, _ = _load(name, _find_file(name), with_config_tokens=True)
@@ -255,7 +222,7 @@ def _load(name: str, path: Path, with_config_tokens: bool) -> tuple[str, list[st
             "Give the file that a fast tokenizer's save_pretrained() writes."
         ) from None
     known = {token["content"] for token in _added_tokens(definition)}
-    more = [token for token in read_config_tokens(path) if token["content"] not in known]
+    more = [token for token in _read_config_tokens(path) if token["content"] not in known]
     if more and with_config_tokens:
         # As in transformers, each token that the vocabulary lacks gets the next free id.
         tokenizer = _library().Tokenizer.from_str(definition)
@@ -299,11 +266,10 @@ def _choose_dtype(name: str, dtype: Dtype | None, largest_id: int) -> str:
     return dtype
 
 
-def choose_ends(spec: TokenizeSpec, tokenizer: Any, vocabulary: dict[str, int]) -> _Ends:
+def _choose_ends(spec: TokenizeSpec, tokenizer: Any, vocabulary: dict[str, int]) -> _Ends:
     """The tokenizer's own, or those asked for."""
-    prefix, suffix = (
-        _own_ends(spec.tokenizer, tokenizer, vocabulary) if spec.add_special_tokens else ([], [])
-    )
+    adds_own = spec.add_special_tokens and not spec.chat
+    prefix, suffix = _own_ends(spec.tokenizer, tokenizer, vocabulary) if adds_own else ([], [])
     return (
         _settle("--bos", spec.bos, prefix, vocabulary),
         _settle("--eos", spec.eos, suffix[::-1], vocabulary)[::-1],
@@ -358,7 +324,7 @@ def _looks_special(token: str) -> bool:
     )
 
 
-def read_config_tokens(tokenizer_file: Path) -> list[dict[str, Any]]:
+def _read_config_tokens(tokenizer_file: Path) -> list[dict[str, Any]]:
     """The tokens that transformers adds from tokenizer_config.json, as `AddedToken` takes them."""
     path = tokenizer_file.with_name("tokenizer_config.json")
     if tokenizer_file.name != "tokenizer.json" or not path.exists():

@@ -20,47 +20,50 @@ _PROBE = "  It's 1234567.89,\r\n\n\tNAÏVE e\u0301 \ufb01 日本語 🙂\u00a0\u
 
 
 class Gigatoken:
-    def __init__(self, definition: str) -> None:
+    def __init__(self, definition: str, reference: Callable[[list[str]], Encoded]) -> None:
+        self._reference = reference
         self._definition = definition
         self._tokenizer = self._load()
         self._tokens = 0
 
-    def encode(self, texts: list[str], reference: Callable[[list[str]], Encoded]) -> Encoded:
+    def encode(self, texts: list[str]) -> Encoded:
         """Raises DataError if the `reference` has other ids for a sample.
 
         The two know different releases of Unicode, so it takes the texts with new characters.
         """
         new = {number: it for number, it in enumerate(texts) if _has_new_character(it)}
         if not new:
-            return self._encode_checked(texts, reference)
+            return self._encode_checked(texts)
         known = [it for number, it in enumerate(texts) if number not in new]
-        ours = iter(_split(self._encode_checked(known, reference)))
-        theirs = iter(_split(reference(list(new.values()))))
+        ours = iter(_split(self._encode_checked(known)))
+        theirs = iter(_split(self._reference(list(new.values()))))
         lists = [next(theirs if number in new else ours) for number in range(len(texts))]
         return np.concatenate(lists), np.array(list(map(len, lists)), np.int64)
 
-    def _encode_checked(
-        self, texts: list[str], reference: Callable[[list[str]], Encoded]
-    ) -> Encoded:
+    def _encode_checked(self, texts: list[str]) -> Encoded:
         unusual = next((it for it in texts if not it.isascii()), "")
         samples = [_middle_of(it) for it in (*texts[len(texts) // 2 :][:1], unusual)]
         ids, lengths = self._encode([*texts, *samples])
         end = int(lengths[: len(texts)].sum())
-        if text := _first_difference(samples, (ids[end:], lengths[len(texts) :]), reference):
+        if text := self._first_difference(samples, (ids[end:], lengths[len(texts) :])):
             raise DataError(
                 f"gigatoken and tokenizers give different ids for the text {text[:60]!r}. "
                 "Tokenize into a new folder, without --engine gigatoken."
             )
         return ids[:end], lengths[: len(texts)]
 
-    def try_out(self, added: list[str], reference: Callable[[list[str]], Encoded]) -> None:
+    def try_out(self, added: list[str]) -> None:
         """On what engines tend to differ in, which a sample of real text may lack."""
         texts = [_PROBE, *(f"a {it} b{it}\n{it}c" for it in added)]
-        if text := _first_difference(texts, self._encode(texts), reference):
+        if text := self._first_difference(texts, self._encode(texts)):
             raise ConfigError(
                 f"with this tokenizer, gigatoken and tokenizers give different ids for {text!r}. "
                 "Leave --engine out."
             )
+
+    def _first_difference(self, texts: list[str], found: Encoded) -> str | None:
+        pairs = zip(texts, _split(found), _split(self._reference(texts)), strict=True)
+        return next((text for text, one, other in pairs if not np.array_equal(one, other)), None)
 
     def _encode(self, texts: list[str]) -> Encoded:
         if self._tokens > _MOST_TOKENS:
@@ -103,10 +106,3 @@ def _split(encoded: Encoded) -> list[NDArray[Any]]:
 
 def _middle_of(text: str) -> str:
     return text[max(len(text) - _SAMPLED_CHARACTERS, 0) // 2 :][:_SAMPLED_CHARACTERS]
-
-
-def _first_difference(
-    texts: list[str], found: Encoded, reference: Callable[[list[str]], Encoded]
-) -> str | None:
-    pairs = zip(texts, _split(found), _split(reference(texts)), strict=True)
-    return next((text for text, one, other in pairs if not np.array_equal(one, other)), None)

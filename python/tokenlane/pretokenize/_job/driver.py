@@ -14,10 +14,10 @@ from tokenlane._config.job_array import ArrayPart, choose_part
 from tokenlane._support.units import format_bytes
 from tokenlane._support.warn import warn
 from tokenlane.errors import DataError, StorageError
-from tokenlane.pretokenize._encode.encoder import Encoder, library_version, one_thread, open_encoder
+from tokenlane.pretokenize._encode.encoder import Encoder, library_version, one_thread
 from tokenlane.pretokenize._job.folder import Folder, Json, list_files, make_manifest
 from tokenlane.pretokenize._job.plan import CHUNK_BYTES, Plan, make_plan
-from tokenlane.pretokenize._job.workers import Done, Job, Scheduler, work_here, work_in_processes
+from tokenlane.pretokenize._job.workers import Job, Task, work
 from tokenlane.pretokenize._read.inputs import list_inputs
 from tokenlane.pretokenize._settings import TokenizeSpec
 from tokenlane.pretokenize._summary import Summary
@@ -29,7 +29,7 @@ def run(spec: TokenizeSpec) -> Summary:
     share, folder = choose_part(spec.part), Folder(spec.out)
     encoder = _open_encoder(spec, folder)
     inputs = list_inputs(spec)
-    manifest, files = make_manifest(inputs, spec, encoder), list_files(inputs)
+    manifest, files = make_manifest(inputs, encoder), list_files(inputs)
     with _writing(spec.out), one_thread():
         # Each turn looks afresh, as other runs may begin or finish the folder at any moment.
         while not (index := folder.read_index(manifest)):
@@ -39,7 +39,7 @@ def run(spec: TokenizeSpec) -> Summary:
                     continue
                 job = Job(inputs, spec, encoder, plan, folder)
                 return _conclude(job, manifest, _make_shards(job, share))
-            folder.offer_plan(manifest, files, make_plan(inputs, spec, encoder))
+            folder.offer_plan(manifest, files, make_plan(inputs, encoder))
         folder.drop_work()
     return _summarize(index, already_finished=True)
 
@@ -48,7 +48,7 @@ def _open_encoder(spec: TokenizeSpec, folder: Folder) -> Encoder:
     """A run that has begun keeps its chat template's date, and any lack of the config's tokens."""
     with _writing(spec.out):
         begun = folder.read_manifest() or {}
-    return open_encoder(
+    return Encoder(
         spec,
         with_config_tokens=not begun or bool(begun.get("config_tokens")) or "chat" in begun,
         date=begun.get("chat", {}).get("date") or datetime.date.today().isoformat(),
@@ -88,26 +88,13 @@ def _make_shards(job: Job, share: ArrayPart) -> int:
     _warn_of_slow_engine(job.encoder, chunks * plan.chunk_bytes)
     worth_starting = chunks * plan.chunk_bytes // CHUNK_BYTES + 1
     workers = min(chunks, job.spec.workers or min(usable_cores(), worth_starting))
-    schedule = Scheduler(job, missing, workers)
-    told: set[str] = set()
     with contextlib.closing(Progress(plan, shards, complete, shown=job.spec.progress)) as progress:
-
-        def report(done: Done) -> None:
-            progress.report(done)
-            for warning, where in done.warnings:
-                if warning not in told:
-                    told.add(warning)
-                    warn(f"{where}, and perhaps elsewhere: {warning}")
-
-        if workers == 1:
-            work_here(job, schedule, report)
-        else:
-            work_in_processes(job, schedule, report, workers)
+        work(job, missing, workers, progress.report)
     return progress.new_tokens
 
 
 def _warn_of_slow_engine(encoder: Encoder, size: int) -> None:
-    is_slow = encoder.engine == "tokenizers" and library_version().startswith("0.")
+    is_slow = encoder.spec.engine == "tokenizers" and library_version().startswith("0.")
     if is_slow and size > _LARGE_INPUT and not encoder.chat:
         warn(
             f"tokenizers {library_version()} takes about ten times as long over these "
@@ -187,6 +174,7 @@ class Progress:
         self._logged = shown and not sys.stderr.isatty()
         self._tokens = sum(complete.values())
         self.new_tokens = 0
+        self._told: set[str] = set()
         hidden = self._logged or not shown
         self._input_bar = tqdm(
             desc=self._describe(),
@@ -208,19 +196,23 @@ class Progress:
             f"files {self._files_read:,}/{self._files:,}, shards {self._written:,}/{self._shards:,}"
         )
 
-    def report(self, done: Done) -> None:
-        chunk = done.task.chunk
+    def report(self, done: Task) -> None:
+        chunk = done.chunk
         self.new_tokens += done.new_tokens
-        self._tokens += done.new_tokens + done.saved_tokens
+        self._tokens += done.tokens
         if chunk is None:
             self._written += 1
         else:
             self._files_read += self._files_in(range(chunk, chunk + 1))
         self._input_bar.set_description_str(self._describe(), refresh=False)
         self._input_bar.update(chunk is not None)
-        self._token_bar.update(done.new_tokens + done.saved_tokens)
+        self._token_bar.update(done.tokens)
         if chunk is None and self._logged:
             print(f"{self._describe()}, tokens {self._tokens:,}", file=sys.stderr, flush=True)
+        for warning, where in done.warnings:
+            if warning not in self._told:
+                self._told.add(warning)
+                warn(f"{where}, and perhaps elsewhere: {warning}")
 
     def close(self) -> None:
         self._input_bar.close()

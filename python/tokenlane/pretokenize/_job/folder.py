@@ -26,10 +26,11 @@ from tokenlane.errors import ConfigError, DataError
 from tokenlane.pretokenize._encode.encoder import Encoder, library_version
 from tokenlane.pretokenize._job.plan import InputOffset, Plan
 from tokenlane.pretokenize._read.inputs import Input
-from tokenlane.pretokenize._settings import IMPLIED, TokenizeSpec, option
+from tokenlane.pretokenize._settings import IMPLIED, option
 
 _UNFINISHED = "_unfinished"
 _DISCARDED = ".discarded-"
+_NOT_OURS = "is damaged, or is other data than tokenlane's. Give a new or empty folder."
 _SHARD_FILE = re.compile(r"shard-\d+\.(parquet|npy|offsets\.npy)")
 Json = dict[str, Any]
 
@@ -93,7 +94,7 @@ class Folder:
         saved = self._read(self._plan)
         if saved is None:
             return None
-        change = first_file_change(saved.get("files", []), files)
+        change = _first_file_change(saved.get("files", []), files)
         self._refuse_another_run(self._plan, saved, manifest, change)
         kept = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(saved["plan"]["kept"])))
         return Plan(**saved["plan"] | {"kept": kept})
@@ -114,7 +115,7 @@ class Folder:
         except ValueError:
             saved = None
         if not isinstance(saved, dict) or saved.get("format") != FORMAT:
-            raise self._not_ours(path)
+            raise ConfigError(f"{path} {_NOT_OURS}")
         last = PLAN_VERSION if path == self._plan else INDEX_VERSION
         if saved.get("version") not in range(1, last + 1):
             raise ConfigError(
@@ -123,23 +124,17 @@ class Folder:
             )
         return saved
 
-    @staticmethod
-    def _not_ours(path: Path) -> ConfigError:
-        return ConfigError(
-            f"{path} is damaged, or is other data than tokenlane's. Give a new or empty folder."
-        )
-
     def _refuse_another_run(
         self, path: Path, saved: Json, manifest: Json, file_change: str | None = None
     ) -> None:
         try:
-            found = differences(saved, manifest, file_change)
+            found = _differences(saved, manifest, file_change)
         except (KeyError, TypeError):
-            raise self._not_ours(path) from None
+            raise ConfigError(f"{path} {_NOT_OURS}") from None
         if found:
             raise ConfigError(
                 f"{self.path} holds another run: {'; '.join(found)}. "
-                "Repeat that run's input and spec, or give a new folder."
+                "Repeat that run's input and settings, or give a new folder."
             )
 
     def stem(self, shard: int, shards: int) -> Path:
@@ -227,22 +222,23 @@ def list_files(inputs: list[Input]) -> list[list[Any]]:
     return [[file.name, format, file.size, file.version] for file, format in inputs]
 
 
-def make_manifest(inputs: list[Input], spec: TokenizeSpec, encoder: Encoder) -> Json:
+def make_manifest(inputs: list[Input], encoder: Encoder) -> Json:
+    spec = encoder.spec
     return {
         "format": FORMAT,
         "version": INDEX_VERSION,
         "output_format": spec.format,
         "dtype": encoder.dtype,
-        "bos": encoder.bos,
+        "bos": encoder.prefix[0] if encoder.prefix else None,
         "eos": encoder.eos,
         "tokenizer": {
-            "name": encoder.name,
+            "name": spec.tokenizer,
             "sha256": encoder.sha256,
             "largest_id": encoder.largest_id,
             "prefix": encoder.prefix,
             "suffix": encoder.suffix,
             "library_version": library_version(),
-            **({} if encoder.engine == "tokenizers" else {"engine": encoder.engine}),
+            **({} if spec.engine == "tokenizers" else {"engine": spec.engine}),
         },
         "config_tokens": encoder.config_tokens,
         **({"chat": encoder.chat.recorded()} if encoder.chat else {}),
@@ -256,7 +252,7 @@ def make_manifest(inputs: list[Input], spec: TokenizeSpec, encoder: Encoder) -> 
     }
 
 
-def differences(saved: Json, asked: Json, file_change: str | None = None) -> list[str]:
+def _differences(saved: Json, asked: Json, file_change: str | None = None) -> list[str]:
     """What would make the two runs' shards differ, in words."""
     if ("chat" in saved) != ("chat" in asked):
         return [f"it was begun {'with' if 'chat' in saved else 'without'} --chat"]
@@ -303,7 +299,7 @@ def _choices(manifest: Json) -> Json:
     }
 
 
-def first_file_change(saved: list[list[Any]], asked: list[list[Any]]) -> str:
+def _first_file_change(saved: list[list[Any]], asked: list[list[Any]]) -> str:
     before, after = ({name: rest for name, *rest in files} for files in (saved, asked))
     for name in before | after:
         if before.get(name) != after.get(name):

@@ -5,7 +5,6 @@ may prove longer or shorter than its estimate: that changes the size of a shard,
 """
 
 import bisect
-import dataclasses
 import functools
 import itertools
 import math
@@ -71,8 +70,9 @@ class _Sample(NamedTuple):
     unpacked_size: int
 
 
-def make_plan(inputs: list[Input], spec: TokenizeSpec, encoder: Encoder) -> Plan:
+def make_plan(inputs: list[Input], encoder: Encoder) -> Plan:
     """Plan from the start of a few files, which also finds most mistakes before any work."""
+    spec = encoder.spec
     kinds: dict[object, list[int]] = defaultdict(list)
     for number, source in enumerate(inputs):
         kinds[source.kind].append(number)
@@ -89,7 +89,7 @@ def make_plan(inputs: list[Input], spec: TokenizeSpec, encoder: Encoder) -> Plan
         samples += sampled.values()
 
     kept = infer_schema([sample.records for sample in samples], spec)
-    written = sum(_bytes_from(it.records, spec, encoder, kept) for it in samples)
+    written = sum(_bytes_from(it.records, encoder, kept) for it in samples)
     rate = written / sum(sample.bytes_read for sample in samples) if written else 0.5
     shards = max(1, round(sum(sizes) * rate / spec.shard_size))
     shards = min(shards, math.ceil(sum(sizes) / 1024))
@@ -101,24 +101,19 @@ def make_plan(inputs: list[Input], spec: TokenizeSpec, encoder: Encoder) -> Plan
 def _sample(source: Input, spec: TokenizeSpec) -> _Sample:
     with reading(source), closing(open_reader(source, spec)) as reader:
         records = reader.read(0, _SAMPLED_BYTES)
-        if not spec.skip_bad:
-            records.refuse_bad()
+        records.refuse_bad()
         return _Sample(records, reader.position, reader.unpacked_size())
 
 
-def _bytes_from(records: Records, spec: TokenizeSpec, encoder: Encoder, kept: pa.Schema) -> float:
+def _bytes_from(records: Records, encoder: Encoder, kept: pa.Schema) -> float:
     """About how many bytes of a shard these records make, judged by the starts of some."""
     characters = sum(map(len, records.texts))
     step = characters // _ENCODED_CHARACTERS + 1
-    longest = None if spec.chat else _ENCODED_CHARACTERS
-    few = dataclasses.replace(
-        records,
-        texts=[text[:longest] for text in records.texts[::step]],
-        bad=[],
-        positions=records.positions[::step],
-        kept={name: values[::step] for name, values in records.kept.items()},
-    )
-    written = estimate_bytes(encode_records(few, spec, encoder, kept), spec.format)
-    if not spec.skip_bad:
-        few.refuse_bad()
+    longest = None if encoder.chat else _ENCODED_CHARACTERS
+    few = Records(encoder.spec, records.locate)
+    few.texts = [text[:longest] for text in records.texts[::step]]
+    few.positions = records.positions[::step]
+    few.kept = {name: values[::step] for name, values in records.kept.items()}
+    written = estimate_bytes(encode_records(few, encoder, kept), encoder.spec.format)
+    few.refuse_bad()
     return written * characters / max(1, sum(map(len, few.texts)))

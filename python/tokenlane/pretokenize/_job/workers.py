@@ -5,7 +5,6 @@ own. `multiprocessing` would either fork a process that has threads, or run the 
 """
 
 import contextlib
-import itertools
 import os
 import subprocess
 import sys
@@ -14,6 +13,7 @@ import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, NamedTuple
 
@@ -25,7 +25,7 @@ from tokenlane.pretokenize._encode.encoder import Encoder, one_thread
 from tokenlane.pretokenize._job.folder import Folder, Json, Save
 from tokenlane.pretokenize._job.plan import CHUNK_BYTES, InputOffset, Plan
 from tokenlane.pretokenize._read.inputs import Input, must_be_scanned, open_reader, reading
-from tokenlane.pretokenize._read.records import Reader, Records
+from tokenlane.pretokenize._read.records import Reader
 from tokenlane.pretokenize._settings import TokenizeSpec
 from tokenlane.pretokenize._write.shards import shuffled, write_shard
 
@@ -33,8 +33,7 @@ _SCANNING_SPEED_UP = 32  # About how much faster a worker scans text than it tok
 _GRACE_SECONDS = 5  # For workers to save the chunk in hand when the run is stopped.
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(NamedTuple):
     """All that a worker needs to know."""
 
     inputs: list[Input]
@@ -44,20 +43,16 @@ class Job:
     folder: Folder
 
 
-class Task(NamedTuple):
-    """Tokenize one chunk of a shard, or with no chunk, write the shard."""
+@dataclass
+class Task:
+    """Tokenize one chunk of a shard, or with no chunk, write the shard. A worker adds the rest."""
 
     shard: int
     chunk: int | None
-
-
-class Done(NamedTuple):
-    """The tokens that a task made, those that it found saved, and its worker's warnings so far."""
-
-    task: Task
+    tokens: int = 0  # Those that it made, and those that it found saved.
     new_tokens: int = 0
-    saved_tokens: int = 0
-    warnings: tuple[tuple[str, str], ...] = ()  # Each with the file and line where it first arose.
+    # Its worker's warnings so far, each with the file and line where it first arose.
+    warnings: tuple[tuple[str, str], ...] = ()
 
 
 class Worker:
@@ -69,32 +64,32 @@ class Worker:
         self._reached = InputOffset(-1, 0)
         self._warnings: dict[str, str] = {}
 
-    def do(self, task: Task) -> Done:
+    def do(self, task: Task) -> Task:
         folder = self._job.folder
         try:
-            if task.chunk is not None:
-                return self._tokenize(task, task.chunk)
-            self._write(task.shard)
+            if task.chunk is None:
+                self._write(task)
+            else:
+                folder.saves(task.shard).mkdir(exist_ok=True)
+                task.tokens = sum(map(_tokens_in, self._saves(task, task.chunk)))
         except FileNotFoundError:
             # Another run that finishes the shard first deletes the saves.
             if not (folder.read_receipt(task.shard) or folder.is_finished()):
                 raise
-        return Done(task)
+        task.warnings = tuple(self._warnings.items())
+        return task
 
-    def _tokenize(self, task: Task, chunk: int) -> Done:
-        job, shard = self._job, task.shard
-        job.folder.saves(shard).mkdir(exist_ok=True)
-        start, end = job.plan.start_of(chunk), job.plan.start_of(chunk + 1)
-        new_tokens = saved_tokens = 0
+    def _saves(self, task: Task, chunk: int) -> Iterator[Save]:
+        """The chain of a chunk's saves. Any that is missing is made."""
+        plan, folder = self._job.plan, self._job.folder
+        start, end = plan.start_of(chunk), plan.start_of(chunk + 1)
         while start < end:
-            if save := job.folder.read_save(shard, start):
-                saved_tokens += len(ids_and_offsets(save.documents)[0])
-            else:
+            if not (save := folder.read_save(task.shard, start)):
                 save = self._encode(start, end)
-                job.folder.write_save(shard, start, save)
-                new_tokens += len(ids_and_offsets(save.documents)[0])
+                folder.write_save(task.shard, start, save)
+                task.new_tokens += _tokens_in(save)
+            yield save
             start = save.stop
-        return Done(task, new_tokens, saved_tokens, tuple(self._warnings.items()))
 
     def _encode(self, start: InputOffset, end: InputOffset) -> Save:
         """From `start` towards `end`, which is far only if a file is longer than its estimate."""
@@ -104,69 +99,53 @@ class Worker:
         empty = bad = 0
         while start < end and room > 0:
             stop = min(end, InputOffset(start.file, start.position + room))
-            records, reader = self._read(start, stop)
-            count = len(records.texts) + len(records.bad)
-            tables.append(encode_records(records, job.spec, job.encoder, job.plan.kept))
-            with reading(job.inputs[start.file]):
-                if not job.spec.skip_bad:
-                    records.refuse_bad()
+            with reading(source := job.inputs[start.file]):
+                if not self._reader or start.file != self._reached.file or start < self._reached:
+                    self.close()
+                    self._reader = open_reader(source, job.spec)
+                self._reached = stop
+                records = self._reader.read(start.position, stop.position)
+                source.file.check_unchanged()
+                records.refuse_bad()
+                count = len(records.texts) + len(records.bad)
+                tables.append(encode_records(records, job.encoder, job.plan.kept))
+                records.refuse_bad()
                 for warning, position in records.warnings.items():
                     if warning not in self._warnings:
                         self._warnings[warning] = records.locate(position)
             empty += count - len(records.bad) - len(tables[-1])
             bad += len(records.bad)
-            room -= max(0, reader.position - start.position)
-            start = min(end, InputOffset(start.file + 1, 0)) if reader.ended else stop
+            room -= max(0, self._reader.position - start.position)
+            start = min(end, InputOffset(start.file + 1, 0)) if self._reader.ended else stop
         return Save(pa.concat_tables(tables), start, empty, bad)
 
-    def _read(self, start: InputOffset, stop: InputOffset) -> tuple[Records, Reader]:
-        job = self._job
-        source = job.inputs[start.file]
-        with reading(source):
-            if not self._reader or start.file != self._reached.file or start < self._reached:
-                self.close()
-                self._reader = open_reader(source, job.spec)
-            self._reached = stop
-            records = self._reader.read(start.position, stop.position)
-            source.file.check_unchanged()
-            if not job.spec.skip_bad:
-                records.refuse_bad()
-        return records, self._reader
-
-    def _write(self, shard: int) -> None:
-        job, spec = self._job, self._job.spec
+    def _write(self, task: Task) -> None:
+        job, spec, shard = self._job, self._job.spec, task.shard
         receipt: Json = {"empty": 0, "bad": 0}
-        tables = self._saved_documents(shard, receipt)
+        tables = self._saved_documents(task, receipt)
         if (first := next(tables, None)) is not None:
-            tables = itertools.chain([first], tables)
-            receipt["shard"] = write_shard(
-                shuffled(tables, spec.shuffle_buffer, spec.seed, shard),
-                spec.format,
-                job.encoder.eos,
-                job.folder.stem(shard, job.plan.shards),
-                job.folder.saves(shard),
-            )
+            tables = shuffled(chain([first], tables), spec.shuffle_buffer, spec.seed, shard)
+            stem, scratch = job.folder.stem(shard, job.plan.shards), job.folder.saves(shard)
+            receipt["shard"] = write_shard(tables, spec.format, job.encoder.eos, stem, scratch)
         job.folder.write_receipt(shard, receipt)
 
-    def _saved_documents(self, shard: int, skipped: Json) -> Iterator[pa.Table]:
+    def _saved_documents(self, task: Task, skipped: Json) -> Iterator[pa.Table]:
         """A shard's documents in the input's order. Counts the other records in `skipped`."""
-        plan, folder = self._job.plan, self._job.folder
-        chunks = plan.chunks_of(shard)
-        start, end = plan.start_of(chunks.start), plan.start_of(chunks.stop)
-        while start < end:
-            save = folder.read_save(shard, start)
-            if save is None:
-                raise FileNotFoundError(f"saved work has gone from {folder.saves(shard)}")
-            skipped["empty"] += save.empty
-            skipped["bad"] += save.bad
-            if len(save.documents):
-                yield save.documents
-            start = save.stop
+        for chunk in self._job.plan.chunks_of(task.shard):
+            for save in self._saves(task, chunk):
+                skipped["empty"] += save.empty
+                skipped["bad"] += save.bad
+                if len(save.documents):
+                    yield save.documents
 
     def close(self) -> None:
         if self._reader:
             self._reader.close()
         self._reader = None
+
+
+def _tokens_in(save: Save) -> int:
+    return len(ids_and_offsets(save.documents)[0])
 
 
 class Scheduler:
@@ -186,20 +165,19 @@ class Scheduler:
         ]
         self._chunks_done: Counter[int] = Counter()
 
-    def next_task(self, worker: int, last: Task | None) -> Task | None:
-        """What to do after the task `last`. None means that this worker may stop."""
-        if last and last.chunk is not None:
-            self._chunks_done[last.shard] += 1
-            if self._chunks_done[last.shard] == self._job.plan.chunks_per_shard:
-                return Task(last.shard, None)
-        chunks = self._ranges[worker] or self._take_over()
-        self._ranges[worker] = chunks[1:]
-        return Task(*self._shard_and_chunk(chunks[0])) if chunks else None
+    def tasks_of(self, worker: int) -> Iterator[Task]:
+        """Ask for the next only when the last is done. At their end this worker may stop."""
+        while chunks := self._ranges[worker] or self._take_over():
+            self._ranges[worker] = chunks[1:]
+            shard, chunk = self._shard_and_chunk(chunks[0])
+            yield Task(shard, chunk)
+            self._chunks_done[shard] += 1
+            if self._chunks_done[shard] == self._job.plan.chunks_per_shard:
+                yield Task(shard, None)
 
     def _shard_and_chunk(self, number: int) -> tuple[int, int]:
-        plan = self._job.plan
-        shard = self._shards[number // plan.chunks_per_shard]
-        return shard, plan.chunks_of(shard)[number % plan.chunks_per_shard]
+        place, chunk = divmod(number, self._job.plan.chunks_per_shard)
+        return self._shards[place], self._job.plan.chunks_of(self._shards[place])[chunk]
 
     def _take_over(self) -> range:
         job = self._job
@@ -215,26 +193,21 @@ class Scheduler:
         return half
 
 
-def work_here(job: Job, schedule: Scheduler, report: Callable[[Done], None]) -> None:
-    """Be the only worker."""
-    with contextlib.closing(Worker(job)) as worker:
-        task = None
-        while task := schedule.next_task(0, task):
-            report(worker.do(task))
-
-
-def work_in_processes(
-    job: Job, schedule: Scheduler, report: Callable[[Done], None], workers: int
-) -> None:
+def work(job: Job, shards: list[int], workers: int, report: Callable[[Task], None]) -> None:
     """Return when all tasks are done, or raise the first error. No process is left behind."""
+    schedule = Scheduler(job, shards, workers)
+    if workers == 1:  # Be the only worker.
+        with contextlib.closing(Worker(job)) as worker:
+            for each in schedule.tasks_of(0):
+                report(worker.do(each))
+        return
     processes: dict[Connection, subprocess.Popen[bytes]] = {}
     try:
         for _ in range(workers):
             ours, theirs = Pipe()
             with theirs:
                 processes[ours] = _start(theirs.fileno())
-        numbers = {connection: number for number, connection in enumerate(processes)}
-        busy = list(processes)
+        busy = {it: schedule.tasks_of(number) for number, it in enumerate(processes)}
         while busy:
             ready = wait(busy)
             for connection in [each for each in busy if each in ready]:
@@ -245,10 +218,10 @@ def work_in_processes(
                     _exchange(processes[connection], connection.send, job)
                 else:
                     report(reply)
-                if task := schedule.next_task(numbers[connection], reply and reply.task):
+                if task := next(busy[connection], None):
                     _exchange(processes[connection], connection.send, task)
                 else:
-                    busy.remove(connection)
+                    del busy[connection]
                     connection.close()
     finally:
         _stop(processes)
@@ -302,7 +275,7 @@ def serve(descriptor: int) -> None:
             while True:
                 task = parent.recv()
                 try:
-                    reply: Done | Exception = worker.do(task)
+                    reply: Task | Exception = worker.do(task)
                 except (TokenlaneError, OSError) as error:
                     reply = error
                 except Exception:

@@ -6,8 +6,14 @@ import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from tokenlane.pretokenize._read.records import choose_columns, find_text_columns
-from tokenlane.pretokenize._read.text import Found, Lines
+from tokenlane.pretokenize._read.records import (
+    BadRecordError,
+    choose_columns,
+    decode,
+    find_text_columns,
+)
+from tokenlane.pretokenize._read.stream import TextStream
+from tokenlane.pretokenize._read.text import Found, Lines, Parsed, ScanningReader
 from tokenlane.pretokenize._settings import TokenizeSpec
 
 _SEPARATORS = ",;\t|"
@@ -31,39 +37,38 @@ class _Line(NamedTuple):
     text: str
 
 
-def scan_csv(lines: Lines, spec: TokenizeSpec, usual_separator: str) -> Iterator[Found]:
+def open_csv(stream: TextStream, usual_separator: str) -> ScanningReader:
+    lines, spec = Lines(stream), stream.spec
     csv.field_size_limit(2**31 - 1)
     head, separators = _read_head(lines, spec, usual_separator + _SEPARATORS)
     if not head:
-        return
+        return ScanningReader(stream, iter(()))
     separator = _sniff(head[-1].text, separators)
     header = head[-1] if _is_under_a_title(head, separators, spec) else head[0]
     reader = _reader(header.text, separator, spec)
     names = next(reader)
-    texts, kept = choose_columns(f"{lines.path}, line {header.number}", spec, names, _NEEDS_HEADER)
+    where = f"{stream.file.path}, line {header.number}"
+    texts, kept = choose_columns(where, spec, names, _NEEDS_HEADER)
     columns = [names.index(name) for name in (*texts.values(), *kept.values())]
     named = max(number for number, name in enumerate(names) if name or number in columns) + 1
-    quotes_in_doubt = separator in _OFTEN_UNQUOTED and not ('"' in header.text or spec.csv_quotes)
-    warnings: tuple[str, ...] = (_TITLE_SKIPPED,) if head[1:] else ()
-    for position, line, row, first_line in _rows(lines, reader.dialect):
-        if quotes_in_doubt and f'{separator}"'.encode() in separator.encode() + first_line:
-            warnings += (_QUOTES_PARSED,)
-        values: list[bytes] | str
-        if isinstance(row, str):
-            values = row
-        elif len(row) < named or any(row[len(names) :]):
-            values = (
+
+    def parse(row: list[str] | None) -> Parsed:
+        if row is None:
+            raise BadRecordError(_BAD_QUOTE)
+        if len(row) < named or any(row[len(names) :]):
+            raise BadRecordError(
                 f"the header has {len(names)} fields and this row {len(row)}; "
                 f"text that holds {separator!r} or a line break must be in quotes"
             )
-        else:
-            cells = [row[column] for column in columns]
-            if spec.chat:
-                fields = dict(zip(texts, cells, strict=False))
-                cells[: len(texts)] = [json.dumps(fields, ensure_ascii=False)]
-            values = [cell.encode("latin-1") for cell in cells]
-        yield Found(position, line, values, warnings)
-        warnings = ()
+        cells = [decode(row[column].encode("latin-1")) for column in columns]
+        if spec.chat:
+            fields = dict(zip(texts, cells, strict=False))
+            return json.dumps(fields, ensure_ascii=False), cells[len(texts) :]
+        return cells[0], cells[1:]
+
+    quotes_in_doubt = separator in _OFTEN_UNQUOTED and not ('"' in header.text or spec.csv_quotes)
+    warnings = (_TITLE_SKIPPED,) if head[1:] else ()
+    return ScanningReader(stream, _rows(lines, reader.dialect, warnings, quotes_in_doubt), parse)
 
 
 def _read_head(lines: Lines, spec: TokenizeSpec, separators: str) -> tuple[list[_Line], str]:
@@ -112,9 +117,13 @@ def _reader(line: str, separator: str, spec: TokenizeSpec) -> Any:
     return csv.reader([line], delimiter=separator, skipinitialspace=spaced, quoting=quoting)
 
 
-def _rows(lines: Lines, dialect: Any) -> Iterator[tuple[int, int, list[str] | str, bytes]]:
-    """Each row's position, line number, fields or fault, and first line. Blank lines are none."""
+def _rows(lines: Lines, dialect: Any, warnings: tuple[str, ...], in_doubt: bool) -> Iterator[Found]:
+    """Each row's fields, or None if it has a bad quote. Blank lines are no rows.
+
+    `warnings` go with the first. If the quotes are `in_doubt`, a row that has any gets one more.
+    """
     taken: list[bytes] = []
+    separator = dialect.delimiter.encode()
 
     def next_line() -> str:
         taken.append(next(lines))
@@ -130,7 +139,9 @@ def _rows(lines: Lines, dialect: Any) -> Iterator[tuple[int, int, list[str] | st
             return
         except csv.Error:
             lines.put_back(taken[1:])  # An open quote may have taken in good rows.
-            yield position, line, _BAD_QUOTE, taken[0]
-        else:
-            if taken[0].strip():
-                yield position, line, row, taken[0]
+            row = None
+        if row is None or taken[0].strip():
+            if in_doubt and separator + b'"' in separator + taken[0]:
+                warnings += (_QUOTES_PARSED,)
+            yield Found(position, line, row, warnings)
+            warnings = ()

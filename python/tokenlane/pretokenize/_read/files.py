@@ -1,29 +1,29 @@
 """Input files, on a disk or in any store, and datasets and tokenizers on the Hugging Face Hub."""
 
 import contextlib
-import functools
 import os
-import pickle
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from tokenlane import _core
 from tokenlane._catalog.discovery import is_hidden, list_any_files
-from tokenlane._config.hub_address import HubAddress, is_on_hub
-from tokenlane._config.paths import PathName, is_remote
+from tokenlane._config.hub_address import HubAddress
+from tokenlane._config.paths import is_remote
 from tokenlane._storage.access import Access, StoreFile
 from tokenlane._storage.bridge.failures import RequestError
 from tokenlane._storage.globs import matches
 from tokenlane._storage.hub import AS_FLAGS, CHECK_DATASET, files_of_split, hub_client
-from tokenlane._storage.options import check_hub_options, given_options
+from tokenlane._storage.options import check_hub_options
 from tokenlane._support.extras import require
 from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError, StorageError
 from tokenlane.pretokenize._settings import TokenizeSpec
+
+T = TypeVar("T")
 
 READ_BYTES = 4 << 20  # At a time. In a remote store each read is a request.
 LFS_POINTER = {
@@ -32,7 +32,7 @@ LFS_POINTER = {
 _NOT_DATA = {"README.md", "config.json", "dataset_info.json", "dataset_infos.json"}
 
 
-def look_up(table: Mapping[bytes, str], head: bytes) -> str | None:
+def look_up(table: Mapping[bytes, T], head: bytes) -> T | None:
     """The entry of `table` whose key a file begins with, given its first bytes."""
     return next((value for start, value in table.items() if head.startswith(start)), None)
 
@@ -51,55 +51,11 @@ class File:
     name: str
     size: int
     version: str
-
-    def open(self) -> pa.NativeFile:
-        raise NotImplementedError
-
-    def check_unchanged(self) -> None:
-        """Raise StorageError if what was read so far may not be of the listed version."""
-
-
-class Store:
-    """The loader's way to files, in a form that can be sent to a worker."""
-
-    def __init__(self, options: Mapping[str, object] | None) -> None:
-        self._options = options
-        self._access = Access(None, options)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _in_worker, (pickle.dumps(dict(self._options or {})),)
-
-    def expect(self, sources: Sequence[str]) -> None:
-        """Before the first request, so that no store gets credentials that may be another's."""
-        self._access.keep_apart(sources)
-        self._access.reach(*(it for it in sources if not is_on_hub(it)))
-
-    def reaching(self, path: str) -> _core.Storage:
-        self._access.reach(path)
-        return self._access.storage
-
-    def list_files(self, source: str, *, outside: Path) -> list[File]:
-        if Path(source).is_fifo() or Path(source).is_char_device():
-            raise StorageError(
-                f"{source} is a pipe or a device, which cannot be read twice. Save it to a file."
-            )
-        found = list_any_files(self._access, source, outside=os.fspath(outside))
-        return [_StoredFile(it.path, name, it.size, it.version, self) for name, it in found.items()]
-
-
-@functools.lru_cache(1)
-def _in_worker(options: bytes) -> Store:
-    """One for all of a worker's tasks, since to open a store takes up to seconds."""
-    return Store(pickle.loads(options))
-
-
-@dataclass(frozen=True)
-class _StoredFile(File):
-    store: Store
+    store: "Store"
 
     def open(self) -> pa.NativeFile:
         if is_remote(self.path):
-            return pa.PythonFile(StoreFile(self.store.reaching(self.path), self._as_listed()), "r")
+            return pa.PythonFile(StoreFile(self.store.storage, self._as_listed()), "r")
         try:
             return pa.OSFile(os.fsencode(self.path))
         except OSError as error:
@@ -108,11 +64,13 @@ class _StoredFile(File):
             ) from None
 
     def check_unchanged(self) -> None:
+        """Raise StorageError if what was read so far may not be of the listed version."""
         if not is_remote(self.path):  # There, each read is pinned to the version.
             self._as_listed()
 
     def _as_listed(self) -> _core.FileInfo:
-        now = self.store.reaching(self.path).find(self.path)
+        self.store.reach(self.path)
+        now = self.store.storage.find(self.path)
         if now is None or (now.info.size, now.info.version) != (self.size, self.version):
             raise StorageError(
                 f"{self.path} changed while it was being tokenized. "
@@ -121,19 +79,33 @@ class _StoredFile(File):
         return now.info
 
 
+class Store(Access):
+    """The loader's way to files, in a form that can be sent to a worker."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Store, (None, self.options)
+
+    def list_files(self, source: str, *, outside: Path) -> list[File]:
+        if Path(source).is_fifo() or Path(source).is_char_device():
+            raise StorageError(
+                f"{source} is a pipe or a device, which cannot be read twice. Save it to a file."
+            )
+        found = list_any_files(self, source, outside=os.fspath(outside))
+        return [File(it.path, name, it.size, it.version, self) for name, it in found.items()]
+
+
 @dataclass(frozen=True)
 class HubFile(File):
     """A file at one commit, downloaded to the Hub's cache when it is first opened."""
 
     repo: str
     commit: str
-    cache_dir: PathName | None = field(compare=False)
-    options: Mapping[str, object] = field(compare=False)
+    cache_dir: str | None
 
     def open(self) -> pa.NativeFile:
         place = {"repo_type": "dataset", "revision": self.commit, "cache_dir": self.cache_dir}
         advice = "Check the network and the room in --cache-dir."
-        with _asking(self.path, advice, self.options) as api:
+        with _asking(self.path, advice, self.store.options) as api:
             return pa.OSFile(api.hf_hub_download(self.repo, self.name, **place))
 
 
@@ -170,22 +142,22 @@ def download_tokenizer(name: str) -> Path:
     return path
 
 
-def list_dataset(url: str, spec: TokenizeSpec) -> list[HubFile]:
+def list_dataset(url: str, spec: TokenizeSpec) -> list[File]:
     """The files of one config and split, or those that a pattern picks if neither is given."""
     hub = require("huggingface_hub", extra="tokenize", conda="huggingface_hub")
     if not hasattr(hub, "get_cached_repo_tree"):
         raise ConfigError(f"huggingface_hub {hub.__version__} is too old for {url}. Upgrade it.")
     repo, revision, pattern, config, split = _with_flags(url, spec)
-    given = check_hub_options(spec.storage_options)
-    options = given_options({"endpoint": hub.constants.ENDPOINT, **given})
+    options = {"endpoint": hub.constants.ENDPOINT, **check_hub_options(spec.storage_options)}
+    store = Store(None, options)
     place = {"repo_type": "dataset", "cache_dir": spec.cache_dir}
     # This downloads only the list of files. In the cache, it spares a later run the network.
-    with _asking(url, CHECK_DATASET, options) as api, hub.utils.disable_progress_bars():
+    with _asking(url, CHECK_DATASET, store.options) as api, hub.utils.disable_progress_bars():
         commit = Path(
             api.snapshot_download(repo, revision=revision, allow_patterns=[], **place)
         ).name
         tree = hub.get_cached_repo_tree(repo, revision=commit, **place)
-    root, where = f"hf://datasets/{repo}@{commit}", (repo, commit, spec.cache_dir, options)
+    root, where = f"hf://datasets/{repo}@{commit}", (store, repo, commit, spec.cache_dir)
     files = {
         it.path: HubFile(f"{root}/{it.path}", it.path, it.size, it.blob_id, *where) for it in tree
     }

@@ -19,13 +19,18 @@ from tokenlane._config.hub_address import is_on_hub
 from tokenlane._support.quoting import quoted
 from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError, DataError, StorageError
-from tokenlane.pretokenize._read.csv import scan_csv
+from tokenlane.pretokenize._read.csv import open_csv
 from tokenlane.pretokenize._read.files import File, Store, list_dataset
 from tokenlane.pretokenize._read.json import JsonLinesReader, parse_record, scan_json, spans_lines
 from tokenlane.pretokenize._read.parquet import ENCRYPTED, ParquetReader
 from tokenlane.pretokenize._read.records import BadFileError, Reader
 from tokenlane.pretokenize._read.stream import SUFFIXES, TextStream, damage_errors
-from tokenlane.pretokenize._read.text import LineReader, Lines, ScanningReader, scan_plain
+from tokenlane.pretokenize._read.text import (
+    LineReader,
+    ScanningReader,
+    scan_paragraphs,
+    scan_whole,
+)
 from tokenlane.pretokenize._settings import InputFormat, TokenizeSpec, option
 
 _FORMATS: dict[str, InputFormat] = {
@@ -68,13 +73,14 @@ def _suffixes(name: str) -> tuple[str, str]:
 
 def list_inputs(spec: TokenizeSpec) -> list[Input]:
     """The sources as given, and in each the files by the bytes of their names."""
-    store = Store(spec.storage_options)
-    store.expect(spec.source)
+    store = Store(None, spec.storage_options)
+    # Before the first request, so that no store gets credentials that may be another's.
+    store.keep_apart(spec.source)
+    store.reach(*(it for it in spec.source if not is_on_hub(it)))
     inputs: list[Input] = []
     for source in spec.source:
-        files: list[File]
         if is_on_hub(source):
-            files = [*list_dataset(source, spec)]
+            files = list_dataset(source, spec)
         else:
             files = [it for it in store.list_files(source, outside=spec.out) if spec.picks(it.name)]
         files.sort(key=lambda file: os.fsencode(file.name))
@@ -170,16 +176,16 @@ def open_reader(source: Input, spec: TokenizeSpec) -> Reader:
         )
     stream = TextStream(source.file, spec)
     if source.format == "jsonl":
-        if not spans_lines(stream.head, source.suffix):
-            return JsonLinesReader(stream, spec)
         parse = functools.partial(parse_record, spec)
-        return ScanningReader(stream, spec, scan_json(stream), parse)
+        if spans_lines(stream.head, source.suffix):
+            return ScanningReader(stream, scan_json(stream), parse)
+        return JsonLinesReader(stream, parse)
     if source.format == "csv":
-        separator = "\t" if source.suffix == ".tsv" else ","
-        return ScanningReader(stream, spec, scan_csv(Lines(stream), spec, separator))
+        return open_csv(stream, "\t" if source.suffix == ".tsv" else ",")
     if spec.text_unit in (None, "line"):
-        return LineReader(stream, spec)
-    return ScanningReader(stream, spec, scan_plain(Lines(stream), spec))
+        return LineReader(stream)
+    scan = scan_whole if spec.text_unit == "file" else scan_paragraphs
+    return ScanningReader(stream, scan(stream))
 
 
 def must_be_scanned(source: Input, spec: TokenizeSpec) -> bool:

@@ -12,14 +12,13 @@ from tokenlane.errors import DataError
 from tokenlane.pretokenize._read.records import (
     USE_CHAT,
     BadRecordError,
-    Records,
     decode,
     find_chat_columns,
     find_column,
     no_such_column,
 )
 from tokenlane.pretokenize._read.stream import TextStream
-from tokenlane.pretokenize._read.text import Found, LineReader
+from tokenlane.pretokenize._read.text import Found, LineReader, Parsed
 from tokenlane.pretokenize._settings import TokenizeSpec
 
 _ARRAY = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*[{\]]")
@@ -38,20 +37,13 @@ def spans_lines(head: bytes, suffix: str) -> bool:
 class JsonLinesReader(LineReader):
     """Arrow parses many lines at once. It names no line, so any doubt is settled line by line."""
 
-    def _parse(self, text: bytes, lines: dict[int, bytes], records: Records) -> None:
-        text_alone = not (self._spec.keep or self._spec.chat)
-        texts = self._parse_at_once(text, lines) if text_alone else None
-        if texts is None:
-            super()._parse(text, lines, records)
-        else:
-            records.texts, records.positions = texts, list(lines)
-
     def _parse_at_once(self, text: bytes, lines: dict[int, bytes]) -> list[str] | None:
-        if not lines or not all(line.startswith(b"{") for line in lines.values()):
+        spec = self._stream.spec
+        if spec.keep or spec.chat or not all(line.startswith(b"{") for line in lines.values()):
             return None
-        if max(map(len, lines.values())) > self._spec.max_document_size:
+        if not lines or max(map(len, lines.values())) > spec.max_document_size:
             return None
-        schema = pa.schema({self._spec.column: pa.large_string()})
+        schema = pa.schema({spec.column: pa.large_string()})
         try:
             [column] = pa.json.read_json(
                 pa.BufferReader(text),
@@ -64,9 +56,6 @@ class JsonLinesReader(LineReader):
             )
         except (pa.ArrowException, UnicodeDecodeError, OverflowError):
             return None
-
-    def _parse_line(self, line: bytes) -> tuple[str, list[object]]:
-        return parse_record(self._spec, [line])
 
 
 def scan_json(stream: TextStream) -> Iterator[Found]:
@@ -86,7 +75,7 @@ def scan_json(stream: TextStream) -> Iterator[Found]:
         try:
             at = _DECODER.raw_decode(window, start)[1]
             if at < len(window) or stream.at_end():
-                yield Found(position, line, [window[start:at].encode("latin-1")])
+                yield Found(position, line, window[start:at].encode("latin-1"))
                 line += window.count("\n", start, at)
                 continue
         except (ValueError, RecursionError) as error:
@@ -107,9 +96,9 @@ def scan_json(stream: TextStream) -> Iterator[Found]:
         window += stream.read(max(_WINDOW_BYTES, len(window) // 2)).decode("latin-1")
 
 
-def parse_record(spec: TokenizeSpec, values: list[bytes]) -> tuple[str, list[object]]:
-    """The text and the kept values of one JSON object, which is the only item of `values`."""
-    spelled = decode(values[0])
+def parse_record(spec: TokenizeSpec, stored: bytes) -> Parsed:
+    """The text and the kept values of one JSON object."""
+    spelled = decode(stored)
     record = _parse_object(spelled)
     text = (_conversation if spec.chat else _text)(record, spec.column)
     kept = [_field(record, name) for name in spec.kept_names]

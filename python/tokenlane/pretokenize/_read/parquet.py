@@ -16,6 +16,7 @@ from tokenlane.pretokenize._read.files import LFS_POINTER, READ_BYTES, File, loo
 from tokenlane.pretokenize._read.records import (
     USE_CHAT,
     BadFileError,
+    Reader,
     Records,
     choose_columns,
     find_column,
@@ -76,7 +77,7 @@ def _pick(table: pa.Table, wanted: list[str]) -> pa.Table:
     return pa.Table.from_arrays(columns, wanted)
 
 
-class ParquetReader:
+class ParquetReader(Reader):
     """A row's position is as if all rows of its row group were equally long."""
 
     def __init__(self, file: File, spec: TokenizeSpec) -> None:
@@ -104,8 +105,6 @@ class ParquetReader:
         self._batches: Iterator[pa.RecordBatch] = iter(())
         self._row = 0  # The first of `_rest`.
         self._group = -1  # The one that `_batches` is in.
-        self.position = 0
-        self.ended = False
 
     def _check_is_text(self, field: pa.Field) -> None:
         plain = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
@@ -179,7 +178,7 @@ class ParquetReader:
     def read(self, start: int, stop: int) -> Records:
         first, last = self._first_row_from(start), self._first_row_from(stop)
         table = self._read_rows(first, last)
-        records = Records(lambda row: f"{self._path}, row {row + 1}", self._spec.max_document_size)
+        records = Records(self._spec, lambda row: f"{self._path}, row {row + 1}")
         for row, text in enumerate(self._stored_texts(table), first):
             try:
                 records.add(row, text.decode() if text else "")

@@ -1,7 +1,6 @@
 """What every format's reader gives."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from tokenlane._support.quoting import quoted
@@ -30,13 +29,11 @@ class BadRecordError(Exception):
     """One record cannot be used. The message completes "file, line 7: "."""
 
 
-@dataclass
 class Records:
     """Some records of one file.
 
     Attributes:
         locate: Puts a position into words, such as "a.jsonl, line 7". It may read the file again.
-        max_text_bytes: A longer text makes its record bad.
         kept: For each kept column, an Arrow array or a list with a value for each text.
         texts: For a conversation, the JSON of those fields that make it.
         positions: Where each text is from.
@@ -44,30 +41,32 @@ class Records:
         warnings: Warnings that complete "file, line 7: ", each with the first position it fits.
     """
 
-    locate: Callable[[int], str]
-    max_text_bytes: int
-    kept: dict[str, Any] = field(default_factory=dict)
-    texts: list[str] = field(default_factory=list)
-    positions: list[int] = field(default_factory=list)
-    bad: list[tuple[int, str]] = field(default_factory=list)
-    warnings: dict[str, int] = field(default_factory=dict)
+    def __init__(self, spec: TokenizeSpec, locate: Callable[[int], str]) -> None:
+        self._spec = spec
+        self.locate = locate
+        self.kept: dict[str, Any] = {name: [] for name in spec.kept_names}
+        self.texts: list[str] = []
+        self.positions: list[int] = []
+        self.bad: list[tuple[int, str]] = []
+        self.warnings: dict[str, int] = {}
 
     def add(self, position: int, text: str, kept: Sequence[object] = ()) -> None:
-        may_be_long = 4 * len(text) > self.max_text_bytes
-        if may_be_long and (size := len(text.encode())) > self.max_text_bytes:
+        """A text that is longer than the limit makes its record bad."""
+        limit = self._spec.max_document_size
+        if 4 * len(text) > limit and (size := len(text.encode())) > limit:
             fault = (
-                f"the text has {size:,} bytes, over the limit of {self.max_text_bytes:,}; cut it "
-                "up, or raise --max-document-size if a worker has memory for 120 times as much"
+                f"the text has {size:,} bytes, over the limit of {limit:,}; cut it up, or raise "
+                "--max-document-size if a worker has memory for 120 times as much"
             )
             self.bad.append((position, fault))
             return
         self.positions.append(position)
         self.texts.append(text)
-        for column, value in zip(self.kept.values(), kept, strict=True):
+        for column, value in zip(self.kept.values(), kept, strict=False):
             column.append(value)
 
     def refuse_bad(self) -> None:
-        if self.bad:
+        if self.bad and not self._spec.skip_bad:
             position, fault = min(self.bad)
             raise DataError(
                 f"{self.locate(position)}: {fault}. To skip and count bad records, pass --skip-bad."
@@ -77,8 +76,8 @@ class Records:
 class Reader(Protocol):
     """Reads one file forwards. A position counts the file's bytes once unpacked, about."""
 
-    position: int  # Of the first record that is not yet read, or of the end.
-    ended: bool
+    position: int = 0  # Of the first record that is not yet read, or of the end.
+    ended: bool = False
 
     def read(self, start: int, stop: int) -> Records:
         """The records that begin from `start` up to `stop`. No call starts before the last stop."""

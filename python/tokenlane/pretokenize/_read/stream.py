@@ -5,6 +5,7 @@ import functools
 import io
 import itertools
 import lzma
+import os
 import sys
 import zipfile
 import zlib
@@ -45,7 +46,7 @@ class TextStream:
     def __init__(self, file: File, spec: TokenizeSpec) -> None:
         self.file = file
         self.position = 0
-        self._spec = spec
+        self.spec = spec
         self._text = self._stored = io.BufferedReader(file.open(), READ_BYTES)
         if unpack := find_unpacker(file.name, self._checked_head()):
             self._text = io.BufferedReader(unpack(self._stored))
@@ -63,7 +64,7 @@ class TextStream:
         return head
 
     def _encoding(self, head: bytes) -> str:
-        if encoding := look_up(_BYTE_ORDER_MARKS, head) or self._spec.encoding:
+        if encoding := look_up(_BYTE_ORDER_MARKS, head) or self.spec.encoding:
             return codecs.lookup(encoding).name
         if head.count(0) > len(head) // 8:
             raise BadFileError(
@@ -73,27 +74,27 @@ class TextStream:
             )
         return "utf-8"
 
-    def again(self) -> "TextStream":
-        return TextStream(self.file, self._spec)
-
     def check_record_size(self, start: int) -> None:
         """Refuse to go on with a record that began at `start`, if it is already too long."""
-        if self.position - start > self._spec.max_record_size + 2 * _BUFFER_BYTES:
+        if self.position - start > self.spec.max_record_size + 2 * _BUFFER_BYTES:
             raise BadFileError(
-                f"has a record of more than {self._spec.max_record_size:,} bytes, near byte "
+                f"has a record of more than {self.spec.max_record_size:,} bytes, near byte "
                 f"{start:,}. Check its format, its quotes and --text-unit, or raise "
                 "--max-document-size"
             )
 
     def read(self, count: int = -1) -> bytes:
-        return self._counted(self._text.read(count))
+        text = self._text.read(count)
+        self.position += len(text)
+        return text
 
     def read_line(self) -> bytes:
         """Up to and with the next line feed."""
         pieces = [b""]
         start = self.position
         while not pieces[-1].endswith(b"\n") and (piece := self._text.readline(_BUFFER_BYTES)):
-            pieces.append(self._counted(piece))
+            pieces.append(piece)
+            self.position += len(piece)
             if b"\r" in piece:  # Which ends a line too.
                 start = self.position
             self.check_record_size(start)
@@ -103,10 +104,6 @@ class TextStream:
         """`count` bytes, and the rest of the line in which they end."""
         text = self.read(count)
         return text if text.endswith(b"\n") else text + self.read_line()
-
-    def _counted(self, text: bytes) -> bytes:
-        self.position += len(text)
-        return text
 
     def skip_to(self, position: int) -> None:
         if self._verbatim:
@@ -121,7 +118,7 @@ class TextStream:
         """Exact for a plain or a small file. Otherwise the rest is taken to be like the start."""
         if self._verbatim:
             return self.file.size
-        probe = self.again()
+        probe = TextStream(self.file, self.spec)
         probe.skip_to(_MEASURED_BYTES)
         size = probe.position
         if not probe.at_end():
@@ -215,6 +212,4 @@ def damage_errors() -> tuple[type[Exception], ...]:
 
 def find_unpacker(name: str, head: bytes) -> _Unpacker | None:
     """What opens a file that begins with `head`, or None if it is not compressed."""
-    found = [unpack for start, unpack in _BY_FIRST_BYTES.items() if head.startswith(start)]
-    found += [unpack for suffix, unpack in _BY_SUFFIX.items() if name.lower().endswith(suffix)]
-    return found[0] if found else None
+    return look_up(_BY_FIRST_BYTES, head) or _BY_SUFFIX.get(os.path.splitext(name.lower())[1])

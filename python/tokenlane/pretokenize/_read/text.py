@@ -4,25 +4,33 @@ import codecs
 import functools
 import io
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from tokenlane.pretokenize._read.records import BadRecordError, Records, decode
+from tokenlane.pretokenize._read.records import BadRecordError, Reader, Records, decode
 from tokenlane.pretokenize._read.stream import TextStream
-from tokenlane.pretokenize._settings import TokenizeSpec
+
+Parsed = tuple[str, Sequence[object]]  # A record's text, and its kept values.
 
 
-class _StreamReader:
-    def __init__(self, stream: TextStream, spec: TokenizeSpec) -> None:
+def _as_text(stored: bytes) -> Parsed:
+    return decode(stored), []
+
+
+class _StreamReader(Reader):
+    """`parse` gives the text and kept values of each record, or raises `BadRecordError`."""
+
+    def __init__(self, stream: TextStream, parse: Callable[[Any], Parsed] = _as_text) -> None:
         self._stream = stream
-        self._spec = spec
-        self.position = 0
-        self.ended = False
+        self._parse = parse
 
-    def _no_records(self, locate: Callable[[int], str]) -> Records:
-        kept: dict[str, object] = {name: [] for name in self._spec.kept_names}
-        return Records(locate, self._spec.max_document_size, kept)
+    def _add(self, records: Records, found: Iterable[tuple[int, object]]) -> None:
+        for position, stored in found:
+            try:
+                records.add(position, *self._parse(stored))
+            except BadRecordError as fault:
+                records.bad.append((position, str(fault)))
 
     def unpacked_size(self) -> int:
         return self._stream.unpacked_size()
@@ -39,30 +47,24 @@ class LineReader(_StreamReader):
         if stream.position < start:
             stream.skip_to(start - 1)
             stream.read_line()
-        locate = functools.partial(self._locate, stream.position)
-        records = self._no_records(locate)
+        records = Records(stream.spec, functools.partial(self._locate, stream.position))
         if stream.position < stop:
             text = stream.read_lines(stop - stream.position)
-            lines = enumerate(_split_lines(text))
-            self._parse(
-                text, {at: line for at, line in lines if line and not line.isspace()}, records
-            )
+            lines = {at: it for at, it in enumerate(_split_lines(text)) if it and not it.isspace()}
+            if texts := self._parse_at_once(text, lines):
+                records.texts, records.positions = texts, list(lines)
+            else:
+                self._add(records, lines.items())
         self.position, self.ended = stream.position, stream.at_end()
         return records
 
-    def _parse(self, text: bytes, lines: dict[int, bytes], records: Records) -> None:
-        for position, line in lines.items():
-            try:
-                records.add(position, *self._parse_line(line))
-            except BadRecordError as fault:
-                records.bad.append((position, str(fault)))
-
-    def _parse_line(self, line: bytes) -> tuple[str, list[object]]:
-        return decode(line), []
+    def _parse_at_once(self, text: bytes, lines: dict[int, bytes]) -> list[str] | None:
+        """The texts of all these lines, if there is a quicker way than one by one."""
+        return None
 
     def _locate(self, position: int, lines_after: int) -> str:
         number = lines_after + 1
-        with closing(self._stream.again()) as stream:
+        with closing(TextStream(self._stream.file, self._stream.spec)) as stream:
             while text := stream.position < position and stream.read_lines(
                 min(position - stream.position, 1 << 20)
             ):
@@ -80,7 +82,6 @@ class Lines:
     """A stream's lines with their ends, and how far they have got."""
 
     def __init__(self, stream: TextStream) -> None:
-        self.path = stream.file.path
         self.position = self.count = 0
         self._stream = stream
         self._record_start = 0
@@ -114,73 +115,52 @@ class Lines:
 
 
 class Found(NamedTuple):
-    """A record, with its text and then its kept values, or with its fault."""
+    """A record as it is stored."""
 
     position: int
     line: int
-    values: list[bytes] | str
+    stored: object
     warnings: tuple[str, ...] = ()
 
 
-def _decode_each(values: list[bytes]) -> tuple[str, list[object]]:
-    return decode(values[0]), [*map(decode, values[1:])]
-
-
 class ScanningReader(_StreamReader):
-    """Reads the records that a scan finds. `parse` gives the text and kept values of each."""
+    """Reads the records that a scan finds."""
 
     def __init__(
-        self,
-        stream: TextStream,
-        spec: TokenizeSpec,
-        scan: Iterator[Found],
-        parse: Callable[[list[bytes]], tuple[str, list[object]]] = _decode_each,
+        self, stream: TextStream, scan: Iterator[Found], parse: Callable[[Any], Parsed] = _as_text
     ) -> None:
-        super().__init__(stream, spec)
+        super().__init__(stream, parse)
         self._found = scan
-        self._parse = parse
-        self._advance()
-
-    def _advance(self) -> None:
-        self._next = next(self._found, None)
-        self.ended = self._next is None
-        self.position = self._next.position if self._next else self._stream.position
+        self._next = next(scan, None)
 
     def read(self, start: int, stop: int) -> Records:
-        path = self._stream.file.path
-        records = self._no_records(lambda line: f"{path}, line {line}")
-        while self._next and self.position < stop:
-            _, line, values, warnings = self._next
-            if self.position >= start:
+        stream = self._stream
+        records = Records(stream.spec, lambda line: f"{stream.file.path}, line {line}")
+        while self._next and self._next.position < stop:
+            position, line, stored, warnings = self._next
+            if position >= start:
                 for warning in warnings:
                     records.warnings.setdefault(warning, line)
-                try:
-                    if isinstance(values, str):
-                        raise BadRecordError(values)
-                    records.add(line, *self._parse(values))
-                except BadRecordError as fault:
-                    records.bad.append((line, str(fault)))
-            self._advance()
+                self._add(records, [(line, stored)])
+            self._next = next(self._found, None)
+        self.position, self.ended = (self._next or stream).position, self._next is None
         return records
 
 
-def scan_plain(lines: Lines, spec: TokenizeSpec) -> Iterator[Found]:
-    return _scan_whole(lines) if spec.text_unit == "file" else _scan_paragraphs(lines)
-
-
-def _scan_whole(lines: Lines) -> Iterator[Found]:
+def scan_whole(stream: TextStream) -> Iterator[Found]:
     """The file as one document, without the blank lines at its two ends."""
-    kept = [line.rstrip(b"\r\n") for line in lines]
+    kept = [line.rstrip(b"\r\n") for line in Lines(stream)]
     filled = [number for number, line in enumerate(kept) if line.strip()] or [0, -1]
-    yield Found(0, 1, [b"\n".join(kept[filled[0] : filled[-1] + 1])])
+    yield Found(0, 1, b"\n".join(kept[filled[0] : filled[-1] + 1]))
 
 
-def _scan_paragraphs(lines: Lines) -> Iterator[Found]:
+def scan_paragraphs(stream: TextStream) -> Iterator[Found]:
     """The runs of lines between blank ones."""
+    lines = Lines(stream)
     while True:
         position, number = lines.begin_record()
         paragraph = [line.rstrip(b"\r\n") for line in itertools.takewhile(bytes.strip, lines)]
         if paragraph:
-            yield Found(position, number, [b"\n".join(paragraph)])
+            yield Found(position, number, b"\n".join(paragraph))
         elif lines.count < number:
             return
