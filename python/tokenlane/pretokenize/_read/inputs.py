@@ -4,7 +4,6 @@ The format gives the right reader for each input, whose failures are put in the 
 """
 
 import contextlib
-import functools
 import glob
 import os
 from collections.abc import Iterator
@@ -21,16 +20,11 @@ from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError, DataError, StorageError
 from tokenlane.pretokenize._read.csv import open_csv
 from tokenlane.pretokenize._read.files import File, Store, list_dataset
-from tokenlane.pretokenize._read.json import JsonLinesReader, parse_record, scan_json, spans_lines
+from tokenlane.pretokenize._read.json import open_json
 from tokenlane.pretokenize._read.parquet import ENCRYPTED, ParquetReader
 from tokenlane.pretokenize._read.records import BadFileError, Reader
 from tokenlane.pretokenize._read.stream import SUFFIXES, TextStream, damage_errors
-from tokenlane.pretokenize._read.text import (
-    LineReader,
-    ScanningReader,
-    scan_paragraphs,
-    scan_whole,
-)
+from tokenlane.pretokenize._read.text import open_plain
 from tokenlane.pretokenize._settings import InputFormat, TokenizeSpec, option
 
 _FORMATS: dict[str, InputFormat] = {
@@ -176,16 +170,10 @@ def open_reader(source: Input, spec: TokenizeSpec) -> Reader:
         )
     stream = TextStream(source.file, spec)
     if source.format == "jsonl":
-        parse = functools.partial(parse_record, spec)
-        if spans_lines(stream.head, source.suffix):
-            return ScanningReader(stream, scan_json(stream), parse)
-        return JsonLinesReader(stream, parse)
+        return open_json(stream, source.suffix)
     if source.format == "csv":
         return open_csv(stream, "\t" if source.suffix == ".tsv" else ",")
-    if spec.text_unit in (None, "line"):
-        return LineReader(stream)
-    scan = scan_whole if spec.text_unit == "file" else scan_paragraphs
-    return ScanningReader(stream, scan(stream))
+    return open_plain(stream)
 
 
 def must_be_scanned(source: Input, spec: TokenizeSpec) -> bool:

@@ -1,5 +1,6 @@
 """JSON objects: one on each line, or laid out freely, as in an array."""
 
+import functools
 import json
 import re
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ from tokenlane.pretokenize._read.records import (
     no_such_column,
 )
 from tokenlane.pretokenize._read.stream import TextStream
-from tokenlane.pretokenize._read.text import Found, LineReader, Parsed
+from tokenlane.pretokenize._read.text import Found, LineReader, Parsed, ScanningReader
 from tokenlane.pretokenize._settings import TokenizeSpec
 
 _ARRAY = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*[{\]]")
@@ -29,9 +30,12 @@ _WINDOW_BYTES = 1 << 20
 _ABSENT = object()
 
 
-def spans_lines(head: bytes, suffix: str) -> bool:
-    """Whether a file that begins with `head` needs `scan_json`, not being JSON Lines."""
-    return bool(_ARRAY.match(head) or (suffix == ".json" and _INDENTED_OBJECT.match(head)))
+def open_json(stream: TextStream, suffix: str) -> LineReader | ScanningReader:
+    """How a file begins tells whether it needs a scan, not being JSON Lines."""
+    parse = functools.partial(_parse_record, stream.spec)
+    if _ARRAY.match(stream.head) or (suffix == ".json" and _INDENTED_OBJECT.match(stream.head)):
+        return ScanningReader(stream, _scan(stream), parse)
+    return JsonLinesReader(stream, parse)
 
 
 class JsonLinesReader(LineReader):
@@ -58,7 +62,7 @@ class JsonLinesReader(LineReader):
             return None
 
 
-def scan_json(stream: TextStream) -> Iterator[Found]:
+def _scan(stream: TextStream) -> Iterator[Found]:
     """Each object, in or out of an array, from a window that moves over the file.
 
     `json` says where an object ends, so that the rules are those of JSON Lines. The streaming
@@ -96,7 +100,7 @@ def scan_json(stream: TextStream) -> Iterator[Found]:
         window += stream.read(max(_WINDOW_BYTES, len(window) // 2)).decode("latin-1")
 
 
-def parse_record(spec: TokenizeSpec, stored: bytes) -> Parsed:
+def _parse_record(spec: TokenizeSpec, stored: bytes) -> Parsed:
     """The text and the kept values of one JSON object."""
     spelled = decode(stored)
     record = _parse_object(spelled)

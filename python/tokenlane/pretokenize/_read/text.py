@@ -130,33 +130,41 @@ class ScanningReader(_StreamReader):
         self, stream: TextStream, scan: Iterator[Found], parse: Callable[[Any], Parsed] = _as_text
     ) -> None:
         super().__init__(stream, parse)
-        self._found = scan
+        self._scan = scan
         self._next = next(scan, None)
 
     def read(self, start: int, stop: int) -> Records:
         stream = self._stream
         records = Records(stream.spec, lambda line: f"{stream.file.path}, line {line}")
+        found = []
         while self._next and self._next.position < stop:
             position, line, stored, warnings = self._next
             if position >= start:
                 for warning in warnings:
                     records.warnings.setdefault(warning, line)
-                self._add(records, [(line, stored)])
-            self._next = next(self._found, None)
+                found.append((line, stored))
+            self._next = next(self._scan, None)
+        self._add(records, found)
         self.position, self.ended = (self._next or stream).position, self._next is None
         return records
 
 
-def scan_whole(stream: TextStream) -> Iterator[Found]:
+def open_plain(stream: TextStream) -> Reader:
+    if stream.spec.text_unit in (None, "line"):
+        return LineReader(stream)
+    scan = _scan_whole if stream.spec.text_unit == "file" else _scan_paragraphs
+    return ScanningReader(stream, scan(Lines(stream)))
+
+
+def _scan_whole(lines: Lines) -> Iterator[Found]:
     """The file as one document, without the blank lines at its two ends."""
-    kept = [line.rstrip(b"\r\n") for line in Lines(stream)]
+    kept = [line.rstrip(b"\r\n") for line in lines]
     filled = [number for number, line in enumerate(kept) if line.strip()] or [0, -1]
     yield Found(0, 1, b"\n".join(kept[filled[0] : filled[-1] + 1]))
 
 
-def scan_paragraphs(stream: TextStream) -> Iterator[Found]:
+def _scan_paragraphs(lines: Lines) -> Iterator[Found]:
     """The runs of lines between blank ones."""
-    lines = Lines(stream)
     while True:
         position, number = lines.begin_record()
         paragraph = [line.rstrip(b"\r\n") for line in itertools.takewhile(bytes.strip, lines)]
