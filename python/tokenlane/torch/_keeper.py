@@ -3,12 +3,15 @@
 import functools
 import math
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+from tokenlane._support.extras import require
 from tokenlane.errors import CheckpointError
 from tokenlane.torch._base import BaseDataset
-from tokenlane.torch._compat.transformers import transformers
 from tokenlane.torch._epochs import TrainerEpochs, has_run_out, warn_of_running_out
+
+transformers: Any = require("transformers", extra="transformers", conda="transformers accelerate")
 
 _STATE_KEY = "tokenlane"  # Among the callbacks' states in trainer_state.json.
 
@@ -23,14 +26,14 @@ class KeepPosition(transformers.TrainerCallback):  # type: ignore[misc]
     """Puts the dataset's state as of the last update in every save, and ends with the data.
 
     Args:
-        read_saved: Gives the TrainerState that training starts from.
+        checkpoint: The `resume_from_checkpoint` that training starts from.
     """
 
     def __init__(
-        self, dataset: BaseDataset[Any], read_saved: Callable[[], Any], on_begin: Callable[[], None]
+        self, dataset: BaseDataset[Any], checkpoint: Any, on_begin: Callable[[], None]
     ) -> None:
         self._dataset = dataset
-        self._read_saved, self._on_begin = read_saved, on_begin
+        self._checkpoint, self._on_begin = checkpoint, on_begin
         self._state: Any = None  # While it trains.
         self._stop: float = math.inf  # The dataset's step at which training is over.
         self._first_epoch = 0  # The data's epoch that the Trainer counts as 0.
@@ -46,7 +49,7 @@ class KeepPosition(transformers.TrainerCallback):  # type: ignore[misc]
             epochs.warn_of_rounding()
         if not is_whole and not self._dataset._run.runs_out:
             return usual
-        saved = self._read_saved()
+        saved = _read_saved(args, self._checkpoint)
         self._restore(args, saved)
         run, left = self._dataset._run, max(max_steps - saved.global_step, 0)
         self._first_epoch = self._dataset.epoch - math.floor(saved.epoch or 0)
@@ -142,3 +145,12 @@ class KeepPosition(transformers.TrainerCallback):  # type: ignore[misc]
         )
         if left > 0 and has_run_out(self._dataset):
             warn_of_running_out(self._dataset)
+
+
+def _read_saved(args: Any, checkpoint: Any) -> Any:
+    """The state that the Trainer will start from. It reads it only after it has planned."""
+    if checkpoint is True:
+        checkpoint = transformers.trainer_utils.get_last_checkpoint(args.output_dir)
+    if checkpoint and (file := Path(checkpoint, "trainer_state.json")).is_file():
+        return transformers.TrainerState.load_from_json(file)
+    return transformers.TrainerState()

@@ -1,28 +1,26 @@
-"""Gets the Trainer of transformers past filler, batches of padding and short updates."""
+"""The Trainer of transformers, taken past filler, batches of padding and short updates."""
 
 import contextlib
 import functools
 import inspect
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from tokenlane._config.targets import IGNORED_LABEL
+from tokenlane._spec.dataset import SHIFTING
 from tokenlane._support.extras import require
-from tokenlane.torch._base import BaseDataset
+from tokenlane._support.warn import warn
+from tokenlane.errors import ConfigError
+from tokenlane.torch._base import BaseDataset, check_for_evaluation
 from tokenlane.torch._epochs import TrainerEpochs
+from tokenlane.torch._isolation import warn_if_documents_meet
 from tokenlane.torch._items import Item
+from tokenlane.torch._keeper import KeepPosition, transformers
 from tokenlane.torch.dataset import Dataset
 from tokenlane.torch.tables import TableDataset
-
-__all__ = ["UnevenUpdatesTrainer", "allow_resume_on_cpu_ranks", "replaced", "transformers"]
-
-if TYPE_CHECKING:
-    import transformers
-else:
-    transformers = require("transformers", extra="transformers", conda="transformers accelerate")
 
 recursively_apply = require(
     "accelerate.utils", extra="transformers", conda="transformers accelerate"
@@ -40,26 +38,159 @@ def replaced(target: object, **values: Any) -> Iterator[None]:
 
 
 @functools.cache
-def allow_resume_on_cpu_ranks() -> None:
+def _allow_resume_on_cpu_ranks() -> None:
     """There the Trainer loads its optimizer onto "cpu:0", which torch does not know."""
     torch.serialization.register_package(
         0, lambda _: None, lambda storage, place: storage if place == "cpu:0" else None
     )
 
 
-class FillerFreeTrainer(transformers.Trainer):  # type: ignore[misc]
-    """For tokenlane's datasets. With any other, each method is the Trainer's own."""
+class Trainer(transformers.Trainer):  # type: ignore[misc]
+    """A Trainer that takes a `Dataset`'s batches as they are, and resumes with no replay.
 
+    The dataset's batch size counts, not that of the arguments, and no collator runs. Datasets of
+    other kinds are handled as usual. To extend another Trainer, list this class first among the
+    bases.
+    """
+
+    _keeper: KeepPosition | None = None
     _evaluation: "_Evaluation | None" = None
+    _weight: torch.Tensor | None = None  # Of this update's batches, if their losses are means.
+    _tried_model = False
+
+    def train(self, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(self.train_dataset, BaseDataset):
+            return super().train(resume_from_checkpoint, *args, **kwargs)
+        on_begin = functools.partial(self._try_model, self.train_dataset)
+        keeper = KeepPosition(self.train_dataset, resume_from_checkpoint, on_begin)
+        if resume_from_checkpoint and self.args.device.type == "cpu":
+            _allow_resume_on_cpu_ranks()
+        # First, so that it has seen each event before another callback saves.
+        self.callback_handler.callbacks.insert(0, keeper)
+        together = self.args.gradient_accumulation_steps  # Training may end in a short update.
+        try:
+            with (
+                replaced(self.args, ignore_data_skip=True, gradient_accumulation_steps=together),
+                replaced(self, _keeper=keeper),
+            ):
+                return super().train(resume_from_checkpoint, *args, **kwargs)
+        finally:
+            self.remove_callback(keeper)
+            keeper.finish()
+
+    def set_initial_training_values(self, args: Any, dataloader: Any, *more: Any) -> Any:
+        usual = super().set_initial_training_values(args, dataloader, *more)
+        if self._keeper is None or not isinstance(dataloader, TrainerEpochs):
+            return usual
+        return self._keeper.plan(args, dataloader, usual)
+
+    def _try_model(self, dataset: BaseDataset[Any]) -> None:
+        """Once it is on its device and sharded. DDP's wrapper is left out, as in evaluation."""
+        if not self._tried_model:
+            self._tried_model = True
+            model = self.model_wrapped if self.is_deepspeed_enabled else self.model
+            warn_if_documents_meet(dataset, model)
+
+    def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
+        if self._keeper is not None and (seconds := logs.get("train_runtime")):
+            # The Trainer's own rates come from its arguments, not from what this run trained on.
+            rows = torch.tensor(self._keeper.rows, device=self.args.device)
+            peers = self.accelerator.num_processes // self.train_dataset.world_size
+            samples = self.accelerator.reduce(rows, "sum").item() / peers
+            logs["train_samples_per_second"] = round(samples / seconds, 3)
+            logs["train_steps_per_second"] = round(self._keeper.updates / seconds, 3)
+        super().log(logs, *args, **kwargs)
+
+    def get_train_dataloader(self) -> Any:
+        if not isinstance(self.train_dataset, BaseDataset):
+            return super().get_train_dataloader()
+        dataset = self._checked(self.train_dataset)
+        is_whole, together = dataset._spec.whole_epochs, self.args.gradient_accumulation_steps
+        return TrainerEpochs(dataset, None, is_whole=is_whole, together=together)
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        dataset: Any = self.eval_dataset
+        if eval_dataset is not None:
+            dataset = dataset[eval_dataset] if isinstance(eval_dataset, str) else eval_dataset
+        if isinstance(dataset, BaseDataset):
+            check_for_evaluation(dataset, self.train_dataset)
+            return self._checked(dataset)
+        return super().get_eval_dataloader(eval_dataset)
+
+    def get_test_dataloader(self, test_dataset: Any) -> Any:
+        if isinstance(test_dataset, BaseDataset):
+            check_for_evaluation(test_dataset, self.train_dataset)
+            return self._checked(test_dataset)
+        return super().get_test_dataloader(test_dataset)
+
+    def _checked(self, dataset: BaseDataset[Any]) -> BaseDataset[Any]:
+        args = self.args
+        if self.get_sp_size() > 1:
+            raise ConfigError(
+                f"the Trainer has sp_size={self.get_sp_size()}. DeepSpeed's Ulysses exchanges its "
+                "ranks' batches and trains on them later, so a checkpoint would count batches that "
+                "were not trained on. Train without it, or in your own loop."
+            )
+        dataset._check_ranks()
+        dataset._refuse_micro_batches("the Trainer", "gradient_accumulation_steps")
+        per_rank = self._train_batch_size * args.gradient_accumulation_steps
+        ranks = self.get_total_train_batch_size(args) // per_rank
+        if dataset.world_size != ranks:
+            raise ConfigError(
+                f"the dataset has world_size={dataset.world_size} and the Trainer {ranks} "
+                "data-parallel ranks. Give the dataset their mesh as group=, or their rank= and "
+                "world_size=."
+            )
+        if isinstance(dataset, Dataset) and dataset._spec.format in SHIFTING:
+            raise ConfigError(
+                f'the dataset has format="{dataset._spec.format}", and the model would shift '
+                'its labels again. Give it format="transformers".'
+            )
+        if self._ignores_users_collator():
+            warn(
+                "the Trainer's data_collator is not used, since the dataset's items are whole "
+                'batches. For labels, give the dataset format="transformers" or a transform.'
+            )
+        return dataset
+
+    def _ignores_users_collator(self) -> bool:
+        by_default = isinstance(self.data_collator, transformers.DataCollatorWithPadding)
+        return not by_default and self.data_collator is not transformers.default_data_collator
 
     # Training. Unlike padding, a table's filler has labels.
 
     def get_batch_samples(self, epoch_iterator: Iterator[Any], *args: Any, **kwargs: Any) -> Any:
         if self._row_mask_to_apply():
             epoch_iterator = map(_without_filler, epoch_iterator)
-        return super().get_batch_samples(epoch_iterator, *args, **kwargs)
+        batches, count = super().get_batch_samples(epoch_iterator, *args, **kwargs)
+        epochs, self._weight = self.callback_handler.train_dataloader, None
+        if not isinstance(epochs, TrainerEpochs) or not batches:
+            return batches, count
+        if isinstance(self.train_dataset, Dataset) and "labels" in batches[0]:
+            if count is None:  # The mean of the batches' means leaves out those that have none.
+                found = torch.stack([_has_targets(it) for it in batches]).to(self.args.device)
+                share = self.accelerator.reduce(found.float().mean(), "mean")
+                self._weight = 1 / torch.where(share > 0, share, 1)
+            else:
+                count = count.clamp(min=1)
+        if len(batches) < self.args.gradient_accumulation_steps:
+            self._shorten_update(len(batches), epochs.batches)
+        return batches, count
+
+    def _shorten_update(self, batches: int, in_epoch: int) -> None:
+        """The loop begins and ends an update where its count of batches is a multiple of this."""
+        if in_epoch > batches:
+            self.control: Any = self.callback_handler.on_step_begin(
+                self.args, self.state, self.control
+            )
+        self.args.gradient_accumulation_steps = in_epoch  # `KeepPosition` puts it back.
 
     def compute_loss(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        if self._weight is not None and self.is_in_train and self.model.training:
+            has_targets = _has_targets(inputs)  # The mean of none is NaN, even times 0.
+            inputs["labels"] = torch.where(has_targets, inputs["labels"], 0)
+            loss = super().compute_loss(model, inputs, *args, **kwargs)
+            return loss * (has_targets * self._weight)
         loss = super().compute_loss(model, inputs, *args, **kwargs)
         if self._evaluation is not None or not torch.is_tensor(loss):
             return loss
@@ -136,6 +267,8 @@ class FillerFreeTrainer(transformers.Trainer):  # type: ignore[misc]
         return output._replace(num_samples=round(rows))
 
     def prediction_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        if self._evaluation is not None:
+            self._try_model(self._evaluation.dataset)
         loss, *others = super().prediction_step(model, inputs, *args, **kwargs)
         if self._evaluation is not None and loss is not None:
             loss = self._evaluation.add(loss)
@@ -234,40 +367,6 @@ def _without_filler(item: Item) -> Item:
 
 def _real_rows_of(item: Item) -> dict[str, Any]:
     return {key: tensor[: item.real_rows] for key, tensor in item.items()}
-
-
-class UnevenUpdatesTrainer(FillerFreeTrainer):
-    control: Any
-    _weight: torch.Tensor | None = None  # Of this update's batches, if their losses are means.
-
-    def get_batch_samples(self, epoch_iterator: Iterator[Any], *args: Any, **kwargs: Any) -> Any:
-        batches, count = super().get_batch_samples(epoch_iterator, *args, **kwargs)
-        epochs, self._weight = self.callback_handler.train_dataloader, None
-        if not isinstance(epochs, TrainerEpochs) or not batches:
-            return batches, count
-        if isinstance(self.train_dataset, Dataset) and "labels" in batches[0]:
-            if count is None:  # The mean of the batches' means leaves out those that have none.
-                found = torch.stack([_has_targets(it) for it in batches]).to(self.args.device)
-                share = self.accelerator.reduce(found.float().mean(), "mean")
-                self._weight = 1 / torch.where(share > 0, share, 1)
-            else:
-                count = count.clamp(min=1)
-        if len(batches) < self.args.gradient_accumulation_steps:
-            self._shorten_update(len(batches), epochs.batches)
-        return batches, count
-
-    def _shorten_update(self, batches: int, in_epoch: int) -> None:
-        """The loop begins and ends an update where its count of batches is a multiple of this."""
-        if in_epoch > batches:
-            self.control = self.callback_handler.on_step_begin(self.args, self.state, self.control)
-        self.args.gradient_accumulation_steps = in_epoch  # `KeepPosition` puts it back.
-
-    def compute_loss(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        if self._weight is None or not self.is_in_train or not self.model.training:
-            return super().compute_loss(model, inputs, *args, **kwargs)
-        has_targets = _has_targets(inputs)  # The mean of none is NaN, even times 0.
-        inputs["labels"] = torch.where(has_targets, inputs["labels"], 0)
-        return super().compute_loss(model, inputs, *args, **kwargs) * (has_targets * self._weight)
 
 
 def _has_targets(batch: Any) -> torch.Tensor:
