@@ -3,29 +3,53 @@
 docs/formats.md describes the bytes.
 """
 
+import functools
 import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 from tokenlane._config.checks import MAX_COUNT
 from tokenlane._config.schedule import Schedule
-from tokenlane._state import fields
-from tokenlane._state.fields import NO_EOS, SourceRecord
+from tokenlane._state import sealed
+from tokenlane._state.fingerprint import Fingerprint
 from tokenlane._state.omissions import Counts, Exclusion, Lost
-from tokenlane._state.sealed import STATE_KEY, damaged, seal, unseal
+from tokenlane._state.sealed import STATE_KEY, Digest, Positive, damaged, seal, unseal
 from tokenlane._state.timeline import Phase, Weights, count_steps, count_tokens
 from tokenlane.errors import CheckpointError
 
 __all__ = ["NO_EOS", "Checkpoint", "SourceRecord", "from_state_dict", "merge", "to_state_dict"]
+
+NO_EOS = -1
+"""The `eos` of a `SourceRecord` whose source has `eos=False`."""
+
+# The fields that are written only if they hold something.
+_IF_EMPTY: dict[str, Any] = {"spent": {}, "exclusions": [], "skipped": [], "lost": {}}
+
+
+@dataclass(frozen=True)
+class SourceRecord:
+    """What a checkpoint holds of one source, to tell it from any other."""
+
+    column: str
+    tokens: int
+    units: Positive  # What the order deals out: tokens, rows or bins.
+    fingerprint: Fingerprint
+    # Its own, or NO_EOS. None where it has the loader's.
+    eos: Annotated[int, functools.partial(sealed.read_count, least=NO_EOS)] | None = None
+    selection: Digest | None = None  # A digest of the chosen rows. None if those are all.
+    max_epochs: Positive | None = None
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     """Where a job stands. Only `lost` depends on the rank, and nothing on where the files lie."""
 
-    settings: Mapping[str, str | int | bool | None]  # Those that fix the order for good.
-    seq_len: int
+    # Those that fix the order for good.
+    settings: Annotated[
+        Mapping[str, str | int | bool | None], functools.partial(sealed.read_typed, dict)
+    ]
+    seq_len: Positive
     weights: Schedule[Weights]  # From here on.
     sources: Mapping[str, SourceRecord]  # Those since dropped too.
     phases: tuple[Phase, ...]
@@ -46,49 +70,15 @@ class Checkpoint:
 
     def to_bytes(self) -> bytes:
         """As `loader.checkpoint()` gives it."""
-        optional = {
-            "spent": dict(sorted(self.spent.items())),
-            "exclusions": list(map(fields.write_exclusion, self.exclusions)),
-            "skipped": [[it.start, it.stop] for it in self.skipped],
-            "lost": {key: dict(sorted(self.lost[key].items())) for key in sorted(self.lost)},
-        }
-        sources = {name: fields.write_source(self.sources[name]) for name in sorted(self.sources)}
-        return seal(
-            {
-                "settings": dict(sorted(self.settings.items())),
-                "seq_len": self.seq_len,
-                "weights": [[key, fields.write_weights(it)] for key, it in self.weights.points()],
-                "sources": sources,
-                "phases": [
-                    {**vars(phase), "weights": fields.write_weights(phase.weights)}
-                    for phase in self.phases
-                ],
-                **{key: it for key, it in optional.items() if it},
-            }
-        )
+        body = sealed.to_json(self)
+        return seal({key: it for key, it in body.items() if it or key not in _IF_EMPTY})
 
     @classmethod
     def from_bytes(cls, data: bytes | str) -> Self:
         """Raises CheckpointError if it is damaged, or of a later release."""
-        body = unseal(data)
+        body = {key: it for key, it in unseal(data).items() if key not in ("format", "version")}
         try:
-            fields.refuse_unknown(body, cls, "format", "version")
-            checkpoint = cls(
-                settings=fields.read_typed(body["settings"], dict),
-                seq_len=fields.read_count(body["seq_len"], least=1),
-                weights=Schedule.of(
-                    (fields.read_count(k), fields.read_weights(it)) for k, it in body["weights"]
-                ),
-                sources={name: fields.read_source(it) for name, it in body["sources"].items()},
-                phases=tuple(fields.read_phase(it) for it in body["phases"]),
-                spent={name: fields.read_count(it) for name, it in body.get("spent", {}).items()},
-                exclusions=tuple(map(fields.read_exclusion, body.get("exclusions", ()))),
-                skipped=tuple(
-                    range(fields.read_count(a), fields.read_count(b))
-                    for a, b in body.get("skipped", ())
-                ),
-                lost=fields.read_counts(body.get("lost", {})),
-            )
+            checkpoint: Self = sealed.read_record(cls, _IF_EMPTY | body)
             checkpoint._check_sense()
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise damaged(f"a field is missing or wrong ({error})") from None
@@ -100,6 +90,9 @@ class Checkpoint:
         for weights in (*self.weights.values, *(phase.weights for phase in self.phases)):
             if not weights or not weights.keys() <= self.sources.keys():
                 raise ValueError("the sources that have weights")
+        totals = {sum(it.weights.values()) for it in self.phases} - {0}  # 0 once all have run out.
+        if totals | {sum(it.values()) for it in self.weights.values} != {1}:
+            raise ValueError("weights that do not add up to 1")
         for _, alike in itertools.groupby(self.phases, lambda phase: phase.step_size):
             if count_steps(alike).denominator != 1:
                 raise ValueError("a part of a step")

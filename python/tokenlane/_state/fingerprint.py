@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from tokenlane._state.sealed import Digest
+
 # A file's size and the hash of its footer, or of samples of it where it has none.
 FileMark = tuple[int, int]
 
@@ -15,7 +17,7 @@ _GROUP_DIGITS = 4
 
 @dataclass(frozen=True)
 class Fingerprint:
-    digest: str
+    digest: Digest
     files: int
     rows: int
     groups: str  # A short digest for each run of files, only to say where a difference begins.

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
+
+from tokenlane._state.sealed import Pair, read_count
 
 MAX_EXCLUDED = 100_000
+_EXCLUDED = ("files", "row_groups", "documents")
 
 
 @dataclass(frozen=True)
@@ -14,8 +17,8 @@ class Exclusion:
     step: int
     dataset: str  # Its fingerprint's digest. Sources with the same files share their exclusions.
     files: frozenset[int] = frozenset()
-    row_groups: frozenset[tuple[int, int]] = frozenset()
-    documents: frozenset[tuple[int, int]] = frozenset()
+    row_groups: frozenset[Pair] = frozenset()
+    documents: frozenset[Pair] = frozenset()
 
     @property
     def last_file(self) -> int:
@@ -25,20 +28,10 @@ class Exclusion:
         return len(self.files) + len(self.row_groups) + len(self.documents)
 
     def __or__(self, other: Self) -> Self:
-        return replace(
-            self,
-            files=self.files | other.files,
-            row_groups=self.row_groups | other.row_groups,
-            documents=self.documents | other.documents,
-        )
+        return replace(self, **{it: vars(self)[it] | vars(other)[it] for it in _EXCLUDED})
 
     def __sub__(self, other: Self) -> Self:
-        return replace(
-            self,
-            files=self.files - other.files,
-            row_groups=self.row_groups - other.row_groups,
-            documents=self.documents - other.documents,
-        )
+        return replace(self, **{it: vars(self)[it] - vars(other)[it] for it in _EXCLUDED})
 
     def renumbered(self, step: int, dataset: str, numbers: Sequence[int | None]) -> "Exclusion":
         """For a dataset in which each file has another number, or is not."""
@@ -56,7 +49,7 @@ class Lost(NamedTuple):
 
 
 # Each rank counts what its own batches lacked: by rank and resume, then by source.
-Counts = Mapping[str, Mapping[str, Lost]]
+Counts = Mapping[str, Mapping[str, Annotated[Lost, lambda it: Lost(*map(read_count, it))]]]
 
 
 def added_up(counts: Iterable[Mapping[str, Lost]]) -> dict[str, Lost]:

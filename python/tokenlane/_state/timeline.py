@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from tokenlane._config.checks import MAX_COUNT
 from tokenlane._config.schedule import Schedule
+from tokenlane._state.sealed import Positive
 
 # Each source's share of the sequences, by name. They add up to 1, or to 0 once all have run out.
 Weights = Mapping[str, Fraction]
@@ -19,9 +20,9 @@ Weights = Mapping[str, Fraction]
 class Phase:
     """Sequences in a row with the same settings. A change of weights may fall inside a step."""
 
-    sequences: int
-    step_size: int
-    seq_len: int
+    sequences: Positive
+    step_size: Positive
+    seq_len: Positive
     weights: Weights
 
 
@@ -63,7 +64,6 @@ class Timeline:
 
     def __init__(self, past: Sequence[Phase], schedules: Schedules) -> None:
         self.schedules = schedules
-        self.first_new_step = int(count_steps(past))
         ahead = _unfold(schedules, count_tokens(past))
         if schedules.spent:
             ahead = _leave_out(ahead, sum(it.sequences for it in past), schedules.spent)
