@@ -1,5 +1,6 @@
 """Small datasets whose tokens name their origin, and ways to read a loader."""
 
+import contextlib
 import itertools
 import random
 import subprocess
@@ -13,6 +14,26 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import tokenlane
+
+# What tiny data and wasteful settings provoke, for `pytest.mark.filterwarnings` or `filtered`.
+SHARED_LANES = r"ignore:\d+ ranks share lanes"
+MUCH_PADDING = "ignore:.*of its sequences is padding"
+PACKED_ALREADY = "ignore:.*so it is packed already"
+TIGHT_BUDGET = "ignore:memory_budget has room for only"
+WASTEFUL = (SHARED_LANES, MUCH_PADDING, PACKED_ALREADY, TIGHT_BUDGET)
+# What a test may provoke on purpose.
+IN_TWO_SOURCES = "ignore:.*is in both source"
+UNUSED_COLUMNS = "ignore:.*has columns that change what its ids mean"
+PADDED_DAMAGE = "ignore:.*what cannot be read becomes padding"
+
+
+@contextlib.contextmanager
+def filtered(*filters):
+    """As the mark does, but for a block. Each filter is an action and the start of a message."""
+    with warnings.catch_warnings():
+        for action, _, message in (it.partition(":") for it in filters):
+            warnings.filterwarnings(action, message)
+        yield
 
 
 def documents(lengths, first=0):
@@ -47,8 +68,7 @@ def write_folder(folder, sizes=(30, 7, 55), longest=60, seed=0, first=0, **optio
 
 def quiet_loader(source, **settings):
     """A loader whose settings may be wasteful on purpose."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", tokenlane.TokenlaneWarning)
+    with filtered(*WASTEFUL):
         return tokenlane.Loader(source, **settings)
 
 
@@ -78,8 +98,7 @@ def run_job(source, world_size, steps, state=None, allow_changes=False, **settin
         with quiet_loader(source, rank=rank, world_size=world_size, **settings) as loader:
             if state is not None:
                 loader.resume(state, allow_changes=allow_changes)
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", tokenlane.TokenlaneWarning)
+            with filtered(*WASTEFUL):
                 for batch in itertools.islice(loader.stream(), steps):
                     for number, row in zip(batch.sequence_ids, rows_of(batch), strict=True):
                         assert number not in found

@@ -53,7 +53,8 @@ class Dataset:
         groups = [list(itertools.islice(rows, len(group))) for group in self.lengths]
         schema = pa.schema({"input_ids": pa.list_(pa.int32())})
         for number in range(0, len(groups), 2):
-            with pq.ParquetWriter(folder / f"{number}.parquet", schema, **self.options) as writer:
+            path = folder / f"{number // 2}.parquet"
+            with pq.ParquetWriter(path, schema, **self.options) as writer:
                 for group in groups[number : number + 2]:
                     writer.write_table(pa.table({"input_ids": group}, schema))
         return groups

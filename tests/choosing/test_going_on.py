@@ -13,11 +13,24 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import strategies
-from making import documents, pieces_of, quiet_loader, rows_of, spoil, take, write, write_folder
+from making import (
+    IN_TWO_SOURCES,
+    PACKED_ALREADY,
+    PADDED_DAMAGE,
+    SHARED_LANES,
+    documents,
+    pieces_of,
+    quiet_loader,
+    rows_of,
+    spoil,
+    take,
+    write,
+    write_folder,
+)
 from tokenlane import CheckpointError, ConfigError, DataError, Loader, Source, StorageError, merge
 from tokenlane.errors import TokenlaneWarning
 
-pytestmark = pytest.mark.filterwarnings("ignore::tokenlane.TokenlaneWarning")
+pytestmark = pytest.mark.filterwarnings(SHARED_LANES, PACKED_ALREADY)
 
 
 def by_sequence(loader, batch):
@@ -32,6 +45,7 @@ def by_sequence(loader, batch):
 
 @settings(max_examples=80)
 @given(st.data(), strategies.datasets, strategies.order_settings, strategies.packings)
+@pytest.mark.filterwarnings(PADDED_DAMAGE)
 def test_lost_tokens_are_taken_out_of_the_unbroken_stream(
     tmp_path_factory, data, dataset, order, packing
 ):
@@ -39,7 +53,7 @@ def test_lost_tokens_are_taken_out_of_the_unbroken_stream(
     dataset.write(clean)
     groups, numbers = {}, itertools.count()
     for number, group in enumerate(dataset.write(folder)):
-        numbers, name = numbers if number % 2 else itertools.count(), f"{number // 2 * 2}.parquet"
+        numbers, name = numbers if number % 2 else itertools.count(), f"{number // 2}.parquet"
         groups[name, number % 2] = [(name, next(numbers)) for _ in group]
     job = {"seq_len": data.draw(strategies.seq_lens(packing)), "packing": packing, **order}
     job["whole_epochs"] = data.draw(st.booleans())
@@ -157,6 +171,7 @@ def test_exclusions_outlive_a_resume_from_an_earlier_checkpoint(data):
     assert take(loader, 20) == take(plain, 20)
 
 
+@pytest.mark.filterwarnings(IN_TWO_SOURCES)
 def test_exclusions_reach_a_source_that_is_added_with_the_same_file(data):
     first = open_loader({"all": data}, data.parent)
     first.seek(3)
@@ -234,6 +249,7 @@ def test_damage_names_the_way_on_and_warns_once_for_each_row_group(data):
     assert set(range(1, 93)) - found == set(range(46, 54))
 
 
+@pytest.mark.filterwarnings(PADDED_DAMAGE)
 def test_damage_past_a_hundred_row_groups_is_an_error(tmp_path):
     path = write(tmp_path / "a.parquet", documents([8] * 110), row_group_size=1)
     for row_group in range(5, 110):
@@ -326,7 +342,8 @@ def test_a_saved_index_is_found_through_a_link_and_names_a_source_that_is_anothe
     link.symlink_to(data)
     for path in (link, code / ".." / "data"):
         assert Loader({"web": path, "code": code}, 32, 4, index=index).num_tokens == tokens
-    with pytest.warns(TokenlaneWarning, match=f"knows source 'web' at {data}, not {moved}, so"):
+    places = re.escape(f"'web' at {data}, not {moved}")
+    with pytest.warns(TokenlaneWarning, match=f"knows source {places}, so"):
         Loader({"web": moved, "code": code}, 32, 4, index=index)
-    with pytest.raises(ConfigError, match=f"'web' at {data}, not {moved}.*name another index"):
+    with pytest.raises(ConfigError, match=f"{places}.*name another index"):
         Loader({"web": moved}, 32, 4, index=index)

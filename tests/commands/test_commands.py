@@ -104,6 +104,7 @@ def test_checkpoints_are_shown_and_merged(run, small, tmp_path):
 
 
 @pytest.mark.parametrize("step", [2, 30])
+@pytest.mark.filterwarnings("always:the checkpoint ends before step")
 def test_explain_prints_a_steps_documents_and_their_text(run, tmp_path, step):
     tokenizers = needs.module("tokenizers")
     words = {f"w{number}": number for number in range(50)}
@@ -125,6 +126,7 @@ def test_explain_prints_a_steps_documents_and_their_text(run, tmp_path, step):
     assert ("4 sequences" in warnings) == (step > 5)
 
 
+@pytest.mark.filterwarnings("always:source 'code' repeats")
 def test_plan_reports_epochs_and_mixing_from_the_index_alone(run, tmp_path):
     for number in range(20):
         write(tmp_path / f"web/{number:02}.parquet", [[number] * 50] * 40, row_group_size=5)
@@ -196,4 +198,4 @@ def test_a_terminal_gets_a_progress_bar(small):
 def test_a_slip_does_not_print_a_secret(run, line):
     status, _, error = run("inspect", *line.split())
     assert status != 0
-    assert "HID" not in error
+    assert "HID" not in error.replace(os.getcwd(), "")

@@ -86,6 +86,7 @@ def test_a_rank_that_starts_a_large_pass_names_the_command(recipe, monkeypatch, 
     assert not [it for it in recwarn if "starts a pass" in str(it.message)]
 
 
+@pytest.mark.filterwarnings("ignore:source 'even' repeats")
 def test_plan_and_checkpoint_show_tell_what_runs_out_and_what_is_lost(run, recipe, tmp_path):
     planned = as_json(run("plan", "--recipe", recipe, "--tokens", "1M", "--json"))["sources"]
     last = planned["odd"]["runs_out_at_step"]

@@ -12,7 +12,7 @@ from command_kit import as_json, refusal
 import making
 import needs
 from formats.format_kit import write_megatron
-from making import documents, write
+from making import UNUSED_COLUMNS, documents, write
 
 
 @pytest.fixture
@@ -33,7 +33,7 @@ def test_a_small_source_is_measured_exactly(inspect, small, packing):
     wanted = np.percentile(lengths, [0, 10, 50, 90, 99, 100], method="inverted_cdf")
     assert list(facts["lengths"].values()) == wanted.tolist()
     assert f"over 40 {(lengths > 40).sum()} documents" in text
-    assert (facts["targets"], "sample" in text) == (None, False)
+    assert (facts["targets"], "sample" in text.replace(str(small.folder), "")) == (None, False)
 
     settings = {"packing": packing, "truncate": packing == "rows", "repeat": False}
     with making.quiet_loader(small.folder, seq_len=40, batch_size=1, eos=7, **settings) as loader:
@@ -106,6 +106,7 @@ def test_a_large_source_is_sampled_evenly_and_says_so(inspect, tmp_path, monkeyp
     assert (text.count("an even sample of"), "over 75 about" in text) == (2, True)
 
 
+@pytest.mark.filterwarnings(UNUSED_COLUMNS)
 def test_each_source_is_read_with_its_own_settings(run, tmp_path):
     np.array([1, 2, 9, 3, 9, 4, 5, 6, 7, 9], "uint16").tofile(tmp_path / "flat.bin")
     rows = {"a": [[1], [2]], "b": [[1, 2, 3], [4, 5]], "labels": [[-100, -100, 3], [4, 5]]}

@@ -8,10 +8,8 @@ import pytest
 from command_kit import as_json, refusal
 
 import needs
-from making import take, write, write_folder
+from making import IN_TWO_SOURCES, SHARED_LANES, take, write, write_folder
 from tokenlane import Loader, Source
-
-pytestmark = pytest.mark.filterwarnings("default::tokenlane.TokenlaneWarning")
 
 RECIPE = """
 source:
@@ -66,6 +64,7 @@ def test_bench_counts_by_the_recipe(run):
     assert as_json(run("bench", *flags, "--batch-size", 5))["tokens"] == 3 * 5 * 8
 
 
+@pytest.mark.filterwarnings("always:--source adds", IN_TWO_SOURCES)
 def test_flags_move_a_source_and_keep_its_other_keys(run):
     def inspect(*flags):
         return run("inspect", "--recipe", "run.yaml", *flags, "--json")
@@ -101,6 +100,7 @@ def test_explain_knows_a_coming_batch_ramp_with_or_without_a_checkpoint(run):
             )
 
 
+@pytest.mark.filterwarnings(SHARED_LANES)
 def test_explain_guesses_no_size(run):
     assert "--checkpoint" in refusal(run("explain", "data/web", "--seq-len", 8, "--step", 1))
     flags = "explain", "--recipe", "run.yaml", "--batch-size", 2, "--step", 4, "--json"
@@ -109,6 +109,7 @@ def test_explain_guesses_no_size(run):
     assert as_json(run(*flags, "--world-size", 3)) == pieces(loader, 4)
 
 
+@pytest.mark.filterwarnings("always:--source adds", IN_TWO_SOURCES)
 def test_explain_follows_a_change_of_course(run):
     sources = {"web": Source("data/web"), "old": Source("data/code/part-0.parquet")}
     first = Loader.from_recipe("run.yaml", source=sources, seq_len=6, batch_size=3)
@@ -133,6 +134,7 @@ def test_explain_follows_a_change_of_course(run):
         assert found == pieces(first, 2)
 
 
+@pytest.mark.filterwarnings("ignore:source .* repeats")
 def test_the_manuals_recipes_and_code_run(run):
     needs.module("torch")
     page = (Path(__file__).parents[2] / "docs/recipes.md").read_text()

@@ -70,6 +70,7 @@ def test_states_that_differ_are_chosen_by_key(run, at, tmp_path, save):
     assert "holds no checkpoint" in refusal(run("checkpoint", "show", tmp_path / "none"))
 
 
+@pytest.mark.filterwarnings("ignore:packed documents see")
 def test_the_trainers_folder_is_read(run, small, tmp_path):
     transformers = needs.module("transformers")
     Trainer = needs.module("tokenlane.torch.transformers").Trainer

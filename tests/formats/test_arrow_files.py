@@ -12,8 +12,6 @@ import needs
 from making import documents, random_lengths, read_documents, take
 from tokenlane import ConfigError, DataError, Documents, Loader, TokenlaneWarning
 
-pytestmark = pytest.mark.filterwarnings("error::tokenlane.TokenlaneWarning")
-
 ROWS = documents(random_lengths(40))
 COLUMNS = {
     "text": [f"document {i}" for i in range(40)],

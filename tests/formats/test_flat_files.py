@@ -35,8 +35,6 @@ from tokenlane._catalog.discovery import list_files
 from tokenlane._catalog.formats import may_be_parquet
 from tokenlane._storage.access import Access
 
-pytestmark = pytest.mark.filterwarnings("error::tokenlane.TokenlaneWarning")
-
 ROWS = [[11, 12, 13], [21], [31, 32, 33, 34, 35]]
 MORE = [[41, 42], [51, 52, 53, 54, 55, 56], [61]]
 

@@ -60,13 +60,15 @@ def serve(function, scratch):
 def _as_rank(function, arguments, name, rank, ranks):
     import torch.distributed as dist
 
-    from tokenlane import TokenlaneError
+    from tokenlane import TokenlaneError, TokenlaneWarning
 
-    warnings.simplefilter("ignore")
+    warnings.simplefilter("ignore")  # Those of the trainers.
+    warnings.simplefilter("error", TokenlaneWarning)
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(ranks), LOCAL_RANK=str(rank))
     dist.init_process_group("gloo", f"file://{name}.group", rank=rank, world_size=ranks)
     try:
-        result = function(**arguments)
+        with making.filtered(making.MUCH_PADDING):
+            result = function(**arguments)
     except TokenlaneError as error:
         traceback.print_exc()
         result = error

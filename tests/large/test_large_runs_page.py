@@ -3,15 +3,12 @@
 import re
 from pathlib import Path
 
-import pytest
-
 import needs
 from tokenlane._synthetic import write_web_like
 
 PAGE = Path(__file__).parents[2] / "docs" / "large-runs.md"
 
 
-@pytest.mark.filterwarnings("error::tokenlane.TokenlaneWarning")
 def test_the_page_runs(tmp_path, monkeypatch):
     needs.module("torch")
     for seed, name in enumerate(["web", "code"]):

@@ -94,6 +94,7 @@ def test_an_eos_inside_a_document_is_no_boundary(tmp_path):
 
 @pytest.mark.parametrize("item", [pa.int32(), pa.uint32(), pa.int64()])
 @pytest.mark.parametrize("largest", [32_768, 65_535, 65_536, 128_255, 2**31 - 1])
+@pytest.mark.filterwarnings("ignore:.*and eos adds it again")
 def test_large_ids_are_not_narrowed(tmp_path, item, largest):
     write(tmp_path / "a.parquet", [[0, largest] * 20], item=item)
     batch = next(iter(Loader(tmp_path, 41, 1, shuffle=False, eos=2**31 - 1)))

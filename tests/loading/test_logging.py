@@ -24,7 +24,7 @@ def test_stats_are_a_flat_dict_of_numbers(tmp_path):
     assert {it.split("/")[0] for it in stats.flat("")} == dataclasses.asdict(stats).keys()
 
 
-@pytest.mark.filterwarnings("error::tokenlane.TokenlaneWarning", "ignore:.*ranks share lanes")
+@pytest.mark.filterwarnings("ignore:.*ranks share lanes")
 @pytest.mark.parametrize(
     ("busy", "settings", "cure"),
     [

@@ -16,7 +16,8 @@ MEASURE = """
         lines = Path("/proc/self/status").read_text().splitlines()
         return next(int(line.split()[1]) for line in lines if line.startswith(key)) // 1024
 
-    warnings.simplefilter("ignore")
+    warnings.simplefilter("error", tokenlane.TokenlaneWarning)
+    warnings.filterwarnings("ignore", "memory_budget has room for only")
     settings = {"seq_len": 2048, "memory_budget": "64MiB", "threads": 4, **json.loads(sys.argv[2])}
     with tokenlane.Loader(sys.argv[1], **settings) as loader:
         Path("/proc/self/clear_refs").write_text("5")

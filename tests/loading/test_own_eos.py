@@ -7,8 +7,6 @@ import pytest
 from making import command, pieces_of, run_job, write
 from tokenlane import CheckpointError, ConfigError, Loader, Source, TokenlaneWarning
 
-pytestmark = pytest.mark.filterwarnings("error::tokenlane.TokenlaneWarning")
-
 
 def mixture(folder, **own):
     return {name: Source(folder / f"{name}.parquet", eos=own.get(name)) for name in "abc"}

@@ -9,7 +9,18 @@ import pyarrow.parquet as pq
 import pytest
 
 import needs
-from making import documents, pieces_of, quiet_loader, rows_of, run_job, take, write
+from making import (
+    IN_TWO_SOURCES,
+    TIGHT_BUDGET,
+    documents,
+    filtered,
+    pieces_of,
+    quiet_loader,
+    rows_of,
+    run_job,
+    take,
+    write,
+)
 from tokenlane import CheckpointError, ConfigError, DataError, Loader, Source, TokenlaneWarning
 from tokenlane._synthetic import write_web_like
 
@@ -76,7 +87,7 @@ def test_aligned_columns_are_cut_and_packed_with_the_tokens(small, tmp_path, pac
     }
     write(tmp_path / "a.parquet", columns, row_group_size=40, data_page_size=99, write_batch_size=7)
     settings = {"packing": packing, "lanes": 5, "block_tokens": 300, "memory_budget": budget}
-    with warnings.catch_warnings(action="ignore"):
+    with filtered(TIGHT_BUDGET):
         loader = Loader(tmp_path, 64, 3, eos=0, extra_columns=["labels", "mask"], **settings)
         batches = list(loader)
     for batch in batches:
@@ -117,6 +128,7 @@ def test_real_fine_tuning_files_keep_their_labels():
             assert values[0, : batch.lengths[0]].tolist() == row[name]
 
 
+@pytest.mark.filterwarnings(IN_TWO_SOURCES)
 def test_lookahead_adds_the_next_token_of_the_same_lane_and_source(small):
     sources = {"a": Source(small.folder, 2), "b": Source(small.folder, 1)}
     with pytest.warns(TokenlaneWarning, match="both source 'a' and source 'b'"):

@@ -10,10 +10,18 @@ from hypothesis import strategies as st
 
 import model
 import strategies
-from making import documents, quiet_loader, rows_of, write
+from making import (
+    MUCH_PADDING,
+    SHARED_LANES,
+    UNUSED_COLUMNS,
+    documents,
+    quiet_loader,
+    rows_of,
+    write,
+)
 from tokenlane import CheckpointError, ConfigError, Loader, Source
 
-pytestmark = pytest.mark.filterwarnings("ignore::tokenlane.TokenlaneWarning")
+pytestmark = pytest.mark.filterwarnings(SHARED_LANES, MUCH_PADDING)
 
 
 def trimmed(row):
@@ -65,6 +73,7 @@ def test_columns_and_boundaries_follow_and_excluded_documents_leave_no_gap(path)
     assert rows.cu_seqlens.tolist() == [0, 8, 12, 16, 20, 24]
 
 
+@pytest.mark.filterwarnings(UNUSED_COLUMNS)
 def test_it_is_fixed_for_best_fit_and_free_for_rows(path):
     def state(packing, multiple):
         return Loader(path, 8, 1, packing=packing, piece_multiple=multiple).checkpoint()

@@ -1,6 +1,7 @@
 """Signals, forks, exits and the limits of a machine."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -31,7 +32,9 @@ def test_a_killed_job_leaves_nothing_behind(small, tmp_path):
     with subprocess.Popen(line, stdout=subprocess.PIPE) as job:
         job.stdout.readline()
         with open(f"/proc/{job.pid}/maps") as maps, open("/proc/locks") as locks:
-            assert "/dev/shm" not in maps.read()
+            # The checkout and its environment may lie there themselves.
+            mapped = [it for it in maps if not re.search(r"\.so\b", it) and sys.prefix not in it]
+            assert "/dev/shm" not in "".join(mapped)
             assert f" {job.pid} " not in locks.read()
         job.kill()
     assert [path.suffix for path in tmp_path.iterdir()] == [".index"]
@@ -185,7 +188,6 @@ def test_a_fault_of_the_extension_is_a_tokenlane_error_too(small):
         packed.aligned(7)  # There is no such column.
 
 
-@pytest.mark.filterwarnings("ignore")
 def test_memory_levels_off_with_data_far_beyond_the_budget(tmp_path):
     write_web_like(tmp_path / "0.parquet", rows=4000, seed=0, row_group_size=100)
     for number in range(1, 25):

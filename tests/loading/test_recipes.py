@@ -10,8 +10,6 @@ from tokenlane import ConfigError, Loader, Source
 from tokenlane._spec.recipe import Recipe
 from tokenlane.recipe import read_sources
 
-pytestmark = pytest.mark.filterwarnings("ignore::tokenlane.TokenlaneWarning")
-
 RECIPES = {
     "yaml": """
 source:
@@ -193,7 +191,7 @@ def test_a_mistake_is_named(tmp_path, suffix, text, message):
     with pytest.raises(ConfigError, match=re.escape(message)) as refused:
         Loader.from_recipe(path)
     assert str(refused.value).startswith(f"{path}: ")
-    assert "HIDDEN" not in str(refused.value)
+    assert "HIDDEN" not in str(refused.value).replace(str(tmp_path), "")
 
 
 @pytest.mark.parametrize(

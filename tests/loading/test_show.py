@@ -8,6 +8,7 @@ import pytest
 
 import making
 import needs
+from making import IN_TWO_SOURCES, UNUSED_COLUMNS
 from tokenlane import ConfigError
 from tokenlane._config.targets import TARGET_COLUMNS, targets_of
 from tokenlane._show import Shown
@@ -79,6 +80,7 @@ def hostile(tmp_path):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "ascii"])
+@pytest.mark.filterwarnings(IN_TWO_SOURCES)
 def test_nothing_in_the_data_acts_in_a_terminal(hostile, tokenizer, monkeypatch, encoding):
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), encoding, write_through=True))
     hostile.show(tokenizer)
@@ -87,6 +89,7 @@ def test_nothing_in_the_data_acts_in_a_terminal(hostile, tokenizer, monkeypatch,
     assert lines[1] == f"  + 0:1  text     {(ascii if encoding == 'ascii' else repr)(HOSTILE)}"
 
 
+@pytest.mark.filterwarnings(IN_TWO_SOURCES)
 def test_a_notebook_gets_text_as_text(hostile, chat, tokenizer):
     tags, texts, parser = [], [], HTMLParser()
     parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
@@ -106,6 +109,7 @@ def test_what_is_no_tokenizer_is_refused(chat, tmp_path):
             chat.show(wrong)
 
 
+@pytest.mark.filterwarnings(UNUSED_COLUMNS)
 def test_each_column_takes_targets_away(tmp_path):
     rows = {name: [[int(it != k) for it in range(6)]] for k, name in enumerate(TARGET_COLUMNS)}
     rows |= {"input_ids": [[1] * 6], "labels": [[-100, 0, 0, 0, 0, 0]], "other": [[0] * 6]}

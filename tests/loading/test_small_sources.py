@@ -8,11 +8,23 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import strategies
-from making import documents, pieces_of, quiet_loader, rows_of, spoil, write
+from making import (
+    IN_TWO_SOURCES,
+    MUCH_PADDING,
+    PACKED_ALREADY,
+    PADDED_DAMAGE,
+    TIGHT_BUDGET,
+    documents,
+    pieces_of,
+    quiet_loader,
+    rows_of,
+    spoil,
+    write,
+)
 from tokenlane import DataError, Loader, Source
 from tokenlane._run.tokens import TokenRun
 
-pytestmark = pytest.mark.filterwarnings("ignore::tokenlane.TokenlaneWarning")
+pytestmark = pytest.mark.filterwarnings(MUCH_PADDING, PACKED_ALREADY, TIGHT_BUDGET)
 
 
 @settings(max_examples=150)
@@ -46,6 +58,7 @@ def test_one_row_group_is_read_once_in_a_pass(tmp_path, packing, where):
 
 
 @pytest.mark.parametrize("packing", ["concat", "best_fit", "rows"])
+@pytest.mark.filterwarnings(IN_TWO_SOURCES)
 def test_sources_that_cut_one_file_differently_keep_it_apart(tmp_path, packing):
     path = write(tmp_path / "a.parquet", documents([1 + it % 64 for it in range(3000)]))
     sources = {"a": path, "b": Source(path, eos=7), "c": Source(path, where="_row % 9 > 0")}
@@ -62,6 +75,7 @@ def test_nothing_is_kept_beyond_a_quarter_of_the_budget(tmp_path):
         assert max(loader.stats.resident_bytes for _ in loader) <= 2 * 2**20
 
 
+@pytest.mark.filterwarnings(PADDED_DAMAGE)
 def test_damage_in_a_kept_source_is_met_as_in_any(tmp_path):
     rows = documents([100] * 3000)
     spoil(write(tmp_path / "a.parquet", rows, row_group_size=1000), 1)

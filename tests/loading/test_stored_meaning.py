@@ -7,11 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import strategies
-from making import documents, pieces_of, quiet_loader, rows_of, write
+from making import UNUSED_COLUMNS, documents, pieces_of, quiet_loader, rows_of, write
 from tokenlane import ConfigError, DataError, Loader, Source
 from tokenlane.errors import TokenlaneWarning
-
-pytestmark = pytest.mark.filterwarnings("error::tokenlane.TokenlaneWarning")
 
 ROWS = documents([6, 4, 5], first=1)
 
@@ -28,6 +26,7 @@ def marked(zeros):
     st.sampled_from([None, "_row != 1"]),
     strategies.resources,
 )
+@pytest.mark.filterwarnings(UNUSED_COLUMNS)
 def test_boundaries_part_the_pieces_and_move_no_token(
     tmp_path_factory, lengths, order, packing, column, where, resources
 ):

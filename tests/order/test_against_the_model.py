@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 import model
 import strategies
-from making import pieces_of, quiet_loader, rows_of, run_job
+from making import WASTEFUL, pieces_of, quiet_loader, rows_of, run_job
 from tokenlane import Source
 
-pytestmark = pytest.mark.filterwarnings("ignore::tokenlane.TokenlaneWarning")
+pytestmark = pytest.mark.filterwarnings(*WASTEFUL)
 
 
 @settings(max_examples=150)
@@ -89,7 +89,7 @@ def test_boundaries_and_origins_do_not_depend_on_the_budget(
 ):
     folder = tmp_path_factory.mktemp("data")
     groups = dataset.write(folder)
-    files = {f"{n}.parquet": [*itertools.chain(*groups[n : n + 2])] for n in range(0, 6, 2)}
+    files = {f"{n // 2}.parquet": [*itertools.chain(*groups[n : n + 2])] for n in range(0, 6, 2)}
     job = {"seq_len": data.draw(strategies.seq_lens(packing)), "packing": packing, **order}
     job["lookahead"] = packing == "concat" and data.draw(st.booleans())
     with quiet_loader(folder, batch_size=3, memory_budget=2500, **job) as tight:

@@ -13,7 +13,18 @@ from hypothesis import strategies as st
 
 import model
 import strategies
-from making import command, documents, pieces_of, quiet_loader, run_job, spoil, take, write
+from making import (
+    PADDED_DAMAGE,
+    WASTEFUL,
+    command,
+    documents,
+    pieces_of,
+    quiet_loader,
+    run_job,
+    spoil,
+    take,
+    write,
+)
 from tokenlane import (
     CheckpointError,
     ConfigError,
@@ -27,7 +38,7 @@ from tokenlane import (
 from tokenlane._run.sources import auto_layout
 from tokenlane.checkpoint import Checkpoint
 
-pytestmark = pytest.mark.filterwarnings("ignore::tokenlane.TokenlaneWarning")
+pytestmark = pytest.mark.filterwarnings(*WASTEFUL)
 JOINED = {"packing": "best_fit", "lanes": "auto"}
 
 
@@ -127,6 +138,7 @@ def test_exclusions_name_row_groups_as_they_are_stored(tmp_path):
     assert loader.stats.excluded_tokens == {"default": 90}
 
 
+@pytest.mark.filterwarnings(PADDED_DAMAGE)
 def test_damage_loses_its_joined_block_and_is_counted(tmp_path):
     path, rows = tmp_path / "a.parquet", documents([30] * 40)
     write(path, rows, row_group_size=2)

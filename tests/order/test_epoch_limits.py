@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 import model
 import strategies
-from making import pieces_of, quiet_loader, run_job, write_folder
+from making import WASTEFUL, pieces_of, quiet_loader, run_job, write_folder
 from tokenlane import CheckpointError, ConfigError, Loader, Source
 from tokenlane.errors import TokenlaneWarning
 
-pytestmark = pytest.mark.filterwarnings("ignore::tokenlane.TokenlaneWarning")
+pytestmark = pytest.mark.filterwarnings(*WASTEFUL, "ignore:.*since it is small for lanes")
 
 
 def mixture(tmp_path_factory, data, names):

@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from making import documents, quiet_loader, rows_of, run_job, take, write
+from making import IN_TWO_SOURCES, documents, quiet_loader, rows_of, run_job, take, write
 from tokenlane import CheckpointError, ConfigError, Loader, Source
 
 FIRST = {"short": 0, "long": 1000, "tiny": 2000}
@@ -57,6 +57,7 @@ def test_without_weights_sources_count_by_their_size(data):
     assert Counter(name for batch in loader for name in batch.sources)["short"] == 600
 
 
+@pytest.mark.filterwarnings(IN_TWO_SOURCES)
 def test_extreme_weights_and_a_source_shorter_than_a_sequence(data):
     sources = mixture(data, short=0.999, tiny=0.001, long=1e-9) | {"off": Source(data["long"], 0)}
     loader = quiet_loader(sources, seq_len=8, batch_size=50, lanes=50)

@@ -9,7 +9,7 @@ import pytest
 
 import needs
 import tokenlane
-from making import pieces_of, read_documents
+from making import MUCH_PADDING, pieces_of, read_documents
 
 CORPUS = needs.corpus()
 CASES = json.loads((CORPUS / "writers/expected.json").read_text())["cases"]
@@ -38,10 +38,12 @@ def test_a_writers_files_give_their_digest(name, block_tokens):
 
 
 @pytest.mark.parametrize("name", READABLE)
+@pytest.mark.filterwarnings(MUCH_PADDING, "ignore:best_fit splits documents")
 def test_every_packing_gives_each_token_once(name):
     source, column = CORPUS / "writers" / name, CASES[name]["column"]
     stored = read_documents(source, column=column)
     settings = {"column": column, "block_tokens": 2500, "lanes": 5, "repeat": False}
+    settings["extra_columns"] = []
     for packing, seq_len in [("concat", 301), ("best_fit", 301), ("rows", max(map(len, stored)))]:
         with tokenlane.Loader(source, seq_len, 16, packing=packing, **settings) as loader:
             pieces = [piece for batch in loader for piece in pieces_of(batch)]

@@ -2,7 +2,6 @@
 
 import itertools
 import random
-import warnings
 
 import numpy as np
 import pyarrow as pa
@@ -36,7 +35,7 @@ WRITERS = {
 }
 
 
-@pytest.mark.filterwarnings("ignore::tokenlane.TokenlaneWarning")
+@pytest.mark.filterwarnings("ignore:.*has a page of")
 @pytest.mark.parametrize("eos", [None, 50_256])
 @pytest.mark.parametrize("writer", WRITERS)
 def test_pages_never_show_in_the_order(table, tmp_path, writer, eos):
@@ -135,9 +134,7 @@ def test_with_checksums_no_damaged_byte_gives_a_wrong_token(small, tmp_path, ver
         path = tmp_path / f"{number}.parquet"
         path.write_bytes(good[:at] + bytes([good[at] ^ 1 << rng.randrange(8)]) + good[at + 1 :])
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                assert read_documents(path, cache_dir="/dev/null") == small.documents[:9]
+            assert read_documents(path, cache_dir="/dev/null") == small.documents[:9]
         except TokenlaneError as error:
             assert path.name in str(error)
             refused += 1

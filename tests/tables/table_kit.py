@@ -2,13 +2,13 @@
 
 import itertools
 import random
-import warnings
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 import tokenlane
+from making import SHARED_LANES, TIGHT_BUDGET, filtered
 from tokenlane import Column
 
 COLUMNS = {"id": Column(), "items": Column(4)}
@@ -39,8 +39,7 @@ def write_rows(folder, groups=((7, 100, 1), (30,), (1, 64))):
 
 def open_table(source, columns=COLUMNS, **settings):
     """A loader whose settings may be wasteful on purpose."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", tokenlane.TokenlaneWarning)
+    with filtered(SHARED_LANES, TIGHT_BUDGET):
         return tokenlane.TableLoader(source, columns, **settings)
 
 

@@ -68,10 +68,11 @@ def test_memory_stays_in_the_budget_for_a_huge_row_group(tmp_path, length):
     assert path.stat().st_size > 300e6
     script = """
         import itertools, re, sys, warnings
-        from tokenlane import Column, TableLoader
+        from tokenlane import Column, TableLoader, TokenlaneWarning
         def peak():
             return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
-        warnings.simplefilter("ignore")
+        warnings.simplefilter("error", TokenlaneWarning)
+        warnings.filterwarnings("ignore", "memory_budget has room for only")
         columns = {"id": Column(), "items": Column(int(sys.argv[2]))}
         loader = TableLoader(sys.argv[1], columns, int(sys.argv[3]), memory_budget="100MB")
         before = peak()

@@ -4,7 +4,7 @@ import contextlib
 import warnings
 
 import pytest
-from trainer_kit import VOCAB, dataset, on_ranks, some_full, torch
+from trainer_kit import OF_LIGHTNING, VOCAB, dataset, on_ranks, some_full, torch
 from trl_kit import ARGUMENTS, ours, tokenizer, transformers, trl
 
 import needs
@@ -15,7 +15,7 @@ L = needs.module("lightning.pytorch")
 DataModule = needs.module("tokenlane.torch.lightning").DataModule
 Trainer = needs.module("tokenlane.torch.transformers").Trainer
 
-pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
+pytestmark = pytest.mark.filterwarnings(*OF_LIGHTNING)
 
 SIZES = {"vocab_size": VOCAB, "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
 OWN = {

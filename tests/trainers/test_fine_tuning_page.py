@@ -23,7 +23,7 @@ def code(language):
     return [it.replace("HuggingFaceTB/SmolLM2-135M-Instruct", "./tiny") for it in blocks]
 
 
-@pytest.mark.filterwarnings("ignore:.*pin_memory", "error::tokenlane.TokenlaneWarning")
+@pytest.mark.filterwarnings("ignore:.*pin_memory")
 def test_conversations_become_a_trained_evaluated_and_resumed_model(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     words = tokenizer()

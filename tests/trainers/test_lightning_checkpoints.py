@@ -7,7 +7,18 @@ import os
 import signal
 
 import pytest
-from trainer_kit import SETTINGS, dataset, joined, on_ranks, refused, some_full, torch
+from trainer_kit import (
+    DOCUMENTS_MEET,
+    OF_LIGHTNING,
+    ROUNDED_EPOCHS,
+    SETTINGS,
+    dataset,
+    joined,
+    on_ranks,
+    refused,
+    some_full,
+    torch,
+)
 
 import needs
 import tokenlane
@@ -18,8 +29,9 @@ StatefulDataLoader = needs.module("torchdata.stateful_dataloader").StatefulDataL
 SLURMEnvironment = needs.module("lightning.pytorch.plugins.environments").SLURMEnvironment
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore:packed documents see",
-    "ignore:::lightning",
+    *OF_LIGHTNING,
+    DOCUMENTS_MEET,
+    ROUNDED_EPOCHS,
     "ignore:.*fork",
     "ignore:.*LeafSpec",
     "ignore:.*lr_scheduler",

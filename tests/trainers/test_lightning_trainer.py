@@ -2,7 +2,10 @@
 
 import pytest
 from trainer_kit import (
+    DOCUMENTS_MEET,
     LOOPBACK,
+    OF_LIGHTNING,
+    ROUNDED_EPOCHS,
     dataset,
     free_port,
     joined,
@@ -22,7 +25,7 @@ DataModule = needs.module("tokenlane.torch.lightning").DataModule
 StatefulDataLoader = needs.module("torchdata.stateful_dataloader").StatefulDataLoader
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore:::lightning", "ignore:.*fork", "ignore:packed documents see"
+    *OF_LIGHTNING, "ignore:.*fork", DOCUMENTS_MEET, ROUNDED_EPOCHS
 )
 
 

@@ -11,6 +11,7 @@ from trainer_kit import STEP, VOCAB, dataset, on_ranks, refused, torch
 import making
 import needs
 import tokenlane
+from making import SHARED_LANES
 from tokenlane import ConfigError
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "train.py"
@@ -24,6 +25,7 @@ def places(items, count=None):
 
 @pytest.mark.parametrize("ranks", [1, 2, 6])
 @pytest.mark.parametrize("format", ["plain", "transformers", "shifted"])
+@pytest.mark.filterwarnings(SHARED_LANES)
 def test_a_steps_items_are_its_rows_with_the_costliest_first(corpus, ranks, format):
     settings = {"rank": ranks - 1, "world_size": ranks, "format": format}
     settings |= {"global_batch_size": {0: 6, 90: 18}, "include": ["sequence_ids", "position_ids"]}

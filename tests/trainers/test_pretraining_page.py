@@ -15,8 +15,6 @@ from making import write
 from tokenlane._synthetic import web_like_rows
 from tokenlane.cli import main
 
-pytestmark = pytest.mark.filterwarnings("error::tokenlane.TokenlaneWarning")
-
 
 def code(language):
     return code_blocks("pretraining.md", language)

@@ -13,7 +13,7 @@ from tokenlane import Source
 from tokenlane._spec.recipe import Recipe
 from tokenlane.cli._loader_options import spec_of
 
-pytestmark = pytest.mark.filterwarnings("error::tokenlane.TokenlaneWarning", "ignore:.*is padding")
+pytestmark = pytest.mark.filterwarnings("ignore:.*is padding")
 
 X, PAD, WIDTH = -100, 7, 10
 rng = random.Random(0)

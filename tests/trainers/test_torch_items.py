@@ -9,6 +9,7 @@ from trainer_kit import VOCAB, dataset, rows, torch
 import making
 import needs
 import tokenlane
+from making import UNUSED_COLUMNS
 from tokenlane.kernel import get_include
 
 X = -100  # An ignored label.
@@ -124,11 +125,13 @@ FINE_TUNING = {
         ("shifted", ["labels", "loss_mask"], [[X, 30, X, X], [50, X, 70, X]]),
     ],
 )
+@pytest.mark.filterwarnings(UNUSED_COLUMNS)
 def test_the_datas_own_labels_and_loss_mask_are_used(tmp_path, format, columns, labels):
     (item,) = items_of(tmp_path, FINE_TUNING, packing="rows", format=format, extra_columns=columns)
     assert item["labels"] == labels
 
 
+@pytest.mark.filterwarnings(UNUSED_COLUMNS)
 def test_a_shifted_loss_mask_goes_with_the_labels_and_other_columns_with_the_inputs(tmp_path):
     (item,) = items_of(tmp_path, FINE_TUNING, format="shifted", extra_columns=["loss_mask", "kind"])
     assert item["labels"] == [[2, 3, 4, 5], [X, 7, X, X]]

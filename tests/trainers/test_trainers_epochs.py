@@ -5,7 +5,7 @@ import pickle
 import warnings
 
 import pytest
-from trainer_kit import on_ranks, torch
+from trainer_kit import OF_LIGHTNING, on_ranks, torch
 from trl_kit import ARGUMENTS, llama, logged, ours, tokenizer, transformers, trl
 
 import making
@@ -18,7 +18,7 @@ L = needs.module("lightning.pytorch")
 DataModule = needs.module("tokenlane.torch.lightning").DataModule
 Trainer = needs.module("tokenlane.torch.transformers").Trainer
 
-pytestmark = pytest.mark.filterwarnings("ignore:::lightning", "error::tokenlane.TokenlaneWarning")
+pytestmark = pytest.mark.filterwarnings(*OF_LIGHTNING)
 
 EXAMPLES = list(range(1, 18))  # In steps of 4, the last of 5 has one. An update has 3 steps.
 

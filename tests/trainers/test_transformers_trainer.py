@@ -6,6 +6,7 @@ import json
 
 import pytest
 from trainer_kit import (
+    ROUNDED_EPOCHS,
     SETTINGS,
     VOCAB,
     dataset,
@@ -197,6 +198,7 @@ LIMITS = [{"num_train_epochs": 2}, pytest.param({"max_steps": 6}, marks=pytest.m
 
 
 @pytest.mark.parametrize("limit", LIMITS, ids=str)
+@pytest.mark.filterwarnings(ROUNDED_EPOCHS)
 def test_the_trainer_resumes_with_the_same_batches_and_losses(corpus, stream, tmp_path, limit):
     seen, losses, epochs = train(corpus, tmp_path, gradient_accumulation_steps=3, **limit)
     assert (seen, epochs) == (stream[:18], pytest.approx([n / 3 for n in range(1, 7)]))

@@ -9,8 +9,6 @@ from trl_kit import ARGUMENTS, datasets, llama, logged, ours, tokenizer, trl
 import making
 import tokenlane
 
-pytestmark = pytest.mark.filterwarnings("error::tokenlane.TokenlaneWarning")
-
 PAIRS, STEP = 15, 6  # On three ranks, an epoch's last step has two pairs, one and none.
 METRICS = ("loss", "grad_norm", "rewards/margins", "logps/chosen", "entropy", "logits/rejected")
 

@@ -10,8 +10,6 @@ from trl_kit import ARGUMENTS, datasets, llama, logged, ours, tokenizer, trl
 import making
 import tokenlane
 
-pytestmark = pytest.mark.filterwarnings("error::tokenlane.TokenlaneWarning")
-
 
 def examples(count=40):
     """Each starts with its own number, and its first half is a prompt."""

@@ -24,6 +24,10 @@ SETTINGS = {"seq_len": 8, "lanes": 4}
 STEP = 6  # Sequences in a step of the whole job.
 EPOCHS = [8, 7, 7, 8]  # Their steps. They differ on purpose.
 LOOPBACK = {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+DOCUMENTS_MEET = "ignore:packed documents see"
+ROUNDED_EPOCHS = "ignore:each of the trainer's epochs is"
+# The first alone would also hide each TokenlaneWarning that Lightning's call leads to.
+OF_LIGHTNING = ("ignore:::lightning", "error::tokenlane.TokenlaneWarning")
 
 
 def write_corpus(folder):
@@ -107,9 +111,11 @@ def _as_rank(inherited, rank, world_size, port, function, arguments):
     os.environ.update(WORLD_SIZE=str(world_size), LOCAL_WORLD_SIZE=str(world_size))
     multiprocessing.set_start_method("fork", force=True)  # For a DataLoader's workers.
     torch.set_num_threads(1)
-    warnings.simplefilter("ignore")
+    warnings.simplefilter("ignore")  # Those of the trainers.
+    warnings.simplefilter("error", tokenlane.TokenlaneWarning)
     try:
-        return function(*arguments)
+        with making.filtered(DOCUMENTS_MEET, making.SHARED_LANES):
+            return function(*arguments)
     finally:
         if torch.distributed.is_initialized():
             torch.distributed.destroy_process_group()
