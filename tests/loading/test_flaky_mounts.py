@@ -38,7 +38,10 @@ def on_mount(library, tmp_path):
     for number in range(5):
         write(tmp_path / f"mount/{number}.parquet", [[number] * 32])
     (tmp_path / "faults").mkdir()
-    variables = {"LD_PRELOAD": library, "MOUNT": tmp_path / "mount", "FAULTS": tmp_path / "faults"}
+    variables = {"MOUNT": tmp_path / "mount", "FAULTS": tmp_path / "faults"}
+    # A space in the folder's name would part LD_PRELOAD's list.
+    folders = filter(None, [str(library.parent), os.environ.get("LD_LIBRARY_PATH")])
+    variables |= {"LD_PRELOAD": library.name, "LD_LIBRARY_PATH": os.pathsep.join(folders)}
     return lambda code, *arguments: python(
         PRELUDE + textwrap.dedent(code), *arguments, env=os.environ | variables
     )
