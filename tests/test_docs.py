@@ -74,5 +74,5 @@ def test_the_reference_is_that_of_the_docstrings():
 
 @pytest.mark.parametrize("described", [tokenlane.Loader, tokenlane.Source])
 def test_each_argument_is_in_one_group_of_its_docstring(described):
-    entries = re.findall(r"^    ([a-z_, ]+): ", inspect.getdoc(described), re.MULTILINE)
+    entries = re.findall(r"^    ([a-z_, ]+): ", inspect.getdoc(described.__init__), re.MULTILINE)
     assert sorted(", ".join(entries).split(", ")) == sorted(inspect.signature(described).parameters)
