@@ -88,7 +88,7 @@ def test_a_real_chat_file_has_few_targets(inspect):
 def test_a_large_source_is_sampled_evenly_and_says_so(inspect, tmp_path, monkeypatch):
     """Lengths and targets grow through the storage, and row groups differ in size."""
     for name, limit in [("SCANNED", 100_000), ("DECODED", 9000)]:
-        monkeypatch.setattr(f"tokenlane.cli._contents._MOST_TOKENS_{name}", limit)
+        monkeypatch.setattr(f"tokenlane.cli.inspect._MOST_TOKENS_{name}", limit)
     for file in range(20):
         lengths = [1 + row // 20 for row in range(file * 100, file * 100 + 100)]
         columns = {
