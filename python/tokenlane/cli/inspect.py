@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tokenlane import _core
-from tokenlane._checks.cost import cost_advice, cost_rows, forecast_cost, layout_advice
+from tokenlane._checks.forecast import cost_advice, cost_rows, forecast_cost, layout_advice
 from tokenlane._config.checks import MAX_ID
 from tokenlane._config.targets import TARGET_COLUMNS, targets_of
 from tokenlane._map.keys import Int64s

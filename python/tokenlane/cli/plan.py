@@ -3,8 +3,15 @@
 import argparse
 import dataclasses
 
-from tokenlane._checks.cost import cost_advice, cost_rows, forecast_cost
-from tokenlane._checks.mixing import Mixing, forecast_mixing, forecast_spans, warn_of_repeats
+from tokenlane._checks.forecast import (
+    Mixing,
+    cost_advice,
+    cost_rows,
+    forecast_cost,
+    forecast_mixing,
+    forecast_spans,
+    warn_of_repeats,
+)
 from tokenlane._config.checks import check_int
 from tokenlane._state.timeline import count_tokens
 from tokenlane._support.extras import require
