@@ -6,10 +6,9 @@ import itertools
 import os
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tokenlane._config.targets import targets_of
 from tokenlane._map.keys import Indices, check_indices
@@ -28,19 +27,6 @@ _STYLES = {
 }
 
 
-class Showable(Protocol):
-    """A `Batch`, as far as its rows and pieces go."""
-
-    @property
-    def tokens(self) -> Any: ...
-    @property
-    def cu_seqlens(self) -> NDArray[np.int32]: ...
-    @property
-    def sources(self) -> list[str | None]: ...
-    @property
-    def sequence_ids(self) -> NDArray[np.int64]: ...
-
-
 class Span(NamedTuple):
     """Tokens of one piece and one kind, which is a key of `_STYLES`."""
 
@@ -54,7 +40,7 @@ class Span(NamedTuple):
 class Shown:
     """Its `repr` is the plain form, and notebooks ask it for HTML."""
 
-    def __init__(self, batch: Showable, tokenizer: Any, rows: Indices | None) -> None:
+    def __init__(self, batch: Any, tokenizer: Any, rows: Indices | None) -> None:
         decode, kinds = _decoder(tokenizer), _kinds_of(batch)
         self._rows: list[tuple[str, list[list[Span]]]] = []  # A heading, and the pieces.
         # `tokenizers` leaves out an id that it lacks. Alone, a space may decode to nothing too.
@@ -126,7 +112,7 @@ def _kinds_of(batch: Any) -> Any:
     return np.where(real, kinds, "padding")
 
 
-def _heading(batch: Showable, row: int) -> str:
+def _heading(batch: Any, row: int) -> str:
     source = batch.sources[row]
     if source is None:
         return f"row {row}: filler"

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from typing import Any, get_args
 
@@ -20,7 +20,7 @@ from tokenlane._config.checks import (
 from tokenlane._config.job_array import choose_part
 from tokenlane._config.paths import check_cache_dir, check_paths
 from tokenlane._config.schedule import check_schedule
-from tokenlane._config.spec import Kind
+from tokenlane._config.spec import Kind, Spec
 from tokenlane._support.units import parse_bytes
 
 
@@ -100,3 +100,25 @@ BYTES = Kind(parse_bytes, {"metavar": "SIZE"})
 PATHS = Kind(check_paths, {"metavar": "FILE"}, is_path=True)
 CACHE_DIR = Kind(lambda _, it: check_cache_dir(it), {"metavar": "FOLDER"}, is_path=True)
 PART = Kind(lambda _, it: choose_part(it), {"type": part, "metavar": "I/N"})
+
+
+def add_flags(parser: argparse.ArgumentParser, spec: type[Spec], names: Iterable[str]) -> None:
+    """One for each of those settings that text can give. One that is left out sets nothing."""
+    sections: dict[str, Any] = {}
+    for name in names:
+        it = spec.settings[name]
+        if it.kind.flag is not None:
+            if it.section not in sections:
+                sections[it.section] = parser.add_argument_group(it.section)
+            is_shown = type(it.default) in (int, str)
+            sections[it.section].add_argument(
+                f"--{it.flag or name.replace('_', '-')}",
+                dest=name,
+                default=argparse.SUPPRESS,
+                help=it.help.replace("%", "%%") + f" (default: {it.default})" * is_shown,
+                **it.kind.flag,
+            )
+
+
+def given_flags(args: argparse.Namespace, spec: type[Spec]) -> dict[str, Any]:
+    return {name: it for name, it in vars(args).items() if name in spec.settings}

@@ -144,41 +144,30 @@ def constructor_of(
     spec: Callable[P, Value],
 ) -> Callable[[Callable[[Front, Value], None]], Callable[Concatenate[Front, P], None]]:
     """Turns `__init__(self, spec)` into one that takes the spec's settings as flat arguments."""
-
-    def decorate(init: Callable[[Front, Value], None]) -> Callable[Concatenate[Front, P], None]:
-        @functools.wraps(init)
-        def flat(self: Front, /, *args: P.args, **kwargs: P.kwargs) -> None:
-            init(self, spec(*args, **kwargs))
-
-        _describe(flat, spec, "self")
-        return flat
-
-    return decorate
+    return functools.partial(_with_flat_arguments, spec, ["self"])
 
 
 def function_of(
     spec: Callable[P, Value],
 ) -> Callable[[Callable[[Value], Result]], Callable[P, Result]]:
     """The same for a function of a spec."""
-
-    def decorate(function: Callable[[Value], Result]) -> Callable[P, Result]:
-        @functools.wraps(function)
-        def flat(*args: P.args, **kwargs: P.kwargs) -> Result:
-            return function(spec(*args, **kwargs))
-
-        _describe(flat, spec)
-        return flat
-
-    return decorate
+    return functools.partial(_with_flat_arguments, spec, [])
 
 
-def _describe(function: Any, spec: Any, *first: str) -> None:
-    """So that `help()` and notebooks show the flat arguments."""
+def _with_flat_arguments(spec: Any, first: list[str], function: Any) -> Any:
+    """`function` takes the arguments named `first`, and then a spec."""
+
+    @functools.wraps(function)
+    def flat(*args: Any, **kwargs: Any) -> Any:
+        return function(*args[: len(first)], spec(*args[len(first) :], **kwargs))
+
+    # So that `help()` and notebooks show the flat arguments.
     parameters = [inspect.Parameter(it, inspect.Parameter.POSITIONAL_ONLY) for it in first]
     for it in inspect.signature(spec).parameters.values():
         is_converted = typing.get_origin(it.annotation) is Converted
         parameters.append(
             it.replace(annotation=typing.get_args(it.annotation)[0]) if is_converted else it
         )
-    function.__signature__ = inspect.Signature(parameters)
-    function.__doc__ = f"{inspect.cleandoc(function.__doc__ or '')}\n\n{spec.__init__.__doc__}"
+    vars(flat)["__signature__"] = inspect.Signature(parameters)
+    flat.__doc__ = f"{inspect.cleandoc(function.__doc__ or '')}\n\n{spec.__init__.__doc__}"
+    return flat

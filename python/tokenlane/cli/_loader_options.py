@@ -8,6 +8,7 @@ from typing import Any
 from tokenlane._catalog.passes import Indexing
 from tokenlane._checks.data import check_run
 from tokenlane._config import kinds
+from tokenlane._config.kinds import add_flags, given_flags
 from tokenlane._config.ranks import find_ranks
 from tokenlane._run.tokens import TokenRun, open_run
 from tokenlane._spec.dataset import DatasetSpec
@@ -15,7 +16,6 @@ from tokenlane._spec.loader import LoaderSpec
 from tokenlane._spec.recipe import Arguments, Recipe, overridden
 from tokenlane._support.quoting import quoted
 from tokenlane._support.warn import warn
-from tokenlane.cli._flags import add_flags, given_flags
 from tokenlane.cli._output import progress_bar
 from tokenlane.errors import ConfigError
 from tokenlane.source import LONE_NAME, Source

@@ -7,9 +7,9 @@ import argparse
 import sys
 from typing import Any
 
+from tokenlane._config.kinds import add_flags, given_flags
 from tokenlane._support.quoting import quoted
 from tokenlane._support.warn import warn
-from tokenlane.cli._flags import add_flags, given_flags
 from tokenlane.cli._output import say
 from tokenlane.pretokenize import Summary, tokenize
 from tokenlane.pretokenize._settings import TokenizeSpec

@@ -51,16 +51,12 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _verify(spec: LoaderSpec, source: Source, vocabulary: int, longest_row: int) -> dict[str, Any]:
-    access = Access(spec.cache_dir, spec.storage_options)
-    access = access.using(source.storage_options)
+    access = Access(spec.cache_dir, spec.storage_options).using(source.storage_options)
     listing = list_files(access, source.paths)
-    saved_column = listing.columns[0] if isinstance(listing, _core.Index) else ""
-    column = source.column or spec.column or saved_column
-    store = (
-        _core.PinnedStore(access.storage, listing)
-        if isinstance(listing, _core.Index)
-        else access.storage
-    )
+    column = source.column or spec.column or ""
+    store: _core.Store = access.storage
+    if isinstance(listing, _core.Index):
+        column, store = column or listing.columns[0], _core.PinnedStore(access.storage, listing)
     faults: list[dict[str, object]] = []
     unreadable = 0
 
