@@ -7,7 +7,7 @@ import pytest
 
 from making import command, write
 from tokenlane import Loader, TokenlaneWarning
-from tokenlane._checks.series import check_series
+from tokenlane._checks.files import check_series
 
 UUID = "0f8fad5b-d9cb-469f-a165-70867728950e"
 

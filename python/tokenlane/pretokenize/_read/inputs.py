@@ -12,8 +12,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from tokenlane._catalog.discovery import claims_parquet
-from tokenlane._checks.files import warn_of_splits
-from tokenlane._checks.series import check_series
+from tokenlane._checks.files import check_series, warn_of_splits
 from tokenlane._config.hub_address import is_on_hub
 from tokenlane._support.quoting import quoted
 from tokenlane._support.warn import warn
