@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tokenlane._config.checks import check_int
-from tokenlane._map.keys import Indices, Int64s, Key, check_index, check_indices, split_key
+from tokenlane._map.keys import Indices, Int64s, Key, check_indices, check_key
 from tokenlane._map.splitmix import GAMMA, MAX_SEED, mix
 from tokenlane._support.quoting import quoted
 from tokenlane.errors import ConfigError
@@ -61,9 +61,9 @@ class PrefixCrop:
         return self.__getitems__([key])[0]
 
     def __getitems__(self, keys: Sequence[Key]) -> list[Item]:
-        pairs = [split_key(key) for key in keys]
+        pairs = [check_key(key, len(self)) for key in keys]
         epochs = [self._epoch_or_current(epoch) for epoch, _ in pairs]
-        indices = [check_index(index, len(self)) for _, index in pairs]
+        indices = [index for _, index in pairs]
         offsets = self._offsets(np.array(epochs, np.int64), np.array(indices, np.int64))
         items = self.windows.__getitems__(indices)
         return list(map(_cropped, items, offsets.tolist(), epochs, indices))

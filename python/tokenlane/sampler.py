@@ -1,5 +1,6 @@
 """Batches of items of about one length, for map-style datasets."""
 
+import enum
 import hashlib
 from collections.abc import Iterator, Mapping, Sized
 from typing import Any, Self
@@ -20,6 +21,17 @@ from tokenlane.shard import Shard
 _KIND = "length-sampler"
 _TORCHDATA = "torchdata.stateful_dataloader"
 _SHUFFLE_ITEMS, _SHUFFLE_STEPS = 1, 2
+
+
+class _Restore(enum.Enum):
+    """How far torchdata is in restoring a loader with workers, as the order of its calls shows.
+
+    It asks a new loop for its state, then loads the sampler's, and then takes another loop.
+    """
+
+    NONE = enum.auto()
+    ASKED = enum.auto()
+    LOADED = enum.auto()
 
 
 class LengthSampler:
@@ -79,8 +91,8 @@ class LengthSampler:
         self._fixed_lengths = None if _knows_epochs(dataset) else lengths
         self._digest = hashlib.sha256(lengths.tobytes()).hexdigest()[:32]
         self._step = 0
-        self._reader: _Loop | None = None  # The loop that moved the step last; None after a seek.
-        self._is_watched = self._is_restored = False  # By torchdata; see `_Loop.state_dict`.
+        self._last_loop: _Loop | None = None  # The one that moved the step last; None after a seek.
+        self._restore = _Restore.NONE
 
     def __len__(self) -> int:
         """The steps in an epoch."""
@@ -88,14 +100,15 @@ class LengthSampler:
         return steps + (rest > 0 and not self.drop_last)
 
     def __iter__(self) -> Iterator[list[Any]]:
-        # torchdata restores a loop that had ended like any other, lets it fetch ahead, and then
-        # drops it for a new one. So the new one starts where that did.
-        if (dropped := self._reader) and dropped.is_restored and not dropped.has_ended:
-            self._step = dropped.first_step
-            if dropped.is_unused:  # If it was trained on after all, the new one is refused.
-                self._reader = None
-        loop = _Loop(self, is_restored=self._is_restored)
-        self._is_watched = self._is_restored = False
+        last = self._last_loop
+        if last and last.is_restored and not last.has_ended:
+            # torchdata restores a loop that had ended like any other, lets it fetch ahead, and then
+            # drops it for a new one. So the new one starts where that did.
+            self._step = last.first_step
+            if last.is_unused:  # If it was trained on after all, the new one is refused.
+                self._last_loop = None
+        loop = _Loop(self, is_restored=self._restore is _Restore.LOADED)
+        self._restore = _Restore.NONE
         return loop
 
     @property
@@ -115,7 +128,7 @@ class LengthSampler:
 
     def seek(self, step: int) -> None:
         """Make `step` the next."""
-        self._step, self._reader = check_int("step", step, 0), None
+        self._step, self._last_loop = check_int("step", step, 0), None
 
     def set_epoch(self, epoch: int) -> None:
         """Move on to an epoch's first step. It never moves back, so it cannot undo a resume."""
@@ -135,7 +148,9 @@ class LengthSampler:
                 "them. Give the number of steps trained on so far, as state_dict(step=...)."
             )
         step = self._step if step is None else check_int("step", step, 0)
-        return to_state_dict(seal({"kind": _KIND, "settings": self._fixed(), "step": step}))
+        return to_state_dict(
+            seal({"kind": _KIND, "settings": self._order_settings(), "step": step})
+        )
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Go on from a state of any world size, with the same `batch_size * world_size`."""
@@ -147,18 +162,19 @@ class LengthSampler:
         settings, step = saved.get("settings"), saved.get("step")
         if not (isinstance(settings, dict) and type(step) is int and 0 <= step <= MAX_COUNT):
             raise damaged("a field is missing or wrong")
-        for name, ours in self._fixed().items():
+        for name, ours in self._order_settings().items():
             if settings.get(name) != ours:
                 raise CheckpointError(
                     f"the state has {name}={quoted(settings.get(name))}, and this sampler "
                     f"{ours!r}. That gives another order, so use the state's, or start a new run."
                 )
         self.seek(step)
-        self._is_restored = self._is_watched
+        if self._restore is _Restore.ASKED:
+            self._restore = _Restore.LOADED
 
     @property
     def _is_ahead(self) -> bool:
-        return self._reader is not None and self._reader.is_ahead
+        return self._last_loop is not None and self._last_loop.is_ahead
 
     def _check_start(self) -> None:
         """Refuse a `for` that would lose batches, or give this rank the wrong ones."""
@@ -191,7 +207,7 @@ class LengthSampler:
         self._step += 1
         return [(epoch, index) for index in mine] if self._fixed_lengths is None else mine
 
-    def _fixed(self) -> dict[str, object]:
+    def _order_settings(self) -> dict[str, object]:
         return {
             "seed": self._seed,
             "global_batch_size": self._step_size,
@@ -201,19 +217,15 @@ class LengthSampler:
             "lengths_digest": self._digest,
         }
 
-    def _lengths(self, indices: Int64s, epoch: int) -> Int64s:
-        if self._fixed_lengths is None:
-            return item_lengths(self.dataset, indices, epoch)
-        return self._fixed_lengths[indices]
-
     def _order(self, epoch: int) -> Int64s:
         """The epoch's items, step after step."""
         items = permutation(self._items, self._seed, epoch, _SHUFFLE_ITEMS)
         whole = self._items // self._step_size * self._step_size
-        bucket = self._bucket_steps * self._step_size
+        bucket, fixed = self._bucket_steps * self._step_size, self._fixed_lengths
         for first in range(0, whole, bucket):
             some = items[first : min(first + bucket, whole)]
-            some[:] = some[np.argsort(self._lengths(some, epoch), kind="stable")]
+            lengths = item_lengths(self.dataset, some, epoch) if fixed is None else fixed[some]
+            some[:] = some[np.argsort(lengths, kind="stable")]
         steps = items[:whole].reshape(-1, self._step_size)
         steps[:] = steps[permutation(len(steps), self._seed, epoch, _SHUFFLE_STEPS)]
         return items
@@ -230,7 +242,7 @@ class _Loop:
         self._left_at: int | None = None  # The sampler's step after the last batch given.
         self._epoch, self._order = -1, np.empty(0, np.int64)
         # These two come from the call stack, so they decide only whether there is an error.
-        self._with_workers: Sized | None = None
+        self._held_by_workers: Sized | None = None
         self._in_accelerate = False
 
     def __iter__(self) -> Self:
@@ -238,17 +250,15 @@ class _Loop:
 
     def __next__(self) -> list[Any]:
         sampler = self._sampler
-        sampler._is_watched = False
+        sampler._restore = _Restore.NONE
         self.has_ended |= self._left_at == sampler.step and sampler.step % len(sampler) == 0
         if self.has_ended:
             raise StopIteration
         if self._left_at is None:
             sampler._check_start()
-            self._with_workers, self._in_accelerate = (
-                _workers_tasks(),
-                frameworks.inside_accelerate(),
-            )
-        elif self._left_at != sampler.step and self._with_workers is not None:
+            self._held_by_workers = _batches_in_workers()
+            self._in_accelerate = frameworks.inside_accelerate()
+        elif self._left_at != sampler.step and self._held_by_workers is not None:
             raise ConfigError(
                 "the sampler was moved while a DataLoader's workers held batches from its old "
                 "place. Move it before the loop starts. Under Lightning, use a StatefulDataLoader, "
@@ -258,34 +268,30 @@ class _Loop:
         if self._epoch != sampler.epoch:  # At first, and after a move.
             self._epoch, self._order = sampler.epoch, sampler._order(sampler.epoch)
         batch = sampler._next_batch(self._order)
-        self._left_at, sampler._reader = sampler.step, self
+        self._left_at, sampler._last_loop = sampler.step, self
         return batch
 
     @property
     def is_ahead(self) -> bool:
         """Whether it has given batches that have not reached the training loop."""
         reads_ahead = self._in_accelerate or self.is_restored
-        return bool(self._with_workers) or (reads_ahead and not self.has_ended)
+        return bool(self._held_by_workers) or (reads_ahead and not self.has_ended)
 
     @property
     def is_unused(self) -> bool:
         """Whether none of its batches has reached the training loop."""
-        return self._left_at == self.first_step + len(self._with_workers or ())
+        return self._left_at == self.first_step + len(self._held_by_workers or ())
 
     def state_dict(self) -> dict[str, Any]:
-        """Empty, but torchdata's call of it is a sign.
-
-        To restore a loader with workers, torchdata asks a new loop for its state, then loads the
-        sampler's, and then takes another loop.
-        """
-        self._sampler._is_watched = self._left_at is None
+        """Empty, but torchdata's call of it is a sign."""
+        self._sampler._restore = _Restore.ASKED if self._left_at is None else _Restore.NONE
         return {}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """torchdata asks for a state only if this is here too."""
 
 
-def _workers_tasks() -> Sized | None:
+def _batches_in_workers() -> Sized | None:
     """The calling DataLoader's own record of the batches that it has yet to hand on, if any."""
     callers = (it.f_locals.get("self") for it in frameworks.frames("torch.utils.data.dataloader"))
     return getattr(next(callers, None), "_task_info", None)

@@ -9,11 +9,10 @@ from tokenlane._map.keys import (
     Int64s,
     Key,
     check_dataset,
-    check_index,
     check_indices,
+    check_key,
     fetch,
     item_lengths,
-    split_key,
 )
 
 
@@ -49,6 +48,6 @@ class Shard:
         return item_lengths(self.dataset, outer, epoch)
 
     def _outer(self, key: Key) -> Key:
-        epoch, index = split_key(key)
-        outer = self.rank + check_index(index, len(self)) * self.world_size
+        epoch, index = check_key(key, len(self))
+        outer = self.rank + index * self.world_size
         return outer if epoch is None else (epoch, outer)

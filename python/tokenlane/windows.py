@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tokenlane._config.checks import check_int
-from tokenlane._map.keys import Indices, Int64s, Key, check_index, check_indices, fetch, split_key
+from tokenlane._map.keys import Indices, Int64s, Key, check_indices, check_key, fetch
 from tokenlane.errors import ConfigError, DataError
 
 Item = dict[str, Any]
@@ -44,7 +44,7 @@ class Windows:
         return self.__getitems__([key])[0]
 
     def __getitems__(self, keys: Sequence[Key]) -> list[Item]:
-        numbers, starts = self._locate([check_index(split_key(it)[1], len(self)) for it in keys])
+        numbers, starts = self._locate([check_key(it, len(self))[1] for it in keys])
         distinct = np.unique(numbers).tolist()
         documents = dict(zip(distinct, fetch(self.documents, distinct), strict=True))
         return [

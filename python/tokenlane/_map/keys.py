@@ -39,13 +39,13 @@ def check_indices(indices: Indices | None, length: int) -> Int64s:
     return array.astype(np.int64) % length
 
 
-def split_key(key: Key) -> tuple[int | None, SupportsIndex]:
-    """Its epoch, if it has one, and its index."""
+def check_key(key: Key, length: int) -> tuple[int | None, int]:
+    """Its epoch, if it has one, and its index, as `check_index` gives it."""
     if not isinstance(key, tuple):
-        return None, key
+        return None, check_index(key, length)
     if len(key) != 2:
         raise TypeError(f"a key is an index or (epoch, index), not {quoted(key)}")
-    return key
+    return key[0], check_index(key[1], length)
 
 
 def check_dataset(dataset: Any) -> Any:
