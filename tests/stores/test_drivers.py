@@ -25,8 +25,8 @@ psutil = needs.module("psutil")
         ("s3", "s3fs", "pip install 's3fs>=2025.2'"),
         ("gs", "gcsfs", "conda install -c conda-forge gcsfs"),
         ("az", "adlfs", "pip install adlfs"),
-        ("https", "aiohttp", "pip install fsspec aiohttp"),
-        ("hf", "huggingface_hub", "pip install fsspec aiohttp huggingface_hub datasets"),
+        ("https", "aiohttp", "pip install fsspec 'aiohttp>=3.12' beautifulsoup4"),
+        ("hf", "huggingface_hub", "pip install fsspec 'aiohttp>=3.12' huggingface_hub datasets"),
     ],
 )
 def test_a_missing_driver_gives_the_line_that_installs_it(monkeypatch, scheme, package, line):

@@ -159,7 +159,7 @@ def test_splits_and_configs_are_those_of_the_card(read):
         ("", {"token": "hush\nhush"}, ConfigError, "one line of text"),
         ("", {"endpoint": "http://me:hush@127.0.0.1:9"}, ConfigError, "no user name"),
         ("?token=hush", {}, ConfigError, "not a dataset's address"),
-        ("", {"key": "hush"}, ConfigError, 'the key "key". For hf:// it takes token'),
+        ("", {"key": "hush"}, ConfigError, 'unknown key "key". For hf:// it takes token'),
     ],
 )
 def test_a_wrong_address_or_identity_says_what_to_do(read, ending, options, error, said):

@@ -219,3 +219,73 @@ def test_the_hub_gets_none_of_fsspecs(sites, folder, configure):
 def test_a_password_is_for_one_host():
     with pytest.raises(ConfigError, match=r"go to ftp://127.0.0.1:8 and to ftp://127.0.0.1:9\."):
         open_loader(["ftp://127.0.0.1:9/a", "ftp://127.0.0.1:8/a"], {"password": SECRET})
+
+
+@pytest.fixture
+def logins(folder, monkeypatch):
+    """Stands in for the FTP and SSH drivers, and gives each host with the password it was sent."""
+    fsspec, seen = needs.module("fsspec"), set()
+    memory = fsspec.filesystem("memory")
+
+    class Host(type(memory)):
+        def __init__(self, host, password=None, **options):
+            super().__init__(**options)
+            seen.add((host, password))
+
+        @staticmethod
+        def _get_kwargs_from_urls(url):
+            return {"host": url.split("/")[2]}
+
+        @classmethod
+        def _strip_protocol(cls, path):
+            return fsspec.utils.infer_storage_options(path)["path"].rstrip("/")
+
+    registry = needs.module("fsspec.registry")._registry
+    for protocols in (("ftp",), ("sftp", "ssh")):
+        driver = type("Driver", (Host,), {"protocol": protocols})
+        for name in protocols:
+            monkeypatch.setitem(registry, name, driver)
+    memory.put(f"{folder}/", "/corpus", recursive=True)
+    yield seen
+    memory.rm("/corpus", recursive=True)
+
+
+def give_fsspec(monkeypatch, scheme, **settings):
+    monkeypatch.setitem(needs.module("fsspec.config").conf, scheme, settings)
+
+
+@pytest.mark.parametrize(("first", "second"), [("ftp", "ftp"), ("sftp", "sftp"), ("sftp", "ssh")])
+def test_fsspecs_password_is_for_one_host_too(logins, monkeypatch, first, second):
+    one, other = f"{first}://127.0.0.1:8/corpus", f"{second}://127.0.0.1:9/corpus"
+    give_fsspec(monkeypatch, first, password=SECRET)
+    for source in ([one, other], {"a": one, "b": other}, Source(one, without=f"{other}.csv")):
+        with pytest.raises(ConfigError, match=r"FSSPEC_.*:8 and to .*:9\. Give each") as caught:
+            open_loader(source)
+        assert SECRET not in str(caught.value) and not logins
+    with open_loader({"a": one, "b": Source(other, storage_options={})}) as loader:
+        assert take(loader, 5)
+    assert logins == {("127.0.0.1:8", SECRET), ("127.0.0.1:9", None)}
+
+
+def test_the_password_in_a_variable_is_for_one_host(monkeypatch):
+    monkeypatch.setenv("FSSPEC_FTP", json.dumps({"password": SECRET}))
+    with pytest.raises(ConfigError, match="FSSPEC_FTP"):
+        Documents(["ftp://127.0.0.1:9/a", "ftp://127.0.0.1:8/a"])
+
+
+def test_fsspecs_other_settings_serve_many_hosts(logins, monkeypatch):
+    give_fsspec(monkeypatch, "sftp", username="me", key_filename="id_ed25519")
+    open_loader({"a": "sftp://127.0.0.1:8/corpus", "b": "sftp://127.0.0.1:9/corpus"}).close()
+
+
+def test_a_host_that_an_index_on_the_web_names_gets_no_password(
+    logins, monkeypatch, site, path, tmp_path
+):
+    with open_loader("ftp://127.0.0.1:9/corpus") as loader:
+        loader.save_index(tmp_path / "saved.index")
+    site.put(url := f"{site.proxy.endpoint}{path}.index", (tmp_path / "saved.index").read_bytes())
+    give_fsspec(monkeypatch, "ftp", password=SECRET)
+    with pytest.raises(ConfigError, match="FSSPEC_FTP"):
+        Documents(url)
+    assert logins == {("127.0.0.1:9", None)}
+    assert len(Documents(tmp_path / "saved.index")[0]) and ("127.0.0.1:9", SECRET) in logins

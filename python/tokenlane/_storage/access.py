@@ -22,7 +22,16 @@ from tokenlane._storage.options import (
     given_options,
     split_options,
 )
-from tokenlane._storage.origins import GIVE_EACH_ITS_OWN, WEB, WebServers, login_of
+from tokenlane._storage.origins import (
+    BY_HOST,
+    SSH,
+    WEB,
+    fsspecs_passwords,
+    login_of,
+    origin_of,
+    split_credentials,
+    with_fsspecs,
+)
 from tokenlane.errors import ConfigError
 
 
@@ -49,7 +58,10 @@ class Access:
         self._has_parent = parent is not None
         self._lock = threading.RLock()
         self._schemes: dict[str, Server | None] = {}
-        self._first: tuple[object, str] | None = None  # The options' store, and its name.
+        self._recipients: dict[
+            str, tuple[object, str]
+        ] = {}  # By credentials: a store, and its name.
+        self._web_servers: set[str] = set()
         self._commits: dict[str, str] = {}
         self._others: list[Access] = []
 
@@ -77,8 +89,11 @@ class Access:
             check_not_withheld(self.options)
         with self._lock:
             self.keep_apart(roots)
-            if urls := [it for it in roots if scheme_of(it) in WEB]:
-                self._web.add(urls, may_get_credentials=scheme_of(beside) not in WEB)
+            for url in roots:
+                if scheme_of(url) in WEB:
+                    self._add_web_server(origin_of(url), beside)
+                elif not self._has_parent and fsspecs_passwords(scheme_of(url)):
+                    self._add_login(url, beside)
             for scheme in map(scheme_of, roots):
                 if scheme not in self._schemes:
                     self._schemes[scheme] = self._open(scheme)
@@ -88,13 +103,7 @@ class Access:
         for url in filter(scheme_of, paths if self._particular else ()):
             scheme, login = scheme_of(url), login_of(url)
             store = login or scheme_named(scheme).packages or scheme
-            self._first = self._first or (store, login or f"{scheme}://")
-            if store != self._first[0]:
-                first, second = sorted([self._first[1], login or f"{scheme}://"])
-                raise ConfigError(
-                    f"the same storage_options would go to {first} and to {second}. "
-                    + GIVE_EACH_ITS_OWN
-                )
+            self._tie("storage_options", login or f"{scheme}://", store)
 
     def check_idle_options(self) -> None:
         """Once all is open. Options that no store has taken are held to S3's, to show a slip.
@@ -119,6 +128,36 @@ class Access:
                 self._commits[address.root] = root.info.path
             return self._commits[address.root]
 
+    def _tie(self, credentials: str, name: str, store: object = None, advice: str = "") -> None:
+        """Credentials do not tell whom they are for. They go to the first, and a second is refused.
+
+        Args:
+            store: What counts as one, if that goes by several names.
+        """
+        first, first_name = self._recipients.setdefault(credentials, (store or name, name))
+        if first != (store or name):
+            one, other = sorted([first_name, name])
+            raise ConfigError(
+                f"the same {credentials} would go to {one} and to {other}. Give each Source its "
+                f"own storage_options, which may be {{}}.{advice}"
+            )
+
+    def _add_web_server(self, origin: str, beside: str) -> None:
+        must_choose = "origins" not in self._particular and split_credentials(self._web_options)[0]
+        if must_choose and origin not in self._web_servers and scheme_of(beside) not in WEB:
+            advice = ' Or list the servers that they are for in storage_options["origins"].'
+            self._tie("credentials, from storage_options or FSSPEC_HTTP,", origin, advice=advice)
+            self._web_options["origins"] = [origin]
+        self._web_servers.add(origin)
+
+    def _add_login(self, url: str, beside: str) -> None:
+        """A host that only a file on another server leads to must not become the first."""
+        driver = SSH[0] if scheme_of(url) in SSH else scheme_of(url)
+        password = f"password, from FSSPEC_{driver.upper()} or fsspec's files,"
+        if password not in self._recipients and scheme_of(beside) in (*WEB, *BY_HOST):
+            self._tie(password, origin_of(beside))
+        self._tie(password, origin_of(url))
+
     def _open(self, scheme: str) -> Server | None:
         options: Mapping[str, object] = self._particular
         if scheme == "s3":
@@ -129,16 +168,24 @@ class Access:
         elif scheme == "hf":
             options = check_hub_options(options)
         elif scheme in WEB:
-            options = self._web.options
+            options = self._web_options
+        elif self._has_parent:  # The passwords in fsspec's settings count as the loader's.
+            options = {**dict.fromkeys(fsspecs_passwords(scheme)), **options}
         server = server_for(scheme, options)
         self.storage.open_bridge(scheme, server.control, self._common)
         return server
 
     @functools.cached_property
-    def _web(self) -> WebServers:
+    def _web_options(self) -> dict[str, Any]:
+        """For the driver. Their `origins` are filled in as a server is reached."""
         check_installed("https")
-        options = check_web_options(self._particular)
-        return WebServers(options, with_fsspecs_credentials=not self._has_parent)
+        return with_fsspecs(check_web_options(self._particular), credentials=not self._has_parent)
+
+
+def find_file(storage: _core.Storage, path: str) -> _core.FileInfo | None:
+    """None for a folder and for a broken link too."""
+    entry = storage.find(path)
+    return None if entry is None or entry.is_folder or entry.is_broken_link else entry.info
 
 
 class StoreFile(io.RawIOBase):

@@ -227,47 +227,47 @@ def split_options(options: Mapping[str, object]) -> tuple[dict[str, str], dict[s
         for name, value in options.items()
         if difflib.get_close_matches(str(name), _OF_EVERY_STORE, cutoff=0.85)
     }
-    return check_storage_options(ours), {it: options[it] for it in options if it not in ours}
+    checked = _check_each("any store", ours, _OF_EVERY_STORE)
+    return checked, {it: options[it] for it in options if it not in ours}
 
 
 def check_hub_options(options: Mapping[str, object] | None) -> dict[str, object]:
     """Gives the token and the endpoint, if they are there."""
     check_not_withheld(given := given_options(options))
-    return _check_each("hf", split_options(given)[1], {"token": _token, "endpoint": _url})
+    return _check_each("hf://", split_options(given)[1], {"token": _token, "endpoint": _url})
 
 
 def check_web_options(options: Mapping[str, object]) -> dict[str, object]:
     """For aiohttp, but for `origins`. Those that every store takes are not among them."""
     unchecked = dict.fromkeys(WEB_OPTIONS, lambda it: it)
-    return _check_each("https", options, unchecked | {"headers": _headers, "origins": _origins})
-
-
-def _check_each(
-    scheme: str, options: Mapping[str, object], checks: Mapping[str, Callable[[object], object]]
-) -> dict[str, object]:
-    if unknown := options.keys() - checks:
-        raise ConfigError(
-            f'storage_options has the key "{_shown(min(map(str, unknown)))}". For {scheme}:// it '
-            f"takes {', '.join([*checks, *_OF_EVERY_STORE])}. Give each Source its own."
-        )
-    return {name: _checked(name, checks[name], value) for name, value in options.items()}
-
-
-def _checked(name: str, check: Callable[[object], T], value: object) -> T:
-    try:
-        return check(value)
-    except _UnfitError as wanted:
-        raise ConfigError(f'storage_options["{name}"] must be {wanted}.') from None
+    return _check_each("https://", options, unchecked | {"headers": _headers, "origins": _origins})
 
 
 def check_storage_options(options: Mapping[str, object] | None) -> dict[str, str]:
     """The options of S3, as the text that the extension takes."""
+    checked = _check_each("s3://", given_options(options), _CHECKS)
+    keys, pair = checked.keys() & _S3_KEYS, _S3_KEYS - {"session_token"}
+    if keys and not pair <= keys:
+        raise ConfigError(
+            f"storage_options has {' and '.join(sorted(keys))} but not "
+            f"{' or '.join(sorted(pair - keys))}. Give the whole set of keys, or none."
+        )
+    if keys and checked.get("anonymous") == "True":
+        raise ConfigError("storage_options has both keys and anonymous=True. Give only one.")
+    return checked
+
+
+def _check_each(
+    store: str, options: Mapping[str, object], checks: Mapping[str, Callable[[object], T]]
+) -> dict[str, T]:
     checked = {}
-    for name, value in given_options(options).items():
-        if name not in _CHECKS:
-            raise ConfigError(_unknown(_shown(str(name))))
-        checked[name] = _checked(name, _CHECKS[name], value)
-    _check_identity(checked)
+    for name, value in options.items():
+        if name not in checks:
+            raise _unknown(_shown(str(name)), store, [*{**checks, **_OF_EVERY_STORE}])
+        try:
+            checked[name] = checks[name](value)
+        except _UnfitError as wanted:
+            raise ConfigError(f'storage_options["{name}"] must be {wanted}.') from None
     return checked
 
 
@@ -275,19 +275,11 @@ def _shown(name: str) -> str:
     return re.sub(r"(?s)[^\w-].*", "...", name)  # What follows may be the value.
 
 
-def _unknown(name: str) -> str:
-    spelling = name.lower().removeprefix("aws_")
-    close = difflib.get_close_matches(spelling, [*_CHECKS, *_OTHER_NAMES], n=1)
+def _unknown(name: str, store: str, known: list[str]) -> ConfigError:
+    spellings = known + [other for other, ours in _OTHER_NAMES.items() if ours in known]
+    close = difflib.get_close_matches(name.lower().removeprefix("aws_"), spellings, n=1)
     guess = f' Did you mean "{_OTHER_NAMES.get(close[0], close[0])}"?' if close else ""
-    return f'storage_options has the unknown key "{name}".{guess} It takes {", ".join(_CHECKS)}.'
-
-
-def _check_identity(options: Mapping[str, str]) -> None:
-    keys, pair = options.keys() & _S3_KEYS, _S3_KEYS - {"session_token"}
-    if keys and not pair <= keys:
-        raise ConfigError(
-            f"storage_options has {' and '.join(sorted(keys))} but not "
-            f"{' or '.join(sorted(pair - keys))}. Give the whole set of keys, or none."
-        )
-    if keys and options.get("anonymous") == "True":
-        raise ConfigError("storage_options has both keys and anonymous=True. Give only one.")
+    return ConfigError(
+        f'storage_options has the unknown key "{name}".{guess} For {store} it takes '
+        f"{', '.join(known)}." + " Give each Source its own." * (not close)
+    )

@@ -1,14 +1,18 @@
 """Which server gets which credentials. An origin is a URL's scheme, host and port."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
+from importlib.util import find_spec
 from typing import Any
 from urllib.parse import urlsplit
 
-from tokenlane.errors import ConfigError
-
-GIVE_EACH_ITS_OWN = "Give each Source its own storage_options, which may be {}."
 WEB = ("http", "https")
-_BY_HOST = ("ftp", "sftp", "ssh", "smb", "hdfs", "webhdfs")  # With others, a URL names a bucket.
+SSH = ("sftp", "ssh")  # One driver, which takes the settings of both.
+BY_HOST = ("ftp", *SSH, "smb", "hdfs", "webhdfs")  # With others, a URL names a bucket.
+_PASSWORDS = (
+    "password",
+    "acct",
+    "token",
+)  # What those send to the host. A private key is not sent.
 _CREDENTIALS = ("headers", "params", "cookies", "auth")
 WEB_OPTIONS = (*_CREDENTIALS, "proxy", "ssl", "client_kwargs")
 
@@ -22,7 +26,7 @@ def origin_of(url: str) -> str:
 def login_of(url: str) -> str:
     """The server that the driver would log in to, if the URL tells and is not on the web."""
     scheme, _, place = url.split("/", 3)[:3]
-    return origin_of(url) if scheme[:-1] in _BY_HOST or "@" in place else ""
+    return origin_of(url) if scheme[:-1] in BY_HOST or "@" in place else ""
 
 
 def is_among(url: str, origins: Collection[str]) -> bool:
@@ -47,44 +51,24 @@ def split_credentials(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[
     return credentials, rest
 
 
-class WebServers:
-    """The servers that one set of options has reached.
-
-    Unless `origins` says so, credentials do not tell which server they are for. They then go to the
-    first, and a second is refused.
-
-    Attributes:
-        options: For the driver: the user's on top of fsspec's, with the `origins` filled in.
-    """
-
-    def __init__(self, options: Mapping[str, Any], *, with_fsspecs_credentials: bool) -> None:
-        usual = _fsspecs_options()
-        self.options = {
-            **(usual if with_fsspecs_credentials else split_credentials(usual)[1]),
-            **options,
-        }
-        self._must_choose = "origins" not in options and split_credentials(self.options)[0]
-        self._known: set[str] = set()
-
-    def add(self, urls: Iterable[str], *, may_get_credentials: bool) -> None:
-        new = set(map(origin_of, urls)) - self._known
-        if new and may_get_credentials and self._must_choose:
-            first, *others = sorted({*self.options.get("origins", ()), *new})
-            if others:
-                raise ConfigError(
-                    "the same credentials, from storage_options or FSSPEC_HTTP, would go to "
-                    f"{first} and to {others[0]}. {GIVE_EACH_ITS_OWN} Or list the servers that "
-                    'they are for in storage_options["origins"].'
-                )
-            self.options["origins"] = [first]
-        self._known |= new
+def with_fsspecs(options: Mapping[str, Any], *, credentials: bool) -> dict[str, Any]:
+    """The user's options for the web on top of fsspec's, with or without fsspec's credentials."""
+    usual = {name: it for name, it in _fsspecs_options(*WEB).items() if name in WEB_OPTIONS}
+    return {**(usual if credentials else split_credentials(usual)[1]), **options}
 
 
-def _fsspecs_options() -> dict[str, Any]:
+def fsspecs_passwords(scheme: str) -> list[str]:
+    """The names of those that fsspec itself would add, for a driver that logs in to a host."""
+    if scheme not in BY_HOST or not find_spec("fsspec"):
+        return []
+    options = _fsspecs_options(*SSH) if scheme in SSH else _fsspecs_options(scheme)
+    return [name for name in _PASSWORDS if options.get(name)]
+
+
+def _fsspecs_options(*schemes: str) -> dict[str, Any]:
     """From its files, and from variables such as FSSPEC_HTTP."""
     from fsspec.config import conf, set_conf_env
 
     set_conf_env(set_since_import := dict[str, Any]())
     by_scheme = set_since_import | conf
-    options = {**by_scheme.get("http", {}), **by_scheme.get("https", {})}
-    return {name: it for name, it in options.items() if name in WEB_OPTIONS}
+    return {name: it for scheme in schemes for name, it in by_scheme.get(scheme, {}).items()}

@@ -23,11 +23,12 @@ from tokenlane._storage.bridge.failures import MisconfiguredError, RequestError
 
 # What file systems call the thing that changes with a file's content. The best come first.
 _VERSIONS = ("generation", "etag", "ETag", "mtime", "last_modified", "modify", "created")
-_SLOWEST_BYTES_A_SECOND = 64 * 1024
 
 
 class AnyStore(Driver):
     """A read is pinned by asking for the file's version again after it."""
+
+    seconds_a_byte = 1 / (64 * 1024)
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         self._options = options
@@ -70,9 +71,6 @@ class AnyStore(Driver):
             now.version, f"bytes {wanted.first}-{wanted.first + len(data) - 1}/{now.size}", ""
         )
         yield data
-
-    def seconds_to_read(self, wanted: Range, timeout: float) -> float:
-        return timeout + (wanted.last - wanted.first) / _SLOWEST_BYTES_A_SECOND
 
     def version_in(self, info: Mapping[str, Any]) -> str:
         """The same, whether a listing gave `info` or not."""

@@ -42,6 +42,10 @@ class Head(NamedTuple):
 class Driver(abc.ABC):
     """One is made of the user's options for its store."""
 
+    # An answer's head may take `read_timeout`, and that of a listing longer. These allow for more.
+    finds_by_listing = False
+    seconds_a_byte = 0.0  # Where the head comes only after the bytes.
+
     async def connect(self, url: str) -> None:  # noqa: B027
         """Do what is slow the first time, before a request's clock starts."""
 
@@ -55,17 +59,6 @@ class Driver(abc.ABC):
     @abc.abstractmethod
     def read(self, wanted: Range) -> AsyncGenerator[Head | bytes, None]:
         """The head of the reply, and then its bytes."""
-
-    # How long an answer's head may take, given `read_timeout`.
-
-    def seconds_to_read(self, wanted: Range, timeout: float) -> float:
-        return timeout
-
-    def seconds_to_find(self, timeout: float) -> float:
-        return timeout
-
-    def seconds_to_list(self, timeout: float) -> float:
-        return 15 * timeout
 
 
 async def in_thread(work: Callable[[], T]) -> T:

@@ -22,6 +22,8 @@ T = TypeVar("T")
 
 
 class Hub(Http):
+    finds_by_listing = True
+
     def __init__(self, options: Mapping[str, Any]) -> None:
         super().__init__({"origins": [HfApi(options.get("endpoint")).endpoint]})
         self._options = options
@@ -53,9 +55,6 @@ class Hub(Http):
             yield head_of(reply, wanted, version="")  # The commit pins it.
             async for chunk in reply.content.iter_any():
                 yield chunk
-
-    def seconds_to_find(self, timeout: float) -> float:
-        return self.seconds_to_list(timeout)
 
     async def _pinned(self, url: str) -> HubAddress:
         address = HubAddress.of(url)

@@ -37,6 +37,8 @@ async def _drop_token(hop: aiohttp.ClientRequest, send: aiohttp.ClientHandlerTyp
 
 
 class S3(AnyStore):
+    seconds_a_byte = 0.0
+
     def __init__(self, options: Mapping[str, str]) -> None:
         style = options.get("addressing_style")
         super().__init__(
@@ -75,9 +77,6 @@ class S3(AnyStore):
             )
             while chunk := await reply["Body"].read(_CHUNK_BYTES):
                 yield chunk
-
-    def seconds_to_read(self, wanted: Range, timeout: float) -> float:
-        return timeout
 
     def version_in(self, info: Mapping[str, Any]) -> str:
         return str(info.get("ETag", ""))

@@ -20,11 +20,12 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tokenlane._storage.bridge.driver import Driver, Entry, Head, Range
+from tokenlane._storage.bridge.driver import Driver, Head, Range
 from tokenlane._storage.bridge.failures import MisconfiguredError, explained
 from tokenlane._storage.options import secrets_in
 
 _LONGEST_REQUEST = 1 << 17
+_TIMEOUTS_FOR_A_LISTING = 15
 # Slurm sends these to every process of a job, and the trainer may read on before it saves.
 _NOT_FOR_US = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
@@ -112,21 +113,22 @@ class _Call:
                 await self._send_frame(*failure.fields(self._url))
 
     async def _work(self, driver: Driver) -> None:
-        entries: list[Entry]
         if self._verb == "read":
             version, first, last = self._arguments
             wanted = Range(self._url, version, int(first), int(last))
-            await self._send_time(driver.seconds_to_read(wanted, self._timeout))
+            await self._send_time(
+                self._timeout + (wanted.last - wanted.first) * driver.seconds_a_byte
+            )
             async with contextlib.aclosing(driver.read(wanted)) as parts:
                 async for part in parts:
                     is_head = isinstance(part, Head)
                     await (self._send_frame("done", *part) if is_head else self._send(part))
             return
+        lists = self._verb != "find" or driver.finds_by_listing
+        await self._send_time(self._timeout * (_TIMEOUTS_FOR_A_LISTING if lists else 1))
         if self._verb == "find":
-            await self._send_time(driver.seconds_to_find(self._timeout))
             entries = [entry] if (entry := await driver.find(self._url)) else []
         else:
-            await self._send_time(driver.seconds_to_list(self._timeout))
             entries = await driver.entries(self._url, deep=self._verb == "walk")
         await self._send_frame("done", *(field for entry in entries for field in entry))
 
