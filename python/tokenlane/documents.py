@@ -55,17 +55,14 @@ class Documents:
         cache_dir: PathName | None = None,
         storage_options: Mapping[str, object] | None = None,
     ) -> None:
-        self._source = source if isinstance(source, Source) else Source(source)
-        adds_eos = self._source.eos is not None and self._source.eos is not False
-        given = self._source
+        given = self._source = source if isinstance(source, Source) else Source(source)
+        adds_eos = given.eos is not None and given.eos is not False
         if adds_eos or given.weight is not None or given.max_epochs or given.boundaries:
             raise ConfigError(
                 "Documents gives each document as it is stored. Leave eos and weight out, and "
                 "max_epochs and boundaries."
             )
-        self._column = self._source.column or (
-            None if column is None else check_name("column", column)
-        )
+        self._column = given.column or (None if column is None else check_name("column", column))
         self._cache = Lru(0 if cache_bytes == 0 else parse_bytes("cache_bytes", cache_bytes))
         self._indexes = () if index is None else check_paths("index", index)
         self._cache_dir = check_cache_dir(cache_dir)
@@ -136,8 +133,9 @@ class Documents:
 
     def _open(self) -> "_Blocks":
         access = Access(self._cache_dir, self._storage_options)
-        wanted = [(self._column, _core.Role.TOKENS)]
-        selections = Catalogs(access, self._indexes).open(LONE_NAME, self._source, wanted)
+        catalogs = Catalogs(access, self._indexes)
+        catalogs.expect({LONE_NAME: self._source})
+        selections = catalogs.open(LONE_NAME, self._source, [(self._column, _core.Role.TOKENS)])
         access.check_idle_options()
         warn_of_files(selections.catalog.survey, selections.catalog.where)
         return _Blocks(selections, self._source.selection)

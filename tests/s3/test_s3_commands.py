@@ -8,7 +8,7 @@ from s3_kit import STEPS, open_loader
 import making
 from making import take
 from minio_server import SECRET_KEY
-from tokenlane import StorageError
+from tokenlane import Column, Documents, StorageError, TableLoader
 from tokenlane.cli import main
 
 
@@ -71,12 +71,18 @@ def test_a_saved_index_starts_with_no_request_and_pins_the_run(
         take(loader, STEPS)
 
 
+@pytest.mark.parametrize("name", ["data.index", "saved"])
 def test_a_saved_index_may_itself_lie_on_s3(
-    tokenlane, minio, url, proxy, options, reference, tmp_path
+    tokenlane, minio, url, proxy, options, reference, tmp_path, name
 ):
-    tokenlane("index", url, "--output", tmp_path / "data.index")
-    saved = minio.upload(tmp_path / "data.index")
+    tokenlane("index", url, "--output", tmp_path / name)
+    saved = minio.upload(tmp_path / name)
     proxy.calls.clear()
     with open_loader(saved, options) as loader:
         assert all(saved.split("/")[2] in call.path for call in proxy.calls)
         assert take(loader, 10) == reference[:40]
+    assert len(Documents(saved, storage_options=options)) == 800
+    with TableLoader(saved, {"input_ids": Column(2)}, 8, storage_options=options) as table:
+        assert len(table) == 100
+    for command in ("verify", "inspect"):
+        assert json.loads(tokenlane(command, saved))["documents"] == 800

@@ -12,7 +12,7 @@ from typing import Any
 from tokenlane import _core
 from tokenlane._catalog.discovery import Found, list_files
 from tokenlane._catalog.formats import survey
-from tokenlane._catalog.passes import BY_A_LOADER, Indexing, Overtaken, Pass
+from tokenlane._catalog.passes import BY_A_LOADER, Indexing, Overtaken, Pass, Work
 from tokenlane._catalog.run_index import write_run_index
 from tokenlane._config.hints import NO_HINTS, Hints
 from tokenlane._config.paths import is_remote
@@ -67,7 +67,6 @@ class Catalog:
         storage = self.access.storage
         saved = listing if isinstance(listing, _core.Index) else None
         if saved is not None:
-            self.access.reach(*(it.info.path for it in saved.files))
             if saved.columns and columns[0][0] is None:
                 columns = [(saved.columns[0], columns[0][1]), *columns[1:]]
             key = key_of(self.key, identity_of(saved.files), saved.prepared)
@@ -122,9 +121,6 @@ class Catalog:
             if it.is_data and (it.info.path, it.info.size, it.content_hash) not in now
         ]
 
-    def blocks(self, cut: _core.Cut) -> _core.Blocks:
-        return _core.Blocks(self.store, self.prepare(cut), cut)
-
     def prepare(self, cut: _core.Cut, *, seek_tables: bool = False) -> _core.Index:
         """The index with what `cut` needs, which may take a pass over the files."""
 
@@ -148,7 +144,7 @@ class Catalog:
         self,
         purpose: Any,
         files: dict[int, _core.IndexedFile],
-        work: Callable[[list[int]], Sequence[dict[str, bytes]]],
+        work: Work,
         finish: Callable[[Pass], None],
         *,
         reads_all: bool = True,

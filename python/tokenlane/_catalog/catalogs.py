@@ -1,28 +1,50 @@
 """All the catalogs of one loader. Sources with the same files share one, and its passes."""
 
-import dataclasses
 import os
 import posixpath
 import threading
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from tokenlane import _core
-from tokenlane._catalog.catalog import Catalog, Wanted, catalog_key, identity_of, key_of, way_on
-from tokenlane._catalog.discovery import list_files
+from tokenlane._catalog.catalog import (
+    Catalog,
+    Wanted,
+    catalog_key,
+    fingerprint_of,
+    identity_of,
+    key_of,
+    way_on,
+)
+from tokenlane._catalog.discovery import claims_parquet
 from tokenlane._catalog.passes import BY_A_LOADER, Indexing, Unfinished
-from tokenlane._catalog.run_index import RunIndex, is_run_index, refuse_other_file, write_run_index
+from tokenlane._catalog.run_index import (
+    RunIndex,
+    is_run_index,
+    load_saved_index,
+    open_run_index,
+    refuse_other_file,
+    write_run_index,
+)
 from tokenlane._catalog.selections import BY_DOCUMENT, Need, Selections
 from tokenlane._config.hints import Hints
 from tokenlane._config.paths import is_remote
 from tokenlane._config.selection import Selection
-from tokenlane._storage.access import Access
+from tokenlane._storage.access import Access, find_file
 from tokenlane._storage.globs import split_glob
 from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError, StorageError
 from tokenlane.source import Source
+
+
+class _Place(NamedTuple):
+    """Where a source's files are. If its path is a run's index, that is `saved`."""
+
+    access: Access
+    paths: tuple[str, ...]
+    hints: Hints
+    saved: RunIndex | None = None
 
 
 class Catalogs:
@@ -32,47 +54,53 @@ class Catalogs:
         self, access: Access, indexes: Sequence[str] = (), indexing: Indexing = BY_A_LOADER
     ) -> None:
         self._access, self.storage, self._indexing = access, access.storage, indexing
-        self._indexes = indexes
-        self._saved: dict[str, RunIndex] = {}
+        self._indexes = sorted(indexes)
+        self._saved: dict[str, RunIndex] = {}  # Those, and the ones that are a source's path.
         self._known: set[str] = set()  # The keys of the catalogs that came from those.
+        self._places: dict[str, _Place] = {}  # By source.
         self._keys: dict[str, str] = {}  # By source.
+        self._namesakes: set[tuple[str, ...]] = set()  # Paths that may not name the same files.
         self._opened: dict[str, Selections] = {}
-        self._sources: dict[str, dict[str, Any]] = {}
         self._is_checked = False
         self._opening: dict[str, threading.Lock] = {}
-        self._namesakes: set[str] = set()
 
     def expect(self, sources: Mapping[str, Source]) -> bool:
-        """Open the stores of a mixture. True if threads should `open()` its sources at once."""
-        users: dict[tuple[str, ...], dict[str, Access]] = {}
-        for (name, source), access in zip(
-            sources.items(), self._reach(sources.values()), strict=True
-        ):
-            users.setdefault(source.paths, {})[name] = access
-            path = source.paths[0]
-            # The servers that a local index names must be known before any source is opened.
-            is_index = len(sources) > 1 and path.endswith(".index") and not is_remote(path)
-            if is_index and self._resolve(name, source, access)[0] is source.paths:
-                list_files(access, source.paths)
-        # With other options, the same URLs may lead to another server.
-        for accesses in users.values():
-            if any(one.options != other.options for one, other in pairwise(accesses.values())):
-                self._namesakes |= accesses.keys()
-        paths = [path for it in users for path in it]
+        """Open the stores and saved indexes. True if threads should `open()` the sources at once.
+
+        All URLs are named before the first request, as `Access` requires. Those in a local index
+        count too, so the local sources come first.
+        """
+        for source in sources.values():
+            access = self._access.using(source.storage_options)
+            access.reach(*source.paths)
+            if isinstance(without := source.selection.without, str):
+                access.reach(without, beside=source.paths[0])
+        self._access.reach(*self._indexes)
+        for name in sorted(sources, key=lambda it: is_remote(sources[it].paths[0])):
+            self._places[name] = self._locate(name, sources[name], len(sources) > 1)
+        self._saved |= {path: open_run_index(self._access, path) for path in self._indexes}
+        first_at: dict[tuple[str, ...], _Place] = {}
+        for name, place in self._places.items():
+            place = self._places[name] = place._replace(paths=self._as_saved(place.paths))
+            # With other options, the same URLs may lead to another server. And two indexes of one
+            # folder may each have other files.
+            first = first_at.setdefault(place.paths, place)
+            if first.access.options != place.access.options or first.saved != place.saved:
+                self._namesakes.add(place.paths)
+        paths = [path for source in sources.values() for path in source.paths]
         return any(map(is_remote, paths)) and not any(it.endswith(".index") for it in paths)
 
     def open(self, name: str, source: Source, columns: Sequence[Wanted]) -> Selections:
-        [access] = self._reach([source])
-        paths, hints = self._resolve(name, source, access)
-        self._sources[name] = {"paths": paths, "hints": dataclasses.asdict(hints)}
+        """One of the sources that were expected."""
+        access, paths, hints, _ = self._places[name]
         key = catalog_key(paths, columns, hints)
-        key = self._keys[name] = key_of(key, name) if name in self._namesakes else key
-        self._sources[name]["index"] = key
+        key = self._keys[name] = key_of(key, name) if paths in self._namesakes else key
         with self._opening.setdefault(key, threading.Lock()):
             if key not in self._opened:
-                saved, earlier = self._saved_index(name, source, key), None
-                if saved is None and (found := self._follow(name, columns, hints, access)):
+                saved, earlier = self._saved_index(name, columns), None
+                if saved is None and (found := self._follow(name, columns)):
                     saved, earlier = found
+                if saved:
                     self._known.add(key)
                 catalog = Catalog(access, paths, columns, hints, saved, key, self._indexing)
                 self._opened[key] = Selections(catalog, list(self._saved.values()), earlier)
@@ -100,8 +128,11 @@ class Catalogs:
                 selections.prepare(its_needs)
             except Unfinished:
                 unfinished = True
-            if seek_tables:
-                unfinished |= not _build_seek_tables(selections.catalog, its_needs[0].cut)
+            try:
+                if seek_tables:
+                    selections.catalog.prepare(its_needs[0].cut.without_bins(), seek_tables=True)
+            except Unfinished:
+                unfinished = True
         if unfinished:
             raise Unfinished
 
@@ -112,9 +143,13 @@ class Catalogs:
             for key, it in sorted(self._opened.items())
         }
         chosen = {key: it for of in indexes for key, it in self._opened[of].chosen.items()}
+        sources = {
+            name: {"paths": it.paths, "hints": vars(it.hints), "index": self._keys[name]}
+            for name, it in sorted(self._places.items())
+        }
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            write_run_index(path, dict(sorted(self._sources.items())), indexes, chosen)
+            write_run_index(path, sources, indexes, chosen)
         except OSError as error:
             raise StorageError(
                 f"{path}: cannot write the index: {error.strerror or error}. Choose a folder that "
@@ -130,7 +165,7 @@ class Catalogs:
                 catalog, path = opened.catalog, opened.catalog.cache.kept(digest)
                 if digest != catalog.fingerprint.digest and path not in kept and path.exists():
                     kept.append(path)
-                    earlier = RunIndex(self._access, str(path)).index(key) or _core.Index()
+                    earlier = open_run_index(self._access, str(path)).index(key) or _core.Index()
                     lost |= dict.fromkeys(catalog.lacks(earlier))
         if kept:
             return way_on(kept, list(lost))
@@ -139,37 +174,49 @@ class Catalogs:
             "and exclude() them."
         )
 
-    def _reach(self, sources: Iterable[Source]) -> list[Access]:
-        """Each one's access. All URLs are named before the first request, as `Access` requires."""
-        accesses = []
-        for source in sources:
-            access = self._access.using(source.storage_options)
-            access.reach(*source.paths)
-            if isinstance(without := source.selection.without, str):
-                access.reach(without, beside=source.paths[0])
-            accesses.append(access)
-        self._access.reach(*self._indexes)
-        for path in self._indexes:
-            if path not in self._saved:
-                self._saved[path] = RunIndex(self._access, path)
-        return accesses
+    def _locate(self, name: str, source: Source, is_in_mixture: bool) -> _Place:
+        """A run's index that is given as a path stands for its source of that name."""
+        access, path = self._access.using(source.storage_options), source.paths[0]
+        if len(source.paths) == 1 and path not in self._saved and _may_be_index(path):
+            info = find_file(access.storage, path)
+            if info and is_run_index(access.storage, info):
+                self._saved[path] = RunIndex(access.storage, info)
+            elif info and is_in_mixture and not is_remote(path):
+                load_saved_index(access, info)  # For the servers that it names.
+        if len(source.paths) > 1 or not (index := self._saved.get(path)):
+            return _Place(access, source.paths, source.hints)
+        found = index.entry_of(name)
+        access.reach(*found["paths"], beside=path)
+        given = {hint: it for hint, it in vars(source.hints).items() if it is not None}
+        return _Place(access, tuple(found["paths"]), Hints(**found["hints"] | given), index)
 
-    def _saved_index(self, name: str, source: Source, key: str) -> _core.Index | None:
+    def _saved_index(self, name: str, columns: Sequence[Wanted]) -> _core.Index | None:
         """One that is the source's path stands for its files, whichever columns are wanted."""
-        for index in self._saved.values():
-            saved = index.index(key) or (
-                index.of_source(name) if index.path in source.paths else None
+        (access, paths, hints, own), key = self._places[name], self._keys[name]
+        knowing = [path for path in self._indexes if self._saved[path].has(key)]
+        if own and not knowing:
+            found = {own.path: own.of_source(name, key, catalog_key(paths, columns, hints))}
+        else:
+            knowing = knowing or [path for path, it in self._saved.items() if it.has(key)][:1]
+            found = {path: self._saved[path].index(key) for path in knowing}
+        indexes = {path: it for path, it in found.items() if it}
+        if (
+            len(indexes) > 1
+            and len({fingerprint_of(it.files).digest for it in indexes.values()}) > 1
+        ):
+            raise ConfigError(
+                f"{' and '.join(indexes)} each know source {name!r}, with other files. Give only "
+                "the index that the run began with."
             )
-            if saved:
-                self._known.add(key)
-                return saved
-        return None
+        if not indexes:
+            return None
+        path = max(indexes, key=lambda it: indexes[it].prepared)
+        access.reach(*(it.info.path for it in indexes[path].files), beside=path)
+        return indexes[path]
 
-    def _follow(
-        self, name: str, columns: Sequence[Wanted], hints: Hints, access: Access
-    ) -> tuple[_core.Index, str] | None:
+    def _follow(self, name: str, columns: Sequence[Wanted]) -> tuple[_core.Index, str] | None:
         """The index of a source that has moved, and the identity that its files had before."""
-        new = self._sources[name]["paths"]
+        access, new, hints, _ = self._places[name]
         for saved in self._saved.values():
             old = saved.sources.get(name, {}).get("paths", [])
             index = saved.index(catalog_key(old, columns, hints))
@@ -194,7 +241,7 @@ class Catalogs:
             is_unused = path in self._indexes and not is_of_use
             for name, found in index.sources.items():
                 if name in self._keys and self._keys[name] not in self._known:
-                    theirs, mine = found["paths"][0], self._sources[name]["paths"][0]
+                    theirs, mine = found["paths"][0], self._places[name].paths[0]
                     how = f"at {theirs}, not {mine}" if theirs != mine else "with other settings"
                     if is_unused:
                         raise ConfigError(f"{path}: knows source {name!r} {how}. {advice}")
@@ -202,39 +249,23 @@ class Catalogs:
             if is_unused:
                 raise ConfigError(f"{path}: knows none of this loader's sources. {advice}")
 
-    def _as_saved(self, paths: Sequence[str]) -> Sequence[str]:
+    def _as_saved(self, paths: tuple[str, ...]) -> tuple[str, ...]:
         """The same place may be reached through a link, or from another folder."""
         known = [it["paths"] for index in self._saved.values() for it in index.sources.values()]
         if list(paths) in known:
             return paths
         alike = (it for it in known if len(it) == len(paths) and all(map(_is_same, it, paths)))
-        return next(alike, paths)
+        return tuple(next(alike, paths))
 
-    def _resolve(self, name: str, source: Source, access: Access) -> tuple[Sequence[str], Hints]:
-        """A run's index that is given as a path stands for its source of that name."""
-        path, *more = source.paths
-        if more or not path.endswith(".index"):
-            return self._as_saved(source.paths), source.hints
-        access.reach(path)
-        if path not in self._saved and not is_run_index(access.storage, path):
-            return source.paths, source.hints
-        if path not in self._saved:
-            self._saved[path] = RunIndex(access, path)
-        found = self._saved[path].entry_of(name)
-        access.reach(*found["paths"], beside=path)
-        return found["paths"], Hints(**found["hints"])
+
+def _may_be_index(path: str) -> bool:
+    """In a store, a look would cost each source a request. The listing finds any other index."""
+    is_readable = os.path.isfile(path) and os.access(path, os.R_OK)
+    return path.endswith(".index") or (is_readable and not claims_parquet(path))
 
 
 def _is_same(one: str, other: str) -> bool:
     return os.path.realpath(one) == os.path.realpath(other)
-
-
-def _build_seek_tables(catalog: Catalog, cut: _core.Cut) -> bool:
-    try:
-        catalog.prepare(cut.without_bins(), seek_tables=True)
-    except Unfinished:
-        return False
-    return True
 
 
 def _moved(
@@ -250,7 +281,6 @@ def _moved(
     folders = [_folders_of(file.info.path, places) for file in index.files]
     if None in folders:
         return None
-    access.reach(*new)
     pairs = list(filter(None, folders))
     return _core.move_index(access.storage, index, pairs, indexing.counter(len(pairs)))
 

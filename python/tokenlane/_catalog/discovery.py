@@ -73,13 +73,13 @@ def list_files(access: Access, paths: Sequence[str]) -> list[Found] | _core.Inde
     listing = []
     each = side_by_side(functools.partial(_list, access), paths, any(map(is_remote, paths)))
     for path, found in zip(paths, each, strict=True):
-        if isinstance(found, Found):
-            listing.append(found)
-        elif len(paths) == 1:
-            access.reach(*(it.info.path for it in found.files), beside=path)
+        if isinstance(found, _core.Index):
+            if len(paths) > 1:
+                raise ConfigError(f"{path}: a saved index is a whole source. Give it alone.")
             return found
-        else:
-            raise ConfigError(f"{path}: a saved index is a whole source. Give it alone.")
+        if not found.files:
+            raise no_data(found.where, found.side_files[0].path if found.side_files else None)
+        listing.append(found)
     _refuse_twins([file.path for found in listing for file in found.files])
     return listing
 
@@ -93,22 +93,14 @@ def _list(access: Access, path: str) -> Found | _core.Index:
             return _list_split(storage, path, root, address)
         path = f"{root}/{address.path}"
     entry = _find(storage, path)
-    if entry is None or entry.is_folder:
-        return _list_many(storage, path, is_folder=entry is not None)
+    if entry is None:
+        return _by_prefix(storage, path) or _Walk(storage, *_split(storage, path)).found(path)
+    if entry.is_folder:
+        found = _Walk(storage, path, "**").found(path)
+        # Megatron keeps its own cache in a folder that is named as the prefix is.
+        return found if found.files else _by_prefix(storage, path) or found
     saved = None if claims_parquet(path) else load_saved_index(access, entry.info)
     return saved or Found(path, storage, [entry.info])
-
-
-def _list_many(storage: _core.Storage, path: str, *, is_folder: bool) -> Found:
-    if not is_folder and (by_prefix := _by_prefix(storage, path)):
-        return by_prefix
-    found = _Walk(storage, *((path, "**") if is_folder else _split(storage, path))).found(path)
-    if found.files:
-        return found
-    # Megatron keeps its own cache in a folder that is named as the prefix is.
-    if is_folder and (by_prefix := _by_prefix(storage, path)):
-        return by_prefix
-    raise no_data(path, found.side_files[0].path if found.side_files else None)
 
 
 def _list_split(storage: _core.Storage, url: str, root: str, address: HubAddress) -> Found:
@@ -118,10 +110,7 @@ def _list_split(storage: _core.Storage, url: str, root: str, address: HubAddress
         return storage.read(files[name], 0, files[name].size)
 
     names = files_of_split(url, list(files), read, address.config, address.split, IN_THE_URL)
-    found = _Walk(storage, root, address.path or "**").found(url, among=set(names))
-    if not found.files:
-        raise no_data(url, found.side_files[0].path if found.side_files else None)
-    return found
+    return _Walk(storage, root, address.path or "**").found(url, among=set(names))
 
 
 def _by_prefix(storage: _core.Storage, path: str) -> Found | None:

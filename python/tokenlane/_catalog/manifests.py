@@ -1,5 +1,6 @@
 """What `tokenlane tokenize` and `save_to_disk` record of a whole folder."""
 
+import contextlib
 import json
 import re
 from collections.abc import Iterator
@@ -11,7 +12,6 @@ from tokenlane._catalog.discovery import Found
 from tokenlane.errors import DataError
 
 _LARGEST = 2**28
-_DAMAGE = (ValueError, KeyError, TypeError, RecursionError)
 _DATASETS_CACHE = re.compile(r".*/cache-[0-9a-f]{16}[^/]*\.arrow", re.DOTALL)
 
 
@@ -43,14 +43,13 @@ def shard_indexes(found: Found) -> Iterator[ShardIndex]:
     """Those beside the files. A lone Parquet shard needs none, since its footer has the EOS."""
     if found.is_one_file and not found.where.endswith(".npy"):
         return
-    for folder in _folders_of([*found.files, *found.side_files]):
+    files = [*found.files, *found.side_files]
+    for folder in dict.fromkeys(it.path.rpartition("/")[0] for it in files):
         file = found.neighbour(f"{folder}/index.json")
         if file is None or b'"tokenlane-shards"' not in (text := _read(found, file)):
             continue
-        try:
+        with _parsing(file):
             yield _parse_shard_index(file.path, json.loads(text))
-        except _DAMAGE as error:
-            raise _damaged(file, error) from None
 
 
 def _parse_shard_index(path: str, content: dict[str, Any]) -> ShardIndex:
@@ -97,10 +96,8 @@ def _with_shards(
 
 def _saved_shards(found: Found, state: _core.FileInfo, text: bytes) -> list[_core.FileInfo]:
     folder, shards = state.path.rpartition("/")[0], []
-    try:
+    with _parsing(state):
         paths = [f"{folder}/{entry['filename']}" for entry in json.loads(text)["_data_files"]]
-    except _DAMAGE as error:
-        raise _damaged(state, error) from None
     for path in paths:
         if (shard := found.neighbour(path)) is None:
             raise DataError(
@@ -113,10 +110,8 @@ def _saved_shards(found: Found, state: _core.FileInfo, text: bytes) -> list[_cor
 
 def _check_splits(found: Found, listing: _core.FileInfo) -> None:
     folder = listing.path.rpartition("/")[0]
-    try:
+    with _parsing(listing):
         paths = [f"{folder}/{split}" for split in json.loads(_read(found, listing))["splits"]]
-    except _DAMAGE as error:
-        raise _damaged(listing, error) from None
     for path in paths:
         if not found.neighbour(f"{path}/state.json"):
             raise DataError(
@@ -125,13 +120,13 @@ def _check_splits(found: Found, listing: _core.FileInfo) -> None:
             )
 
 
-def _folders_of(files: list[_core.FileInfo]) -> list[str]:
-    return list(dict.fromkeys(file.path.rpartition("/")[0] for file in files))
-
-
 def _read(found: Found, file: _core.FileInfo) -> bytes:
     return found.storage.read(file, 0, min(file.size, _LARGEST))
 
 
-def _damaged(file: _core.FileInfo, error: Exception) -> DataError:
-    return DataError(f"{file.path}: is damaged ({error}). Copy it again.")
+@contextlib.contextmanager
+def _parsing(file: _core.FileInfo) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise DataError(f"{file.path}: is damaged ({error}). Copy it again.") from None

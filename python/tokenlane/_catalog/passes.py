@@ -45,6 +45,13 @@ class Indexing(NamedTuple):
         progress = self.progress
         return progress and (lambda done: progress(done, total))
 
+    def refuse_unwritable(self, folder: Path, error: OSError) -> None:
+        """A loader goes on in memory. The command would have worked for nothing."""
+        if self.part is not None:
+            raise ConfigError(
+                f"{folder}: cannot be written ({error.strerror}). Give --cache-dir."
+            ) from None
+
 
 BY_A_LOADER = Indexing()
 
@@ -65,14 +72,15 @@ class Pass:
     ) -> None:
         self._folder, self._where = folder, where
         self._numbers, self._files = list(files), list(files.values())
-        self._job, self._counter = indexing.part, indexing.counter
+        self._indexing, self._job = indexing, indexing.part
         self._held: dict[range, Sequence[Mapping[str, bytes]]] = {}
         self._saves = False
 
     def run(self, work: Work, *, reads_all: bool = True) -> None:
         """Raises Unfinished or Overtaken, unless `results()` then has every file."""
         saved = self._saved_parts()
-        left = sum(map(_bytes_to_read, itertools.compress(self._files, self._lacking(saved))))
+        lacking = self._lacking(saved)
+        left = sum(map(_bytes_to_read, itertools.compress(self._files, lacking)))
         is_large = reads_all and left > LARGE_PASS_BYTES
         if is_large and self._job is None:
             warn(
@@ -84,18 +92,19 @@ class Pass:
         if self._saves:
             with self._unless_unwritable():
                 self._folder.mkdir(parents=True, exist_ok=True)
-        batches = list(self._batches(self._lacking(saved)))
+        batches = [it for it in self._batches(lacking) if it]
         if self._saves and self._job is None and batches:  # So that ranks help each other.
             start = secrets.randbelow(len(batches))
             batches = batches[start:] + batches[:start]
-        show = self._counter(sum(map(len, batches)))
+        show = self._indexing.counter(sum(map(len, batches)))
         for batch, done in zip(batches, itertools.accumulate(map(len, batches)), strict=True):
             if not (self._saves and self._path_of(batch).exists()):
                 self._keep(batch, work([self._numbers[it] for it in batch]))
             if show:
                 show(done)
         if any(self._lacking([*self._saved_parts(), *self._held])):
-            raise Unfinished if self._job and self._job.parts > 1 and self._exists() else Overtaken
+            is_shared = self._job and self._job.parts > 1
+            raise Unfinished if is_shared and os.path.isdir(self._folder) else Overtaken
 
     def results(self) -> Iterator[tuple[int, Callable[[str], bytes]]]:
         """Each file's number, in order, and a way to what it gave. Raises Overtaken."""
@@ -114,7 +123,7 @@ class Pass:
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def _batches(self, lacking: list[bool]) -> Iterator[range]:
-        """This task's share of those files, a few in a row at a time."""
+        """This task's share of those files, a few in a row at a time. Some batches may be empty."""
         job = self._job or ArrayPart(0, 1)
         starts = list(
             itertools.accumulate((_bytes_to_read(it) + 1 for it in self._files), initial=0)
@@ -125,10 +134,10 @@ class Pass:
                 continue
             rows += file.rows
             if at > batch.stop or len(batch) == _MOST_FILES_AT_ONCE or rows > _MOST_ROWS_AT_ONCE:
-                yield from [batch] * bool(batch)
+                yield batch
                 batch, rows = range(at, at), file.rows
             batch = range(batch.start, at + 1)
-        yield from [batch] * bool(batch)
+        yield batch
 
     def _lacking(self, parts: Sequence[range]) -> list[bool]:
         lacking = [True] * len(self._files)
@@ -136,15 +145,9 @@ class Pass:
             lacking[part.start : part.stop] = [False] * len(part)
         return lacking
 
-    def _exists(self) -> bool:
-        return os.path.isdir(self._folder)
-
     def _saved_parts(self) -> list[range]:
         with contextlib.suppress(OSError):
-            names = [
-                it.removesuffix(".zip") for it in os.listdir(self._folder) if it[-4:] == ".zip"
-            ]
-            return [range(*map(int, name.split("-"))) for name in names]
+            return [range(*map(int, it.stem.split("-"))) for it in self._folder.glob("*.zip")]
         return []
 
     def _path_of(self, part: range) -> Path:
@@ -190,14 +193,10 @@ class Pass:
 
     @contextlib.contextmanager
     def _unless_unwritable(self) -> Iterator[None]:
-        """A loader goes on in memory. The command would have worked for nothing."""
         try:
             yield
         except OSError as error:
-            if self._job is not None:
-                raise ConfigError(
-                    f"{self._folder}: cannot be written ({error.strerror}). Give --cache-dir."
-                ) from None
+            self._indexing.refuse_unwritable(self._folder, error)
             self._saves = False
 
 

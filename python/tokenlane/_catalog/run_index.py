@@ -9,7 +9,7 @@ from typing import Any
 
 from tokenlane import _core
 from tokenlane._selection.chosen import Chosen
-from tokenlane._storage.access import Access, StoreFile
+from tokenlane._storage.access import Access, StoreFile, find_file
 from tokenlane._support.atomic import written_whole
 from tokenlane.errors import ConfigError, DataError, StorageError, TokenlaneError
 from tokenlane.source import LONE_NAME
@@ -19,15 +19,8 @@ _VERSION = 1
 
 
 class RunIndex:
-    def __init__(self, access: Access, path: str) -> None:
-        access.reach(path)
-        entry = access.storage.find(path)
-        if entry is None or entry.is_folder or entry.is_broken_link:
-            raise StorageError(f"{path}: there is no such index. Check the path.")
-        if _core.is_sidecar(access.storage, entry.info):
-            raise ConfigError(f"{path}: is the index of one source. Give it as that source's path.")
-        self.path, self._access, self._info = path, access, entry.info
-        self._file = StoreFile(access.storage, entry.info)
+    def __init__(self, storage: _core.Storage, info: _core.FileInfo) -> None:
+        self.path, self._info, self._file = info.path, info, StoreFile(storage, info)
         with self._unzipping():
             self._members = zipfile.ZipFile(self._file)
             contents = json.loads(self._members.read(_CONTENTS))
@@ -54,10 +47,12 @@ class RunIndex:
             )
         return self.sources.get(name) or next(iter(self.sources.values()))
 
-    def of_source(self, name: str) -> _core.Index | None:
-        """0.1.0 noted no key, but its index of a single source mostly has a single one."""
-        keys = [it.removesuffix(".index") for it in self._names if it.endswith(".index")]
-        return self.index(self.entry_of(name).get("index", keys[0] if len(keys) == 1 else ""))
+    def of_source(self, name: str, *keys: str) -> _core.Index | None:
+        """That with one of the `keys`, or else the one that the source last read."""
+        all_keys = [it.removesuffix(".index") for it in self._names if it.endswith(".index")]
+        # 0.1.0 noted no key, but its index of a single source mostly has a single one.
+        last = self.entry_of(name).get("index", all_keys[0] if len(all_keys) == 1 else "")
+        return self.index(next(filter(self.has, keys), last))
 
     def selection(self, key: str) -> tuple[_core.FileInfo, range] | None:
         """Where it lies."""
@@ -83,32 +78,44 @@ class RunIndex:
             ) from None
 
 
-def is_run_index(storage: _core.Storage, path: str) -> bool:
-    entry = storage.find(path)
-    if entry is None or entry.is_folder or entry.is_broken_link:
-        return False
-    head = StoreFile(storage, entry.info).read(30 + len(_CONTENTS))
+def open_run_index(access: Access, path: str) -> RunIndex:
+    if not (info := find_file(access.storage, path)):
+        raise StorageError(f"{path}: there is no such index. Check the path.")
+    if _core.is_sidecar(access.storage, info):
+        raise ConfigError(f"{path}: is the index of one source. Give it as that source's path.")
+    return RunIndex(access.storage, info)
+
+
+def is_run_index(storage: _core.Storage, info: _core.FileInfo) -> bool:
+    head = StoreFile(storage, info).read(30 + len(_CONTENTS))
     return head.startswith(b"PK") and head.endswith(_CONTENTS.encode())
 
 
 def load_saved_index(access: Access, file: _core.FileInfo) -> _core.Index | None:
     """That of the one source that the file stands for. None if it is no saved index."""
     if _core.is_sidecar(access.storage, file):  # As 0.1.0 saved a single source's.
-        return _core.load_sidecar(access.storage, file)
-    if not is_run_index(access.storage, file.path):
+        index: _core.Index | None = _core.load_sidecar(access.storage, file)
+    elif is_run_index(access.storage, file):
+        run = RunIndex(access.storage, file)
+        index = run.of_source(LONE_NAME) if len(run.sources) == 1 else None
+    else:
         return None
-    if index := RunIndex(access, file.path).of_source(LONE_NAME):
-        return index
-    raise ConfigError(f"{file.path}: is the index of a run. Give it as index=, beside its sources.")
+    if index is None:
+        raise ConfigError(
+            f"{file.path}: is the index of a run. Give it as index=, beside its sources."
+        )
+    access.reach(*(it.info.path for it in index.files), beside=file.path)
+    return index
 
 
 def refuse_other_file(path: str) -> None:
     """An index may take the place of another, and of nothing else."""
     storage = _core.Storage()
-    entry = storage.find(path)
-    if entry is None or is_run_index(storage, path):
-        return
-    if entry.is_folder or (entry.info.size and not _core.is_sidecar(storage, entry.info)):
+    info = find_file(storage, path)
+    is_other = (
+        info and info.size and not (is_run_index(storage, info) or _core.is_sidecar(storage, info))
+    )
+    if is_other or Path(path).is_dir():
         raise ConfigError(f"{path}: is there already and is no index. Name another file.")
 
 

@@ -11,12 +11,12 @@ from tokenlane._catalog.catalog import Catalog, key_of
 from tokenlane._catalog.passes import Pass
 from tokenlane._catalog.run_index import RunIndex
 from tokenlane._config.selection import Selection
-from tokenlane._selection.chooser import Chooser, Numbers
-from tokenlane._selection.chosen import Choice, Chosen, ChosenWriter, bins_suffix
+from tokenlane._selection.chooser import Chooser
+from tokenlane._selection.chosen import Choice, Chosen, ChosenWriter
 from tokenlane._support.atomic import written_whole
 from tokenlane._support.quoting import quoted
 from tokenlane._support.warn import warn
-from tokenlane.errors import ConfigError, DataError, TokenlaneError
+from tokenlane.errors import DataError, TokenlaneError
 
 if TYPE_CHECKING:
     from tokenlane._selection.without import Keys
@@ -104,15 +104,14 @@ class Selections:
 
     def _has(self, need: Need) -> bool:
         key = self._key(need.selection)
-        if key not in self.chosen and (found := self._before_move(need) or self._find(key)):
-            self.chosen[key] = found
+        if key not in self.chosen:
+            before_move = self._earlier and self._find(self._key(need.selection, self._earlier))
+            if found := before_move or self._find(key):
+                self.chosen[key] = found
         return key in self.chosen and (
             not need.cut.has_bins
             or all(it.is_prepared(need.cut, False) for it in self.files(need.selection))
         )
-
-    def _before_move(self, need: Need) -> Chosen | None:
-        return self._find(self._key(need.selection, self._earlier)) if self._earlier else None
 
     def _find(self, key: str) -> Chosen | None:
         for saved in self._saved:
@@ -129,25 +128,8 @@ class Selections:
         selections = {self._key(need.selection): need.selection for need in needs}
         keys = {key: it for key, of in selections.items() if (it := self._keys_of(of))}
         cuts = {(self._key(it), cut.bins_key): cut for it, cut in needs if cut.has_bins}
-        by_row = bool(cuts) or any(it.goes_by_row for it in selections.values())
-        chooser = Chooser(catalog.store, files, selections, keys)
-
-        def look_at(number: int, lengths: Numbers) -> dict[str, bytes]:
-            found, bins = {}, {}
-            for key, choice, kept in chooser.by_row(number, lengths):
-                found[key] = choice.to_bytes()
-                for cut in (cut for (of, _), cut in cuts.items() if of == key):
-                    counted = _core.count_bins(choice.view_of(files[number]), kept, cut)
-                    bins[cut.bins_key + bins_suffix(choice.tag)] = counted
-            return found | {"bins": json.dumps(bins).encode()}
-
-        def work(numbers: list[int]) -> list[dict[str, bytes]]:
-            if not by_row:
-                return [
-                    {k: it.to_bytes() for k, it in of.items()} for of in chooser.by_range(numbers)
-                ]
-            lengths = _core.read_row_lengths(catalog.store, [files[it] for it in numbers])
-            return list(map(look_at, numbers, lengths))
+        named_cuts = [(key, cut) for (key, _), cut in cuts.items()]
+        chooser = Chooser(catalog.store, files, selections, keys, named_cuts)
 
         def finish(done: Pass) -> None:
             if cuts:
@@ -156,8 +138,8 @@ class Selections:
             for first in range(0, len(selections), _MOST_FILES_OPEN):
                 self._put_together(done, list(selections)[first:][:_MOST_FILES_OPEN])
 
-        purpose = [sorted(selections), sorted(cuts)]
-        catalog.make_pass(purpose, dict(enumerate(files)), work, finish, reads_all=by_row)
+        purpose, numbered = [sorted(selections), sorted(cuts)], dict(enumerate(files))
+        catalog.make_pass(purpose, numbered, chooser.choose, finish, reads_all=chooser.goes_by_row)
 
     def _put_together(self, done: Pass, keys: list[str]) -> None:
         folder = self.catalog.access.cache_dir
@@ -168,10 +150,7 @@ class Selections:
                 _write(done, keys, [stack.enter_context(written_whole(it)) for it in paths])
             self.chosen |= {key: it for key in keys if (it := self._find(key))}
         except OSError as error:
-            if self.catalog.indexing.part:
-                raise ConfigError(
-                    f"{folder}: cannot be written ({error.strerror}). Give --cache-dir."
-                ) from None
+            self.catalog.indexing.refuse_unwritable(folder, error)
             buffers = [io.BytesIO() for _ in keys]
             _write(done, keys, buffers)
             for key, held in zip(keys, (it.getvalue() for it in buffers), strict=True):

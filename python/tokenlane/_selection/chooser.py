@@ -3,7 +3,8 @@
 import bisect
 import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+import json
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import TYPE_CHECKING
 
@@ -12,18 +13,21 @@ from numpy.typing import NDArray
 
 from tokenlane import _core
 from tokenlane._config.selection import Selection
-from tokenlane._selection.chosen import Choice
+from tokenlane._selection.chosen import Choice, bins_suffix
 
 if TYPE_CHECKING:
     from tokenlane._selection.without import Keys
 
 Numbers = NDArray[np.int64]
-Flags = NDArray[np.bool_]
 _MOST_RUNS = 256
 
 
 class Chooser:
-    """For `selections` and their `keys`, by name. The files' documents must be counted."""
+    """For `selections` and their `keys`, by name. The files' documents must be counted.
+
+    Args:
+        cuts: Those whose bins are to be counted too, each with the name of its selection.
+    """
 
     def __init__(
         self,
@@ -31,8 +35,9 @@ class Chooser:
         files: Sequence[_core.IndexedFile],
         selections: Mapping[str, Selection],
         keys: Mapping[str, "Keys"],
+        cuts: Sequence[tuple[str, _core.Cut]],
     ) -> None:
-        self._store, self._files, self._selections = store, files, selections
+        self._store, self._files, self._selections, self._cuts = store, files, selections, cuts
         documents = [file.documents for file in files]
         shares = {it.holdout for it in selections.values() if it.holdout is not None}
         self._holdouts = {share: Holdout(documents, share) for share in shares}
@@ -41,28 +46,30 @@ class Chooser:
             from tokenlane._selection.marks import Marker  # It imports pyarrow.
 
             self._marker = Marker(store, files, selections, keys)
+        self.goes_by_row = bool(cuts or self._marker)
 
-    def by_range(self, numbers: Sequence[int]) -> list[dict[str, Choice]]:
-        """For those files, if each selection is a holdout alone."""
+    def choose(self, numbers: list[int]) -> list[dict[str, bytes]]:
+        """For each of those files: each selection's `Choice` by its name, and any "bins"."""
         files = [self._files[number] for number in numbers]
-        choices: list[dict[str, Choice]] = [{} for _ in files]
+        if self.goes_by_row:
+            return list(map(self._by_row, numbers, _core.read_row_lengths(self._store, files)))
+        found: list[dict[str, bytes]] = [{} for _ in files]
         for name, selection in self._selections.items():
-            ranges = [
-                [_core.Range(it.start, it.stop) for it in self._ranges(selection, number)]
-                for number in numbers
-            ]
+            assert selection.holdout is not None  # Each is a holdout alone.
+            holdout = self._holdouts[selection.holdout]
+            sides = (holdout.ranges(it, held_out=selection.is_held_out) for it in numbers)
+            ranges = [[_core.Range(it.start, it.stop) for it in side] for side in sides]
             encoded = _core.choose_documents(self._store, files, ranges)
-            for of_file, file, it in zip(choices, files, encoded, strict=True):
-                of_file[name] = Choice.of(file, *it)
-        return choices
+            for of_file, file, it in zip(found, files, encoded, strict=True):
+                of_file[name] = Choice.of(file, *it).to_bytes()
+        return found
 
-    def by_row(self, number: int, lengths: Numbers) -> Iterator[tuple[str, Choice, Numbers]]:
-        """Each selection's choice of a file, with the tokens that it keeps of each row."""
-        file = self._files[number]
+    def _by_row(self, number: int, lengths: Numbers) -> dict[str, bytes]:
+        file, found, bins = self._files[number], {}, {}
         marks_of = self._marker.mark(number, lengths) if self._marker and file.tokens else None
 
         @functools.lru_cache(2)
-        def on_its_side(share: Fraction, held_out: bool) -> Flags:
+        def on_its_side(share: Fraction, held_out: bool) -> NDArray[np.bool_]:
             documents = np.zeros(file.documents, bool)
             for it in self._holdouts[share].ranges(number, held_out=held_out):
                 documents[it.start : it.stop] = True
@@ -74,12 +81,12 @@ class Chooser:
             padding, kept, left_out = marks_of(name) if marks_of else (None, lengths, 0)
             if selection.holdout is not None:
                 kept = kept * on_its_side(selection.holdout, selection.is_held_out)
-            encoded = _core.choose_rows(file, lengths, kept, padding)
-            yield name, Choice.of(file, *encoded, left_out), kept
-
-    def _ranges(self, selection: Selection, number: int) -> list[range]:
-        assert selection.holdout is not None
-        return self._holdouts[selection.holdout].ranges(number, held_out=selection.is_held_out)
+            choice = Choice.of(file, *_core.choose_rows(file, lengths, kept, padding), left_out)
+            found[name] = choice.to_bytes()
+            for cut in (cut for of, cut in self._cuts if of == name):
+                counted = _core.count_bins(choice.view_of(file), kept, cut)
+                bins[cut.bins_key + bins_suffix(choice.tag)] = counted
+        return found | {"bins": json.dumps(bins).encode()}
 
 
 class Holdout:

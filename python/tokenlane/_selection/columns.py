@@ -1,9 +1,10 @@
 """What is known of a file's rows apart from their tokens, as Arrow tables."""
 
+import functools
 import re
 import textwrap
 import urllib.parse
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +20,7 @@ _LONGEST_DESCRIPTION = 2000
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 Partitions = dict[str, pa.Scalar]
+Batches = Callable[..., Iterable[pa.RecordBatch]]  # Takes the rows wanted at once, and `columns=`.
 
 
 def partitions_of(paths: Sequence[str]) -> list[Partitions]:
@@ -43,8 +45,7 @@ class FileColumns:
     def __init__(self, store: _core.Store, file: _core.IndexedFile, partitions: Partitions) -> None:
         self.path = file.info.path
         self._file = file
-        self._stored = _OPENERS.get(file.reader.name, _NoColumns)(StoreFile(store, file.info))
-        own = self._stored.schema
+        own, self._stored = _open(file.reader.name, StoreFile(store, file.info))
         self._constants = {name: it for name, it in partitions.items() if name not in own.names}
         self._constants["_file"] = pa.scalar(self.path.encode(errors="replace").decode())
         added = {name: it.type for name, it in self._constants.items()}
@@ -82,47 +83,27 @@ class FileColumns:
         is_wide = any(not pa.types.is_primitive(it) for it in types)
         rows = _TOKENS_AT_ONCE * file.rows // (file.tokens + 1) + 1 if is_wide else _ROWS_AT_ONCE
         try:
-            yield from filter(None, self._stored.batches(names, min(rows, _ROWS_AT_ONCE)))
+            yield from filter(None, self._stored(min(rows, _ROWS_AT_ONCE), columns=names))
         except (pa.ArrowException, OSError) as error:
             if not type(error).__module__.startswith(("pyarrow", "builtins")):
                 raise
             raise DataError(f"{self.path}: cannot read {names}: {error}. Restore it.") from None
 
 
-class _NoColumns:
-    def __init__(self, file: StoreFile) -> None:
-        self.schema = pa.schema([])
-
-    def batches(self, names: list[str], rows: int) -> Iterator[pa.RecordBatch]:
-        return iter(())
-
-
-class _Parquet(_NoColumns):
-    def __init__(self, file: StoreFile) -> None:
+def _open(format_name: str, file: StoreFile) -> tuple[pa.Schema, Batches]:
+    if format_name == "Parquet":
         from pyarrow import parquet
 
-        self._reader = parquet.ParquetFile(
+        reader = parquet.ParquetFile(
             file, buffer_size=2**22, pre_buffer=False, page_checksum_verification=True
         )
-        self.schema = self._reader.schema_arrow
+        return reader.schema_arrow, functools.partial(reader.iter_batches, use_threads=False)
+    if format_name == "Arrow":
+        start = 8 if file.read(6) == b"ARROW1" else 0  # A file holds a stream from there.
 
-    def batches(self, names: list[str], rows: int) -> Iterator[pa.RecordBatch]:
-        yield from self._reader.iter_batches(rows, columns=names, use_threads=False)
+        def stream() -> pa.RecordBatchReader:
+            file.seek(start)
+            return pa.ipc.open_stream(file)
 
-
-class _Arrow(_NoColumns):
-    def __init__(self, file: StoreFile) -> None:
-        self._file = file
-        self._start = 8 if file.read(6) == b"ARROW1" else 0  # A file holds a stream from there.
-        self.schema = self._open().schema
-
-    def batches(self, names: list[str], rows: int) -> Iterator[pa.RecordBatch]:
-        for batch in self._open():
-            yield batch.select(names)
-
-    def _open(self) -> pa.RecordBatchReader:
-        self._file.seek(self._start)
-        return pa.ipc.open_stream(self._file)
-
-
-_OPENERS = {"Parquet": _Parquet, "Arrow": _Arrow}
+        return stream().schema, lambda _, columns: (it.select(columns) for it in stream())
+    return pa.schema([]), lambda _, columns: ()

@@ -9,9 +9,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenlane import _core
 from tokenlane._selection.columns import FileColumns
-from tokenlane._storage.access import Access, StoreFile
+from tokenlane._storage.access import Access, StoreFile, find_file
 from tokenlane._support.quoting import quoted
 from tokenlane.errors import ConfigError, StorageError
 
@@ -22,14 +21,15 @@ class Keys:
     """A table of rows to leave out. A file of them is parsed only when a pass needs it."""
 
     def __init__(self, without: str | pa.Table, access: Access) -> None:
-        self._storage = access.storage
         self._table: pa.Table | None = None
         self._by_types: dict[tuple[pa.DataType, ...], dict[str | None, set[Any]]] = {}
         if isinstance(without, str):
-            self._name = without
-            self._info = _find(without, access)
-            digest = hashlib.file_digest(StoreFile(self._storage, self._info), "sha256")
-            self.identity = digest.hexdigest()
+            if not (info := find_file(access.storage, without)):
+                raise StorageError(
+                    f"{without}: there is no such file. Give without= a Parquet or CSV file."
+                )
+            self._name, self._file = without, StoreFile(access.storage, info)
+            self.identity = hashlib.file_digest(self._file, "sha256").hexdigest()
         else:
             self._name, self._table = "the table given as without", without
             sink = pa.BufferOutputStream()
@@ -102,7 +102,7 @@ class Keys:
     def _read(self) -> pa.Table:
         if self._table is None:
             try:
-                self._table = _read_table(StoreFile(self._storage, self._info), self._name)
+                self._table = _read_table(self._file, self._name)
             except (pa.ArrowException, UnicodeError) as error:
                 raise ConfigError(
                     f"{self._name}: is neither Parquet nor CSV in UTF-8: {error}. Save it as one."
@@ -125,17 +125,10 @@ def _ends_of(path: str) -> list[str]:
     return ["/".join(parts[first:]) for first in range(len(parts))]
 
 
-def _find(path: str, access: Access) -> _core.FileInfo:
-    access.reach(path)
-    entry = access.storage.find(path)
-    if entry is None or entry.is_folder or entry.is_broken_link:
-        raise StorageError(f"{path}: there is no such file. Give without= a Parquet or CSV file.")
-    return entry.info
-
-
 def _read_table(file: StoreFile, path: str) -> pa.Table:
     from pyarrow import compute, csv, parquet
 
+    file.seek(0)
     content = file.read()
     data = pa.py_buffer(content)
     if content.startswith(b"PAR1"):
