@@ -4,6 +4,7 @@ import os
 import posixpath
 import threading
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -200,10 +201,8 @@ class Catalogs:
             knowing = knowing or [path for path, it in self._saved.items() if it.has(key)][:1]
             found = {path: self._saved[path].index(key) for path in knowing}
         indexes = {path: it for path, it in found.items() if it}
-        if (
-            len(indexes) > 1
-            and len({fingerprint_of(it.files).digest for it in indexes.values()}) > 1
-        ):
+        pairs = pairwise(it.files for it in indexes.values())
+        if any(fingerprint_of(one).digest != fingerprint_of(other).digest for one, other in pairs):
             raise ConfigError(
                 f"{' and '.join(indexes)} each know source {name!r}, with other files. Give only "
                 "the index that the run began with."
