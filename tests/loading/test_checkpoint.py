@@ -79,6 +79,19 @@ def test_nonsense_with_a_right_checksum_is_refused(small, change):
         Loader(small.folder, 8, 2).resume(seal(body))
 
 
+@pytest.mark.parametrize("value", [1.0, "yes", None, [1.5], {"a": 1.5}])
+def test_a_setting_of_another_type_is_merged_or_refused(small, value):
+    body = json.loads(state_at(small, 5))
+    del body["checksum"]
+    body["settings"]["shuffle"] = value
+    try:
+        merged = merge([seal(body)])
+    except CheckpointError as error:
+        assert "damaged" in str(error)
+    else:
+        assert json.loads(merged)["settings"] == body["settings"]
+
+
 def test_an_excluded_row_group_that_does_not_exist_is_refused(small):
     loader = Loader(small.folder, 8, 2)
     loader.exclude(row_groups=[(loader.documents(0)[0].file, 0)])
