@@ -144,7 +144,7 @@ def test_what_cannot_be_read_says_why(tmp_path, make, said):
 def test_litdata_does_not_pass_for_a_bare_array(tmp_path):
     litdata(tmp_path / "a")
     for path in (tmp_path, tmp_path / "*.bin", tmp_path / "chunk-0-0.bin"):
-        with pytest.raises(DataError, match="litdata"):
+        with pytest.raises(DataError, match=r"litdata\.StreamingDataset"):
             Loader(Source(path, dtype="uint16"), 4, 1)
 
 

@@ -77,7 +77,7 @@ def test_a_file_named_twice_is_refused(tmp_path):
     make(tmp_path, "v2/a.parquet")
     (tmp_path / "latest").symlink_to("v2")
     for source in (tmp_path, [tmp_path / "v2", tmp_path / "v2/../v2/a.parquet"]):
-        with pytest.raises(ConfigError, match="twice"):
+        with pytest.raises(ConfigError, match="is named twice"):
             found(source)
 
 
