@@ -13,7 +13,7 @@ from tokenlane._checks.files import warn_of_files
 from tokenlane._config.checks import check_name
 from tokenlane._config.paths import PathName, Paths, check_cache_dir, check_paths, is_remote
 from tokenlane._config.ranks import default_threads
-from tokenlane._config.selection import Selection
+from tokenlane._config.source_parts import Selection
 from tokenlane._map.keys import Indices, Int64s, check_index, check_indices
 from tokenlane._map.lru import Lru
 from tokenlane._storage.access import Access

@@ -12,11 +12,9 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, Self
 
 from tokenlane._config import hf_dataset, kinds
 from tokenlane._config.checks import check_name
-from tokenlane._config.hints import Hints, check_dtype
 from tokenlane._config.paths import PathName, Paths, check_paths
-from tokenlane._config.pickled_sources import migrated
 from tokenlane._config.schedule import Schedule
-from tokenlane._config.selection import Selection
+from tokenlane._config.source_parts import Hints, Selection, check_dtype, migrated
 from tokenlane._config.spec import Converted, Kind, Spec, setting
 from tokenlane._storage.options import given_options
 from tokenlane._support.quoting import quoted

@@ -8,7 +8,7 @@ import pytest
 
 import needs
 from making import python, write
-from tokenlane._config import cores, ranks
+from tokenlane._config import ranks
 
 V1_PERIOD = {"cpu/cpu.cfs_period_us": "100000"}
 
@@ -53,8 +53,8 @@ def test_threads_keep_to_a_cpu_quota(tmp_path, monkeypatch, own, files, expected
     for name, content in {**files, "own": own}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content and f"{content}\n")
-    monkeypatch.setattr(cores, "_OWN_GROUPS", tmp_path / "own")
-    monkeypatch.setattr(cores, "_GROUPS", tmp_path)
+    monkeypatch.setattr(ranks, "_OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(ranks, "_GROUPS", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)))
-    assert cores.usable_cores() == expected
+    assert ranks.usable_cores() == expected
     assert ranks.default_threads() == min(expected, 4)

@@ -2,14 +2,14 @@
 
 import pytest
 
-from tokenlane._config import ranks, slurm
+from tokenlane._config import ranks
 
 SCRIPT = "/var/spool/slurmd/job00007/slurm_script"
 
 
 @pytest.fixture
 def ranks_under(tmp_path, monkeypatch):
-    monkeypatch.setattr(slurm, "_PROC", tmp_path)
+    monkeypatch.setattr(ranks, "_PROC", tmp_path)
     for name, value in {"STEP_ID": 0, "STEP_NUM_TASKS": 4, "PROCID": 0}.items():
         monkeypatch.setenv(f"SLURM_{name}", str(value))
 
@@ -40,6 +40,6 @@ def test_with_no_sign_the_variables_are_trusted(ranks_under, cgroup):
 
 def test_threads_keep_to_the_tasks_cpus_where_it_is_not_bound(monkeypatch, tmp_path):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(128)))
-    monkeypatch.setattr("tokenlane._config.cores._GROUPS", tmp_path)  # Hides any CPU quota.
+    monkeypatch.setattr("tokenlane._config.ranks._GROUPS", tmp_path)  # Hides any CPU quota.
     monkeypatch.setenv("SLURM_CPUS_PER_TASK", "3")
     assert ranks.default_threads() == 3

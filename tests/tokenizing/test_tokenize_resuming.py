@@ -15,7 +15,7 @@ from text_kit import EOS, Desk, byte_tokenizer, contents, jsonl, numbered_texts,
 
 import needs
 from tokenlane import ConfigError, DataError, StorageError, TokenlaneWarning
-from tokenlane._config.cores import usable_cores
+from tokenlane._config.ranks import usable_cores
 
 SIZE = "1000KB"
 

@@ -14,8 +14,8 @@ from tokenlane._catalog.discovery import Found, list_files
 from tokenlane._catalog.formats import survey
 from tokenlane._catalog.passes import BY_A_LOADER, Indexing, Overtaken, Pass, Work
 from tokenlane._catalog.run_index import write_run_index
-from tokenlane._config.hints import NO_HINTS, Hints
 from tokenlane._config.paths import is_remote
+from tokenlane._config.source_parts import NO_HINTS, Hints
 from tokenlane._state.fingerprint import Fingerprint
 from tokenlane._storage.access import Access
 from tokenlane._support.atomic import written_whole

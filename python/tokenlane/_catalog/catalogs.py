@@ -29,9 +29,8 @@ from tokenlane._catalog.run_index import (
     write_run_index,
 )
 from tokenlane._catalog.selections import BY_DOCUMENT, Need, Selections
-from tokenlane._config.hints import Hints
 from tokenlane._config.paths import is_remote
-from tokenlane._config.selection import Selection
+from tokenlane._config.source_parts import Hints, Selection
 from tokenlane._storage.access import Access, find_file
 from tokenlane._storage.globs import split_glob
 from tokenlane._support.warn import warn

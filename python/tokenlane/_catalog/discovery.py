@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 
 from tokenlane import _core
 from tokenlane._catalog.run_index import load_saved_index
-from tokenlane._config.hub_address import HubAddress, is_on_hub
-from tokenlane._config.paths import is_remote
+from tokenlane._config.paths import HubAddress, is_on_hub, is_remote
 from tokenlane._storage.access import Access
 from tokenlane._storage.globs import matches, may_match_within, split_glob
 from tokenlane._storage.hub import IN_THE_URL, files_of_split

@@ -16,8 +16,8 @@ from typing import NamedTuple
 from tokenlane import _core
 from tokenlane._catalog.discovery import Found, claims_parquet, denies_tokens, no_data, shape_of
 from tokenlane._catalog.manifests import ShardIndex, as_saved_by_datasets, shard_indexes
-from tokenlane._config.hints import Hints
 from tokenlane._config.paths import is_remote
+from tokenlane._config.source_parts import Hints
 from tokenlane._support.side_by_side import side_by_side
 from tokenlane.errors import ConfigError, DataError
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tokenlane import _core
-from tokenlane._config.job_array import ArrayPart
+from tokenlane._config.ranks import ArrayPart
 from tokenlane._support.atomic import written_whole
 from tokenlane._support.units import format_bytes
 from tokenlane._support.warn import warn

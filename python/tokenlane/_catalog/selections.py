@@ -10,7 +10,7 @@ from tokenlane import _core
 from tokenlane._catalog.catalog import Catalog, key_of
 from tokenlane._catalog.passes import Pass
 from tokenlane._catalog.run_index import RunIndex
-from tokenlane._config.selection import Selection
+from tokenlane._config.source_parts import Selection
 from tokenlane._selection.chooser import Chooser
 from tokenlane._selection.chosen import Choice, Chosen, ChosenWriter
 from tokenlane._support.atomic import written_whole

@@ -17,8 +17,8 @@ from tokenlane._config.checks import (
     check_int,
     check_name,
 )
-from tokenlane._config.job_array import choose_part
 from tokenlane._config.paths import check_cache_dir, check_paths
+from tokenlane._config.ranks import choose_part
 from tokenlane._config.schedule import check_schedule
 from tokenlane._config.spec import Kind, Spec
 from tokenlane._support.units import parse_bytes

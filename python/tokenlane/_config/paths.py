@@ -5,8 +5,9 @@ import re
 import urllib.parse
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple, Self
+from urllib.parse import parse_qsl, unquote
 
-from tokenlane._config.hub_address import HubAddress
 from tokenlane._support.quoting import quoted
 from tokenlane.errors import ConfigError
 
@@ -22,6 +23,12 @@ _HOLDS_KEYS = {
     "https": r"[^/]*@",
 }
 _NO_CACHE = Path(os.devnull)  # Nothing can be found or made below it.
+
+_HUB_ADDRESS = re.compile(
+    r"hf://datasets/(?P<repo>[\w.-]+/[\w.-]+)"
+    r"(?:@(?P<revision>refs/(?:convert|pr)/[^/?]+|[^/?]+))?"
+    r"(?:/(?P<path>.*?))?/*(?:\?(?P<query>\w+=.*))?"
+)
 
 
 def check_paths(name: str, paths: Paths) -> tuple[str, ...]:
@@ -89,3 +96,35 @@ def _locate(path: str) -> str:
     if scheme == "hf":
         HubAddress.of(located)
     return located
+
+
+def is_on_hub(path: str) -> bool:
+    return path.startswith("hf://")
+
+
+class HubAddress(NamedTuple):
+    """That of a dataset on the Hugging Face Hub, or of some of its files."""
+
+    repo: str
+    revision: str | None
+    path: str  # Or a glob. Empty for the whole dataset.
+    config: str | None
+    split: str | None
+
+    @classmethod
+    def of(cls, url: str) -> Self:
+        parts = _HUB_ADDRESS.fullmatch(url)
+        query = dict(parse_qsl(parts["query"], keep_blank_values=True)) if parts else {}
+        if not parts or query.keys() - {"config", "split"} or not all(query.values()):
+            raise ConfigError(
+                f"{quoted(url)} is not a dataset's address; write hf://datasets/org/name, and "
+                "after it any of @revision, /path and ?config=NAME&split=NAME."
+            )
+        revision = parts["revision"] and unquote(parts["revision"])
+        return cls(
+            parts["repo"], revision, parts["path"] or "", query.get("config"), query.get("split")
+        )
+
+    @property
+    def root(self) -> str:
+        return f"hf://datasets/{self.repo}" + (f"@{self.revision}" if self.revision else "")

@@ -1,13 +1,17 @@
-"""Where this process stands in the job."""
+"""Where this process stands in the job: its rank, its part of a job array, and its cores."""
 
+import contextlib
+import math
 import os
+import re
 import sys
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from tokenlane._config.checks import MAX_ID, check_int
-from tokenlane._config.cores import usable_cores
-from tokenlane._config.slurm import runs_alone
 from tokenlane._support import frameworks
+from tokenlane._support.quoting import quoted
 from tokenlane.errors import ConfigError
 
 _MOST_THREADS = 4  # Enough for billions of tokens a second. The trainer needs cores too.
@@ -21,6 +25,13 @@ _OF_MPI = [
     ("FLUX_TASK_RANK", "FLUX_JOB_SIZE"),
 ]
 _RANKS_ALONE = ("PMIX_RANK", "PALS_RANKID")  # Their launchers set no size.
+
+_PROC = Path("/proc")
+_SHELLS = {"bash", "csh", "dash", "fish", "ksh", "sh", "tcsh", "zsh"}
+_LONE_STEP = r"(batch|interactive|extern)\b"
+
+_OWN_GROUPS = Path("/proc/self/cgroup")
+_GROUPS = Path("/sys/fs/cgroup")
 
 
 class Ranks(NamedTuple):
@@ -127,7 +138,7 @@ def _of_srun() -> tuple[int, int] | None:
     if step is not None:
         size = (size or _number("SLURM_NTASKS")) if 0 <= step < _FIRST_SPECIAL_STEP else None
     rank = _number("SLURM_PROCID")
-    if rank is None or size is None or (size > 1 and runs_alone()):
+    if rank is None or size is None or (size > 1 and _runs_alone()):
         return None
     return rank, size
 
@@ -138,3 +149,118 @@ def _number(variable: str) -> int | None:
         return int(text) if text else None
     except ValueError:
         raise ConfigError(f"the variable {variable} is {text!r}; set it to an integer.") from None
+
+
+# Telling a task of an `srun` step from a lone process that has inherited a task's variables.
+
+
+def _runs_alone() -> bool:
+    """Whether a step's variables are here though its other tasks do not run this program.
+
+    A job that a task submits gets the task's variables, and so does whatever is typed at the prompt
+    of `srun --pty bash`. Only the process's descent tells. A cluster may hide root's processes, and
+    a container all others, so there are several signs.
+    """
+    with contextlib.suppress(OSError):
+        if re.search(f"/step_{_LONE_STEP}", (_PROC / "self/cgroup").read_text(errors="replace")):
+            return True
+    for program, *arguments in _command_lines():
+        if program.startswith("slurmstepd:"):
+            return bool(re.search(rf"\.{_LONE_STEP}", " ".join([program, *arguments])))
+        names = [os.path.basename(word).lstrip("-") for word in (program, *arguments)]
+        if names[0] == "salloc" or "slurm_script" in names[:3]:
+            return True
+        is_prompt = names[0] in _SHELLS and _names_no_script(arguments)
+        if is_prompt and "SLURM_PTY_PORT" in os.environ:
+            return True
+    return False
+
+
+def _names_no_script(arguments: list[str]) -> bool:
+    operands = [word for word in arguments if not word.startswith("-")]
+    return len(operands) == sum(word in ("--rcfile", "--init-file") for word in arguments)
+
+
+def _command_lines() -> Iterator[list[str]]:
+    """Of this process, its parent and so on, as far as they can be seen."""
+    process = "self"
+    with contextlib.suppress(OSError):
+        while process != "0":
+            folder = _PROC / process
+            yield os.fsdecode((folder / "cmdline").read_bytes()).rstrip("\0").split("\0")
+            # The name comes before the state and the parent, and may hold any character.
+            process = (folder / "stat").read_bytes().rpartition(b")")[2].split()[1].decode()
+
+
+class ArrayPart(NamedTuple):
+    """Which part of a job array this job is: `number` of `parts`, counted from 0."""
+
+    number: int
+    parts: int
+
+    def of(self, shards: int) -> range:
+        return range(
+            -(-shards * self.number // self.parts), -(-shards * (self.number + 1) // self.parts)
+        )
+
+
+def choose_part(part: tuple[int, int] | None) -> ArrayPart:
+    """The share that was asked for, else this task's in a Slurm job array, else everything."""
+    if part is None:
+        return _part_in_array() if "SLURM_ARRAY_TASK_ID" in os.environ else ArrayPart(0, 1)
+    match part:
+        case (int(number), int(parts)) if 0 <= number < parts:
+            return ArrayPart(number, parts)
+    raise ConfigError(f"--part is {quoted(part)}; give I and N, where I counts from 0 to N - 1.")
+
+
+def _part_in_array() -> ArrayPart:
+    with contextlib.suppress(KeyError, ValueError):
+        task, first, last, count = (
+            int(os.environ[f"SLURM_ARRAY_TASK_{name}"]) for name in ("ID", "MIN", "MAX", "COUNT")
+        )
+        tasks = range(first, last + 1, int(os.environ.get("SLURM_ARRAY_TASK_STEP", "1")))
+        if len(tasks) == count:
+            return ArrayPart(tasks.index(task), count)
+    raise ConfigError(
+        "the SLURM_ARRAY_TASK variables do not describe one range of tasks, so this task's share "
+        "is unknown. Submit a range such as --array=0-7, or pass --part I/N."
+    )
+
+
+# How many cores this process may keep busy.
+
+
+def usable_cores() -> int:
+    """The least of what the CPU mask, Slurm and a container's quota allow."""
+    limits = [len(os.sched_getaffinity(0)), *_quotas()]
+    for name in ("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE"):  # Not every cluster binds tasks.
+        if os.environ.get(name, "").strip().isdecimal():
+            limits.append(int(os.environ[name]))
+    return min(limit for limit in limits if limit > 0)
+
+
+def _quotas() -> Iterator[int]:
+    """In cores. A group with none has "max" in cgroup v2, and a negative number in v1."""
+    for group in _groups():
+        v2 = [_GROUPS / group / "cpu.max"]
+        v1 = [_GROUPS / "cpu" / group / f"cpu.cfs_{name}_us" for name in ("quota", "period")]
+        for files in (v2, v1):
+            with contextlib.suppress(OSError, ValueError):
+                quota, period = (int(word) for file in files for word in file.read_text().split())
+                yield math.ceil(quota / period)
+
+
+def _groups() -> set[Path]:
+    """The control groups that limit this process's CPU time: its own, and all above it.
+
+    The top one is always among them, since a container may have its own group mounted there.
+    """
+    groups = {Path()}
+    with contextlib.suppress(OSError):
+        for line in os.fsdecode(_OWN_GROUPS.read_bytes()).splitlines():
+            _, controllers, path = line.split(":", 2)
+            if not controllers or "cpu" in controllers.split(","):
+                own = Path(path.lstrip("/"))
+                groups.update([own, *own.parents])
+    return groups

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenlane import _core
-from tokenlane._config.selection import Selection
+from tokenlane._config.source_parts import Selection
 from tokenlane._selection.chosen import Choice, bins_suffix
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenlane import _core
-from tokenlane._config.selection import Selection
+from tokenlane._config.source_parts import Selection
 from tokenlane._selection.columns import FileColumns, partitions_of
 from tokenlane._selection.where import Conditions
 from tokenlane._selection.without import Keys

@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenlane import _core
-from tokenlane._config.hub_address import HubAddress
-from tokenlane._config.paths import PathName, check_cache_dir, scheme_of
+from tokenlane._config.paths import HubAddress, PathName, check_cache_dir, scheme_of
 from tokenlane._storage.bridge.launch import Server, check_installed, scheme_named, server_for
 from tokenlane._storage.options import (
     check_hub_options,

@@ -12,8 +12,8 @@ from tokenlane._catalog.passes import Indexing, Unfinished
 from tokenlane._catalog.run_index import refuse_other_file
 from tokenlane._checks.files import warn_of_files
 from tokenlane._config import kinds
-from tokenlane._config.job_array import choose_part
 from tokenlane._config.paths import check_paths, is_remote
+from tokenlane._config.ranks import choose_part
 from tokenlane._run.sources import open_corpus
 from tokenlane._support.units import format_bytes
 from tokenlane.cli._loader_options import add_run_options, recipe_of, spec_of

@@ -9,8 +9,7 @@ from typing import Any, Literal
 
 from tokenlane._config import kinds
 from tokenlane._config.checks import check_bool, check_name
-from tokenlane._config.hub_address import is_on_hub
-from tokenlane._config.paths import PathName, Paths, check_path, check_paths, is_remote
+from tokenlane._config.paths import PathName, Paths, check_path, check_paths, is_on_hub, is_remote
 from tokenlane._config.spec import Converted, Kind, Spec, order_settings, setting
 from tokenlane._storage.globs import matches
 from tokenlane._storage.options import check_storage_options, given_options

@@ -12,7 +12,7 @@ from huggingface_hub import HfApi, RepoFile, hf_hub_url
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 from yarl import URL
 
-from tokenlane._config.hub_address import HubAddress
+from tokenlane._config.paths import HubAddress
 from tokenlane._storage.bridge.driver import FOLDER, Entry, Head, Range, in_thread
 from tokenlane._storage.bridge.failures import for_status
 from tokenlane._storage.bridge.http import Http, head_of

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from tokenlane._config.cores import usable_cores
-from tokenlane._config.job_array import ArrayPart, choose_part
+from tokenlane._config.ranks import ArrayPart, choose_part, usable_cores
 from tokenlane._support.units import format_bytes
 from tokenlane._support.warn import warn
 from tokenlane.errors import DataError, StorageError

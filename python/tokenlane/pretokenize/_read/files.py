@@ -11,8 +11,7 @@ import pyarrow as pa
 
 from tokenlane import _core
 from tokenlane._catalog.discovery import is_hidden, list_any_files
-from tokenlane._config.hub_address import HubAddress
-from tokenlane._config.paths import is_remote
+from tokenlane._config.paths import HubAddress, is_remote
 from tokenlane._storage.access import Access, StoreFile
 from tokenlane._storage.bridge.failures import RequestError
 from tokenlane._storage.globs import matches

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from tokenlane._catalog.discovery import claims_parquet
 from tokenlane._checks.files import check_series, warn_of_splits
-from tokenlane._config.hub_address import is_on_hub
+from tokenlane._config.paths import is_on_hub
 from tokenlane._support.quoting import quoted
 from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError, DataError, StorageError

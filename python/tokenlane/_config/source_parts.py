@@ -1,0 +1,100 @@
+"""The parts of a `Source` that the layers below it take, and that its old pickles hold."""
+
+import sys
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any, Self
+
+from tokenlane._config import schedule
+from tokenlane._support.quoting import quoted
+from tokenlane.errors import ConfigError
+
+if TYPE_CHECKING:
+    import pyarrow
+
+# 0.1.0's pickles name the classes Schedule, Hints and Selection, and may look for them here.
+sys.modules["tokenlane._schedule"] = schedule
+for _name in ("hints", "selection"):
+    sys.modules[f"tokenlane._config.{_name}"] = sys.modules[__name__]
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What a user says of flat files that do not say it themselves."""
+
+    dtype: str | None = None  # As NumPy names it.
+    ends_with: int | None = None
+    starts_with: int | None = None
+
+    @property
+    def bits(self) -> int:
+        """Of each id; 0 with no dtype."""
+        return int(self.dtype.rpartition("int")[2]) if self.dtype else 0
+
+    @property
+    def is_unsigned(self) -> bool:
+        return (self.dtype or "").startswith("u")
+
+
+NO_HINTS = Hints()
+
+
+def check_dtype(name: str, dtype: Any) -> str:
+    import numpy as np  # The commands that read only checkpoints start without it.
+
+    try:
+        checked = np.dtype(dtype)
+    except (TypeError, ValueError, SyntaxError):
+        checked = np.dtype(object)
+    if checked.kind not in "iu" or not checked.isnative:
+        raise ConfigError(
+            f"{name} is {quoted(dtype)}; give a little-endian integer type of NumPy's, such as "
+            '"uint16".'
+        )
+    return str(checked.name)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What a `Source` says of which rows and tokens count."""
+
+    where: str | None = None
+    without: "str | pyarrow.Table | None" = None
+    holdout: Fraction | None = None
+    is_held_out: bool = False  # Whether it is the `holdout`, and not the rest.
+    unpad: str | None = None
+
+    def __bool__(self) -> bool:
+        return self.goes_by_row or self.holdout is not None
+
+    @property
+    def goes_by_row(self) -> bool:
+        """Whether every row must be looked at."""
+        return any(it is not None for it in (self.where, self.without, self.unpad))
+
+    @property
+    def sides(self) -> list[Self]:
+        """It, and with a holdout the other side too."""
+        other = replace(self, is_held_out=not self.is_held_out)
+        return [self] if self.holdout is None else [self, other]
+
+    def arguments(self) -> dict[str, Any]:
+        """Those of `Source` that were given, for people."""
+        without = self.without if isinstance(self.without, str | None) else "<a table>"
+        holdout = self.holdout and float(self.holdout)
+        given = {"where": self.where, "without": without, "holdout": holdout, "unpad": self.unpad}
+        return {name: it for name, it in given.items() if it is not None}
+
+
+def migrated(state: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of `Source`, from a pickle's state of any version.
+
+    It migrates one that 0.1.0 pickled, as Lightning does with a module's arguments.
+    """
+    arguments = dict(state)
+    if "paths" in arguments:
+        arguments["path"] = arguments.pop("paths")
+        for part in {"hints", "selection"}.intersection(state):
+            arguments |= vars(arguments.pop(part))
+        arguments["_is_held_out"] = arguments.pop("is_held_out", False)
+    return arguments
