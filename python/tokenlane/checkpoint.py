@@ -70,7 +70,9 @@ class Checkpoint:
 
     def to_bytes(self) -> bytes:
         """As `loader.checkpoint()` gives it."""
-        body = sealed.to_json(self)
+        # Settings stay as they were read, since those of a later release may be of any type.
+        body = {"settings": dict(sorted(self.settings.items()))}
+        body |= {key: sealed.to_json(it) for key, it in vars(self).items() if key not in body}
         return seal({key: it for key, it in body.items() if it or key not in _IF_EMPTY})
 
     @classmethod
