@@ -40,13 +40,11 @@ def text_of(statement: ast.stmt) -> str:
 
 
 def public_names(module: str) -> list[str]:
-    """Its `__all__`. The package itself works that out when it is imported."""
-    if module == "tokenlane":
-        return list(importlib.import_module(module).__all__)
+    """Its `__all__`, and the names that it imports when they are first used."""
     return [
         name
         for it in statements_of(module)
-        if isinstance(it, ast.Assign) and ast.unparse(it.targets[0]) == "__all__"
+        if isinstance(it, ast.Assign) and ast.unparse(it.targets[0]) in ("__all__", "_MODULE_OF")
         for name in ast.literal_eval(it.value)
     ]
 

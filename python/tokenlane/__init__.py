@@ -1,28 +1,25 @@
 """Packed, exactly resumable training batches from tokenized data, read where it lies."""
 
-import ast
 import importlib
-import inspect
-import sys
 from typing import TYPE_CHECKING
 
-__version__ = "0.2.0"
+from tokenlane.checkpoint import merge
+from tokenlane.errors import (
+    CheckpointError,
+    ConfigError,
+    DataError,
+    InternalError,
+    OutOfMemoryError,
+    ResourceError,
+    StorageError,
+    TokenlaneError,
+    TokenlaneWarning,
+)
 
-# Each is imported when first used, so that checkpoints can be merged without the extension.
 if TYPE_CHECKING:
     from tokenlane.batch import Batch as Batch
-    from tokenlane.checkpoint import merge as merge
     from tokenlane.column import Column as Column
     from tokenlane.documents import Documents as Documents
-    from tokenlane.errors import CheckpointError as CheckpointError
-    from tokenlane.errors import ConfigError as ConfigError
-    from tokenlane.errors import DataError as DataError
-    from tokenlane.errors import InternalError as InternalError
-    from tokenlane.errors import OutOfMemoryError as OutOfMemoryError
-    from tokenlane.errors import ResourceError as ResourceError
-    from tokenlane.errors import StorageError as StorageError
-    from tokenlane.errors import TokenlaneError as TokenlaneError
-    from tokenlane.errors import TokenlaneWarning as TokenlaneWarning
     from tokenlane.kernel import Kernel as Kernel
     from tokenlane.loader import Loader as Loader
     from tokenlane.prefix_crop import PrefixCrop as PrefixCrop
@@ -36,22 +33,53 @@ if TYPE_CHECKING:
     from tokenlane.tables import TableLoader as TableLoader
     from tokenlane.token_file import TokenFile as TokenFile
     from tokenlane.windows import Windows as Windows
-else:
-    _MODULE_OF = {
-        it.names[0].name: it.module
-        for it in ast.walk(ast.parse(inspect.getsource(sys.modules[__name__])))
-        if isinstance(it, ast.ImportFrom) and it.module.startswith("tokenlane.")
-    }
-    __all__ = sorted(_MODULE_OF)
+
+__version__ = "0.2.0"
+
+# Each is imported when first used, so that checkpoints can be merged without the extension.
+_MODULE_OF = {
+    "Batch": "batch",
+    "Column": "column",
+    "Documents": "documents",
+    "Kernel": "kernel",
+    "LengthSampler": "sampler",
+    "Loader": "loader",
+    "Piece": "provenance",
+    "PrefixCrop": "prefix_crop",
+    "Shard": "shard",
+    "Source": "source",
+    "Stats": "stats",
+    "TableBatch": "tables",
+    "TableLoader": "tables",
+    "TokenFile": "token_file",
+    "Windows": "windows",
+    "tokenize": "pretokenize",
+}
+
+__all__ = [
+    "CheckpointError",
+    "ConfigError",
+    "DataError",
+    "InternalError",
+    "OutOfMemoryError",
+    "ResourceError",
+    "StorageError",
+    "TokenlaneError",
+    "TokenlaneWarning",
+    "merge",
+]
+__all__ += _MODULE_OF
+
+if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         if name == "_core":
             return importlib.import_module("tokenlane._support.extras").load_extension()
-        if name in ("checkpoint", "errors", "kernel", "torch"):
+        if name in ("kernel", "torch"):
             return importlib.import_module(f"tokenlane.{name}")
         if name not in _MODULE_OF:
             raise AttributeError(f"module 'tokenlane' has no attribute {name!r}")
-        return getattr(importlib.import_module(_MODULE_OF[name]), name)
+        return getattr(importlib.import_module(f"tokenlane.{_MODULE_OF[name]}"), name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

@@ -4,11 +4,13 @@ import abc
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
+from tokenlane._checks import readers
 from tokenlane._checks.data import check_run, warn_of_shared_lanes
 from tokenlane._checks.watch import Watch
 from tokenlane._config.checks import MAX_COUNT, check_int
+from tokenlane._config.old_pickles import old_loader
 from tokenlane._config.ranks import Ranks, find_ranks, refuse_shared_reading
 from tokenlane._run.batch_queue import BatchQueue
 from tokenlane._run.run import Cursor, Position, Run
@@ -40,13 +42,23 @@ class Track(Generic[RunT]):
 
 
 class BaseLoader(abc.ABC, Generic[RunT, BatchT]):
+    _SPEC: ClassVar[type[Any]]
+    _present: Track[RunT]
+
     def __init__(self, spec: StreamSpec) -> None:
-        self._spec = spec
+        self._set_up(spec)
+        self._new_run: RunT | None = self._open(self._ranks or _ALONE)
+        self._present = Track(self._new_run, Cursor(Position(0)))
+        check_run(self._new_run)
+
+    def _set_up(self, spec: Any) -> None:
+        """All but opening the files."""
+        self._spec: StreamSpec = spec
         self._made_in_worker = frameworks.worker() is not None
         self._follows_job = None in (spec.rank, spec.world_size)
         self._ranks: Ranks | None = None
         self._moved = False  # Whether a resume or a seek has come since the last batch.
-        self._has_read = False
+        self._was_moved = self._has_read = False
         self._epoch_set = 0  # By the last move, if that was `set_epoch`.
         self._resumes = 0  # Those that have changed the step. Each one restarts a `for`.
         self._queue, self._watch = BatchQueue(), Watch()
@@ -55,10 +67,8 @@ class BaseLoader(abc.ABC, Generic[RunT, BatchT]):
         except ConfigError:  # Lightning sets half of the variables until fit() makes its group.
             if spec.rank is not None or spec.world_size is not None:
                 raise
-        self._new_run: RunT | None = self._open(self._ranks or _ALONE)
-        self._present = Track(self._new_run, Cursor(Position(0)))
-        self._pickled: tuple[Checkpoint, Position] | None = None
-        check_run(self._new_run)
+        self._new_run = None
+        self._pickled: tuple[Checkpoint, Position] | None = None  # Until a copy is opened.
 
     @abc.abstractmethod
     def _open(self, ranks: Ranks) -> RunT:
@@ -169,6 +179,7 @@ class BaseLoader(abc.ABC, Generic[RunT, BatchT]):
                 "tokenlane.torch.Dataset in a tokenlane.torch.DataLoader."
             )
         refuse_shared_reading(self._spec, self._run.ranks, self._made_in_worker)
+        readers.refuse_lightning_alone(self, is_saved=False)
 
     def close(self) -> None:
         """Stop the threads and free the buffers. Batches and checkpoints stay good."""
@@ -211,7 +222,7 @@ class BaseLoader(abc.ABC, Generic[RunT, BatchT]):
     def _move(self, track: Track[RunT], run: RunT, position: Position) -> None:
         """The user has said where it stands."""
         self._amend(track, run, position)
-        self._moved, self._epoch_set = True, 0
+        self._moved, self._was_moved, self._epoch_set = True, True, 0
 
     def _amend(self, track: Track[RunT], run: RunT, position: Position) -> None:
         old = self._present.run, self._present.cursor.position.step
@@ -225,6 +236,7 @@ class BaseLoader(abc.ABC, Generic[RunT, BatchT]):
 
     def checkpoint(self) -> bytes:
         """The state after the last batch handed out. Any rank's resumes every rank."""
+        readers.refuse_save_in_mid_batch(self)
         return self._track.checkpoint(self._position)
 
     def state_dict(self) -> dict[str, Any]:
@@ -261,8 +273,16 @@ class BaseLoader(abc.ABC, Generic[RunT, BatchT]):
         unopened = {"_new_run": None, "_present": None, "_queue": None, "_watch": None}
         return vars(self) | unopened | {"_pickled": pickled}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _queue=BatchQueue(), _watch=Watch())
+    def __setstate__(self, state: Any) -> None:
+        if isinstance(state, dict) and "_spec" in state:
+            vars(self).update(state, _queue=BatchQueue(), _watch=Watch())
+        else:
+            arguments, checkpoint = old_loader(state)
+            self._set_up(
+                self._SPEC(**{k: it for k, it in arguments.items() if k in self._SPEC.settings})
+            )
+            saved = Checkpoint.from_bytes(checkpoint)
+            self._pickled = saved, Position(saved.step)
 
 
 class Batches(Generic[RunT, BatchT]):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tokenlane._config.checks import MAX_ID, check_choice, check_int, check_name
+from tokenlane._config.checks import MAX_ID, check_choice, check_column, check_int
 from tokenlane._support.quoting import quoted
 from tokenlane.errors import ConfigError
 
@@ -48,13 +48,13 @@ def check_columns(columns: Mapping[str, Column] | Sequence[str]) -> dict[str, Co
     """Each with its lengths as a tuple. They are checked here, where they have names."""
     if isinstance(columns, Sequence):
         names = [columns] if isinstance(columns, str) else columns
-        columns = {check_name("a column", name): Column() for name in names}
+        columns = {check_column("a column", name): Column() for name in names}
     if not isinstance(columns, Mapping) or not columns:
         raise ConfigError(
             f"columns is {quoted(columns)}; name those to read, as in "
             '{"items": Column(length=50)}.'
         )
-    return {check_name("a column", name): _checked(name, it) for name, it in columns.items()}
+    return {check_column("a column", name): _checked(name, it) for name, it in columns.items()}
 
 
 def _checked(name: str, column: Column) -> Column:

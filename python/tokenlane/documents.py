@@ -10,7 +10,7 @@ from tokenlane import _core
 from tokenlane._catalog.catalogs import Catalogs
 from tokenlane._catalog.selections import Need, Selections
 from tokenlane._checks.files import warn_of_files
-from tokenlane._config.checks import check_name
+from tokenlane._config.checks import check_column
 from tokenlane._config.paths import PathName, Paths, check_cache_dir, check_paths, is_remote
 from tokenlane._config.ranks import default_threads
 from tokenlane._config.source_parts import Selection
@@ -62,7 +62,7 @@ class Documents:
                 "Documents gives each document as it is stored. Leave eos and weight out, and "
                 "max_epochs and boundaries."
             )
-        self._column = given.column or (None if column is None else check_name("column", column))
+        self._column = given.column or (None if column is None else check_column("column", column))
         self._cache = Lru(0 if cache_bytes == 0 else parse_bytes("cache_bytes", cache_bytes))
         self._indexes = () if index is None else check_paths("index", index)
         self._cache_dir = check_cache_dir(cache_dir)
@@ -135,7 +135,7 @@ class Documents:
         access = Access(self._cache_dir, self._storage_options)
         catalogs = Catalogs(access, self._indexes)
         catalogs.expect({LONE_NAME: self._source})
-        selections = catalogs.open(LONE_NAME, self._source, [(self._column, _core.Role.TOKENS)])
+        selections = catalogs.open(LONE_NAME, [(self._column, _core.Role.TOKENS)])
         access.check_idle_options()
         warn_of_files(selections.catalog.survey, selections.catalog.where)
         return _Blocks(selections, self._source.selection)

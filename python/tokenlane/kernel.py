@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from tokenlane._config.checks import MAX_ID, check_int
+from tokenlane._config.paths import check_local_file
 from tokenlane._support.quoting import quoted
 from tokenlane.errors import ConfigError
 
@@ -46,11 +47,7 @@ class Kernel:
     def __init__(
         self, library: str | os.PathLike[str], name: str, parameters: bytes | NDArray[Any] = b""
     ) -> None:
-        if not isinstance(library, str | os.PathLike):
-            raise ConfigError(
-                f"library={quoted(library)}: pass the path of a library or .mojo file."
-            )
-        self._library = Path(os.path.expanduser(library)).absolute()
+        self._library = check_local_file("library", library)
         if not os.path.isfile(self._library):
             raise ConfigError(
                 f"{self._library}: no such file. Pass the path of a shared library or a .mojo file."

@@ -24,7 +24,7 @@ class TokenLoader(BaseLoader[TokenRun, BatchT]):
     """All that a `Loader` and a `torch.Dataset` share, which is all but their batches' form."""
 
     _spec: LoaderSpec
-    _SPEC: ClassVar[type[LoaderSpec]] = LoaderSpec
+    _SPEC: ClassVar[type[Any]] = LoaderSpec
 
     @classmethod
     def from_recipe(cls, path: PathName, /, **overrides: Any) -> Self:

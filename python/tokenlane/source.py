@@ -1,6 +1,5 @@
 """One dataset of a mixture."""
 
-import dataclasses
 import math
 import numbers
 import os
@@ -12,9 +11,10 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, Self
 
 from tokenlane._config import hf_dataset, kinds
 from tokenlane._config.checks import check_name
+from tokenlane._config.old_pickles import old_source
 from tokenlane._config.paths import PathName, Paths, check_paths
 from tokenlane._config.schedule import Schedule
-from tokenlane._config.source_parts import Hints, Selection, check_dtype, migrated
+from tokenlane._config.source_parts import Hints, Selection, check_dtype
 from tokenlane._config.spec import Converted, Kind, Spec, setting
 from tokenlane._storage.options import given_options
 from tokenlane._support.quoting import quoted
@@ -104,7 +104,7 @@ class Source(Spec):
     """Its share of the tokens, against the other sources' weights. A mapping such as `{0: 0.7,
     10**11: 0.2}` changes it once the job has had that many tokens. If no source has one, they count
     by their size."""
-    column: str | None = setting(_READING, kinds.NAME, default=None)
+    column: str | None = setting(_READING, kinds.COLUMN, default=None)
     """Its column of tokens, if that is not the loader's."""
     _: KW_ONLY
     storage_options: Mapping[str, object] | None = setting(_PLACE, STORAGE_OPTIONS, default=None)
@@ -124,9 +124,9 @@ class Source(Spec):
     `starts_with`, such a file is one document."""
     starts_with: int | None = setting(_READING, kinds.TOKEN_ID, default=None)
     """The same for an id that begins each document, as in llm.c's files."""
-    unpad: str | None = setting(_READING, kinds.NAME, default=None)
+    unpad: str | None = setting(_READING, kinds.COLUMN, default=None)
     """A column such as "attention_mask". Tokens at which it is 0 are dropped."""
-    boundaries: str | None = setting(_READING, kinds.NAME, default=None)
+    boundaries: str | None = setting(_READING, kinds.COLUMN, default=None)
     """For rows that are packed already: a column with the lengths of the documents in each, such as
     "seq_lengths", or with "position" in its name and each token's position."""
     where: str | None = setting(_CHOICE, Kind(_check_where, {"metavar": "SQL"}), default=None)
@@ -142,7 +142,7 @@ class Source(Spec):
     )
     """A share of the documents to keep out of training. `held_out()` gives them."""
 
-    _is_held_out: bool = False  # Only `held_out()` sets it.
+    _is_held_out = False  # Only `held_out()` sets it.
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -153,8 +153,14 @@ class Source(Spec):
         """The `holdout` as a source, by default with no weight. `where` and `without` hold too."""
         if self.holdout is None:
             raise ConfigError(f"{self.paths[0]}: nothing is held out. Give the Source holdout=.")
-        weight: Any = self.weight if keep_weight else None
-        return dataclasses.replace(self, weight=weight, max_epochs=None, _is_held_out=True)
+        return self._with(
+            weight=self.weight if keep_weight else None, max_epochs=None, _is_held_out=True
+        )
+
+    def _with(self, **changes: Any) -> Self:
+        changed = object.__new__(type(self))
+        changed.__setstate__(vars(self) | changes)
+        return changed
 
     @property
     def paths(self) -> tuple[str, ...]:
@@ -174,15 +180,20 @@ class Source(Spec):
         return given | ({"weight": dict(self.weight.points())} if self.weight else {})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        Source.__init__(self, **migrated(state))
+        vars(self).update(old_source(state) if "paths" in state else state)
+        self.__post_init__()
 
     def __repr__(self) -> str:
         weight = self.weight and {key: float(value) for key, value in self.weight.points()}
-        shown = {**vars(self), "weight": weight, **self.selection.arguments()}
+        shown = {name: getattr(self, name) for name in self.settings}
+        shown |= {"weight": weight, **self.selection.arguments()}
         named = [it for it in self.settings if it not in ("path", "storage_options")]
         more = "".join(f", {name}={shown[name]!r}" for name in named if shown[name] is not None)
         return f"Source({list(self.paths)!r}{more})" + ".held_out()" * self._is_held_out
 
+
+# Lightning and OmegaConf take a dataclass among hyperparameters apart, and fail on a frozen one.
+del Source.__dataclass_fields__
 
 OneSource = Paths | HuggingFaceDataset | Source
 Sources = OneSource | Mapping[str, OneSource]

@@ -32,6 +32,7 @@ class RowLoader(BaseLoader[TableRun, BatchT]):
     """All that a `TableLoader` and a `torch.TableDataset` share."""
 
     _spec: TableSpec
+    _SPEC = TableSpec
 
     def _open(self, ranks: Ranks) -> TableRun:
         return open_table(self._spec, ranks)

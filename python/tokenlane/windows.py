@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tokenlane._config.checks import check_int
-from tokenlane._map.keys import Indices, Int64s, Key, check_indices, check_key, fetch
+from tokenlane._map.keys import Indices, Int64s, Key, check_indices, check_key, fetch, is_map_style
 from tokenlane.errors import ConfigError, DataError
 
 Item = dict[str, Any]
@@ -24,9 +24,7 @@ class Windows:
     """
 
     def __init__(self, documents: Any, length: int) -> None:
-        if isinstance(documents, str) or not (
-            hasattr(documents, "__len__") and hasattr(documents, "__getitem__")
-        ):
+        if not is_map_style(documents):
             raise ConfigError(
                 f"documents is a {type(documents).__name__}; give tokenlane.Documents(source), or "
                 "a list of token arrays."

@@ -83,6 +83,7 @@ UNFINISHED = {
 }
 PICKLES = ["pickles/0.1.0.pickle", "pickles/0.2.0.pickle"]
 FIRST_PICKLE = "tokens/mixture.pickle"
+LOADERS = ["pickles/0.1.0-loaders.pickle", "pickles/0.2.0-loaders.pickle"]
 
 pytestmark = pytest.mark.filterwarnings(*WASTEFUL, IN_TWO_SOURCES)
 
@@ -91,7 +92,7 @@ def test_no_fixture_is_left_out():
     inputs = ["shards/texts.jsonl", "pickles/bad_rows.csv"]
     batches = [it.replace(".checkpoint", ".batches.json") for it in CHECKPOINTS]
     known = {*CHECKPOINTS, *DATA, *INDEXES, RUN_INDEX, *UNFINISHED, *PICKLES, FIRST_PICKLE}
-    known |= {*inputs, *batches, "table/batches.json"}
+    known |= {*LOADERS, *inputs, *batches, "table/batches.json"}
     files = [it.relative_to(FIXTURES) for it in FIXTURES.rglob("*") if it.is_file()]
     assert [it for it in files if known.isdisjoint(map(str, [it, *it.parents]))] == []
     assert [it for it in known if not (FIXTURES / it).exists()] == []
@@ -237,6 +238,20 @@ def test_pickled_sources_with_every_setting_give_the_stored_stream(path):
             [batch.sequence_ids.tolist(), batch.cu_seqlens.tolist(), rows_of(batch)]
             for batch in itertools.islice(loader.stream(), 3)
         ] == read_json("pickles/every_setting.batches.json")
+
+
+@pytest.mark.parametrize("path", LOADERS)
+def test_pickled_loaders_and_datasets_go_on_with_the_same_batches(path, tmp_path):
+    """Each comes with the two batches that followed it in the release that pickled it."""
+    needs.module("torch")
+    with contextlib.chdir(tmp_path):  # Like a model's weights, they load without the data.
+        pairs = unpickled(FIXTURES / path)
+    assert len(pairs) == 4
+    for loader, expected in pairs:
+        batches = itertools.islice(loader.stream(), 2)
+        named = (it if isinstance(it, dict) else {"tokens": it.tokens} for it in batches)
+        arrays = ({key: it for key, it in of.items() if hasattr(it, "tolist")} for of in named)
+        assert [{key: it.tolist() for key, it in of.items()} for of in arrays] == expected
 
 
 def test_each_release_pickled_the_same_sources():

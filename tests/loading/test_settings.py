@@ -1,8 +1,12 @@
 """Bad settings are refused at construction, by name."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 
+import tokenlane
 from making import take
 from tokenlane import ConfigError, Loader, Source
 
@@ -52,3 +56,21 @@ def test_numpy_numbers_serve_as_settings(small):
     other = Loader(source, np.int64(8), np.int32(2), seed=np.uint8(5), shuffle=np.True_)
     assert take(other, 3) == take(plain, 3)
     assert other.checkpoint() == plain.checkpoint()
+
+
+class Tagged(tokenlane.Source):
+    def __init__(self, path, tag):
+        super().__init__(path, holdout=0.5)
+        self.tag = tag
+
+
+def test_a_subclass_of_source_is_copied_and_held_out_with_its_own_attributes(small):
+    source = Tagged(small.folder, "web")
+    held = pickle.loads(pickle.dumps(copy.deepcopy(source.held_out())))
+    assert (type(held), held.tag) == (Tagged, "web")
+    assert Loader(source, 8, 1).num_tokens + Loader(held, 8, 1).num_tokens == small.tokens
+
+
+def test_no_setting_of_a_source_counts_on_fixes_order():
+    """Only a loader's reach the checkpoint that way. A source's belong in its SourceRecord."""
+    assert [name for name, it in tokenlane.Source.settings.items() if it.fixes_order] == []

@@ -6,6 +6,8 @@ from trainer_kit import (
     LOOPBACK,
     OF_LIGHTNING,
     ROUNDED_EPOCHS,
+    SETTINGS,
+    STEP,
     dataset,
     free_port,
     joined,
@@ -116,10 +118,43 @@ def test_without_the_datamodule_a_resume_is_right_or_refused(corpus, stream, tmp
         assert run("steps", resume=10) == stream[10:22]
 
 
-def test_the_datamodule_does_not_start_again_from_a_checkpoint_that_lacks_it(corpus, tmp_path):
-    fit(dataset(corpus), tmp_path, max_epochs=1)
+@pytest.mark.parametrize("peeks", [False, True])
+def test_the_datamodule_does_not_start_again_from_a_checkpoint_that_lacks_it(
+    corpus, tmp_path, peeks
+):
+    fit(READERS["dataloader"](dataset(corpus)), tmp_path, max_epochs=1)
+    rows(data := dataset(corpus), int(peeks))
     with refused(tokenlane.CheckpointError, match=r"dataset.seek\(8\)"):
-        fit(DataModule(dataset(corpus)), tmp_path, resume=8, max_epochs=2)
+        fit(DataModule(data), tmp_path, resume=8, max_epochs=2)
+
+
+def test_the_datamodule_takes_over_at_an_epochs_end_with_what_was_skipped(corpus, stream, tmp_path):
+    (data := dataset(corpus)).skip(2)
+    assert fit(data, tmp_path, max_epochs=1).seen == stream[2:8]
+    assert fit(DataModule(dataset(corpus)), tmp_path, resume=6, max_epochs=2).seen == stream[8:16]
+
+
+def test_a_bare_loader_is_held_to_the_same_rules(corpus, stream, tmp_path):
+    class OfBatches(Recorder):
+        def training_step(self, batch):
+            return super().training_step({"input_ids": torch.from_dlpack(batch.tokens)})
+
+    def run(**options):
+        loader = tokenlane.Loader(corpus, **SETTINGS, batch_size=STEP)
+        return fit(loader, tmp_path, model=OfBatches(), **options).seen
+
+    assert run(max_epochs=1) == stream[:8]
+    with refused(tokenlane.CheckpointError, match="did not restore"):
+        run(max_epochs=2, resume=8)
+    with refused(tokenlane.ConfigError, match="unfinished accumulation"):
+        run(max_epochs=1, accumulate_grad_batches=2)
+
+
+def test_a_source_among_hyperparameters_is_one_value_to_lightning(corpus):
+    """With omegaconf installed, it goes through them so before it saves them."""
+    apply = needs.module("lightning_utilities").apply_to_collection
+    source = tokenlane.Source(corpus, weight=1)
+    assert apply({"source": source}, float, str)["source"] is source
 
 
 @pytest.mark.parametrize("reader", ["dataset", "stateful"])

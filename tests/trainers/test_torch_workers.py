@@ -78,7 +78,7 @@ def test_each_for_goes_on_from_the_last_batch_handed_out(corpus, stream, way):
 
 
 UNCOUNTED = [it for it in WAYS if it not in (*COUNTED, "persistent")]
-THE_CURE = r"Use tokenlane.torch.DataLoader.*set_epoch.*state_dict\(step\)"
+THE_CURE = r"Use tokenlane.torch.DataLoader.*set_epoch.*state_dict\(after=item.step\)"
 
 
 @pytest.mark.parametrize("way", some_full(UNCOUNTED, "spawned", "out of order"))
@@ -102,7 +102,7 @@ def test_a_plain_dataloaders_workers_are_exact_or_refused(corpus, stream, way):
 def test_persistent_workers_of_a_plain_dataloader_are_refused(corpus, monkeypatch, sees_the_stack):
     reader = reader_of(dataset(corpus), "persistent")
     if not sees_the_stack:  # As after a change in torch. Then it is the second `for` that fails.
-        monkeypatch.setattr("tokenlane.torch._compat.refusals.frames", lambda *_: iter(()))
+        monkeypatch.setattr("tokenlane._checks.readers.frames", lambda *_: iter(()))
         assert len(rows(reader)) == 8
     with refused(tokenlane.ConfigError, match=THE_CURE):
         rows(reader, 1)
@@ -114,6 +114,41 @@ def test_a_plain_dataloaders_workers_give_a_single_epoch_whole_each_time(corpus,
     reader = reader_of(data, way)
     data.seek(3)
     assert [rows(reader), rows(reader, 2), rows(reader)] == [whole[3:], whole[:2], whole]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_count_of_steps_is_refused_once_an_epoch_was_cut_short(corpus, stream, workers):
+    data, resumed = dataset(corpus), dataset(corpus)
+    for epoch in range(2):
+        data.set_epoch(epoch)
+        *_, last = itertools.islice(wrap(data, num_workers=workers), 2)
+    with refused(tokenlane.ConfigError, match=r"after=item.step"):
+        data.state_dict(step=4)
+    resumed.load_state_dict(data.state_dict(after=last.step))
+    assert rows(resumed, 1) == stream[10:11]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_our_dataloader_takes_over_from_a_stateful_one(corpus, stream, workers):
+    theirs, ours = wrap(dataset(corpus), StatefulDataLoader, num_workers=workers), dataset(corpus)
+    head = rows(theirs, 3)
+    OurDataLoader(ours).load_state_dict(theirs.state_dict())
+    assert head + rows(ours) == stream[:8]
+
+
+def test_a_micro_batch_that_collate_fn_spoilt_is_made_again(corpus):
+    def collate(item):
+        ids = item.pop("input_ids")
+        return ids.tolist() if next(calls) != 1 else 1 / 0
+
+    calls, batches = (
+        itertools.count(),
+        iter(OurDataLoader(dataset(corpus, micro_batch_size=2), collate_fn=collate)),
+    )
+    first = next(batches)
+    with refused(ZeroDivisionError, match="zero"):
+        next(batches)
+    assert [first, next(batches)] == rows(dataset(corpus, micro_batch_size=2), 2)
 
 
 def test_ranks_that_were_forked_each_have_workers_of_their_own(corpus, stream):

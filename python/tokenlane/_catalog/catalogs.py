@@ -90,7 +90,7 @@ class Catalogs:
         paths = [path for source in sources.values() for path in source.paths]
         return any(map(is_remote, paths)) and not any(it.endswith(".index") for it in paths)
 
-    def open(self, name: str, source: Source, columns: Sequence[Wanted]) -> Selections:
+    def open(self, name: str, columns: Sequence[Wanted]) -> Selections:
         """One of the sources that were expected."""
         access, paths, hints, _ = self._places[name]
         key = catalog_key(paths, columns, hints)

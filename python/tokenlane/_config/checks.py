@@ -43,6 +43,13 @@ def check_choice(name: str, value: Choice, choices: Collection[Choice]) -> Choic
     raise ConfigError(f"{name} is {quoted(value)}; give one of {', '.join(map(repr, choices))}.")
 
 
+def check_column(name: str, value: Any) -> str:
+    """Messages quote a column's name whole, and a URL in its place may hold a secret."""
+    if "://" in check_name(name, value):
+        raise ConfigError(f"{name} is {quoted(value)}; give the name of a column, and no URL.")
+    return str(value)
+
+
 def check_name(name: str, value: Any) -> str:
     if isinstance(value, str) and value and not any("\ud800" <= c <= "\udfff" for c in value):
         return value

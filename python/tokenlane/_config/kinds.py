@@ -14,6 +14,7 @@ from tokenlane._config.checks import (
     MAX_ID,
     check_bool,
     check_choice,
+    check_column,
     check_int,
     check_name,
 )
@@ -93,6 +94,7 @@ class _AddOption(argparse.Action):
 
 
 BOOLEAN = Kind(check_bool, {"action": argparse.BooleanOptionalAction})
+COLUMN = Kind(check_column, {"metavar": "COLUMN"})
 NAME = Kind(check_name, {"metavar": "NAME"})
 OBJECT = Kind(lambda _, it: it, None)  # Whoever uses it checks it.
 TOKEN_ID = integer(0, MAX_ID, "ID")

@@ -50,6 +50,13 @@ def check_path(name: str, path: PathName) -> str:
     return text
 
 
+def check_local_file(name: str, path: PathName) -> Path:
+    """As an absolute path. A URL is refused before a message could show it."""
+    if "://" in (text := check_path(name, path)):
+        raise ConfigError(f"{name} is {quoted(path)}; give a file on a mounted disk.")
+    return Path(os.path.expanduser(text)).absolute()
+
+
 def check_cache_dir(cache_dir: PathName | None) -> Path:
     if cache_dir is None:
         cache_dir = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "tokenlane")

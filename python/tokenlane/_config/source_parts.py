@@ -1,21 +1,14 @@
-"""The parts of a `Source` that the layers below it take, and that its old pickles hold."""
+"""The parts of a `Source` that the layers below it take."""
 
-import sys
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any, Self
 
-from tokenlane._config import schedule
 from tokenlane._support.quoting import quoted
 from tokenlane.errors import ConfigError
 
 if TYPE_CHECKING:
     import pyarrow
-
-# 0.1.0's pickles name the classes Schedule, Hints and Selection, and may look for them here.
-sys.modules["tokenlane._schedule"] = schedule
-for _name in ("hints", "selection"):
-    sys.modules[f"tokenlane._config.{_name}"] = sys.modules[__name__]
 
 
 @dataclass(frozen=True)
@@ -84,17 +77,3 @@ class Selection:
         holdout = self.holdout and float(self.holdout)
         given = {"where": self.where, "without": without, "holdout": holdout, "unpad": self.unpad}
         return {name: it for name, it in given.items() if it is not None}
-
-
-def migrated(state: dict[str, Any]) -> dict[str, Any]:
-    """The arguments of `Source`, from a pickle's state of any version.
-
-    It migrates one that 0.1.0 pickled, as Lightning does with a module's arguments.
-    """
-    arguments = dict(state)
-    if "paths" in arguments:
-        arguments["path"] = arguments.pop("paths")
-        for part in {"hints", "selection"}.intersection(state):
-            arguments |= vars(arguments.pop(part))
-        arguments["_is_held_out"] = arguments.pop("is_held_out", False)
-    return arguments

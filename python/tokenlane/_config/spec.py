@@ -94,9 +94,10 @@ class Spec:
         dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
         helps = {name: it for base in cls.__mro__[-3::-1] for name, it in _help_in(base).items()}
         cls.settings = {
-            name: cls.__dataclass_fields__[name].metadata["setting"]._replace(help=helps[name])
+            name: cls.__dataclass_fields__[name]
+            .metadata["setting"]
+            ._replace(help=helps.get(name, ""))
             for name in inspect.signature(cls).parameters
-            if not name.startswith("_")
         }
         cls.__init__.__doc__ = _documentation(cls.settings)
 
@@ -122,7 +123,10 @@ def order_settings(spec: Spec) -> dict[str, Any]:
 @functools.cache
 def _help_in(spec: type) -> dict[str, str]:
     """The text under each of a class's own fields, which Python itself does not keep."""
-    module = ast.parse(inspect.getsource(sys.modules[spec.__module__]))
+    try:
+        module = ast.parse(inspect.getsource(sys.modules[spec.__module__]))
+    except OSError:  # An install with only bytecode works without help.
+        return {}
     classes = (it for it in module.body if isinstance(it, ast.ClassDef))
     body = next(it.body for it in classes if it.name == spec.__name__)
     return {

@@ -48,8 +48,13 @@ def check_key(key: Key, length: int) -> tuple[int | None, int]:
     return key[0], check_index(key[1], length)
 
 
+def is_map_style(dataset: Any) -> bool:
+    is_lookalike = isinstance(dataset, str) or (isinstance(dataset, dict) and 0 not in dataset)
+    return hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__") and not is_lookalike
+
+
 def check_dataset(dataset: Any) -> Any:
-    if not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")):
+    if not is_map_style(dataset):
         raise ConfigError(
             f"dataset is a {type(dataset).__name__}; give a map-style one, with len() and [i]."
         )

@@ -228,7 +228,7 @@ class OpenSource:
         elif source.boundaries:
             self._boundaries = _core.Boundaries.LENGTHS
             columns.append((source.boundaries, _core.Role.TOKENS))
-        self.selections = catalogs.open(name, source, columns)
+        self.selections = catalogs.open(name, columns)
         self.catalog = self.selections.catalog
         self.column = self.catalog.index.columns[0]
 

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY
 from typing import Any, Literal
 
 from tokenlane._config import kinds
-from tokenlane._config.checks import MAX_ID, check_int, check_name
+from tokenlane._config.checks import MAX_ID, check_column, check_int
 from tokenlane._config.paths import Paths
 from tokenlane._config.schedule import Schedule
 from tokenlane._config.spec import Converted, Kind, setting
@@ -32,7 +32,7 @@ def _check_extra_columns(name: str, columns: Any) -> dict[str, int]:
     """Each column with what it holds at padding and at an added EOS."""
     if isinstance(columns, Mapping):
         return {
-            check_name("an extra column", it): check_int(
+            check_column("an extra column", it): check_int(
                 f"the fill of {it!r}", int(fill) if fill in (0, 1) else fill, -MAX_ID - 1, MAX_ID
             )
             for it, fill in columns.items()
@@ -40,7 +40,7 @@ def _check_extra_columns(name: str, columns: Any) -> dict[str, int]:
     if not isinstance(columns, Sequence):
         raise ConfigError(f"{name} is {quoted(columns)}; give a list of names.")
     names = [columns] if isinstance(columns, str) else columns
-    return {check_name("an extra column", it): fill_of(it) for it in names}
+    return {check_column("an extra column", it): fill_of(it) for it in names}
 
 
 def _check_transform(name: str, given: Any) -> Kernel:
@@ -71,7 +71,7 @@ class LoaderSpec(StreamSpec):
     )
     """The same for all ranks together, in place of `batch_size`. Each step then holds the same
     sequences on any number of ranks."""
-    column: str | None = setting(DATA, kinds.NAME, default=None)
+    column: str | None = setting(DATA, kinds.COLUMN, default=None)
     """The column of tokens. By default `input_ids`, else `tokens`, else the only list of
     integers."""
     index: Converted[Paths | None, tuple[str, ...] | None] = setting(

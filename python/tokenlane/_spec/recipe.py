@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from tokenlane._config.checks import check_name
-from tokenlane._config.paths import PathName, check_path, check_paths
+from tokenlane._config.paths import PathName, check_local_file, check_paths
 from tokenlane._config.spec import Spec
 from tokenlane._spec.dataset import DatasetSpec
 from tokenlane._support.quoting import quoted
@@ -38,7 +38,7 @@ class Recipe:
     def read(cls, path: PathName) -> Self:
         from tokenlane._spec import recipe_formats  # Only recipes pay for importing YAML.
 
-        file = Path(os.path.expanduser(check_path("recipe", path))).absolute()
+        file = check_local_file("recipe", path)
         with _naming(file):
             written = recipe_formats.parse(file)
             if not isinstance(written, dict) or not written:

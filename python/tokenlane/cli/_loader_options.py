@@ -2,6 +2,9 @@
 
 import argparse
 import dataclasses
+import glob
+import json
+import re
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -39,8 +42,7 @@ def add_run_options(parser: argparse.ArgumentParser, settings: Iterable[str] | N
     add = parser.add_argument_group("A source's own, by its name or for all").add_argument
     for name, flag in _OF_SOURCES.items():
         it = Source.settings[name]
-        spelling = f"[NAME=]{(it.kind.flag or {})['metavar']}"
-        add(flag, dest=f"source.{name}", metavar=spelling, **_MANY, help=it.help)
+        add(flag, dest=f"source.{name}", metavar=_spelling(name), **_MANY, help=it.help)
 
 
 _MANY: dict[str, Any] = {"action": "append", "default": []}
@@ -81,6 +83,8 @@ def open_checked(spec: LoaderSpec) -> TokenRun:
 
 
 def _paths(args: argparse.Namespace, recipe: Recipe) -> dict[str, Any]:
+    if any(re.match(r"\w+=", it) and not glob.glob(it.split("/")[0]) for it in args.data):
+        raise ConfigError("DATA has a KEY=VALUE. Give each its own --storage-option or --source.")
     paths = {name: it["path"] for name, it in recipe.sources.items()}
     if args.data and (args.named or len(paths) > 1) and paths:
         raise ConfigError(
@@ -108,8 +112,13 @@ def _for_sources(flag: str, key: str, text: str, sources: Collection[str]) -> tu
     names, value = ([name], value) if equals and name in sources else (list(sources), text)
     if value == text and equals and key not in ("where", "without"):  # Those may hold a =.
         raise ConfigError(f"{flag} names {quoted(name)}, and the sources are {', '.join(sources)}.")
-    spelling = Source.settings[key].kind.flag or {}
+    kind = Source.settings[key].kind
+    parse = json.loads if kind is kinds.BOOLEAN else (kind.flag or {}).get("type", str)
     try:
-        return names, spelling.get("type", str)(value)
+        return names, parse(value)
     except ValueError:
-        raise ConfigError(f"{flag} is {quoted(text)}; give [NAME=]{spelling['metavar']}.") from None
+        raise ConfigError(f"{flag} is {quoted(text)}; give {_spelling(key)}.") from None
+
+
+def _spelling(key: str) -> str:
+    return f"[NAME=]{(Source.settings[key].kind.flag or {}).get('metavar', 'VALUE')}"

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from tokenlane._config.paths import check_local_file
 from tokenlane._state.sealed import FORMAT, MAX_BYTES
 from tokenlane._support.extras import require
 from tokenlane.checkpoint import Checkpoint
@@ -30,7 +31,7 @@ def read_checkpoint(path: str, key: str | None = None) -> Checkpoint:
         key: Its place in the file, with dots between the keys, or the start of that.
     """
     try:
-        return _choose(dict(_states_in(_contents(Path(path)))), key)
+        return _choose(dict(_states_in(_contents(check_local_file("the checkpoint", path)))), key)
     except CheckpointError as error:
         raise CheckpointError(f"{path}: {error}") from None
 

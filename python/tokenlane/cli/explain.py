@@ -44,6 +44,8 @@ def run(args: argparse.Namespace) -> int:
     rank, world_size = recipe.settings.pop("rank", None), recipe.settings.get("world_size")
     if "batch_size" in recipe.settings and world_size is None:
         raise ConfigError("batch_size is for each rank, so give the run's --world-size too.")
+    if rank and world_size is None:
+        raise ConfigError(f"--rank is {rank}, so give the run's --world-size too.")
     decode = open_decoder(args.tokenizer) if args.tokenizer else None
     opened = _open(recipe) if args.checkpoint is None else _reopen(args, recipe)
     ranks = 1 if rank is None or world_size is None else world_size

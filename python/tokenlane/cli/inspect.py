@@ -118,7 +118,7 @@ class _Sample:
     """
 
     def __init__(self, source: Source, spec: LoaderSpec, facts: Mapping[str, Any]) -> None:
-        self._source, self._spec = replace(source, weight=None, eos=None, max_epochs=None), spec
+        self._source, self._spec = source._with(weight=None, eos=None, max_epochs=None), spec
         self._reading = {it: getattr(spec, it) for it in _READING}
         self._facts = facts
         places = _MOST_TOKENS_SCANNED // facts["largest_row_group"]
@@ -126,7 +126,7 @@ class _Sample:
 
     def lengths(self) -> Int64s:
         """Of all documents, or of short runs in which each is as likely to be. With no EOS."""
-        rows = replace(self._source, boundaries=None)  # A row is what must fit a sequence.
+        rows = self._source._with(boundaries=None)  # A row is what must fit a sequence.
         with _quietly():
             documents = Documents(rows, cache_bytes=0, **self._reading)
         count, places, row_groups = len(documents), self._places, self._facts["row_groups"]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tokenlane._config import kinds
-from tokenlane._config.checks import check_bool, check_name
+from tokenlane._config.checks import check_bool, check_column
 from tokenlane._config.paths import PathName, Paths, check_path, check_paths, is_on_hub, is_remote
 from tokenlane._config.spec import Converted, Kind, Spec, order_settings, setting
 from tokenlane._storage.globs import matches
@@ -74,7 +74,7 @@ def _check_encoding(name: str, encoding: str) -> str:
 
 def _check_keep(name: str, keep: Any) -> list[str]:
     is_several = hasattr(keep, "__iter__") and not isinstance(keep, str)
-    return [check_name(name, it) for it in (keep if is_several else [keep])]
+    return [check_column(name, it) for it in (keep if is_several else [keep])]
 
 
 def _token(text: str) -> str | int:

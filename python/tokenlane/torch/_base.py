@@ -8,6 +8,7 @@ from typing import Any
 from torch.utils.data import IterableDataset, get_worker_info
 
 from tokenlane._base_loader import BaseLoader, Batches, RunT, Track
+from tokenlane._checks import readers
 from tokenlane._config.checks import check_int
 from tokenlane._config.ranks import Ranks, refuse_accelerate, refuse_shared_reading
 from tokenlane._run.run import Position
@@ -15,9 +16,9 @@ from tokenlane._spec.dataset import DatasetSpec, TableDatasetSpec
 from tokenlane._support import frameworks
 from tokenlane._support.warn import warn
 from tokenlane.checkpoint import to_state_dict
-from tokenlane.errors import ConfigError, TokenlaneError
+from tokenlane.errors import CheckpointError, ConfigError, TokenlaneError
 from tokenlane.torch._claim import Claim
-from tokenlane.torch._compat import meshes, refusals
+from tokenlane.torch._compat import meshes
 from tokenlane.torch._items import Item, Placement
 
 
@@ -25,9 +26,8 @@ class BaseDataset(BaseLoader[RunT, Item], IterableDataset[Item]):
     """A loader whose batches are items of tensors."""
 
     _spec: DatasetSpec | TableDatasetSpec
-    _micro_batch_size: int | None = None
 
-    def __init__(self, spec: DatasetSpec | TableDatasetSpec) -> None:
+    def _set_up(self, spec: DatasetSpec | TableDatasetSpec) -> None:
         if spec.group is not None:
             if spec.rank is not None or spec.world_size is not None:
                 raise ConfigError("give either group, or rank and world_size.")
@@ -38,7 +38,9 @@ class BaseDataset(BaseLoader[RunT, Item], IterableDataset[Item]):
         self._trained: Position | None = None  # While a trainer's adapter commits positions.
         self._claim = Claim()
         self._has_claimed = False  # Whether this copy has read in a worker since it last moved.
-        super().__init__(spec)
+        self._micro_batch_size = getattr(spec, "micro_batch_size", None)
+        self._has_gap = False  # Whether `set_epoch` has passed over steps since training began.
+        super()._set_up(spec)
 
     @abc.abstractmethod
     def _items_of(self, track: Track[RunT], packed: Any, after: Position) -> list[Item]:
@@ -79,8 +81,10 @@ class BaseDataset(BaseLoader[RunT, Item], IterableDataset[Item]):
     def _check_reader(self) -> None:
         self._check_ranks()
         self._placement.refuse_worker()
-        refusals.refuse_plain_data_loader(self, type(self).__iter__ is BaseDataset.__iter__)
-        refusals.refuse_lightning_alone(self)
+        readers.refuse_plain_data_loader(self, type(self).__iter__ is BaseDataset.__iter__)
+        if getattr(frameworks.inside_lightning("loops.fit_loop"), "training", False):
+            self._refuse_micro_batches("Lightning", "accumulate_grad_batches")
+        readers.refuse_lightning_alone(self, is_saved=True)
 
     def _check_ranks(self) -> None:
         refuse_accelerate()
@@ -89,8 +93,11 @@ class BaseDataset(BaseLoader[RunT, Item], IterableDataset[Item]):
     def set_epoch(self, epoch: int) -> None:
         """Move on to an epoch's first step. It never moves back, so it cannot undo a resume."""
         refuse_accelerate()  # It calls this on every rank, and may read on one alone.
-        if self._claim.holds() or check_int("epoch", epoch, 0) > self._claim.epoch:
+        is_known, track = self._claim.holds(), self._track
+        reached = track.cursor.position.step if is_known else self._claim.step
+        if is_known or check_int("epoch", epoch, 0) > track.run.epoch_of(reached - 1):
             super().set_epoch(epoch)
+            self._has_gap |= (self._has_read or not is_known) and self.step > reached
 
     # In the workers of a plain DataLoader, which tells the training process nothing of its batches
 
@@ -103,7 +110,7 @@ class BaseDataset(BaseLoader[RunT, Item], IterableDataset[Item]):
     @property
     def _position(self) -> Position:
         if not self._claim.holds():
-            refusals.refuse_uncounted_workers()
+            readers.refuse_uncounted_workers()
         return super()._position
 
     def _begin_for(self) -> None:
@@ -157,21 +164,29 @@ class BaseDataset(BaseLoader[RunT, Item], IterableDataset[Item]):
 
         While a `DataModule` or the Trainer trains, it is that after the last update of the weights.
         """
-        if self._trained is None:
-            refusals.refuse_save_in_mid_batch(self)
-        return self._track.checkpoint(self._trained or self._position)
+        return self._track.checkpoint(self._trained) if self._trained else super().checkpoint()
 
-    def state_dict(self, step: int | None = None) -> dict[str, Any]:
+    def state_dict(self, step: int | None = None, *, after: int | None = None) -> dict[str, Any]:
         """`checkpoint()` as a dict, for frameworks that save those.
 
+        A loop that reads ahead of its training gives one of the two arguments.
+
         Args:
-            step: For a loop that reads ahead of its training: the number of steps trained on
-                since the run began. Skipped steps are not among them.
+            after: The `step` of the last item that was trained on.
+            step: The number of steps trained on since the run began, without skipped ones.
         """
-        if step is None:
-            return {} if self._is_idle else super().state_dict()
         track = self._track
-        step = track.run.omissions.step_after(check_int("step", step, 0, track.run.end_step))
+        if after is not None:
+            step = check_int("after", after, 0, track.run.end_step - 1) + 1
+        elif step is None:
+            return {} if self._is_idle else super().state_dict()
+        elif self._has_gap:
+            raise ConfigError(
+                "set_epoch() has passed over steps, so a count of steps does not say where the "
+                "dataset stands. Give state_dict(after=item.step)."
+            )
+        else:
+            step = track.run.omissions.step_after(check_int("step", step, 0, track.run.end_step))
         if self._micro_batch_size and self._claim.holds() and step > self.step:
             raise ConfigError(
                 f"step {step:,} lies past the {self.step:,} that were handed out. Count steps, not "
@@ -180,7 +195,14 @@ class BaseDataset(BaseLoader[RunT, Item], IterableDataset[Item]):
         return to_state_dict(track.checkpoint(track.cursor.at(step)))
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> None:
-        """As `resume`, from what `state_dict()` gave, a `Loader`'s too."""
+        """As `resume`, from the `state_dict()` of a dataset, a loader or a StatefulDataLoader."""
+        if isinstance(state_dict, Mapping):
+            if state_dict.get("_steps_since_snapshot"):
+                raise CheckpointError(
+                    "the state lies between two snapshots, so give it to a StatefulDataLoader."
+                )
+            workers = state_dict.get("_snapshot", {}).get("_worker_snapshots", {})
+            state_dict = workers.get("worker_0", state_dict).get("dataset_state", state_dict)
         # torchdata restores a finished `for` in workers that it then drops. They claim nothing.
         is_there = get_worker_info() and self._claim.holds() and state_dict == self.state_dict()
         if not (self._is_idle or is_there):
@@ -189,9 +211,9 @@ class BaseDataset(BaseLoader[RunT, Item], IterableDataset[Item]):
     def __getstate__(self) -> dict[str, Any]:
         if frameworks.is_spawning():  # A spawned worker cannot see who reads it.
             refuse_accelerate()
-            refusals.refuse_lightning_alone(self)
+            readers.refuse_lightning_alone(self, is_saved=True)
         elif self._spec.repeat and not self._claim.holds():
-            refusals.refuse_uncounted_workers()
+            readers.refuse_uncounted_workers()
         return super().__getstate__() | {"_made": None, "_trained": None}
 
 
@@ -202,7 +224,7 @@ class _InWorker(Batches[Any, Item]):
         self._dataset, self._has_ended = dataset, False
         check = dataset._check_reader
         if dataset._has_claimed and (dataset._spec.repeat or not dataset._claim.holds()):
-            check = refusals.refuse_uncounted_workers  # It persists, and may have read in vain.
+            check = readers.refuse_uncounted_workers  # It persists, and may have read in vain.
         else:
             dataset._begin_for()
         super().__init__(dataset, self._take_claimed, check, whole_run=whole_run)
@@ -219,7 +241,7 @@ class _InWorker(Batches[Any, Item]):
         if not dataset._has_claimed:
             dataset._has_claimed = True
             claim.renew()
-        claim.epoch = track.run.epoch_of(position.step)
+        claim.step = position.step + 1
         item, after = dataset._take(track, position)
         self._has_ended = after.step >= self._end
         return item, after

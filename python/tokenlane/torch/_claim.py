@@ -36,13 +36,13 @@ class Claim:
         os.pwrite(self._file, self._stamp, _place())
 
     @property
-    def epoch(self) -> int:
-        """That of the last batch that a worker has read."""
+    def step(self) -> int:
+        """The one after the last batch that a worker has read."""
         return int.from_bytes(os.pread(self._file, 8, _place() + len(_NO_STAMP)))
 
-    @epoch.setter
-    def epoch(self, epoch: int) -> None:
-        os.pwrite(self._file, epoch.to_bytes(8), _place() + len(_NO_STAMP))
+    @step.setter
+    def step(self, step: int) -> None:
+        os.pwrite(self._file, step.to_bytes(8), _place() + len(_NO_STAMP))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Any other copy is on its own."""

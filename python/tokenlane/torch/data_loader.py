@@ -92,6 +92,7 @@ class _Arrivals:
         expected, self._next = self._next, None
         if (track.run, position) != expected:
             self._batches = iter(())  # The old worker ends first, and frees its buffers.
+            self._dataset._made = None  # A `collate_fn` that failed may have changed its item.
             if self._options["num_workers"]:
                 self._dataset._queue.stop()  # The budget is the worker's now.
             collated = _Collated(self._dataset, position, self._collate)

@@ -16,8 +16,8 @@ from tokenlane.batch import Batch
 from tokenlane.errors import ConfigError
 from tokenlane.loader import TokenLoader
 from tokenlane.torch._base import BaseDataset
-from tokenlane.torch._formats import count_targets, tensors_of
 from tokenlane.torch._items import Item
+from tokenlane.torch._tensors import count_targets, tensors_of
 
 
 class Dataset(BaseDataset[TokenRun], TokenLoader[Item]):
@@ -33,12 +33,11 @@ class Dataset(BaseDataset[TokenRun], TokenLoader[Item]):
 
     @constructor_of(DatasetSpec)
     def __init__(self, spec: DatasetSpec) -> None:
-        self._micro_batch_size = spec.micro_batch_size
         super().__init__(spec)
 
     def __len__(self) -> int:
         """The items in the whole of the current epoch."""
-        run, size = self._run, self._micro_batch_size
+        run, size = self._run, self._spec.micro_batch_size
         steps = run.epoch_around(self._track.cursor.position.step)
         return len(steps) if size is None else count_micro_batches(run, steps, size)
 
@@ -53,7 +52,7 @@ class Dataset(BaseDataset[TokenRun], TokenLoader[Item]):
     def _items_of(
         self, track: Track[TokenRun], packed: _core.TokenBatch, after: Position
     ) -> list[Item]:
-        spec, size = self._spec, self._micro_batch_size
+        spec, size = self._spec, self._spec.micro_batch_size
         batch = Batch(packed, track.run, track.checkpoint, after)
         parts = [batch] if size is None else micro_batches(batch, size)
         items = [Item(tensors_of(it, spec)) for it in parts]

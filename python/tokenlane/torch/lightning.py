@@ -91,10 +91,7 @@ class _Epochs(TrainerEpochs):
         return self._dataset.state_dict()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        # A StatefulDataLoader has the dataset's state inside its own.
-        workers = state_dict.get("_snapshot", {}).get("_worker_snapshots", {})
-        state = workers.get("worker_0", state_dict)
-        self._dataset.load_state_dict(state.get("dataset_state", state))
+        self._dataset.load_state_dict(state_dict)
 
 
 def _listed(datasets: Datasets | None) -> Sequence[object]:

@@ -20,6 +20,7 @@ class TableDataset(BaseDataset[TableRun], RowLoader[Item]):
     """
 
     _spec: TableDatasetSpec
+    _SPEC = TableDatasetSpec
 
     @constructor_of(TableDatasetSpec)
     def __init__(self, spec: TableDatasetSpec) -> None:

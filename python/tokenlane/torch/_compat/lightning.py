@@ -11,9 +11,9 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+from tokenlane._checks.readers import refuse_unrestored, requeue_signal
 from tokenlane._support.extras import require
 from tokenlane.torch._base import BaseDataset
-from tokenlane.torch._compat.refusals import refuse_unrestored, requeue_signal
 from tokenlane.torch._epochs import TrainerEpochs, has_run_out, last_epoch, warn_of_running_out
 from tokenlane.torch._isolation import trained_models_in, warn_if_documents_meet
 
@@ -25,6 +25,10 @@ lightning = lightning or require("lightning.pytorch", extra="lightning", conda="
 def join_training(trainer: Any, dataset: BaseDataset[Any], epochs: TrainerEpochs) -> None:
     """At the start of each of Lightning's epochs."""
     dataset._refuse_micro_batches("Lightning", "accumulate_grad_batches")
+    # Lightning has these if the run began without the DataModule. At an epoch's end it loads none.
+    unloaded = trainer.fit_loop._combined_loader_states_to_load
+    if len(unloaded) == 1 and not dataset._was_moved:
+        dataset.load_state_dict(unloaded[0])
     refuse_unrestored(dataset, trainer)
     _stop_if_run_out(trainer, dataset)
     # A trial for the learning rate wants its own callback first, and is undone.

@@ -1,16 +1,14 @@
-"""Ways of reading a dataset that cannot be exact without an adapter. Each is only ever an error."""
+"""Ways of reading a loader or a dataset that are refused, as they cannot be exact."""
 
 import signal
 from collections.abc import Iterator
 from typing import Any
 
-from torch.utils.data import get_worker_info
-
-from tokenlane._support.frameworks import frames, inside_lightning
+from tokenlane._support.frameworks import frames, inside_lightning, worker
 from tokenlane.errors import CheckpointError, ConfigError
 
 _USE_DATA_MODULE = (
-    "Give fit() datamodule=tokenlane.torch.lightning.DataModule(dataset), with the dataset itself."
+    "Give fit() datamodule=tokenlane.torch.lightning.DataModule(dataset), with a Dataset itself."
 )
 
 
@@ -19,7 +17,7 @@ def refuse_uncounted_workers() -> None:
         "the workers of a plain DataLoader do not tell the dataset which batches have arrived, so "
         "it cannot tell where it stands. Use tokenlane.torch.DataLoader in its place. Or, without "
         "persistent_workers, say where: set_epoch() or seek() before each `for`, and "
-        "state_dict(step) to save."
+        "state_dict(after=item.step) to save."
     )
 
 
@@ -32,9 +30,9 @@ def refuse_plain_data_loader(dataset: Any, gives_its_items: bool) -> None:
                 "this DataLoader would stack the dataset's items, which are whole batches already. "
                 "Give it batch_size=None."
             )
-    if (worker := get_worker_info()) is None or dataset._made_in_worker:
+    if (this := worker()) is None or dataset._made_in_worker:
         return
-    if worker.num_workers > 1 and not (gives_its_items and worker.dataset is dataset):
+    if this.num_workers > 1 and not (gives_its_items and this.dataset is dataset):
         raise ConfigError(
             "only a DataLoader's first worker gets the dataset's batches, so a dataset round it "
             "that shares them out among workers would lose most. Use num_workers=1, which is as "
@@ -45,13 +43,18 @@ def refuse_plain_data_loader(dataset: Any, gives_its_items: bool) -> None:
         refuse_uncounted_workers()
 
 
-def refuse_lightning_alone(dataset: Any) -> None:
-    """If Lightning is about to train on the dataset with no DataModule, and that is not exact."""
+def refuse_lightning_alone(dataset: Any, *, is_saved: bool) -> None:
+    """If Lightning is about to train on the data with no DataModule, and that is not exact.
+
+    Args:
+        is_saved: Whether to take for granted that Lightning's checkpoints hold its state.
+    """
     trainer = inside_lightning("loops.fit_loop")
     if trainer and trainer.training and any(frames(*_FETCHERS)):
-        dataset._refuse_micro_batches("Lightning", "accumulate_grad_batches")
         refuse_unrestored(dataset, trainer)
-        if cause := next(_causes_of_inexactness(dataset, trainer), None):
+        loaders = trainer.fit_loop._combined_loader.flattened
+        is_saved |= any(hasattr(it, "state_dict") for it in loaders)
+        if is_saved and (cause := next(_causes_of_inexactness(dataset, trainer), None)):
             raise ConfigError(f"Lightning {cause}. {_USE_DATA_MODULE}")
 
 
@@ -92,12 +95,14 @@ def requeue_signal(trainer: Any) -> int | None:
 
 def refuse_unrestored(dataset: Any, trainer: Any) -> None:
     trained = trainer.fit_loop.total_batch_idx + 1
-    if trainer.ckpt_path and trained and not (dataset._moved or dataset._has_read):
+    is_elsewhere = not dataset._was_moved and dataset.step != trained
+    if trainer.ckpt_path and is_elsewhere and dataset._spec.repeat:
         raise CheckpointError(
             f"Lightning resumed after {trained:,} batches but did not restore the dataset, which "
-            "would start again. It saves nothing of a plain DataLoader, and loads nothing at an "
-            "epoch's end. Use tokenlane.torch.lightning.DataModule. To go on from this checkpoint "
-            f"with the same global batch size, call dataset.seek({trained}) before fit()."
+            "would start again. It saves nothing of a plain DataLoader, and restores nothing at "
+            "an epoch's end without a tokenlane.torch.lightning.DataModule. If this checkpoint "
+            f"has no state of the dataset, call dataset.seek({trained}) before fit(). That takes "
+            "the same global batch size, and a run that has skipped and excluded nothing."
         )
 
 
