@@ -165,7 +165,7 @@ def test_a_library_built_again_is_not_silently_the_old_one(data, tmp_path):
     [
         (("absent.so", "f"), "absent.so: no such file"),
         ((SAMPLES.parent, "f"), "no such file"),
-        ((print, "f"), "pass the path"),
+        ((print, "f"), "give a path"),
         ((SAMPLES, "two words"), "name of a function"),
         ((SAMPLES, None), "name of a function"),
         ((SAMPLES, "f", [1, 2]), "list is no buffer"),
