@@ -93,7 +93,7 @@ void bind_order(nb::module_& module) {
       .def(nb::init<std::vector<StepsFrom>, Range, int32_t, int32_t>());
   nb::class_<Order>(module, "Order")
       .def(nb::init<OrderSettings, std::vector<Ring>, std::vector<Stage>, bool, bool>(),
-           "settings"_a, "rings"_a, "stages"_a, "single_pass"_a, "interleaved"_a = false)
+           "settings"_a, "rings"_a, "stages"_a, "single_epoch"_a, "interleaved"_a = false)
       .def("units_in", &Order::units_in, nb::call_guard<WithoutGil>());
   bind_blocks(module);
 }

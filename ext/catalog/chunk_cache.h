@@ -28,7 +28,7 @@ class ChunkCache {
                                const std::function<T()>& build,
                                const std::function<bool(const T&)>& suits = {}) const {
     const std::shared_ptr<Slot> slot = slot_of(chunk);
-    const Gate::Pass turn = slot->builder.enter(1, stop);
+    const Gate::Permit turn = slot->builder.enter(1, stop);
     const auto* kept = std::any_cast<std::shared_ptr<const T>>(&slot->value);
     if (kept != nullptr && (!suits || suits(**kept))) return *kept;
     auto built = std::make_shared<const T>(build());

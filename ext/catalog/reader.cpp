@@ -29,7 +29,7 @@ DataError no_tables(const ListedFile& file) {
 Slice read_slice(Store& store, const ChunkCache& cache, const SliceRequest& request,
                  Workspace& workspace) {
   const auto read = request.chunk.reader().read_tokens(store, cache, request, workspace);
-  const Gate::Pass pass =
+  const Gate::Permit permit =
       workspace.scratch.enter(read->fetched_bytes() + read->decoding_bytes(), workspace.stop);
   read->fetch(workspace);
   return read->decode(workspace);

@@ -21,33 +21,36 @@ std::vector<int64_t> sequences_in(const std::vector<Ring>& rings, const Stage& s
 }  // namespace
 
 Order::Order(OrderSettings settings, std::vector<Ring> rings, std::vector<Stage> stages,
-             bool single_pass, bool interleaved)
+             bool single_epoch, bool interleaved)
     : settings_(settings),
       rings_(std::move(rings)),
       first_sequence_(stages.front().first_sequence),
       mixture_(settings, std::move(stages)) {
-  if (single_pass) {
-    pass_.emplace(settings, sequences_in(rings_, mixture_.stage_of(first_sequence_)), interleaved);
+  if (single_epoch) {
+    single_epoch_.emplace(settings, sequences_in(rings_, mixture_.stage_of(first_sequence_)),
+                          interleaved);
   }
 }
 
 int64_t Order::last_position(int32_t source, int32_t lane) const {
-  return pass_ ? rings_[source].positions(lane, 0).end : std::numeric_limits<int64_t>::max();
+  return single_epoch_ ? rings_[source].positions(lane, 0).end
+                       : std::numeric_limits<int64_t>::max();
 }
 
 int64_t Order::position(int32_t source, int32_t lane, int64_t sequences) const {
-  if (!pass_) return mixture_.position(source, lane, mixture_.rounds_before(lane, sequences));
-  const int64_t turns = pass_->turns_before(source, lane, sequences - first_sequence_);
+  if (!single_epoch_)
+    return mixture_.position(source, lane, mixture_.rounds_before(lane, sequences));
+  const int64_t turns = single_epoch_->turns_before(source, lane, sequences - first_sequence_);
   return std::min(turns * settings_.stride, last_position(source, lane));
 }
 
 std::vector<int64_t> Order::units_in(Range sequences) const {
   std::vector<int64_t> units(rings_.size());
-  if (!pass_) {
+  if (!single_epoch_) {
     mixture_.add_units(sequences, units);
   } else if (sequences.size() < lanes() * std::ssize(rings_)) {
     for (int64_t sequence = sequences.begin; sequence < sequences.end; ++sequence) {
-      const Draw draw = draw_in_single_pass(sequence);
+      const Draw draw = draw_in_single_epoch(sequence);
       if (draw.source != Draw::kFiller) units[draw.source] += draw.positions.size();
     }
   } else {
@@ -67,8 +70,8 @@ int64_t Order::sequence_at(int32_t source, int32_t lane, int64_t at, int64_t seq
       [&](int64_t sequence) { return position(source, lane, sequence + 1) <= at; });
 }
 
-Draw Order::draw_in_single_pass(int64_t sequence) const {
-  const auto turn = pass_->turn_of(sequence - first_sequence_);
+Draw Order::draw_in_single_epoch(int64_t sequence) const {
+  const auto turn = single_epoch_->turn_of(sequence - first_sequence_);
   if (!turn) return {.sequence = sequence};
   const int64_t begin = turn->number * settings_.stride;
   const int64_t end = std::min(begin + settings_.stride, last_position(turn->source, turn->lane));
@@ -76,7 +79,7 @@ Draw Order::draw_in_single_pass(int64_t sequence) const {
 }
 
 Draw Order::Drawer::draw(int64_t sequence) {
-  if (order_.pass_) return order_.draw_in_single_pass(sequence);
+  if (order_.single_epoch_) return order_.draw_in_single_epoch(sequence);
   const auto lane = static_cast<int32_t>(sequence % order_.lanes());
   const int64_t round = sequence / order_.lanes();
   const Stage& stage = order_.mixture_.stage_of(sequence);

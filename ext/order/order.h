@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "order/mixture.h"
-#include "order/pass.h"
 #include "order/ring.h"
+#include "order/single_epoch.h"
 
 namespace tokenlane {
 
@@ -25,10 +25,10 @@ struct Draw {
 // Immutable.
 class Order {
  public:
-  // A `single_pass` gives one epoch of each source, in turn or `interleaved`, and then filler. It
+  // A `single_epoch` gives one epoch of each source, in turn or `interleaved`, and then filler. It
   // has one stage, whose arcs say only which sources are left out: those with an empty one.
   Order(OrderSettings settings, std::vector<Ring> rings, std::vector<Stage> stages,
-        bool single_pass, bool interleaved = false);
+        bool single_epoch, bool interleaved = false);
 
   [[nodiscard]] int32_t lanes() const { return settings_.lanes; }
   [[nodiscard]] const std::vector<Ring>& rings() const { return rings_; }
@@ -65,12 +65,12 @@ class Order {
   };
 
  private:
-  [[nodiscard]] Draw draw_in_single_pass(int64_t sequence) const;
+  [[nodiscard]] Draw draw_in_single_epoch(int64_t sequence) const;
 
   OrderSettings settings_;
   std::vector<Ring> rings_;
   int64_t first_sequence_;
-  std::optional<Pass> pass_;
+  std::optional<SingleEpoch> single_epoch_;
   Mixture mixture_;
 };
 

@@ -10,7 +10,7 @@
 namespace tokenlane {
 
 // Lets holders in while their amounts fit under a limit. One that would never fit gets in alone, so
-// nobody waits for ever, provided that no thread asks for a pass while it holds one.
+// nobody waits for ever, provided that no thread asks for a permit while it holds one.
 class Gate {
   struct Leave {
     int64_t amount;
@@ -22,12 +22,12 @@ class Gate {
   };
 
  public:
-  using Pass = std::unique_ptr<Gate, Leave>;
+  using Permit = std::unique_ptr<Gate, Leave>;
 
   explicit Gate(int64_t limit = 1) : limit_(limit) {}
 
   // Waits for room. Throws Cancelled if `stop` is requested first.
-  [[nodiscard]] Pass enter(int64_t amount, const std::stop_token& stop) {
+  [[nodiscard]] Permit enter(int64_t amount, const std::stop_token& stop) {
     const Lock lock(mutex_);
     const auto fits = [&]() REQUIRES(mutex_) { return inside_ == 0 || inside_ + amount <= limit_; };
     if (!room_.wait(mutex_, stop, fits)) throw Cancelled();

@@ -30,7 +30,7 @@ class FetchedRows final : public Fetched {
       decoding_bytes = std::max(decoding_bytes, reads_.back()->decoding_bytes());
     }
     const int64_t line_bytes = block.rows.size() * int64_t{sizeof(int32_t)};
-    pass_ = workspace.scratch.enter(fetched_bytes + decoding_bytes + line_bytes, workspace.stop);
+    permit_ = workspace.scratch.enter(fetched_bytes + decoding_bytes + line_bytes, workspace.stop);
     for (const auto& pending : reads_) pending->fetch(workspace);
   }
 
@@ -55,7 +55,7 @@ class FetchedRows final : public Fetched {
   const std::vector<Shape>& shapes_;
   const Ring& ring_;
   Portion portion_;
-  Gate::Pass pass_;
+  Gate::Permit permit_;
   std::vector<std::unique_ptr<PendingRead<Cells>>> reads_;
 };
 

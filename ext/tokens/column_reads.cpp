@@ -21,7 +21,7 @@ ColumnReads::ColumnReads(const Reading& reading, SliceRequest request, int64_t m
     read = chunk_.reader().read_tokens(blocks_.store(), blocks_.cache(), request, workspace);
     scratch_bytes += read->fetched_bytes() + read->decoding_bytes();
   }
-  pass_ = workspace.scratch.enter(scratch_bytes, workspace.stop);
+  permit_ = workspace.scratch.enter(scratch_bytes, workspace.stop);
   for (const auto& read : reads_) read->fetch(workspace);
   if (lengths_) lengths_->fetch(workspace);
 }

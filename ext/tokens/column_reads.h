@@ -27,7 +27,7 @@ class ColumnReads {
  private:
   const Blocks& blocks_;
   ChunkRef chunk_;
-  Gate::Pass pass_;
+  Gate::Permit permit_;
   std::vector<std::unique_ptr<PendingRead<Slice>>> reads_;
   std::unique_ptr<PendingRead<Slice>> lengths_;
 };

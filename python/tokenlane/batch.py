@@ -52,7 +52,7 @@ class Batch:
 
     @cached_property
     def sources(self) -> list[str | None]:
-        """Each row's source. Filler, at the end of a pass or of the data, has None."""
+        """Each row's source. Filler, at the end of a whole epoch or of the data, has None."""
         return [self._run.names[it] if it >= 0 else None for it in self._packed.sources]
 
     @property

@@ -36,9 +36,9 @@ Bytes PageStream::peek(int64_t count) {
 Page PageStream::open() {
   // The opener keeps its largest buffer, so the pass only ever grows.
   const int64_t needed = (2 * read_ahead_) + header_.stored_bytes + header_.decompressed_bytes;
-  if (!pass_ || pass_.get_deleter().amount < needed) {
-    pass_.reset();
-    pass_ = workspace_.scratch.enter(needed, workspace_.stop);
+  if (!permit_ || permit_.get_deleter().amount < needed) {
+    permit_.reset();
+    permit_ = workspace_.scratch.enter(needed, workspace_.stop);
   }
   return opener_.open(header_, peek(header_.stored_bytes));
 }

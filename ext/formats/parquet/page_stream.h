@@ -36,7 +36,7 @@ class PageStream {
   ChunkRef chunk_;
   int64_t read_ahead_;
   Workspace& workspace_;
-  Gate::Pass pass_;
+  Gate::Permit permit_;
   PageOpener opener_;
   Buffer buffer_;
   Range buffered_;

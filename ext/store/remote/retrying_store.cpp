@@ -106,7 +106,7 @@ class RetryingStore final : public Store {
       const std::string& path, const char* action, const std::stop_token& stop,
       const std::function<void()>& attempt,
       const std::function<bool()>& has_moved = [] { return false; }) {
-    const Gate::Pass pass = in_flight_.get(options_.requests_in_flight).enter(1, stop);
+    const Gate::Permit permit = in_flight_.get(options_.requests_in_flight).enter(1, stop);
     std::optional<Backoff> backoff;
     for (int cures = 0; wait_until_welcome(stop); ++traffic_.retries) {
       try {

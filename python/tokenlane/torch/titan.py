@@ -41,7 +41,7 @@ class DataLoader(BaseDataLoader):  # type: ignore[misc]
         """Files to go on without."""
         repeat: bool = True
         infinite: bool = True
-        """The validator turns off one of these two, for a single pass."""
+        """The validator turns off one of these two, for a single epoch."""
 
     def __init__(self, config: Config, *, dp_world_size: int, dp_rank: int, **sizes: Any) -> None:
         seq_len = sizes["max_context_length" if FROM_0_4 else "seq_len"]

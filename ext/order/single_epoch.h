@@ -11,8 +11,8 @@ namespace tokenlane {
 
 // The sources' sequences are written one after another into a grid with a column for each lane, and
 // read out row by row. To interleave the sources, each column spreads them evenly over its height,
-// and the columns are shuffled. Sequences count from the pass's first. Immutable.
-class Pass {
+// and the columns are shuffled. Sequences count from the epoch's first. Immutable.
+class SingleEpoch {
  public:
   struct Turn {
     int32_t source = 0;
@@ -21,7 +21,7 @@ class Pass {
   };
 
   // `sequences` has the count of each source.
-  Pass(OrderSettings settings, const std::vector<int64_t>& sequences, bool interleaved);
+  SingleEpoch(OrderSettings settings, const std::vector<int64_t>& sequences, bool interleaved);
 
   // Nothing past the end.
   [[nodiscard]] std::optional<Turn> turn_of(int64_t sequence) const;

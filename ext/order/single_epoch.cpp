@@ -1,11 +1,12 @@
-#include "order/pass.h"
+#include "order/single_epoch.h"
 
 #include <algorithm>
 #include <numeric>
 
 namespace tokenlane {
 
-Pass::Pass(OrderSettings settings, const std::vector<int64_t>& sequences, bool interleaved)
+SingleEpoch::SingleEpoch(OrderSettings settings, const std::vector<int64_t>& sequences,
+                         bool interleaved)
     : lanes_(settings.lanes), interleaved_(interleaved), columns_(lanes_), places_(lanes_) {
   for (const int64_t count : sequences) starts_.push_back(starts_.back() + count);
   std::iota(columns_.begin(), columns_.end(), 0);
@@ -19,7 +20,7 @@ Pass::Pass(OrderSettings settings, const std::vector<int64_t>& sequences, bool i
   for (int32_t place = 0; place < lanes_; ++place) places_[columns_[place]] = place;
 }
 
-std::optional<Pass::Turn> Pass::turn_of(int64_t sequence) const {
+std::optional<SingleEpoch::Turn> SingleEpoch::turn_of(int64_t sequence) const {
   if (sequence >= starts_.back()) return std::nullopt;
   const int64_t column = columns_[sequence % lanes_];
   int64_t cell = sequence / lanes_;
@@ -33,18 +34,18 @@ std::optional<Pass::Turn> Pass::turn_of(int64_t sequence) const {
   }
 }
 
-int64_t Pass::turns_before(int32_t source, int32_t lane, int64_t sequence) const {
+int64_t SingleEpoch::turns_before(int32_t source, int32_t lane, int64_t sequence) const {
   const int64_t column = (starts_[source] + lane) % lanes_;
   int64_t cells = cells_before(places_[column], std::min(sequence, starts_.back()));
   for (int32_t earlier = 0; earlier < source; ++earlier) cells -= share(earlier, column, cells);
   return share(source, column, cells);
 }
 
-int64_t Pass::cells_before(int64_t column, int64_t sequence) const {
+int64_t SingleEpoch::cells_before(int64_t column, int64_t sequence) const {
   return divide_up(std::max<int64_t>(sequence - column, 0), lanes_);
 }
 
-int64_t Pass::share(int32_t source, int64_t column, int64_t cells) const {
+int64_t SingleEpoch::share(int32_t source, int64_t column, int64_t cells) const {
   const int64_t first = cells_before(column, starts_[source]);
   const int64_t own = cells_before(column, starts_[source + 1]) - first;
   if (!interleaved_ || own == 0) return std::min(cells, own);
