@@ -61,10 +61,12 @@ TEST_CASE("threads read any ranges of a local file side by side") {
 
 TEST_CASE("threads read any ranges of an S3 object side by side, through faults") {
   const char* folder = std::getenv("TEST_S3_FOLDER");
+  const char* redirect_target = std::getenv("TEST_S3_ORIGIN");
   REQUIRE_MESSAGE(folder != nullptr, "Run this through with_s3.py, as native.mk does.");
+  REQUIRE(redirect_target != nullptr);
   {
     Storage storage;
-    const StorageOptions options{{"requests_in_flight", "4"}};
+    const StorageOptions options{{"requests_in_flight", "4"}, {"origins", redirect_target}};
     storage.add("s3", open_s3(options, *storage.traffic()), options);
     check_reads_side_by_side(storage, folder);
     CHECK(storage.traffic()->retries > 0);

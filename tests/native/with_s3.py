@@ -1,6 +1,7 @@
 """Runs a command beside a MinIO that a faulty proxy stands before: with_s3.py COMMAND...
 
 The command finds the proxy in the AWS variables, and test_store.cpp's file in $TEST_S3_FOLDER.
+The proxy redirects some requests to $TEST_S3_ORIGIN.
 """
 
 import itertools
@@ -28,6 +29,7 @@ def main(command):
         minio.put(f"{folder}/a.bin", bytes(offset % 251 for offset in range(FILE_BYTES)))
         minio.become_the_only_s3()
         os.environ.update(AWS_ENDPOINT_URL=proxy.endpoint, TEST_S3_FOLDER=folder)
+        os.environ["TEST_S3_ORIGIN"] = minio.endpoint
         return subprocess.run(command).returncode
 
 
