@@ -13,10 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from tokenlane._spec.recipe import Recipe
-from tokenlane._synthetic import web_like_rows, write_web_like
 from tokenlane.checkpoint import merge
 from tokenlane.cli._loader_options import add_run_options, open_checked, recipe_of, spec_of
 from tokenlane.cli._output import print_table, say
@@ -49,6 +47,11 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _mixture_in(folder: Path) -> dict[str, Any]:
+    # After the extension, whose import tells what to do if Arrow has been replaced.
+    import pyarrow as pa
+
+    from tokenlane._synthetic import web_like_rows, write_web_like
+
     (folder / "web").mkdir()
     for number in range(3):
         write_web_like(folder / f"web/part-{number}.parquet", _ROWS, seed=number)
