@@ -4,6 +4,7 @@ import contextlib
 import gc
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -156,3 +157,15 @@ def test_a_driver_that_is_killed_is_an_error_and_a_new_loader_goes_on(
         with open_loader(url) as again:
             again.resume(loader.checkpoint())
             assert rows + take(again, STEPS - again.step) == reference
+
+
+def test_the_process_ends_in_silence(site, folder):
+    loader = f"tokenlane.Loader({site.upload(folder)!r}, 8, 1, storage_options={site.options!r})"
+    # The process inherits stderr, so this waits for its end too.
+    done = subprocess.run(
+        [sys.executable, "-c", f"import tokenlane; print(next(iter({loader})).step)"],
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert (done.stdout, done.stderr) == ("0\n", "")

@@ -42,7 +42,8 @@ def run_alone(control: int, driver_name: str, settings: bytes) -> None:
         importlib.import_module("fsspec.config").conf.update(configuration)
         return options
 
-    Service(driver_name, read_options).serve(socket.socket(fileno=control))
+    service = Service(driver_name, read_options)  # Held, since aiohttp complains if it is freed.
+    service.serve(socket.socket(fileno=control))
     os._exit(0)  # Some drivers wait at exit for their stalled requests, or complain of them.
 
 
