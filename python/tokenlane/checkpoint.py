@@ -7,6 +7,7 @@ import functools
 import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from typing import Annotated, Any, Self
 
 from tokenlane._config.checks import MAX_COUNT
@@ -39,6 +40,7 @@ class SourceRecord:
     eos: Annotated[int, functools.partial(sealed.read_count, least=NO_EOS)] | None = None
     selection: Digest | None = None  # A digest of the chosen rows. None if those are all.
     max_epochs: Positive | None = None
+    holdout: Fraction | None = None  # The share of its files that no source may train on.
 
 
 @dataclass(frozen=True)

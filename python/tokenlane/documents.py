@@ -1,7 +1,7 @@
 """A source's documents as a map-style dataset."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, SupportsIndex
+from typing import Any, Literal, SupportsIndex
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,8 @@ from tokenlane._config.ranks import default_threads
 from tokenlane._config.source_parts import Selection
 from tokenlane._map.keys import Indices, Int64s, check_index, check_indices
 from tokenlane._map.lru import Lru
+from tokenlane._run.holdouts import with_holdouts
+from tokenlane._spec.stream import ORDERS
 from tokenlane._storage.access import Access
 from tokenlane._storage.options import given_options
 from tokenlane._support.units import parse_bytes
@@ -40,10 +42,13 @@ class Documents:
         source: As a `Source` takes it, or a `Source`, whose selection then holds.
         column: By default `input_ids`, else `tokens`, else the only list of integers.
         index: What a loader's `save_index()` wrote.
+        order: 1 gives the holdout of a run that began before 0.2.0, as for a loader.
         cache_bytes: A cap on the decoded tokens and lengths that each process keeps.
         cache_dir: Where the index is cached. By default in the user's cache folder.
         storage_options: For a URL's store, where its usual variables and files do not suffice.
     """
+
+    _order: int | None = 1  # For one that was pickled before order 2.
 
     def __init__(
         self,
@@ -51,6 +56,7 @@ class Documents:
         *,
         column: str | None = None,
         index: Paths | None = None,
+        order: Literal[1, 2] | None = None,
         cache_bytes: int | str = "256MiB",
         cache_dir: PathName | None = None,
         storage_options: Mapping[str, object] | None = None,
@@ -65,6 +71,7 @@ class Documents:
         self._column = given.column or (None if column is None else check_column("column", column))
         self._cache = Lru(0 if cache_bytes == 0 else parse_bytes("cache_bytes", cache_bytes))
         self._indexes = () if index is None else check_paths("index", index)
+        self._order = None if order is None else ORDERS.check("order", order)
         self._cache_dir = check_cache_dir(cache_dir)
         self._storage_options = given_options(storage_options)
         self._blocks: _Blocks | None = self._open()
@@ -138,7 +145,8 @@ class Documents:
         selections = catalogs.open(LONE_NAME, [(self._column, _core.Role.TOKENS)])
         access.check_idle_options()
         warn_of_files(selections.catalog.survey, selections.catalog.where)
-        return _Blocks(selections, self._source.selection)
+        (selection,) = with_holdouts([(self._source, selections)], self._order)
+        return _Blocks(selections, selection)
 
     def _opened(self) -> "_Blocks":
         """A copy opens the files at its first read, where a DataLoader passes errors on."""

@@ -7,8 +7,8 @@ import numpy as np
 
 from tokenlane._config.checks import check_int
 from tokenlane._map.keys import Indices, Int64s, Key, check_indices, check_key
-from tokenlane._map.splitmix import GAMMA, MAX_SEED, mix
 from tokenlane._support.quoting import quoted
+from tokenlane._support.splitmix import GAMMA, MAX_SEED, mix
 from tokenlane.errors import ConfigError
 from tokenlane.windows import Item, Windows
 

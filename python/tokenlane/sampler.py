@@ -10,10 +10,10 @@ import numpy as np
 from tokenlane._config.checks import MAX_COUNT, MAX_ID, check_bool, check_int
 from tokenlane._config.ranks import find_ranks
 from tokenlane._map.keys import Int64s, check_dataset, item_lengths
-from tokenlane._map.splitmix import MAX_SEED, permutation
 from tokenlane._state.sealed import damaged, seal, unseal
 from tokenlane._support import frameworks
 from tokenlane._support.quoting import quoted
+from tokenlane._support.splitmix import MAX_SEED, permutation
 from tokenlane.checkpoint import from_state_dict, to_state_dict
 from tokenlane.errors import CheckpointError, ConfigError
 from tokenlane.shard import Shard

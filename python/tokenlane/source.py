@@ -140,9 +140,10 @@ class Source(Spec):
     holdout: Converted[float | None, Fraction | None] = setting(
         _CHOICE, Kind(_check_holdout, {"type": float, "metavar": "SHARE"}), default=None
     )
-    """A share of the documents to keep out of training. `held_out()` gives them."""
+    """A share of each file's rows that no source of the run trains on. `held_out()` gives them."""
 
     _is_held_out = False  # Only `held_out()` sets it.
+    _is_of_order_1 = False  # Whether 0.1.0 pickled it, so that it keeps its holdout.
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -97,7 +97,7 @@ def test_a_selection_is_the_files_with_the_other_rows_emptied(
     source = source.held_out() if wants_held else source
 
     seq_len = data.draw(strategies.seq_lens(packing))
-    job = {"seq_len": seq_len, "packing": packing, **order}
+    job = {"seq_len": seq_len, "packing": packing, "order": 1, **order}
     expected, state = model.Model({"default": left}, seq_len, packing=packing, **order), None
     for _ in range(2):
         ranks, size, steps = (data.draw(st.integers(*it)) for it in [(1, 3), (1, 5), (0, 9)])
@@ -109,8 +109,8 @@ def test_a_selection_is_the_files_with_the_other_rows_emptied(
     for row in range(len(groups[0])):
         assert one.find("0.parquet", row, 12) == other.find("0.parquet", row, 12)
     kept = [row for group in left for row in group if row]
-    assert [it.tolist() for it in Documents(source)] == kept
-    assert Documents(source).lengths().tolist() == list(map(len, kept))
+    assert [it.tolist() for it in Documents(source, order=1)] == kept
+    assert Documents(source, order=1).lengths().tolist() == list(map(len, kept))
 
 
 def test_a_selection_of_nothing_is_refused(scored):
@@ -188,7 +188,7 @@ def test_the_holdout_depends_on_the_files_and_the_share_alone(scored):
     narrowed = Source(scored, holdout=0.05, where="score < 100").held_out()
     assert numbers_in(narrowed) == [it for it in held if it % 200 < 100]
     for packing in ("rows", "best_fit"):
-        loader = Loader(
+        loader = quiet_loader(
             Source(scored, holdout=0.05).held_out(), 64, 4, packing=packing, seed=9, repeat=False
         )
         assert sorted(it[0] // 1000 for batch in loader for it in pieces_of(batch)) == held
@@ -225,7 +225,8 @@ def test_a_checkpoint_goes_by_the_chosen_rows_and_holds_no_text(scored):
     same = loader_of(where="NOT score < 100")
     same.resume(state)
     assert same.step == 5
-    for other in ({}, {"where": "score >= 101"}, {"where": "score >= 100", "holdout": 0.1}):
+    keys = pa.table({"_row": [150]})
+    for other in ({}, {"where": "score >= 101"}, {"where": "score >= 100", "without": keys}):
         with pytest.raises(CheckpointError, match="has other rows than the checkpoint chose"):
             loader_of(**other).resume(state, allow_changes=True)
     assert loader_of(where="true").checkpoint() == loader_of().checkpoint()

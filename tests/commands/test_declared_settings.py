@@ -36,6 +36,7 @@ OF_THE_LOADER = {
     ),
     "rank": ("--rank 1", "1", 1),
     "world_size": ("--world-size 1", "1", 1),
+    "order": ("--order 1", "1", 1),
     "seed": ("--seed 18446744073709551615", "18446744073709551615", 2**64 - 1),
     "shuffle": ("--no-shuffle", "false", False),
     "repeat": ("--no-repeat", "false", False),

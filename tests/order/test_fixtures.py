@@ -30,7 +30,7 @@ RUNS = {
     "mixture": [(MIXTURE, {"lanes": 6, "batch_size": {0: 4, 200: 6}})],
     "changed": [(MIXTURE, {"lanes": 6}), ({"code": CODE}, {"seq_len": 20, "batch_size": 2})],
     # Version 2 of the checkpoint.
-    "chosen": [(Source(WEB, where="_row % 3 > 0", holdout=0.2), {"lanes": 3})],
+    "chosen": [(Source(WEB, where="_row % 3 > 0", holdout=0.2), {"lanes": 3, "order": 1})],
     "capped": [({"web": Source(WEB, 1), "code": Source(CODE, 9, max_epochs=1)}, {"lanes": 2})],
     "whole_epochs": [
         (

@@ -54,15 +54,16 @@ class Selections:
         """How many rows its `without` matched, if it has one."""
         return None if selection.without is None else self.chosen[self._key(selection)].left_out
 
+    def is_saved(self, selection: Selection) -> bool:
+        """Whether one of the saved indexes has it."""
+        keys = self._key(selection), self._key(selection, self._earlier)
+        return any(saved.selection(key) for saved in self._saved for key in keys)
+
     def blocks(self, need: Need) -> _core.Blocks:
         self.prepare([need])
         catalog, files = self.catalog, self.files(need.selection)
         if not any(it.tokens for it in files):
-            given = ", ".join(
-                f"{key}={quoted(it)}" for key, it in need.selection.arguments().items()
-            )
-            side = " in its holdout" * need.selection.is_held_out
-            raise DataError(f"{catalog.where}: no token is left{side} with {given}. Choose more.")
+            raise DataError(f"{catalog.where}: {self._why_empty(need.selection)}")
         keys = self._keys_of(need.selection)
         if keys and not self.left_out(need.selection) and not keys.is_empty:
             warn(f"{catalog.where}: no row matches without=. Check its columns and values.")
@@ -85,11 +86,23 @@ class Selections:
         ):
             self._work_out(lacking)
 
+    def _why_empty(self, selection: Selection) -> str:
+        given = ", ".join(f"{key}={quoted(it)}" for key, it in selection.arguments().items())
+        if not selection.is_held_out:
+            cause = given or "another source's holdout"
+            return f"no token is left with {cause}. Choose more."
+        rows = sum(file.rows for file in self.catalog.files)
+        return (
+            f"no token is left in its holdout with {given}, out of {rows:,} rows. Raise holdout "
+            "for training and validation alike, or validate without this source."
+        )
+
     def _key(self, selection: Selection, identity: str | None = None) -> str:
         """Saved indexes go by it, so it never changes."""
         keys, catalog = self._keys_of(selection), self.catalog
         settings = [selection.where, keys and keys.identity, selection.unpad]
-        side = [str(selection.holdout), selection.is_held_out]
+        assert selection.rule or not selection.holdout, "the run has given its holdout no rule"
+        side = [selection.rule.key if selection.rule else "None", selection.is_held_out]
         return key_of(identity or catalog.identity, catalog.index.columns[0], *settings, *side)
 
     def _keys_of(self, selection: Selection) -> "Keys | None":
@@ -139,7 +152,7 @@ class Selections:
                 self._put_together(done, list(selections)[first:][:_MOST_FILES_OPEN])
 
         purpose, numbered = [sorted(selections), sorted(cuts)], dict(enumerate(files))
-        catalog.make_pass(purpose, numbered, chooser.choose, finish, reads_all=chooser.goes_by_row)
+        catalog.make_pass(purpose, numbered, chooser.choose, finish, reads_all=chooser.reads_all)
 
     def _put_together(self, done: Pass, keys: list[str]) -> None:
         folder = self.catalog.access.cache_dir

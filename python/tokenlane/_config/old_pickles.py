@@ -28,6 +28,7 @@ def old_source(state: dict[str, Any]) -> dict[str, Any]:
         arguments |= vars(arguments.pop(part))
     arguments["path"] = arguments.pop("paths")
     arguments["_is_held_out"] = arguments.pop("is_held_out", False)
+    arguments["_is_of_order_1"] = True
     return arguments
 
 
@@ -41,7 +42,7 @@ def old_loader(state: Any) -> tuple[dict[str, Any], bytes]:
         own |= {"source": made.args[0], "batch_size": made.args[2], **made.keywords}
         if not tracker._follows_job:
             own["rank"], own["world_size"] = tracker._ranks
-        return own, tracker._pickled_at
+        return own | {"order": 1}, tracker._pickled_at
     (source, old, cache_dir, options), checkpoint, _ = state
     own = {**vars(old), "source": source, "cache_dir": cache_dir, "storage_options": options}
     own |= {"global_batch_size": old.step_sizes, "lanes": "auto" if old.is_auto else old.lanes}
@@ -49,4 +50,4 @@ def old_loader(state: Any) -> tuple[dict[str, Any], bytes]:
     if keys := own.get("keys"):  # Of a table: each column and its mask, then the mask of the rows.
         masks = dict(zip(keys[:-1:2], keys[1::2], strict=True))
         own |= {"mask_name": masks.__getitem__, "row_mask": keys[-1]}
-    return own, checkpoint
+    return own | {"order": 1}, checkpoint

@@ -1,14 +1,17 @@
 """The parts of a `Source` that the layers below it take."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from tokenlane._support.quoting import quoted
 from tokenlane.errors import ConfigError
 
 if TYPE_CHECKING:
+    import numpy as np
     import pyarrow
+    from numpy.typing import NDArray
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,19 @@ def check_dtype(name: str, dtype: Any) -> str:
     return str(checked.name)
 
 
+class HoldoutRule(Protocol):
+    """Which rows of a source's files are held out."""
+
+    key: str  # Tells it from any other in the keys of saved selections.
+    counts_empty_rows: bool  # If not, its edges count only the rows that have a token.
+
+    def alone(self) -> Self:
+        """Without what the run's other sources hold out."""
+
+    def edges_in(self, files: Sequence[Any]) -> "Callable[[int], NDArray[np.int64]]":
+        """For an indexed file's number: where each run that is held out begins and ends, rising."""
+
+
 @dataclass(frozen=True)
 class Selection:
     """What a `Source` says of which rows and tokens count."""
@@ -56,9 +72,10 @@ class Selection:
     holdout: Fraction | None = None
     is_held_out: bool = False  # Whether it is the `holdout`, and not the rest.
     unpad: str | None = None
+    rule: HoldoutRule | None = None  # The run sets it, from the `holdout` of each of its sources.
 
     def __bool__(self) -> bool:
-        return self.goes_by_row or self.holdout is not None
+        return self.goes_by_row or bool(self.holdout or self.rule)
 
     @property
     def goes_by_row(self) -> bool:
@@ -68,8 +85,9 @@ class Selection:
     @property
     def sides(self) -> list[Self]:
         """It, and with a holdout the other side too."""
-        other = replace(self, is_held_out=not self.is_held_out)
-        return [self] if self.holdout is None else [self, other]
+        if not (self.holdout and self.rule):
+            return [self]
+        return [self, replace(self, is_held_out=not self.is_held_out, rule=self.rule.alone())]
 
     def arguments(self) -> dict[str, Any]:
         """Those of `Source` that were given, for people."""

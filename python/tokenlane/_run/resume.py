@@ -8,6 +8,7 @@ from dataclasses import replace
 from tokenlane._catalog.catalog import Catalog
 from tokenlane._config.checks import MAX_ID
 from tokenlane._config.schedule import Schedule
+from tokenlane._run import holdouts
 from tokenlane._run.sources import Corpus
 from tokenlane._spec.stream import MAX_LANES, StreamSpec
 from tokenlane._state.fingerprint import Fingerprint
@@ -94,7 +95,8 @@ def refuse_other_counts(name: str, saved: SourceRecord, ours: SourceRecord, wher
         raise CheckpointError(
             f"source {name!r} ({where}) has other rows than the checkpoint chose: {ours.tokens:,} "
             f"tokens against {saved.tokens:,}. Give the where, without, holdout and unpad that the "
-            "run began with. To leave out more in mid-run, use exclude()."
+            "run began with, and the same holdouts on any other source of these files. To leave "
+            "out more in mid-run, use exclude()."
         )
     if (saved.tokens, saved.units) != (ours.tokens, ours.units):
         raise CheckpointError(
@@ -131,11 +133,15 @@ def refuse_other_corpus(saved: Checkpoint, corpus: Corpus) -> None:
             f"the checkpoint has seq_len={saved.seq_len} and this loader {spec.seq_len}, but "
             f"{why} on it. Use the checkpoint's, or start a new run."
         )
+    if corpus.holds_out_by_file:
+        holdouts.refuse_order_1(saved)
     digests = {it.fingerprint.digest for it in saved.sources.values()}
     way_back = functools.partial(corpus.catalogs.way_back, digests)
     for name, source in corpus.sources.items():
         if name in saved.sources:
             refuse_other_data(name, saved.sources[name], source.column, source.catalog, way_back)
+        if name not in saved.weights.values[0]:
+            holdouts.refuse_leak(saved, name, source.selection, source.catalog)
     catalogs = corpus.by_digest
     files_of = functools.cache(lambda dataset: catalogs[dataset].files)
     for it in (it for it in saved.exclusions if it.dataset in catalogs):

@@ -14,7 +14,9 @@ from tokenlane._catalog.catalog import Catalog, Wanted
 from tokenlane._catalog.catalogs import Catalogs
 from tokenlane._catalog.passes import Indexing
 from tokenlane._catalog.selections import BY_DOCUMENT, Need
+from tokenlane._config.source_parts import Selection
 from tokenlane._config.targets import TARGET_COLUMNS
+from tokenlane._run.holdouts import is_by_file, share_withheld, with_holdouts
 from tokenlane._spec.loader import LoaderSpec
 from tokenlane._spec.stream import DEFAULT_LANES
 from tokenlane._storage.access import Access
@@ -75,6 +77,10 @@ class Corpus:
         """Sources with the same files have one digest, and share their exclusions."""
         return {it.catalog.fingerprint.digest: it.catalog for it in self.sources.values()}
 
+    @property
+    def holds_out_by_file(self) -> bool:
+        return any(is_by_file(it.selection) for it in self.sources.values())
+
 
 def open_corpus(spec: LoaderSpec, indexing: Indexing) -> Corpus:
     """Build the index of a spec's sources, with all the passes that it needs.
@@ -87,9 +93,12 @@ def open_corpus(spec: LoaderSpec, indexing: Indexing) -> Corpus:
     transform = spec.transform.load(access.cache_dir) if spec.transform else None
     apart = catalogs.expect(spec.source)
     opened = side_by_side(lambda name: OpenSource(name, spec, catalogs), list(spec.source), apart)
+    given = [(it.given, it.selections) for it in opened]
+    for source, selection in zip(opened, with_holdouts(given, spec.order), strict=True):
+        source.selection = selection
     layout = usual_layout(spec)
     if spec.lanes == "auto":
-        catalogs.choose((it.selections, it.given.selection) for it in opened)
+        catalogs.choose((it.selections, it.selection) for it in opened)
         layout = auto_layout(spec, [it.stored_tokens for it in opened])
     try:
         catalogs.prepare([(it.selections, it.need(layout, spec.seq_len)) for it in opened])
@@ -107,6 +116,8 @@ def open_corpus(spec: LoaderSpec, indexing: Indexing) -> Corpus:
 
 class OpenSource:
     """Its counts may take a pass over the files, which `open_corpus` shares among sources."""
+
+    selection: Selection  # It depends on the other sources' holdouts, so `open_corpus` sets it.
 
     def __init__(self, name: str, spec: LoaderSpec, catalogs: Catalogs) -> None:
         source = self.given = spec.source[name]
@@ -130,7 +141,7 @@ class OpenSource:
     @property
     def files(self) -> list[_core.IndexedFile]:
         """As its selection leaves them."""
-        return self.selections.files(self.given.selection)
+        return self.selections.files(self.selection)
 
     @functools.cached_property
     def stored_tokens(self) -> int:
@@ -149,7 +160,7 @@ class OpenSource:
     @functools.cached_property
     def is_padded(self) -> bool:
         """Whether its first rows come with padding that is stored."""
-        if "attention_mask" not in self.stored_columns or self.given.selection.unpad:
+        if "attention_mask" not in self.stored_columns or self.given.unpad:
             return False
         return not self.first_rows("attention_mask")[0].all()
 
@@ -172,7 +183,7 @@ class OpenSource:
         bins = seq_len, spec.truncate, spec.piece_multiple, layout.join_row_groups
         packing = _core.Packing[spec.packing.upper()]
         cut = _core.Cut(packing, layout.block_tokens, self.added_eos, *bins)
-        return Need(self.given.selection, cut)
+        return Need(self.selection, cut)
 
     def blocks(self, layout: Layout, seq_len: int) -> _core.Blocks:
         """A resume may bring other blocks than those that it was opened for."""
@@ -194,8 +205,9 @@ class OpenSource:
             units=blocks.units,
             fingerprint=self.catalog.fingerprint,
             eos=self._own_eos,
-            selection=self.selections.digest(self.given.selection),
+            selection=self.selections.digest(self.selection),
             max_epochs=self.given.max_epochs if self._spec.repeat else None,
+            holdout=share_withheld(self.selection),
         )
 
     def reading(
@@ -233,7 +245,7 @@ class OpenSource:
         self.column = self.catalog.index.columns[0]
 
     def _open_with_targets(self, name: str, catalogs: Catalogs) -> None:
-        taken = {*self._named, self.given.selection.unpad}
+        taken = {*self._named, self.given.unpad}
         self.stored_targets = [it for it in TARGET_COLUMNS if it in self.stored_columns - taken]
         try:
             self._open(name, catalogs)

@@ -57,7 +57,7 @@ class TokenRun(Run):
         blocks = dict(zip(self.names, self.blocks, strict=True))
         records = {name: self.sources[name].record(it) for name, it in blocks.items()}
         self.records = dict(sorted({**(past.sources if past else {}), **records}.items()))
-        settings = _order_settings(spec, layout)
+        settings = _order_settings(corpus, layout, past)
         self._start = Checkpoint(settings, spec.seq_len, self._weights(), self.records, ())
         if past:
             spent = {
@@ -84,7 +84,7 @@ class TokenRun(Run):
         resume.refuse_other_loader(saved, table=False)
         sizes = resume.given_or_saved(self.spec, saved, "block_tokens")
         layout = Layout(*sizes, "join_row_groups" in saved.settings)
-        resume.refuse_other_settings(saved.settings, _order_settings(self.spec, layout))
+        resume.refuse_other_settings(saved.settings, _order_settings(self.corpus, layout, saved))
         resume.refuse_other_corpus(saved, self.corpus)
         after = type(self)(self.corpus, self.ranks, layout, saved)
         resume.check_changes(saved, after._steps_before(saved.step), self.corpus, allow_changes)
@@ -293,8 +293,10 @@ class TokenRun(Run):
         return Schedule.of(points)
 
 
-def _order_settings(spec: LoaderSpec, layout: Layout) -> Mapping[str, Any]:
-    return order_settings(spec) | {name: it for name, it in layout._asdict().items() if it}
+def _order_settings(corpus: Corpus, layout: Layout, past: Checkpoint | None) -> Mapping[str, Any]:
+    is_order_2 = "order" in past.settings if past else corpus.holds_out_by_file
+    own = {**layout._asdict(), "order": is_order_2 and 2}
+    return order_settings(corpus.spec) | {name: it for name, it in own.items() if it}
 
 
 def _check_batch_tokens(rows: int, seq_len: int) -> None:

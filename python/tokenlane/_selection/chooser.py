@@ -1,11 +1,7 @@
 """Working out any number of selections over the same files, from one look at each."""
 
-import bisect
-import functools
-import itertools
 import json
 from collections.abc import Mapping, Sequence
-from fractions import Fraction
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,7 +15,8 @@ if TYPE_CHECKING:
     from tokenlane._selection.without import Keys
 
 Numbers = NDArray[np.int64]
-_MOST_RUNS = 256
+Edges = Mapping[str, Numbers]  # Those of one file, by the key of each rule of holdouts.
+_PAGE_TOKENS = 2**18  # About what is read to find where one document begins.
 
 
 class Chooser:
@@ -38,49 +35,64 @@ class Chooser:
         cuts: Sequence[tuple[str, _core.Cut]],
     ) -> None:
         self._store, self._files, self._selections, self._cuts = store, files, selections, cuts
-        documents = [file.documents for file in files]
-        shares = {it.holdout for it in selections.values() if it.holdout is not None}
-        self._holdouts = {share: Holdout(documents, share) for share in shares}
+        self._rules = {it.rule.key: it.rule for it in selections.values() if it.rule}
+        self._edges_of = {key: rule.edges_in(files) for key, rule in self._rules.items()}
         self._marker = None
         if any(it.goes_by_row for it in selections.values()):
             from tokenlane._selection.marks import Marker  # It imports pyarrow.
 
             self._marker = Marker(store, files, selections, keys)
-        self.goes_by_row = bool(cuts or self._marker)
+
+    @property
+    def reads_all(self) -> bool:
+        """Whether it goes through every row, to judge by the largest file."""
+        largest = max(range(len(self._files)), key=lambda it: self._files[it].tokens)
+        return self._goes_by_row(self._files[largest], self._edges(largest))
 
     def choose(self, numbers: list[int]) -> list[dict[str, bytes]]:
         """For each of those files: each selection's `Choice` by its name, and any "bins"."""
-        files = [self._files[number] for number in numbers]
-        if self.goes_by_row:
-            return list(map(self._by_row, numbers, _core.read_row_lengths(self._store, files)))
-        found: list[dict[str, bytes]] = [{} for _ in files]
+        edges = {it: self._edges(it) for it in numbers}
+        by_row = [it for it in numbers if self._goes_by_row(self._files[it], edges[it])]
+        lengths = _core.read_row_lengths(self._store, [self._files[it] for it in by_row])
+        found = {n: self._by_row(n, it, edges[n]) for n, it in zip(by_row, lengths, strict=True)}
+        if by_range := {number: it for number, it in edges.items() if number not in found}:
+            found |= self._by_range(by_range)
+        return [found[it] for it in numbers]
+
+    def _edges(self, number: int) -> Edges:
+        return {key: edges_of(number) for key, edges_of in self._edges_of.items()}
+
+    def _goes_by_row(self, file: _core.IndexedFile, edges: Edges) -> bool:
+        """The other way reads a page at each edge, and cannot see empty rows. Both agree."""
+        has_empty_rows = file.documents < file.rows
+        return bool(self._cuts or self._marker) or any(
+            len(it) * _PAGE_TOKENS > file.tokens
+            or (len(it) and has_empty_rows and self._rules[key].counts_empty_rows)
+            for key, it in edges.items()
+        )
+
+    def _by_range(self, edges: Mapping[int, Edges]) -> dict[int, dict[str, bytes]]:
+        files = {number: self._files[number] for number in edges}
+        found: dict[int, dict[str, bytes]] = {number: {} for number in edges}
         for name, selection in self._selections.items():
-            assert selection.holdout is not None  # Each is a holdout alone.
-            holdout = self._holdouts[selection.holdout]
-            sides = (holdout.ranges(it, held_out=selection.is_held_out) for it in numbers)
-            ranges = [[_core.Range(it.start, it.stop) for it in side] for side in sides]
-            encoded = _core.choose_documents(self._store, files, ranges)
-            for of_file, file, it in zip(found, files, encoded, strict=True):
-                of_file[name] = Choice.of(file, *it).to_bytes()
+            assert selection.rule  # Each is a holdout alone.
+            ranges = [
+                _side(edges[number][selection.rule.key], file.documents, selection.is_held_out)
+                for number, file in files.items()
+            ]
+            encoded = _core.choose_documents(self._store, list(files.values()), ranges)
+            for (number, file), it in zip(files.items(), encoded, strict=True):
+                found[number][name] = Choice.of(file, *it).to_bytes()
         return found
 
-    def _by_row(self, number: int, lengths: Numbers) -> dict[str, bytes]:
+    def _by_row(self, number: int, lengths: Numbers, edges: Edges) -> dict[str, bytes]:
         file, found, bins = self._files[number], {}, {}
         marks_of = self._marker.mark(number, lengths) if self._marker and file.tokens else None
-
-        @functools.lru_cache(2)
-        def on_its_side(share: Fraction, held_out: bool) -> NDArray[np.bool_]:
-            documents = np.zeros(file.documents, bool)
-            for it in self._holdouts[share].ranges(number, held_out=held_out):
-                documents[it.start : it.stop] = True
-            rows = lengths > 0
-            rows[rows] = documents
-            return rows
-
         for name, selection in self._selections.items():
             padding, kept, left_out = marks_of(name) if marks_of else (None, lengths, 0)
-            if selection.holdout is not None:
-                kept = kept * on_its_side(selection.holdout, selection.is_held_out)
+            if rule := selection.rule:
+                counted_rows = (lengths > 0) | rule.counts_empty_rows
+                kept = kept * (_held_out(edges[rule.key], counted_rows) == selection.is_held_out)
             choice = Choice.of(file, *_core.choose_rows(file, lengths, kept, padding), left_out)
             found[name] = choice.to_bytes()
             for cut in (cut for of, cut in self._cuts if of == name):
@@ -89,27 +101,15 @@ class Chooser:
         return found | {"bins": json.dumps(bins).encode()}
 
 
-class Holdout:
-    """Which documents a holdout takes: runs of them, spread evenly over files with so many each.
+def _side(edges: Numbers, documents: int, held_out: bool) -> list[_core.Range]:
+    """The runs that those edges hold out, or else what lies between them."""
+    ends = edges.tolist() if held_out else [0, *edges.tolist(), documents]
+    return list(map(_core.Range, ends[::2], ends[1::2]))
 
-    Checkpoints depend on it; docs/order.md has the rule.
-    """
 
-    def __init__(self, documents: Sequence[int], share: Fraction) -> None:
-        self._starts = [0, *itertools.accumulate(documents)]
-        total = self._starts[-1]
-        held = min(max(int(total * share + Fraction(1, 2)), 1), total)
-        runs = min(held, _MOST_RUNS)
-        self._edges = [
-            (total - held) * (2 * run + 1) // (2 * runs) + held * edge // runs
-            for run in range(runs)
-            for edge in (run, run + 1)
-        ]
-
-    def ranges(self, file: int, *, held_out: bool) -> list[range]:
-        """A file's documents that are held out, or those that are not."""
-        begin, end = self._starts[file : file + 2]
-        first, last = (bisect.bisect_right(self._edges, it) for it in (begin, end))
-        edges = [0, *(it - begin for it in self._edges[first:last]), end - begin]
-        ranges = list(itertools.starmap(range, itertools.pairwise(edges)))
-        return [it for it in ranges[(first + held_out) % 2 :: 2] if it]
+def _held_out(edges: Numbers, counted: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Whether each row is in a run. The edges number only the rows that are `counted`."""
+    sizes = np.diff(edges, prepend=0, append=np.count_nonzero(counted))
+    rows = np.zeros_like(counted)
+    rows[counted] = np.repeat(np.arange(len(sizes)) % 2 == 1, sizes)
+    return rows

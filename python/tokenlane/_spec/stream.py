@@ -24,6 +24,7 @@ RESOURCES = "Resources, which never change a batch"
 DEFAULT_LANES = 256
 MAX_LANES = 2**16
 MAX_THREADS = 256
+ORDERS = kinds.integer(1, 2)
 
 
 def lanes(text: str) -> int | str:
@@ -47,6 +48,9 @@ class StreamSpec(Spec):
     process group is made later."""
     world_size: int | None = setting(STEPS, kinds.integer(1, MAX_ID), default=None)
     """The number of data-parallel ranks."""
+    order: Literal[1, 2] | None = setting(ORDER, ORDERS, default=None)
+    """2 is the default. 1 is for a run that began before 0.2.0 and stored only a step number, or
+    has a holdout. A checkpoint selects its own."""
     seed: int = setting(ORDER, kinds.integer(0, 2**64 - 1), default=0, fixes_order=True)
     """Another one gives another order."""
     shuffle: bool = setting(ORDER, kinds.BOOLEAN, default=True, fixes_order=True)
@@ -75,6 +79,9 @@ class StreamSpec(Spec):
                 "give either batch_size, the sequences of one rank in a step, or "
                 "global_batch_size, those of all ranks."
             )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"order": 1} | state)  # It may have been pickled before order 2.
 
     def step_sizes(self, world_size: int) -> Schedule[int]:
         """The sequences that the whole job takes in a step."""

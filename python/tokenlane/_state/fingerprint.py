@@ -27,6 +27,9 @@ class Fingerprint:
         groups = _group_digests(marks, _group_size(len(marks)))
         return cls(_digest(marks)[:32], len(marks), rows, "".join(groups))
 
+    def is_of(self, marks: Sequence[FileMark]) -> bool:
+        return _digest(marks).startswith(self.digest)
+
     def first_difference(self, marks: Sequence[FileMark]) -> range:
         """The numbers of those other files among which the first change lies. May be empty."""
         size = _group_size(self.files)

@@ -73,6 +73,7 @@ def _show(args: argparse.Namespace) -> None:
 def _own(source: SourceRecord) -> str:
     eos = False if source.eos == NO_EOS else source.eos
     settings = {"eos": eos, "max_epochs": source.max_epochs, "selection": source.selection}
+    settings["holdout"] = str(float(source.holdout)) if source.holdout else None
     return ", ".join(f"{name} {it!s:.12}" for name, it in settings.items() if it is not None)
 
 

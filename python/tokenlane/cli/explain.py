@@ -82,6 +82,7 @@ def _reopen(args: argparse.Namespace, recipe: Recipe) -> TokenRun:
     }
     settings |= {"seq_len": saved.seq_len, "on_damage": "pad"}
     settings |= {"lanes": "auto"} if "join_row_groups" in saved.settings else {}
+    settings.setdefault("order", 1)
     settings.setdefault("truncate", settings["packing"] == "rows")
     if _BATCH_SIZES.isdisjoint(recipe.settings):
         settings["global_batch_size"] = _last_step_size(args, saved)

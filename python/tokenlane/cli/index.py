@@ -58,7 +58,7 @@ def run(args: argparse.Namespace) -> int:
         if not output and not source.catalog.cache.save(source.catalog.index):
             raise ConfigError(f"{path}: cannot be written. Give --output or --cache-dir.")
         written.append({"index": path, "files": files, "documents": count, "tokens": source.tokens})
-        left_out = source.selections.left_out(source.given.selection)
+        left_out = source.selections.left_out(source.selection)
         if left_out is not None:
             written[-1]["left_out"] = left_out
         if not args.json:

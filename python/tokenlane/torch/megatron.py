@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from tokenlane._config.checks import check_bool
+from tokenlane._run.holdouts import refuse_order_1
 from tokenlane._spec.dataset import DatasetSpec
 from tokenlane._spec.recipe import Recipe, overridden
 from tokenlane._storage.options import given_options
@@ -243,7 +244,10 @@ def keep_record(args: Any, dataset: Dataset, consumed: int, inexact: bool) -> No
         return ", ".join(name for name in ours | theirs if ours.get(name) != theirs.get(name))
 
     now = dataset.checkpoint()
+    holds_out = any(it.holdout for it in Checkpoint.from_bytes(now).sources.values())
     loaded, saved = (Path(it or "", RECORD) for it in (args.load or args.save, args.save))
+    if consumed and loaded.exists() and holds_out:
+        refuse_order_1(Checkpoint.from_bytes(loaded.read_bytes()))  # Even if it may be inexact.
     if consumed and not inexact and (not loaded.exists() or differences(loaded)):
         cause = f"differs in {differences(loaded)}" if loaded.exists() else "is missing"
         raise CheckpointError(
