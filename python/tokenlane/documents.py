@@ -16,7 +16,7 @@ from tokenlane._config.ranks import default_threads
 from tokenlane._config.source_parts import Selection
 from tokenlane._map.keys import Indices, Int64s, check_index, check_indices
 from tokenlane._map.lru import Lru
-from tokenlane._run.holdouts import with_holdouts
+from tokenlane._run.holdouts import is_by_file, with_holdouts
 from tokenlane._spec.stream import ORDERS
 from tokenlane._storage.access import Access
 from tokenlane._storage.options import given_options
@@ -77,6 +77,7 @@ class Documents:
         self._blocks: _Blocks | None = self._open()
         self._length = int(self._blocks.starts[-1])
         self._digest = self._blocks.digest
+        self._holds_out_by_file = is_by_file(self._blocks.selection)  # A sampler's state has it.
 
     def __len__(self) -> int:
         return self._length
@@ -174,7 +175,7 @@ class _Blocks:
         catalog = selections.catalog
         cut = _core.Cut(_core.Packing.ROWS, _BLOCK_TOKENS, None, 1)
         self._source = selections.blocks(Need(selection, cut))
-        self.where = catalog.where
+        self.where, self.selection = catalog.where, selection
         self.digest = catalog.fingerprint.digest + (selections.digest(selection) or "")
         self._first_blocks = _core.span_blocks(self._source)
         self.starts = _core.block_starts(self._source)

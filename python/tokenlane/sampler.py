@@ -162,11 +162,19 @@ class LengthSampler:
         settings, step = saved.get("settings"), saved.get("step")
         if not (isinstance(settings, dict) and type(step) is int and 0 <= step <= MAX_COUNT):
             raise damaged("a field is missing or wrong")
-        for name, ours in self._order_settings().items():
-            if settings.get(name) != ours:
+        ours = self._order_settings()
+        if "order" in ours and "order" not in settings:
+            raise CheckpointError(
+                "the state is of a run in order 1, whose holdout takes other documents than this "
+                "dataset's, so validation would get documents that the run has trained on. Give "
+                "order=1 to both the training and the validation Documents."
+            )
+        for name in {"order": None} | ours:
+            if settings.get(name) != ours.get(name):
                 raise CheckpointError(
                     f"the state has {name}={quoted(settings.get(name))}, and this sampler "
-                    f"{ours!r}. That gives another order, so use the state's, or start a new run."
+                    f"{ours.get(name)!r}. That gives another order, so use the state's, or start a "
+                    "new run."
                 )
         self.seek(step)
         if self._restore is _Restore.ASKED:
@@ -215,6 +223,8 @@ class LengthSampler:
             "drop_last": self.drop_last,
             "items": self._items,
             "lengths_digest": self._digest,
+            # Both rules of holdouts may leave the same lengths.
+            **({"order": 2} if _holds_out_by_file(self.dataset) else {}),
         }
 
     def _order(self, epoch: int) -> Int64s:
@@ -295,6 +305,13 @@ def _batches_in_workers() -> Sized | None:
     """The calling DataLoader's own record of the batches that it has yet to hand on, if any."""
     callers = (it.f_locals.get("self") for it in frameworks.frames("torch.utils.data.dataloader"))
     return getattr(next(callers, None), "_task_info", None)
+
+
+def _holds_out_by_file(dataset: Any) -> bool:
+    """Whether it is, or is a view of, `Documents` with a holdout of order 2."""
+    own = getattr(dataset, "__dict__", {})
+    inner = (own[it] for it in ("dataset", "documents", "windows") if it in own)
+    return bool(own.get("_holds_out_by_file")) or any(map(_holds_out_by_file, inner))
 
 
 def _knows_epochs(dataset: Any) -> bool:
