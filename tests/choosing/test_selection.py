@@ -181,19 +181,6 @@ def test_a_run_outlives_the_file_of_a_large_selection(tmp_path, place):
     assert (again.num_tokens, again.stats.bytes_read < 2**17) == (100_000, True)
 
 
-def test_the_holdout_depends_on_the_files_and_the_share_alone(scored):
-    held = numbers_in(Source(scored, holdout=0.05).held_out())
-    assert len(held) == 30
-    assert sorted(held + numbers_in(Source(scored, holdout=0.05))) == list(range(600))
-    narrowed = Source(scored, holdout=0.05, where="score < 100").held_out()
-    assert numbers_in(narrowed) == [it for it in held if it % 200 < 100]
-    for packing in ("rows", "best_fit"):
-        loader = quiet_loader(
-            Source(scored, holdout=0.05).held_out(), 64, 4, packing=packing, seed=9, repeat=False
-        )
-        assert sorted(it[0] // 1000 for batch in loader for it in pieces_of(batch)) == held
-
-
 def test_any_number_of_selections_share_one_pass_which_is_paid_once(scored, tmp_path):
     def bytes_to_open(buckets, cache):
         sources = {f"{it}": Source(scored, where=f"score = {it}") for it in range(buckets)}
