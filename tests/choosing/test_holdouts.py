@@ -79,7 +79,7 @@ def saved_after(steps, sources, **settings):
 
 @pytest.fixture(params=["by row", "by range"])
 def either_way(request, monkeypatch):
-    monkeypatch.setattr(chooser, "_PAGE_TOKENS", 2**40 * (request.param == "by row"))
+    monkeypatch.setattr(chooser, "_EDGE_TOKENS", 2**40 * (request.param == "by row"))
 
 
 @pytest.fixture
@@ -118,9 +118,9 @@ def test_both_ways_of_choosing_give_one_checkpoint(tmp_path, monkeypatch, seed, 
         lengths = [rng.randint(number % 2, 9) for _ in range(rng.randint(1, 80))]
         write(tmp_path / f"web/{number}.parquet", documents(lengths), row_group_size=7)
     source, found = Source(tmp_path / "web", holdout=rng.choice([0.03, 0.3, 0.9])), set()
-    for page in (0, 2**40):
-        monkeypatch.setattr(chooser, "_PAGE_TOKENS", page)
-        settings = {"order": order, "cache_dir": tmp_path / str(page)}
+    for cost in (0, 2**40):
+        monkeypatch.setattr(chooser, "_EDGE_TOKENS", cost)
+        settings = {"order": order, "cache_dir": tmp_path / str(cost)}
         found.add(tuple(saved_after(1, it, **settings) for it in (source, source.held_out())))
     assert len(found) == 1
 
@@ -181,7 +181,7 @@ def test_a_small_share_of_a_large_file_needs_no_pass(tmp_path, monkeypatch):
     rows = pa.ListArray.from_arrays(np.arange(0, 2**21 + 1, 128), np.ones(2**21, np.int32))
     path = write(tmp_path / "a.parquet", {"input_ids": rows})
     monkeypatch.setattr(_core, "read_row_lengths", read_row_lengths)
-    assert len(Documents(Source(path, holdout=2**-13).held_out())) == 2
+    assert len(Documents(Source(path, holdout=2**-14).held_out())) == 1
 
 
 def test_a_share_that_rounds_to_nothing_says_what_to_do(web):

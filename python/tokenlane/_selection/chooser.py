@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 Numbers = NDArray[np.int64]
 Edges = Mapping[str, Numbers]  # Those of one file, by the key of each rule of holdouts.
-_PAGE_TOKENS = 2**18  # About what is read to find where one document begins.
+_EDGE_TOKENS = 2**20  # Finding an edge costs about as much as reading these: a page for each side.
 
 
 class Chooser:
@@ -66,7 +66,7 @@ class Chooser:
         """The other way reads a page at each edge, and cannot see empty rows. Both agree."""
         has_empty_rows = file.documents < file.rows
         return bool(self._cuts or self._marker) or any(
-            len(it) * _PAGE_TOKENS > file.tokens
+            len(it) * _EDGE_TOKENS > file.tokens
             or (len(it) and has_empty_rows and self._rules[key].counts_empty_rows)
             for key, it in edges.items()
         )
