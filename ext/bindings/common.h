@@ -31,12 +31,19 @@ using Array = nb::ndarray<nb::numpy, T>;
 // Is told how many jobs are done.
 using Progress = std::optional<nb::typed<nb::callable, nb::object(int64_t)>>;
 
+// A source's BlockStarts, which Python only hands on.
+struct Starts {
+  std::shared_ptr<const std::vector<int64_t>> of_blocks;
+};
+
 // Each of these adds one topic to the module.
 void bind_errors(nb::module_& module);
 void bind_store(nb::module_& module);
 void bind_index(nb::module_& module);
 void bind_selection(nb::module_& module);
+void bind_blocks(nb::module_& module);
 void bind_order(nb::module_& module);
+void bind_order1(nb::module_& module);
 void bind_prefetcher(nb::module_& module);
 void bind_forecast(nb::module_& module);
 void bind_token_array(nb::module_& module);

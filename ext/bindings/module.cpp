@@ -9,7 +9,9 @@ NB_MODULE(_core, module) {
   bind_errors(module);
   bind_store(module);
   bind_index(module);
+  bind_blocks(module);
   bind_order(module);
+  bind_order1(module);
   bind_selection(module);
   bind_prefetcher(module);
   bind_forecast(module);

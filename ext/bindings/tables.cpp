@@ -51,9 +51,8 @@ void bind_tables(nb::module_& module) {
       .def_prop_ro("blocks", [](const Table& table) { return table.starts()->size() - 1; })
       .def_prop_ro("decompressed_bytes", &Table::decompressed_bytes)
       .def_prop_ro("column_types", column_types)
-      .def("ring", [](const Table& table, const std::string& name, OrderSettings settings) {
-        return Ring(table.starts(), name, settings);
-      });
+      .def_prop_ro("values", &Table::values)
+      .def_prop_ro("starts", [](const Table& table) { return Starts{table.starts()}; });
   nb::class_<Shape>(module, "Shape")
       .def(nb::init<std::vector<int32_t>, bool, uint64_t, bool>(), "lengths"_a, "keep_last"_a,
            "padding"_a, "to_longest"_a);

@@ -14,13 +14,13 @@ namespace tokenlane {
 
 // What one document has in common with one range.
 struct Piece {
-  int64_t line_offset = 0;  // Where the packer puts it in its part's line.
+  int64_t line_offset = 0;  // Where the packer puts it on its line.
   int64_t start = 0;        // How many of the document's tokens come before it.
   int32_t first_value = 0;  // Where its tokens lie among the decoded values.
   int32_t tokens = 0;       // Without an added EOS, which is not stored; so it may be 0.
   int32_t row = 0;          // In the row group. For this and `start`, see SliceRequest::need_rows.
   bool eos = false;         // Whether an added EOS follows.
-  bool trimmed = false;     // Whether its front was dropped only to save memory.
+  bool goes_on = false;     // Whether it continues the piece before it in its sequence, if any.
   bool excluded = false;
 
   [[nodiscard]] int64_t size() const { return int64_t{tokens} + (eos ? 1 : 0); }

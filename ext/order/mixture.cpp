@@ -1,119 +1,110 @@
 #include "order/mixture.h"
 
 #include <algorithm>
+#include <numeric>
 
-namespace tokenlane {
-namespace {
+namespace tokenlane::order {
 
-constexpr auto kAlpha = static_cast<int64_t>((kGoldenGamma >> 12) | 1);
-
-// The sum of floor((slope * j + offset) / modulus) for j in [0, count), modulo 2^64. It counts the
-// lattice points under a line, swapping the axes as Euclid's algorithm does.
-uint64_t floor_sum(int64_t count, int64_t modulus, int64_t slope, int64_t offset) {
-  uint64_t sum = 0;
-  while (count > 0) {
-    sum += static_cast<uint64_t>(Int128{count} * (count - 1) / 2) * (slope / modulus);
-    sum += static_cast<uint64_t>(count) * (offset / modulus);
-    slope %= modulus;
-    const Int128 height = (Int128{slope} * count) + (offset % modulus);
-    count = static_cast<int64_t>(height / modulus);
-    offset = static_cast<int64_t>(height - (Int128{count} * modulus));
-    std::swap(modulus, slope);
+Mixture::Mixture(Key key, std::vector<Stage> stages, std::vector<int64_t> positions)
+    : key_(key), stages_(std::move(stages)) {
+  legs_.push_back({stages_.front().first_sequence, 0, std::move(positions)});
+  for (size_t stage = 0;;) {
+    const bool is_last = stage + 1 == stages_.size();
+    const int64_t end =
+        is_last ? legs_.back().first_sequence + (Spread::kNever / stages_[stage].length / 2)
+                : stages_[stage + 1].first_sequence;
+    const int64_t next = std::min(first_excess(legs_.back()), end);
+    if (next == end && is_last) return;
+    stage += next == end ? 1 : 0;
+    legs_.push_back({next, stage, this->positions(next)});
   }
-  return sum;
 }
 
-}  // namespace
-
-Mixture::Mixture(OrderSettings settings, std::vector<Stage> stages)
-    : stages_(std::move(stages)), origins_(settings.lanes) {
-  Random random(Key(settings.seed).with(Purpose::kMixture));
-  turn_ = random.below(kCircle);  // Else the first arc is hit at once, however short.
-  for (int32_t lane = 0; lane < settings.lanes; ++lane) {
-    origins_[lane] = (turn_ + scale(kCircle, lane, settings.lanes)) % kCircle;
+std::vector<int64_t> Mixture::positions(int64_t sequence) const {
+  const Leg& leg = leg_of(sequence);
+  const Stage& stage = stage_of(leg);
+  const auto [sources, spread] = parts_of(leg);
+  std::vector<int64_t> positions = leg.positions;
+  for (int32_t part = 0; part < spread.parts(); ++part) {
+    const int64_t rows = spread.turns_before(part, sequence - leg.first_sequence);
+    int64_t& position = positions[sources[part]];
+    position = std::min(position + (rows * stage.length), stage.limits[sources[part]]);
   }
-  random.shuffle(std::span(origins_));
+  return positions;
 }
 
-const Stage& Mixture::stage_of(int64_t sequence) const {
-  return *(std::ranges::upper_bound(stages_, sequence, {}, &Stage::first_sequence) - 1);
+std::optional<int64_t> Mixture::sequence_of(int32_t source, int64_t position) const {
+  const auto position_in = [&](const Leg& leg) { return leg.positions[source]; };
+  const Leg& leg = *(std::ranges::upper_bound(legs_, position, {}, position_in) - 1);
+  const auto [sources, spread] = parts_of(leg);
+  const auto part = std::ranges::find(sources, source);
+  if (part == sources.end() || position >= stage_of(leg).limits[source]) return std::nullopt;
+  const int64_t turn = (position - position_in(leg)) / stage_of(leg).length;
+  const int64_t draw = spread.draw_of(static_cast<int32_t>(part - sources.begin()), turn);
+  return draw < Spread::kNever ? std::optional(leg.first_sequence + draw) : std::nullopt;
 }
 
-int32_t Mixture::source_of(const Stage& stage, int32_t lane, int64_t round) const {
-  const int64_t at = point(lane, round);
-  const auto arc = std::ranges::upper_bound(stage.arcs, at, {}, &Range::end);
-  if (arc == stage.arcs.end() || !arc->holds(at)) return kDropped;
-  return static_cast<int32_t>(arc - stage.arcs.begin());
-}
-
-int64_t Mixture::position(int32_t source, int32_t lane, int64_t round) const {
-  int64_t units = 0;
-  for (auto stage = stages_.begin(); stage != stages_.end(); ++stage) {
-    Range rounds{rounds_before(lane, stage->first_sequence), round};
-    if (stage + 1 != stages_.end()) {
-      rounds.end = std::min(round, rounds_before(lane, stage[1].first_sequence));
-    }
-    units += taken(*stage, source, lane, rounds);
+std::vector<Range> Mixture::filler() const {
+  std::vector<Range> runs;
+  for (const Leg& leg : legs_) {
+    if (!parts_of(leg).sources.empty()) continue;
+    if (runs.empty() || runs.back().end < leg.first_sequence) runs.push_back({leg.first_sequence});
+    runs.back().end = end_of(leg);
   }
-  return units;
+  return runs;
 }
 
-void Mixture::add_units(Range sequences, std::span<int64_t> units) const {
-  const int64_t lanes = std::ssize(origins_);
-  for (const Stage* stage = &stage_of(sequences.begin); !sequences.empty(); ++stage) {
-    Range own = sequences;
-    if (stage != &stages_.back()) own.end = std::min(own.end, stage[1].first_sequence);
-    sequences.begin = own.end;
-    const auto walk = [&](int64_t begin, int64_t end) {
-      for (int64_t at = begin; at < end; ++at) {
-        const int32_t source = source_of(*stage, static_cast<int32_t>(at % lanes), at / lanes);
-        if (source != kDropped) units[source] += stage->length;
-      }
+void Mixture::split(Range sequences, std::vector<int64_t>& numbers, std::vector<int64_t>& spare,
+                    const std::function<void(const Rows&)>& show) const {
+  while (!sequences.empty()) {
+    const Leg& leg = leg_of(sequences.begin);
+    const Stage& stage = stage_of(leg);
+    const Parts parts = parts_of(leg);
+    numbers.resize(std::min(sequences.end, end_of(leg)) - sequences.begin);
+    std::iota(numbers.begin(), numbers.end(), sequences.begin);
+    const auto show_part = [&](int32_t part, int64_t turn, std::span<int64_t> own) {
+      const int32_t source = parts.sources[part];
+      show({source, leg.positions[source] + (turn * stage.length), stage, own});
     };
-    const Range rounds{divide_up(own.begin, lanes), own.end / lanes};
-    if (rounds.empty()) {
-      walk(own.begin, own.end);
-      continue;
+    if (!parts.sources.empty()) {
+      parts.spread.split(sequences.begin - leg.first_sequence, numbers, spare, std::ref(show_part));
     }
-    walk(own.begin, rounds.begin * lanes);
-    walk(rounds.end * lanes, own.end);
-    for (size_t source = 0; source < units.size(); ++source) {
-      units[source] += stage->length * hits_in_all_lanes(stage->arcs[source], rounds);
-    }
+    sequences.begin += std::ssize(numbers);
   }
 }
 
-int64_t Mixture::rounds_before(int32_t lane, int64_t sequence) const {
-  return divide_up(std::max<int64_t>(sequence - lane, 0), std::ssize(origins_));
+const Mixture::Leg& Mixture::leg_of(int64_t sequence) const {
+  return *(std::ranges::upper_bound(legs_, sequence, {}, &Leg::first_sequence) - 1);
 }
 
-int64_t Mixture::point(int32_t lane, int64_t round) const {
-  return static_cast<int64_t>((origins_[lane] + (static_cast<uint64_t>(round) * kAlpha)) % kCircle);
+int64_t Mixture::end_of(const Leg& leg) const {
+  return &leg == &legs_.back() ? Spread::kNever : (&leg)[1].first_sequence;
 }
 
-int64_t Mixture::hits(Range arc, int32_t lane, Range rounds) const {
-  if (rounds.empty() || arc.empty()) return 0;
-  if (arc.size() == kCircle) return rounds.size();
-  // A point is at or past an edge just when adding the rest of the circle carries it a lap further.
-  const int64_t first = point(lane, rounds.begin);
-  const auto laps = [&](int64_t edge) {
-    return floor_sum(rounds.size(), kCircle, kAlpha, first + kCircle - edge);
-  };
-  return static_cast<int64_t>(laps(arc.begin) - laps(arc.end));
+Mixture::Parts Mixture::parts_of(const Leg& leg) const {
+  const Stage& stage = stage_of(leg);
+  std::vector<int32_t> sources;
+  std::vector<int64_t> edges{0};
+  for (int32_t source = 0; source < std::ssize(stage.weights); ++source) {
+    if (stage.weights[source] == 0 || leg.positions[source] >= stage.limits[source]) continue;
+    sources.push_back(source);
+    edges.push_back(edges.back() + stage.weights[source]);
+    if (stage.in_turn) break;
+  }
+  const Key key = key_.with(leg.first_sequence - stages_.front().first_sequence);
+  return {std::move(sources), Spread(std::move(edges), key)};
 }
 
-// The lanes' points are evenly spaced, so by Hermite's identity their laps add up to those of one
-// point that moves K times as far. Whole laps a round are the same at both edges, and are left out.
-int64_t Mixture::hits_in_all_lanes(Range arc, Range rounds) const {
-  const Int128 lanes = std::ssize(origins_);
-  const Int128 first = (turn_ + (Int128{rounds.begin} * kAlpha)) % kCircle;
-  const auto slope = static_cast<int64_t>(lanes * kAlpha % kCircle);
-  const auto laps = [&](int64_t edge) {
-    const Int128 offset = lanes * (first + kCircle - edge);
-    return floor_sum(rounds.size(), kCircle, slope, static_cast<int64_t>(offset % kCircle)) +
-           static_cast<uint64_t>(offset / kCircle * rounds.size());
-  };
-  return static_cast<int64_t>(laps(arc.begin) - laps(arc.end));
+// The first sequence that would go to a source which has reached its limit.
+int64_t Mixture::first_excess(const Leg& leg) const {
+  const Stage& stage = stage_of(leg);
+  const auto [sources, spread] = parts_of(leg);
+  int64_t draw = Spread::kNever;
+  for (int32_t part = 0; part < spread.parts(); ++part) {
+    const int64_t left = stage.limits[sources[part]] - leg.positions[sources[part]];
+    draw = std::min(draw, spread.draw_of(part, divide_up(left, stage.length)));
+  }
+  return leg.first_sequence + draw;
 }
 
-}  // namespace tokenlane
+}  // namespace tokenlane::order

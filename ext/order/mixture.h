@@ -1,56 +1,76 @@
-// Which source each sequence comes from, and how far its lane has read that source.
+// Which source each sequence comes from, and how far that source has come. It needs no data.
+//
+// A source's position counts the units that it has given, over all its epochs.
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <optional>
 #include <span>
 #include <vector>
 
-#include "order/ring.h"
+#include "order/spread.h"
 
-namespace tokenlane {
+namespace tokenlane::order {
 
-// The weights share out a circle of this many points.
-inline constexpr int64_t kCircle = int64_t{1} << 52;
-
-// The sequences from `first_sequence` up to the next stage's.
+// The sequences from `first_sequence` up to the next stage's. Each vector is by source.
 struct Stage {
   int64_t first_sequence = 0;
-  int64_t length = 1;  // Units in a sequence.
-  // Each source's arc of the circle, in rising order. Sources since dropped leave gaps.
-  std::vector<Range> arcs;
-  bool is_filler = false;  // Every source has run out.
+  int64_t length = 1;            // The units in a sequence.
+  std::vector<int64_t> weights;  // Their sum is at most 2^62.
+  std::vector<int64_t> limits;   // The position at which each stops.
+  bool in_turn = false;          // Whether each source runs to its limit before the next begins.
 };
 
-// In round j, lane l takes the source whose arc holds (u_l + j * alpha) mod the circle. The u_l are
-// evenly spaced and shuffled, and alpha is the golden ratio's share of the circle. Immutable.
+// Immutable.
 class Mixture {
  public:
-  static constexpr int32_t kDropped = -1;
+  // Sequences with the same sources. It ends with its stage, or where one would pass its limit.
+  struct Leg {
+    int64_t first_sequence = 0;
+    size_t stage = 0;
+    std::vector<int64_t> positions;  // At its start.
+  };
+  // Consecutive rows of one source.
+  struct Rows {
+    int32_t source = 0;
+    int64_t position = 0;
+    const Stage& stage;
+    std::span<int64_t> sequences;
+  };
 
-  Mixture(OrderSettings settings, std::vector<Stage> stages);
+  // `positions` are those at the first stage's start.
+  Mixture(Key key, std::vector<Stage> stages, std::vector<int64_t> positions);
 
-  [[nodiscard]] const Stage& stage_of(int64_t sequence) const;
-  [[nodiscard]] int32_t source_of(const Stage& stage, int32_t lane, int64_t round) const;
-  // The units of `source` that `lane` takes before `round`, in logarithmic time.
-  [[nodiscard]] int64_t position(int32_t source, int32_t lane, int64_t round) const;
-  // The same within some rounds, if they were all of one stage.
-  [[nodiscard]] int64_t taken(const Stage& stage, int32_t source, int32_t lane,
-                              Range rounds) const {
-    return stage.length * hits(stage.arcs[source], lane, rounds);
-  }
-  // Adds what those sequences take of each source, in all lanes.
-  void add_units(Range sequences, std::span<int64_t> units) const;
-  // How many of the lane's sequences come before `sequence`.
-  [[nodiscard]] int64_t rounds_before(int32_t lane, int64_t sequence) const;
+  [[nodiscard]] const std::vector<Leg>& legs() const { return legs_; }
+  [[nodiscard]] const Stage& stage_of(const Leg& leg) const { return stages_[leg.stage]; }
+  [[nodiscard]] const Stage& stage_of(int64_t sequence) const { return stage_of(leg_of(sequence)); }
+
+  // Of each source, before that sequence.
+  [[nodiscard]] std::vector<int64_t> positions(int64_t sequence) const;
+  // The sequence that holds a position, if any ever does.
+  [[nodiscard]] std::optional<int64_t> sequence_of(int32_t source, int64_t position) const;
+  // The runs of sequences that are filler, since no source is left. The last may end at kNever.
+  [[nodiscard]] std::vector<Range> filler() const;
+  // Shows all those sequences but filler. `numbers` and `spare` are memory to work in.
+  void split(Range sequences, std::vector<int64_t>& numbers, std::vector<int64_t>& spare,
+             const std::function<void(const Rows&)>& show) const;
 
  private:
-  [[nodiscard]] int64_t point(int32_t lane, int64_t round) const;
-  [[nodiscard]] int64_t hits(Range arc, int32_t lane, Range rounds) const;
-  [[nodiscard]] int64_t hits_in_all_lanes(Range arc, Range rounds) const;
+  // The sources that take part in a leg.
+  struct Parts {
+    std::vector<int32_t> sources;
+    Spread spread;
+  };
 
+  [[nodiscard]] const Leg& leg_of(int64_t sequence) const;
+  [[nodiscard]] int64_t end_of(const Leg& leg) const;
+  [[nodiscard]] Parts parts_of(const Leg& leg) const;
+  [[nodiscard]] int64_t first_excess(const Leg& leg) const;
+
+  Key key_;
   std::vector<Stage> stages_;
-  std::vector<int64_t> origins_;  // u_l
-  int64_t turn_ = 0;              // The u_l that the others are spaced from.
+  std::vector<Leg> legs_;
 };
 
-}  // namespace tokenlane
+}  // namespace tokenlane::order

@@ -1,114 +1,100 @@
 #include "order/order.h"
 
 #include <algorithm>
-#include <limits>
-#include <ranges>
+#include <map>
 
-#include "support/errors.h"
+#include "order/drawer.h"
+#include "order/lane.h"
 
-namespace tokenlane {
+namespace tokenlane::order {
 
-namespace {
-
-std::vector<int64_t> sequences_in(const std::vector<Ring>& rings, const Stage& stage) {
-  std::vector<int64_t> counts(rings.size());
-  for (size_t i = 0; i < rings.size(); ++i) {
-    if (!stage.arcs[i].empty()) counts[i] = divide_up(rings[i].units(), stage.length);
-  }
-  return counts;
-}
-
-}  // namespace
-
-Order::Order(OrderSettings settings, std::vector<Ring> rings, std::vector<Stage> stages,
-             bool single_epoch, bool interleaved)
-    : settings_(settings),
-      rings_(std::move(rings)),
-      first_sequence_(stages.front().first_sequence),
-      mixture_(settings, std::move(stages)) {
-  if (single_epoch) {
-    single_epoch_.emplace(settings, sequences_in(rings_, mixture_.stage_of(first_sequence_)),
-                          interleaved);
+Order::Order(std::shared_ptr<const Mixture> mixture,
+             const std::vector<std::optional<SourceSettings>>& sources)
+    : mixture_(std::move(mixture)) {
+  for (int32_t number = 0; number < std::ssize(sources); ++number) {
+    if (!sources[number]) continue;
+    sources_.emplace_back(*sources[number], *mixture_, number);
+    in_mixture_.push_back(number);
   }
 }
 
-int64_t Order::last_position(int32_t source, int32_t lane) const {
-  return single_epoch_ ? rings_[source].positions(lane, 0).end
-                       : std::numeric_limits<int64_t>::max();
-}
-
-int64_t Order::position(int32_t source, int32_t lane, int64_t sequences) const {
-  if (!single_epoch_)
-    return mixture_.position(source, lane, mixture_.rounds_before(lane, sequences));
-  const int64_t turns = single_epoch_->turns_before(source, lane, sequences - first_sequence_);
-  return std::min(turns * settings_.stride, last_position(source, lane));
-}
-
-std::vector<int64_t> Order::units_in(Range sequences) const {
-  std::vector<int64_t> units(rings_.size());
-  if (!single_epoch_) {
-    mixture_.add_units(sequences, units);
-  } else if (sequences.size() < lanes() * std::ssize(rings_)) {
-    for (int64_t sequence = sequences.begin; sequence < sequences.end; ++sequence) {
-      const Draw draw = draw_in_single_epoch(sequence);
-      if (draw.source != Draw::kFiller) units[draw.source] += draw.positions.size();
+std::vector<int64_t> Order::locate(Range sequences) const {
+  Drawer drawer(*this);
+  std::map<std::pair<const Epoch*, int32_t>, Lane> lanes;
+  std::vector<int64_t> found;
+  for (const Turn& turn : drawer.turns_of(sequences)) {
+    if (turn.source == Draw::kFiller) continue;
+    const Epoch& epoch = **turn.epoch;
+    int64_t row = epoch.rows();
+    if (turn.lane != Turn::kNoLane) {
+      row = lanes.try_emplace({&epoch, turn.lane}, epoch, turn.lane)
+                .first->second.row_at(turn.number);
     }
-  } else {
-    for (int32_t source = 0; source < std::ssize(units); ++source) {
-      for (int32_t lane = 0; lane < lanes(); ++lane) {
-        units[source] +=
-            position(source, lane, sequences.end) - position(source, lane, sequences.begin);
+    const int64_t unit = epoch.units_of(row).begin;
+    const int64_t block = epoch.tape().block_at(unit, epoch.tape().blocks());
+    const int64_t start = sources_[turn.source].whole().block(block).begin;
+    found.insert(found.end(), {turn.source, block, start + unit - epoch.tape().block(block).begin});
+  }
+  return found;
+}
+
+std::set<int64_t> Order::find(const Sought& sought) const {
+  const std::vector<Source::Cutting>& cuttings = sources_[sought.source].cuttings();
+  const int64_t reached = mixture_->positions(sought.sequences)[in_mixture_[sought.source]];
+  std::set<int64_t> found;
+  for (auto cutting = cuttings.begin(); cutting != cuttings.end(); ++cutting) {
+    const bool is_last = cutting + 1 == cuttings.end();
+    find(sought, *cutting, is_last ? reached : std::min(reached, cutting[1].position), found);
+  }
+  return found;
+}
+
+// Among the rows that the cutting has given before position `end`.
+void Order::find(const Sought& sought, const Source::Cutting& cutting, int64_t end,
+                 std::set<int64_t>& found) const {
+  const Source& source = sources_[sought.source];
+  const int32_t number = in_mixture_[sought.source];
+  const int64_t first = mixture_->legs().front().positions[number];
+  std::shared_ptr<const Epoch> epoch;
+  // The rows that hold those positions, as they lie and not as they come.
+  const auto add = [&](Range positions) {
+    const int64_t from =
+        std::max<int64_t>(positions.begin - sought.lookahead - cutting.position, 0);
+    for (int64_t row = cutting.position + from - (from % cutting.length); row < positions.end;
+         row += cutting.length) {
+      if (!epoch || !epoch->positions().holds(row)) epoch = source.epoch_at(cutting, row);
+      const int64_t comes_at = epoch->position_of(epoch->draws_before(row));
+      if (comes_at < first || comes_at >= end) continue;
+      const int64_t sequence = mixture_->sequence_of(number, comes_at).value();
+      const int64_t limit = mixture_->stage_of(sequence).limits[number];
+      if (positions.begin < std::max(limit, epoch->positions().end)) found.insert(sequence);
+    }
+  };
+  for (int64_t start = source.tape_start(cutting, std::max(first, cutting.position));
+       start < end + sought.lookahead;) {
+    if (sought.stop.stop_requested()) throw Cancelled();
+    const Tape& tape = start == cutting.position ? *cutting.tape : source.whole();
+    int64_t position = start + tape.block(sought.block).begin;
+    for (const Range run : tape.runs_of(sought.block)) {
+      for (const Range units : sought.units) {
+        const Range own = units.within(run);
+        if (!own.empty()) add({position + own.begin - run.begin, position + own.end - run.begin});
       }
+      position += run.size();
     }
-  }
-  return units;
-}
-
-int64_t Order::sequence_at(int32_t source, int32_t lane, int64_t at, int64_t sequences) const {
-  return *std::ranges::partition_point(
-      std::views::iota(int64_t{0}, sequences),
-      [&](int64_t sequence) { return position(source, lane, sequence + 1) <= at; });
-}
-
-Draw Order::draw_in_single_epoch(int64_t sequence) const {
-  const auto turn = single_epoch_->turn_of(sequence - first_sequence_);
-  if (!turn) return {.sequence = sequence};
-  const int64_t begin = turn->number * settings_.stride;
-  const int64_t end = std::min(begin + settings_.stride, last_position(turn->source, turn->lane));
-  return {sequence, turn->source, turn->lane, {begin, end}};
-}
-
-Draw Order::Drawer::draw(int64_t sequence) {
-  if (order_.single_epoch_) return order_.draw_in_single_epoch(sequence);
-  const auto lane = static_cast<int32_t>(sequence % order_.lanes());
-  const int64_t round = sequence / order_.lanes();
-  const Stage& stage = order_.mixture_.stage_of(sequence);
-  if (stage.is_filler) return {.sequence = sequence};
-  const int32_t source = order_.mixture_.source_of(stage, lane, round);
-  if (source == Mixture::kDropped) {
-    throw ConfigError(text("sequence ", sequence, " came from a source that this loader does not",
-                           " have. Give it that source again, with weight=0 if need be."));
-  }
-  advance(lane, round);
-  int64_t& position = lanes_[lane].positions[source];
-  if (position < 0) position = order_.mixture_.position(source, lane, round);
-  return {sequence, source, lane, {position, position + stage.length}};
-}
-
-void Order::Drawer::advance(int32_t number, int64_t round) {
-  constexpr int64_t kLongestWalk = 64;  // Further than this, a floor sum is quicker.
-  Lane& lane = lanes_[number];
-  if (lane.positions.empty() || round < lane.round || round > lane.round + kLongestWalk) {
-    lane.positions.assign(order_.rings_.size(), -1);
-    lane.round = round;
-  }
-  for (; lane.round < round; ++lane.round) {
-    const Stage& stage = order_.mixture_.stage_of((lane.round * order_.lanes()) + number);
-    const int32_t source = order_.mixture_.source_of(stage, number, lane.round);
-    if (source != Mixture::kDropped && lane.positions[source] >= 0) {
-      lane.positions[source] += stage.length;
-    }
+    start += tape.size();
   }
 }
 
-}  // namespace tokenlane
+std::vector<int64_t> Order::sequences_of(int32_t source, std::span<const int64_t> rows) const {
+  const Source::Cutting& cutting = sources_.at(source).cuttings().front();
+  const auto epoch = sources_[source].epoch_at(cutting, cutting.position);
+  std::vector<int64_t> sequences;
+  for (const int64_t row : rows) {
+    const int64_t position = epoch->position_of(row);
+    sequences.push_back(mixture_->sequence_of(in_mixture_[source], position).value_or(-1));
+  }
+  return sequences;
+}
+
+}  // namespace tokenlane::order

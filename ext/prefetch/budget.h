@@ -26,20 +26,19 @@ struct Budget {
                                             ((batches_ahead + 1) * batch_bytes),
                                         total_bytes / 16)) {}
 
-  // About the least total with which so many portions can each be a whole part.
-  [[nodiscard]] int64_t enough(int64_t portions, int64_t part_bytes) const {
-    return (portions * part_bytes * 3 / 2) + (16 * batch_bytes) + overheads.loading_bytes +
-           overheads.kept_bytes;
-  }
+  // What the lanes may hold. The rest is for portions that are read ahead.
+  [[nodiscard]] int64_t held_bytes() const { return portion_bytes / 8 * 7; }
 
-  // What each of so many portions may take. The rest is for those that are read ahead.
-  [[nodiscard]] int64_t share(int64_t portions) const { return portion_bytes / 8 * 7 / portions; }
+  // About the least total with which they may hold so much.
+  [[nodiscard]] int64_t enough(int64_t held) const {
+    return (held * 3 / 2) + (16 * batch_bytes) + overheads.loading_bytes + overheads.kept_bytes;
+  }
 
   Overheads overheads;
   int64_t batch_bytes;
   int64_t scratch_bytes;  // For portions while they are read and decoded.
   int64_t batches_ahead;  // Packed, and not yet handed out.
-  // Decoded parts. The next batch may go over this by the tokens that it holds itself.
+  // Decoded lots. The next batch may go over this by the tokens that it holds itself.
   int64_t portion_bytes;
 };
 

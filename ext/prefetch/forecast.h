@@ -1,23 +1,22 @@
-// What streaming will cost one rank, from the index alone.
+// What streaming will cost one rank. It plans the steps as a prefetcher does, and reads nothing.
 #pragma once
 
 #include <cstdint>
 #include <vector>
 
-#include "order/dealer.h"
-#include "prefetch/packer.h"
+#include "prefetch/order.h"
 
 namespace tokenlane {
 
 struct Forecast {
-  int32_t lanes = 0;               // That the rank reads.
-  int64_t part_bytes = 0;          // To hold one whole part of each source in each of them.
-  int64_t enough_budget = 0;       // With which nothing is read again.
-  std::vector<double> part_reads;  // By source: how often a part is read within the given budget.
+  // One row for each portion: its step, source and block, and how many units are read.
+  std::vector<int64_t> reads;
+  int64_t peak_bytes = 0;     // Of decoded portions.
+  int64_t enough_budget = 0;  // With which so much fits.
 };
 
-// `length` is the units in a sequence.
-Forecast forecast(const Order& order, const Packer& packer, const Share& share, int64_t length,
-                  int64_t memory_budget);
+// For the share's first `steps`.
+Forecast forecast(const Order& order, const Packer& packer, const Share& share, int64_t steps,
+                  int64_t memory_budget, const Workspace& workspace);
 
 }  // namespace tokenlane

@@ -1,25 +1,56 @@
-// prefetch/ owns the threads and the memory budget, and hands out batches in order. It knows tokens
-// and tables only as a Packer: whatever turns parts into batches.
+// prefetch/ owns the threads and the memory budget, and hands out batches in order. An Order tells
+// it which portions of the data a batch needs, and a Packer turns those into the batch.
+//
+// A unit is a token, or whatever else fills a whole sequence: a document, a bin, a table's row.
 #pragma once
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <vector>
 
-#include "order/order.h"
+#include "support/large_vector.h"
+#include "support/range.h"
 #include "support/workspace.h"
 
 namespace tokenlane {
 
-// A part's line is its units in the order that a lane reads them. A portion is the range of that
-// line which is in memory: all of it, unless memory is short.
-struct Portion {
-  int32_t source = 0;
-  Part part;
-  Range line;
+// Where each of a source's blocks starts among its units, then their total.
+using BlockStarts = std::vector<int64_t>;
+
+// Consecutive units of a block. An order lays them out on a line, as batches will use them.
+struct Take {
+  int32_t first = 0;
+  int32_t size = 0;
+  int64_t at : 63 = 0;  // On the line.
+  // Whether what comes before it in its sequence, if anything, is what comes before it in storage.
+  bool goes_on : 1 = false;
+
+  [[nodiscard]] Range units() const { return {first, int64_t{first} + size}; }
 };
 
-// A portion, decoded. Only the packer that made it looks inside.
+// Takes that are kept together and freed together, in rising order on the line.
+using Lot = LargeVector<Take>;
+
+// What one read of a block is for. For one thread at a time.
+struct Portion {
+  virtual ~Portion() = default;
+
+  int32_t source = 0;
+  int64_t block = 0;
+  // Within the block. It holds all the takes, and does not depend on the budget or on a resume.
+  Range units;
+  int64_t units_kept = 0;
+  size_t lot_count = 1;
+
+  // Those of `units` that have to be read.
+  virtual Range needed() { return units; }
+  // Called once. If a unit is a token, `edges` are where the documents that were read begin among
+  // the block's units, and then their end.
+  virtual std::vector<Lot> lots(std::span<const int64_t> edges) = 0;
+};
+
+// A lot, decoded. Only the packer that made it looks inside.
 struct Contents {
   virtual ~Contents() = default;
   int64_t bytes = 0;
@@ -28,7 +59,8 @@ struct Contents {
 // A portion's bytes, fetched.
 struct Fetched {
   virtual ~Fetched() = default;
-  virtual std::unique_ptr<Contents> decode(Workspace& workspace) = 0;
+  // Each of its lots.
+  virtual std::vector<std::unique_ptr<Contents>> decode(Workspace& workspace) = 0;
 };
 
 // A range of a line that goes into a row, after the row's earlier spans.
@@ -36,7 +68,15 @@ struct Span {
   const Contents* contents = nullptr;
   Range line;
   int32_t row = 0;
-  bool starts_visit = false;  // If not, it goes on from where the lane was.
+  bool starts_piece = false;  // Whether it is apart from the span before, whatever its take says.
+};
+
+// One row of a batch.
+struct Draw {
+  static constexpr int32_t kFiller = -1;
+
+  int64_t sequence = 0;
+  int32_t source = kFiller;  // Filler comes after the end of the data, and has no units.
 };
 
 struct BatchPlan {
@@ -65,19 +105,18 @@ class Packer {
  public:
   virtual ~Packer() = default;
 
-  // Estimates, from the index alone.
-  [[nodiscard]] virtual int64_t portion_bytes(const Portion& portion) const = 0;
+  // Estimates, from the index alone. The first is of so many of a block's units, decoded.
+  [[nodiscard]] virtual int64_t lot_bytes(int32_t source, int64_t block, int64_t units) const = 0;
   [[nodiscard]] virtual int64_t batch_bytes(int64_t rows, int64_t length) const = 0;
   [[nodiscard]] virtual Overheads overheads(int64_t rows, int64_t length) const = 0;
 
-  // How many units of the lane's next sequence each row also holds.
+  // How many units each row holds beyond its own.
   [[nodiscard]] virtual int64_t lookahead() const { return 0; }
   // As Store::requests_in_flight().
   [[nodiscard]] virtual int requests_in_flight() const = 0;
 
-  // All the waiting for storage is done here. `ring` is that of the portion's source.
-  virtual std::unique_ptr<Fetched> fetch(const Portion& portion, const Ring& ring,
-                                         Workspace& workspace) const = 0;
+  // All the waiting for storage is done here. The portion must outlive the result.
+  virtual std::unique_ptr<Fetched> fetch(Portion& portion, Workspace& workspace) const = 0;
   virtual std::shared_ptr<Batch> pack(const BatchPlan& plan, Workspace& workspace) const = 0;
 };
 

@@ -4,25 +4,20 @@
 #include <atomic>
 #include <cstdint>
 #include <exception>
-#include <map>
 #include <memory>
 #include <optional>
 #include <vector>
 
-#include "order/dealer.h"
-#include "order/stretch.h"
 #include "prefetch/budget.h"
 #include "prefetch/packer.h"
+#include "prefetch/share.h"
 
 namespace tokenlane {
 
-// A portion from the time that it is planned. It counts against the budget until it is destroyed.
+// A lot from the time that it is planned. It counts against the budget until it is destroyed.
 class Resident {
  public:
-  Resident(const Portion& planned, int64_t bytes, std::atomic<int64_t>& account)
-      : portion(planned), account_(account) {
-    charge(bytes);
-  }
+  Resident(int64_t bytes, std::atomic<int64_t>& account) : account_(account) { charge(bytes); }
   Resident(const Resident&) = delete;
   Resident& operator=(const Resident&) = delete;
   ~Resident() { charge(0); }
@@ -30,7 +25,6 @@ class Resident {
   // Replaces what it was charged before.
   void charge(int64_t bytes) { account_ += bytes - std::exchange(bytes_, bytes); }
 
-  const Portion portion;
   // Once it is loaded, one of these is set.
   std::unique_ptr<Contents> contents;
   std::exception_ptr error;
@@ -40,55 +34,62 @@ class Resident {
   int64_t bytes_ = 0;
 };
 
-struct PlannedBatch {
-  BatchPlan plan;                                   // Its spans have no contents yet.
-  std::vector<std::shared_ptr<Resident>> portions;  // The one that each span reads.
-  std::vector<std::shared_ptr<Resident>> to_load;   // Those that no earlier batch needs.
+struct PlannedPortion {
+  std::unique_ptr<Portion> portion;
+  std::vector<std::shared_ptr<Resident>> lots;
 };
 
-// For one thread at a time, except for resident_bytes(). It must outlive what it plans.
+struct PlannedBatch {
+  BatchPlan plan;                               // Its spans have no contents yet.
+  std::vector<std::shared_ptr<Resident>> lots;  // The one that each span reads.
+  std::vector<PlannedPortion> to_load;          // Those that no earlier batch needs.
+};
+
+// Each order has its own kind. For one thread at a time, except for resident_bytes(). It must
+// outlive what it plans.
 class Planner {
  public:
-  Planner(const Order& order, const Packer& packer, const Share& share, const Budget& budget,
-          const Workspace& workspace);
+  struct Job {
+    const Packer& packer;
+    Share share;
+    Budget budget;
+    const Workspace& workspace;
+  };
 
-  [[nodiscard]] bool finished() const { return step_ == end_step_; }
+  explicit Planner(Job job) : job_(std::move(job)), step_(job_.share.steps.begin) {}
+  virtual ~Planner() = default;
+
+  [[nodiscard]] bool finished() const { return step_ == job_.share.steps.end; }
   [[nodiscard]] int64_t resident_bytes() const { return resident_bytes_; }
 
   // The next batch, or nothing if a portion that it needs does not fit yet; asking again goes on
   // from there. When it is `urgent`, no earlier batch is left to free memory, and portions shrink.
   std::optional<PlannedBatch> next(bool urgent);
 
+ protected:
+  // Gives the plan of a step its length, and the rank's rows in the order of their sequences.
+  virtual void deal(BatchPlan& plan) = 0;
+  // Adds the row's spans, after its first `units_done()`. False if it has to wait for room.
+  virtual bool plan_row(int32_t row, bool urgent) = 0;
+
+  [[nodiscard]] const Job& job() const { return job_; }
+  [[nodiscard]] int64_t units_done() const { return units_done_; }
+  [[nodiscard]] int64_t room() const { return job_.budget.portion_bytes - resident_bytes_; }
+
+  // Has the portion loaded, and gives its lots, which hold so many units each.
+  std::vector<std::shared_ptr<Resident>> admit(std::unique_ptr<Portion> portion,
+                                               std::span<const int64_t> lot_units);
+  void add_span(std::shared_ptr<Resident> lot, Range line, bool starts_piece = false);
+  // For a portion that holds only `kept` of the `wanted` units. `held_bytes` would hold all.
+  void warn_of_tight_budget(int64_t kept, int64_t wanted, int64_t held_bytes) const;
+
  private:
-  struct Lane {
-    std::optional<Stretch> stretch;
-    std::shared_ptr<Resident> held;
-  };
-  struct SourceState {
-    std::vector<std::unique_ptr<Lane>> lanes;
-    std::map<int64_t, std::vector<int64_t>> stretch_starts;  // By epoch, for the last few.
-  };
-
-  void begin_batch();
-  bool plan_row(const Draw& draw, bool urgent);
-  Lane& lane_at(const Draw& draw, int64_t position);
-  std::shared_ptr<Resident> admit(int32_t source, const Visit& visit, Range needed, bool urgent);
-
-  const Order& order_;
-  const Packer& packer_;
-  Budget budget_;
-  const Workspace& workspace_;
-  Dealer dealer_;
-  Order::Drawer drawer_;
+  Job job_;
   std::atomic<int64_t> resident_bytes_ = 0;
-  int64_t portions_held_;  // One for each source in each lane of the rank.
-  std::vector<SourceState> sources_;
   int64_t step_;
-  int64_t end_step_;
 
   // The batch being planned, and how far it has come.
   PlannedBatch batch_;
-  std::vector<int64_t> sequences_;
   int32_t row_ = 0;
   int64_t units_done_ = 0;
 };

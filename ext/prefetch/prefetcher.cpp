@@ -7,7 +7,6 @@
 #include <tuple>
 
 #include "prefetch/gauges.h"
-#include "prefetch/planner.h"
 #include "support/mutex.h"
 
 namespace tokenlane {
@@ -23,7 +22,7 @@ class Prefetcher::Pipeline {
            const Share& share, Resources resources, std::shared_ptr<Meter> meter)
       : order_(std::move(order)),
         packer_(std::move(packer)),
-        budget_(resources.memory_budget, *packer_, Dealer(share, order_->lanes()).largest_batch(),
+        budget_(resources.memory_budget, *packer_, share.largest_batch(),
                 order_->length_of(share.sequences_of(share.steps.begin).begin)),
         workers_(resources.threads),
         remote_(packer_->requests_in_flight() > 0),
@@ -32,7 +31,7 @@ class Prefetcher::Pipeline {
             stop_.get_token(),
             resources.memory_budget - (budget_.scratch_bytes - (resources.memory_budget / 8)),
             resources.memory_budget / 8, std::move(meter)),
-        planner_(std::in_place, *order_, *packer_, share, budget_, workspace_),
+        planner_(order_->planner({*packer_, share, budget_, workspace_})),
         all_planned_(planner_->finished()) {}
 
   ~Pipeline() { close(); }
@@ -108,7 +107,7 @@ class Prefetcher::Pipeline {
   };
 
   struct Load {
-    std::shared_ptr<Resident> resident;
+    PlannedPortion planned;
     Slot* slot = nullptr;  // The first batch that needs the portion.
     std::unique_ptr<Fetched> fetched;
   };
@@ -208,8 +207,8 @@ class Prefetcher::Pipeline {
     portions_ahead_ += slot.new_portions;
     slot.rows = std::ssize(slot.planned.plan.rows);
     rows_ahead_ += slot.rows;
-    for (auto& resident : std::exchange(slot.planned.to_load, {})) {
-      to_fetch_.push_back({std::move(resident), &slot});
+    for (auto& portion : std::exchange(slot.planned.to_load, {})) {
+      to_fetch_.push_back({std::move(portion), &slot});
       if (fetches_apart()) fetch_ready_.notify_one();
     }
   }
@@ -238,9 +237,9 @@ class Prefetcher::Pipeline {
     if (slot.error) return;
     PlannedBatch planned = std::move(slot.planned);
     try {
-      for (size_t i = 0; i < planned.portions.size(); ++i) {
-        if (planned.portions[i]->error) std::rethrow_exception(planned.portions[i]->error);
-        planned.plan.spans[i].contents = planned.portions[i]->contents.get();
+      for (size_t i = 0; i < planned.lots.size(); ++i) {
+        if (planned.lots[i]->error) std::rethrow_exception(planned.lots[i]->error);
+        planned.plan.spans[i].contents = planned.lots[i]->contents.get();
       }
       slot.batch = packer_->pack(planned.plan, workspace_);
     } catch (...) {
@@ -257,7 +256,7 @@ class Prefetcher::Pipeline {
     unlocked([&] {
       if (!is_fetched) slept = Coldness::sleeps_in([&] { fetch(job); });
       decode(job);
-      job.resident = nullptr;
+      job.planned = {};
     });
     --job.slot->portions_loading;
     if (is_fetched) return;
@@ -295,19 +294,21 @@ class Prefetcher::Pipeline {
   }
 
   void fetch(Load& job) try {
-    const Portion& portion = job.resident->portion;
-    job.fetched = packer_->fetch(portion, order_->rings()[portion.source], workspace_);
+    job.fetched = packer_->fetch(*job.planned.portion, workspace_);
   } catch (...) {
-    job.resident->error = std::current_exception();
+    for (const auto& lot : job.planned.lots) lot->error = std::current_exception();
   }
 
   void decode(Load& job) try {
-    if (const std::unique_ptr<Fetched> fetched = std::move(job.fetched)) {
-      job.resident->contents = fetched->decode(workspace_);
-      job.resident->charge(job.resident->contents->bytes);
+    const std::unique_ptr<Fetched> fetched = std::move(job.fetched);
+    if (!fetched) return;
+    auto lot = job.planned.lots.begin();
+    for (auto& contents : fetched->decode(workspace_)) {
+      (*lot)->charge(contents->bytes);
+      (*lot++)->contents = std::move(contents);
     }
   } catch (...) {
-    job.resident->error = std::current_exception();
+    for (const auto& lot : job.planned.lots) lot->error = std::current_exception();
   }
 
   const std::shared_ptr<const Order> order_;
@@ -317,7 +318,7 @@ class Prefetcher::Pipeline {
   const bool remote_;
   std::stop_source stop_;
   Workspace workspace_;
-  std::optional<Planner> planner_;  // Used by whoever has set `planning_`.
+  std::unique_ptr<Planner> planner_;  // Used by whoever has set `planning_`.
 
   Mutex closing_;
   Mutex mutex_;

@@ -4,9 +4,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "order/dealer.h"
-#include "order/order.h"
-#include "prefetch/packer.h"
+#include "prefetch/order.h"
 
 namespace tokenlane {
 

@@ -51,7 +51,7 @@ int64_t scratch_for(const IndexedFile& file, int32_t group, int64_t blocks) {
     decoded = std::max(decoded, chunk.tokens / blocks * std::max(column.leaf.bits / 8, 2));
   }
   const int64_t rows = file.columns[0].chunks[group].rows / blocks;
-  return (stored + decoded + (rows * 3 * int64_t{sizeof(int32_t)})) / 8 * 9;
+  return (stored + decoded + (rows * int64_t{sizeof(Take) + (3 * sizeof(int32_t))})) / 8 * 9;
 }
 
 }  // namespace
@@ -71,6 +71,7 @@ Table::Table(std::shared_ptr<Store> store, Index index, int64_t block_values)
       }
       groups_.push_back({file.get(), group, std::ssize(starts) - 1});
       scratch_bytes_ = std::max(scratch_bytes_, scratch_for(*file, group, blocks));
+      for (const Column& column : file->columns) values_ += column.chunks[group].tokens;
       const int64_t before = starts.back();
       for (int64_t block = 1; block <= blocks; ++block) {
         starts.push_back(before + scale(file->columns[0].chunks[group].rows, block, blocks));
@@ -92,11 +93,10 @@ int64_t Table::decompressed_bytes() const {
   return static_cast<int64_t>(std::min(bytes / 8 * 9, Int128{1} << 62));
 }
 
-RowBlock Table::rows_of(const Part& part) const {
-  const Group& group =
-      *(std::ranges::upper_bound(groups_, part.block, {}, &Group::first_block) - 1);
-  const int64_t first = (*starts_)[part.block] - (*starts_)[group.first_block];
-  return {{group.file, 0, group.number}, {first + part.units.begin, first + part.units.end}};
+RowBlock Table::rows_of(int64_t block, Range units) const {
+  const Group& group = *(std::ranges::upper_bound(groups_, block, {}, &Group::first_block) - 1);
+  const int64_t first = (*starts_)[block] - (*starts_)[group.first_block];
+  return {{group.file, 0, group.number}, {first + units.begin, first + units.end}};
 }
 
 }  // namespace tokenlane

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "catalog/reader.h"
-#include "order/ring.h"
+#include "prefetch/packer.h"
 
 namespace tokenlane {
 
@@ -33,10 +33,12 @@ class Table {
 
   // About the most that reading one block takes beside what is kept of it.
   [[nodiscard]] int64_t scratch_bytes() const { return scratch_bytes_; }
+  // In all its columns.
+  [[nodiscard]] int64_t values() const { return values_; }
   // About what all its chunks take in memory, decompressed.
   [[nodiscard]] int64_t decompressed_bytes() const;
 
-  [[nodiscard]] RowBlock rows_of(const Part& part) const;
+  [[nodiscard]] RowBlock rows_of(int64_t block, Range units) const;
 
  private:
   struct Group {
@@ -50,6 +52,7 @@ class Table {
   std::vector<Group> groups_;  // The row groups with rows.
   std::shared_ptr<const BlockStarts> starts_;
   int64_t scratch_bytes_ = 0;
+  int64_t values_ = 0;
   ChunkCache cache_;
 };
 

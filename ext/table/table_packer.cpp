@@ -152,8 +152,8 @@ TablePacker::TablePacker(std::shared_ptr<const Table> table, std::vector<Shape> 
   }
 }
 
-int64_t TablePacker::portion_bytes(const Portion& portion) const {
-  return table_portion_bytes(*table_, shapes_, portion);
+int64_t TablePacker::lot_bytes(int32_t /*source*/, int64_t block, int64_t units) const {
+  return table_lot_bytes(*table_, shapes_, block, units);
 }
 
 int64_t TablePacker::batch_bytes(int64_t rows, int64_t /*length*/) const {
@@ -173,9 +173,8 @@ Overheads TablePacker::overheads(int64_t /*rows*/, int64_t /*length*/) const {
 
 int TablePacker::requests_in_flight() const { return table_->store().requests_in_flight(); }
 
-std::unique_ptr<Fetched> TablePacker::fetch(const Portion& portion, const Ring& ring,
-                                            Workspace& workspace) const {
-  return fetch_table_portion(*table_, kept_.get(), shapes_, ring, portion, workspace);
+std::unique_ptr<Fetched> TablePacker::fetch(Portion& portion, Workspace& workspace) const {
+  return fetch_table_portion(*table_, kept_.get(), shapes_, portion, workspace);
 }
 
 std::shared_ptr<Batch> TablePacker::pack(const BatchPlan& plan, Workspace& workspace) const {
@@ -183,8 +182,8 @@ std::shared_ptr<Batch> TablePacker::pack(const BatchPlan& plan, Workspace& works
   batch->step = plan.step;
   std::vector<Row> rows(plan.spans.size());
   std::ranges::transform(plan.spans, rows.begin(), [](const Span& span) {
-    const auto& portion = static_cast<const TablePortion&>(*span.contents);
-    return Row{portion.columns.data(), span.line.begin - portion.line.begin};
+    const auto& lot = static_cast<const TableLot&>(*span.contents);
+    return Row{lot.columns.data(), lot.row_at(span.line.begin)};
   });
   batch->sequences.resize(plan.rows.size());
   std::ranges::transform(plan.rows, batch->sequences.begin(), &Draw::sequence);

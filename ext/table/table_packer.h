@@ -32,12 +32,11 @@ class TablePacker final : public Packer {
   // With `keep_chunks` it holds up to Table::decompressed_bytes(), which are among its overheads.
   TablePacker(std::shared_ptr<const Table> table, std::vector<Shape> shapes, bool keep_chunks);
 
-  [[nodiscard]] int64_t portion_bytes(const Portion& portion) const override;
+  [[nodiscard]] int64_t lot_bytes(int32_t source, int64_t block, int64_t units) const override;
   [[nodiscard]] int64_t batch_bytes(int64_t rows, int64_t length) const override;
   [[nodiscard]] Overheads overheads(int64_t rows, int64_t length) const override;
   [[nodiscard]] int requests_in_flight() const override;
-  std::unique_ptr<Fetched> fetch(const Portion& portion, const Ring& ring,
-                                 Workspace& workspace) const override;
+  std::unique_ptr<Fetched> fetch(Portion& portion, Workspace& workspace) const override;
   std::shared_ptr<Batch> pack(const BatchPlan& plan, Workspace& workspace) const override;
 
  private:

@@ -1,7 +1,6 @@
 #include "table/table_portion.h"
 
 #include <algorithm>
-#include <numeric>
 
 namespace tokenlane {
 namespace {
@@ -9,9 +8,9 @@ namespace {
 class FetchedRows final : public Fetched {
  public:
   FetchedRows(const Table& table, const ChunkCache* kept, const std::vector<Shape>& shapes,
-              const Ring& ring, const Portion& portion, Workspace& workspace)
-      : shapes_(shapes), ring_(ring), portion_(portion) {
-    const RowBlock block = table.rows_of(portion.part);
+              Portion& portion, Workspace& workspace)
+      : shapes_(shapes), portion_(portion), units_(portion.needed()) {
+    const RowBlock block = table.rows_of(portion.block, units_);
     const auto read = [&](int32_t column) {
       return block.chunk.reader().read_cells(
           table.store(), kept != nullptr ? *kept : table.cache(),
@@ -29,46 +28,55 @@ class FetchedRows final : public Fetched {
       fetched_bytes += reads_.back()->fetched_bytes();
       decoding_bytes = std::max(decoding_bytes, reads_.back()->decoding_bytes());
     }
-    const int64_t line_bytes = block.rows.size() * int64_t{sizeof(int32_t)};
+    const int64_t line_bytes = portion.units_kept * int64_t{sizeof(Take) + sizeof(int32_t)};
     permit_ = workspace.scratch.enter(fetched_bytes + decoding_bytes + line_bytes, workspace.stop);
     for (const auto& pending : reads_) pending->fetch(workspace);
   }
 
-  std::unique_ptr<Contents> decode(Workspace& workspace) override {
-    std::vector<int32_t> line(portion_.part.units.size());
-    std::iota(line.begin(), line.end(), 0);
-    if (auto random = ring_.random_for_pieces(portion_.part)) random->shuffle(std::span(line));
-    const auto rows = std::span(line).subspan(portion_.line.begin, portion_.line.size());
-
-    auto portion = std::make_unique<TablePortion>();
-    portion->line = portion_.line;
+  std::vector<std::unique_ptr<Contents>> decode(Workspace& workspace) override {
+    std::vector<std::unique_ptr<TableLot>> lots;
+    std::vector<LargeVector<int32_t>> rows;
+    for (const Lot& takes : portion_.lots({})) {
+      TableLot& lot = *lots.emplace_back(std::make_unique<TableLot>());
+      lot.first = takes.front().at;
+      const bool has_gaps = takes.back().at - lot.first >= std::ssize(takes);
+      lot.offsets.reserve(has_gaps ? takes.size() : 0);
+      rows.emplace_back().reserve(takes.size());
+      for (const Take& take : takes) {
+        rows.back().push_back(static_cast<int32_t>(take.first - units_.begin));
+        if (has_gaps) lot.offsets.push_back(static_cast<int32_t>(take.at - lot.first));
+      }
+      lot.bytes = std::ssize(lot.offsets) * int64_t{sizeof(int32_t)};
+    }
     for (size_t column = 0; column < reads_.size(); ++column) {
       const Cells stored = reads_[column]->decode(workspace);
       const Stopwatch stopwatch(*workspace.meter, Activity::kPack);
-      portion->columns.push_back(select_rows(stored, rows, shapes_[column], *workspace.pool));
-      portion->bytes += portion->columns.back().bytes();
+      for (size_t i = 0; i < lots.size(); ++i) {
+        lots[i]->columns.push_back(select_rows(stored, rows[i], shapes_[column], *workspace.pool));
+        lots[i]->bytes += lots[i]->columns.back().bytes();
+      }
     }
-    return portion;
+    return {std::make_move_iterator(lots.begin()), std::make_move_iterator(lots.end())};
   }
 
  private:
   const std::vector<Shape>& shapes_;
-  const Ring& ring_;
-  Portion portion_;
+  Portion& portion_;
+  Range units_;  // Those that are read.
   Gate::Permit permit_;
   std::vector<std::unique_ptr<PendingRead<Cells>>> reads_;
 };
 
 }  // namespace
 
-int64_t table_portion_bytes(const Table& table, const std::vector<Shape>& shapes,
-                            const Portion& portion) {
-  const ChunkRef first = table.rows_of(portion.part).chunk;
+int64_t table_lot_bytes(const Table& table, const std::vector<Shape>& shapes, int64_t block,
+                        int64_t rows) {
+  const ChunkRef first = table.rows_of(block, {}).chunk;
   int64_t bytes = 0;
   for (int32_t column = 0; column < std::ssize(shapes); ++column) {
     const ChunkRef chunk = first.in_column(column);
-    const int64_t stored = scale(chunk.chunk().tokens, portion.line.size(), chunk.chunk().rows);
-    int64_t count = portion.line.size();  // Of rows, then of what each level of lists holds.
+    const int64_t stored = scale(chunk.chunk().tokens, rows, chunk.chunk().rows);
+    int64_t count = rows;  // Of rows, then of what each level of lists holds.
     for (const int32_t length : shapes[column].lengths) {
       bytes += count * int64_t{sizeof(int32_t)};
       count = static_cast<int64_t>(std::min<Int128>(Int128{count} * length, stored));
@@ -79,9 +87,9 @@ int64_t table_portion_bytes(const Table& table, const std::vector<Shape>& shapes
 }
 
 std::unique_ptr<Fetched> fetch_table_portion(const Table& table, const ChunkCache* kept,
-                                             const std::vector<Shape>& shapes, const Ring& ring,
-                                             const Portion& portion, Workspace& workspace) {
-  return std::make_unique<FetchedRows>(table, kept, shapes, ring, portion, workspace);
+                                             const std::vector<Shape>& shapes, Portion& portion,
+                                             Workspace& workspace) {
+  return std::make_unique<FetchedRows>(table, kept, shapes, portion, workspace);
 }
 
 }  // namespace tokenlane

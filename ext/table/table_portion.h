@@ -1,6 +1,7 @@
 // Reading a portion of a table's rows.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <vector>
 
@@ -10,19 +11,26 @@
 
 namespace tokenlane {
 
-struct TablePortion final : Contents {
-  Range line;
-  std::vector<Cells> columns;  // Their rows are those of `line`, in its order, cut to shape.
+struct TableLot final : Contents {
+  std::vector<Cells> columns;  // Their rows are those of the takes, cut to shape.
+  int64_t first = 0;           // Where the first lies on the line.
+  // How far after it each lies. Empty if the line has no gap.
+  LargeVector<int32_t> offsets;
+
+  [[nodiscard]] int64_t row_at(int64_t at) const {
+    if (offsets.empty()) return at - first;
+    return std::ranges::lower_bound(offsets, at - first) - offsets.begin();
+  }
 };
 
-// `shapes` has one for each of the table's columns.
-int64_t table_portion_bytes(const Table& table, const std::vector<Shape>& shapes,
-                            const Portion& portion);
+// Of so many of a block's rows. `shapes` has one for each of the table's columns.
+int64_t table_lot_bytes(const Table& table, const std::vector<Shape>& shapes, int64_t block,
+                        int64_t rows);
 
-// All that is passed by reference, but for the portion, must outlive the result. `kept` is where
-// whole chunks are kept, or null.
+// All that is passed by reference must outlive the result. `kept` is where whole chunks are kept,
+// or null.
 std::unique_ptr<Fetched> fetch_table_portion(const Table& table, const ChunkCache* kept,
-                                             const std::vector<Shape>& shapes, const Ring& ring,
-                                             const Portion& portion, Workspace& workspace);
+                                             const std::vector<Shape>& shapes, Portion& portion,
+                                             Workspace& workspace);
 
 }  // namespace tokenlane

@@ -67,7 +67,8 @@ int64_t Cut::tokens_in(const Chunk& chunk) const {
 int64_t Cut::blocks_in(const Chunk& chunk) const {
   const int64_t tokens = tokens_in(chunk);
   if (tokens <= block_tokens) return tokens > 0 ? 1 : 0;
-  const int64_t blocks = divide_up(tokens, block_tokens);
+  const int64_t blocks =
+      rounds ? (tokens + (block_tokens / 2)) / block_tokens : divide_up(tokens, block_tokens);
   return packing == Packing::kConcat ? blocks : std::min<int64_t>(blocks, chunk.documents);
 }
 
@@ -82,7 +83,7 @@ std::string Cut::bins_key() const {
   return text("seq_len=", seq_len, " block_tokens=", block_tokens, eos ? " eos" : "",
               truncate ? " truncate" : "",
               piece_multiple > 1 ? text(" piece_multiple=", piece_multiple) : "",
-              joins ? " joined" : "");
+              joins ? " joined" : "", rounds ? " rounded" : "");
 }
 
 Blocks::Blocks(std::shared_ptr<Store> store, Index index, Cut cut)

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "catalog/reader.h"
-#include "order/ring.h"
+#include "prefetch/packer.h"
 
 namespace tokenlane {
 
@@ -24,6 +24,8 @@ struct Cut {
   bool truncate = false;       // Whether a document that is longer than a sequence loses its end.
   int64_t piece_multiple = 1;  // Bins keep room to pad each piece to this. It divides `seq_len`.
   bool joins = false;          // Whether row groups that fit in one block together count as one.
+  // Whether a row group has the nearest number of blocks, and not the fewest that would hold it.
+  bool rounds = false;
 
   // The file with the row groups that blocks are cut from.
   [[nodiscard]] std::shared_ptr<const IndexedFile> joined(

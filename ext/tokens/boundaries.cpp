@@ -23,7 +23,7 @@ void cut_line(LargeVector<Piece>& line, const Cut& cut, const auto& find_starts)
       const int64_t size = piece.line_offset + start - rest.line_offset;
       if (size > 0) finer.push_back(cut_from(rest, {0, size}));
       rest = cut_from(rest, {size, rest.size()});
-      rest.trimmed = false;
+      rest.goes_on = false;
     });
     finer.push_back(rest);
   }
@@ -37,6 +37,8 @@ Range lengths_of(const Slice& lengths, int32_t row) {
   if (found == entries.end() || found->row != row) return {};
   return {lengths.pieces[found - entries.begin()].first_value, found->end_value};
 }
+
+}  // namespace
 
 void check_sums(const Pieces& rows, const Slice& lengths, const ChunkRef& chunk, const Cut& cut) {
   for (int64_t i = 0; i < rows.size(); ++i) {
@@ -54,21 +56,18 @@ void check_sums(const Pieces& rows, const Slice& lengths, const ChunkRef& chunk,
   }
 }
 
-}  // namespace
-
 void cut_at_positions(LargeVector<Piece>& line, const Values& positions, const Cut& cut) {
   cut_line(line, cut, [&](const Piece& piece, const auto& on_start) {
-    // Only a trimmed piece has its row's previous token among the values.
-    for (int64_t i = piece.trimmed ? 0 : 1; i < piece.tokens; ++i) {
+    for (int64_t i = piece.goes_on ? 0 : 1; i < piece.tokens; ++i) {
       const int64_t at = piece.first_value + i;
-      if (value_at(positions, at) != int64_t{value_at(positions, at - 1)} + 1) on_start(i);
+      const int64_t position = value_at(positions, at);
+      // The token before the first value is in another block.
+      if (at == 0 ? position == 0 : position - 1 != value_at(positions, at - 1)) on_start(i);
     }
   });
 }
 
-void cut_at_lengths(LargeVector<Piece>& line, const Pieces& rows, const Slice& lengths,
-                    const ChunkRef& chunk, const Cut& cut) {
-  check_sums(rows, lengths, chunk, cut);
+void cut_at_lengths(LargeVector<Piece>& line, const Slice& lengths, const Cut& cut) {
   cut_line(line, cut, [&](const Piece& piece, const auto& on_start) {
     const Range own = lengths_of(lengths, piece.row);
     int64_t start = -piece.start;

@@ -9,9 +9,10 @@ namespace tokenlane {
 // A document begins wherever a position is not one more than the last.
 void cut_at_positions(LargeVector<Piece>& line, const Values& positions, const Cut& cut);
 
-// `lengths` has a piece for each row of `rows`, with its documents' lengths. `rows` are the pieces
-// that the line was made of. Throws ConfigError, naming `chunk`, if they do not add up.
-void cut_at_lengths(LargeVector<Piece>& line, const Pieces& rows, const Slice& lengths,
-                    const ChunkRef& chunk, const Cut& cut);
+// `lengths` has a piece for each row, with its documents' lengths.
+void cut_at_lengths(LargeVector<Piece>& line, const Slice& lengths, const Cut& cut);
+
+// Throws ConfigError, naming `chunk`, if the lengths do not add up to those of the rows.
+void check_sums(const Pieces& rows, const Slice& lengths, const ChunkRef& chunk, const Cut& cut);
 
 }  // namespace tokenlane

@@ -4,7 +4,6 @@
 #include <set>
 
 #include "catalog/survey.h"
-#include "order/stretch.h"
 #include "tokens/line.h"
 
 namespace tokenlane {
@@ -23,97 +22,22 @@ Range locate_row(const Blocks& blocks, const ChunkRef& chunk, int64_t row, Works
   return {begin, along(blocks.cut().axis(), point)};
 }
 
-class Search {
- public:
-  Search(const Order& order, int32_t number, const Blocks& blocks, int64_t sequences,
-         int64_t lookahead, Workspace& workspace)
-      : order_(order),
-        number_(number),
-        ring_(order.rings()[number]),
-        blocks_(blocks),
-        sequences_(sequences),
-        lookahead_(lookahead),
-        workspace_(workspace) {}
+Pieces read_pieces(const Blocks& blocks, int64_t block, Range units, Workspace& workspace) {
+  return read_slice(blocks.store(), blocks.cache(), request_for(blocks, block, units), workspace)
+      .pieces;
+}
 
-  std::vector<int64_t> run(const ChunkRef& chunk, Range numbers, int64_t row) {
-    row_ = row;
-    range_ = locate_row(blocks_, chunk, row, workspace_);
-    for (int64_t block = numbers.begin; block < numbers.end; ++block) {
-      if (!blocks_.block(block).range.within(range_).empty()) search_block(block);
-    }
-    return {found_.begin(), found_.end()};
+// The block's units that hold those of its tokens or documents.
+std::vector<Range> units_of(const Blocks& blocks, int64_t block, Range range,
+                            Workspace& workspace) {
+  if (blocks.cut().packing != Packing::kBestFit) return {range};
+  std::vector<Range> bins;
+  const Fit fit = fit_block(read_pieces(blocks, block, {}, workspace), blocks, block);
+  for (const Fitted& item : fit.items) {
+    if (range.holds(item.document)) bins.push_back({item.bin, item.bin + 1});
   }
-
- private:
-  void search_block(int64_t block) {
-    std::vector<int64_t> reached(order_.lanes());
-    int64_t epochs = 0;
-    for (int32_t lane = 0; lane < order_.lanes(); ++lane) {
-      reached[lane] = std::min(order_.position(number_, lane, sequences_) + lookahead_,
-                               order_.last_position(number_, lane));
-      if (reached[lane] > 0) epochs = std::max(epochs, ring_.epoch_at(lane, reached[lane] - 1) + 1);
-    }
-    for (int64_t epoch = 0; epoch < epochs; ++epoch) {
-      if (workspace_.stop.stop_requested()) throw Cancelled();
-      const std::vector<int64_t> starts = ring_.stretch_starts(epoch);
-      for (int32_t lane = 0; lane < order_.lanes(); ++lane) {
-        const Range positions = ring_.positions(lane, epoch);
-        if (positions.empty() || !touches({starts[lane], starts[lane] + positions.size()}, block)) {
-          continue;
-        }
-        Stretch stretch(ring_, lane, epoch, starts[lane]);
-        for (int64_t at = positions.begin; at < std::min(positions.end, reached[lane]);) {
-          const Visit& visit = stretch.visit_at(at);
-          if (visit.part.block == block) search_visit(visit, lane, reached[lane]);
-          at = visit.positions().end;
-        }
-      }
-    }
-  }
-
-  [[nodiscard]] bool touches(Range arc, int64_t block) const {
-    const Range units = ring_.block(block);
-    return !arc.within(units).empty() || arc.end - ring_.units() > units.begin;
-  }
-
-  void search_visit(const Visit& visit, int32_t lane, int64_t reached) {
-    SliceRequest request = request_for(blocks_, visit.part);
-    if (request.range.within(range_).empty()) return;
-    request.need_rows = true;
-    Slice slice = read_slice(blocks_.store(), blocks_.cache(), request, workspace_);
-    const Cut& cut = blocks_.cut();
-    const Range whole = offsets_of({0, visit.part.units.size()}, cut);
-    for (const Piece& piece : lay_out(std::move(slice.pieces), blocks_, ring_, visit.part, whole)) {
-      if (piece.row != row_) continue;
-      const Range units =
-          cut.packing == Packing::kConcat
-              ? Range{piece.line_offset, piece.line_offset + piece.size()}
-              : Range{piece.line_offset / cut.seq_len, (piece.line_offset / cut.seq_len) + 1};
-      const int64_t shift = visit.position - visit.line.begin;
-      const Range positions = Range{units.begin + shift, units.end + shift}
-                                  .within(visit.positions())
-                                  .within({0, reached});
-      if (positions.empty()) continue;
-      const int64_t end = std::min(positions.end, order_.position(number_, lane, sequences_));
-      for (int64_t at = std::max<int64_t>(positions.begin - lookahead_, 0); at < end;) {
-        const int64_t sequence = order_.sequence_at(number_, lane, at, sequences_);
-        found_.insert(sequence);
-        at = order_.position(number_, lane, sequence + 1);
-      }
-    }
-  }
-
-  const Order& order_;
-  int32_t number_;
-  const Ring& ring_;
-  const Blocks& blocks_;
-  int64_t sequences_;
-  int64_t lookahead_;
-  Workspace& workspace_;
-  int64_t row_ = 0;
-  Range range_;
-  std::set<int64_t> found_;
-};
+  return bins;
+}
 
 }  // namespace
 
@@ -130,8 +54,23 @@ std::vector<int64_t> find_row(const Order& order, int32_t source_number, const B
   }
   for (; !uncounted && row >= chunk.chunk().rows; ++chunk.row_group) row -= chunk.chunk().rows;
   if (chunk.chunk().tokens == 0) return {};
-  return Search(order, source_number, blocks, sequences, lookahead, workspace)
-      .run(chunk, blocks.blocks_of(file, chunk.row_group), row);
+
+  const Range range = locate_row(blocks, chunk, row, workspace);
+  const Range numbers = blocks.blocks_of(file, chunk.row_group);
+  std::set<int64_t> found;
+  for (int64_t block = numbers.begin; block < numbers.end; ++block) {
+    const Range whole = blocks.block(block).range;
+    const Range own = range.within(whole);
+    if (own.empty()) continue;
+    const auto edges_in = [&](Range units) -> LargeVector<int64_t> {
+      if (blocks.cut().packing != Packing::kConcat) return {};
+      return Layout(read_pieces(blocks, block, units, workspace), blocks, block, units).edges();
+    };
+    const Range in_block{own.begin - whole.begin, own.end - whole.begin};
+    found.merge(order.find({source_number, block, units_of(blocks, block, in_block, workspace),
+                            sequences, lookahead, edges_in, workspace.stop}));
+  }
+  return {found.begin(), found.end()};
 }
 
 }  // namespace tokenlane

@@ -1,5 +1,5 @@
-// A small source has many lanes in each block, and each would read and decode the same pages. So
-// its chunks are decoded whole, once, and kept for the parts to be copied from.
+// Each visit to a block reads and decodes the same pages. So the chunks of a small source are
+// decoded whole, once, and kept for the portions to be copied from.
 #pragma once
 
 #include <cstdint>
@@ -24,7 +24,7 @@ struct KeptChunk {
 
   [[nodiscard]] static int64_t bytes() { return 0; }  // The budget has set them aside already.
 
-  bool is_damaged = false;  // Then it holds nothing, and each part reads what it can.
+  bool is_damaged = false;  // Then it holds nothing, and each portion reads what it can.
   DecodedRange whole;
   std::map<int64_t, Fit> fits;  // For best-fit packing, by block.
 };

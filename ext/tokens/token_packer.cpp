@@ -4,11 +4,14 @@
 #include <cmath>
 #include <numeric>
 
+#include "support/random.h"
 #include "tokens/kept_chunk.h"
 #include "tokens/line.h"
 
 namespace tokenlane {
 namespace {
+
+constexpr uint64_t kKernelPurpose = 5;  // No order takes it for a key.
 
 // Writes one batch, row after row.
 class BatchWriter {
@@ -24,6 +27,7 @@ class BatchWriter {
 
   void write_row(const Draw& draw, std::span<const Span> spans, const Reading* reading) {
     row_start_ = next_;
+    may_go_on_ = false;
     reading_ = reading;
     offsets_left_ = batch_.width - (options_.lookahead ? 1 : 0);
     const size_t first_boundary = batch_.boundaries.size();
@@ -52,7 +56,7 @@ class BatchWriter {
 
   struct Copy {
     const Reading* reading;
-    const TokenPortion* portion;
+    const TokenLot* portion;
     Range values;
     int64_t to;
   };
@@ -62,7 +66,7 @@ class BatchWriter {
   };
 
   void write_span(const Draw& draw, const Span& span, const Cut& cut) {
-    const auto& portion = static_cast<const TokenPortion&>(*span.contents);
+    const auto& portion = static_cast<const TokenLot&>(*span.contents);
     const Range offsets = offsets_of(span.line, cut);
     // A lookahead's token counts as the next row's.
     const Range own{offsets.begin, offsets.begin + std::min(offsets.size(), offsets_left_)};
@@ -75,8 +79,8 @@ class BatchWriter {
     const Piece* const end = portion.line.data() + portion.line.size();
     const Piece* piece = portion.piece_at(offsets.begin);
     // Where one portion ends and the next begins must not show.
-    bool goes_on = next_ > row_start_ && !span.starts_visit &&
-                   (piece->line_offset < offsets.begin || piece->trimmed);
+    bool goes_on =
+        may_go_on_ && !span.starts_piece && (piece->line_offset < offsets.begin || piece->goes_on);
     for (; piece != end && piece->line_offset < offsets.end; ++piece, goes_on = false) {
       const Range used = Range{0, piece->size()}.within(
           {offsets.begin - piece->line_offset, offsets.end - piece->line_offset});
@@ -88,6 +92,7 @@ class BatchWriter {
         overflow(portion, *piece, cut);
       if (cut.packing == Packing::kBestFit && piece->start == cut.seq_len) ++batch_.split_documents;
       if (!goes_on) mark_boundary();
+      may_go_on_ = true;
       if (options_.trace) trace(draw, portion, *piece, used, goes_on);
 
       const Range stored = used.within({0, piece->tokens});
@@ -103,8 +108,9 @@ class BatchWriter {
     }
   }
 
-  void lose(const Draw& draw, const TokenPortion& portion, int64_t tokens) {
+  void lose(const Draw& draw, const TokenLot& portion, int64_t tokens) {
     const Block& block = portion.block;
+    may_go_on_ = false;
     batch_.losses.push_back(
         {draw.source, block.file, block.chunk.row_group, tokens, portion.damage});
   }
@@ -152,7 +158,7 @@ class BatchWriter {
     }
   }
 
-  void overflow(const TokenPortion& portion, const Piece& piece, const Cut& cut) {
+  void overflow(const TokenLot& portion, const Piece& piece, const Cut& cut) {
     const ChunkRef& chunk = portion.block.chunk;
     const int64_t size = piece.start + piece.size();
     if (!cut.truncate) {
@@ -165,7 +171,7 @@ class BatchWriter {
     batch_.truncated_tokens += size - cut.seq_len;
   }
 
-  void trace(const Draw& draw, const TokenPortion& portion, const Piece& piece, Range used,
+  void trace(const Draw& draw, const TokenLot& portion, const Piece& piece, Range used,
              bool goes_on) {
     if (!goes_on) {
       batch_.origins.push_back({draw.sequence,
@@ -179,7 +185,7 @@ class BatchWriter {
 
   void transform() {
     std::fill_n(batch_.labels.data<int32_t>(), batch_.rows * batch_.width, kIgnoredLabel);
-    const Key key = Key(options_.seed).with(Purpose::kKernel);
+    const Key key = Key(options_.seed).with(kKernelPurpose);
     std::vector<int32_t> boundaries;
     for (int64_t row = 0; row < batch_.rows; ++row) {
       const auto length = static_cast<size_t>(batch_.lengths[row]);
@@ -205,6 +211,7 @@ class BatchWriter {
   const Reading* reading_ = nullptr;
   int64_t row_start_ = 0;
   int64_t offsets_left_ = 0;
+  bool may_go_on_ = false;  // Whether its last piece is there, for the next to continue.
   int64_t next_ = 0;
 };
 
@@ -217,8 +224,8 @@ void TokenBatch::count(Meter& meter) const {
   meter.truncated_tokens += truncated_tokens;
 }
 
-int64_t TokenPacker::portion_bytes(const Portion& portion) const {
-  return token_portion_bytes(*sources_[portion.source].blocks, portion);
+int64_t TokenPacker::lot_bytes(int32_t source, int64_t block, int64_t units) const {
+  return token_lot_bytes(*sources_[source].blocks, block, units);
 }
 
 int64_t TokenPacker::batch_bytes(int64_t rows, int64_t length) const {
@@ -247,9 +254,8 @@ int TokenPacker::requests_in_flight() const {
   return most;
 }
 
-std::unique_ptr<Fetched> TokenPacker::fetch(const Portion& portion, const Ring& ring,
-                                            Workspace& workspace) const {
-  return fetch_token_portion(sources_[portion.source], ring, portion,
+std::unique_ptr<Fetched> TokenPacker::fetch(Portion& portion, Workspace& workspace) const {
+  return fetch_token_portion(sources_[portion.source], portion,
                              {options_.trace, options_.pad_damage}, workspace);
 }
 
@@ -266,7 +272,7 @@ std::shared_ptr<Batch> TokenPacker::pack(const BatchPlan& plan, Workspace& works
 
   // Each lane's portion has left the CPU's caches since its last row. Fetch them side by side.
   for (const Span& span : plan.spans) __builtin_prefetch(span.contents);
-  for (const Span& span : plan.spans) static_cast<const TokenPortion*>(span.contents)->prefetch();
+  for (const Span& span : plan.spans) static_cast<const TokenLot*>(span.contents)->prefetch();
 
   BatchWriter writer(*batch, options_);
   auto first = plan.spans.begin();

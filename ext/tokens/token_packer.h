@@ -66,17 +66,16 @@ struct PackOptions {
 
 class TokenPacker final : public Packer {
  public:
-  // The sources are those of the order's rings. They share one store, packing and seq_len.
+  // The sources are in the order's order. They share one store, packing and seq_len.
   TokenPacker(std::vector<Reading> sources, PackOptions options)
       : sources_(std::move(sources)), options_(std::move(options)) {}
 
-  [[nodiscard]] int64_t portion_bytes(const Portion& portion) const override;
+  [[nodiscard]] int64_t lot_bytes(int32_t source, int64_t block, int64_t units) const override;
   [[nodiscard]] int64_t batch_bytes(int64_t rows, int64_t length) const override;
   [[nodiscard]] int64_t lookahead() const override { return options_.lookahead ? 1 : 0; }
   [[nodiscard]] Overheads overheads(int64_t rows, int64_t length) const override;
   [[nodiscard]] int requests_in_flight() const override;
-  std::unique_ptr<Fetched> fetch(const Portion& portion, const Ring& ring,
-                                 Workspace& workspace) const override;
+  std::unique_ptr<Fetched> fetch(Portion& portion, Workspace& workspace) const override;
   std::shared_ptr<Batch> pack(const BatchPlan& plan, Workspace& workspace) const override;
 
  private:

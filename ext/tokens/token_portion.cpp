@@ -45,53 +45,54 @@ int64_t tokens_used(const LargeVector<Piece>& line, const Cut& cut) {
   return tokens;
 }
 
-// Gives the portion the values that its line uses, in buffers of their own size.
-void copy_values(std::span<const Values> columns, TokenPortion& portion, const Cut& cut,
-                 BufferPool& pool) {
-  const int64_t tokens = tokens_used(portion.line, cut);
+// Gives the lot the values that its line uses, in buffers of their own size.
+void copy_values(std::span<const Values> columns, TokenLot& lot, const Cut& cut, BufferPool& pool) {
+  const int64_t tokens = tokens_used(lot.line, cut);
   for (const Values& column : columns) {
     const int64_t item_bytes = column.item_bytes();
-    portion.columns.push_back({pool.take(tokens * item_bytes), column.narrow});
-    uint8_t* out = portion.columns.back().buffer.data();
-    for (const Piece& piece : portion.line) {
+    lot.columns.push_back({pool.take(tokens * item_bytes), column.narrow});
+    uint8_t* out = lot.columns.back().buffer.data();
+    for (const Piece& piece : lot.line) {
       out = std::copy_n(column.at(piece.first_value), tokens_used(piece, cut) * item_bytes, out);
     }
   }
   int32_t next = 0;
-  for (Piece& piece : portion.line) {
+  for (Piece& piece : lot.line) {
     piece.first_value = std::exchange(next, next + tokens_used(piece, cut));
   }
 }
 
 class FetchedTokens final : public Fetched {
  public:
-  FetchedTokens(const Reading& reading, const Ring& ring, const Portion& portion,
-                PortionOptions options, Workspace& workspace)
+  FetchedTokens(const Reading& reading, Portion& portion, PortionOptions options,
+                Workspace& workspace)
       : reading_(reading),
         blocks_(*reading.blocks),
-        ring_(ring),
         portion_(portion),
         options_(options),
-        result_(std::make_unique<TokenPortion>()) {
-    result_->block = blocks_.block(portion.part.block);
-    if (reading.exclusions->has_all_of(result_->block)) lose(Loss::kExcluded);
-    excluded_ = reading.exclusions->in(result_->block);
+        block_(blocks_.block(portion.block)),
+        // What damage takes with it must depend on neither the budget nor a resume.
+        units_(options.pad_damage ? portion.units : portion.needed()),
+        excluded_(reading.exclusions->in(block_)) {
+    if (reading.exclusions->has_all_of(block_)) loss_ = Loss::kExcluded;
     unless_lost([&] { fetch(workspace); });
   }
 
-  std::unique_ptr<Contents> decode(Workspace& workspace) override {
-    unless_lost([&] { fill(*result_, workspace); });
-    return std::move(result_);
+  std::vector<std::unique_ptr<Contents>> decode(Workspace& workspace) override {
+    std::vector<std::unique_ptr<Contents>> lots;
+    unless_lost([&] { lots = fill(workspace); });
+    while (lots.size() < portion_.lot_count) lots.push_back(lost_lot());
+    return lots;
   }
 
  private:
   // Takes a step. What it finds wrong with the bytes loses the portion, or says how it could.
   void unless_lost(const auto& step) try {
-    if (result_->loss == Loss::kNone) step();
+    if (loss_ == Loss::kNone) step();
   } catch (const DataError& error) {
     meet_damage(error.what());
   } catch (const Malformed& error) {
-    meet_damage(text(result_->block.chunk.name(), ": ", error.what(), "."));
+    meet_damage(text(block_.chunk.name(), ": ", error.what(), "."));
   } catch (const SelectionLost&) {
     throw;
   } catch (const StorageError& error) {
@@ -105,103 +106,116 @@ class FetchedTokens final : public Fetched {
       throw DataError(text(message, " To go on without the damaged part, give the loader",
                            " on_damage=\"pad\"."));
     }
-    lose(Loss::kDamaged);
-    result_->damage = message;
+    loss_ = Loss::kDamaged;
+    damage_ = message;
   }
 
-  void lose(Loss loss) {
-    const ChunkRef& chunk = result_->block.chunk;
+  [[nodiscard]] std::unique_ptr<TokenLot> lost_lot() const {
+    auto lot = std::make_unique<TokenLot>();
+    lot->block = block_;
+    lot->loss = loss_;
+    lot->damage = damage_;
     const Cut& cut = blocks_.cut();
-    result_->loss = loss;
-    result_->line.clear();
-    result_->columns.clear();
-    if (cut.packing == Packing::kConcat) return;
-    const int64_t tokens =
-        scale(cut.tokens_in(chunk.chunk()), result_->block.range.size(), chunk.chunk().documents);
-    result_->tokens_a_unit =
-        static_cast<double>(tokens) / static_cast<double>(blocks_.units_in(portion_.part.block));
+    if (cut.packing != Packing::kConcat) {
+      const Chunk& chunk = block_.chunk.chunk();
+      const int64_t tokens = scale(cut.tokens_in(chunk), block_.range.size(), chunk.documents);
+      lot->tokens_a_unit =
+          static_cast<double>(tokens) / static_cast<double>(blocks_.units_in(portion_.block));
+    }
+    return lot;
   }
 
   // The bins of joined row groups take the lengths of all.
   [[nodiscard]] std::string what_goes_with_it() const {
-    const Block& block = result_->block;
-    const IndexedFile& stored = *blocks_.stored().files[block.file];
-    const int64_t row = block.chunk.first_row();
+    const IndexedFile& stored = *blocks_.stored().files[block_.file];
+    const int64_t row = block_.chunk.first_row();
     const int32_t first = place_of(stored, row).row_group;
-    const int32_t last = place_of(stored, row + block.chunk.chunk().rows - 1).row_group;
+    const int32_t last = place_of(stored, row + block_.chunk.chunk().rows - 1).row_group;
     if (first == last) return "";
     return text(" Row groups ", first, " to ", last, " are packed together, so all are lost with",
                 " it, and only excluding them all passes over it.");
   }
 
   void fetch(Workspace& workspace) {
-    const Block& block = result_->block;
     if (reading_.kept) {
-      kept_ = reading_.kept->get<KeptChunk>(block.chunk, workspace.stop,
-                                            [&] { return KeptChunk(reading_, block, workspace); });
+      kept_ = reading_.kept->get<KeptChunk>(block_.chunk, workspace.stop,
+                                            [&] { return KeptChunk(reading_, block_, workspace); });
       if (!kept_->is_damaged) return;
     }
-    SliceRequest request = request_for(blocks_, portion_.part);
+    SliceRequest request = request_for(blocks_, portion_.block, units_);
     request.need_rows = options_.need_rows || excluded_ != nullptr;
-    const int64_t number = portion_.part.block;
-    const bool keeps_all_values =
-        portion_.line.size() == blocks_.units_in(number) && blocks_.cut().packing != Packing::kRows;
-    reads_.emplace(reading_, request, lay_out_bytes(blocks_, number, keeps_all_values), workspace);
+    const bool keeps_all_values = portion_.lot_count == 1 &&
+                                  portion_.units_kept == blocks_.units_in(portion_.block) &&
+                                  blocks_.cut().packing != Packing::kRows;
+    reads_.emplace(reading_, request, lay_out_bytes(blocks_, portion_.block, keeps_all_values),
+                   workspace);
   }
 
-  void fill(TokenPortion& portion, Workspace& workspace) {
+  std::vector<std::unique_ptr<Contents>> fill(Workspace& workspace) {
     DecodedRange own = reads_ ? reads_->decode(workspace) : DecodedRange();
     const Stopwatch stopwatch(*workspace.meter, Activity::kPack);
     const Cut& cut = blocks_.cut();
-    std::span<const Values> columns = reads_ ? own.columns : kept_->whole.columns;
-    if (reads_) {
-      portion.line = line_of(std::move(own.pieces), own.lengths, nullptr);
-    } else {
-      auto [pieces, first_value] =
-          kept_->cut_out(cut.axis(), request_for(blocks_, portion_.part).range);
-      const Fit* fit = kept_->fits.empty() ? nullptr : &kept_->fits.at(portion_.part.block);
-      portion.line = line_of(std::move(pieces), kept_->whole.lengths, fit);
-      for (Piece& piece : portion.line) piece.first_value += first_value;
+    const DecodedRange& decoded = reads_ ? own : kept_->whole;
+    auto [pieces, first_value] =
+        reads_ ? KeptChunk::Cutout{std::move(own.pieces)}
+               : kept_->cut_out(cut.axis(), request_for(blocks_, portion_.block, units_).range);
+    if (reading_.boundaries == Boundaries::kLengths) {
+      const auto column = static_cast<int32_t>(blocks_.index().columns.size() - 1);
+      check_sums(pieces, decoded.lengths, block_.chunk.in_column(column), cut);
     }
-    if (reading_.boundaries == Boundaries::kPositions) {
-      cut_at_positions(portion.line, columns.back(), cut);
+    const bool has_fit = !reads_ && !kept_->fits.empty();
+    const Layout layout(std::move(pieces), blocks_, portion_.block, units_,
+                        has_fit ? &kept_->fits.at(portion_.block) : nullptr);
+
+    std::vector<std::unique_ptr<Contents>> lots;
+    for (const Lot& takes : portion_.lots(layout.edges())) {
+      auto lot = std::make_unique<TokenLot>();
+      lot->block = block_;
+      lot->line = layout.line_of(takes);
+      for (Piece& piece : lot->line) piece.first_value += first_value;
+      const std::span<const Values> columns = mark(lot->line, decoded);
+      const int64_t used_bytes = tokens_used(lot->line, cut) * columns[0].item_bytes();
+      if (reads_ && portion_.lot_count == 1 &&
+          BufferPool::capacity_for(used_bytes) * 8 >= columns[0].buffer.capacity() * 7) {
+        own.columns.resize(columns.size());
+        lot->columns = std::move(own.columns);
+      } else {
+        copy_values(columns, *lot, cut, *workspace.pool);
+      }
+      lot->bytes = std::ssize(lot->line) * int64_t{sizeof(Piece)};
+      lot->room_for_line = workspace.pool->make_room_for(lot->bytes);
+      for (const Values& column : lot->columns) lot->bytes += column.buffer.capacity();
+      lots.push_back(std::move(lot));
+    }
+    return lots;
+  }
+
+  // Cuts the pieces where rows are packed already, and marks those that are excluded. Returns the
+  // columns that batches need.
+  std::span<const Values> mark(LargeVector<Piece>& line, const DecodedRange& decoded) const {
+    std::span<const Values> columns = decoded.columns;
+    if (reading_.boundaries == Boundaries::kLengths) {
+      cut_at_lengths(line, decoded.lengths, blocks_.cut());
+    } else if (reading_.boundaries == Boundaries::kPositions) {
+      cut_at_positions(line, columns.back(), blocks_.cut());
       columns = columns.first(columns.size() - 1);
     }
     if (excluded_ != nullptr) {
-      for (Piece& piece : portion.line) piece.excluded = excluded_->has(piece.row);
+      for (Piece& piece : line) piece.excluded = excluded_->has(piece.row);
     }
-    portion.line.shrink_to_fit();
-
-    const int64_t used_bytes = tokens_used(portion.line, cut) * columns[0].item_bytes();
-    if (reads_ && BufferPool::capacity_for(used_bytes) * 8 >= columns[0].buffer.capacity() * 7) {
-      own.columns.resize(columns.size());
-      portion.columns = std::move(own.columns);
-    } else {
-      copy_values(columns, portion, cut, *workspace.pool);
-    }
-    portion.bytes = std::ssize(portion.line) * int64_t{sizeof(Piece)};
-    portion.room_for_line = workspace.pool->make_room_for(portion.bytes);
-    for (const Values& column : portion.columns) portion.bytes += column.buffer.capacity();
-  }
-
-  LargeVector<Piece> line_of(Pieces pieces, const Slice& lengths, const Fit* fit) const {
-    const Range offsets = offsets_of(portion_.line, blocks_.cut());
-    if (reading_.boundaries != Boundaries::kLengths) {
-      return lay_out(std::move(pieces), blocks_, ring_, portion_.part, offsets, fit);
-    }
-    LargeVector<Piece> line = lay_out(pieces, blocks_, ring_, portion_.part, offsets, fit);
-    const auto column = static_cast<int32_t>(blocks_.index().columns.size() - 1);
-    cut_at_lengths(line, pieces, lengths, result_->block.chunk.in_column(column), blocks_.cut());
-    return line;
+    line.shrink_to_fit();
+    return columns;
   }
 
   const Reading& reading_;
   const Blocks& blocks_;
-  const Ring& ring_;
-  Portion portion_;
+  Portion& portion_;
   PortionOptions options_;
-  std::unique_ptr<TokenPortion> result_;
-  const ExcludedRows* excluded_ = nullptr;
+  Block block_;
+  Range units_;  // Those that are read.
+  const ExcludedRows* excluded_;
+  Loss loss_ = Loss::kNone;
+  std::string damage_;
   // The values come from the reads if there are any, and else from the kept chunk.
   std::optional<ColumnReads> reads_;
   std::shared_ptr<const KeptChunk> kept_;
@@ -209,7 +223,7 @@ class FetchedTokens final : public Fetched {
 
 }  // namespace
 
-const Piece* TokenPortion::piece_at(int64_t offset) const {
+const Piece* TokenLot::piece_at(int64_t offset) const {
   size_t at = last_found.load(std::memory_order_relaxed);
   const auto behind = [&] { return at + 1 < line.size() && line[at + 1].line_offset <= offset; };
   for (int steps = 0; steps < 8 && behind(); ++steps) ++at;
@@ -220,19 +234,19 @@ const Piece* TokenPortion::piece_at(int64_t offset) const {
   return &line[at];
 }
 
-void TokenPortion::prefetch() const {
+void TokenLot::prefetch() const {
   const size_t at = last_found.load(std::memory_order_relaxed);
   for (size_t i = at; i < std::min(at + 6, line.size()); i += 2) __builtin_prefetch(&line[i]);
   __builtin_prefetch(columns.data());
 }
 
-int64_t token_portion_bytes(const Blocks& blocks, const Portion& portion) {
+int64_t token_lot_bytes(const Blocks& blocks, int64_t block, int64_t units) {
   const Cut& cut = blocks.cut();
-  const auto [tokens, documents] = estimate(blocks, portion.part.block, portion.line.size());
-  const int64_t splits = cut.packing == Packing::kBestFit ? portion.line.size() : 1;
-  const int64_t kept = std::min(tokens, offsets_of(portion.line, cut).size() + 1);
+  const auto [tokens, documents] = estimate(blocks, block, units);
+  const int64_t splits = cut.packing == Packing::kBestFit ? units : 1;
+  const int64_t kept = std::min(tokens, offsets_of({0, units}, cut).size() + 1);
   return ((documents + splits) * int64_t{sizeof(Piece)}) +
-         values_bytes(blocks.block(portion.part.block).chunk, kept);
+         values_bytes(blocks.block(block).chunk, kept);
 }
 
 int64_t token_loading_bytes(const Blocks& blocks) {
@@ -252,10 +266,9 @@ int64_t token_loading_bytes(const Blocks& blocks) {
   return most;
 }
 
-std::unique_ptr<Fetched> fetch_token_portion(const Reading& reading, const Ring& ring,
-                                             const Portion& portion, PortionOptions options,
-                                             Workspace& workspace) {
-  return std::make_unique<FetchedTokens>(reading, ring, portion, options, workspace);
+std::unique_ptr<Fetched> fetch_token_portion(const Reading& reading, Portion& portion,
+                                             PortionOptions options, Workspace& workspace) {
+  return std::make_unique<FetchedTokens>(reading, portion, options, workspace);
 }
 
 }  // namespace tokenlane

@@ -13,7 +13,7 @@ namespace tokenlane {
 // Why tokens are missing from a batch.
 enum class Loss : uint8_t { kNone, kExcluded, kDamaged };
 
-struct TokenPortion final : Contents {
+struct TokenLot final : Contents {
   // A lane reads on from where it was, so piece_at()'s last answer is a good guess.
   mutable std::atomic<size_t> last_found = 0;
   LargeVector<Piece> line;
@@ -32,9 +32,9 @@ struct TokenPortion final : Contents {
   void prefetch() const;
 };
 
-// Estimates, from the index alone: what a portion takes once it is decoded, and about the most that
-// loading any one takes on the way.
-int64_t token_portion_bytes(const Blocks& blocks, const Portion& portion);
+// Estimates, from the index alone: what so many of a block's units take once they are decoded, and
+// about the most that loading any portion takes on the way.
+int64_t token_lot_bytes(const Blocks& blocks, int64_t block, int64_t units);
 int64_t token_loading_bytes(const Blocks& blocks);
 
 struct PortionOptions {
@@ -42,8 +42,7 @@ struct PortionOptions {
   bool pad_damage = false;
 };
 
-std::unique_ptr<Fetched> fetch_token_portion(const Reading& reading, const Ring& ring,
-                                             const Portion& portion, PortionOptions options,
-                                             Workspace& workspace);
+std::unique_ptr<Fetched> fetch_token_portion(const Reading& reading, Portion& portion,
+                                             PortionOptions options, Workspace& workspace);
 
 }  // namespace tokenlane

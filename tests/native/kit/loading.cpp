@@ -1,6 +1,7 @@
 #include "kit/loading.h"
 
 #include "catalog/survey.h"
+#include "order/order.h"
 #include "tokens/prepare.h"
 
 namespace tokenlane::kit {
@@ -14,6 +15,18 @@ std::shared_ptr<Batch> wait_for_batch(Prefetcher& prefetcher) {
     if (auto batch = prefetcher.pop()) return batch;
     if (!prefetcher.wait(std::chrono::seconds(60))) throw std::logic_error("it hangs");
   }
+}
+
+std::shared_ptr<Order> order_of(std::shared_ptr<const BlockStarts> starts, int64_t length,
+                                int32_t lanes, bool shuffle) {
+  const order::Stage stage{0, length, {1}, {order::Spread::kNever}};
+  const order::SourceSettings source{.tape = std::make_shared<order::Tape>(std::move(starts), 1),
+                                     .shuffle = shuffle,
+                                     .lanes = lanes,
+                                     .visits = 2};
+  return std::make_shared<order::Order>(
+      std::make_shared<order::Mixture>(Key(0), std::vector{stage}, std::vector<int64_t>{0}),
+      std::vector{std::optional(source)});
 }
 
 }  // namespace
@@ -48,10 +61,8 @@ std::shared_ptr<TableBatch> load_table(std::shared_ptr<Store> store, const Index
   for (const Column& column : table->columns()) {
     shapes.push_back({std::vector<int32_t>(column.leaf.max_repetition, 3), block_values % 2 == 0});
   }
-  const OrderSettings order{.lanes = 4, .shuffle = true};
   Prefetcher prefetcher(
-      std::make_shared<Order>(order, std::vector{Ring(table->starts(), "default", order)},
-                              std::vector{Stage{.arcs = {{0, kCircle}}}}, false),
+      order_of(table->starts(), 1, 4, true),
       std::make_shared<TablePacker>(table, shapes, keep_chunks),
       Share{.step_sizes = {{.step_size = table->starts()->back()}}, .steps = {0, 1}},
       {threads, kMiB}, std::make_shared<Meter>());
@@ -64,7 +75,6 @@ Loading::Loading(std::shared_ptr<Store> store, const Index& index, Settings sett
   const int64_t units = source->starts()->back();
   if (units == 0) throw DataError("it has no tokens");
   const int64_t length = settings.cut.packing == Packing::kConcat ? settings.cut.seq_len : 1;
-  const OrderSettings order{.lanes = settings.lanes, .shuffle = settings.shuffle, .stride = length};
   const int64_t steps = divide_up(settings.epochs * units, settings.batch_size * length);
   Reading reading{.blocks = source};
   if (settings.keeps_chunks) reading.kept = std::make_shared<ChunkCache>();
@@ -73,8 +83,7 @@ Loading::Loading(std::shared_ptr<Store> store, const Index& index, Settings sett
   }
   settings.options.fills.resize(reading.aligned.size());
   prefetcher_ = std::make_unique<Prefetcher>(
-      std::make_shared<Order>(order, std::vector{Ring(source->starts(), "default", order)},
-                              std::vector{Stage{.length = length, .arcs = {{0, kCircle}}}}, false),
+      order_of(source->starts(), length, settings.lanes, settings.shuffle),
       std::make_shared<TokenPacker>(std::vector{reading}, settings.options),
       Share{.step_sizes = {{.step_size = settings.batch_size}}, .steps = {0, steps}},
       settings.resources, std::make_shared<Meter>());

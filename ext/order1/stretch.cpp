@@ -1,8 +1,8 @@
-#include "order/stretch.h"
+#include "order1/stretch.h"
 
 #include <numeric>
 
-namespace tokenlane {
+namespace tokenlane::order1 {
 
 Stretch::Stretch(const Ring& ring, int32_t lane, int64_t epoch, int64_t start)
     : ring_(ring),
@@ -52,4 +52,4 @@ Part Stretch::part(size_t turn) const {
   return {epoch_, block, Range{0, whole.size()}.within({arc_.begin - origin, arc_.end - origin})};
 }
 
-}  // namespace tokenlane
+}  // namespace tokenlane::order1

@@ -5,9 +5,9 @@
 #include <optional>
 #include <vector>
 
-#include "order/mixture.h"
+#include "order1/mixture.h"
 
-namespace tokenlane {
+namespace tokenlane::order1 {
 
 // How much more each lane may take of each source that has a limit. It is shown a run's stages in
 // order. For one thread.
@@ -19,7 +19,7 @@ class Allowance {
   };
 
   // `max_epochs` has 0 for a source with no limit.
-  Allowance(OrderSettings settings, const std::vector<Ring>& rings,
+  Allowance(Settings settings, const std::vector<Ring>& rings,
             const std::vector<int64_t>& max_epochs);
 
   // The first round in which a lane would take more than it may, if the stage went on to sequence
@@ -35,4 +35,4 @@ class Allowance {
   std::vector<std::vector<int64_t>> units_left_;  // By source and lane. Empty with no limit.
 };
 
-}  // namespace tokenlane
+}  // namespace tokenlane::order1

@@ -5,9 +5,9 @@
 #include <optional>
 #include <vector>
 
-#include "order/ring.h"
+#include "order1/ring.h"
 
-namespace tokenlane {
+namespace tokenlane::order1 {
 
 // The sources' sequences are written one after another into a grid with a column for each lane, and
 // read out row by row. To interleave the sources, each column spreads them evenly over its height,
@@ -21,7 +21,7 @@ class SingleEpoch {
   };
 
   // `sequences` has the count of each source.
-  SingleEpoch(OrderSettings settings, const std::vector<int64_t>& sequences, bool interleaved);
+  SingleEpoch(Settings settings, const std::vector<int64_t>& sequences, bool interleaved);
 
   // Nothing past the end.
   [[nodiscard]] std::optional<Turn> turn_of(int64_t sequence) const;
@@ -40,4 +40,4 @@ class SingleEpoch {
   std::vector<int32_t> places_;     // Of each column in that order.
 };
 
-}  // namespace tokenlane
+}  // namespace tokenlane::order1

@@ -1,10 +1,10 @@
-#include "order/dealer.h"
+#include "order1/dealer.h"
 
 #include <algorithm>
 #include <numeric>
 #include <utility>
 
-namespace tokenlane {
+namespace tokenlane::order1 {
 namespace {
 
 // For lanes, which are under 2^16.
@@ -16,13 +16,6 @@ uint32_t reverse_bits(uint32_t x) {
 }
 
 }  // namespace
-
-Range Share::sequences_of(int64_t step) const {
-  const StepsFrom& steps =
-      *(std::ranges::upper_bound(step_sizes, step, {}, &StepsFrom::first_step) - 1);
-  const int64_t first = steps.first_sequence + ((step - steps.first_step) * steps.step_size);
-  return {first, first + steps.step_size};
-}
 
 void Dealer::deal(int64_t step, std::vector<int64_t>& sequences) {
   const Range all = share_.sequences_of(step);
@@ -36,7 +29,7 @@ int32_t Dealer::lanes_used() {
   int32_t count = 0;
   std::vector<int64_t> sequences;
   for (size_t number = 0; number < share_.step_sizes.size(); ++number) {
-    const Range steps = steps_at(number);
+    const Range steps = share_.steps_at(number);
     const int64_t period = lanes_ / std::gcd<int64_t>(lanes_, share_.step_sizes[number].step_size);
     for (int64_t i = 0; i < std::min(steps.size(), period) && count < lanes_; ++i) {
       deal(steps.begin + i, sequences);
@@ -47,21 +40,6 @@ int32_t Dealer::lanes_used() {
     }
   }
   return count;
-}
-
-int64_t Dealer::largest_batch() const {
-  int64_t largest = 0;
-  for (size_t number = 0; number < share_.step_sizes.size(); ++number) {
-    if (!steps_at(number).empty()) largest = std::max(largest, share_.step_sizes[number].step_size);
-  }
-  return largest / share_.world_size;
-}
-
-Range Dealer::steps_at(size_t number) const {
-  const auto& step_sizes = share_.step_sizes;
-  const int64_t end =
-      number + 1 < step_sizes.size() ? step_sizes[number + 1].first_step : share_.steps.end;
-  return share_.steps.within({step_sizes[number].first_step, end});
 }
 
 void Dealer::find_offsets(int64_t first_lane, int64_t step_size) {
@@ -91,4 +69,4 @@ void Dealer::find_offsets(int64_t first_lane, int64_t step_size) {
   std::ranges::sort(offsets_);
 }
 
-}  // namespace tokenlane
+}  // namespace tokenlane::order1

@@ -1,5 +1,5 @@
 // One source's units, and how each epoch shares them out among the lanes. A unit is a token, or
-// whatever else fills a whole sequence: a row, a bin. docs/order.md has the terms.
+// whatever else fills a whole sequence: a row, a bin. README.md here has the terms.
 #pragma once
 
 #include <cstdint>
@@ -8,15 +8,15 @@
 #include <string>
 #include <vector>
 
-#include "order/random.h"
+#include "prefetch/packer.h"
+#include "support/random.h"
 #include "support/range.h"
 
-namespace tokenlane {
+namespace tokenlane::order1 {
 
-// Where each block starts among the units, then their total. No block is empty.
-using BlockStarts = std::vector<int64_t>;
+enum class Purpose : uint8_t { kStretches = 1, kParts, kPieces, kMixture, kPass = 6 };
 
-struct OrderSettings {
+struct Settings {
   uint64_t seed = 0;
   int32_t lanes = 1;
   bool shuffle = false;
@@ -36,7 +36,7 @@ struct Part {
 // Immutable.
 class Ring {
  public:
-  Ring(std::shared_ptr<const BlockStarts> starts, const std::string& name, OrderSettings settings);
+  Ring(std::shared_ptr<const BlockStarts> starts, const std::string& name, Settings settings);
 
   [[nodiscard]] int64_t units() const { return starts_->back(); }
   [[nodiscard]] int64_t blocks() const { return std::ssize(*starts_) - 1; }
@@ -60,8 +60,8 @@ class Ring {
   [[nodiscard]] std::optional<Random> random(int64_t epoch, Purpose purpose, int64_t number) const;
 
   std::shared_ptr<const BlockStarts> starts_;
-  OrderSettings settings_;
+  Settings settings_;
   Key key_;
 };
 
-}  // namespace tokenlane
+}  // namespace tokenlane::order1

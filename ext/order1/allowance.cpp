@@ -1,11 +1,11 @@
-#include "order/allowance.h"
+#include "order1/allowance.h"
 
 #include <algorithm>
 #include <ranges>
 
-namespace tokenlane {
+namespace tokenlane::order1 {
 
-Allowance::Allowance(OrderSettings settings, const std::vector<Ring>& rings,
+Allowance::Allowance(Settings settings, const std::vector<Ring>& rings,
                      const std::vector<int64_t>& max_epochs)
     : mixture_(settings, {}), units_left_(rings.size()) {
   for (size_t source = 0; source < rings.size(); ++source) {
@@ -48,4 +48,4 @@ Range Allowance::rounds_of(int32_t lane, const Stage& stage, int64_t end) const 
   return {mixture_.rounds_before(lane, stage.first_sequence), mixture_.rounds_before(lane, end)};
 }
 
-}  // namespace tokenlane
+}  // namespace tokenlane::order1

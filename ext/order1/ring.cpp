@@ -1,12 +1,11 @@
-#include "order/ring.h"
+#include "order1/ring.h"
 
 #include <algorithm>
 #include <numeric>
 
-namespace tokenlane {
+namespace tokenlane::order1 {
 
-Ring::Ring(std::shared_ptr<const BlockStarts> starts, const std::string& name,
-           OrderSettings settings)
+Ring::Ring(std::shared_ptr<const BlockStarts> starts, const std::string& name, Settings settings)
     : starts_(std::move(starts)), settings_(settings), key_(Key(settings.seed).with(name)) {}
 
 int64_t Ring::block_at(int64_t unit) const {
@@ -61,4 +60,4 @@ std::optional<Random> Ring::random(int64_t epoch, Purpose purpose, int64_t numbe
   return Random(key_.with(settings_.first_epoch + epoch).with(purpose).with(number));
 }
 
-}  // namespace tokenlane
+}  // namespace tokenlane::order1

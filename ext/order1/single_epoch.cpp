@@ -1,12 +1,11 @@
-#include "order/single_epoch.h"
+#include "order1/single_epoch.h"
 
 #include <algorithm>
 #include <numeric>
 
-namespace tokenlane {
+namespace tokenlane::order1 {
 
-SingleEpoch::SingleEpoch(OrderSettings settings, const std::vector<int64_t>& sequences,
-                         bool interleaved)
+SingleEpoch::SingleEpoch(Settings settings, const std::vector<int64_t>& sequences, bool interleaved)
     : lanes_(settings.lanes), interleaved_(interleaved), columns_(lanes_), places_(lanes_) {
   for (const int64_t count : sequences) starts_.push_back(starts_.back() + count);
   std::iota(columns_.begin(), columns_.end(), 0);
@@ -55,4 +54,4 @@ int64_t SingleEpoch::share(int32_t source, int64_t column, int64_t cells) const 
   return static_cast<int64_t>(((Int128{cells} * own) + lead) / all);
 }
 
-}  // namespace tokenlane
+}  // namespace tokenlane::order1

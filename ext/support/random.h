@@ -5,11 +5,10 @@
 #include <cstdint>
 #include <span>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 
 namespace tokenlane {
-
-enum class Purpose : uint8_t { kStretches = 1, kParts, kPieces, kMixture, kKernel, kPass };
 
 inline constexpr uint64_t kGoldenGamma = 0x9E3779B97F4A7C15;
 
@@ -26,7 +25,11 @@ class Key {
   explicit Key(uint64_t seed) : hash_(mix(seed + kGoldenGamma)) {}
 
   [[nodiscard]] Key with(uint64_t field) const { return Key(hash_ ^ field); }
-  [[nodiscard]] Key with(Purpose purpose) const { return with(static_cast<uint64_t>(purpose)); }
+  template <typename Purpose>
+    requires std::is_enum_v<Purpose>
+  [[nodiscard]] Key with(Purpose purpose) const {
+    return with(static_cast<uint64_t>(purpose));
+  }
   [[nodiscard]] Key with(std::string_view name) const {
     Key key = with(name.size());
     for (const char byte : name) key = key.with(static_cast<uint8_t>(byte));

@@ -3,9 +3,9 @@
 #include <cstdint>
 #include <vector>
 
-#include "order/ring.h"
+#include "order1/ring.h"
 
-namespace tokenlane {
+namespace tokenlane::order1 {
 
 // What a lane reads of one part without a jump, as a range of the part's line: its pieces in their
 // random order. A lane visits each part once, except the part that it starts in the middle of. It
@@ -45,4 +45,4 @@ class Stretch {
   Visit visit_;
 };
 
-}  // namespace tokenlane
+}  // namespace tokenlane::order1

@@ -1,0 +1,39 @@
+// What an epoch has not given yet, as a tape to cut other rows from. What was given is the start of
+// a permutation, so it is worked out and never stored.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "order/lane.h"
+
+namespace tokenlane::order {
+
+// The rows that an epoch's first draws have given. Immutable.
+class Given {
+ public:
+  Given(std::shared_ptr<const Epoch> epoch, int64_t draws);
+
+  [[nodiscard]] const Epoch& epoch() const { return *epoch_; }
+  [[nodiscard]] bool has(int64_t row) const;
+  // For rows that begin in one group.
+  [[nodiscard]] int64_t count_in(Range rows) const;
+
+ private:
+  std::shared_ptr<const Epoch> epoch_;
+  std::vector<Lane> lanes_;
+  std::vector<Lane::Place> places_;
+};
+
+class Rest final : public Tape {
+ public:
+  explicit Rest(Given given);
+
+  [[nodiscard]] std::vector<Range> runs_of(int64_t number) const override;
+
+ private:
+  Given given_;
+};
+
+}  // namespace tokenlane::order
