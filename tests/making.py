@@ -91,13 +91,15 @@ def take(loader, steps):
     return [row for batch in itertools.islice(loader.stream(), steps) for row in rows_of(batch)]
 
 
-def run_job(source, world_size, steps, state=None, allow_changes=False, **settings):
+def run_job(
+    source, world_size, steps, state=None, allow_changes=False, partly_read=None, **settings
+):
     """What all ranks get, in order of sequence number, and the checkpoint that they agree on."""
     found, states = {}, []
     for rank in range(world_size):
         with quiet_loader(source, rank=rank, world_size=world_size, **settings) as loader:
             if state is not None:
-                loader.resume(state, allow_changes=allow_changes)
+                loader.resume(state, allow_changes, partly_read)
             with filtered(*WASTEFUL):
                 for batch in itertools.islice(loader.stream(), steps):
                     for number, row in zip(batch.sequence_ids, rows_of(batch), strict=True):

@@ -32,6 +32,12 @@ order_settings = st.fixed_dictionaries(
         "block_tokens": st.sampled_from([7, 50, 2**21]),
     }
 )
+orders = st.builds(
+    lambda settings, visits, block_tokens: settings | {"visits": visits, **block_tokens},
+    order_settings,
+    st.sampled_from([4, 4, 1, 2, 7]),
+    st.sampled_from([{}, {}, {"block_tokens": 3}, {"block_tokens": 20, "lanes": None}]),
+)
 packings = st.sampled_from(["concat", "concat", "best_fit", "rows"])
 resources = st.fixed_dictionaries(
     {"threads": st.integers(1, 4), "memory_budget": st.sampled_from([10_000, 40_000, "1GiB"])}
@@ -51,13 +57,18 @@ class Dataset:
         """Two row groups a file. Returns the row groups."""
         rows = iter(documents(itertools.chain(*self.lengths), first))
         groups = [list(itertools.islice(rows, len(group))) for group in self.lengths]
-        schema = pa.schema({"input_ids": pa.list_(pa.int32())})
+        # The footer tells the datasets apart, even where it has no statistics.
+        schema = pa.schema({"input_ids": pa.list_(pa.int32())}, {"first": str(first)})
         for number in range(0, len(groups), 2):
             path = folder / f"{number // 2}.parquet"
             with pq.ParquetWriter(path, schema, **self.options) as writer:
                 for group in groups[number : number + 2]:
                     writer.write_table(pa.table({"input_ids": group}, schema))
         return groups
+
+    def write_files(self, folder, first=0):
+        """Returns each file's row groups."""
+        return list(itertools.batched(self.write(folder, first), 2))
 
 
 datasets = st.builds(Dataset, row_groups.filter(lambda it: sum(map(sum, it))), writer_options)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from tokenlane._checks import readers
-from tokenlane._checks.data import check_run, warn_of_shared_lanes
+from tokenlane._checks.data import check_run, warn_of_lanes
 from tokenlane._checks.watch import Watch
 from tokenlane._config.checks import MAX_COUNT, check_int
 from tokenlane._config.old_pickles import old_loader
@@ -49,7 +49,7 @@ class BaseLoader(abc.ABC, Generic[RunT, BatchT]):
         self._set_up(spec)
         self._new_run: RunT | None = self._open(self._ranks or _ALONE)
         self._present = Track(self._new_run, Cursor(Position(0)))
-        check_run(self._new_run)
+        check_run(self._new_run, spec)
 
     def _set_up(self, spec: Any) -> None:
         """All but opening the files."""
@@ -258,8 +258,8 @@ class BaseLoader(abc.ABC, Generic[RunT, BatchT]):
     def _resume_as(self, run: RunT) -> None:
         if run.first_new_step > run.end_step:
             raise damaged("it lies past the end of the run")
-        if run.lanes != self._present.run.lanes:
-            warn_of_shared_lanes(run)
+        if run.spec.lanes != self._spec.lanes:
+            warn_of_lanes(run)
         position = Position(run.first_new_step)
         self._resumes += position.step != self._present.cursor.position.step
         self._move(Track(run, Cursor(position)), run, position)

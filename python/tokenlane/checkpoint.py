@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Annotated, Any, Self
 
-from tokenlane._config.checks import MAX_COUNT
+from tokenlane._config.checks import MAX_COUNT, MAX_ID, MAX_LANES
 from tokenlane._config.schedule import Schedule
 from tokenlane._state import sealed
 from tokenlane._state.fingerprint import Fingerprint
@@ -41,6 +41,10 @@ class SourceRecord:
     selection: Digest | None = None  # A digest of the chosen rows. None if those are all.
     max_epochs: Positive | None = None
     holdout: Fraction | None = None  # The share of its files that no source may train on.
+    # What order 2 has picked for it.
+    block_tokens: Positive | None = None
+    group_units: Positive | None = None
+    lanes: Positive | None = None
 
 
 @dataclass(frozen=True)
@@ -49,16 +53,22 @@ class Checkpoint:
 
     # Those that fix the order for good.
     settings: Annotated[
-        Mapping[str, str | int | bool | None], functools.partial(sealed.read_typed, dict)
+        Mapping[str, str | int | bool | list[str] | None],
+        functools.partial(sealed.read_typed, dict),
     ]
     seq_len: Positive
     weights: Schedule[Weights]  # From here on.
     sources: Mapping[str, SourceRecord]  # Those since dropped too.
     phases: tuple[Phase, ...]
-    spent: Mapping[str, int] = field(default_factory=dict)  # Where each reached its max_epochs.
+    spent: Mapping[str, int] = field(default_factory=dict)  # Where max_epochs ended a weight.
     exclusions: tuple[Exclusion, ...] = ()
     skipped: tuple[range, ...] = ()  # Steps.
     lost: Counts = field(default_factory=dict)
+
+    @property
+    def order(self) -> int:
+        """Which order the run is in."""
+        return 2 if "order" in self.settings else 1
 
     @property
     def step(self) -> int:
@@ -89,6 +99,15 @@ class Checkpoint:
         return checkpoint
 
     def _check_sense(self) -> None:
+        if self.settings.get("order", 2) != 2:
+            raise CheckpointError(
+                f"the checkpoint is in order {self.settings['order']!r}, which this tokenlane does "
+                "not know. Install the release that wrote it, or a later one."
+            )
+        for own in self.sources.values() if self.order == 2 else ():
+            lanes, block_tokens = own.lanes or 0, own.block_tokens or 0
+            if not (own.group_units and 0 < lanes <= MAX_LANES and 0 < block_tokens <= MAX_ID):
+                raise ValueError("a source's lanes or blocks")
         if self.weights.keys[:1] != (0,) or sorted(self.weights.keys) != list(self.weights.keys):
             raise ValueError("the schedule of weights")
         for weights in (*self.weights.values, *(phase.weights for phase in self.phases)):

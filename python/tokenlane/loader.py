@@ -12,7 +12,7 @@ from tokenlane._config.spec import constructor_of
 from tokenlane._run.places import with_excluded
 from tokenlane._run.run import Position
 from tokenlane._run.tokens import TokenRun, open_run
-from tokenlane._spec.loader import LoaderSpec
+from tokenlane._spec.loader import PARTLY_READ, LoaderSpec, PartlyRead
 from tokenlane._spec.recipe import Recipe
 from tokenlane.batch import Batch
 from tokenlane.checkpoint import Checkpoint, from_state_dict
@@ -101,22 +101,32 @@ class TokenLoader(BaseLoader[TokenRun, BatchT]):
 
     # Resuming
 
-    def resume(self, state: bytes | str, allow_changes: bool = False) -> None:
+    def resume(
+        self, state: bytes | str, allow_changes: bool = False, partly_read: PartlyRead | None = None
+    ) -> None:
         """Go on from a checkpoint of any world size and batch size.
 
         Args:
-            allow_changes: Accept other weights, sources or `seq_len`. Each lane goes on at its
-                next unread token of each source.
+            allow_changes: Accept other weights, sources or `seq_len`. Each source goes on with
+                the tokens that its epoch has not given yet.
+            partly_read: "rest" accepts a longer `seq_len` in mid-epoch, although what is left of
+                the long documents is in short pieces until that epoch ends.
 
         Raises:
             CheckpointError: It is damaged or of another run. The loader stays as it was.
         """
         saved, allowed = Checkpoint.from_bytes(state), check_bool("allow_changes", allow_changes)
-        self._resume_as(self._track.run.resumed(saved, allow_changes=allowed))
+        choice = partly_read and PARTLY_READ.check("partly_read", partly_read)
+        self._resume_as(self._track.run.resumed(saved, allow_changes=allowed, partly_read=choice))
 
-    def load_state_dict(self, state_dict: Mapping[str, Any], allow_changes: bool = False) -> None:
+    def load_state_dict(
+        self,
+        state_dict: Mapping[str, Any],
+        allow_changes: bool = False,
+        partly_read: PartlyRead | None = None,
+    ) -> None:
         """As `resume`, from what `state_dict()` gave."""
-        self.resume(from_state_dict(state_dict), allow_changes)
+        self.resume(from_state_dict(state_dict), allow_changes, partly_read)
 
     # Looking
 

@@ -14,30 +14,33 @@ from tokenlane._run.run import Run
 from tokenlane._run.sources import OpenSource
 from tokenlane._run.tokens import TokenRun
 from tokenlane._spec.loader import LoaderSpec
+from tokenlane._spec.stream import StreamSpec
 from tokenlane._support.side_by_side import side_by_side
 from tokenlane._support.warn import warn
 from tokenlane.errors import DataError, StorageError
 
 _HEAVY_PADDING = 0.2
-_EARLY_STOP = 0.9
 
 
-def check_run(run: Run) -> None:
-    """Once it is open."""
+def check_run(run: Run, given: StreamSpec) -> None:
+    """Once it is open. What follows from settings that were not given waits for a resume."""
     for catalog in run.catalogs:
         warn_of_files(catalog.survey, catalog.where)
-    warn_of_shared_lanes(run)
+    if isinstance(given.lanes, int):
+        warn_of_lanes(run)
     if isinstance(run, TokenRun):
         _warn_of_tokens(run)
 
 
-def warn_of_shared_lanes(run: Run) -> None:
-    if run.world_size > run.lanes:
+def warn_of_lanes(run: Run) -> None:
+    if isinstance(lanes := run.spec.lanes, int) and run.world_size > lanes:
         warn(
-            f"{run.world_size} ranks share lanes={run.lanes}, so the job reads the data "
-            f"{run.world_size / run.lanes:.3g} times. Start a run with more lanes; if the "
-            "checkpoint to resume has more, give its lanes=."
+            f"{run.world_size} ranks share lanes={lanes}, so the job reads "
+            f"{run.world_size / lanes:.3g} times as much. Start a run with more lanes, or leave "
+            "that setting out."
         )
+    if isinstance(run, TokenRun) and (shortfall := next(run.epochs.shortfalls(), None)):
+        warn(shortfall)
 
 
 def _warn_of_tokens(run: TokenRun) -> None:
@@ -50,7 +53,6 @@ def _warn_of_tokens(run: TokenRun) -> None:
 
     remote = any(is_remote(it.catalog.where) for it in run.sources.values())
     side_by_side(look_at, list(zip(run.sources.values(), run.blocks, strict=True)), remote)
-    _warn_of_early_stops(run)
     _warn_of_shared_files(run.sources)
     _warn_of_two_tokenizers(run.sources)
 
@@ -63,9 +65,7 @@ def _warn_of_padding(run: TokenRun, source: OpenSource, blocks: _core.Blocks) ->
             f"{source.catalog.where}: {1 - source.tokens / (blocks.units * seq_len):.0%} of its "
             f"sequences is padding. best_fit fills them from one block at a time, which here "
             f"has about {source.tokens // blocks.blocks:,} tokens, against seq_len={seq_len}. Try "
-            + 'lanes="auto", which joins small row groups, or ' * (run.spec.lanes != "auto")
-            + "another seq_len"
-            + ("." if source.has_targets else ', or packing="concat".')
+            "another seq_len" + ("." if source.has_targets else ', or packing="concat".')
         )
 
 
@@ -81,17 +81,6 @@ def _warn_of_first_rows(run: TokenRun, source: OpenSource, blocks: _core.Blocks)
             f"{where}: the id {source.added_eos} already stands between its first documents, and "
             "eos adds it again. Leave eos out, or give this source as Source(..., eos=False)."
         )
-
-
-def _warn_of_early_stops(run: TokenRun) -> None:
-    for name, step in run.epochs.last_steps().items():
-        epochs, limit = run.progress(step)[name][0], run.records[name].max_epochs or 0
-        if epochs < limit * _EARLY_STOP:
-            warn(
-                f"source {name!r} stops after {float(epochs):.2f} of its max_epochs={limit}, since "
-                f"it is small for lanes={run.lanes}. Use fewer lanes, or whole_epochs=True."
-            )
-            return
 
 
 def _warn_of_shared_files(sources: Mapping[str, OpenSource]) -> None:

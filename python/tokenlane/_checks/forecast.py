@@ -1,86 +1,119 @@
-"""From the index alone: what a run will cost, how it could cost less, and how well it will mix."""
+"""From the index alone: what a run will cost, and how it could cost less."""
 
 import math
-from dataclasses import dataclass, replace
-from statistics import fmean
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenlane import _core
-from tokenlane._run.sources import auto_layout
+from tokenlane._config.paths import is_remote
+from tokenlane._config.ranks import Ranks
+from tokenlane._run.sources import OpenSource
 from tokenlane._run.tokens import TokenRun
 from tokenlane._support.units import format_bytes
 from tokenlane._support.warn import warn
 
-_USUAL_PAGE_BYTES = 2**20
+_USUAL_PAGE_BYTES, _OWN_PAGE_BYTES, _HUGE_PAGE_BYTES = 2**20, 2**16, 2**26
+_REMOTE_CHUNK_BYTES = 2**22  # One up to this size is fetched whole.
 _LARGE_ROW_GROUP = 2**23
 _SMALL_ROW_GROUP = 20_000
 _HEAVY_REPEATS = 4  # Up to about here, repeated text teaches nearly as much as new text.
-_MOST_REGIONS = 20
-_MOST_SAMPLES = 200
-_SPANS, _FINE_REGIONS, _MOST_SEQUENCES = (1, 10, 100), 2000, 2**22
+_RANKS_PLANNED, _SEQUENCES_PLANNED = 4, 2**21
+_AMPLE_BUDGET = 2**50
 
 
 @dataclass(frozen=True)
 class Cost:
     """Estimates for one rank."""
 
-    lanes: int
+    lanes: int  # Of the whole job.
     memory_bytes: int
-    enough_budget: int  # With which no part is read again.
-    reads_of_a_part: float
+    enough_budget: int
+    reads_of_a_part: float  # What it reads, over what it would read with that budget.
     job_reads: float  # The bytes that all ranks read in an epoch, over the column's bytes.
-    epoch_bytes: int  # That the rank reads in an epoch of each source.
+    epoch_bytes: int  # That the rank reads in an epoch.
 
 
 def forecast_cost(run: TokenRun) -> Cost:
-    spec, (order, steps) = run.spec, run.epochs.order_at(0)
-    found = _core.forecast(
-        order,
-        run.packer(spec.seq_len, kept=run.kept),
-        run.share(steps, run.ranks),
-        run.epochs.units_in_sequence(spec.seq_len),
-        spec.memory_budget,
-    )
-    stored = [sum(file.stored_bytes for file in it.catalog.files) for it in run.sources.values()]
-    own_share = found.lanes / run.lanes
-    reads, again = [], []
-    for name, blocks, times in zip(run.names, run.blocks, found.part_reads, strict=True):
-        # A lane reads past both ends of its stretch, and comes back to the part that it began in.
-        parts = blocks.blocks + 1.5 * run.lanes
-        in_parts = times * own_share * parts / blocks.blocks
-        again.append(1 if name in run.kept else times)
-        reads.append(1 if name in run.kept else in_parts * _with_shared_pages(run, name, blocks))
-    epoch_bytes = int(np.dot(stored, reads))
+    """It plans the first steps of a few ranks, as they will, and adds up their reads."""
+    budget, count = run.spec.memory_budget, min(run.world_size, _RANKS_PLANNED)
+    ranks = [(2 * it + 1) * run.world_size // (2 * count) for it in range(count)]
+    ample = [_plan(run, rank, _AMPLE_BUDGET) for rank in ranks]
+    enough = max(found.enough_budget for found, _ in ample)
+    real = ample if enough <= budget else [_plan(run, rank, budget) for rank in ranks]
+    epoch_bytes, least = (sum(size for _, size in it) / count for it in (real, ample))
+    # Sources may share files.
+    stored = {
+        (file.info.path, it.column): file.stored_bytes
+        for it in run.sources.values()
+        for file in it.catalog.files
+    }
     return Cost(
-        lanes=found.lanes,
-        memory_bytes=min(found.part_bytes + sum(run.kept.values()), spec.memory_budget),
-        enough_budget=found.enough_budget,
-        reads_of_a_part=float(np.average(again, weights=stored)),
-        job_reads=epoch_bytes * run.world_size / sum(stored),
-        epoch_bytes=epoch_bytes,
+        lanes=run.lanes,
+        memory_bytes=min(max(it.peak_bytes for it, _ in real) + sum(run.kept.values()), budget),
+        enough_budget=enough,
+        reads_of_a_part=epoch_bytes / least if least else 1,
+        job_reads=epoch_bytes * run.world_size / sum(stored.values()),
+        epoch_bytes=int(epoch_bytes),
     )
 
 
-def _with_shared_pages(run: TokenRun, name: str, blocks: _core.Blocks) -> float:
-    """What is read for a block, over its own bytes. The index has no pages, so this is a guess."""
-    files = [it for it in run.sources[name].catalog.files if it.reader.name == "Parquet"]
-    foreign = [it for it in files if not it.writer.startswith("tokenlane")]
-    row_groups, size = sum(it.row_groups for it in files), sum(it.stored_bytes for it in foreign)
-    if not size or blocks.blocks <= row_groups:
-        return 1
-    return min(
-        1 + _USUAL_PAGE_BYTES * (blocks.blocks - row_groups) / size, blocks.blocks / row_groups
-    )
+def _plan(run: TokenRun, rank: int, budget: int) -> tuple[_core.Forecast, float]:
+    """With the bytes of an epoch, whose later steps are taken to be like the last ones planned."""
+    order, steps = run.epochs.order_at(0)
+    epoch = len(run.epoch_around(0))
+    planned = min(epoch, max(_SEQUENCES_PLANNED // max(run.step_sizes.values), 2))
+    packer = run.packer(run.spec.seq_len, kept=run.kept)
+    share = run.share(steps, Ranks(rank, run.world_size))
+    found = _core.forecast(order, packer, share, planned, budget)
+    reads, total = found.reads().reshape(-1, 4), 0.0
+    reads = reads[np.argsort(reads[:, 1])]
+    by_source = np.split(reads, np.searchsorted(reads[:, 1], range(1, len(run.names))))
+    for source, blocks, own in zip(run.sources.values(), run.blocks, by_source, strict=True):
+        step, _, block, units = own.T
+        stored = sum(file.stored_bytes for file in source.catalog.files)
+        size, chunk = _bytes_read(run, source, blocks, block, units)
+        if source.name in run.kept:
+            total += min(chunk[np.unique(block, return_index=True)[1]].sum(), stored)
+        else:
+            later = (epoch - planned) / (planned - planned // 2)
+            total += size.sum() + later * size[step >= planned // 2].sum()
+    return found, total
+
+
+def _bytes_read(
+    run: TokenRun,
+    source: OpenSource,
+    blocks: _core.Blocks,
+    block: NDArray[np.int64],
+    units: NDArray[np.int64],
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """For reads of so many units of those blocks, and the bytes of their row groups.
+
+    A read takes whole pages. The index does not list them, so their size goes by the writer.
+    """
+    files, starts = source.catalog.files, _core.block_starts(blocks)
+    unit_bytes = sum(it.stored_bytes for it in files) / blocks.units
+    whole = (starts[block + 1] - starts[block]) * unit_bytes
+    chunk = whole * max(blocks.blocks / sum(it.row_groups for it in files), 1)
+    largest = max(files, key=lambda it: it.tokens)
+    page = _OWN_PAGE_BYTES if largest.writer.startswith("tokenlane") else _USUAL_PAGE_BYTES
+    page = _HUGE_PAGE_BYTES if source.has_huge_pages else page
+    size = whole if run.spec.packing == "best_fit" else units * unit_bytes
+    if largest.reader.name == "Parquet":
+        is_whole = is_remote(largest.info.path) & (chunk <= _REMOTE_CHUNK_BYTES)
+        size = np.where(is_whole, chunk, np.minimum(size + page, chunk))
+    return size, chunk
 
 
 def cost_rows(cost: Cost) -> list[tuple[str, str]]:
     return [
-        ("memory a rank", f"about {format_bytes(cost.memory_bytes)}, for {cost.lanes} lanes"),
-        ("reads a rank", f"up to about {format_bytes(cost.epoch_bytes)} an epoch"),
-        ("reads of the job", f"up to about {cost.job_reads:.2f} times the column's bytes"),
+        ("lanes", f"{cost.lanes:,}"),
+        ("memory a rank", f"about {format_bytes(cost.memory_bytes)}"),
+        ("reads a rank", f"about {format_bytes(cost.epoch_bytes)} an epoch"),
+        ("reads of the job", f"about {cost.job_reads:.2f} times the column's bytes"),
     ]
 
 
@@ -88,49 +121,24 @@ def cost_advice(run: TokenRun, cost: Cost) -> list[str]:
     advice = []
     if cost.reads_of_a_part > 1.1:
         advice.append(
-            f"Within memory_budget each part is read {cost.reads_of_a_part:.1f} times. "
-            f"{math.ceil(cost.enough_budget / 2**20)}MiB, or fewer lanes, avoids that."
+            f"Within memory_budget a rank reads {cost.reads_of_a_part:.1f} times as much as it "
+            f"needs to. {math.ceil(cost.enough_budget / 2**20)}MiB avoids that."
         )
-    sharing = cost.lanes * run.world_size / run.lanes
-    if sharing > 1.5:
+    if len(run.catalogs) < len(run.names) and cost.job_reads > 2 * (run.spec.visits or 1):
         advice.append(
-            f"About {sharing:.1f} ranks read each lane. That falls to 1 if the world size divides "
-            "lanes, and lanes divides the global batch size."
+            "Sources that choose rows of the same files each read all of them. Files of their own "
+            "would be read less."
         )
-    if run.spec.lanes == "auto":
-        return advice + _held_down(run)
-    blocks = sum(it.blocks for it in run.blocks)
-    if blocks < run.lanes and len(run.kept) < len(run.names):
-        advice.append(
-            f"The data has {blocks:,} blocks for {run.lanes} lanes, so several lanes "
-            "decode the same pages. Fewer lanes read less."
-        )
-    better = auto_layout(run.spec, [it.stored_tokens for it in run.sources.values()]).lanes
-    if better > run.lanes:
-        advice.append(
-            f'For a new run give lanes="auto". It reads from {better:,} places at once, not '
-            f"{run.lanes:,}, which mixes data that is stored by topic much better. "
-            "It takes more memory and reads; --lanes auto shows how much."
-        )
-    return advice + _held_down(run)
+    return advice
 
 
-def _held_down(run: TokenRun) -> list[str]:
-    """Names a source that is too small for the lanes that the others could have."""
-    if len(run.sources) < 2:
-        return []
-    sizes = {name: it.stored_tokens for name, it in run.sources.items()}
-    least, others = min(sizes, key=sizes.__getitem__), sorted(sizes.values())[1:]
-    lanes = auto_layout(run.spec, list(sizes.values())).lanes
-    possible = auto_layout(replace(run.spec, block_tokens=None), [others[0], *others])
-    if possible.lanes < 4 * lanes:
-        return []
-    return [
-        f'Source {least!r} is so small that lanes="auto" picks {lanes:,}, not '
-        f"{possible.lanes:,}. If the others are stored by topic, give that number with "
-        f"block_tokens={possible.block_tokens}, or make it part of a larger source. "
-        "More lanes cut its documents more often, and repeat it less evenly."
-    ]
+def warn_of_repeats(run: TokenRun, end_step: int) -> None:
+    for name, (epochs, _) in run.progress(end_step).items():
+        if epochs > _HEAVY_REPEATS:
+            warn(
+                f"source {name!r} repeats {float(epochs):,.1f} times. Lower its weight, or add "
+                "data."
+            )
 
 
 def layout_advice(facts: dict[str, Any]) -> list[str]:
@@ -149,7 +157,7 @@ def layout_advice(facts: dict[str, Any]) -> list[str]:
         )
         if any(writer.startswith("DuckDB") for writer in facts["writers"]):
             advice.append(
-                "DuckDB writes pages of up to 100 MB, each of which is decoded many times. "
+                "DuckDB writes pages of up to 100 MB, so the order has fewer lanes and reads more. "
                 "Writing with ROW_GROUP_SIZE 2048 avoids that."
             )
     if facts["row_groups"] > 1000 and facts["tokens"] < _SMALL_ROW_GROUP * facts["row_groups"]:
@@ -157,112 +165,3 @@ def layout_advice(facts: dict[str, Any]) -> list[str]:
     if slow := {"gzip", "brotli"}.intersection(facts["codecs"]):
         advice.append(f"{' and '.join(sorted(slow))} is slow to decompress. Snappy is quick.")
     return advice
-
-
-@dataclass(frozen=True)
-class Mixing:
-    """How far some steps are from the true mix of regions, in total variation."""
-
-    regions: list[str]  # Each is a source, or a run of one source's files.
-    steps: list[int]
-    shares: list[list[float]]  # Of each region in each of those steps.
-    distances: list[float]
-    shuffle_distances: list[float]  # Of as many sequences drawn independently.
-
-
-@dataclass(frozen=True)
-class SpanMixing:
-    """The same for steps in a row, on average, and with regions as short as a topic may be."""
-
-    steps: int
-    regions: int  # Each source has equal ones.
-    distance: float
-    shuffle_distance: float
-
-
-def warn_of_repeats(run: TokenRun, end_step: int) -> None:
-    for name, (epochs, _) in run.progress(end_step).items():
-        if epochs > _HEAVY_REPEATS:
-            warn(
-                f"source {name!r} repeats {float(epochs):,.1f} times. Lower its weight, or add "
-                "data."
-            )
-
-
-def forecast_mixing(run: TokenRun, end_step: int) -> Mixing:
-    """Its regions are a few runs of files, so that a step can hold some of each."""
-    names, shares, sizes = [], [], []
-    for name, source in run.sources.items():
-        files = source.files
-        size = math.ceil(len(files) / max(1, _MOST_REGIONS // len(run.names)))
-        firsts = range(0, len(files), size)
-        for group in (files[it : it + size] for it in firsts):
-            more = f" and {len(group) - 1} more" if len(group) > 1 else ""
-            names.append(f"{name}: {group[0].info.path.rpartition('/')[2]}{more}")
-        weights = [it.documents if run.spec.packing == "rows" else it.tokens for it in files]
-        shares.append(np.add.reduceat(weights, firsts) / sum(weights))
-        sizes.append(size)
-
-    steps = sorted({end_step * i // _MOST_SAMPLES for i in range(_MOST_SAMPLES)})
-    # The last step of a run or of a whole epoch may be mostly filler.
-    steps = [it for it in steps if it + 1 < run.epochs.order_at(it)[1].stop] or [0]
-    random, samples = np.random.default_rng(0), []
-    for one_step in (range(it, it + 1) for it in steps):
-        owner, block, _ = _locate(run, one_step)
-        pairs = zip(owner.tolist(), block.tolist(), strict=True)
-        region = [run.blocks[it].file_of(number) // sizes[it] for it, number in pairs]
-        samples.append(_compare(run, one_step, shares, owner, region, random))
-    return Mixing(names, steps, *map(list, zip(*samples, strict=True)))
-
-
-def forecast_spans(run: TokenRun, end_step: int) -> list[SpanMixing]:
-    """For each of the spans that the run has room for."""
-    # The index does not say where in its block a sequence lies, so no region is smaller than one.
-    counts = np.clip(_FINE_REGIONS // len(run.names), 1, [it.blocks for it in run.blocks])
-    shares = [np.full(it, 1 / it) for it in counts]
-    units = np.array([it.units for it in run.blocks])
-    random, spans = np.random.default_rng(0), []
-    for length in _SPANS:
-        most = min(_MOST_SEQUENCES // (length * max(run.step_sizes.values)), 16)
-        starts = {max(end_step - length, 0) * i // most for i in range(most)}
-        samples = []
-        for steps in (range(it, it + length) for it in sorted(starts)):
-            if steps.stop <= end_step and steps.stop < run.epochs.order_at(steps.start)[1].stop:
-                source, _, unit = _locate(run, steps)
-                region = (unit / units[source] * counts[source]).astype(np.int64)
-                samples.append(_compare(run, steps, shares, source, region, random))
-        if samples:
-            _, ours, perfect = zip(*samples, strict=True)
-            spans.append(SpanMixing(length, int(counts.sum()), fmean(ours), fmean(perfect)))
-    return spans
-
-
-def _locate(run: TokenRun, steps: range) -> NDArray[np.int64]:
-    """Three rows: each sequence's source, its block and about its unit."""
-    sequences = _core.Range(*map(run.timeline.first_sequence, (steps.start, steps.stop)))
-    return _core.locate(run.epochs.order_at(steps.start)[0], sequences).reshape(-1, 3).T
-
-
-def _compare(
-    run: TokenRun,
-    steps: range,
-    shares: list[NDArray[np.float64]],
-    source: NDArray[np.int64],
-    region: list[int] | NDArray[np.int64],
-    random: np.random.Generator,
-) -> tuple[list[float], float, float]:
-    """Each region's share of those steps, their distance from the true mix, and a shuffle's.
-
-    Args:
-        shares: For each source, its regions' shares of it.
-        source, region: Of each sequence. Each source counts its regions from 0.
-    """
-    phases = [run.timeline.phase_at(it) for it in steps]
-    weights = [sum(it.step_size * float(it.weights[n]) for it in phases) for n in run.names]
-    true_mix = np.concatenate([it * of for it, of in zip(weights, shares, strict=True)])
-    true_mix /= true_mix.sum()
-    firsts = np.cumsum([0, *map(len, shares)], dtype=np.int64)
-    found = np.bincount(firsts[source] + region, minlength=len(true_mix)) / len(source)
-    drawn = random.multinomial(len(source), true_mix) / len(source)
-    ours, perfect = (float(np.abs(it - true_mix).sum() / 2) for it in (found, drawn))
-    return found.tolist(), ours, perfect

@@ -77,7 +77,7 @@ class Watch:
 
 
 def _cure(run: Run, spent: _Totals, resident_bytes: int) -> str:
-    if run.world_size > run.lanes:
+    if isinstance(run.spec.lanes, int) and run.world_size > run.spec.lanes:
         return f"Ranks share lanes={run.lanes}, and so read the same data: start with more lanes."
     if resident_bytes > _FULL * run.spec.memory_budget:
         return f"Its memory_budget of {format_bytes(run.spec.memory_budget)} is full: raise it."

@@ -3,9 +3,9 @@
 import abc
 import bisect
 import functools
-import itertools
+import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -14,9 +14,13 @@ from tokenlane import _core
 from tokenlane._config.checks import MAX_COUNT
 from tokenlane._config.schedule import Schedule
 from tokenlane._state.omissions import Counts, Lost, added_up
-from tokenlane._state.timeline import Epochs, Phase, Schedules, Timeline, Weights, without
+from tokenlane._state.timeline import Epochs, Mix, Phase, Schedules, Timeline
 from tokenlane.checkpoint import Checkpoint
 from tokenlane.errors import ConfigError
+
+Blocks = _core.Blocks | _core.Table
+
+_FINEST_WEIGHT = 2**61
 
 
 class Account(NamedTuple):
@@ -26,15 +30,6 @@ class Account(NamedTuple):
     skipped: int
     excluded: int
     damaged: int
-
-
-class _Tally(NamedTuple):
-    """What an order has dealt out of each source, from the first of its steps to a sequence."""
-
-    order: _core.Order
-    steps: range
-    sequence: int
-    units: list[int]
 
 
 class EpochPlan(abc.ABC):
@@ -51,7 +46,7 @@ class EpochPlan(abc.ABC):
         self,
         start: Checkpoint,
         step_sizes: Schedule[int],
-        blocks: Mapping[str, _core.Blocks] | None,
+        blocks: Mapping[str, Blocks] | None,
     ) -> None:
         self.names = list(blocks or start.sources)
         self._start, self._blocks = start, blocks
@@ -59,7 +54,6 @@ class EpochPlan(abc.ABC):
         self.records = [start.sources[name] for name in self.names]
         schedules = Schedules(start.seq_len, step_sizes, start.weights)
         self.timeline = Timeline(start.phases, schedules)
-        self._tally: _Tally | None = None
         self._edges: dict[int, list[int]] = {}
 
     @abc.abstractmethod
@@ -77,18 +71,19 @@ class EpochPlan(abc.ABC):
     def last_steps(self) -> dict[str, int]:
         """The step before which each source with a `max_epochs` has run out."""
 
+    @abc.abstractmethod
     def units_taken(self, step: int) -> list[int]:
-        """Of each source, by the whole job, before that step. It counts on from the last call."""
-        tally, sequence = self._tally, self.timeline.first_sequence(step)
-        if tally is None or step not in tally.steps:
-            order, steps = self.order_at(step)
-            first = self.timeline.first_sequence(steps.start)
-            tally = _Tally(order, steps, first, self._units_before(self.epoch_of(steps.start)))
-        between = tally.order.units_in(_core.Range(*sorted((tally.sequence, sequence))))
-        sign = 1 if sequence > tally.sequence else -1
-        units = [it + sign * more for it, more in zip(tally.units, between, strict=True)]
-        self._tally = tally._replace(sequence=sequence, units=units)
-        return units
+        """Of each source, by the whole job, before that step."""
+
+    def has_holes(self, step: int) -> bool:
+        """Whether rows have been cut out of documents that the epochs have not finished."""
+        taken = zip(self.units_taken(step), self.records, strict=True)
+        cuts_rows_out = self._settings["packing"] == "concat" and self._settings["shuffle"]
+        return cuts_rows_out and any(units % it.units for units, it in taken)
+
+    def shortfalls(self) -> Iterator[str]:
+        """A warning for each source that stops well short of its `max_epochs`."""
+        yield from ()
 
     def accounts(self, step: int, skips: Iterable[range], counts: Counts) -> dict[str, Account]:
         """Rows and bins count as holding their source's mean, so "concat" alone is exact."""
@@ -117,20 +112,19 @@ class EpochPlan(abc.ABC):
     def units_in_sequence(self, seq_len: int) -> int:
         return seq_len if self._settings["packing"] == "concat" else 1
 
-    def _rings(self, epoch: int = 0) -> tuple[_core.OrderSettings, list[_core.Ring]]:
-        seed, lanes, shuffle = (self._settings[it] for it in ("seed", "lanes", "shuffle"))
-        stride = self.units_in_sequence(self.timeline.phases[0].seq_len)
-        settings = _core.OrderSettings(seed, lanes, shuffle, stride, epoch)
-        if self._blocks is None:
-            return settings, [_core.Ring(it.units, settings) for it in self.records]
-        return settings, [it.ring(name, settings) for name, it in self._blocks.items()]
+    def _order_by(self, mixture: _core.Mixture) -> _core.Order:
+        return _core.Order2(mixture, [self._sources.get(name) for name in self._start.sources])
 
-
-def plan_epochs(
-    start: Checkpoint, step_sizes: Schedule[int], blocks: Mapping[str, _core.Blocks] | None = None
-) -> EpochPlan:
-    is_endless = start.settings["repeat"] and not start.settings.get("whole_epochs")
-    return (RunningEpochs if is_endless else WholeEpochs)(start, step_sizes, blocks)
+    @functools.cached_property
+    def _sources(self) -> dict[str, _core.SourceSettings]:
+        seed, shuffle, visits = (self._settings[it] for it in ("seed", "shuffle", "visits"))
+        sources = {}
+        for name, blocks in (self._blocks or {}).items():
+            record = self._start.sources[name]
+            tape = _core.Tape(blocks.starts, record.group_units or 1)
+            lanes = record.lanes or 1
+            sources[name] = _core.SourceSettings(tape, name, seed, shuffle, lanes, visits)
+        return sources
 
 
 class RunningEpochs(EpochPlan):
@@ -138,20 +132,18 @@ class RunningEpochs(EpochPlan):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        if any(it.max_epochs for it in self.records) and self._blocks is not None:
-            schedules = replace(self.timeline.schedules, spent=self._spend())
-            self.timeline = Timeline(self._start.phases, schedules)
+        self.timeline = self._limited()
         self.end_step = self.timeline.steps - 1
         self._epochs = Epochs(self.timeline, self._share_of_epoch)
-        mixes = self.timeline.mixes()
-        for (start, _, weights), after in itertools.zip_longest(mixes, mixes[1:]):
-            if not any(weights.values()) and after is None:
-                self.end_step, self.runs_out = self.timeline.step_from(start), True
-            elif not any(weights.values()) and after[0] > self._start.sequences:
+        for start, end in self._filler():
+            if end == _core.NEVER:
+                self.end_step = min(self.timeline.step_from(start), self.end_step)
+                self.runs_out = True
+            elif end > self._start.sequences:
                 raise ConfigError(
                     f"every source with a weight has had its max_epochs at step "
                     f"{self.timeline.step_of(start):,}, and the weights change only at step "
-                    f"{self.timeline.step_of(after[0]):,}. Let them change earlier."
+                    f"{self.timeline.step_of(end):,}. Let them change earlier."
                 )
 
     def epoch_of(self, step: int) -> int:
@@ -163,35 +155,48 @@ class RunningEpochs(EpochPlan):
     def order_at(self, step: int) -> tuple[_core.Order, range]:
         return self._order, range(self.end_step)
 
+    def units_taken(self, step: int) -> list[int]:
+        positions = self._mixture.positions(self.timeline.first_sequence(step))
+        by_name = dict(zip(self._start.sources, positions, strict=True))
+        return [by_name[name] for name in self.names]
+
     def last_steps(self) -> dict[str, int]:
-        spent = self.timeline.schedules.spent
-        return {name: self.timeline.step_from(it) for name, it in spent.items()}
+        lasts = {
+            name: self._mixture.sequence_of(number, it.max_epochs * it.units - 1)
+            for number, (name, it) in enumerate(self._start.sources.items())
+            if it.max_epochs and name in self.names
+        }
+        return {name: self.timeline.step_of(it) + 1 for name, it in lasts.items() if it is not None}
+
+    def _limited(self) -> Timeline:
+        """With the sources' `max_epochs`."""
+        live = self._start.weights.values[0]
+        limits = {name: it for name in live if (it := self._start.sources[name].max_epochs)}
+        schedules = replace(self.timeline.schedules, max_epochs=limits or None)
+        return Timeline(self._start.phases, schedules) if limits else self.timeline
+
+    def _filler(self) -> list[tuple[int, int]]:
+        """Where each run of sequences that has no source left begins and ends."""
+        return self._mixture.filler()
 
     @functools.cached_property
     def _order(self) -> _core.Order:
-        stages = [self._stage(*it) for it in self.timeline.mixes()]
-        return _core.Order(*self._rings(), stages, False)
+        return self._order_by(self._mixture)
 
-    def _spend(self) -> dict[str, int]:
-        """The sequence at which each source stops. `timeline` still has the weights as given."""
-        limits = [it.max_epochs or 0 for it in self.records]
-        allowance = _core.Allowance(*self._rings(), limits)
-        spent, now, mixes = dict(self._start.spent), self._start.sequences, self.timeline.mixes()
-        ends = [*(start for start, *_ in mixes[1:]), self.timeline.starts[-1]]
-        for (start, seq_len, weights), end in zip(mixes, ends, strict=True):
-            if start < now:
-                allowance.spend(self._stage(start, seq_len, weights), min(end, now))
-            while (start := max(start, now)) < end:
-                stage, now = self._stage(start, seq_len, without(weights, spent)), end
-                if found := allowance.first_overdraft(stage, end):
-                    round_, source = found
-                    now = spent[self.names[source]] = max(round_ * self._settings["lanes"], start)
-                allowance.spend(stage, now)
-        return spent
+    @functools.cached_property
+    def _mixture(self) -> _core.Mixture:
+        stages = list(map(self._stage, self.timeline.mixes()))
+        return _core.Mixture(self._settings["seed"], 0, stages, [0] * len(self._start.sources))
 
-    def _stage(self, start: int, seq_len: int, weights: Weights) -> _core.Stage:
-        length, is_filler = self.units_in_sequence(seq_len), not any(weights.values())
-        return _core.Stage(start, length, _arcs(weights, self.names), is_filler)
+    def _stage(self, mix: Mix) -> _core.Stage:
+        """Whole numbers keep the shares exact, so that an epoch of a mixture is one of each."""
+        scale = min(math.lcm(*(it.denominator for it in mix.weights.values())), _FINEST_WEIGHT)
+        weights, limits = [], []
+        for name, record in self._start.sources.items():
+            share, epochs = mix.weights.get(name, 0), (mix.max_epochs or {}).get(name, MAX_COUNT)
+            weights.append(-(-share.numerator * scale // share.denominator))
+            limits.append(min(epochs * record.units, _core.NEVER))
+        return _core.Stage(mix.start, self.units_in_sequence(mix.seq_len), weights, limits)
 
     def _share_of_epoch(self, phase: Phase) -> Fraction:
         units = sum(self._start.sources[name].units for name in phase.weights)
@@ -206,27 +211,45 @@ class _Alike(NamedTuple):
     steps: int
 
 
+class _Quota(NamedTuple):
+    """What a source gives to each whole epoch, until it has reached its limit."""
+
+    units: int
+    limit: int
+
+    @property
+    def epochs(self) -> int:
+        """Those that it has a part in."""
+        return -(-self.limit // self.units) if self.units else 0
+
+
 class WholeEpochs(EpochPlan):
-    """Each epoch begins on a fresh step, has each token once, and ends in filler."""
+    """Each epoch begins on a fresh step, has each token once, and ends in filler.
+
+    With `epoch_of` that holds for those sources. The others go on from epoch to epoch.
+    """
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        timeline, repeat = self.timeline, self._settings["repeat"]
+        timeline, named = self.timeline, self._settings.get("epoch_of") or self.names
         self._length = self.units_in_sequence(self._start.seq_len)
-        self._limits = [(it.max_epochs or MAX_COUNT) if repeat else 1 for it in self.records]
+        self._quotas = self._plan_quotas(named)
+        epochs = max(self._quotas[self.names.index(name)].epochs for name in named)
+        # A source's last epoch may have less of it than the others.
+        changes = {it.epochs - last for it in self._quotas for last in (0, 1)}
         self._spans: list[_Alike] = []
         epoch = step = 0
-        while epoch < max(self._limits) and step < timeline.steps - 1:
-            units = [it.units for it in itertools.compress(self.records, self._are_in(epoch))]
-            sequences = sum(-(-it // self._length) for it in units)
-            steps = timeline.step_from(timeline.first_sequence(step) + sequences) - step
+        while epoch < epochs and step < timeline.steps - 1:
+            end = timeline.first_sequence(step) + sum(self._rows_in(epoch))
+            steps = timeline.step_from(end) - step
             self._spans.append(_Alike(epoch, step, steps))
-            changes = [it.first_step for it in timeline.step_sizes if it.first_step > step]
-            fit = (min(changes, default=timeline.steps) - step) // steps
-            epochs = min(max(fit, 1), *(it - epoch for it in self._limits if it > epoch))
-            epoch, step = epoch + epochs, step + epochs * steps
+            resized = [it.first_step for it in timeline.step_sizes if it.first_step > step]
+            fit = (min(resized, default=timeline.steps) - step) // steps
+            alike = min(max(fit, 1), *(it - epoch for it in changes if it > epoch))
+            epoch, step = epoch + alike, step + alike * steps
         self.end_step = min(step, timeline.steps - 1)
-        self.runs_out = repeat and max(self._limits) < MAX_COUNT
+        is_limited = all(self._start.sources[name].max_epochs for name in named)
+        self.runs_out = self._settings["repeat"] and is_limited
 
     def epoch_of(self, step: int) -> int:
         alike = self._spans[bisect.bisect_right(self._spans, step, key=lambda it: it.step) - 1]
@@ -239,28 +262,40 @@ class WholeEpochs(EpochPlan):
     def order_at(self, step: int) -> tuple[_core.Order, range]:
         epoch = self.epoch_of(step)
         steps = range(self.first_step_of(epoch), self.first_step_of(epoch + 1))
-        arcs = [_core.Range(0, int(it)) for it in self._are_in(epoch)]
-        stage = _core.Stage(self.timeline.first_sequence(steps.start), self._length, arcs)
-        interleaved = self._settings["repeat"] and self._settings["shuffle"]
-        return _core.Order(*self._rings(epoch), [stage], True, interleaved), steps
+        return self._order_of(epoch), steps
 
-    def _units_before(self, epoch: int) -> list[int]:
-        limits = zip(self._limits, self.records, strict=True)
-        return [min(epoch, limit) * it.units for limit, it in limits]
+    def units_taken(self, step: int) -> list[int]:
+        epoch = self.epoch_of(min(step, self.end_step - 1))
+        return self._mixture_of(epoch).positions(self.timeline.first_sequence(step))
 
     def last_steps(self) -> dict[str, int]:
-        limits = zip(self.names, self._limits, self.records, strict=True)
-        return {name: self.first_step_of(limit) for name, limit, it in limits if it.max_epochs}
+        quotas = zip(self.names, self._quotas, self.records, strict=True)
+        return {name: self.first_step_of(it.epochs) for name, it, of in quotas if of.max_epochs}
 
-    def _are_in(self, epoch: int) -> list[bool]:
-        return [epoch < limit for limit in self._limits]
+    def _plan_quotas(self, named: list[str]) -> list[_Quota]:
+        weights, sources = self._start.weights.values[0], self._start.sources
+        rows = sum(-(-sources[name].units // self._length) for name in named)
+        rows_a_weight = rows / sum(weights[name] for name in named)
+        quotas = []
+        for name, it in zip(self.names, self.records, strict=True):
+            on_top = max(round(rows_a_weight * weights[name]), weights[name] > 0) * self._length
+            epochs = (it.max_epochs or MAX_COUNT) if self._settings["repeat"] else 1
+            quotas.append(_Quota(it.units if name in named else on_top, epochs * it.units))
+        return quotas
 
+    def _units_before(self, epoch: int) -> list[int]:
+        return [min(epoch * it.units, it.limit) for it in self._quotas]
 
-def _arcs(weights: Weights, names: Sequence[str]) -> list[_core.Range]:
-    """The arcs of `names` on the circle, which all the phase's sources share in order of name."""
-    arcs, before = {}, Fraction()
-    for name in sorted({*weights, *names}):
-        after = before + weights.get(name, 0)
-        arcs[name] = _core.Range(int(before * _core.CIRCLE), int(after * _core.CIRCLE))
-        before = after
-    return [arcs[name] for name in names]
+    def _rows_in(self, epoch: int) -> list[int]:
+        ends = zip(self._units_before(epoch), self._units_before(epoch + 1), strict=True)
+        return [-((begin - end) // self._length) for begin, end in ends]
+
+    def _order_of(self, epoch: int) -> _core.Order:
+        return self._order_by(self._mixture_of(epoch))
+
+    def _mixture_of(self, epoch: int) -> _core.Mixture:
+        first = self.timeline.first_sequence(self.first_step_of(epoch))
+        in_turn = not (self._settings["repeat"] and self._settings["shuffle"])
+        rows, limits = self._rows_in(epoch), self._units_before(epoch + 1)
+        stage = _core.Stage(first, self._length, rows, limits, in_turn)
+        return _core.Mixture(self._settings["seed"], epoch, [stage], self._units_before(epoch))

@@ -54,7 +54,7 @@ def share_withheld(selection: Selection) -> Fraction | None:
 
 def refuse_order_1(saved: Checkpoint) -> None:
     """For a loader with the holdouts of order 2. Its validation has no checkpoint to go by."""
-    if "order" not in saved.settings:
+    if saved.order == 1:
         raise CheckpointError(
             "the checkpoint is in order 1, whose holdouts take other documents than this loader's, "
             "so validation would get documents that the run has trained on. Give order=1, or the "

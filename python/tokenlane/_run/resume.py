@@ -6,11 +6,9 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from tokenlane._catalog.catalog import Catalog
-from tokenlane._config.checks import MAX_ID
 from tokenlane._config.schedule import Schedule
 from tokenlane._run import holdouts
 from tokenlane._run.sources import Corpus
-from tokenlane._spec.stream import MAX_LANES, StreamSpec
 from tokenlane._state.fingerprint import Fingerprint
 from tokenlane._state.omissions import Omissions
 from tokenlane._state.sealed import damaged
@@ -38,20 +36,10 @@ def refuse_other_loader(saved: Checkpoint, *, table: bool) -> None:
         raise CheckpointError("the checkpoint is a table's. Give it to a tokenlane.TableLoader.")
 
 
-def given_or_saved(spec: StreamSpec, saved: Checkpoint, block_size: str) -> tuple[int, int]:
-    """`lanes` and the setting named `block_size`: the checkpoint's, unless they were given."""
-
-    def count(name: str, most: int) -> int:
-        given, value = getattr(spec, name), saved.settings.get(name)
-        if not (isinstance(value, int) and 1 <= value <= most):
-            raise damaged(f"its {name} is {value!r}")
-        return given if isinstance(given, int) else value
-
-    return count("lanes", MAX_LANES), count(block_size, MAX_ID)
-
-
 def refuse_other_settings(saved: Mapping[str, object], ours: Mapping[str, object]) -> None:
+    saved, ours = {"order": 1, **saved}, {"order": 1, **ours}
     names = [name for name in {**saved, **ours} if saved.get(name) != ours.get(name)]
+    names = ["order"] if "order" in names else names
     if names:
         theirs, mine = (", ".join(f"{n}={it.get(n)!r}" for n in names) for it in (saved, ours))
         raise CheckpointError(
@@ -126,7 +114,7 @@ def _where_it_differs(old: Fingerprint, catalog: Catalog) -> str:
 def refuse_other_corpus(saved: Checkpoint, corpus: Corpus) -> None:
     """What can be told before the run is laid out."""
     spec = corpus.spec
-    is_fixed = spec.whole_epochs or not spec.repeat
+    is_fixed = "whole_epochs" in saved.settings or not spec.repeat
     if saved.seq_len != spec.seq_len and (spec.packing == "best_fit" or is_fixed):
         why = "the layout of whole epochs depends" if is_fixed else "best-fit bins depend"
         raise CheckpointError(
@@ -152,15 +140,11 @@ def refuse_other_corpus(saved: Checkpoint, corpus: Corpus) -> None:
 
 def check_changes(saved: Checkpoint, ours: Checkpoint, corpus: Corpus, are_allowed: bool) -> None:
     """`ours` is what the resumed run would save at the same step."""
-    gone = {
-        replace(record, max_epochs=None): name
-        for name, record in saved.sources.items()
-        if name not in corpus.sources
-    }
+    gone = {_data_of(it): name for name, it in saved.sources.items() if name not in corpus.sources}
     for name, source in corpus.sources.items():
         if name in saved.sources:
             refuse_other_counts(name, saved.sources[name], ours.sources[name], source.catalog.where)
-        elif old := gone.get(replace(ours.sources[name], max_epochs=None)):
+        elif old := gone.get(_data_of(ours.sources[name])):
             raise CheckpointError(
                 f"source {name!r} is the data that the checkpoint calls {old!r}. Under a new name "
                 f"its tokens would come again, so call it {old!r}."
@@ -169,7 +153,7 @@ def check_changes(saved: Checkpoint, ours: Checkpoint, corpus: Corpus, are_allow
         return
     if not corpus.spec.repeat:
         raise CheckpointError(f"{changes}. A single epoch cannot change course; start it again.")
-    if corpus.spec.whole_epochs:
+    if "whole_epochs" in saved.settings:
         raise CheckpointError(f"{changes}. Whole epochs cannot change course; start a new run.")
     if not are_allowed:
         raise CheckpointError(
@@ -177,6 +161,21 @@ def check_changes(saved: Checkpoint, ours: Checkpoint, corpus: Corpus, are_allow
             "allow_changes=True."
         )
     _log.warning("tokenlane: changing course at step %d: %s.", saved.step, changes)
+
+
+def refuse_longer_rows(saved: Checkpoint, seq_len: int) -> None:
+    if seq_len > saved.seq_len:
+        raise CheckpointError(
+            f"seq_len grows from {saved.seq_len} to {seq_len} in mid-epoch. Rows were taken from "
+            "all over the long documents, so until the epoch ends what is left of those is in "
+            'pieces as short as the old rows. To go on with that, also give partly_read="rest". '
+            "For whole long documents, add a source of them too, as "
+            f'Source(..., where="_tokens > {saved.seq_len}").'
+        )
+
+
+def _data_of(record: SourceRecord) -> SourceRecord:
+    return replace(record, max_epochs=None, lanes=None)
 
 
 def _changes(saved: Checkpoint, ours: Checkpoint) -> Iterator[str]:

@@ -1,10 +1,9 @@
-"""A run's sources, indexed, and cut into lanes and blocks by rules that docs/order.md fixes."""
+"""A run's sources, indexed, and cut into blocks."""
 
 import contextlib
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,49 +16,15 @@ from tokenlane._catalog.selections import BY_DOCUMENT, Need
 from tokenlane._config.source_parts import Selection
 from tokenlane._config.targets import TARGET_COLUMNS
 from tokenlane._run.holdouts import is_by_file, share_withheld, with_holdouts
+from tokenlane._run.layout import Cut, Layout, Sized, has_huge_pages
+from tokenlane._run.orders import token_layout
 from tokenlane._spec.loader import LoaderSpec
-from tokenlane._spec.stream import DEFAULT_LANES
 from tokenlane._storage.access import Access
 from tokenlane._support.side_by_side import side_by_side
 from tokenlane.checkpoint import NO_EOS, SourceRecord
 from tokenlane.errors import ConfigError, DataError, StorageError
 
-DEFAULT_BLOCK_TOKENS = 2**21
-
-
-class Layout(NamedTuple):
-    lanes: int
-    block_tokens: int
-    join_row_groups: bool = False
-
-
-def usual_layout(spec: LoaderSpec) -> Layout:
-    lanes = spec.lanes if isinstance(spec.lanes, int) else DEFAULT_LANES if spec.shuffle else 1
-    return Layout(lanes, spec.block_tokens or DEFAULT_BLOCK_TOKENS)
-
-
-def auto_layout(spec: LoaderSpec, tokens: Sequence[int]) -> Layout:
-    """What lanes="auto" picks for sources of so many tokens."""
-    seq_len, has_bins = spec.seq_len, spec.packing == "best_fit"
-    # What the whole job holds at once. A corpus that is large enough for more has many ranks.
-    held = _clamp(_power_of_two(sum(tokens) // 32), 2**30, 2**35) // len(tokens)
-    # Smaller blocks would share too many pages, or leave too many bins half empty.
-    least, most = (2**18, 2**26) if has_bins else (2**17, DEFAULT_BLOCK_TOKENS)
-    smallest = _clamp(32 * seq_len, least, most)
-    # Each lane needs a few sequences of each source, or a source's epoch ends in some lanes first.
-    room = min(held // smallest, sum(tokens) // (32 * seq_len), min(tokens) // (4 * seq_len))
-    lanes = _clamp(_power_of_two(room), DEFAULT_LANES, 8192) if spec.shuffle else 1
-    block_tokens = _clamp(held // lanes, smallest, max(smallest, DEFAULT_BLOCK_TOKENS))
-    return Layout(lanes, spec.block_tokens or block_tokens, join_row_groups=has_bins)
-
-
-def _power_of_two(number: int) -> int:
-    """The largest that is no larger, or 0."""
-    return 1 << number.bit_length() >> 1
-
-
-def _clamp(number: int, least: int, most: int) -> int:
-    return max(least, min(number, most))
+_ROW_COST = 8  # What it takes to describe a row that is held, in tokens.
 
 
 @dataclass(frozen=True)
@@ -69,7 +34,7 @@ class Corpus:
     spec: LoaderSpec
     catalogs: Catalogs
     sources: dict[str, "OpenSource"]
-    layout: Layout  # That of a new run.
+    layout: Layout[LoaderSpec]  # That of a new run.
     transform: _core.Transform | None
 
     @property
@@ -96,10 +61,12 @@ def open_corpus(spec: LoaderSpec, indexing: Indexing) -> Corpus:
     given = [(it.given, it.selections) for it in opened]
     for source, selection in zip(opened, with_holdouts(given, spec.order), strict=True):
         source.selection = selection
-    layout = usual_layout(spec)
-    if spec.lanes == "auto":
+
+    def count_tokens() -> list[int]:
         catalogs.choose((it.selections, it.selection) for it in opened)
-        layout = auto_layout(spec, [it.stored_tokens for it in opened])
+        return [it.stored_tokens for it in opened]
+
+    layout = token_layout(spec, None, count_tokens)
     try:
         catalogs.prepare([(it.selections, it.need(layout, spec.seq_len)) for it in opened])
     except StorageError as error:
@@ -107,8 +74,8 @@ def open_corpus(spec: LoaderSpec, indexing: Indexing) -> Corpus:
             raise
         raise StorageError(
             f"{error} It is read because the index has no bins for these settings. To go on "
-            'without a lost file, give the lanes that the run began with, "auto" or not, and the '
-            "block_tokens that `tokenlane checkpoint show` has."
+            "without a lost file, give the block_tokens that `tokenlane checkpoint show` has. For "
+            'a run in order 1 also give order=1, and the lanes that it began with, "auto" or not.'
         ) from None
     access.check_idle_options()
     return Corpus(spec, catalogs, dict(zip(spec.source, opened, strict=True)), layout, transform)
@@ -120,7 +87,8 @@ class OpenSource:
     selection: Selection  # It depends on the other sources' holdouts, so `open_corpus` sets it.
 
     def __init__(self, name: str, spec: LoaderSpec, catalogs: Catalogs) -> None:
-        source = self.given = spec.source[name]
+        self.name, source = name, spec.source[name]
+        self.given = source
         self._spec, self._named = spec, spec.extra_columns or {}
         self.stored_targets: list[str] = []  # The columns that it reads without being named.
         self._open(name, catalogs)
@@ -130,13 +98,13 @@ class OpenSource:
         files = [file for file in self.catalog.files if file.tokens]
         eos = spec.eos if source.eos is None else None if source.eos is False else source.eos
         self._own_eos = None if eos == spec.eos else NO_EOS if eos is None else eos
-        self.added_eos = eos_to_add(files, eos)
+        self.added_eos, self.has_huge_pages = eos_to_add(files, eos), has_huge_pages(files)
         self.boolean_columns = {
             name
             for name, number in self.aligned.items()
             if all("bool" in file.column_type(number).rpartition(":")[2] for file in files)
         }
-        self._blocks: dict[tuple[int, bool, int], _core.Blocks] = {}
+        self._blocks: dict[tuple[Cut, int], _core.Blocks] = {}
 
     @property
     def files(self) -> list[_core.IndexedFile]:
@@ -178,20 +146,30 @@ class OpenSource:
             return blocks.first_values(1), blocks.first_positions()
         return np.empty(0, np.int32), np.empty(0, np.int32)
 
-    def need(self, layout: Layout, seq_len: int) -> Need:
-        spec = self._spec
-        bins = seq_len, spec.truncate, spec.piece_multiple, layout.join_row_groups
-        packing = _core.Packing[spec.packing.upper()]
-        cut = _core.Cut(packing, layout.block_tokens, self.added_eos, *bins)
-        return Need(self.selection, cut)
+    def cut(self, layout: Layout[LoaderSpec]) -> Cut:
+        return layout.cut(self.name, self.has_huge_pages)
 
-    def blocks(self, layout: Layout, seq_len: int) -> _core.Blocks:
+    def need(self, layout: Layout[LoaderSpec], seq_len: int) -> Need:
+        spec = self._spec
+        size, *rules = self.cut(layout)
+        packing, bins = _core.Packing[spec.packing.upper()], (spec.truncate, spec.piece_multiple)
+        return Need(
+            self.selection, _core.Cut(packing, size, self.added_eos, seq_len, *bins, *rules)
+        )
+
+    def blocks(self, layout: Layout[LoaderSpec], seq_len: int) -> _core.Blocks:
         """A resume may bring other blocks than those that it was opened for."""
         length = 0 if self._spec.packing == "concat" else seq_len
-        key = layout.block_tokens, layout.join_row_groups, length
+        key = self.cut(layout), length
         if key not in self._blocks:
             self._blocks[key] = self.selections.blocks(self.need(layout, seq_len))
         return self._blocks[key]
+
+    def sized(self, layout: Layout[LoaderSpec], blocks: _core.Blocks) -> Sized:
+        spec = self._spec
+        rows = blocks.units // spec.seq_len if spec.packing == "concat" else blocks.units
+        cost = self.tokens + _ROW_COST * rows
+        return Sized(blocks, self.tokens, self.cut(layout).block_tokens, cost)
 
     def count_documents(self) -> int:
         """Where a delimiter parts them, the first count takes a pass over the tokens."""

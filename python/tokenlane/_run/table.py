@@ -9,7 +9,7 @@ import functools
 import itertools
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any, NamedTuple, Self
 
@@ -20,11 +20,11 @@ from tokenlane._catalog.catalog import Catalog
 from tokenlane._config.checks import MAX_COUNT
 from tokenlane._config.ranks import Ranks
 from tokenlane._config.schedule import Schedule
-from tokenlane._config.spec import order_settings
 from tokenlane._run import resume
+from tokenlane._run.layout import Layout, Sized
+from tokenlane._run.orders import table_layout
 from tokenlane._run.run import Run
 from tokenlane._run.table_columns import plan_columns
-from tokenlane._spec.stream import DEFAULT_LANES
 from tokenlane._spec.table import TableSpec
 from tokenlane._state.sealed import damaged
 from tokenlane._state.timeline import Phase, StepsFrom, Weights
@@ -33,10 +33,8 @@ from tokenlane.checkpoint import Checkpoint, SourceRecord
 from tokenlane.errors import CheckpointError, ConfigError, DataError
 from tokenlane.source import LONE_NAME
 
-DEFAULT_BLOCK_VALUES = 2**22
-
 _EPOCHS_AT_ONCE = 64  # A prefetcher is told where each of its epochs starts.
-_FEWEST_LANES = 16
+_VALUE_COST = 2  # A value may take the memory of two tokens.
 _WEIGHTS: Weights = {LONE_NAME: Fraction(1)}
 
 
@@ -127,19 +125,27 @@ def open_table(spec: TableSpec, ranks: Ranks) -> "TableRun":
     access = Access(spec.cache_dir, spec.storage_options)
     catalog = Catalog(access, spec.source, [(name, _core.Role.TABLE) for name in spec.columns])
     access.check_idle_options()
-    return TableRun(spec, catalog, ranks)
+    if not catalog.fingerprint.rows:
+        raise DataError(f"{catalog.where}: holds no row. Check the path.")
+    return TableRun(spec, catalog, ranks, table_layout(spec, None, catalog))
 
 
 class TableRun(Run):
+    """`given` is the spec without what the layout has filled in."""
+
     spec: TableSpec
 
     def __init__(
-        self, spec: TableSpec, catalog: Catalog, ranks: Ranks, past: Checkpoint | None = None
+        self,
+        given: TableSpec,
+        catalog: Catalog,
+        ranks: Ranks,
+        layout: Layout[TableSpec],
+        past: Checkpoint | None = None,
     ) -> None:
-        super().__init__(spec, ranks, past)
+        super().__init__(layout.spec, ranks, past)
+        spec, self._given, self._layout = self.spec, given, layout
         rows, step_size = catalog.fingerprint.rows, self.step_sizes.values[0]
-        if not rows:
-            raise DataError(f"{catalog.where}: holds no row. Check the path.")
         if spec.drop_last and rows < step_size:
             raise ConfigError(
                 f"{catalog.where}: has {rows:,} rows and a step takes {step_size:,}, so "
@@ -156,12 +162,20 @@ class TableRun(Run):
         self.end_step = (MAX_COUNT - 1) // 2 // step_size
         if not spec.repeat:
             self.end_step = self.first_new_step if self.steps.start.epoch else self.steps.end_of(0)
-        lanes = spec.lanes if isinstance(spec.lanes, int) else None
-        self._block_values = spec.block_values or DEFAULT_BLOCK_VALUES
-        if past:
-            lanes, self._block_values = resume.given_or_saved(spec, past, "block_values")
-        table = _core.Table(catalog.store, catalog.index, self._block_values)
-        self.lanes = lanes or (_default_lanes(table.blocks) if spec.shuffle else 1)
+        block_values = spec.block_values or 0
+        table = _core.Table(catalog.store, catalog.index, block_values)
+        # The columns are part of the order, since their values decide where the blocks are cut.
+        columns = json.dumps(sorted(spec.columns), ensure_ascii=False)
+        record = SourceRecord(columns, rows, rows, catalog.fingerprint)
+        sized = Sized(table, table.values, block_values, _VALUE_COST * table.values + rows)
+        weights = Schedule.of([(0, _WEIGHTS)])
+        records = layout.with_lanes({LONE_NAME: record}, {LONE_NAME: sized}, weights)
+        self.lanes = layout.count_lanes(records)
+        # As that of tokens, with a row for a sequence of one token.
+        self._start = Checkpoint(_settings_of(layout), 1, weights, records, ())
+        self._order, _ = layout.running(self._start, self.step_sizes, {LONE_NAME: table}).order_at(
+            0
+        )
 
         shapes, self._conversions = plan_columns(spec.columns, table, self.largest_batch)
         self._packer = functools.partial(_core.TablePacker, table, shapes)
@@ -171,9 +185,6 @@ class TableRun(Run):
         self._keeps_chunks = (
             self.world_size == 1 and 4 * table.decompressed_bytes + least <= spec.memory_budget
         )
-        order = _core.OrderSettings(spec.seed, self.lanes, spec.shuffle, stride=1)
-        only_stage = _core.Stage(0, 1, [_core.Range(0, _core.CIRCLE)])
-        self._order = _core.Order(order, [table.ring(LONE_NAME, order)], [only_stage], False)
 
     def epoch_of(self, step: int) -> int:
         return self.steps.position(step).epoch if self.spec.repeat else 0
@@ -212,14 +223,14 @@ class TableRun(Run):
         return arrays
 
     def on_ranks(self, ranks: Ranks) -> Self:
-        return type(self)(self.spec, self.catalog, ranks)
+        return type(self)(self._given, self.catalog, ranks, self._layout)
 
     def rewound(self, step: int) -> Self:
-        return type(self)(self.spec, self.catalog, self.ranks, self.history(step))
+        return type(self)(self._given, self.catalog, self.ranks, self._layout, self.history(step))
 
     def resumed(self, saved: Checkpoint, *, allow_changes: bool = False) -> Self:
         resume.refuse_other_loader(saved, table=True)
-        ours, theirs = self._record(), saved.sources[LONE_NAME]
+        ours, theirs = self._start.sources[LONE_NAME], saved.sources[LONE_NAME]
         resume.refuse_other_data(LONE_NAME, theirs, ours.column, self.catalog)
         resume.refuse_other_counts(LONE_NAME, theirs, ours, self.catalog.where)
         if not self.spec.repeat and "repeat" not in saved.settings and saved.step:
@@ -228,31 +239,18 @@ class TableRun(Run):
                 "loader for evaluation needs no checkpoint of the training. If it is that of an "
                 f"evaluation with the same batch size, go on with seek({saved.step})."
             )
-        sizes = resume.given_or_saved(self.spec, saved, "block_values")
+        layout = table_layout(self._given, saved, self.catalog)
         settings = {"repeat": self.spec.repeat, **saved.settings}
-        resume.refuse_other_settings(settings, self._order_settings(*sizes))
-        return type(self)(self.spec, self.catalog, self.ranks, saved)
+        resume.refuse_other_settings(settings, _settings_of(layout))
+        return type(self)(self._given, self.catalog, self.ranks, layout, saved)
 
     def _steps_before(self, step: int) -> Checkpoint:
-        """As that of tokens, with a row for a sequence of one token."""
         phases = tuple(
             Phase(steps * step_size, step_size, 1, _WEIGHTS)
             for steps, step_size in self.steps.taken_before(step)
         )
-        settings = self._order_settings(self.lanes, self._block_values)
-        weights = Schedule.of([(0, _WEIGHTS)])
-        return Checkpoint(settings, 1, weights, {LONE_NAME: self._record()}, phases)
-
-    def _order_settings(self, lanes: int, block_values: int) -> dict[str, Any]:
-        own = {"packing": resume.TABLE_PACKING, "lanes": lanes, "block_values": block_values}
-        return order_settings(self.spec) | own
-
-    def _record(self) -> SourceRecord:
-        """The columns are part of the order, since their values decide where the blocks are cut."""
-        columns = json.dumps(sorted(self.spec.columns), ensure_ascii=False)
-        return SourceRecord(columns, self.steps.rows, self.steps.rows, self.catalog.fingerprint)
+        return replace(self._start, phases=phases)
 
 
-def _default_lanes(blocks: int) -> int:
-    """More lanes than blocks would cut them into parts that share their pages."""
-    return min(max(1 << (blocks.bit_length() - 1), _FEWEST_LANES), DEFAULT_LANES)
+def _settings_of(layout: Layout[TableSpec]) -> dict[str, Any]:
+    return layout.settings | {"packing": resume.TABLE_PACKING}

@@ -12,22 +12,24 @@ from tokenlane._config.checks import check_int
 from tokenlane._config.paths import PathName
 from tokenlane._config.ranks import Ranks
 from tokenlane._config.schedule import Schedule
-from tokenlane._config.spec import order_settings
 from tokenlane._config.targets import TARGET_COLUMNS, fill_of
 from tokenlane._run import resume
-from tokenlane._run.epochs import Account, plan_epochs
+from tokenlane._run.epochs import Account
+from tokenlane._run.layout import Layout
+from tokenlane._run.orders import plan_epochs, token_layout
 from tokenlane._run.places import FileFinder
 from tokenlane._run.run import Position, Run
-from tokenlane._run.sources import Corpus, Layout, OpenSource, open_corpus
+from tokenlane._run.sources import Corpus, OpenSource, open_corpus
 from tokenlane._spec.loader import LoaderSpec
 from tokenlane._state.omissions import Lost, added_up
 from tokenlane._state.timeline import Weights, count_tokens
-from tokenlane.checkpoint import Checkpoint
+from tokenlane.checkpoint import Checkpoint, SourceRecord
 from tokenlane.errors import ConfigError
 from tokenlane.provenance import Piece
 
 MAX_BATCH_TOKENS = 2**30
 _FEWEST_TOKENS_KEPT = 2**16  # Fewer cost nothing to read again.
+_BYTES_A_TOKEN_HELD = 3  # Lanes hold about 60% of their visits, and buffers are rounded up.
 
 
 def open_run(spec: LoaderSpec, ranks: Ranks, indexing: Indexing = BY_A_LOADER) -> "TokenRun":
@@ -45,20 +47,26 @@ class TokenRun(Run):
     spec: LoaderSpec
 
     def __init__(
-        self, corpus: Corpus, ranks: Ranks, layout: Layout, past: Checkpoint | None = None
+        self,
+        corpus: Corpus,
+        ranks: Ranks,
+        layout: Layout[LoaderSpec],
+        past: Checkpoint | None = None,
     ) -> None:
-        super().__init__(corpus.spec, ranks, past)
+        super().__init__(layout.spec, ranks, past)
         spec, self.corpus, self.sources = self.spec, corpus, corpus.sources
         _check_batch_tokens(self.largest_batch, spec.seq_len)
-        self.storage, self.layout, self.lanes = corpus.catalogs.storage, layout, layout.lanes
-        self.names = list(self.sources)
+        self.storage, self.layout, self.names = corpus.catalogs.storage, layout, list(self.sources)
         self.catalogs = list(dict.fromkeys(it.catalog for it in self.sources.values()))
         self.blocks = self._blocks_for(spec.seq_len)
         blocks = dict(zip(self.names, self.blocks, strict=True))
         records = {name: self.sources[name].record(it) for name, it in blocks.items()}
+        sizes = {name: self.sources[name].sized(layout, it) for name, it in blocks.items()}
+        weights = self._weights(records)
+        records = layout.with_lanes(records, sizes, weights)
+        self.lanes = layout.count_lanes(records)
         self.records = dict(sorted({**(past.sources if past else {}), **records}.items()))
-        settings = _order_settings(corpus, layout, past)
-        self._start = Checkpoint(settings, spec.seq_len, self._weights(), self.records, ())
+        self._start = Checkpoint(layout.settings, spec.seq_len, weights, self.records, ())
         if past:
             spent = {
                 name: sequence
@@ -77,16 +85,19 @@ class TokenRun(Run):
     # Other runs
 
     def on_ranks(self, ranks: Ranks) -> Self:
-        return type(self)(self.corpus, ranks, self.corpus.layout)
+        return type(self)(self.corpus, ranks, self.layout)
 
-    def resumed(self, saved: Checkpoint, *, allow_changes: bool = False) -> Self:
+    def resumed(
+        self, saved: Checkpoint, *, allow_changes: bool = False, partly_read: str | None = None
+    ) -> Self:
         """What this run excludes stays out too."""
         resume.refuse_other_loader(saved, table=False)
-        sizes = resume.given_or_saved(self.spec, saved, "block_tokens")
-        layout = Layout(*sizes, "join_row_groups" in saved.settings)
-        resume.refuse_other_settings(saved.settings, _order_settings(self.corpus, layout, saved))
+        layout = token_layout(self.corpus.spec, saved, list)
+        resume.refuse_other_settings(saved.settings, layout.settings)
         resume.refuse_other_corpus(saved, self.corpus)
         after = type(self)(self.corpus, self.ranks, layout, saved)
+        if allow_changes and not partly_read and after.epochs.has_holes(saved.step):
+            resume.refuse_longer_rows(saved, self.spec.seq_len)
         resume.check_changes(saved, after._steps_before(saved.step), self.corpus, allow_changes)
         omissions = resume.omissions_after(saved, self.omissions, self.corpus, after.end_step)
         return after.omitting(omissions)
@@ -227,16 +238,20 @@ class TokenRun(Run):
     def kept(self) -> dict[str, int]:
         """The sources that this rank decodes once and keeps, with their bytes.
 
-        They have several lanes in each block, which would each read the same pages.
+        They are the smallest, as far as the lanes leave room, if their blocks are read again.
         """
-        kept, room = {}, self.spec.memory_budget // 4
-        most_blocks = min(self.lanes // 2, self.lanes // self.world_size)
-        for name, blocks in sorted(
-            zip(self.names, self.blocks, strict=True), key=lambda it: it[1].units
+        spec, records = self.spec, [self.records[name] for name in self.names]
+        if (not spec.shuffle or spec.visits == 1) and self.world_size <= self.lanes:
+            return {}
+        in_lanes = sum(min((it.lanes or 0) * (it.block_tokens or 0), it.tokens) for it in records)
+        held = _BYTES_A_TOKEN_HELD * in_lanes * (1 + len(self.columns)) // (spec.visits or 1)
+        kept, quarter = {}, spec.memory_budget // 4
+        room = min(quarter, 3 * quarter - held // self.world_size)
+        for record, name, blocks in sorted(
+            zip(records, self.names, self.blocks, strict=True), key=lambda it: it[0].tokens
         ):
-            if blocks.blocks > most_blocks or self.records[name].tokens < _FEWEST_TOKENS_KEPT:
-                continue
-            if (size := blocks.bytes_to_keep()) and size <= room:
+            fits = _FEWEST_TOKENS_KEPT <= record.tokens <= room
+            if fits and (size := blocks.bytes_to_keep()) and size <= room:
                 kept[name], room = size, room - size
         return kept
 
@@ -258,7 +273,7 @@ class TokenRun(Run):
         for name, blocks in zip(self.names, self._blocks_for(seq_len), strict=True):
             source = self.sources[name]
             # Which row groups are joined depends on a source's own rows and EOS.
-            key = name if self.layout.join_row_groups else source.catalog.fingerprint.digest
+            key = name if self.spec.packing == "best_fit" else source.catalog.fingerprint.digest
             if key not in exclusions:
                 exclusions[key] = self._exclusions(source, blocks, step)
             readings.append(source.reading(blocks, self.columns, exclusions[key], name in kept))
@@ -278,9 +293,9 @@ class TokenRun(Run):
     def _blocks_for(self, seq_len: int) -> list[_core.Blocks]:
         return [it.blocks(self.layout, seq_len) for it in self.sources.values()]
 
-    def _weights(self) -> Schedule[Weights]:
+    def _weights(self, records: Mapping[str, SourceRecord]) -> Schedule[Weights]:
         schedules = {
-            name: source.given.weight or Schedule.of([(0, Fraction(self.records[name].units))])
+            name: source.given.weight or Schedule.of([(0, Fraction(records[name].units))])
             for name, source in self.sources.items()
         }
         points: list[tuple[int, Weights]] = []
@@ -291,12 +306,6 @@ class TokenRun(Run):
                 raise ConfigError(f"every weight is 0 from token {key:,} on. Raise one of them.")
             points.append((key, {name: weight / total for name, weight in weights.items()}))
         return Schedule.of(points)
-
-
-def _order_settings(corpus: Corpus, layout: Layout, past: Checkpoint | None) -> Mapping[str, Any]:
-    is_order_2 = "order" in past.settings if past else corpus.holds_out_by_file
-    own = {**layout._asdict(), "order": is_order_2 and 2}
-    return order_settings(corpus.spec) | {name: it for name, it in own.items() if it}
 
 
 def _check_batch_tokens(rows: int, seq_len: int) -> None:

@@ -8,7 +8,7 @@ from tokenlane._config import kinds
 from tokenlane._config.checks import check_choice
 from tokenlane._config.spec import Converted, Kind, Spec, setting
 from tokenlane._config.targets import TARGET_COLUMNS
-from tokenlane._spec.loader import LoaderSpec
+from tokenlane._spec.loader import PARTLY_READ, LoaderSpec, PartlyRead
 from tokenlane._spec.stream import STEPS
 from tokenlane._spec.table import TableSpec
 from tokenlane._support.quoting import quoted
@@ -77,6 +77,8 @@ class DatasetSpec(TensorSpec, LoaderSpec):
     first. A state taken inside a step is that of its start."""
     allow_changes: bool = setting(STEPS, kinds.BOOLEAN, default=False)
     """Let `load_state_dict` accept other weights, sources or `seq_len`."""
+    partly_read: PartlyRead | None = setting(STEPS, PARTLY_READ, default=None)
+    """ "rest" lets it accept a longer `seq_len` in mid-epoch too."""
     format: Format = setting(ITEMS, kinds.choice(Format), default="plain")
     """ "plain" gives `input_ids`, any `extra_columns` and a transform's `labels`. "transformers"
     adds what its models take for packed documents, for `model(**batch)`. The files' labels and

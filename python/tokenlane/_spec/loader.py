@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY
 from typing import Any, Literal
 
 from tokenlane._config import kinds
-from tokenlane._config.checks import MAX_ID, check_column, check_int
+from tokenlane._config.checks import MAX_ID, check_column, check_int, check_name
 from tokenlane._config.paths import Paths
 from tokenlane._config.schedule import Schedule
 from tokenlane._config.spec import Converted, Kind, setting
@@ -19,6 +19,8 @@ from tokenlane.source import Source, Sources, check_sources
 
 Packing = Literal["concat", "best_fit", "rows"]
 OnDamage = Literal["raise", "pad"]
+PartlyRead = Literal["rest"]
+PARTLY_READ = kinds.choice(PartlyRead)
 BatchSize = int | Mapping[Any, int | Mapping[str, int]]
 
 
@@ -41,6 +43,13 @@ def _check_extra_columns(name: str, columns: Any) -> dict[str, int]:
         raise ConfigError(f"{name} is {quoted(columns)}; give a list of names.")
     names = [columns] if isinstance(columns, str) else columns
     return {check_column("an extra column", it): fill_of(it) for it in names}
+
+
+def _check_epoch_of(name: str, given: Any) -> list[str]:
+    names = [given] if isinstance(given, str) else given
+    if not (isinstance(names, Sequence) and names):
+        raise ConfigError(f'{name} is {quoted(given)}; give the names of sources, as ["chats"].')
+    return sorted({check_name(f"a name in {name}", it) for it in names})
 
 
 def _check_transform(name: str, given: Any) -> Kernel:
@@ -82,9 +91,12 @@ class LoaderSpec(StreamSpec):
     on_damage: OnDamage = setting(DATA, kinds.choice(OnDamage), default="raise")
     """ "pad" goes on past bytes that are bad, with a warning and padding for them."""
     block_tokens: Converted[int | str | None, int | None] = setting(
-        ORDER, Kind(_check_block_tokens, {"metavar": "N"}), default=None, fixes_order=True
+        ORDER,
+        Kind(_check_block_tokens, {"metavar": "N"}),
+        default=None,
+        fixes_order=lambda it: it.block_tokens,
     )
-    """Row groups with more tokens are cut into blocks. By default the checkpoint's, else 2**21."""
+    """About how much a lane reads at a time. By default the checkpoint's, else mostly 2**20."""
     eos: int | None = setting(ORDER, kinds.TOKEN_ID, default=None, fixes_order=True)
     """An id to end each document with, unless the shards record that they have it."""
     packing: Packing = setting(ORDER, kinds.choice(Packing), default="concat", fixes_order=True)
@@ -106,14 +118,23 @@ class LoaderSpec(StreamSpec):
     )
     """Pad each piece to a multiple of this, for context parallelism. It needs "best_fit" or "rows".
     Under "rows" a resume may change it."""
-    whole_epochs: bool = setting(
-        ORDER, kinds.BOOLEAN, default=False, fixes_order=lambda it: it.whole_epochs and it.repeat
+    whole_epochs: bool | None = setting(
+        ORDER, kinds.BOOLEAN, default=None, fixes_order=lambda it: it.whole_epochs and it.repeat
     )
-    """Each epoch begins on a fresh step, has each token once, and ends in filler."""
+    """Each epoch begins on a fresh step, has each token once, and ends in filler. By default the
+    checkpoint's, else on with `epoch_of` and under a trainer that counts epochs."""
+    epoch_of: Converted[Sequence[str] | None, list[str] | None] = setting(
+        ORDER,
+        Kind(_check_epoch_of, {"type": kinds.names, "metavar": "A,B"}),
+        default=None,
+        fixes_order=lambda it: it.epoch_of,
+    )
+    """The sources of which one pass is a whole epoch. The others are mixed in on top, each by its
+    weight against the sum of these sources' weights."""
     pad: int = setting(BATCH, kinds.integer(-MAX_ID - 1, MAX_ID, "ID"), default=0)
     """The id of padding."""
     lookahead: bool | None = setting(BATCH, kinds.BOOLEAN, default=None)
-    """Add the lane's next token to each row, for labels that are shifted. By default it is off,
+    """Add the next stored token to each row, for labels that are shifted. By default it is off,
     unless a `Dataset`'s format needs it."""
     extra_columns: Converted[Sequence[str] | Mapping[str, int] | None, dict[str, int] | None] = (
         setting(
@@ -137,7 +158,7 @@ class LoaderSpec(StreamSpec):
         if self.lookahead and self.transform is not None:
             raise ConfigError(
                 "lookahead=True cannot go with a transform, which would change the last token one "
-                "way here and another way in the lane's next row. Leave one of them out."
+                "way here and another way in the row that begins with it. Leave one of them out."
             )
         if self.truncate and self.packing == "concat":
             raise ConfigError(
@@ -156,6 +177,28 @@ class LoaderSpec(StreamSpec):
                 "rows that are packed already have no room to pad their documents. Leave out "
                 "piece_multiple or boundaries."
             )
-        if (self.whole_epochs or not self.repeat) and any(it.weight for it in sources):
-            given = "whole_epochs=True" if self.repeat else "repeat=False"
-            raise ConfigError(f"{given} gives every token once, so leave the weights out.")
+        if self.epoch_of:
+            self._check_epoch_of(self.epoch_of)
+            vars(self)["whole_epochs"] = True
+        elif not self.repeat and any(it.weight for it in sources):
+            raise ConfigError("repeat=False gives every token once, so leave the weights out.")
+        elif self.whole_epochs and any(it.weight for it in sources):
+            raise ConfigError(
+                "whole_epochs=True gives every token once. Leave the weights out, or name the "
+                "sources of which one pass is an epoch, as epoch_of=[...]."
+            )
+
+    def _check_epoch_of(self, names: list[str]) -> None:
+        if self.whole_epochs is False or not self.repeat:
+            raise ConfigError("epoch_of repeats whole epochs. Leave out whole_epochs and repeat.")
+        for name, source in self.source.items():
+            if source.weight and len(source.weight.keys) > 1:
+                raise ConfigError(f"with epoch_of, give source {name!r} one weight, no schedule.")
+        for name in names:
+            if name not in self.source:
+                raise ConfigError(
+                    f"epoch_of has {quoted(name)}, and the sources are {', '.join(self.source)}. Name "
+                    "some of those."
+                )
+            if (weight := self.source[name].weight) and not weight.at(0):
+                raise ConfigError(f"epoch_of has {name!r}, whose weight is 0. Raise that.")

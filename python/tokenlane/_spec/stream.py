@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tokenlane._config import kinds
-from tokenlane._config.checks import MAX_ID, check_int
+from tokenlane._config.checks import MAX_ID, MAX_LANES, check_int
 from tokenlane._config.paths import PathName
 from tokenlane._config.schedule import Schedule
 from tokenlane._config.spec import Converted, Kind, Spec, setting
@@ -21,8 +21,7 @@ ORDER = "The order, which is fixed for a run"
 BATCH = "What a batch holds"
 RESOURCES = "Resources, which never change a batch"
 
-DEFAULT_LANES = 256
-MAX_LANES = 2**16
+MAX_VISITS = 256
 MAX_THREADS = 256
 ORDERS = kinds.integer(1, 2)
 
@@ -48,7 +47,9 @@ class StreamSpec(Spec):
     process group is made later."""
     world_size: int | None = setting(STEPS, kinds.integer(1, MAX_ID), default=None)
     """The number of data-parallel ranks."""
-    order: Literal[1, 2] | None = setting(ORDER, ORDERS, default=None)
+    order: Literal[1, 2] | None = setting(
+        ORDER, ORDERS, default=None, fixes_order=lambda it: it.order == 2
+    )
     """2 is the default. 1 is for a run that began before 0.2.0 and stored only a step number, or
     has a holdout. A checkpoint selects its own."""
     seed: int = setting(ORDER, kinds.integer(0, 2**64 - 1), default=0, fixes_order=True)
@@ -57,12 +58,19 @@ class StreamSpec(Spec):
     """False gives the data as stored."""
     repeat: bool = setting(ORDER, kinds.BOOLEAN, default=True, fixes_order=True)
     """False makes each `for` the same single epoch, for evaluation."""
-    lanes: int | Literal["auto"] | None = setting(
-        ORDER, Kind(_check_lanes, {"type": lanes, "metavar": "N"}), default=None, fixes_order=True
+    visits: int | None = setting(
+        ORDER, kinds.integer(1, MAX_VISITS), default=None, fixes_order=lambda it: it.visits
     )
-    """How many places of the data the job reads at once. "auto" picks that and `block_tokens` from
-    the sources' sizes, and mixes best. With "auto" or None, a resume takes the checkpoint's.
-    Otherwise None is 256, 16 to 256 for a table, or 1 without shuffling."""
+    """How often an epoch comes back to each block, for a share of its rows. More mixes better and
+    reads more, and 1 reads the data once. By default the checkpoint's, else 4."""
+    lanes: int | Literal["auto"] | None = setting(
+        ORDER,
+        Kind(_check_lanes, {"type": lanes, "metavar": "N"}),
+        default=None,
+        fixes_order=lambda it: isinstance(it.lanes, int),
+    )
+    """The most places of the data that the job reads at once. By default, or with "auto", the
+    checkpoint's, else picked from the sources' sizes and weights."""
     memory_budget: Converted[int | str, int] = setting(RESOURCES, kinds.BYTES, default="4GiB")
     """A cap on this loader's buffers. With too little it reads data again."""
     threads: int | None = setting(RESOURCES, kinds.integer(1, MAX_THREADS), default=None)
@@ -79,6 +87,8 @@ class StreamSpec(Spec):
                 "give either batch_size, the sequences of one rank in a step, or "
                 "global_batch_size, those of all ranks."
             )
+        if self.order == 1 and (self.visits or getattr(self, "epoch_of", None)):
+            raise ConfigError("order 1 has neither visits nor epoch_of. Leave them out.")
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({"order": 1} | state)  # It may have been pickled before order 2.

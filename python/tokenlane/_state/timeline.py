@@ -24,6 +24,16 @@ class Phase:
     step_size: Positive
     seq_len: Positive
     weights: Weights
+    max_epochs: Mapping[str, Positive] | None = None  # Of the sources that have one.
+
+
+class Mix(NamedTuple):
+    """Phases in a row that differ only in their steps' size, from the sequence `start` on."""
+
+    start: int
+    seq_len: int
+    weights: Weights
+    max_epochs: Mapping[str, int] | None
 
 
 @dataclass(frozen=True)
@@ -33,7 +43,8 @@ class Schedules:
     seq_len: int
     step_sizes: Schedule[int]
     weights: Schedule[Weights]
-    spent: Mapping[str, int] = field(default_factory=dict)  # The sequence that each stops at.
+    max_epochs: Mapping[str, int] | None = None
+    spent: Mapping[str, int] = field(default_factory=dict)  # Where each one's weight ends.
 
 
 class StepsFrom(NamedTuple):
@@ -93,12 +104,12 @@ class Timeline:
     def phase_at(self, step: int) -> Phase:
         return self.phases[bisect.bisect_right(self.starts, self.first_sequence(step)) - 1]
 
-    def mixes(self, end: int = MAX_COUNT) -> list[tuple[int, int, Weights]]:
-        """The first sequence of each seq_len and weights before sequence `end`, with them."""
-        alike = itertools.groupby(
-            zip(self.starts, self.phases, strict=False), lambda it: (it[1].seq_len, it[1].weights)
-        )
-        return [(start, *mix) for mix, phases in alike if (start := next(phases)[0]) < end]
+    def mixes(self, end: int = MAX_COUNT) -> list[Mix]:
+        """Those that start before sequence `end`."""
+        phases = zip(self.starts, self.phases, strict=False)
+        mixes = (Mix(start, it.seq_len, it.weights, it.max_epochs) for start, it in phases)
+        firsts = (next(alike) for _, alike in itertools.groupby(mixes, lambda it: it[1:]))
+        return [it for it in firsts if it.start < end]
 
     def before(self, step: int) -> tuple[Phase, ...]:
         end = self.first_sequence(step)
@@ -140,7 +151,8 @@ def _unfold(schedules: Schedules, tokens: int) -> Iterator[Phase]:
         while tokens < end:
             change = min(schedules.weights.key_after(tokens) or end, end)
             sequences = math.ceil(Fraction(change - tokens, seq_len))
-            yield Phase(sequences, step_size, seq_len, schedules.weights.at(tokens))
+            weights = schedules.weights.at(tokens)
+            yield Phase(sequences, step_size, seq_len, weights, schedules.max_epochs)
             tokens += sequences * seq_len
 
 
@@ -157,6 +169,6 @@ def _joined(phases: Iterable[Phase]) -> list[Phase]:
     return [
         Phase(sum(phase.sequences for phase in alike), *settings)
         for settings, alike in itertools.groupby(
-            phases, lambda it: (it.step_size, it.seq_len, it.weights)
+            phases, lambda it: (it.step_size, it.seq_len, it.weights, it.max_epochs)
         )
     ]

@@ -78,7 +78,7 @@ def open_checked(spec: LoaderSpec) -> TokenRun:
 
     with progress_bar("indexing") as progress:
         run = open_run(spec, find_ranks(spec.rank, spec.world_size), Indexing(progress=progress))
-    check_run(run)
+    check_run(run, spec)
     return run
 
 

@@ -18,7 +18,7 @@ from tokenlane.cli._saved_states import add_key_option, read_checkpoint
 from tokenlane.errors import CheckpointError
 
 if TYPE_CHECKING:
-    from tokenlane._run.epochs import Account
+    from tokenlane._run.epochs import EpochPlan
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -47,7 +47,8 @@ def _show(args: argparse.Namespace) -> None:
         "sequences": saved.sequences,
         "tokens": count_tokens(saved.phases),
     }
-    accounts = _accounts(saved)
+    epochs = _epochs_of(saved)
+    accounts = epochs.accounts(saved.step, saved.skipped, saved.lost) if epochs else {}
     if args.json:
         by_source = {name: it._asdict() for name, it in accounts.items()}
         print_json(position | {"accounts": by_source} | json.loads(saved.to_bytes()))
@@ -63,28 +64,31 @@ def _show(args: argparse.Namespace) -> None:
     say()
     phases = [(it.sequences, it.step_size, it.seq_len, _shares(it.weights)) for it in saved.phases]
     print_table([("sequences", "step size", "seq_len", "weights"), *phases])
-    if accounts:
+    if epochs:
         say()
         rows = [(name, *it) for name, it in accounts.items()]
         print_table([("tokens of", "trained", "skipped", "excluded", "damaged"), *rows])
         _show_what_is_left_out(saved)
+        ended = (name for name, step in epochs.last_steps().items() if step <= saved.step)
+        for name in sorted({*saved.spent, *ended}):
+            say(f"Source {name} has had its max_epochs.")
 
 
 def _own(source: SourceRecord) -> str:
     eos = False if source.eos == NO_EOS else source.eos
     settings = {"eos": eos, "max_epochs": source.max_epochs, "selection": source.selection}
+    settings |= {"lanes": source.lanes, "block_tokens": source.block_tokens}
     settings["holdout"] = str(float(source.holdout)) if source.holdout else None
     return ", ".join(f"{name} {it!s:.12}" for name, it in settings.items() if it is not None)
 
 
-def _accounts(saved: Checkpoint) -> dict[str, "Account"]:
-    from tokenlane._run.epochs import plan_epochs
+def _epochs_of(saved: Checkpoint) -> "EpochPlan | None":
+    from tokenlane._run.orders import plan_epochs
 
     if saved.settings.get("packing") == "table":
-        return {}
+        return None
     step_size = saved.phases[-1].step_size if saved.phases else 1
-    epochs = plan_epochs(saved, Schedule.of([(0, step_size)]))
-    return epochs.accounts(saved.step, saved.skipped, saved.lost)
+    return plan_epochs(saved, Schedule.of([(0, step_size)]))
 
 
 def _show_what_is_left_out(saved: Checkpoint) -> None:
@@ -100,8 +104,6 @@ def _show_what_is_left_out(saved: Checkpoint) -> None:
         )
     for steps in saved.skipped:
         say(f"Skipped: steps {steps.start:,} to {steps.stop - 1:,}.")
-    for name in saved.spent:
-        say(f"Source {name} has had its max_epochs.")
 
 
 def _shares(weights: Weights) -> str:

@@ -81,7 +81,7 @@ def _settings_for(source: Any, storage: dict[str, Any]) -> dict[str, Any]:
     tokens = sum(it.tokens for it in sources.values())
     seq_len = 2048 if tokens > 2**20 else 128
     say(f"{tokens:,} tokens, in steps of {_STEP_SIZE} x {seq_len}.")
-    sizes = {"seq_len": seq_len, "global_batch_size": _STEP_SIZE, "lanes": "auto"}
+    sizes = {"seq_len": seq_len, "global_batch_size": _STEP_SIZE}
     return {"source": source, **sizes, **storage}
 
 

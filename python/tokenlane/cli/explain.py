@@ -81,8 +81,8 @@ def _reopen(args: argparse.Namespace, recipe: Recipe) -> TokenRun:
         key: it for key, it in saved.settings.items() if key in LoaderSpec.settings
     }
     settings |= {"seq_len": saved.seq_len, "on_damage": "pad"}
-    settings |= {"lanes": "auto"} if "join_row_groups" in saved.settings else {}
-    settings.setdefault("order", 1)
+    settings |= {"lanes": "auto"} if "join_row_groups" in saved.settings else {}  # Its bins.
+    settings["order"] = saved.order
     settings.setdefault("truncate", settings["packing"] == "rows")
     if _BATCH_SIZES.isdisjoint(recipe.settings):
         settings["global_batch_size"] = _last_step_size(args, saved)
@@ -94,7 +94,8 @@ def _reopen(args: argparse.Namespace, recipe: Recipe) -> TokenRun:
     logging.getLogger("tokenlane").addHandler(logging.NullHandler())
     try:
         allow_changes = args.allow_changes or args.step < saved.step
-        return open_checked(spec_of(whole)).resumed(saved, allow_changes=allow_changes)
+        opened = open_checked(spec_of(whole))
+        return opened.resumed(saved, allow_changes=allow_changes, partly_read="rest")
     except CheckpointError as error:
         advice = str(error).replace("resume with allow_changes=True", "give --allow-changes")
         raise CheckpointError(f"{args.checkpoint}: {advice}") from None
@@ -125,7 +126,8 @@ def _sources(args: argparse.Namespace, recipe: Recipe, saved: Checkpoint) -> dic
         raise ConfigError(
             f"give --source NAME=DATA for each of the run's sources: {', '.join(needed)}."
         )
-    sources, is_mixed = {}, saved.settings["repeat"] and "whole_epochs" not in saved.settings
+    sources, is_whole = {}, "whole_epochs" in saved.settings and "epoch_of" not in saved.settings
+    is_mixed = saved.settings["repeat"] and not is_whole
     for name in needed:
         record = saved.sources[name]
         weight = {key: it.get(name, 0) for key, it in saved.weights.points()}

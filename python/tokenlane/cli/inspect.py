@@ -3,7 +3,7 @@
 import argparse
 import warnings
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -44,7 +44,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     opened = open_checked(spec_of(recipe_of(args)))
     sources = {name: _describe(source) for name, source in opened.sources.items()}
-    spec, lengths = replace(opened.spec, block_tokens=opened.layout.block_tokens), {}
+    spec, lengths = opened.spec, {}
     for name, facts in sources.items():
         sample = _Sample(spec.source[name], spec, facts)
         try:
@@ -161,7 +161,7 @@ class _Sample:
 
     def _count_sequences(self) -> int:
         """How many a single epoch gives, with the added EOS."""
-        same = ("seq_len", "packing", "block_tokens", "truncate", "lanes")
+        same = ("seq_len", "packing", "block_tokens", "truncate", "order", "lanes")
         given = {name: getattr(self._spec, name) for name in same}
         with self._open(batch_size=1, eos=self._facts["added_eos"], **given) as loader:
             return len(loader)
@@ -180,6 +180,7 @@ class _Sample:
                 seq_len=-(-min(tokens, _MOST_TOKENS_DECODED) // self._places),
                 batch_size=self._places,
                 lanes=self._places,
+                visits=1,
                 block_tokens=min(max(_BLOCK_TOKENS, tokens // _MOST_BLOCKS), MAX_ID),
                 extra_columns=dict.fromkeys(columns, 1),
             ) as loader:

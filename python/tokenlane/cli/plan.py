@@ -3,15 +3,8 @@
 import argparse
 import dataclasses
 
-from tokenlane._checks.forecast import (
-    Mixing,
-    cost_advice,
-    cost_rows,
-    forecast_cost,
-    forecast_mixing,
-    forecast_spans,
-    warn_of_repeats,
-)
+from tokenlane._checks.forecast import cost_advice, cost_rows, forecast_cost, warn_of_repeats
+from tokenlane._checks.mixing import Mixing, forecast_mixing, forecast_neighbours, forecast_spans
 from tokenlane._config.checks import check_int
 from tokenlane._state.timeline import count_tokens
 from tokenlane._support.extras import require
@@ -43,6 +36,7 @@ def run(args: argparse.Namespace) -> int:
     if args.plot:
         _plot(mixing, args.plot)
     advice, spans = cost_advice(planned, cost), forecast_spans(planned, steps)
+    neighbours = forecast_neighbours(planned)
     if args.json:
         for name, step in last_steps.items():
             sources[name]["runs_out_at_step"] = step
@@ -50,6 +44,7 @@ def run(args: argparse.Namespace) -> int:
             {"steps": steps, "sources": sources, "cost": dataclasses.asdict(cost)}
             | {"mixing": dataclasses.asdict(mixing), "advice": advice}
             | {"mixing_over_steps": list(map(dataclasses.asdict, spans))}
+            | {"neighbours": list(map(dataclasses.asdict, neighbours))}
         )
         return 0
     rows = [(name, it["tokens"], f"{it['epochs']:,.2f}") for name, it in sources.items()]
@@ -60,8 +55,12 @@ def run(args: argparse.Namespace) -> int:
     if planned.runs_out:
         say(f"No source is left at step {planned.end_step:,}, so the run ends there.")
     say()
-    sizes = [("lanes", planned.lanes), ("block tokens", planned.layout.block_tokens)]
-    print_table([("steps", steps), *sizes, *cost_rows(cost)])
+    print_table([("steps", steps), *cost_rows(cost)])
+    if neighbours:
+        say()
+        say("Share of a row's 8 nearest rows in storage that come close to it (lower is better):")
+        shares = [(it.steps, f"{it.share:.2f}", f"{it.shuffle_share:.2f}") for it in neighbours]
+        print_table([("within steps", "this order", "a perfect shuffle"), *shares], indent="  ")
     if spans:
         say()
         say(f"Distance from the true mix of {spans[0].regions:,} runs of storage (0 is best):")

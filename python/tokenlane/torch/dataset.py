@@ -11,6 +11,7 @@ from tokenlane._config.spec import constructor_of
 from tokenlane._run.run import Position
 from tokenlane._run.tokens import TokenRun
 from tokenlane._spec.dataset import DatasetSpec
+from tokenlane._spec.loader import PartlyRead
 from tokenlane._support import frameworks
 from tokenlane.batch import Batch
 from tokenlane.errors import ConfigError
@@ -41,9 +42,12 @@ class Dataset(BaseDataset[TokenRun], TokenLoader[Item]):
         steps = run.epoch_around(self._track.cursor.position.step)
         return len(steps) if size is None else count_micro_batches(run, steps, size)
 
-    def resume(self, state: bytes | str, allow_changes: bool = False) -> None:
-        """As `Loader.resume`. The dataset's own `allow_changes=True` holds too."""
-        super().resume(state, allow_changes or self._spec.allow_changes)
+    def resume(
+        self, state: bytes | str, allow_changes: bool = False, partly_read: PartlyRead | None = None
+    ) -> None:
+        """As `Loader.resume`. The dataset's own `allow_changes` and `partly_read` hold too."""
+        spec = self._spec
+        super().resume(state, allow_changes or spec.allow_changes, partly_read or spec.partly_read)
 
     def _between_steps(self) -> Position:
         self._forget_what_workers_read()

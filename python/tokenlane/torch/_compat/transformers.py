@@ -105,7 +105,10 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         if not isinstance(self.train_dataset, BaseDataset):
             return super().get_train_dataloader()
         dataset = self._checked(self.train_dataset)
-        is_whole, together = dataset._spec.whole_epochs, self.args.gradient_accumulation_steps
+        is_whole, together = (
+            bool(dataset._run.spec.whole_epochs),
+            self.args.gradient_accumulation_steps,
+        )
         return TrainerEpochs(dataset, None, is_whole=is_whole, together=together)
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:

@@ -1,0 +1,125 @@
+"""How the order lies over the data: each source's blocks, groups and lanes. See docs/order.md.
+
+A checkpoint holds what is picked here, so a change of these rules never disturbs a stored run.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from tokenlane import _core
+from tokenlane._config.checks import MAX_LANES
+from tokenlane._config.schedule import Schedule
+from tokenlane._config.spec import order_settings
+from tokenlane._run.epochs import Blocks, EpochPlan, RunningEpochs, WholeEpochs
+from tokenlane._spec.stream import StreamSpec
+from tokenlane._state.timeline import Weights
+from tokenlane.checkpoint import Checkpoint, SourceRecord
+
+SpecT = TypeVar("SpecT", bound=StreamSpec)
+
+DEFAULT_VISITS = 4
+DEFAULT_BLOCK_VALUES = 2**22
+
+_BLOCK_TOKENS = 2**20
+_LARGEST_BLOCK = 2**26
+_LEAST_BINS = 32  # In a block. With fewer, many stay half empty.
+# These writers leave a row group in a few huge pages, and a visit decompresses a page whole.
+_HUGE_PAGE_WRITERS, _HUGE_PAGE_BLOCK = ("DuckDB", "fastparquet"), 2**23
+# The tokens in one visit of each of the job's lanes. A little over half of them are in memory at
+# any time, so that one rank can hold them in the default budget.
+_HELD = 2**30
+
+
+class Cut(NamedTuple):
+    """How row groups become blocks. `_core.Cut` has the meanings."""
+
+    block_tokens: int
+    joins: bool
+    rounds: bool
+
+
+class Sized(NamedTuple):
+    """A source's blocks, and how much is in them."""
+
+    blocks: Blocks
+    values: int  # Its tokens, or a table's values.
+    block_values: int  # That a block should have.
+    cost: int  # The memory that all its rows would take, in tokens.
+
+
+class Layout(Generic[SpecT]):
+    """`spec` has the defaults of the order filled in. `saved` is what the run goes on from."""
+
+    running: type[EpochPlan] = RunningEpochs
+    whole: type[EpochPlan] = WholeEpochs
+
+    def __init__(self, spec: SpecT, saved: Checkpoint | None) -> None:
+        self.spec, self._saved = spec, saved.sources if saved else {}
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """For the checkpoint."""
+        return order_settings(self.spec)
+
+    def cut(self: "Layout[Any]", name: str, has_huge_pages: bool) -> Cut:
+        """For a source of tokens."""
+        spec, has_bins = self.spec, self.spec.packing == "best_fit"
+        size = spec.block_tokens or (name in self._saved and self._saved[name].block_tokens)
+        if not size:
+            for_bins = min(_LEAST_BINS * spec.seq_len, _LARGEST_BLOCK) * has_bins
+            size = max(_HUGE_PAGE_BLOCK if has_huge_pages else _BLOCK_TOKENS, for_bins)
+        return Cut(size, joins=has_bins, rounds=True)
+
+    def with_lanes(
+        self,
+        records: Mapping[str, SourceRecord],
+        sizes: Mapping[str, Sized],
+        weights: Schedule[Weights],
+    ) -> dict[str, SourceRecord]:
+        """Those sources' records, with all that the order needs of them."""
+        units = {
+            name: max(it.block_values * records[name].units // it.values, 1)
+            for name, it in sizes.items()
+        }
+        groups = {
+            name: _core.Tape(sizes[name].blocks.starts, it).groups for name, it in units.items()
+        }
+        if isinstance(self.spec.lanes, int):
+            wanted, room = groups, self.spec.lanes
+        else:
+            wanted = {name: it.cost for name, it in sizes.items()}
+            room = _HELD * (self.spec.visits or 1) * self.spec.shuffle
+        laid = {}
+        for name, share in _shared_out(room, wanted, weights).items():
+            lanes = min(max(groups[name] * share // wanted[name], 1), MAX_LANES)
+            size = sizes[name].block_values
+            picked = replace(records[name], lanes=lanes, group_units=units[name], block_tokens=size)
+            if saved := self._saved.get(name):
+                picked = replace(picked, lanes=saved.lanes, group_units=saved.group_units)
+            laid[name] = picked
+        return laid
+
+    def count_lanes(self, records: Mapping[str, SourceRecord]) -> int:
+        """Of the whole job."""
+        return sum(it.lanes or 0 for it in records.values())
+
+
+def has_huge_pages(files: Sequence[_core.IndexedFile]) -> bool:
+    """Whether most of the tokens seem to lie in such pages. The index does not list the pages."""
+    suspects = (it for it in files if it.writer.startswith(_HUGE_PAGE_WRITERS))
+    huge = sum(it.tokens for it in suspects if it.tokens > _HUGE_PAGE_BLOCK * it.row_groups)
+    return 2 * huge > sum(it.tokens for it in files)
+
+
+def _shared_out(room: int, wanted: Mapping[str, int], weights: Schedule[Weights]) -> dict[str, int]:
+    """Mostly by each source's largest weight. What one does not want goes to the others."""
+    claims = {
+        name: int(3 * 2**32 * max(it[name] for it in weights.values)) + 2**32 // len(wanted)
+        for name in wanted
+    }
+    shares, claimed = {}, sum(claims.values())
+    for name in sorted(wanted, key=lambda it: (wanted[it] * 2**32 // claims[it], it)):
+        shares[name] = min(wanted[name], room * claims[name] // claimed)
+        room, claimed = room - shares[name], claimed - claims[name]
+    return shares
