@@ -87,6 +87,10 @@ class TokenRun(Run):
     def on_ranks(self, ranks: Ranks) -> Self:
         return type(self)(self.corpus, ranks, self.layout)
 
+    def laid_out_as(self, saved: Checkpoint) -> Self:
+        """A new run, which takes what was not given from `saved`. It checks nothing against it."""
+        return type(self)(self.corpus, self.ranks, token_layout(self.corpus.spec, saved, list))
+
     def resumed(
         self, saved: Checkpoint, *, allow_changes: bool = False, partly_read: str | None = None
     ) -> Self:
