@@ -1,12 +1,12 @@
-"""In order 1: one stream, whatever the ranks, batch sizes, threads, budgets, resumes and changes."""
+"""In order 1: one stream, whatever the ranks, batch sizes, budgets, resumes and changes."""
 
 import itertools
 
 import pytest
+import ring_model as model
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import ring_model as model
 import strategies
 from making import WASTEFUL, pieces_of, quiet_loader, rows_of, run_job
 from tokenlane import Source
