@@ -64,7 +64,7 @@ def ask_for_stats() -> tuple[float, float, float]:
     schedules = [{key * 10**9: random.random() + 0.01 for key in range(1000)} for _ in range(30)]
     sources = {f"source-{number}": Source(file, it) for number, it in enumerate(schedules)}
     with warnings.catch_warnings(action="ignore"):  # They share a file.
-        loader = Loader(sources, 2048, 512, lanes=4096)
+        loader = Loader(sources, 2048, 512)
     counters, whole, first = [], [], 999 * 10**9 // (2048 * 512) - 500
     for step in range(first, first + 1000):
         loader.seek(step)
@@ -78,7 +78,7 @@ def ask_for_stats() -> tuple[float, float, float]:
 
 
 def stats() -> None:
-    """Thirty sources whose weights change a thousand times, on 4,096 lanes."""
+    """Thirty sources whose weights change a thousand times."""
     counter, whole, first = medians(ask_for_stats)
     report("µs for a counter", counter * 1e6, 50, at_most=True)
     report("ms for all of it, at each step", whole * 1e3, 5, at_most=True)

@@ -94,8 +94,8 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         write_data(Path(folder), options.documents)
-        # Few lanes, so that this small dataset is read about once an epoch, as a large one is.
-        settings = {"lanes": 4, "threads": 1, "cache_dir": Path(folder, ".cache")}
+        # With one visit this small dataset is not kept in memory, just as a large one is not.
+        settings = {"lanes": 4, "visits": 1, "threads": 1, "cache_dir": Path(folder, ".cache")}
         shape = options.seq_len, options.batch_size
         with tokenlane.Loader(folder, *shape, **settings) as plain:
             rows, steps = np.from_dlpack(next(iter(plain)).tokens), len(plain)

@@ -37,7 +37,7 @@ from tokenlane import _core
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from minio_server import MinioServer
 
-SEQ_LEN, BATCH_SIZE, LANES = 2048, 32, 32  # The lanes are what one of 8 ranks has by default.
+SEQ_LEN, BATCH_SIZE, LANES = 2048, 32, 32  # Few lanes, as one rank of a large job has.
 FILE_TOKENS = 2**25
 
 

@@ -18,6 +18,7 @@ from timing import in_new_process, medians, peak_memory, report
 from tokenlane import Loader, _core
 from tokenlane._synthetic import web_like_rows
 
+VISITS = 4
 MIB = 2**20
 
 
@@ -35,7 +36,8 @@ def one_row_group(rows: int) -> Path:
 def stream_an_epoch(folder: Path, cache: str, eos: int | None) -> tuple[float, float, float, int]:
     """Seconds to the first batch and to the last, the growth of memory, and the bytes read."""
     before, start = peak_memory(), time.perf_counter()
-    with Loader(folder, 2048, 32, lanes=8, memory_budget="256MiB", cache_dir=cache, eos=eos) as it:
+    settings = {"lanes": 8, "visits": VISITS, "memory_budget": "256MiB", "cache_dir": cache}
+    with Loader(folder, 2048, 32, eos=eos, **settings) as it:
         times = [time.perf_counter() - start for _ in it]
         return times[0], times[-1], peak_memory() - before, it.stats.bytes_read
 
@@ -58,7 +60,7 @@ def huge_row_group() -> None:
         report("  MiB of memory", memory / MIB, 256 + 96, at_most=True)
         size = corpora.files_in(folder)[0].stat().st_size
         if rows == 500_000:  # In a smaller one, the lanes' ends and the reads ahead count for more.
-            report("  times its bytes read", read / size, 1.5, at_most=True)
+            report("  times its bytes read, a visit", read / size / VISITS, 1.5, at_most=True)
 
 
 def thousand_row_groups(folder: Path) -> None:

@@ -16,8 +16,8 @@ from tokenlane import Loader
 
 PHASES = ("read", "decompress", "decode", "pack")
 
-# World sizes, each with its lanes. The last has the lanes that the loader's warning asks for.
-_JOBS = [(1, None), (8, None), (64, None), (256, None), (1024, None), (1024, 1024)]
+# World sizes, each with its lanes. With None the loader picks them.
+_JOBS = [(1, None), (8, None), (64, None), (256, None), (1024, None)]
 _GLOBAL_BATCH_SIZE = 1024
 _RANKS_SAMPLED = 4
 _MIXING_BATCH_SIZE = 512

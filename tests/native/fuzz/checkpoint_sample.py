@@ -16,7 +16,7 @@ def sample_loaders(folder):
     for path, rows in (a, 20), (b, 9):
         pq.write_table(pa.table({"input_ids": [[row] * row for row in range(rows)]}), path)
     mixture = {"a": tokenlane.Source(a, {0: 3, 150: 1}), "b": tokenlane.Source(b, 1)}
-    shared = {"seq_len": 8, "threads": 1, "cache_dir": folder / "cache"}
+    shared = {"seq_len": 8, "block_tokens": 30, "threads": 1, "cache_dir": folder / "cache"}
     capped = {"a": tokenlane.Source(a, 1, max_epochs=1), "b": tokenlane.Source(b, 1, max_epochs=1)}
     wounded = tokenlane.Loader(capped, batch_size=2, lanes=2, **shared)
     wounded.exclude([(a, 3)], row_groups=[(b, 0)])
@@ -31,6 +31,9 @@ def sample_loaders(folder):
         tokenlane.Loader(mixture, batch_size={0: 2, 100: 3}, lanes=4, eos=1, **shared),
         tokenlane.Loader(a, batch_size=2, packing="best_fit", lanes=2, **shared),
         tokenlane.Loader(b, batch_size=2, repeat=False, lanes=2, **shared),
+        tokenlane.Loader(capped, batch_size=2, epoch_of="a", visits=2, **shared),
+        tokenlane.Loader(mixture, batch_size=2, order=1, lanes=4, **shared),
+        tokenlane.Loader(a, batch_size=2, packing="best_fit", order=1, lanes="auto", **shared),
     ]
 
 

@@ -25,7 +25,7 @@ def with_right_checksum(data):
 def check_resume(loader, data):
     before = loader.checkpoint()
     try:
-        loader.resume(data, allow_changes=True)
+        loader.resume(data, allow_changes=True, partly_read="rest")
     except CheckpointError:
         assert loader.checkpoint() == before, "a refusal leaves the loader as it was"
         return
