@@ -13,7 +13,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+import model
 import tokenlane
+from tokenlane.checkpoint import Checkpoint
 
 # What tiny data and wasteful settings provoke, for `pytest.mark.filterwarnings` or `filtered`.
 SHARED_LANES = r"ignore:\d+ ranks share lanes"
@@ -70,6 +72,19 @@ def quiet_loader(source, **settings):
     """A loader whose settings may be wasteful on purpose."""
     with filtered(*WASTEFUL):
         return tokenlane.Loader(source, **settings)
+
+
+def lanes_of(loader):
+    """Of each source."""
+    return {
+        name: it.lanes for name, it in Checkpoint.from_bytes(loader.checkpoint()).sources.items()
+    }
+
+
+def model_of(loader, groups, /, **settings):
+    """Of a lone source with two row groups a file, on the lanes that the loader has picked."""
+    files = {"default": list(itertools.batched(groups, 2))}
+    return model.Model(files, **settings | {"lanes": lanes_of(loader)})
 
 
 def rows_of(batch):

@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -18,10 +19,12 @@ from making import (
     PACKED_ALREADY,
     PADDED_DAMAGE,
     SHARED_LANES,
+    TIGHT_BUDGET,
     documents,
     pieces_of,
     quiet_loader,
     rows_of,
+    run_job,
     spoil,
     take,
     write,
@@ -44,7 +47,7 @@ def by_sequence(loader, batch):
 
 
 @settings(max_examples=80)
-@given(st.data(), strategies.datasets, strategies.order_settings, strategies.packings)
+@given(st.data(), strategies.datasets, strategies.orders, strategies.packings)
 @pytest.mark.filterwarnings(PADDED_DAMAGE)
 def test_lost_tokens_are_taken_out_of_the_unbroken_stream(
     tmp_path_factory, data, dataset, order, packing
@@ -126,7 +129,7 @@ def data(tmp_path):
 
 def open_loader(data, folder=None, **settings):
     cache = (folder or data.parent) / "cache"
-    return Loader(data, 32, 4, **{"lanes": 4, "cache_dir": cache, **settings})
+    return Loader(data, 32, 4, **{"lanes": 4, "block_tokens": 400, "cache_dir": cache, **settings})
 
 
 def numbers_in(batches):
@@ -347,3 +350,35 @@ def test_a_saved_index_is_found_through_a_link_and_names_a_source_that_is_anothe
         Loader({"web": moved, "code": code}, 32, 4, index=index)
     with pytest.raises(ConfigError, match=f"{places}.*name another index"):
         Loader({"web": moved}, 32, 4, index=index)
+
+
+@pytest.mark.filterwarnings(PADDED_DAMAGE, TIGHT_BUDGET)
+@pytest.mark.parametrize("packing", ["concat", "rows"])
+@pytest.mark.parametrize("harm", ["the first page", "a later page"])
+def test_damage_loses_the_same_tokens_whatever_the_budget_the_resume_and_the_ranks(
+    tmp_path, packing, harm
+):
+    """The source is large enough to be kept, where the budget has room."""
+    rows = documents([90] * 900, first=1)
+    pages = {"data_page_size": 1, "write_batch_size": 2700, "write_page_checksum": True}
+    path = write(tmp_path / "a.parquet", rows, row_group_size=300, use_dictionary=False, **pages)
+    if harm == "the first page":
+        spoil(path, 1)
+    else:
+        column = pq.read_metadata(path).row_group(1).column(0)
+        with open(path, "r+b") as file:
+            file.seek(column.data_page_offset + column.total_compressed_size * 55 // 100)
+            file.write(b"\xff" * 24)
+    job = {"seq_len": 100, "global_batch_size": 30, "block_tokens": 5000, "packing": packing}
+    job |= {"on_damage": "pad", "whole_epochs": True}
+    steps = len(Loader(path, **job))
+    expected, _ = run_job(path, 1, steps, **job)
+    lost = set(itertools.chain(*rows)) - set(itertools.chain(*expected))
+    assert lost and lost <= set(itertools.chain(*rows[300:600]))
+    for budget, cut, ranks in [("200kB", 0, 1), ("1GiB", 11, 3), ("200kB", 5, 2), ("1MB", 20, 5)]:
+        head, state = run_job(path, 2, cut, memory_budget=budget, **job)
+        tail, end = run_job(path, ranks, steps - cut, state, memory_budget=budget, **job)
+        assert head + tail == expected
+        loader = Loader(path, **job)
+        loader.resume(end)
+        assert loader.stats.damaged_tokens == {"default": len(lost)}

@@ -1,19 +1,17 @@
 """A holdout goes by each file alone, holds for all sources, and leaves stored runs as they were."""
 
 import hashlib
-import itertools
 import pickle
 import random
 import shutil
-from fractions import Fraction
 from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
 import pytest
+from holdout_rule import held_out_of
 from scored_rows import numbers_in, scored  # noqa: F401
 
-import model
 import needs
 from making import documents, pieces_of, quiet_loader, take, write
 from tokenlane import (
@@ -26,34 +24,13 @@ from tokenlane import (
     Windows,
     _core,
 )
-from tokenlane._catalog.catalog import Catalog
 from tokenlane._selection import chooser
-from tokenlane._storage.access import Access
 from tokenlane.checkpoint import Checkpoint
 
 # ruff: noqa: F811
 
 TO_BOTH = "order=1.* to both the training and the validation"
 pytestmark = pytest.mark.filterwarnings("ignore:.*both:tokenlane.TokenlaneWarning")
-
-
-def rows_held_out(rows, size, content_hash, share):
-    """The rule, as docs/formats.md has it."""
-    key = model.Random(size, content_hash).state
-    runs = min(rows, 2**14)
-    order = sorted(range(runs), key=lambda run: model.mix((key + (run + 1) * model.GAMMA) % 2**64))
-    in_order = (row for it in order for row in range(rows * it // runs, rows * (it + 1) // runs))
-    return sorted(
-        itertools.islice(in_order, int(rows * Fraction(str(share)) + Fraction(key, 2**64)))
-    )
-
-
-def expected(path, share):
-    """The rows of one file that the rule holds out."""
-    (file,) = Catalog(
-        Access(path.parent / ".cache", None), [str(path)], [(None, _core.Role.TOKENS)]
-    ).files
-    return rows_held_out(file.rows, file.info.size, file.content_hash, share)
 
 
 def numbered(path, rows, first=0, **options):
@@ -97,7 +74,7 @@ def web(tmp_path):
 )
 def test_the_rows_are_those_of_the_rule(tmp_path, either_way, rows, share):
     path = numbered(tmp_path / "a.parquet", rows, row_group_size=rows // 3 + 1)
-    source, held = Source(path, holdout=share), expected(path, share)
+    source, held = Source(path, holdout=share), held_out_of(path, share)
     assert numbers_in(source.held_out()) == held
     assert once(source, seq_len=4096) == set(range(rows)) - set(held)
 
@@ -249,12 +226,6 @@ def test_an_added_source_gives_way_to_one_that_stays(web):
 
 
 # Stored runs
-
-
-def test_order_1_has_its_own_rule_and_shares_nothing(web, either_way):
-    source = Source(web, holdout=0.1)
-    assert numbers_in(source.held_out(), order=1) == model.held_out(200, Fraction(1, 10))
-    assert once({"a": source, "b": web}, order=1) == set(range(200))
 
 
 @pytest.mark.parametrize("side", [lambda it: it, Source.held_out], ids=["training", "validation"])

@@ -36,7 +36,7 @@ def sources(root, web="web", books=("books",)):
 )
 def test_a_run_goes_on_from_a_copy_that_lacks_a_file(old, tmp_path, packing, names):
     new, index = tmp_path / "new", tmp_path / "run.index"
-    job = {"seq_len": 32, "batch_size": 4, "lanes": 3, "packing": packing}
+    job = {"seq_len": 32, "batch_size": 4, "lanes": 3, "block_tokens": 400, "packing": packing}
     first = quiet_loader(sources(old, **names), **job)
     first.save_index(index)
     first.exclude(files=["books/1.bin", "web/part-1.parquet"])

@@ -2,19 +2,18 @@
 
 import itertools
 import shutil
-from fractions import Fraction
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from holdout_rule import held_out_of
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from scored_rows import numbers_in, scored  # noqa: F401
 
-import model
 import strategies
-from making import documents, pieces_of, quiet_loader, run_job, seen, write
+from making import documents, model_of, pieces_of, quiet_loader, run_job, seen, write
 from tokenlane import CheckpointError, ConfigError, DataError, Documents, Loader, Source
 from tokenlane.errors import TokenlaneWarning
 
@@ -47,7 +46,7 @@ def changed(groups, change):
 
 @pytest.mark.filterwarnings("ignore:.*no row matches without=:tokenlane.TokenlaneWarning")
 @settings(max_examples=70)
-@given(st.data(), strategies.datasets, strategies.order_settings, strategies.packings)
+@given(st.data(), strategies.datasets, strategies.orders, strategies.packings)
 def test_a_selection_is_the_files_with_the_other_rows_emptied(
     tmp_path_factory, data, dataset, order, packing
 ):
@@ -70,8 +69,18 @@ def test_a_selection_is_the_files_with_the_other_rows_emptied(
     def mask(number, row):
         return [int(number % 3 <= at < len(row) - number % 2) for at in range(len(row))]
 
-    full = [number for number, row in enumerate(rows) if row]
-    held = {full[it] for it in model.held_out(len(full), Fraction(str(chosen.get("holdout", 0))))}
+    write_groups(
+        ours,
+        groups,
+        dataset.options | {"data_page_size": 64},  # With 1, pyarrow misreads its own empty lists.
+        score=(pa.int8(), lambda number, _: scores[number]),
+        id=(pa.string(), lambda number, _: f"doc {number}"),
+        mask=(pa.list_(pa.int8()), mask),
+    )
+    held, first = set(), 0
+    for number, file in enumerate(itertools.batched(groups, 2)):
+        own = held_out_of(ours / f"{number}.parquet", chosen.get("holdout", 0))
+        held, first = held | {first + it for it in own}, first + sum(map(len, file))
     wants_held = "holdout" in chosen and data.draw(st.booleans())
 
     def left_of(number, row):
@@ -84,21 +93,13 @@ def test_a_selection_is_the_files_with_the_other_rows_emptied(
     left = changed(groups, left_of)
     assume(any(map(any, left)))
     write_groups(emptied, left, dataset.options)
-    write_groups(
-        ours,
-        groups,
-        dataset.options | {"data_page_size": 64},  # With 1, pyarrow misreads its own empty lists.
-        score=(pa.int8(), lambda number, _: scores[number]),
-        id=(pa.string(), lambda number, _: f"doc {number}"),
-        mask=(pa.list_(pa.int8()), mask),
-    )
     keys = {"without": pa.table({"id": [f"doc {it}" for it in chosen.get("without", ())]})}
     source = Source(ours, **chosen | (keys if "without" in chosen else {}))
     source = source.held_out() if wants_held else source
 
     seq_len = data.draw(strategies.seq_lens(packing))
-    job = {"seq_len": seq_len, "packing": packing, "order": 1, **order}
-    expected, state = model.Model({"default": left}, seq_len, packing=packing, **order), None
+    job = {"seq_len": seq_len, "packing": packing, **order}
+    expected, state = model_of(quiet_loader(emptied, batch_size=3, **job), left, **job), None
     for _ in range(2):
         ranks, size, steps = (data.draw(st.integers(*it)) for it in [(1, 3), (1, 5), (0, 9)])
         resources = data.draw(strategies.resources)
@@ -109,8 +110,8 @@ def test_a_selection_is_the_files_with_the_other_rows_emptied(
     for row in range(len(groups[0])):
         assert one.find("0.parquet", row, 12) == other.find("0.parquet", row, 12)
     kept = [row for group in left for row in group if row]
-    assert [it.tolist() for it in Documents(source, order=1)] == kept
-    assert Documents(source, order=1).lengths().tolist() == list(map(len, kept))
+    assert [it.tolist() for it in Documents(source)] == kept
+    assert Documents(source).lengths().tolist() == list(map(len, kept))
 
 
 def test_a_selection_of_nothing_is_refused(scored):

@@ -34,24 +34,27 @@ def test_the_demo_runs_on_each_writers_defaults(run, monkeypatch):
         assert (status, "The stream is the same" in out) == (0, True)
 
 
-def test_inspect_counts_and_advises(run, small):
+def test_inspect_counts_and_forecasts(run, small):
     settings = "--seq-len", 16, "--world-size", 2, "--eos", 0
     facts = as_json(run("inspect", small.folder, *settings, "--json"))
     tokens = small.tokens + len(small.documents)
     assert (facts["files"], facts["documents"], facts["tokens"]) == (3, 92, tokens)
     assert facts["steps_per_epoch"] == -(-tokens // 256)
     assert facts["sources"]["default"]["column"] == "input_ids"
-    assert "Advice: The data has 12 blocks" in run("inspect", small.folder, *settings)[1]
+    reads = f"reads of the job  about {facts['cost']['job_reads']:.2f} times"
+    assert reads in run("inspect", small.folder, *settings)[1]
 
 
 def test_inspects_forecast_is_near_what_streaming_takes(run, tmp_path):
     rows = [[row % 97 * k % 5000 for k in range(100)] for row in range(6000)]
     write(tmp_path / "a.parquet", rows, row_group_size=50)
     flags = "--seq-len", 128, "--batch-size", 4, "--lanes", 8, "--world-size", 2, "--json"
-    cost = as_json(run("inspect", tmp_path, *flags))["cost"]
-    loader = Loader(tmp_path, 128, 4, lanes=8, rank=0, world_size=2, repeat=False)
+    cost = as_json(run("inspect", tmp_path, *flags, "--block-tokens", 5000, "--no-repeat"))["cost"]
+    loader = Loader(
+        tmp_path, 128, 4, lanes=8, block_tokens=5000, rank=0, world_size=2, repeat=False
+    )
     list(loader)
-    assert cost["lanes"] == 4
+    assert cost["lanes"] == 8
     assert 0.8 < loader.stats.bytes_read / cost["epoch_bytes"] < 1.1
 
 

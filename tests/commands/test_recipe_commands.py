@@ -112,7 +112,7 @@ def test_explain_guesses_no_size(run):
 @pytest.mark.filterwarnings("always:--source adds", IN_TWO_SOURCES)
 def test_explain_follows_a_change_of_course(run):
     sources = {"web": Source("data/web"), "old": Source("data/code/part-0.parquet")}
-    first = Loader.from_recipe("run.yaml", source=sources, seq_len=6, batch_size=3)
+    first = Loader.from_recipe("run.yaml", source=sources, seq_len=10, batch_size=3)
     take(first, 5)
     Path("before").write_bytes(first.checkpoint())
     second = Loader.from_recipe("run.yaml")

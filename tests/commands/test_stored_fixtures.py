@@ -229,10 +229,10 @@ def test_pickled_sources_with_every_setting_give_the_stored_stream(path):
     """Release 0.1.0 wrote the checkpoint and the batches, from the sources that it pickled."""
     sources, stored = unpickled(path), Path(OF_THE_PICKLES).read_bytes()
     settings = {"seq_len": 12, "batch_size": 4, "lanes": 3, "eos": 1000}
-    settings |= {} if "0.1.0" in path else {"order": 1}  # Those of 0.1.0 keep their holdouts.
-    with quiet_loader(sources, **settings) as loader:
+    with quiet_loader(sources, **settings, order=1) as loader:
         loader.seek(7)
         assert loader.checkpoint() == stored
+    settings |= {} if "0.1.0" in path else {"order": 1}  # Those of 0.1.0 keep their holdouts.
     with quiet_loader(sources, **settings, rank=1, world_size=3) as loader:
         loader.resume(stored)
         assert [

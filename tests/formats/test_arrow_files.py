@@ -108,7 +108,7 @@ def test_large_compressed_batches_are_a_warning(tmp_path):
     zeros = pa.FixedSizeListArray.from_arrays(np.zeros(9_000_000, "u2"), 1000)
     write_arrow(tmp_path / "a", pa.table({"tokens": zeros}), batch_rows=None, compression="lz4")
     with pytest.warns(TokenlaneWarning, match="large record batches"):
-        take(Loader(tmp_path, 512, 1, lanes=1, block_tokens=2**20), 1)
+        take(Loader(tmp_path, 512, 1, lanes=1, visits=1), 1)  # With one visit it is not kept.
 
 
 @pytest.fixture(scope="module")

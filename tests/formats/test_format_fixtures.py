@@ -16,7 +16,7 @@ FLAT = ["megatron", "datatrove", "dolma", "npy_shard", "arrow_stream"]
 PACKINGS = ["concat", "best_fit"]
 
 
-def open_mixture(scratch, packing, **ranks):
+def open_mixture(scratch, packing, **more):
     """One file is too large for its fingerprint to take all of it."""
     (np.arange(200_000) * 7919 % 997).astype("<u2").tofile(scratch / "large.bin")
     sources = {name: Source(FOLDER / name, 1) for name in FLAT} | {
@@ -25,7 +25,7 @@ def open_mixture(scratch, packing, **ranks):
         "large": Source(scratch / "large.bin", 1, dtype="uint16", ends_with=0, eos=998),
     }
     return quiet_loader(
-        sources, seq_len=12, batch_size=4, packing=packing, eos=1000, block_tokens=90, **ranks
+        sources, seq_len=12, batch_size=4, packing=packing, eos=1000, block_tokens=90, **more
     )
 
 
@@ -33,7 +33,7 @@ def open_mixture(scratch, packing, **ranks):
 @pytest.mark.filterwarnings(IN_TWO_SOURCES)
 def test_a_stored_checkpoint_is_the_same_and_resumes_with_the_same_tokens(tmp_path, packing):
     stored = (FOLDER / f"{packing}.checkpoint").read_bytes()
-    fresh = open_mixture(tmp_path, packing)
+    fresh = open_mixture(tmp_path, packing, order=1)
     fresh.seek(7)
     assert fresh.checkpoint() == stored
     loader = open_mixture(tmp_path, packing, rank=1, world_size=3)

@@ -39,7 +39,7 @@ def data(tmp_path_factory):
 
 
 def open_loader(data, kernel, **settings):
-    settings = {"seq_len": 64, "batch_size": 4, "lanes": 4, **settings}
+    settings = {"seq_len": 64, "batch_size": 4, "lanes": 4, "block_tokens": 500, **settings}
     return making.quiet_loader(data, transform=kernel, **settings)
 
 

@@ -102,8 +102,8 @@ def test_large_ids_are_not_narrowed(tmp_path, item, largest):
 
 
 def test_threads_that_share_a_loader_get_each_batch_once(small):
-    loader = Loader(small.folder, 8, 2, lanes=4)
-    expected = take(Loader(small.folder, 8, 2, lanes=4), 600)
+    loader = Loader(small.folder, 8, 2, lanes=4, block_tokens=300)
+    expected = take(Loader(small.folder, 8, 2, lanes=4, block_tokens=300), 600)
     with ThreadPoolExecutor(3) as pool:
         shares = pool.map(lambda _: list(itertools.islice(loader.stream(), 200)), range(3))
     batches = sorted(itertools.chain(*shares), key=lambda batch: batch.step)

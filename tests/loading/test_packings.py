@@ -28,7 +28,9 @@ PACKINGS = ["concat", "best_fit", "rows"]
 
 
 def test_best_fit_cuts_only_documents_that_are_too_long(small):
-    loader = Loader(small.folder, 32, 4, packing="best_fit", repeat=False, lanes=4)
+    loader = Loader(
+        small.folder, 32, 4, packing="best_fit", repeat=False, lanes=4, block_tokens=700
+    )
     expected = [it[at : at + 32] for it in small.documents for at in range(0, len(it), 32)]
     assert sorted(piece for batch in loader for piece in pieces_of(batch)) == sorted(expected)
     assert loader.stats.padding_tokens == len(loader) * 32 * 4 - small.tokens
@@ -129,16 +131,15 @@ def test_real_fine_tuning_files_keep_their_labels():
 
 
 @pytest.mark.filterwarnings(IN_TWO_SOURCES)
-def test_lookahead_adds_the_next_token_of_the_same_lane_and_source(small):
+def test_lookahead_adds_the_next_stored_token(small):
     sources = {"a": Source(small.folder, 2), "b": Source(small.folder, 1)}
     with pytest.warns(TokenlaneWarning, match="both source 'a' and source 'b'"):
-        plain, ahead = (Loader(sources, 8, 3, lanes=3, lookahead=it) for it in (False, True))
-    last = {}
-    for batch in itertools.islice(ahead.stream(), 400):
-        assert [row[:8] for row in rows_of(batch)] == take(plain, 1)
-        for place, row in zip(enumerate(batch.sources), rows_of(batch), strict=True):
-            assert last.get(place, row[0]) == row[0]
-            last[place] = row[8]
+        plain, ahead = (
+            Loader(sources, 8, 3, block_tokens=200, lookahead=it) for it in (False, True)
+        )
+    stored = list(itertools.chain(*small.documents))
+    following = dict(itertools.pairwise(stored + stored[:1]))
+    assert take(ahead, 400) == [[*row, following[row[-1]]] for row in take(plain, 400)]
     with pytest.raises(ConfigError, match="concat"):
         Loader(small.folder, 64, 1, lookahead=True, packing="rows")
 
@@ -151,7 +152,9 @@ def test_a_single_pass_has_each_token_once_and_comes_again(small, tmp_path, pack
     found, counts = [], set()
     for rank in range(ranks):
         job = {"rank": rank, "world_size": ranks, "packing": packing, "pad": -1, "lanes": 7}
-        loader = Loader(sources, 64, 5, repeat=False, **job)
+        loader = quiet_loader(
+            sources, seq_len=64, batch_size=5, block_tokens=300, repeat=False, **job
+        )
         batches = list(loader)
         next(iter(loader))  # A pass that is broken off does not shorten the next.
         assert list(map(rows_of, loader)) == list(map(rows_of, batches))
@@ -165,7 +168,7 @@ def test_a_single_pass_has_each_token_once_and_comes_again(small, tmp_path, pack
 
 
 def test_a_single_pass_resumes_on_other_ranks(small):
-    settings = {"seq_len": 16, "batch_size": 2, "repeat": False, "lanes": 4, "pad": -1}
+    settings = {"seq_len": 16, "batch_size": 2, "repeat": False, "block_tokens": 200, "pad": -1}
     head, state = run_job(small.folder, 2, 9, **settings)
     tail = [
         row

@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import model
 import strategies
 from making import (
     MUCH_PADDING,
     SHARED_LANES,
     UNUSED_COLUMNS,
     documents,
+    model_of,
     quiet_loader,
     rows_of,
     write,
@@ -28,14 +28,15 @@ def trimmed(row):
     return np.trim_zeros(list(row), "b")
 
 
-@given(st.data(), strategies.datasets, strategies.order_settings)
+@given(st.data(), strategies.datasets, strategies.orders)
 def test_the_bins_are_those_of_padded_documents(tmp_path_factory, data, dataset, order):
     groups = dataset.write(folder := tmp_path_factory.mktemp("data"))
     multiple = data.draw(st.sampled_from([2, 3, 8]))
     seq_len = multiple * data.draw(st.integers(1, 6))
     job = {"packing": "best_fit", "piece_multiple": multiple, "truncate": data.draw(st.booleans())}
-    expected, state = model.Model({"default": groups}, seq_len, **job, **order), None
-    job |= {"seq_len": seq_len, "global_batch_size": 4, **order, **data.draw(strategies.resources)}
+    job |= {"seq_len": seq_len, **order}
+    expected, state = model_of(quiet_loader(folder, batch_size=1, **job), groups, **job), None
+    job |= {"global_batch_size": 4, **data.draw(strategies.resources)}
     for ranks in (2, 1):
         found = {}
         for rank in range(ranks):

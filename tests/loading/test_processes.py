@@ -98,8 +98,8 @@ def test_ctrl_c_gets_through_a_slow_batch_and_loses_nothing(tmp_path):
     code = """
         import os, signal, sys, threading, tokenlane
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        loader = tokenlane.Loader(sys.argv[1], 2**14, 64)  # Each token is a read of its own.
-        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+        loader = tokenlane.Loader(sys.argv[1], 2**14, 512, block_tokens=1)  # A block a token.
+        threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
         try:
             next(iter(loader))
         except KeyboardInterrupt:

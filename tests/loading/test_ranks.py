@@ -73,17 +73,23 @@ def test_more_ranks_than_lanes_is_a_warning(small):
         loader.resume(Loader(small.folder, 8, 2, lanes=4).checkpoint())
 
 
-def test_the_job_reads_the_data_about_once(tmp_path):
+@pytest.mark.parametrize("visits", [1, 4])
+def test_the_job_reads_the_data_about_once_a_visit(tmp_path, visits):
     path = write(tmp_path / "a.parquet", documents([64] * 8000), row_group_size=8)
     stored = total = 0
     for rank in range(4):
-        settings = {"lanes": 8, "rank": rank, "world_size": 4, "threads": 1}
+        settings = {"lanes": 8, "block_tokens": 512, "visits": visits, "threads": 1}
+        settings |= {
+            "rank": rank,
+            "world_size": 4,
+            "memory_budget": "2MiB",
+        }  # Too little to keep it.
         with quiet_loader(path, seq_len=64, batch_size=4, repeat=False, **settings) as loader:
             before = loader.stats.bytes_read
             list(loader)
             total += loader.stats.bytes_read - before
             stored = loader._run.sources["default"].catalog.files[0].stored_bytes
-    assert stored <= total < 1.05 * stored
+    assert stored <= total < 1.05 * visits * stored
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import pytest
 from making import documents, python, rows_of, run_job, take, write, write_folder
 from tokenlane import CheckpointError, ConfigError, Loader, TokenlaneError
 
-SETTINGS = {"seq_len": 16, "lanes": 6, "seed": 3}
+SETTINGS = {"seq_len": 16, "lanes": 6, "block_tokens": 200, "seed": 3}
 
 
 @pytest.fixture
@@ -149,6 +149,7 @@ def test_a_changed_dataset_is_refused_with_what_differs(tmp_path, change, said):
         {"seed": 4},
         {"eos": 0},
         {"lanes": 7},
+        {"visits": 2},
         {"shuffle": False},
         {"packing": "best_fit"},
         {"block_tokens": 99},
@@ -159,7 +160,7 @@ def test_a_changed_dataset_is_refused_with_what_differs(tmp_path, change, said):
 )
 def test_other_settings_are_refused_by_name_and_the_loader_stays(small, loader, reference, other):
     state = Loader(small.folder, batch_size=4, **SETTINGS | other).checkpoint()
-    picky = Loader(small.folder, batch_size=4, block_tokens=2**21, **SETTINGS)
+    picky = Loader(small.folder, batch_size=4, visits=4, **SETTINGS)
     take(picky, 2)
     with pytest.raises(CheckpointError, match=next(iter(other))):
         picky.resume(state)

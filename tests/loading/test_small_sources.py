@@ -1,4 +1,4 @@
-"""A source with many lanes in each block is decoded once, and gives the same batches."""
+"""A source whose blocks are read again is decoded once, and gives the same batches."""
 
 import itertools
 from unittest import mock
@@ -28,7 +28,7 @@ pytestmark = pytest.mark.filterwarnings(MUCH_PADDING, PACKED_ALREADY, TIGHT_BUDG
 
 
 @settings(max_examples=150)
-@given(st.data(), strategies.datasets, strategies.order_settings, strategies.packings)
+@given(st.data(), strategies.datasets, strategies.orders, strategies.packings)
 def test_kept_chunks_give_what_reads_of_parts_give(tmp_path_factory, data, dataset, order, packing):
     folder = tmp_path_factory.mktemp("data")
     rows = sum(map(len, dataset.write(folder)[:2]))

@@ -26,6 +26,7 @@ def test_the_counts_are_those_of_the_batches_in_any_order_of_asking(folders, ste
     weights = {"a": {0: 1, 300: 0, 700: 2}, "b": 0.5, "c": {0: 0.1, 1111: 3}}
     sources = {name: Source(it, None if whole else weights[name]) for name, it in folders.items()}
     job = {"seq_len": 5, "batch_size": {0: 3, 900: 7}, "lanes": lanes, "whole_epochs": whole}
+    job["block_tokens"] = 40
     with quiet_loader(sources, **job) as loader:
         seen = [Counter(dict.fromkeys(folders, 0))]
         for _, batch in zip(range(90), loader.stream(), strict=False):

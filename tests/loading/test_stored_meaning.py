@@ -173,4 +173,4 @@ def test_best_fit_counts_what_it_splits_and_warns_if_there_are_targets(tmp_path)
 def test_heavy_padding_warns(tmp_path):
     path = write(tmp_path / "a.parquet", documents([10] * 40), row_group_size=2)
     with pytest.warns(TokenlaneWarning, match="80% of its sequences is padding.*about 20 tokens"):
-        Loader(path, 100, 1, packing="best_fit")
+        Loader(path, 100, 1, packing="best_fit", block_tokens=20)

@@ -11,7 +11,7 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from making import quiet_loader, rows_of
+from making import SHARED_LANES, quiet_loader, rows_of
 from tokenlane import Source, _core
 from tokenlane._state.sealed import seal
 
@@ -65,7 +65,7 @@ def open_loader(source, settings, **ranks):
 def play(name):
     state = None
     for source, settings in RUNS[name]:
-        loader = open_loader(source, settings)
+        loader = open_loader(source, settings if state else settings | {"order": 1})
         if state:
             loader.resume(state, allow_changes=True)
         if name == "wounded":
@@ -91,6 +91,7 @@ def following(name, state):
     ]
 
 
+@pytest.mark.filterwarnings(SHARED_LANES)
 @pytest.mark.parametrize("name", RUNS)
 def test_a_stored_checkpoint_resumes_with_the_same_tokens(name):
     expected = json.loads((FOLDER / f"{name}.batches.json").read_text())
@@ -135,7 +136,7 @@ def test_a_source_that_the_first_release_pickled_still_serves():
     """Lightning's checkpoints hold a module's arguments so."""
     with contextlib.chdir(FOLDER):
         loader = open_loader(
-            pickle.loads((FOLDER / "mixture.pickle").read_bytes()), RUNS["mixture"][0][1]
+            pickle.loads((FOLDER / "mixture.pickle").read_bytes()), RUNS["mixture"][0][1], order=1
         )
         loader.seek(7)
     assert loader.checkpoint() == in_todays_version("mixture")

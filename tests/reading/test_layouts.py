@@ -63,16 +63,18 @@ def test_one_large_row_group_is_read_about_once(table, tmp_path, writer, eos):
 def test_a_huge_page_is_one_warning(table, tmp_path):
     with_duckdb(table, tmp_path / "a.parquet")
     with pytest.warns(TokenlaneWarning, match=r"page of \d+ tokens.*ROW_GROUP_SIZE") as caught:
-        list(Loader(tmp_path, 1000, 50, lanes=2, block_tokens=300_000))
+        # With one visit the source is not kept, and so each block is read by itself.
+        list(Loader(tmp_path, 1000, 50, lanes=2, visits=1, block_tokens=300_000))
     assert len(caught) == 1
 
 
 def test_a_tight_budget_is_a_cap_and_one_warning(table, tmp_path):
     pq.write_table(table, tmp_path / "a.parquet", row_group_size=50)
     budget = 200_000
-    tight = Loader(tmp_path, 256, 8, lanes=8, memory_budget=budget)
+    job = {"lanes": 8, "block_tokens": 50_000}
+    tight = Loader(tmp_path, 256, 8, memory_budget=budget, **job)
     with pytest.warns(TokenlaneWarning, match="memory_budget") as caught:
-        for one, other in zip(tight, Loader(tmp_path, 256, 8, lanes=8), strict=True):
+        for one, other in zip(tight, Loader(tmp_path, 256, 8, **job), strict=True):
             assert np.array_equal(one.tokens, other.tokens)
             assert tight.stats.resident_bytes <= budget
     assert len(caught) == 1

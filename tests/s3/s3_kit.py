@@ -7,7 +7,7 @@ from tokenlane import Loader, _core
 from tokenlane._storage.options import check_storage_options
 
 BLOB = random.Random(0).randbytes(100_000)
-SETTINGS = {"seq_len": 64, "batch_size": 4, "lanes": 4}
+SETTINGS = {"seq_len": 64, "batch_size": 4, "lanes": 4, "block_tokens": 2000}
 STEPS = 120  # A little over an epoch of the `folder` fixture.
 
 

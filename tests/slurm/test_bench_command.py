@@ -10,7 +10,7 @@ from doc_blocks import ROOT
 from making import write, write_folder
 from tokenlane.cli import main
 
-SETTINGS = ["--seq-len=16", "--batch-size=2", "--lanes=4"]
+SETTINGS = ["--seq-len=16", "--batch-size=2", "--lanes=4", "--block-tokens=300"]
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from making import write_folder
 
 pytestmark = pytest.mark.full
 
-SETTINGS = ["--seq-len=16", "--batch-size=2", "--lanes=6", "--steps=20"]
+SETTINGS = ["--seq-len=16", "--batch-size=2", "--lanes=6", "--block-tokens=200", "--steps=20"]
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ READER = """\
 #!/usr/bin/env python
 import json, os, tokenlane
 
-with tokenlane.Loader("data", 8, global_batch_size=6, lanes=6) as loader:
+with tokenlane.Loader("data", 8, global_batch_size=6, lanes=6, block_tokens=100) as loader:
     found = [loader.rank, loader.world_size, next(iter(loader)).sequence_ids.tolist()]
 with open(f"found-{os.getpid()}.json", "w") as file:
     json.dump(found, file)

@@ -5,7 +5,7 @@ import pytest
 from making import rows_of
 from tokenlane import Loader, StorageError
 
-SETTINGS = {"seq_len": 64, "batch_size": 4, "lanes": 4, "threads": 2}
+SETTINGS = {"seq_len": 64, "batch_size": 4, "lanes": 4, "block_tokens": 2000, "threads": 2}
 STEPS = 120  # A little over an epoch of the `folder` fixture.
 
 

@@ -169,7 +169,11 @@ def test_a_mixture_spans_stores_and_a_recipe_can_say_so(sites, tmp_path):
             site = sites(name)
             remote[name] = {"path": site.upload(tmp_path / name), "storage_options": site.options}
     recipe = tmp_path / "run.json"
-    recipe.write_text(json.dumps({"source": remote, "seq_len": 64, "batch_size": 4, "lanes": 4}))
+    recipe.write_text(
+        json.dumps(
+            {"source": remote, "seq_len": 64, "batch_size": 4, "lanes": 4, "block_tokens": 2000}
+        )
+    )
     with open_loader(local) as expected, tokenlane.Loader.from_recipe(recipe) as loader:
         assert take(loader, 60) == take(expected, 60)
         assert loader.checkpoint() == expected.checkpoint()

@@ -18,6 +18,7 @@ from tokenlane import CheckpointError, Column, TokenlaneWarning
 from tokenlane._state.sealed import seal
 
 ROWS = 203
+FOUR_LANES = {"lanes": 4, "block_values": 100}
 FIXTURE = Path(__file__).parent.parent / "fixtures" / "table"
 
 
@@ -28,7 +29,7 @@ def flat(steps):
 @pytest.fixture(scope="module")
 def order(table):
     """Four epochs of rows, one after another, for four lanes."""
-    with open_table(table, batch_size=1, lanes=4) as loader:
+    with open_table(table, batch_size=1, **FOUR_LANES) as loader:
         return flat(take(loader, 4 * ROWS))
 
 
@@ -43,15 +44,21 @@ def test_the_files_layout_does_not_show_in_the_batches(tmp_path):
 @given(
     batch_size=st.sampled_from([1, 5, 29, 32, 203, 500]),
     world_size=st.integers(1, 3),
-    lanes=st.sampled_from([None, 1, 3, 256]),
+    order=st.fixed_dictionaries(
+        {
+            "lanes": st.sampled_from([None, 1, 3, 256]),
+            "block_values": st.sampled_from([None, 9, 60, 200]),
+            "visits": st.sampled_from([None, 1, 7]),
+        }
+    ),
     shuffle=st.booleans(),
     drop_last=st.booleans(),
 )
-def test_each_epoch_has_each_row_once(table, batch_size, world_size, lanes, shuffle, drop_last):
+def test_each_epoch_has_each_row_once(table, batch_size, world_size, order, shuffle, drop_last):
     step_size = batch_size * world_size
     drop_last = drop_last and step_size <= ROWS
     steps = ROWS // step_size if drop_last else -(-ROWS // step_size)
-    settings = {"lanes": lanes, "shuffle": shuffle, "drop_last": drop_last}
+    settings = {**order, "shuffle": shuffle, "drop_last": drop_last}
     loaders = [
         open_table(table, batch_size=batch_size, rank=rank, world_size=world_size, **settings)
         for rank in range(world_size)
@@ -70,8 +77,28 @@ def test_each_epoch_has_each_row_once(table, batch_size, world_size, lanes, shuf
         assert len(seen) == len(set(seen)) == (steps * step_size if drop_last else ROWS)
 
 
+@pytest.mark.parametrize("world_size", [1, 3])
+def test_lanes_over_joined_row_groups_give_each_row_once(tmp_path, world_size):
+    folder, job = write_rows(tmp_path, [(3,) * 40, (1, 90, 2), (5,) * 6]), {"block_values": 80}
+    assert 4 < making.lanes_of(open_table(folder, batch_size=9, **job))["default"] < 20
+    steps, _ = run_job(folder, world_size, 3 * 27, global_batch_size=9, **job)
+    for epoch in itertools.batched(steps, 27):
+        assert sorted(flat(epoch)) == list(range(243))
+
+
+@pytest.mark.parametrize(
+    "given", [{"order": 1}, {"visits": 2}, {"lanes": 2}, {"block_values": 30}], ids=str
+)
+def test_a_setting_that_is_not_given_is_the_checkpoints(table, given):
+    others = {} if "block_values" in given else {"block_values": 100}
+    steps, end = run_job(table, 1, 30, batch_size=9, **given, **others)
+    assert steps != run_job(table, 1, 30, batch_size=9, **others)[0]
+    _, state = run_job(table, 1, 4, batch_size=9, **given, **others)
+    assert run_job(table, 1, 26, state, batch_size=9) == (steps[4:], end)
+
+
 def test_seeds_and_epochs_give_other_orders(table, order):
-    with open_table(table, batch_size=ROWS, lanes=4, seed=1) as loader:
+    with open_table(table, batch_size=ROWS, seed=1, **FOUR_LANES) as loader:
         epochs = [*take(loader, 2), order[:ROWS], order[ROWS : 2 * ROWS]]
     for one, other in itertools.combinations([*epochs, list(range(ROWS))], 2):
         assert np.mean(np.equal(one, other)) < 0.1
@@ -93,8 +120,8 @@ def test_a_resume_on_any_ranks_and_batch_size_goes_on_exactly(table, order, stin
     state, taken = None, 0
     for world_size, batch_size, count in stints:
         settings = {"batch_size": 2 * batch_size, "drop_last": drop_last}
-        lanes = 4 if state is None else None  # Later, the checkpoint's.
-        steps, state = run_job(table, world_size, count, state, lanes=lanes, **settings)
+        settings |= {} if state else FOUR_LANES  # Later, the checkpoint's.
+        steps, state = run_job(table, world_size, count, state, **settings)
         size = 2 * batch_size * world_size
         for step in steps:
             end = min(taken + size, (taken // ROWS + 1) * ROWS)
@@ -129,7 +156,7 @@ def test_len_counts_an_epochs_steps_across_a_change_of_batch_size(table):
 
 
 def test_seek_and_set_epoch_jump_without_replay(table, order):
-    with open_table(table, batch_size=100, lanes=4) as loader:
+    with open_table(table, batch_size=100, **FOUR_LANES) as loader:
         loader.set_epoch(2)
         assert take(loader, 1) == [order[2 * ROWS :][:100]]
         loader.set_epoch(2)
@@ -174,7 +201,15 @@ def test_lengths_and_padding_may_change_at_a_resume(table):
 
 @pytest.mark.parametrize(
     "change",
-    [{"seed": 1}, {"shuffle": False}, {"lanes": 2}, {"block_values": 9}, {"drop_last": True}],
+    [
+        {"seed": 1},
+        {"shuffle": False},
+        {"lanes": 2},
+        {"visits": 2},
+        {"order": 1},
+        {"block_values": 9},
+        {"drop_last": True},
+    ],
     ids=str,
 )
 def test_a_checkpoint_of_another_order_is_refused(table, change):

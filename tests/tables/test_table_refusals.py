@@ -146,7 +146,7 @@ def test_damaged_pages_give_an_error_or_whole_batches(tmp_path, rounds):
             stored[rng.randrange(4, footer)] = rng.randrange(256)
         path.write_bytes(stored)
         try:
-            assert read_all(path, wanted, lanes=2)["x2"].shape == (40, 2, 3)
+            assert read_all(path, wanted, lanes=2, block_values=200)["x2"].shape == (40, 2, 3)
         except DataError as error:
             assert f"{number}.parquet: column" in str(error)
             refused += 1

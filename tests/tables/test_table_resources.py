@@ -25,13 +25,15 @@ def write_lists(path, rows, length=20, **options):
     [{"row_group_size": 200}, {"write_page_index": True}, {"data_page_version": "2.0"}],
     ids=str,
 )
-def test_a_rank_reads_about_its_share(tmp_path, layout):
+@pytest.mark.parametrize("visits", [1, 4])
+def test_a_rank_reads_about_its_share_a_visit(tmp_path, layout, visits):
     path = write_lists(tmp_path / "t.parquet", 40_000, max_rows_per_page=1000, **layout)
-    with open_table(path, COLUMNS, batch_size=100, rank=1, world_size=8, lanes=16) as loader:
+    job = {"rank": 1, "world_size": 8, "lanes": 16, "block_values": 21_000, "visits": visits}
+    with open_table(path, COLUMNS, batch_size=100, **job) as loader:
         before = loader.stats.bytes_read
         for _ in range(10):  # Enough that reading ahead counts for little.
             assert sum(len(fresh_ids(batch)) for batch in loader) == 5000
-        assert (loader.stats.bytes_read - before) / 10 < 0.3 * path.stat().st_size
+        assert (loader.stats.bytes_read - before) / 10 < 0.3 * visits * path.stat().st_size
 
 
 def test_a_small_table_is_read_once_for_all_epochs(tmp_path):
@@ -44,10 +46,12 @@ def test_a_small_table_is_read_once_for_all_epochs(tmp_path):
 
 def test_a_tight_budget_changes_no_batch(tmp_path):
     path = write_lists(tmp_path / "t.parquet", 4000)
-    with open_table(path, COLUMNS, batch_size=32) as loader:
+    with open_table(path, COLUMNS, batch_size=32, block_values=5000) as loader:
         wanted = [batch["items"] for batch in loader]
     with (
-        open_table(path, COLUMNS, batch_size=32, memory_budget="200kB") as loader,
+        open_table(
+            path, COLUMNS, batch_size=32, block_values=5000, memory_budget="200kB"
+        ) as loader,
         pytest.warns(TokenlaneWarning, match="memory_budget"),
     ):
         for batch, items in zip(loader, wanted, strict=True):
