@@ -9,8 +9,10 @@ from large_kit import JOBS_SECONDS, run_jobs
 import needs
 from making import documents, random_lengths, rows_of, write
 from tokenlane import CheckpointError, ConfigError, Loader, Source, StorageError
+from tokenlane.checkpoint import Checkpoint
 
-blend = needs.module("tokenlane.torch.megatron").blend
+megatron = needs.module("tokenlane.torch.megatron")
+blend, RECORD = megatron.blend, megatron.RECORD
 
 pytestmark = pytest.mark.timeout(JOBS_SECONDS + 60)
 
@@ -50,7 +52,19 @@ def folder(tmp_path_factory):
     ramped = {"path": "a", "weight": {0: 0.3, 48 * WIDTH: 0.9}, "holdout": 0.1}
     sources = {"0-a": ramped, "1-b": {"path": "b", "weight": 0.7, "holdout": 0.1}}
     (folder / "annealed.json").write_text(json.dumps({"source": sources}))
+    write(folder / "c0" / "0.parquet", documents(lengths, first=100))
+    for name in ("old", "laid"):
+        (folder / name).mkdir()
+    old = Loader(blend(f"0.3 {folder}/a 0.7 {folder}/b"), WIDTH, 1, seed=1234, order=1, lanes=4)
+    (folder / "old" / RECORD).write_bytes(old.checkpoint())
     return folder
+
+
+def ahead(folder, b=1, c=None):
+    """A provider's settings, with those weights from sequence 48 on. They decide the lanes."""
+    sources = {"a": Source(folder / "a", 1), "b": Source(folder / "b", {0: 1, 48 * WIDTH: b})}
+    sources |= {"0-c": Source(folder / "c0", {0: 0, 48 * WIDTH: c})} if c else {}
+    return {"source": sources, "lanes": 12, "block_tokens": WIDTH}
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +78,8 @@ def jobs(folder):
 
     masked, chat = "--dataloader-inter-document-masking", f"--data-path {folder}/chat"
     ramp = f"--micro-batch-size 1 --step-batch-size-schedule 0:4,{8 * WIDTH}:12"
+    old = f"--load {folder}/old --split 100,0,0 --eval-iters 0"
+    laid = f"--load {folder}/laid --save {folder}/laid --eval-iters 0"
     every = {
         "first": job(2, f"--save {folder}/run"),
         "tensor": job(4, f"{masked} --tensor-model-parallel-size 2", consumed=24),
@@ -72,6 +88,13 @@ def jobs(folder):
         "ramp": job(2, ramp, steps=4),
         "sft": job(2, "--sft --context-parallel-size 2", chat),
         "annealed": job(1, "", "", consumed=24, provider={"recipe": folder / "annealed.json"}),
+        "order 1": job(1, old, consumed=24),
+        "laid": job(1, laid, "", steps=6, provider=ahead(folder)),
+        "weights ahead": job(1, laid, "", consumed=24, provider=ahead(folder, b=50)),
+        "source ahead": job(1, laid, "", consumed=24, steps=5, provider=ahead(folder, c=50)),
+        "none ahead": job(1, laid, "", consumed=24, provider=ahead(folder)),
+        "order 1, held out": job(1, f"--load {folder}/old", consumed=24),
+        "epoch_of": job(1, "", provider={"epoch_of": "0-a"}),
         "excluding": job(1, "", provider={"exclude": {"files": [folder / "a" / "0.parquet"]}}),
         "other seed": job(1, "--seed 1", consumed=24),
         "other blend": job(1, "", f"--data-path 0.5 {folder}/a 0.5 {folder}/b", consumed=24),
@@ -126,6 +149,25 @@ def steps_of(ranks):
 )
 def test_each_step_is_the_next_sequences_on_any_ranks(folder, jobs, job, edges):
     assert steps_of(jobs[job]) == [stream(folder, *it) for it in itertools.pairwise(edges)]
+
+
+@pytest.mark.full
+def test_a_record_of_order_1_selects_it(folder, jobs):
+    sources = blend(f"0.3 {folder}/a 0.7 {folder}/b")
+    loader = Loader(sources, WIDTH, 8, seed=1234, lookahead=True, order=1, lanes=4)
+    assert steps_of(jobs["order 1"]) == [sorted(rows_of(loader.batch_at(it))) for it in (3, 4, 5)]
+
+
+@pytest.mark.full
+def test_a_change_that_lies_ahead_does_not_move_the_past(folder, jobs):
+    def lanes(**weights):
+        loader = Loader(seq_len=WIDTH, batch_size=1, **ahead(folder, **weights))
+        return Checkpoint.from_bytes(loader.checkpoint()).sources["a"].lanes
+
+    assert lanes(b=50) != lanes() != lanes(c=50)  # Those that a new run would pick.
+    for job in ("weights ahead", "source ahead", "none ahead"):
+        assert steps_of(jobs[job])[:3] == steps_of(jobs["laid"])[3:]
+    assert max(max(row) for row in steps_of(jobs["source ahead"])[-1]) >= 100_000
 
 
 @pytest.mark.full
@@ -200,6 +242,8 @@ def test_validation_has_the_holdout_and_exclusions_hold(folder, jobs):
         ("other blend", CheckpointError, "differs in the weights."),
         ("no record", CheckpointError, "so far is missing."),
         ("taken folder", CheckpointError, "checkpoints of a run that differs in seed."),
+        ("order 1, held out", CheckpointError, "Give order=1"),
+        ("epoch_of", ConfigError, "Leave out whole_epochs, epoch_of"),
         ("wrong path", StorageError, "/c"),
         ("no holdout", ConfigError, "--eval-iters 0"),
         ("unsupported", ConfigError, "cannot follow --reset-attention-mask"),

@@ -30,11 +30,12 @@ else:
     from torchtitan.components.validate import Validator
 
 WIDTH, ROWS, STEP = 16, 2, 8
-SIZES = (
-    {"max_context_length": WIDTH, "num_tokens_per_microbatch": ROWS * WIDTH}
-    if FROM_0_4
-    else {"seq_len": WIDTH, "local_batch_size": ROWS}
-)
+
+
+def sizes_for(width):
+    if FROM_0_4:
+        return {"max_context_length": width, "num_tokens_per_microbatch": ROWS * width}
+    return {"seq_len": width, "local_batch_size": ROWS}
 
 
 def as_dict(batch):
@@ -89,17 +90,18 @@ def one_pass(recipe, place):
     wanted = Validator.Config(steps=-1, dataloader=DataLoader.Config(recipe=recipe, held_out=True))
     names = ["parallelism", "tokenizer", "loss_fn", "metrics_processor"]
     names += ["parallelism_context"] if FROM_0_4 else ["parallel_dims", "validation_context"]
-    sizes = {"seq_len": WIDTH, **SIZES}
+    sizes = {"seq_len": WIDTH, **sizes_for(WIDTH)}
     validator = wanted.build(**dict.fromkeys(names), **place, **sizes)
-    loader = validator.dl_config.build(**place, tokenizer=None, **SIZES)
+    loader = validator.dl_config.build(**place, tokenizer=None, **sizes_for(WIDTH))
     return [as_rows(as_dict(it)) for it in loader]
 
 
-def on_rank(recipe, folder, steps=(), peers=1, validates=False, **config):
+def on_rank(recipe, folder, steps=(), peers=1, validates=False, width=WIDTH, **config):
     place = {"dp_world_size": dist.get_world_size() // peers, "dp_rank": dist.get_rank() // peers}
     if validates:
         return one_pass(recipe, place)
-    loader = DataLoader.Config(recipe=recipe, **config).build(**place, tokenizer=None, **SIZES)
+    wanted = DataLoader.Config(recipe=recipe, **config)
+    loader = wanted.build(**place, tokenizer=None, **sizes_for(width))
     manager, cut = checkpointer(loader, folder), cutter(peers) if peers > 1 else None
     manager.load()
     batches, found = iter(loader), []

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import torch
 
 from tokenlane._config.checks import check_bool
+from tokenlane._config.schedule import Schedule
 from tokenlane._run.holdouts import refuse_order_1
 from tokenlane._spec.dataset import DatasetSpec
 from tokenlane._spec.recipe import Recipe, overridden
@@ -97,16 +99,21 @@ class Provider:
             raise ConfigError("there is no data for validation. Hold some out, or --eval-iters 0.")
         # All are opened now, so that a wrong path does not end the run hours later.
         first, *_ = [open_dataset(args, self.settings, it, 1) if it else None for it in splits]
+        start = None
         if first is not None:
             first.exclude(**self.exclude)
-            keep_record(args, first, state.consumed_train_samples, self.inexact)
+            start = follow_record(args, first, state.consumed_train_samples, self.inexact)
+            if first._run.spec.order == 1:  # So is its validation.
+                self.settings["order"] = 1
         return (
-            self.for_training(args, train, state.consumed_train_samples) if train else None,
+            self.for_training(args, train, state.consumed_train_samples, start) if train else None,
             self.for_evaluation(args, valid, state.consumed_valid_samples) if valid else None,
             self.for_evaluation(args, test, 0) if test else None,
         )
 
-    def for_training(self, args: Any, sources: Sources, consumed: int) -> Items:
+    def for_training(
+        self, args: Any, sources: Sources, consumed: int, start: bytes | None
+    ) -> Items:
         """Megatron has set a step's size by the time that it asks for the step's first item."""
         from megatron.core.num_microbatches_calculator import get_current_running_global_batch_size
 
@@ -116,9 +123,8 @@ class Provider:
                 if dataset is not None:
                     dataset.close()
                 size, rows = get_current_running_global_batch_size(), args.micro_batch_size
-                dataset = self.dataset = open_at(args, self.settings, sources, consumed, size, rows)
-                dataset.exclude(**self.exclude)
-                items = dataset.stream()
+                dataset = open_at(args, self.settings, sources, consumed, size, rows, start)
+                self.dataset, items = dataset, dataset.stream()
             for item in items:
                 yield as_wanted(args, item)
                 if item.ends_step:
@@ -182,17 +188,28 @@ def open_dataset(
 
 
 def open_at(
-    args: Any, settings: Settings, sources: Sources, consumed: int, size: int, rows: int
+    args: Any,
+    settings: Settings,
+    sources: Sources,
+    consumed: int,
+    size: int,
+    rows: int,
+    start: bytes | None = None,
 ) -> Dataset:
-    """This rank's, from that sequence on, in steps of `size` and items of `rows`."""
+    """This rank's, from that sequence on, in steps of `size` and items of `rows`.
+
+    `start` is the stream's checkpoint at its beginning.
+    """
     from megatron.core import mpu
 
-    start = open_dataset(args, settings, sources, 1)  # Its steps are single sequences.
-    start.seek(consumed)
+    by_sequence = open_dataset(args, settings, sources, 1)
+    if start:
+        by_sequence.resume(start)
+    by_sequence.seek(consumed)
     rank = {"rank": mpu.get_data_parallel_rank(), "world_size": mpu.get_data_parallel_world_size()}
     rank |= {"micro_batch_size": rows, "pin_memory": torch.cuda.is_available()}
     dataset = open_dataset(args, settings, sources, size, **rank)
-    dataset.resume(start.checkpoint())
+    dataset.resume(by_sequence.checkpoint())
     return dataset
 
 
@@ -225,45 +242,60 @@ def check_flags(args: Any, settings: Settings) -> None:
             f"the provider has seq_len={settings['seq_len']}, and Megatron --seq-length "
             f"{args.seq_length}. Make them the same."
         )
-    if settings.get("whole_epochs") or not settings.get("repeat", True):
-        raise ConfigError("Megatron counts samples. Leave out whole_epochs and repeat.")
+    if settings.get("whole_epochs") or settings.get("epoch_of") or not settings.get("repeat", True):
+        raise ConfigError("Megatron counts samples. Leave out whole_epochs, epoch_of and repeat.")
 
 
-def keep_record(args: Any, dataset: Dataset, consumed: int, inexact: bool) -> None:
-    """A count of samples is a place only in the same stream, so a record says which that was."""
+def follow_record(args: Any, dataset: Dataset, consumed: int, inexact: bool) -> bytes:
+    """The checkpoint at the beginning of the stream to train on, which also becomes the record.
 
-    def past(state: bytes) -> dict[str, object]:
-        saved = Checkpoint.from_bytes(state)
-        points = [it for it in saved.weights.points() if it[0] < max(consumed * saved.seq_len, 1)]
-        weights = [(key, {name: it for name, it in of.items() if it}) for key, of in points]
-        sources = {f"source {name!r}": saved.sources[name] for _, of in weights for name in of}
-        return {**saved.settings, "seq_len": saved.seq_len, "the weights": weights, **sources}
-
-    def differences(record: Path) -> str:
-        ours, theirs = past(now), past(record.read_bytes())
-        return ", ".join(name for name in ours | theirs if ours.get(name) != theirs.get(name))
-
-    now = dataset.checkpoint()
-    holds_out = any(it.holdout for it in Checkpoint.from_bytes(now).sources.values())
+    A count of samples is a place only in the same stream, so a record says which that was.
+    """
     loaded, saved = (Path(it or "", RECORD) for it in (args.load or args.save, args.save))
-    if consumed and loaded.exists() and holds_out:
-        refuse_order_1(Checkpoint.from_bytes(loaded.read_bytes()))  # Even if it may be inexact.
-    if consumed and not inexact and (not loaded.exists() or differences(loaded)):
-        cause = f"differs in {differences(loaded)}" if loaded.exists() else "is missing"
+    tracker = saved.with_name("latest_checkpointed_iteration.txt")
+    has_run = args.save and saved.exists() and tracker.exists()
+    if consumed:
+        fault = join_stream(dataset, loaded, consumed) if loaded.exists() else "is missing"
+        if fault and not inexact:
+            raise CheckpointError(
+                f"{loaded}: this record of the stream that gave the {consumed:,} samples so far "
+                f"{fault}. Resume with that stream and its record. To go on regardless, with some "
+                "data repeated and some skipped, give the provider inexact=True for one start."
+            )
+    elif has_run and (fault := join_stream(dataset, saved, 0)):
         raise CheckpointError(
-            f"{loaded}: this record of the stream that gave the {consumed:,} samples so far "
-            f"{cause}. Resume with that stream and its record. To go on regardless, with some data "
-            "repeated and some skipped, give the provider inexact=True for one start."
+            f"{args.save}: has checkpoints of a run that {fault}. Give another --save."
         )
-    if not args.save:
-        return
-    has_run = saved.exists() and saved.with_name("latest_checkpointed_iteration.txt").exists()
-    if has_run and not consumed and differences(saved):
-        raise CheckpointError(
-            f"{args.save}: has checkpoints of a run that differs in {differences(saved)}. Give "
-            "another --save."
-        )
-    if args.rank == 0 and (consumed or not has_run):
+    start = dataset.checkpoint()
+    if args.save and args.rank == 0 and (consumed or not has_run):
         saved.parent.mkdir(parents=True, exist_ok=True)
         with written_whole(saved) as file:
-            file.write(now)
+            file.write(start)
+    return start
+
+
+def join_stream(dataset: Dataset, record: Path, consumed: int) -> str | None:
+    """Give it the record's order and lanes, or say how the samples so far would still differ."""
+    theirs = up_to(Checkpoint.from_bytes(record.read_bytes()), consumed)
+    if dataset._run.corpus.holds_out_by_file:
+        refuse_order_1(theirs)  # Even if it may be inexact.
+    start = dataset._run.laid_out_as(theirs).history(0)
+    old, new = parts_of(theirs), parts_of(up_to(start, consumed))
+    if names := [name for name in new | old if new.get(name) != old.get(name)]:
+        return f"differs in {', '.join(names)}"
+    dataset.resume(start.to_bytes())
+    return None
+
+
+def up_to(start: Checkpoint, consumed: int) -> Checkpoint:
+    """With only the weights and the sources that so many samples have come from."""
+    points = [it for it in start.weights.points() if it[0] < max(consumed * start.seq_len, 1)]
+    weights = [(key, {name: it for name, it in of.items() if it}) for key, of in points]
+    sources = {name: start.sources[name] for _, of in weights for name in of}
+    return replace(start, weights=Schedule.of(weights), sources=sources)
+
+
+def parts_of(start: Checkpoint) -> dict[str, object]:
+    """By the names that a message gives them."""
+    sources = {f"source {name!r}": it for name, it in start.sources.items()}
+    return {**start.settings, "seq_len": start.seq_len, "the weights": start.weights, **sources}
