@@ -133,7 +133,7 @@ def train(args: argparse.Namespace, device: torch.device) -> None:
     else:
         seq_len = args.seq_len
         dataset = tokenlane.torch.Dataset(
-            args.data, seq_len, global_batch_size=args.global_batch_size, lanes="auto", **settings
+            args.data, seq_len, global_batch_size=args.global_batch_size, **settings
         )
     torch.manual_seed(0)
     model = GPT(args.vocab_size, seq_len, args.width, args.layers).to(device)

@@ -37,7 +37,6 @@ def train(args: argparse.Namespace) -> None:
         args.data,
         seq_len=args.seq_len,
         global_batch_size=args.global_batch_size,
-        lanes="auto",
         lookahead=True,
         rank=jax.process_index(),  # A rank is a host, whatever its devices.
         world_size=jax.process_count(),

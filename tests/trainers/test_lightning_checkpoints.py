@@ -10,7 +10,6 @@ import pytest
 from trainer_kit import (
     DOCUMENTS_MEET,
     OF_LIGHTNING,
-    ROUNDED_EPOCHS,
     SETTINGS,
     dataset,
     joined,
@@ -31,7 +30,6 @@ SLURMEnvironment = needs.module("lightning.pytorch.plugins.environments").SLURME
 pytestmark = pytest.mark.filterwarnings(
     *OF_LIGHTNING,
     DOCUMENTS_MEET,
-    ROUNDED_EPOCHS,
     "ignore:.*fork",
     "ignore:.*LeafSpec",
     "ignore:.*lr_scheduler",

@@ -5,7 +5,6 @@ from trainer_kit import (
     DOCUMENTS_MEET,
     LOOPBACK,
     OF_LIGHTNING,
-    ROUNDED_EPOCHS,
     SETTINGS,
     STEP,
     dataset,
@@ -26,9 +25,7 @@ L = needs.module("lightning.pytorch")
 DataModule = needs.module("tokenlane.torch.lightning").DataModule
 StatefulDataLoader = needs.module("torchdata.stateful_dataloader").StatefulDataLoader
 
-pytestmark = pytest.mark.filterwarnings(
-    *OF_LIGHTNING, "ignore:.*fork", DOCUMENTS_MEET, ROUNDED_EPOCHS
-)
+pytestmark = pytest.mark.filterwarnings(*OF_LIGHTNING, "ignore:.*fork", DOCUMENTS_MEET)
 
 
 class Recorder(L.LightningModule):
@@ -72,7 +69,8 @@ def fit(data, folder, *, resume=None, val=None, save=None, model=None, **options
 
 @pytest.mark.parametrize("limit", [{"max_epochs": 3}, {"max_steps": 24}], ids=str)
 @pytest.mark.parametrize(("save", "cuts"), [(None, [8, 16]), (1, [1, 7, 8, 9, 16])], ids=str)
-def test_the_datamodule_resumes_from_any_checkpoint(corpus, stream, tmp_path, limit, save, cuts):
+def test_the_datamodule_resumes_from_any_checkpoint(corpus, tmp_path, limit, save, cuts):
+    stream = reference(corpus, whole_epochs="max_epochs" in limit)
     assert fit(DataModule(dataset(corpus)), tmp_path, save=save, **limit).seen == stream[:24]
     for cut in cuts:
         assert (

@@ -97,13 +97,13 @@ def test_shifted_items_have_the_inputs_and_pieces_of_plain_ones(corpus):
         torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
 
 
-def test_with_lookahead_each_token_is_a_target_once_but_for_each_lanes_first(corpus):
+def test_with_lookahead_each_token_is_a_target_once_but_for_the_first(corpus):
     items = list(dataset(corpus, format="shifted", repeat=False, include="lengths"))
     inputs = torch.cat([it["input_ids"].flatten() for it in items])
     targets = torch.cat([it["labels"].flatten() for it in items])
     missed = inputs[inputs > 0].bincount(minlength=VOCAB)
     missed -= targets[targets != X].bincount(minlength=VOCAB)
-    assert (missed.min(), missed.sum()) == (0, 4)
+    assert (missed.min(), missed.sum()) == (0, 1)
 
 
 FINE_TUNING = {

@@ -75,7 +75,9 @@ def test_another_seq_len_needs_allow_changes(corpus):
     state = dataset(corpus).state_dict(step=3)
     with pytest.raises(tokenlane.CheckpointError, match="allow_changes"):
         dataset(corpus, seq_len=16).load_state_dict(state)
-    data = dataset(corpus, seq_len=16, allow_changes=True, include=["step"])
+    with pytest.raises(tokenlane.CheckpointError, match="partly_read"):
+        dataset(corpus, seq_len=16, allow_changes=True).load_state_dict(state)
+    data = dataset(corpus, seq_len=16, allow_changes=True, partly_read="rest", include=["step"])
     data.load_state_dict(state)
     item = next(iter(torch.utils.data.DataLoader(data, batch_size=None, num_workers=1)))
     assert (item["step"], item["input_ids"].shape) == (3, (STEP, 16))

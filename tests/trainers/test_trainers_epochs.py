@@ -3,9 +3,10 @@
 import itertools
 import pickle
 import warnings
+from collections import Counter
 
 import pytest
-from trainer_kit import OF_LIGHTNING, on_ranks, torch
+from trainer_kit import DOCUMENTS_MEET, OF_LIGHTNING, on_ranks, torch
 from trl_kit import ARGUMENTS, llama, logged, ours, tokenizer, transformers, trl
 
 import making
@@ -37,7 +38,7 @@ def examples(tmp_path_factory):
 
 
 def data_of(source, size=4, **settings):
-    usual = {"format": "transformers", "packing": "rows", "whole_epochs": True, "lanes": 2}
+    usual = {"format": "transformers", "packing": "rows"}
     return tokenlane.torch.Dataset(source, 6, global_batch_size=size, **usual | settings)
 
 
@@ -96,7 +97,7 @@ def under_trl(*arguments, **options):
     return under_transformers(*arguments, kind=ours.SFTTrainer, **options)
 
 
-def under_lightning(data, folder, epochs=2, steps=-1, resume=None, after=None):
+def under_lightning(data, folder, epochs=2, steps=-1, resume=None, after=None, **options):
     run = Run()
 
     class Module(L.LightningModule):
@@ -118,6 +119,8 @@ def under_lightning(data, folder, epochs=2, steps=-1, resume=None, after=None):
                     after(len(run.updates))
 
         def configure_optimizers(self):
+            if self.trainer.strategy.restore_checkpoint_after_setup:
+                assert self.trainer.estimated_stepping_batches
             return torch.optim.SGD(self.parameters(), lr=0.1)
 
     names = {"filename": "{step}", "auto_insert_metric_name": False}
@@ -128,10 +131,9 @@ def under_lightning(data, folder, epochs=2, steps=-1, resume=None, after=None):
         accelerator="cpu",
         devices=ranks,
         callbacks=[saver],
-        max_epochs=epochs if steps < 0 else None,
         max_steps=steps,
         accumulate_grad_batches=3,
-        **quiet,
+        **quiet | {"max_epochs": epochs if steps < 0 else None} | options,
     )
     trainer.fit(
         module := Module(), DataModule(data), ckpt_path=resume and folder / f"{resume}.ckpt"
@@ -163,7 +165,7 @@ def test_each_example_comes_once_an_epoch_and_a_resume_is_exact(examples, tmp_pa
 @BOTH
 @pytest.mark.parametrize(("size", "cut"), [(3, 2), (2, 1), (9, 1)])
 def test_epochs_stay_whole_through_another_batch_size(examples, tmp_path, train, size, cut):
-    head = train(data_of(examples), tmp_path, steps=cut)
+    head = train(data_of(examples, whole_epochs=True), tmp_path, steps=cut)
     tail = train(data_of(examples, size), tmp_path, epochs=3, resume=cut)
     assert_whole(head.seen() + tail.seen(), 3)
     assert tail.epochs[-1] == (2 if train is under_lightning else 3)
@@ -175,28 +177,143 @@ def test_a_part_of_an_epoch_and_a_second_train_count_from_where_the_data_is(exam
     assert under_transformers(data, tmp_path, epochs=1.5).epochs == [0.6, 1, 1.6]
 
 
-def test_a_table_has_whole_epochs_too(tmp_path):
+def running(source, steps, **settings):
+    """The examples of so many steps, where one epoch runs into the next."""
+    items = itertools.islice(data_of(source, **settings).stream(), steps)
+    return [n for it in items for n in firsts(it)]
+
+
+@BOTH
+@pytest.mark.parametrize("settings", [{"whole_epochs": False}, {"order": 1}], ids=str)
+def test_a_setting_keeps_the_running_stream(examples, tmp_path, train, settings):
+    run = train(data_of(examples, **settings), tmp_path)
+    assert run.seen() == running(examples, 10 if train is under_lightning else 12, **settings)
+
+
+@BOTH
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize("weight", [None, 1])
+def test_a_stored_run_without_whole_epochs_goes_on_as_it_was(
+    examples, tmp_path, train, order, weight
+):
+    source = tokenlane.Source(examples, weight)
+    run = train(data_of(source, order=order, whole_epochs=False), tmp_path)
+    again = train(data_of(source), tmp_path, resume=1)
+    assert (again.updates, again.epochs) == (run.updates[1:], run.epochs[1:])
+
+
+@BOTH
+def test_a_stored_run_keeps_its_whole_epochs_when_steps_are_counted(examples, tmp_path, train):
+    run = train(data_of(examples), tmp_path)
+    assert train(data_of(examples), tmp_path, steps=4, resume=1).updates == run.updates[1:]
+
+
+@BOTH
+@pytest.mark.parametrize(
+    "move",
+    [
+        lambda data: data.seek(7),
+        lambda data: data.set_epoch(4),
+        lambda data: (data.skip(2), data.exclude([("a.parquet", 0)])),
+        lambda data: next(iter(data)),
+        lambda data: (list(data), data.seek(0)),
+        lambda data: data.resume(data.checkpoint()),
+    ],
+    ids=["seek", "set_epoch", "skip", "look", "rewind", "resume at 0"],
+)
+def test_a_moved_dataset_trains_as_one_that_was_given_whole_epochs(examples, tmp_path, train, move):
+    plain, given = data_of(examples), data_of(examples, whole_epochs=True)
+    move(plain), move(given)
+    assert train(plain, tmp_path).updates == train(given, tmp_path).updates
+    assert pickle.loads(pickle.dumps(plain)).checkpoint() == given.checkpoint()
+
+
+@BOTH
+@pytest.mark.parametrize("packing", ["concat", "best_fit", "rows"])
+def test_a_look_at_a_batch_repeats_and_loses_no_token(tmp_path, train, packing):
+    rows = [[n, n + 20, n + 40, n + 60] for n in EXAMPLES]
+    making.write(tmp_path / "a" / "a.parquet", rows)
+    with making.filtered(making.MUCH_PADDING, DOCUMENTS_MEET):
+        data = data_of(tmp_path / "a", packing=packing)
+        first = next(iter(data))["input_ids"]
+        train(data, tmp_path, epochs=1)
+    later = [data.batch_at(step).tokens for step in range(1, data.step)]
+    seen = [n for it in (first, *later) for n in it.flatten().tolist() if n]
+    assert sorted(seen) == sorted(itertools.chain(*rows))
+
+
+@BOTH
+def test_epochs_are_refused_once_one_has_run_into_the_next(examples, tmp_path, train):
+    train(data := data_of(examples), tmp_path, steps=2)
+    with pytest.raises(tokenlane.ConfigError, match=r"was read up to step . .*seek\(0\)"):
+        train(data, tmp_path)
+    data.seek(0)
+    assert_whole(train(data, tmp_path).seen())
+
+
+def test_lightning_counts_epochs_beside_steps_unless_it_cuts_them(examples, tmp_path):
+    assert_whole(under_lightning(data_of(examples), tmp_path, steps=99, max_epochs=2).seen())
+    run = under_lightning(data_of(examples), tmp_path, limit_train_batches=3)
+    assert run.seen() == running(examples, 6)
+
+
+class RestoringLate(L.strategies.SingleDeviceStrategy):
+    restore_checkpoint_after_setup = True  # As under FSDP and DeepSpeed.
+
+
+@pytest.mark.parametrize("weight", [None, 1])
+def test_lightning_may_measure_an_epoch_before_it_resumes(examples, tmp_path, weight):
+    source = tokenlane.Source(examples, weight)
+    run = under_lightning(data_of(source, order=1), tmp_path, epochs=5)
+    again = under_lightning(data_of(source), tmp_path, 5, resume=1, strategy=RestoringLate())
+    assert again.updates == run.updates[1:]
+
+
+@pytest.fixture(scope="module")
+def with_replay(examples, tmp_path_factory):
+    web = tmp_path_factory.mktemp("web")
+    making.write(web / "a.parquet", [[n, 50] for n in range(100, 200)])
+    return {"chats": tokenlane.Source(examples, 0.9), "web": tokenlane.Source(web, 0.1)}
+
+
+@ALL
+def test_three_epochs_of_the_chats_with_replay(with_replay, tmp_path, train):
+    with pytest.raises(tokenlane.ConfigError, match=r"among chats, web, .*epoch_of=.*max_steps"):
+        train(data_of(with_replay), tmp_path, epochs=3)
+    run = train(data_of(with_replay, epoch_of="chats"), tmp_path, epochs=3)
+    assert_whole([n for n in run.seen() if n < 100], 3)
+    assert list(Counter(n for n in run.seen() if n >= 100).values()) == [1] * 6
+    assert train(data_of(with_replay), tmp_path, epochs=3, resume=1).updates == run.updates[1:]
+
+
+@BOTH
+def test_a_change_of_course_is_told_where_the_whole_epochs_came_from(
+    examples, with_replay, tmp_path, train
+):
+    train(data_of({"chats": examples}), tmp_path, epochs=1)
+    with pytest.raises(tokenlane.CheckpointError, match="as a trainer that counts epochs gives"):
+        train(data_of(with_replay, allow_changes=True), tmp_path, resume=1)
+
+
+@pytest.mark.parametrize(("whole", "end"), [(None, 15), (True, 15), (False, 18)])
+def test_a_table_has_whole_epochs_too_and_a_resume_keeps_to_the_stored_run(tmp_path, whole, end):
+    def train(resume=None, **settings):
+        data = ours.preference_dataset(tmp_path / "data", 4, **settings)
+        saving = {"save_strategy": "steps", "save_steps": 1}
+        config = trl.DPOConfig(tmp_path, gradient_accumulation_steps=3, **ARGUMENTS | saving)
+        trainer = ours.DPOTrainer(llama(), llama(), config, None, data, None, tokenizer())
+        return trainer.train(resume).global_step, data.step, trainer.state.epoch
+
     pairs = {it: [[n] for n in EXAMPLES] for it in ("prompt_ids", "chosen_ids", "rejected_ids")}
     making.write(tmp_path / "data" / "a.parquet", pairs)
-    data = ours.preference_dataset(tmp_path / "data", 4, whole_epochs=True)
-    config = trl.DPOConfig(tmp_path, gradient_accumulation_steps=3, **ARGUMENTS)
-    trainer = ours.DPOTrainer(llama(), llama(), config, None, data, None, tokenizer())
-    assert trainer.train().global_step == 6
-    assert (data.step, trainer.state.epoch) == (15, 3)
-
-
-@pytest.mark.parametrize(("train", "epochs"), [(under_transformers, 1.41), (under_lightning, 1.18)])
-def test_a_rounded_epoch_is_warned_of_where_epochs_count(examples, tmp_path, train, epochs):
-    with pytest.warns(tokenlane.TokenlaneWarning, match=f"is {epochs} epochs.*whole_epochs=True"):
-        train(data_of(examples, whole_epochs=False), tmp_path, epochs=1)
-    train(data_of(examples, whole_epochs=False), tmp_path, steps=1)
+    assert train(whole_epochs=whole) == train(str(tmp_path / "checkpoint-1")) == (6, end, 3)
 
 
 @BOTH
 @pytest.mark.parametrize("whole", [True, False])
 def test_data_that_runs_out_ends_training_with_a_word(examples, tmp_path, train, whole):
     def data():
-        return data_of(tokenlane.Source(examples, max_epochs=3), whole_epochs=whole, lanes=1)
+        return data_of(tokenlane.Source(examples, max_epochs=3), whole_epochs=whole)
 
     with pytest.warns(tokenlane.TokenlaneWarning, match="every source has had its max_epochs"):
         run = train(data(), tmp_path, steps=10**9)
@@ -216,7 +333,9 @@ def test_a_callback_excludes_and_skips_and_the_save_has_it(examples, tmp_path, t
             data.exclude([("a.parquet", 0)])
             data.skip(skipped)
 
-    plain = [firsts(it) for it in itertools.islice(data_of(examples).stream(), 10)]
+    plain = [
+        firsts(it) for it in itertools.islice(data_of(examples, whole_epochs=True).stream(), 10)
+    ]
     later = [n for it in plain[3 + skipped :] for n in it if n != 1]
     run = train(data := data_of(examples), tmp_path, after=after)
     assert (run.seen()[12:], run.pending, data.step) == (later, [], 10)
@@ -227,7 +346,7 @@ def test_a_callback_excludes_and_skips_and_the_save_has_it(examples, tmp_path, t
 
 @BOTH
 def test_what_is_excluded_before_a_resume_holds(examples, tmp_path, train):
-    train(data_of(examples), tmp_path, steps=2)
+    train(data_of(examples), tmp_path, epochs=1)
     data = data_of(examples)
     data.exclude([("a.parquet", 0)])
     assert sorted(train(data, tmp_path, resume=2).seen()) == EXAMPLES[1:]
@@ -284,6 +403,17 @@ def as_a_rank(examples, folder):
         ]
     words = sum("training ends early" in str(it.message) for it in said)
     return words, [(it.updates, it.weights.tolist()) for it in runs]
+
+
+def three_epochs(examples, folder):
+    trains = (under_transformers, under_trl, under_lightning)
+    return [train(data_of(examples), folder / train.__name__, epochs=3).seen() for train in trains]
+
+
+@pytest.mark.full
+def test_two_ranks_train_on_each_example_three_times(examples, tmp_path):
+    for first, second in zip(*on_ranks(2, three_epochs, examples, tmp_path), strict=True):
+        assert sorted(first + second) == sorted(EXAMPLES * 3)
 
 
 def capped(examples):

@@ -6,12 +6,12 @@ import json
 
 import pytest
 from trainer_kit import (
-    ROUNDED_EPOCHS,
     SETTINGS,
     VOCAB,
     dataset,
     joined,
     on_ranks,
+    reference,
     refused,
     rows,
     torch,
@@ -198,13 +198,15 @@ LIMITS = [{"num_train_epochs": 2}, pytest.param({"max_steps": 6}, marks=pytest.m
 
 
 @pytest.mark.parametrize("limit", LIMITS, ids=str)
-@pytest.mark.filterwarnings(ROUNDED_EPOCHS)
-def test_the_trainer_resumes_with_the_same_batches_and_losses(corpus, stream, tmp_path, limit):
+def test_the_trainer_resumes_with_the_same_batches_and_losses(corpus, tmp_path, limit):
+    is_whole = "num_train_epochs" in limit
+    stream, steps = reference(corpus, whole_epochs=is_whole), 8 if is_whole else 9
+    ends = [3, 6, steps, steps + 3, steps + 6, 2 * steps]  # Of the updates.
     seen, losses, epochs = train(corpus, tmp_path, gradient_accumulation_steps=3, **limit)
-    assert (seen, epochs) == (stream[:18], pytest.approx([n / 3 for n in range(1, 7)]))
+    assert (seen, epochs) == (stream[: ends[-1]], pytest.approx([it / steps for it in ends]))
     for cut in (2, 3, 4):
         again = train(corpus, tmp_path, cut, gradient_accumulation_steps=3, **limit)
-        assert again == (stream[3 * cut : 18], pytest.approx(losses), epochs)
+        assert again == (seen[ends[cut - 1] :], pytest.approx(losses), epochs)
 
 
 class Counting(torch.nn.Module):

@@ -25,7 +25,6 @@ STEP = 6  # Sequences in a step of the whole job.
 EPOCHS = [8, 7, 7, 8]  # Their steps. They differ on purpose.
 LOOPBACK = {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 DOCUMENTS_MEET = "ignore:packed documents see"
-ROUNDED_EPOCHS = "ignore:each of the trainer's epochs is"
 # The first alone would also hide each TokenlaneWarning that Lightning's call leads to.
 OF_LIGHTNING = ("ignore:::lightning", "error::tokenlane.TokenlaneWarning")
 

@@ -66,8 +66,9 @@ class TensorSpec(Spec):
 
 class TableDatasetSpec(TensorSpec, TableSpec):
     _: KW_ONLY
-    whole_epochs: bool = setting(STEPS, kinds.BOOLEAN, default=False)
-    """End a trainer's epochs with the table's, even in a short update."""
+    whole_epochs: bool | None = setting(STEPS, kinds.BOOLEAN, default=None)
+    """End a trainer's epochs with the table's, even in a short update. By default as in the state
+    that it resumes, else on under a trainer that counts epochs."""
 
 
 class DatasetSpec(TensorSpec, LoaderSpec):

@@ -26,6 +26,7 @@ class BaseDataset(BaseLoader[RunT, Item], IterableDataset[Item]):
     """A loader whose batches are items of tensors."""
 
     _spec: DatasetSpec | TableDatasetSpec
+    _was_resumed = False
 
     def _set_up(self, spec: DatasetSpec | TableDatasetSpec) -> None:
         if spec.group is not None:
@@ -135,6 +136,21 @@ class BaseDataset(BaseLoader[RunT, Item], IterableDataset[Item]):
         if self._spec.rank is None and self._spec.world_size is None:
             self._ranks, self._follows_job = ranks, False
 
+    @property
+    @abc.abstractmethod
+    def _has_whole_epochs(self) -> bool: ...
+
+    @abc.abstractmethod
+    def _make_epochs_whole(self, by_steps: str) -> None:
+        """Raises ConfigError if it cannot. `by_steps` tells the trainer to count steps instead."""
+
+    def _count_epochs(self, by_steps: str) -> None:
+        """Make them whole, unless the user or a stored run has decided. Order 1 is only stored."""
+        spec, run = self._spec, self._run
+        is_stored = run.spec.order == 1 or (self._was_resumed and run.first_new_step)
+        if spec.repeat and spec.whole_epochs is None and not (is_stored or self._has_whole_epochs):
+            self._make_epochs_whole(by_steps)
+
     def _commit(self) -> None:
         """All that was handed out has been trained on."""
         self._trained = self._position
@@ -207,6 +223,10 @@ class BaseDataset(BaseLoader[RunT, Item], IterableDataset[Item]):
         is_there = get_worker_info() and self._claim.holds() and state_dict == self.state_dict()
         if not (self._is_idle or is_there):
             super().load_state_dict(state_dict, *args, **kwargs)
+
+    def _resume_as(self, run: RunT) -> None:
+        super()._resume_as(run)
+        self._was_resumed = True
 
     def __getstate__(self) -> dict[str, Any]:
         if frameworks.is_spawning():  # A spawned worker cannot see who reads it.

@@ -11,36 +11,35 @@ from tokenlane.errors import ConfigError
 from tokenlane.torch._base import BaseDataset
 from tokenlane.torch._items import Item
 
-_ROUNDING = 0.01
-
 
 class TrainerEpochs:
-    """Cuts the endless stream every `steps` batches.
+    """Each `for` is one of the data's whole epochs, or else `steps` batches of the endless stream.
 
-    The data's own epochs can differ by a step, and a trainer asks for the length only once. So
-    `steps` is by default that of a new run's first epoch, rounded up to a multiple of `together`.
-
-    Args:
-        is_whole: End each `for` with the data's own epoch, even before so many batches.
+    Epochs that run into each other can differ by a step, and a trainer asks for the length only
+    once. So `steps` is by default that of the first, rounded up to a multiple of `together`.
     """
 
-    def __init__(
-        self, dataset: BaseDataset[Any], steps: int | None, *, is_whole: bool, together: int = 1
-    ) -> None:
+    def __init__(self, dataset: BaseDataset[Any], steps: int | None, together: int = 1) -> None:
         if not dataset._spec.repeat:
             raise ConfigError("repeat=False is for evaluation. Leave it out of the training data.")
-        self._dataset, self.is_whole, self._together = dataset, is_whole, together
-        first_epoch = dataset._run.on_ranks(dataset._run.ranks).epoch_around(0)
-        self._steps = steps or math.ceil(len(first_epoch) / together) * together
+        self._dataset, self._steps, self._together = dataset, steps, together
+        self.measure()
         self.done_already = 0  # Of the next epoch, before a resume.
         self.batches = 0  # Handed out in this `for`.
         self.real_rows = 0  # Handed out so far.
 
+    def measure(self) -> None:
+        """Again if the dataset has come to be in another run."""
+        dataset, run = self._dataset, self._dataset._run
+        self.is_whole = self._steps is None and dataset._has_whole_epochs
+        first_epoch = run.on_ranks(run.ranks).epoch_around(0)
+        self._length = self._steps or math.ceil(len(first_epoch) / self._together) * self._together
+
     def __len__(self) -> int:
-        return self._steps
+        return self._length
 
     def __iter__(self) -> Iterator[Item]:
-        dataset, steps = self._dataset, self._steps - self.done_already
+        dataset, steps = self._dataset, self._length - self.done_already
         self.batches = self.done_already = 0
         items = Batches(dataset, dataset._take, self._begin, whole_run=not self.is_whole)
         return map(self._counted, items if self.is_whole else itertools.islice(items, steps))
@@ -62,20 +61,6 @@ class TrainerEpochs:
             updates += math.ceil(run.omissions.count_batches(range(step, end)) / self._together)
             step = end
         return updates
-
-    def warn_of_rounding(self) -> None:
-        """For a trainer that is told to stop after a number of epochs."""
-        run, start = self._dataset._run, self._dataset.step
-        before, after = run.progress(start), run.progress(min(start + len(self), run.end_step))
-        taken = sum((after[name][0] - epochs) * size for name, (epochs, size) in before.items())
-        epochs = float(taken / sum(size for _, size in before.values()))
-        if epochs > 1 + _ROUNDING and not self.is_whole:
-            warn(
-                f"each of the trainer's epochs is {epochs:.2f} epochs of the data, since it is "
-                f"rounded up to {len(self):,} whole batches, {self._together} to an update. For "
-                "each example once an epoch, give the dataset whole_epochs=True. Or train for a "
-                "number of steps."
-            )
 
 
 def last_epoch(dataset: BaseDataset[Any]) -> range:

@@ -34,6 +34,7 @@ class KeepPosition(transformers.TrainerCallback):  # type: ignore[misc]
     ) -> None:
         self._dataset = dataset
         self._checkpoint, self._on_begin = checkpoint, on_begin
+        self._saved: Any = None  # The Trainer's state that it starts from.
         self._state: Any = None  # While it trains.
         self._stop: float = math.inf  # The dataset's step at which training is over.
         self._first_epoch = 0  # The data's epoch that the Trainer counts as 0.
@@ -41,16 +42,29 @@ class KeepPosition(transformers.TrainerCallback):  # type: ignore[misc]
         self._updates_per_epoch = self._together = 1
         self.rows = self.updates = 0  # Of this rank, in this call of train().
 
+    def prepare(self, args: Any, epochs: TrainerEpochs) -> None:
+        """Put the dataset in the run that it trains in, before the Trainer asks for its length."""
+        self.finish()  # The Trainer tries again when memory runs out.
+        self._saved = saved = _read_saved(args, self._checkpoint)
+        if _STATE_KEY in saved.stateful_callbacks:
+            self._dataset.load_state_dict(saved.stateful_callbacks[_STATE_KEY])
+        elif saved.global_step and not self._dataset._moved:
+            batches = saved.global_step * args.gradient_accumulation_steps
+            raise CheckpointError(
+                "the checkpoint's trainer_state.json has no state of a tokenlane dataset. Before "
+                "train(), say where to go on: dataset.seek(0) for data that is new to the model, "
+                f"or dataset.seek({batches}) to leave out as many batches as it has had."
+            )
+        if args.max_steps < 0:
+            self._dataset._count_epochs("give the trainer max_steps")
+        epochs.measure()
+
     def plan(self, args: Any, epochs: TrainerEpochs, usual: tuple[Any, ...]) -> tuple[Any, ...]:
         """The Trainer's initial values, with the updates that the data really has left."""
         self._num_train_epochs, per_epoch, *others, max_steps = usual
-        is_whole, by_epochs = epochs.is_whole, args.max_steps < 0
-        if by_epochs:
-            epochs.warn_of_rounding()
+        is_whole, by_epochs, saved = epochs.is_whole, args.max_steps < 0, self._saved
         if not is_whole and not self._dataset._run.runs_out:
             return usual
-        saved = _read_saved(args, self._checkpoint)
-        self._restore(args, saved)
         run, left = self._dataset._run, max(max_steps - saved.global_step, 0)
         self._first_epoch = self._dataset.epoch - math.floor(saved.epoch or 0)
         if is_whole and by_epochs:
@@ -73,18 +87,6 @@ class KeepPosition(transformers.TrainerCallback):  # type: ignore[misc]
             self._state = None
         self._dataset._end_training()
 
-    def _restore(self, args: Any, state: Any) -> None:
-        self.finish()  # The Trainer tries again when memory runs out.
-        if _STATE_KEY in state.stateful_callbacks:
-            self._dataset.load_state_dict(state.stateful_callbacks[_STATE_KEY])
-        elif state.global_step and not self._dataset._moved:
-            batches = state.global_step * args.gradient_accumulation_steps
-            raise CheckpointError(
-                "the checkpoint's trainer_state.json has no state of a tokenlane dataset. Before "
-                "train(), say where to go on: dataset.seek(0) for data that is new to the model, "
-                f"or dataset.seek({batches}) to leave out as many batches as it has had."
-            )
-
     def _keep(self) -> None:
         self._count_whole_epochs()
         self._state.stateful_callbacks[_STATE_KEY] = self._dataset.state_dict()
@@ -95,7 +97,7 @@ class KeepPosition(transformers.TrainerCallback):  # type: ignore[misc]
         del self._state.stateful_callbacks[_STATE_KEY]  # It would soon be out of date.
 
     def _count_whole_epochs(self) -> None:
-        if self._dataset._spec.whole_epochs and (trained := self._dataset._trained):
+        if self._dataset._has_whole_epochs and (trained := self._dataset._trained):
             run = self._dataset._run
             step = run.omissions.unskipped(trained.step)
             steps = run.epoch_around(step)
@@ -105,7 +107,6 @@ class KeepPosition(transformers.TrainerCallback):  # type: ignore[misc]
     # The Trainer's hooks
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        self._restore(args, state)
         self._on_begin()
         self._dataset._commit()
         # Made only for a save: with many exclusions the dataset's state has megabytes.

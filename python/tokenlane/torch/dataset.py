@@ -1,6 +1,7 @@
 """Packed token batches as tensors, whole or cut into micro-batches."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,13 +9,14 @@ from numpy.typing import NDArray
 from tokenlane import _core
 from tokenlane._base_loader import Track
 from tokenlane._config.spec import constructor_of
-from tokenlane._run.run import Position
+from tokenlane._run.run import Cursor, Position
 from tokenlane._run.tokens import TokenRun
 from tokenlane._spec.dataset import DatasetSpec
 from tokenlane._spec.loader import PartlyRead
 from tokenlane._support import frameworks
 from tokenlane.batch import Batch
-from tokenlane.errors import ConfigError
+from tokenlane.checkpoint import Checkpoint
+from tokenlane.errors import CheckpointError, ConfigError
 from tokenlane.loader import TokenLoader
 from tokenlane.torch._base import BaseDataset
 from tokenlane.torch._items import Item
@@ -47,7 +49,43 @@ class Dataset(BaseDataset[TokenRun], TokenLoader[Item]):
     ) -> None:
         """As `Loader.resume`. The dataset's own `allow_changes` and `partly_read` hold too."""
         spec = self._spec
-        super().resume(state, allow_changes or spec.allow_changes, partly_read or spec.partly_read)
+        allowed = allow_changes or spec.allow_changes
+        try:
+            super().resume(state, allowed, partly_read or spec.partly_read)
+        except CheckpointError as error:
+            if allowed and "whole_epochs" in Checkpoint.from_bytes(state).settings:
+                error.add_note(
+                    "The checkpoint has whole epochs, as a trainer that counts epochs gives, and "
+                    "allow_changes does not hold for those. For other data, load the model's "
+                    "weights and start a new run. One that counts steps can change course."
+                )
+            raise
+
+    @property
+    def _has_whole_epochs(self) -> bool:
+        return bool(self._run.spec.whole_epochs)
+
+    def _make_epochs_whole(self, by_steps: str) -> None:
+        """As if it had begun so. The run's history carries that to copies and to other ranks."""
+        run, position, sources = self._run, self._position, self._spec.source
+        if any(it.weight for it in sources.values()):
+            raise ConfigError(
+                "the trainer counts epochs, and with weights each source has epochs of another "
+                "length. Name the sources of which one pass is an epoch, among "
+                f"{', '.join(sources)}, as the dataset's epoch_of=[...]. Or {by_steps}."
+            )
+        past = run.history(run.first_new_step)
+        past = replace(past, settings={**past.settings, "whole_epochs": True})
+        whole = run.on_ranks(run.ranks).resumed(past)
+        if self._epoch_set:
+            position = position._replace(step=whole.first_step_of(self._epoch_set))
+        elif self._has_read and whole.progress(position.step) != run.progress(position.step):
+            raise ConfigError(
+                f"the trainer counts epochs, and the dataset was read up to step {position.step:,} "
+                "with one epoch running into the next. Start it again with seek(0), or give it "
+                f"whole_epochs=True from the start. Or {by_steps}."
+            )
+        self._amend(Track(whole, Cursor(position)), whole, position)
 
     def _between_steps(self) -> Position:
         self._forget_what_workers_read()

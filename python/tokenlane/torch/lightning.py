@@ -1,5 +1,6 @@
 """Training under Lightning."""
 
+import contextlib
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,7 +10,7 @@ from tokenlane._config.ranks import Ranks
 from tokenlane._support.quoting import quoted
 from tokenlane.errors import ConfigError
 from tokenlane.torch._base import BaseDataset, check_for_evaluation
-from tokenlane.torch._compat.lightning import join_training, lightning
+from tokenlane.torch._compat.lightning import forget_data, join_training, lightning, settle_run
 from tokenlane.torch._epochs import TrainerEpochs, last_epoch
 
 __all__ = ["DataModule"]
@@ -23,8 +24,8 @@ class DataModule(lightning.LightningDataModule):  # type: ignore[misc]
     Args:
         val: With `test`, datasets for evaluation, usually with `repeat=False`.
         steps_per_epoch: The batches in each of Lightning's epochs, which cut the one stream
-            without changing it. By default those of the data's first epoch, or with
-            `whole_epochs=True` of each.
+            without changing it. By default the epochs are the data's own, and `max_epochs` makes
+            them whole.
     """
 
     def __init__(
@@ -57,14 +58,13 @@ class DataModule(lightning.LightningDataModule):  # type: ignore[misc]
         return datasets
 
     def train_dataloader(self) -> TrainerEpochs:
-        dataset, steps = self._on_its_ranks(self._train), self._steps_per_epoch
-        is_whole = dataset._spec.whole_epochs and steps is None
-        if is_whole:  # Lightning holds its restored count against this length.
-            steps = dataset._run.omissions.count_batches(last_epoch(dataset))
-        epochs = _Epochs(dataset, steps, is_whole=is_whole)
+        dataset = self._on_its_ranks(self._train)
+        if self.trainer:
+            # A resume may yet come, and be accepted. If none does, the first batch raises this.
+            with contextlib.suppress(ConfigError):
+                settle_run(self.trainer, dataset, self._steps_per_epoch)
+        epochs = _Epochs(dataset, self._steps_per_epoch)
         epochs.module = self
-        if steps is None and self.trainer and (self.trainer.max_epochs or 0) > 0:
-            epochs.warn_of_rounding()
         return epochs
 
     def state_dict(self) -> dict[str, Any]:
@@ -72,6 +72,8 @@ class DataModule(lightning.LightningDataModule):  # type: ignore[misc]
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._on_its_ranks(self._train).load_state_dict(state_dict)
+        if self.trainer and self._train._trained is None:
+            forget_data(self.trainer)
 
 
 class _Epochs(TrainerEpochs):
@@ -79,9 +81,15 @@ class _Epochs(TrainerEpochs):
 
     module: DataModule
 
+    def measure(self) -> None:
+        super().measure()
+        if self.is_whole:  # Lightning holds its restored count against this length.
+            self._length = self._dataset._run.omissions.count_batches(last_epoch(self._dataset))
+
     def _begin(self) -> None:
         trainer = self.module.trainer
         if trainer is not None and trainer.training:
+            settle_run(trainer, self._dataset, self._steps)
             join_training(trainer, self._dataset, self)
             super()._begin()
         else:

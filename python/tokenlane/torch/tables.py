@@ -1,5 +1,8 @@
 """A table's batches as tensors."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import torch
 
 from tokenlane import _core
@@ -12,6 +15,9 @@ from tokenlane.tables import RowLoader
 from tokenlane.torch._base import BaseDataset
 from tokenlane.torch._items import Item
 
+# Beside the checkpoint, which has only what fixes the rows' order, and so suits a TableLoader too.
+_WHOLE_KEY = "whole_epochs"
+
 
 class TableDataset(BaseDataset[TableRun], RowLoader[Item]):
     """A `TableLoader` whose items are whole batches: dicts of tensors, for this rank.
@@ -21,6 +27,7 @@ class TableDataset(BaseDataset[TableRun], RowLoader[Item]):
 
     _spec: TableDatasetSpec
     _SPEC = TableDatasetSpec
+    _was_made_whole = False  # By a trainer, in this process or before a resume.
 
     @constructor_of(TableDatasetSpec)
     def __init__(self, spec: TableDatasetSpec) -> None:
@@ -33,3 +40,21 @@ class TableDataset(BaseDataset[TableRun], RowLoader[Item]):
         item = Item((key, torch.from_numpy(array)) for key, array in arrays.items())
         item.real_rows = int(arrays[self._spec.row_mask].sum())
         return [item]
+
+    @property
+    def _has_whole_epochs(self) -> bool:
+        given = self._spec.whole_epochs
+        return self._was_made_whole if given is None else given
+
+    def _make_epochs_whole(self, by_steps: str) -> None:
+        self._was_made_whole = True
+
+    def state_dict(self, step: int | None = None, *, after: int | None = None) -> dict[str, Any]:
+        """As `Dataset.state_dict`. It also says whether a trainer's epochs are whole."""
+        state = super().state_dict(step, after=after)
+        return state | {_WHOLE_KEY: True} if state and self._has_whole_epochs else state
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """As `Dataset.load_state_dict`."""
+        super().load_state_dict(state_dict)
+        self._was_made_whole = _WHOLE_KEY in state_dict

@@ -22,13 +22,28 @@ lightning: Any = sys.modules.get("lightning.pytorch") or sys.modules.get("pytorc
 lightning = lightning or require("lightning.pytorch", extra="lightning", conda="lightning")
 
 
-def join_training(trainer: Any, dataset: BaseDataset[Any], epochs: TrainerEpochs) -> None:
-    """At the start of each of Lightning's epochs."""
-    dataset._refuse_micro_batches("Lightning", "accumulate_grad_batches")
+def settle_run(trainer: Any, dataset: BaseDataset[Any], steps_per_epoch: int | None) -> None:
+    """Put the dataset in the run that it trains in: a stored one, or one of whole epochs."""
     # Lightning has these if the run began without the DataModule. At an epoch's end it loads none.
     unloaded = trainer.fit_loop._combined_loader_states_to_load
     if len(unloaded) == 1 and not dataset._was_moved:
         dataset.load_state_dict(unloaded[0])
+    if (trainer.max_epochs or 0) > 0 and not (steps_per_epoch or _cuts_epochs_short(trainer)):
+        dataset._count_epochs("give the trainer max_steps in place of max_epochs")
+
+
+def forget_data(trainer: Any) -> None:
+    """Under FSDP or DeepSpeed, `estimated_stepping_batches` measures an epoch before the resume."""
+    trainer.fit_loop._combined_loader = None
+
+
+def _cuts_epochs_short(trainer: Any) -> bool:
+    return trainer.limit_train_batches != 1 or isinstance(trainer.limit_train_batches, int)
+
+
+def join_training(trainer: Any, dataset: BaseDataset[Any], epochs: TrainerEpochs) -> None:
+    """At the start of each of Lightning's epochs."""
+    dataset._refuse_micro_batches("Lightning", "accumulate_grad_batches")
     refuse_unrestored(dataset, trainer)
     _stop_if_run_out(trainer, dataset)
     # A trial for the learning rate wants its own callback first, and is undone.
@@ -152,7 +167,7 @@ def _put_off(number: int) -> Iterator[None]:
 
 def _end_with_the_data(trainer: Any, dataset: BaseDataset[Any]) -> None:
     """A skip or another batch size changes an epoch's length, which Lightning asks for once."""
-    if trainer.limit_train_batches != 1 or isinstance(trainer.limit_train_batches, int):
+    if _cuts_epochs_short(trainer):
         return
     loop, progress = trainer.fit_loop, trainer.fit_loop.epoch_loop.batch_progress
     left = dataset._run.omissions.count_batches(range(dataset.step, last_epoch(dataset).stop))

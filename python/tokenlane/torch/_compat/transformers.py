@@ -79,9 +79,10 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             keeper.finish()
 
     def set_initial_training_values(self, args: Any, dataloader: Any, *more: Any) -> Any:
-        usual = super().set_initial_training_values(args, dataloader, *more)
         if self._keeper is None or not isinstance(dataloader, TrainerEpochs):
-            return usual
+            return super().set_initial_training_values(args, dataloader, *more)
+        self._keeper.prepare(args, dataloader)
+        usual = super().set_initial_training_values(args, dataloader, *more)
         return self._keeper.plan(args, dataloader, usual)
 
     def _try_model(self, dataset: BaseDataset[Any]) -> None:
@@ -105,11 +106,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         if not isinstance(self.train_dataset, BaseDataset):
             return super().get_train_dataloader()
         dataset = self._checked(self.train_dataset)
-        is_whole, together = (
-            bool(dataset._run.spec.whole_epochs),
-            self.args.gradient_accumulation_steps,
-        )
-        return TrainerEpochs(dataset, None, is_whole=is_whole, together=together)
+        return TrainerEpochs(dataset, None, self.args.gradient_accumulation_steps)
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         dataset: Any = self.eval_dataset
