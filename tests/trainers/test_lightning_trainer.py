@@ -18,6 +18,7 @@ from trainer_kit import (
     torch,
 )
 
+import making
 import needs
 import tokenlane
 
@@ -76,6 +77,27 @@ def test_the_datamodule_resumes_from_any_checkpoint(corpus, tmp_path, limit, sav
         assert (
             fit(DataModule(dataset(corpus)), tmp_path, resume=cut, **limit).seen == stream[cut:24]
         )
+
+
+def test_a_tables_epochs_stay_whole_through_another_batch_size(tmp_path):
+    def run(size, **options):
+        table = tokenlane.torch.TableDataset(tmp_path / "table", ["input_ids"], size)
+        return fit(DataModule(table), tmp_path, max_epochs=2, **options).seen
+
+    making.write(tmp_path / "table" / "a.parquet", {"input_ids": list(range(12))})
+    seen = [n for it in run(4, save=1)[:1] + run(2, resume=1) for n in it]
+    assert sorted(seen[:12]) == sorted(seen[12:]) == list(range(12))
+
+
+def test_a_trial_for_the_learning_rate_leaves_the_epochs_whole(corpus, tmp_path):
+    model, data = Recorder(), DataModule(dataset(corpus))
+    quiet = {"logger": False, "enable_progress_bar": False, "default_root_dir": tmp_path}
+    trainer = L.Trainer(accelerator="cpu", max_epochs=2, **quiet)
+    tuner = needs.module("lightning.pytorch.tuner").Tuner(trainer)
+    tuner.lr_find(model, datamodule=data, num_training=2, update_attr=False)
+    model.seen = []
+    trainer.fit(model, data)
+    assert model.seen == reference(corpus, 16, whole_epochs=True)
 
 
 def test_the_datamodule_validates_after_every_epoch_and_accumulates(corpus, stream, tmp_path):
