@@ -43,7 +43,7 @@ PERFECT = "perfect"
 # Each order's defaults in the real run, which `loader_steps` scales down.
 REAL_SETTINGS = {
     "order-1": {"order": 1, "lanes": 256, "block_tokens": 2**21},
-    "order-2": {"lanes": 4300, "block_tokens": 2**20},
+    "order-2": {"lanes": 5350, "block_tokens": 2**20},
     "order-2-unscaled": {},
 }
 ORDERS = [PERFECT, *REAL_SETTINGS]

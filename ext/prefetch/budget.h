@@ -27,7 +27,7 @@ struct Budget {
                                         total_bytes / 16)) {}
 
   // What the lanes may hold. The rest is for portions that are read ahead.
-  [[nodiscard]] int64_t held_bytes() const { return portion_bytes / 8 * 7; }
+  [[nodiscard]] int64_t held_bytes() const { return portion_bytes / 16 * 15; }
 
   // About the least total with which they may hold so much.
   [[nodiscard]] int64_t enough(int64_t held) const {

@@ -112,6 +112,9 @@ class Packer {
 
   // How many units each row holds beyond its own.
   [[nodiscard]] virtual int64_t lookahead() const { return 0; }
+  // Whether a read that fails becomes padding. Then which units a read is for must depend on
+  // neither the budget nor a resume.
+  [[nodiscard]] virtual bool pads_damage() const { return false; }
   // As Store::requests_in_flight().
   [[nodiscard]] virtual int requests_in_flight() const = 0;
 

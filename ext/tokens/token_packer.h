@@ -73,6 +73,7 @@ class TokenPacker final : public Packer {
   [[nodiscard]] int64_t lot_bytes(int32_t source, int64_t block, int64_t units) const override;
   [[nodiscard]] int64_t batch_bytes(int64_t rows, int64_t length) const override;
   [[nodiscard]] int64_t lookahead() const override { return options_.lookahead ? 1 : 0; }
+  [[nodiscard]] bool pads_damage() const override { return options_.pad_damage; }
   [[nodiscard]] Overheads overheads(int64_t rows, int64_t length) const override;
   [[nodiscard]] int requests_in_flight() const override;
   std::unique_ptr<Fetched> fetch(Portion& portion, Workspace& workspace) const override;

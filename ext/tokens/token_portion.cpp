@@ -71,7 +71,6 @@ class FetchedTokens final : public Fetched {
         portion_(portion),
         options_(options),
         block_(blocks_.block(portion.block)),
-        // What damage takes with it must depend on neither the budget nor a resume.
         units_(options.pad_damage ? portion.units : portion.needed()),
         excluded_(reading.exclusions->in(block_)) {
     if (reading.exclusions->has_all_of(block_)) loss_ = Loss::kExcluded;

@@ -210,8 +210,9 @@ std::unique_ptr<PendingRead<Slice>> read_delimited(const ArrayReader& reader, St
                                                    Workspace& workspace) {
   const ChunkRef& chunk = request.chunk;
   if (request.axis == Axis::kTokens && !request.need_rows) {
-    return std::make_unique<DelimitedRead>(reader, store, request,
-                                           SeekPoint{.tokens = request.range.begin},
+    // The token before the range tells whether the first piece starts its document.
+    const SeekPoint from{.tokens = std::max<int64_t>(request.range.begin - 1, 0)};
+    return std::make_unique<DelimitedRead>(reader, store, request, from,
                                            SeekPoint{.tokens = request.range.end}, false);
   }
   std::shared_ptr<const Counted> counted;

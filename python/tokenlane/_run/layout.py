@@ -28,7 +28,7 @@ _LEAST_BINS = 32  # In a block. With fewer, many stay half empty.
 _HUGE_PAGE_WRITERS, _HUGE_PAGE_BLOCK = ("DuckDB", "fastparquet"), 2**23
 # The tokens in one visit of each of the job's lanes. A little over half of them are in memory at
 # any time, so that one rank can hold them in the default budget.
-_HELD = 2**30
+_HELD = 5 * 2**28
 
 
 class Cut(NamedTuple):

@@ -29,7 +29,7 @@ from tokenlane.provenance import Piece
 
 MAX_BATCH_TOKENS = 2**30
 _FEWEST_TOKENS_KEPT = 2**16  # Fewer cost nothing to read again.
-_BYTES_A_TOKEN_HELD = 3  # Lanes hold about 60% of their visits, and buffers are rounded up.
+_BYTES_A_TOKEN_HELD = 2.5  # Lanes hold over half of their visits, and buffers are rounded up.
 
 
 def open_run(spec: LoaderSpec, ranks: Ranks, indexing: Indexing = BY_A_LOADER) -> "TokenRun":
