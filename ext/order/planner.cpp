@@ -1,44 +1,32 @@
-// One rank's way through order 2. A lane's window is the turns of its visit that the rank holds the
-// rows of: all that are left, unless memory is short.
+// One rank's way through order 2.
 #include <algorithm>
-#include <array>
 #include <map>
 #include <numeric>
 #include <tuple>
 
 #include "order/drawer.h"
-#include "order/lane.h"
 #include "order/tape_portion.h"
+#include "order/window.h"
 
 namespace tokenlane::order {
 namespace {
 
-// A portion is kept in so many lots, each freed once it is used. Lanes are at all points of their
-// visits, so together they hold a little over half of those: this share at most.
-constexpr int64_t kLots = 8;
-constexpr double kShareHeld = 0.6;
+// A group's last row mostly ends in the next block. Reading a page for that would add an eighth to
+// all reads, so a visit to that block keeps its first units, while they fit in this much of the
+// budget.
+constexpr int64_t kBudgetOverHeads = 32;
 
-// What a window has of one block.
-struct Holding {
-  Lot takes;                                                        // Until it is admitted.
-  std::vector<std::pair<int64_t, std::shared_ptr<Resident>>> lots;  // Each with its line's end.
-};
-
-struct Window {
-  Window(const Epoch& epoch, int32_t number) : lane(epoch, number) {}
-
-  Lane lane;
-  Range turns;
-  int64_t next_turn = 0;  // The rows before it may be gone.
-  Range reach;            // The units that the visit's rows lie in.
-  Range blocks;
-  std::vector<Holding> holdings;  // One for each of those.
-  int64_t visit_bytes = 0;
+struct Head {
+  int64_t units = 0;
+  int64_t bytes = 0;
+  std::shared_ptr<Resident> lot;
 };
 
 struct OpenEpoch {
   std::shared_ptr<const Epoch> epoch;
   std::vector<std::unique_ptr<Window>> windows;  // By lane.
+  std::map<int64_t, Head> heads;                 // By block.
+  std::vector<bool> has_had_head;
 };
 
 class VisitPlanner final : public Planner {
@@ -60,7 +48,9 @@ class VisitPlanner final : public Planner {
   void deal(BatchPlan& plan) override {
     const Share& share = job().share;
     const Range sequences = share.sequences_of(plan.step);
-    let_go(sequences.begin);
+    loose_.clear();
+    if (share.world_size > 1) follow_other_ranks();
+    close_idle_sources(sequences.begin);
     turns_ = drawer_.turns_of(sequences);
     plan.length = order_.length_of(sequences.begin);
 
@@ -79,20 +69,21 @@ class VisitPlanner final : public Planner {
     for (const int64_t i : mine_) plan.rows.push_back({sequences.begin + i, turns_[i].source});
   }
 
-  // Frees what the last step has finished, on any rank, and all of a source that has no weight now.
-  void let_go(int64_t next_sequence) {
-    loose_.clear();
-    for (const Turn& turn : job().share.world_size > 1 ? turns_ : std::span<const Turn>()) {
-      if (turn.lane == Turn::kNoLane) continue;
+  // They may have finished a window or an epoch in the last step.
+  void follow_other_ranks() {
+    for (const Turn& turn : turns_) {
+      if (turn.lane == Turn::kNoLane || !open_[turn.source].epoch) continue;
       OpenEpoch& open = open_[turn.source];
-      if (open.epoch != *turn.epoch) {
-        if (open.epoch && open.epoch->positions().begin < (*turn.epoch)->positions().begin)
-          close(open);
-      } else if (Window* window = open.windows[turn.lane].get()) {
-        if (turn.number + 1 >= window->turns.end) close(*window);
+      if (open.epoch->positions().begin < (*turn.epoch)->positions().begin) {
+        close(open);
+      } else if (open.epoch == *turn.epoch && open.windows[turn.lane]) {
+        pass(*open.windows[turn.lane], turn);
       }
     }
-    const Stage& stage = order_.mixture().stage_of(next_sequence);
+  }
+
+  void close_idle_sources(int64_t sequence) {
+    const Stage& stage = order_.mixture().stage_of(sequence);
     if (std::exchange(stage_, &stage) == &stage) return;
     for (size_t source = 0; source < open_.size(); ++source) {
       if (stage.weights[order_.in_mixture()[source]] == 0) close(open_[source]);
@@ -104,7 +95,7 @@ class VisitPlanner final : public Planner {
     const Epoch& epoch = **turn.epoch;
     Window* window = turn.lane == Turn::kNoLane ? nullptr : &window_at(turn);
     Range units =
-        epoch.units_of(window != nullptr ? window->lane.row_at(turn.number) : epoch.rows());
+        epoch.units_of(window != nullptr ? window->lane().row_at(turn.number) : epoch.rows());
     const int64_t size = epoch.tape().size();
     units.end =
         std::min(units.end + lookahead_, std::max(turn.limit - epoch.positions().begin, size));
@@ -115,8 +106,7 @@ class VisitPlanner final : public Planner {
                                 : add_loose(turn, left, urgent);
       if (!is_added) return false;
     }
-    if (window != nullptr && (window->next_turn = turn.number + 1) == window->turns.end)
-      close(*window);
+    if (window != nullptr) pass(*window, turn);
     return true;
   }
 
@@ -126,108 +116,95 @@ class VisitPlanner final : public Planner {
       close(open);
       open.epoch = *turn.epoch;
       open.windows.resize(open.epoch->lanes().parts());
+      open.has_had_head.resize(open.epoch->tape().blocks().size());
     }
     std::unique_ptr<Window>& window = open.windows[turn.lane];
-    if (!window) window = std::make_unique<Window>(*open.epoch, turn.lane);
-    if (turn.number < window->next_turn || turn.number >= window->turns.end)
-      open_window(*window, turn, Spread::kNever);
+    if (!window) window = std::make_unique<Window>(*open.epoch, turn.lane, lookahead_);
+    if (!window->turns().holds(turn.number)) open_window(*window, turn, Spread::kNever);
+    window->move_to(turn.number);
     return *window;
   }
 
-  // From this turn on, for up to `most` turns.
+  // From this turn on, for up to `most` turns. If the visits do not fit, each gets the same share.
   void open_window(Window& window, const Turn& turn, int64_t most) {
-    close(window);
     const Epoch& epoch = **turn.epoch;
-    const Tape& tape = epoch.tape();
-    const Visit visit = window.lane.visit_at(turn.number);
-    window.reach = {epoch.units_of(visit.rows.begin).begin,
-                    std::min(epoch.units_of(visit.rows.end).begin + lookahead_, tape.size())};
-    window.blocks = {tape.block_at(window.reach.begin, tape.blocks()),
-                     tape.block_at(window.reach.end - 1, tape.blocks()) + 1};
+    const Visit& visit = window.lane().visit_at(turn.number);
     const int64_t slots = divide_up(visit.rows.size(), epoch.shuffle().visits);
-    window.visit_bytes = bytes_of(turn.source, window.blocks.begin, slots * epoch.length());
-    open_bytes_ += window.visit_bytes;
+    const int64_t block =
+        epoch.tape().block_at(epoch.units_of(visit.rows.begin).begin, epoch.tape().blocks());
+    const int64_t bytes = bytes_of(turn.source, block, slots * epoch.length());
+    open_bytes_ += bytes - std::exchange(window.visit_bytes, bytes);
 
-    const auto wanted_bytes = static_cast<double>(std::max(open_bytes_, expected_bytes_));
-    const double fits = static_cast<double>(job().budget.held_bytes()) / wanted_bytes;
-    if (fits < kShareHeld) most = std::min(most, static_cast<int64_t>(fits * slots));
-    const int64_t last_position = last_positions_[order_.in_mixture()[turn.source]];
-    const int64_t last_turn =
-        epoch.lanes().turns_before(turn.lane, epoch.draws_before(last_position));
-    const int64_t wanted = std::min(visit.turns().end, last_turn) - turn.number;
-    window.turns = {turn.number, turn.number + std::clamp<int64_t>(most, 1, wanted)};
-    window.next_turn = turn.number;
-    if (window.turns.size() < wanted) {
-      warn_of_tight_budget(window.turns.size(), slots,
-                           static_cast<int64_t>(wanted_bytes * kShareHeld));
-    }
-
-    window.holdings.resize(window.blocks.size());
-    int64_t at = 0;
-    for (int64_t number = window.turns.begin; number < window.turns.end; ++number) {
-      Range left = epoch.units_of(window.lane.row_at(number));
-      left.end = std::min(left.end + lookahead_, tape.size());
-      for (int64_t next = at; !left.empty();) {
-        const int64_t block = tape.block_at(left.begin, window.blocks);
-        const Take take = take_of(tape, block, left, next);
-        window.holdings[block - window.blocks.begin].takes.push_back(take);
-        left.begin += take.size;
-        next += take.size;
-      }
-      at += epoch.length() + lookahead_;
-    }
+    const int64_t all_bytes = std::max(open_bytes_, expected_bytes_);
+    const auto needed = static_cast<int64_t>(Holding::kShareHeld * static_cast<double>(all_bytes));
+    const int64_t held = job().budget.held_bytes();
+    if (needed > held) most = std::min(most, scale(slots, held, all_bytes));
+    const int64_t draws = epoch.draws_before(last_positions_[order_.in_mixture()[turn.source]]);
+    const int64_t end = std::min(visit.turns().end, epoch.lanes().turns_before(turn.lane, draws));
+    const int64_t turns = std::clamp<int64_t>(most, 1, end - turn.number);
+    if (turn.number + turns < end) warn_of_tight_budget(turns, slots, needed);
+    window.open({turn.number, turn.number + turns});
   }
 
   // Adds the first of a row's units that are `left`, as far as their block goes.
   bool add_from(Window& window, const Turn& turn, Range left, bool urgent) {
-    const Epoch& epoch = **turn.epoch;
-    const int64_t block = epoch.tape().block_at(left.begin, window.blocks);
-    const auto line_start = [&] {
-      return ((turn.number - window.turns.begin) * (epoch.length() + lookahead_)) + units_done();
-    };
-    Holding* holding = &window.holdings[block - window.blocks.begin];
-    while (holding->lots.empty()) {
-      // Other ranks may have had the first of them.
-      std::erase_if(holding->takes, [at = line_start()](const Take& take) { return take.at < at; });
-      const int64_t bytes = bytes_of(turn.source, block, units_in(holding->takes));
-      const int64_t turns = window.turns.end - turn.number;
+    const int64_t block = window.block_at(left.begin);
+    const Take take = take_of((*turn.epoch)->tape(), block, left, 0);
+    if (units_done() > 0 && !window.holding(block).is_read() && add_head(turn, block, take)) {
+      return true;
+    }
+    while (!window.holding(block).is_read()) {
+      const Lot& takes = window.holding(block).takes_from(window.line_start() + units_done());
+      const int64_t bytes = bytes_of(turn.source, block, units_in(takes));
       if (bytes > room() && !urgent) return false;
-      if (bytes <= room() || turns == 1) {
-        hold(*holding, turn, block, window.reach);
+      if (bytes <= room() || window.turns().size() == 1) {
+        read(window, turn, block);
       } else {
-        open_window(window, turn, scale(turns, std::max<int64_t>(room(), 0), bytes));
-        holding = &window.holdings[block - window.blocks.begin];
+        open_window(window, turn,
+                    scale(window.turns().size(), std::max<int64_t>(room(), 0), bytes));
       }
     }
-    const int64_t at = line_start();
-    const Range line{at, at + take_of(epoch.tape(), block, left, at).size};
-    while (holding->lots.back().first < line.end) holding->lots.pop_back();
-    add_span(holding->lots.back().second, line);
-    if (holding->lots.back().first == line.end) holding->lots.pop_back();
+    const int64_t at = window.line_start() + units_done();
+    add_span(window.holding(block).lot_for({at, at + take.size}), {at, at + take.size});
     return true;
   }
 
-  void hold(Holding& holding, const Turn& turn, int64_t block, Range reach) {
-    const Lot takes = std::exchange(holding.takes, {});
-    const int64_t count = std::min(kLots, std::ssize(takes));
-    std::vector<Lot> lots;
-    std::vector<int64_t> units;
-    for (int64_t i = 0; i < count; ++i) {
-      lots.emplace_back(takes.begin() + scale(std::ssize(takes), i, count),
-                        takes.begin() + scale(std::ssize(takes), i + 1, count));
-      units.push_back(units_in(lots.back()));
-      holding.lots.emplace_back(int64_t{lots.back().back().at} + lots.back().back().size, nullptr);
+  void read(Window& window, const Turn& turn, int64_t block) {
+    const Epoch& epoch = **turn.epoch;
+    OpenEpoch& open = open_[turn.source];
+    std::vector<Lot> lots = window.holding(block).split();
+    Range reach = window.reach();
+    const Range head{epoch.tape().block(block).begin, reach.begin + lookahead_};
+    const bool keeps_head = !head.empty() && head.size() < epoch.length() + lookahead_ &&
+                            std::ssize(lots) == Holding::kLots && !open.has_had_head[block] &&
+                            head_bytes_ < job().budget.held_bytes() / kBudgetOverHeads &&
+                            !job().packer.pads_damage();
+    const Take head_take = take_of(epoch.tape(), block, head, 0);
+    if (keeps_head) {
+      lots.push_back({head_take});
+      reach.begin = head.begin;
     }
-    const Tape& whole = order_.sources()[turn.source].whole();
-    auto residents =
-        admit(std::make_unique<TapePortion>(turn.source, whole, (*turn.epoch)->shared_tape(), block,
-                                            reach, std::move(lots)),
-              units);
-    for (int64_t i = 0; i < count; ++i) holding.lots[i].second = std::move(residents[i]);
-    std::ranges::reverse(holding.lots);
+    const auto residents = read(turn, epoch.shared_tape(), block, reach, std::move(lots));
+    window.holding(block).hold(residents);
+    if (!keeps_head) return;
+    open.has_had_head[block] = true;
+    open.heads[block] = {head_take.size, bytes_of(turn.source, block, head_take.size),
+                         residents.back()};
+    head_bytes_ += open.heads[block].bytes;
   }
 
-  // The same for units that belong to no visit: those round the end of an epoch.
+  // For a take at the start of a block.
+  bool add_head(const Turn& turn, int64_t block, const Take& take) {
+    OpenEpoch& open = open_[turn.source];
+    open.has_had_head[block] = true;
+    const auto head = open.heads.extract(block);
+    if (!head) return false;
+    head_bytes_ -= head.mapped().bytes;
+    add_span(head.mapped().lot, {0, take.size});
+    return true;
+  }
+
+  // As add_from(), for units that belong to no visit: those round the end of an epoch.
   bool add_loose(const Turn& turn, Range left, bool urgent) {
     const Source& source = order_.sources()[turn.source];
     std::shared_ptr<const Tape> tape = (*turn.epoch)->shared_tape();
@@ -242,38 +219,32 @@ class VisitPlanner final : public Planner {
     std::shared_ptr<Resident>& lot = loose_[{turn.source, tape.get(), left.begin, take.size}];
     if (!lot) {
       if (!urgent && bytes_of(turn.source, block, take.size) > room()) return false;
-      lot = admit(std::make_unique<TapePortion>(turn.source, source.whole(), tape, block, left,
-                                                std::vector<Lot>(1, Lot{take})),
-                  std::array<int64_t, 1>{take.size})
-                .front();
+      lot = read(turn, tape, block, left, std::vector<Lot>(1, Lot{take})).front();
     }
     add_span(lot, {0, take.size});
     return true;
   }
 
-  void close(Window& window) {
-    open_bytes_ -= std::exchange(window.visit_bytes, 0);
-    window.turns = {};
-    window.holdings.clear();
+  std::vector<std::shared_ptr<Resident>> read(const Turn& turn, std::shared_ptr<const Tape> tape,
+                                              int64_t block, Range reach, std::vector<Lot> lots) {
+    std::vector<int64_t> units(lots.size());
+    std::ranges::transform(lots, units.begin(), units_in);
+    const Tape& whole = order_.sources()[turn.source].whole();
+    return admit(std::make_unique<TapePortion>(turn.source, whole, std::move(tape), block, reach,
+                                               std::move(lots)),
+                 units);
+  }
+
+  void pass(Window& window, const Turn& turn) {
+    if (turn.number < window.turns().begin) return;
+    window.move_to(turn.number + 1);
+    if (window.turns().empty()) open_bytes_ -= std::exchange(window.visit_bytes, 0);
   }
 
   void close(OpenEpoch& open) {
-    for (const auto& window : open.windows) {
-      if (window) close(*window);
-    }
-    open.windows.clear();
-    open.epoch = nullptr;
-  }
-
-  static Take take_of(const Tape& tape, int64_t block, Range left, int64_t at) {
-    const Range units = tape.block(block);
-    return {static_cast<int32_t>(left.begin - units.begin),
-            static_cast<int32_t>(left.within(units).size()), at, true};
-  }
-
-  static int64_t units_in(const Lot& takes) {
-    return std::transform_reduce(takes.begin(), takes.end(), int64_t{0}, std::plus(),
-                                 [](const Take& take) { return take.size; });
+    for (const auto& window : open.windows) open_bytes_ -= window ? window->visit_bytes : 0;
+    for (const auto& [block, head] : open.heads) head_bytes_ -= head.bytes;
+    open = {};
   }
 
   [[nodiscard]] int64_t bytes_of(int32_t source, int64_t block, int64_t units) const {
@@ -297,6 +268,7 @@ class VisitPlanner final : public Planner {
   // The visits of the rank's open windows, and what they come to if ranks share no lane.
   int64_t open_bytes_ = 0;
   int64_t expected_bytes_ = 0;
+  int64_t head_bytes_ = 0;
 
   // Of the step being planned.
   const Stage* stage_ = nullptr;
