@@ -1,5 +1,6 @@
 // One rank's way through order 2.
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <numeric>
 #include <tuple>
@@ -138,7 +139,12 @@ class VisitPlanner final : public Planner {
     const int64_t all_bytes = std::max(open_bytes_, expected_bytes_);
     const auto needed = static_cast<int64_t>(Holding::kShareHeld * static_cast<double>(all_bytes));
     const int64_t held = job().budget.held_bytes();
-    if (needed > held) most = std::min(most, scale(slots, held, all_bytes));
+    if (needed > held) {
+      // With a share f of each visit, or less where less is left, lanes hold f(2 - f) of the most.
+      const double share =
+          1 - std::sqrt(1 - (static_cast<double>(held) / static_cast<double>(needed)));
+      most = std::min(most, static_cast<int64_t>(share * static_cast<double>(slots)));
+    }
     const int64_t draws = epoch.draws_before(last_positions_[order_.in_mixture()[turn.source]]);
     const int64_t end = std::min(visit.turns().end, epoch.lanes().turns_before(turn.lane, draws));
     const int64_t turns = std::clamp<int64_t>(most, 1, end - turn.number);

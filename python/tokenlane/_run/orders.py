@@ -41,6 +41,11 @@ def plan_epochs(
 def _filled_in(spec: SpecT, saved: Checkpoint | None) -> SpecT:
     """A setting that was not given is the checkpoint's, and else the default."""
     values: dict[str, Any] = {"order": saved.order if saved else spec.order or 2}
+    if spec.order not in (None, values["order"]):
+        raise CheckpointError(
+            f"the checkpoint has order={values['order']}, and this loader order={spec.order}. "
+            "Leave that setting out, or start a new run."
+        )
     for name, value in saved.settings.items() if saved else ():
         if name in spec.settings and spec.settings[name].default is None and value is not None:
             try:

@@ -37,9 +37,7 @@ def refuse_other_loader(saved: Checkpoint, *, table: bool) -> None:
 
 
 def refuse_other_settings(saved: Mapping[str, object], ours: Mapping[str, object]) -> None:
-    saved, ours = {"order": 1, **saved}, {"order": 1, **ours}
     names = [name for name in {**saved, **ours} if saved.get(name) != ours.get(name)]
-    names = ["order"] if "order" in names else names
     if names:
         theirs, mine = (", ".join(f"{n}={it.get(n)!r}" for n in names) for it in (saved, ours))
         raise CheckpointError(

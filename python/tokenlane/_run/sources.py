@@ -24,7 +24,7 @@ from tokenlane._support.side_by_side import side_by_side
 from tokenlane.checkpoint import NO_EOS, SourceRecord
 from tokenlane.errors import ConfigError, DataError, StorageError
 
-_ROW_COST = 8  # What it takes to describe a row that is held, in tokens.
+_PIECE_COST = 8  # What it takes to describe a piece that is held, in tokens.
 
 
 @dataclass(frozen=True)
@@ -117,6 +117,12 @@ class OpenSource:
         return sum(file.tokens for file in self.files)
 
     @functools.cached_property
+    def _stored_documents(self) -> int:
+        """Without those that an id parts, whose count depends on whether a pass was made."""
+        files = zip(self.files, self.catalog.files, strict=True)
+        return sum(chosen.documents for chosen, stored in files if not stored.is_delimited)
+
+    @functools.cached_property
     def tokens(self) -> int:
         return self.stored_tokens + (0 if self.added_eos is None else self.count_documents())
 
@@ -168,7 +174,7 @@ class OpenSource:
     def sized(self, layout: Layout[LoaderSpec], blocks: _core.Blocks) -> Sized:
         spec = self._spec
         rows = blocks.units // spec.seq_len if spec.packing == "concat" else blocks.units
-        cost = self.tokens + _ROW_COST * rows
+        cost = self.tokens + _PIECE_COST * (rows + self._stored_documents)
         return Sized(blocks, self.tokens, self.cut(layout).block_tokens, cost)
 
     def count_documents(self) -> int:
