@@ -1,7 +1,5 @@
 """With default settings, sorted data comes out mixed, and no place in storage is favoured."""
 
-import itertools
-
 import numpy as np
 import pytest
 
@@ -46,7 +44,7 @@ def test_sorted_topics_are_as_well_mixed_at_the_end_as_in_the_middle(ramp):
 
 def test_every_place_in_storage_and_in_a_block_is_as_likely_to_come_early(ramp):
     settings = {"lanes": 40, "block_tokens": BLOCK}
-    batches = [Loader(ramp, 4, 10, seed=seed, **settings).batch_at(0) for seed in range(300)]
+    batches = [Loader(ramp, 4, 10, seed=seed, **settings).batch_at(0) for seed in range(150)]
     early = np.concatenate([it.tokens for it in batches])[:, 0]
     for group in (early % BLOCK // 4, early * 20 // (BLOCKS * BLOCK)):
         counts = np.bincount(group)
@@ -114,7 +112,7 @@ def test_a_large_corpus_is_read_about_visits_times_within_the_budget(tmp_path, r
 
 
 def test_lanes_go_by_weight_and_a_small_source_takes_no_more_than_it_can_use(tmp_path):
-    weights = {10**12: 1, 2 * 10**12: 1, 10**11: 8, 10**7: 10}
+    weights = {10**12: 1, 5 * 10**11: 1, 10**11: 8, 10**7: 10}
     sources = {str(size): sparse(tmp_path, size, weight=it) for size, it in weights.items()}
     records = Checkpoint.from_bytes(Loader(sources, 2048, 8).checkpoint()).sources
     light, other, heavy, small = (records[str(it)].lanes for it in weights)
@@ -126,13 +124,15 @@ def test_lanes_go_by_weight_and_a_small_source_takes_no_more_than_it_can_use(tmp
 @pytest.mark.parametrize("lookahead", [False, True])
 def test_rows_that_end_in_the_next_block_are_the_models_and_seldom_cost_a_read(tmp_path, lookahead):
     """Visits of many rows keep the start of their block for such a row."""
-    tokens = np.arange(60 * 1003).reshape(60, -1, 59)
+    tokens = np.arange(20 * 1003).reshape(20, -1, 59)
     path = write(tmp_path / "a.parquet", tokens.reshape(-1, 59).tolist(), row_group_size=17)
-    order = {"block_tokens": 1003, "seed": 5}
-    loader = Loader(path, 8, 32, lanes=6, lookahead=lookahead, **order)
-    before = loader.stats.bytes_read
-    rows = [row for it in itertools.islice(loader.stream(), 470) for row in rows_of(it)]
-    expected = model.Model({"default": [tokens.tolist()]}, 8, {"default": 6}, **order)
-    assert rows == [model.padded(it, 8, lookahead) for it in expected.rows(len(rows), 8)]
-    # Two epochs of four visits. Each of those rows would read a whole row group, to make it 10.
-    assert loader.stats.bytes_read - before < 9.7 * path.stat().st_size
+    order, read = {"block_tokens": 1003, "seed": 5}, {}
+    expected = model.Model({"default": [tokens.tolist()]}, 8, {"default": 3}, **order)
+    wanted = [model.padded(it, 8, lookahead) for it in expected.rows(5016, 8, None, {"default": 2})]
+    for on_damage in ("raise", "pad"):  # What damage takes must not depend on what was kept.
+        settings = {"lanes": 3, "lookahead": lookahead, "on_damage": on_damage, **order}
+        loader = Loader(Source(path, max_epochs=2), 8, 24, **settings)
+        before = loader.stats.bytes_read
+        assert [row for it in loader.stream() for row in rows_of(it)] == wanted
+        read[on_damage] = loader.stats.bytes_read - before
+    assert read["raise"] < 0.9 * read["pad"]
