@@ -150,9 +150,9 @@ def measure(minio: MinioServer, file: Path, args: argparse.Namespace) -> dict[st
     }
 
     def open_loader(seed: int) -> tokenlane.Loader:
-        return tokenlane.Loader(
-            index, SEQ_LEN, BATCH_SIZE, seed=seed, lanes=LANES, storage_options=options
-        )
+        # With more visits, data of this size would be read once and then kept in memory.
+        order = {"seed": seed, "lanes": LANES, "visits": 1}
+        return tokenlane.Loader(index, SEQ_LEN, BATCH_SIZE, storage_options=options, **order)
 
     neighbour = beside_a_busy_thread if args.busy_thread else contextlib.nullcontext
     rounds, waits = [], []

@@ -232,6 +232,7 @@ def main() -> None:
         on_s3 = minio.upload(damaged)
         roots = {"web": on_s3, "code": on_s3, "books": web.upload(damaged), "wiki": str(damaged)}
         settings = {"roots": roots, "storage_options": {"read_timeout": 1}, "on_damage": "pad"}
+        settings["memory_budget"] = "4MiB"  # With room to keep the sources, a rank stops reading.
         soak_run.open_loader(batch_size=1, **settings).save_index(Path(scratch, "run.index"))
 
         weather = Weather(args.seed)
