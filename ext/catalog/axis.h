@@ -11,6 +11,10 @@ namespace tokenlane {
 // What a range within a chunk counts.
 enum class Axis : uint8_t { kTokens, kTokensAndEos, kDocuments, kRows };
 
+inline bool counts_tokens(Axis axis) {
+  return axis == Axis::kTokens || axis == Axis::kTokensAndEos;
+}
+
 // How far along `axis` a point is. A row that runs across the point is still to come.
 int64_t along(Axis axis, const SeekPoint& point);
 

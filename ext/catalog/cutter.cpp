@@ -12,9 +12,11 @@ void Cutter::open_row(int64_t row, int64_t length, Range items) {
   row_ = row;
   length_ = length;
   Range used = range_.holds(next_) ? items : Range{};
-  if (axis_ == Axis::kTokens || axis_ == Axis::kTokensAndEos) {
+  Range along_axis{next_, next_ + 1};
+  if (counts_tokens(axis_)) {
     const int64_t shift = items.begin - next_;
     used = items.within({range_.begin + shift, range_.end + shift});
+    along_axis = {used.begin - shift, used.end - shift};
     next_ += items.size();
   }
   if (pieces_.entries.empty())
@@ -24,8 +26,22 @@ void Cutter::open_row(int64_t row, int64_t length, Range items) {
     values_ += used.size();
     pieces_.entries.back().end_value = static_cast<int32_t>(values_);
     taken_ = {taken_.empty() ? used.begin : taken_.begin, used.end};
+    note_needed(used, along_axis);
   }
   length_ += items.size();
+}
+
+void Cutter::note_needed(Range used, Range along_axis) {
+  while (!wanted_.empty() && wanted_.front().end <= along_axis.begin) wanted_ = wanted_.subspan(1);
+  const int64_t shift = used.begin - along_axis.begin;
+  for (const Range wanted : wanted_) {
+    if (wanted.begin >= along_axis.end) return;
+    const Range own =
+        counts_tokens(axis_) ? used.within({wanted.begin + shift, wanted.end + shift}) : used;
+    if (own.empty()) continue;
+    if (needed_.empty() || needed_.back().end < own.begin) needed_.push_back(own);
+    needed_.back().end = std::max(needed_.back().end, own.end);
+  }
 }
 
 void Cutter::end_row() {

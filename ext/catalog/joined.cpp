@@ -82,6 +82,7 @@ class Joined final : public FileView {
                                                   Workspace& workspace) const override {
     const auto members = members_of(request.chunk.row_group);
     SliceRequest stored = request;
+    stored.wanted = {};
     stored.chunk = {stored_.get(), request.chunk.column_number, members.front()};
     if (members.size() == 1) return stored_->reader->read_tokens(store, cache, stored, workspace);
     if (request.chunk.chunk().tokens > kMaxSliceTokens) {

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "catalog/axis.h"
@@ -102,6 +103,9 @@ struct SliceRequest {
   // If the whole chunk will be read in ranges of about this many tokens, the reader warns of a
   // layout which makes that slow.
   int64_t block_tokens = 0;
+  // If there are any, a reader may leave the values outside these parts of the range unset. They
+  // are in rising order, and must outlive the read.
+  std::span<const Range> wanted;
 };
 
 }  // namespace tokenlane

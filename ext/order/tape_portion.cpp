@@ -28,6 +28,14 @@ Range TapePortion::needed() {
   return 2 * hull.size() <= units.size() ? hull : units;
 }
 
+std::vector<Range> TapePortion::taken() {
+  look_up();
+  std::vector<Range> ranges;
+  for (const Lot& lot : lots_)
+    std::ranges::transform(lot, std::back_inserter(ranges), &Take::units);
+  return ranges;
+}
+
 std::vector<Lot> TapePortion::lots(std::span<const int64_t> /*edges*/) {
   look_up();
   return std::move(lots_);

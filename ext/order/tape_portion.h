@@ -16,6 +16,7 @@ class TapePortion final : public Portion {
               int64_t block_number, Range reach, std::vector<Lot> lots);
 
   Range needed() override;
+  std::vector<Range> taken() override;
   std::vector<Lot> lots(std::span<const int64_t> edges) override;
 
  private:

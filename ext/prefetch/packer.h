@@ -45,6 +45,8 @@ struct Portion {
 
   // Those of `units` that have to be read.
   virtual Range needed() { return units; }
+  // Those that the takes hold, in any order. Nothing if that is not known before they are read.
+  virtual std::vector<Range> taken() { return {}; }
   // Called once. If a unit is a token, `edges` are where the documents that were read begin among
   // the block's units, and then their end.
   virtual std::vector<Lot> lots(std::span<const int64_t> edges) = 0;

@@ -15,6 +15,7 @@ ColumnReads::ColumnReads(const Reading& reading, SliceRequest request, int64_t m
     const bool is_lengths = reading.boundaries == Boundaries::kLengths && column + 1 == columns;
     if (is_lengths) {  // Which rows the range has is not known yet, and the lengths of all are few.
       request.axis = Axis::kRows;
+      request.wanted = {};
       request.range = {0, request.chunk.chunk().rows};
     }
     auto& read = is_lengths ? lengths_ : reads_.emplace_back();

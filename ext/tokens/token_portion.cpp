@@ -143,6 +143,14 @@ class FetchedTokens final : public Fetched {
     }
     SliceRequest request = request_for(blocks_, portion_.block, units_);
     request.need_rows = options_.need_rows || excluded_ != nullptr;
+    // Any document can be in any bin, and a bad id must lose the same tokens in every job.
+    if (blocks_.cut().packing != Packing::kBestFit && !options_.pad_damage) {
+      wanted_ = portion_.taken();
+      std::ranges::sort(wanted_, {}, [](Range it) { return std::pair(it.begin, it.end); });
+      const int64_t start = block_.range.begin;
+      for (Range& range : wanted_) range = {start + range.begin, start + range.end};
+      request.wanted = wanted_;
+    }
     const bool keeps_all_values = portion_.lot_count == 1 &&
                                   portion_.units_kept == blocks_.units_in(portion_.block) &&
                                   blocks_.cut().packing != Packing::kRows;
@@ -212,6 +220,7 @@ class FetchedTokens final : public Fetched {
   PortionOptions options_;
   Block block_;
   Range units_;  // Those that are read.
+  std::vector<Range> wanted_;
   const ExcludedRows* excluded_;
   Loss loss_ = Loss::kNone;
   std::string damage_;

@@ -50,9 +50,21 @@ RUNS = {
     "tokens/wounded": WEB,
     "formats/best_fit": FORMATS,
     "formats/concat": FORMATS,
+    "order2/best_fit": WEB,
+    "order2/capped": BOTH,
+    "order2/changed": WEB,
+    "order2/concat": WEB,
+    "order2/defaults": WEB,
+    "order2/epoch_of": BOTH,
+    "order2/holdout": f"{WEB} --holdout 0.2",
+    "order2/rows": WEB,
+    "order2/single_pass": BOTH,
+    "order2/unshuffled": WEB,
+    "order2/whole_epochs": BOTH,
 }
 OF_A_TABLE, OF_THE_PICKLES = "table/checkpoint.json", "pickles/every_setting.checkpoint"
 CHECKPOINTS = [*(f"{it}.checkpoint" for it in RUNS), OF_A_TABLE, OF_THE_PICKLES]
+CHECKPOINTS += ["order2/table.checkpoint"]
 
 # Each dataset's flags, and its files, documents and tokens.
 DATA = {

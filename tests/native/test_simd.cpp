@@ -70,7 +70,7 @@ std::vector<int64_t> read_with(const Loops& loops, MemoryStore& store, int& widt
     width = page.values[0];
     const int64_t count = page.header.values;
     tokens.resize(tokens.size() + count);
-    decoder.decode(page, count, {0, count}, &tokens[tokens.size() - count]);
+    decoder.decode(page, count, Range{0, count}, &tokens[tokens.size() - count]);
   }
   return {tokens.begin(), tokens.end()};
 }

@@ -22,6 +22,7 @@ class ChosenRead final : public PendingRead<Slice> {
       rest = rest.subspan(near.size());
       SliceRequest stored = request;
       stored.range = stored_range(near, request.axis, request.range);
+      stored.wanted = {};
       reads_.push_back(stored.chunk.reader().read_tokens(store, cache, stored, workspace));
       const int64_t tokens = scale(stored.chunk.chunk().tokens, stored.range.size(),
                                    along(stored.axis, stored.chunk.end()));

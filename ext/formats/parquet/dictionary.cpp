@@ -48,22 +48,30 @@ bool look_up_packed(const Dictionary<T>& dictionary, const uint8_t* packed, int 
 }  // namespace
 
 template <typename T>
-bool Dictionary<T>::look_up(Bytes page_values, Range wanted, const Loops& loops, T* out) const {
+bool Dictionary<T>::look_up(Bytes page_values, std::span<const Range> wanted, const Loops& loops,
+                            T* out) const {
   if (size == 0) return false;
   ByteReader reader(page_values);
   const int width = reader.byte();
-  RleReader runs(reader.rest(), width, wanted.end);
-  int64_t first = 0;
-  for (RleRun run = runs.next(); run.count > 0; first += run.count, run = runs.next()) {
-    const Range used{std::max<int64_t>(wanted.begin - first, 0), run.count};
-    if (used.empty()) continue;
-    if (run.packed != nullptr && width > 0) {
-      if (!look_up_packed(*this, run.packed, width, used, loops, out)) return false;
-    } else {
-      if (run.value >= size) return false;
-      std::fill_n(out, used.size(), entries[run.value]);
+  RleReader runs(reader.rest(), width, wanted.back().end);
+  RleRun run;
+  int64_t first = 0;  // Of the run.
+  for (Range left : wanted) {
+    while (!left.empty()) {
+      while (first + run.count <= left.begin) {
+        first += run.count;
+        run = runs.next();
+      }
+      const Range used{left.begin - first, std::min(left.end - first, run.count)};
+      T* const to = out + (left.begin - wanted.front().begin);
+      if (run.packed != nullptr && width > 0) {
+        if (!look_up_packed(*this, run.packed, width, used, loops, to)) return false;
+      } else {
+        if (run.value >= size) return false;
+        std::fill_n(to, used.size(), entries[run.value]);
+      }
+      left.begin += used.size();
     }
-    out += used.size();
   }
   return true;
 }

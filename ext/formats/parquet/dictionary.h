@@ -15,9 +15,10 @@ struct Dictionary {
   uint32_t size = 0;
   bool is_identity = false;  // The entries are 0, 1, 2, ..., as `tokenlane tokenize` writes them.
 
-  // Writes the `wanted` values of a page. Returns false if an index lies outside the dictionary.
-  // Throws Malformed.
-  [[nodiscard]] bool look_up(Bytes page_values, Range wanted, const Loops& loops, T* out) const;
+  // Writes the `wanted` values of a page, each at its distance from the first. Those ranges are in
+  // rising order. Returns false if an index lies outside the dictionary. Throws Malformed.
+  [[nodiscard]] bool look_up(Bytes page_values, std::span<const Range> wanted, const Loops& loops,
+                             T* out) const;
 };
 
 }  // namespace tokenlane

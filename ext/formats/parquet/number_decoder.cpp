@@ -41,7 +41,7 @@ void NumberDecoder<Held>::decode(const Page& page, int64_t count, Range wanted, 
   if (page.header.encoding == parquet::Encoding::PLAIN) {
     decode_plain(page.values, wanted, out);
   } else if (uses_dictionary(page.header)) {
-    if (!dictionary_.look_up(page.values, wanted, best_loops(), out)) {
+    if (!dictionary_.look_up(page.values, {&wanted, 1}, best_loops(), out)) {
       throw Malformed("an index lies outside its dictionary");
     }
   } else {

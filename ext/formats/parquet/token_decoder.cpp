@@ -40,7 +40,7 @@ void TokenDecoder<T>::set_dictionary(const Page& page) {
   const int64_t size = page.header.values;
   table_ = pool_.take(size * int64_t{sizeof(T)});
   try {
-    decode(*dictionary_.get(), size, {0, size}, table_.data<T>());
+    decode(*dictionary_.get(), size, Range{0, size}, table_.data<T>());
     decoded_ = {table_.data<T>(), static_cast<uint32_t>(size),
                 counts_from_zero(table_.data<T>(), page.header.values)};
   } catch (const BadValue&) {
@@ -49,11 +49,15 @@ void TokenDecoder<T>::set_dictionary(const Page& page) {
 }
 
 template <typename T>
-void TokenDecoder<T>::decode(const Page& page, int64_t count, Range wanted, T* out) const {
-  if (wanted.empty()) return;
+void TokenDecoder<T>::decode(const Page& page, int64_t count, std::span<const Range> wanted,
+                             T* out) const {
+  const Range all{wanted.front().begin, wanted.back().end};
+  const auto is_plain = [&](Range range) {
+    return decode_plain(page.values, range, out + (range.begin - all.begin));
+  };
   switch (page.header.encoding) {
     case parquet::Encoding::PLAIN:
-      if (decode_plain(page.values, wanted, out)) return;
+      if (std::ranges::all_of(wanted, is_plain)) return;
       break;
     case parquet::Encoding::PLAIN_DICTIONARY:
     case parquet::Encoding::RLE_DICTIONARY:
@@ -62,9 +66,9 @@ void TokenDecoder<T>::decode(const Page& page, int64_t count, Range wanted, T* o
     default:
       break;
   }
-  decode_with_arrow(leaf_, dictionary_.get(), page, count, wanted, [&](int64_t at, Int128 value) {
+  decode_with_arrow(leaf_, dictionary_.get(), page, count, all, [&](int64_t at, Int128 value) {
     if (value < least_ || value > std::numeric_limits<T>::max()) throw BadValue(at, value);
-    out[at - wanted.begin] = static_cast<T>(value);
+    out[at - all.begin] = static_cast<T>(value);
   });
 }
 

@@ -42,8 +42,12 @@ class TokenDecoder {
 
   void set_dictionary(const Page& page);
 
-  // Writes the `wanted` of the page's `count` values. Throws Malformed or BadValue.
-  void decode(const Page& page, int64_t count, Range wanted, T* out) const;
+  // Writes the `wanted` of the page's `count` values, each at its distance from the first. Those
+  // ranges are in rising order. Throws Malformed or BadValue.
+  void decode(const Page& page, int64_t count, std::span<const Range> wanted, T* out) const;
+  void decode(const Page& page, int64_t count, Range wanted, T* out) const {
+    if (!wanted.empty()) decode(page, count, std::span(&wanted, 1), out);
+  }
 
  private:
   // Returns false where it cannot vouch for the result, as a look-up does. Arrow then decodes the

@@ -19,8 +19,8 @@ struct NotNarrow : std::exception {};
 
 int64_t most_values(const SliceRequest& request, const Extent& extent) {
   const int64_t in_pages = extent.to.tokens - extent.from.tokens;
-  const bool by_tokens = request.axis == Axis::kTokens || request.axis == Axis::kTokensAndEos;
-  const int64_t most = by_tokens ? std::min(request.range.size(), in_pages) : in_pages;
+  const int64_t most =
+      counts_tokens(request.axis) ? std::min(request.range.size(), in_pages) : in_pages;
   if (most > kMaxSliceTokens) throw too_many_tokens(request.chunk, most);
   return most;
 }
@@ -52,7 +52,7 @@ class TokenSink final : public PageSink {
         leaf_(request.chunk.column().leaf),
         decoder_(leaf_, sizeof(T) == 2 ? 0 : static_cast<T>(allowed_values(leaf_.role).begin),
                  *workspace.pool),
-        cutter_(request.axis, request.range, extent.from),
+        cutter_(request.axis, request.range, extent.from, request.wanted),
         tally_(first_point(extent)),
         values_(workspace.pool->take(most_values(request, extent) * int64_t{sizeof(T)})) {}
 
@@ -65,16 +65,19 @@ class TokenSink final : public PageSink {
     tally_.add(rows_);
     if (rows_.null_count > 0) refuse_null(request_.chunk, find_row(point, rows_.nulls[0]));
     if (point.tokens + rows_.items > extent_.to.tokens) return false;  // finish() refuses it.
-    const Range wanted = cutter_.add_rows(point, rows_.continued, rows_.lengths);
+    const Range taken = cutter_.add_rows(point, rows_.continued, rows_.lengths);
     try {
-      decoder_.decode(page, rows_.items, wanted, values_.data<T>() + decoded_);
+      if (const std::span<const Range> needed = cutter_.needed(); !needed.empty()) {
+        T* out = values_.data<T>() + decoded_ + (needed.front().begin - taken.begin);
+        decoder_.decode(page, rows_.items, needed, out);
+      }
     } catch (const BadValue& bad) {
       const Range allowed = allowed_values(leaf_.role);
       if (allowed.begin <= bad.value && bad.value < allowed.end) throw NotNarrow();
       const std::string cause = why_not_allowed(bad.value, allowed, leaf_.role);
       throw DataError(fault_at(request_.chunk, find_row(point, bad.index), cause).message);
     }
-    decoded_ += wanted.size();
+    decoded_ += taken.size();
     warn_of_huge_page(request_, page, rows_.items, *workspace_.meter);
     return true;
   }
