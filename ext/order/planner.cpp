@@ -39,11 +39,7 @@ class VisitPlanner final : public Planner {
         lookahead_(job.packer.lookahead()),
         last_positions_(order.mixture().positions(
             job.share.sequences_of(std::max(job.share.steps.end - 1, job.share.steps.begin)).end)),
-        open_(order.sources().size()) {
-    for (int32_t source = 0; source < std::ssize(open_); ++source) {
-      expected_bytes_ += visits_bytes(source) / job.share.world_size;
-    }
-  }
+        open_(order.sources().size()) {}
 
  private:
   void deal(BatchPlan& plan) override {
@@ -51,7 +47,7 @@ class VisitPlanner final : public Planner {
     const Range sequences = share.sequences_of(plan.step);
     loose_.clear();
     if (share.world_size > 1) follow_other_ranks();
-    close_idle_sources(sequences.begin);
+    follow_stage(sequences.begin);
     turns_ = drawer_.turns_of(sequences);
     plan.length = order_.length_of(sequences.begin);
 
@@ -83,11 +79,17 @@ class VisitPlanner final : public Planner {
     }
   }
 
-  void close_idle_sources(int64_t sequence) {
+  // A source with no weight holds nothing.
+  void follow_stage(int64_t sequence) {
     const Stage& stage = order_.mixture().stage_of(sequence);
     if (std::exchange(stage_, &stage) == &stage) return;
-    for (size_t source = 0; source < open_.size(); ++source) {
-      if (stage.weights[order_.in_mixture()[source]] == 0) close(open_[source]);
+    expected_bytes_ = 0;
+    for (int32_t source = 0; source < std::ssize(open_); ++source) {
+      if (stage.weights[order_.in_mixture()[source]] == 0) {
+        close(open_[source]);
+      } else {
+        expected_bytes_ += visits_bytes(source) / job().share.world_size;
+      }
     }
   }
 

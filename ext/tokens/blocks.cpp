@@ -67,8 +67,9 @@ int64_t Cut::tokens_in(const Chunk& chunk) const {
 int64_t Cut::blocks_in(const Chunk& chunk) const {
   const int64_t tokens = tokens_in(chunk);
   if (tokens <= block_tokens) return tokens > 0 ? 1 : 0;
-  const int64_t blocks =
-      rounds ? (tokens + (block_tokens / 2)) / block_tokens : divide_up(tokens, block_tokens);
+  const int64_t nearest = (tokens + (block_tokens / 2)) / block_tokens;
+  const int64_t blocks = rounds ? std::max(nearest, divide_up(tokens, kMaxSliceTokens))
+                                : divide_up(tokens, block_tokens);
   return packing == Packing::kConcat ? blocks : std::min<int64_t>(blocks, chunk.documents);
 }
 

@@ -69,7 +69,7 @@ Layout::Layout(Pieces pieces, const Blocks& blocks, int64_t block, Range units, 
 
 LargeVector<Piece> Layout::line_of(const Lot& takes) const {
   LargeVector<Piece> line;
-  line.reserve(takes.size());
+  line.reserve(count_pieces(takes));
   for (const Take& take : takes) {
     if (cut_.packing == Packing::kConcat) {
       add_tokens(take, line);
@@ -83,12 +83,26 @@ LargeVector<Piece> Layout::line_of(const Lot& takes) const {
   return line;
 }
 
+size_t Layout::count_pieces(const Lot& takes) const {
+  size_t count = 0;
+  for (const Take& take : takes)
+    count += cut_.packing == Packing::kConcat ? pieces_in(take).size() : 1;
+  return count;
+}
+
+Range Layout::pieces_in(const Take& take) const {
+  const auto first = std::ranges::upper_bound(edges_, take.units().begin) - 1;
+  const auto end =
+      std::find_if(first, edges_.end(), [&](int64_t it) { return it >= take.units().end; });
+  return {first - edges_.begin(), end - edges_.begin()};
+}
+
 void Layout::add_tokens(const Take& take, LargeVector<Piece>& line) const {
   const Range units = take.units();
-  auto edge = std::ranges::upper_bound(edges_, units.begin) - 1;
-  for (; *edge < units.end; ++edge) {
-    const Range own = units.within({edge[0], edge[1]});
-    Piece piece = cut_from(pieces_[edge - edges_.begin()], {own.begin - *edge, own.end - *edge});
+  const Range numbers = pieces_in(take);
+  for (int64_t i = numbers.begin; i < numbers.end; ++i) {
+    const Range own = units.within({edges_[i], edges_[i + 1]});
+    Piece piece = cut_from(pieces_[i], {own.begin - edges_[i], own.end - edges_[i]});
     piece.line_offset = take.at + own.begin - units.begin;
     piece.goes_on = take.goes_on && piece.start > 0;
     line.push_back(piece);

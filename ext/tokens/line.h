@@ -35,6 +35,9 @@ class Layout {
   [[nodiscard]] LargeVector<Piece> line_of(const Lot& takes) const;
 
  private:
+  // At least.
+  [[nodiscard]] size_t count_pieces(const Lot& takes) const;
+  [[nodiscard]] Range pieces_in(const Take& take) const;
   void add_tokens(const Take& take, LargeVector<Piece>& line) const;
   void add_bin(const Take& take, LargeVector<Piece>& line) const;
 
