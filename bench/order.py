@@ -188,9 +188,8 @@ def speed() -> None:
         run = functools.partial(stream, corpora.linked(files), 3000)
         old = functools.partial(run, **OLD_AUTO, memory_budget="8GiB")
         ours, auto = in_turns({"ours": run, "auto": old}, 3).values()
-        print(
-            f"{name}: {ours.tokens_per_second / 1e6:.0f} Mtokens/s, {ours.cpu_ns_a_token:.1f} CPU ns a token"
-        )
+        for what, it in {name: ours, '  lanes="auto"': auto}.items():
+            print(f"{what}: {it.tokens_per_second / 1e6:.0f} Mtokens/s, {it.cpu_ns_a_token:.1f} ns")
         report(
             '  rate over that of lanes="auto"', ours.tokens_per_second / auto.tokens_per_second, 1
         )

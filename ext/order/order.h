@@ -38,9 +38,6 @@ class Order final : public tokenlane::Order {
                                                   std::span<const int64_t> rows) const;
 
  private:
-  void find(const Sought& sought, const Source::Cutting& cutting, int64_t end,
-            std::set<int64_t>& found) const;
-
   std::shared_ptr<const Mixture> mixture_;
   std::vector<Source> sources_;
   std::vector<int32_t> in_mixture_;

@@ -14,7 +14,7 @@
 
 namespace tokenlane::order1 {
 
-enum class Purpose : uint8_t { kStretches = 1, kParts, kPieces, kMixture, kPass = 6 };
+enum class Purpose : uint8_t { kStretches = 1, kParts = 2, kPieces = 3, kMixture = 4, kPass = 6 };
 
 struct Settings {
   uint64_t seed = 0;

@@ -67,11 +67,6 @@ class Planner {
   std::optional<PlannedBatch> next(bool urgent);
 
  protected:
-  // Gives the plan of a step its length, and the rank's rows in the order of their sequences.
-  virtual void deal(BatchPlan& plan) = 0;
-  // Adds the row's spans, after its first `units_done()`. False if it has to wait for room.
-  virtual bool plan_row(int32_t row, bool urgent) = 0;
-
   [[nodiscard]] const Job& job() const { return job_; }
   [[nodiscard]] int64_t units_done() const { return units_done_; }
   [[nodiscard]] int64_t room() const { return job_.budget.portion_bytes - resident_bytes_; }
@@ -84,6 +79,11 @@ class Planner {
   void warn_of_tight_budget(int64_t kept, int64_t wanted, int64_t held_bytes) const;
 
  private:
+  // Gives the plan of a step its length, and the rank's rows in the order of their sequences.
+  virtual void deal(BatchPlan& plan) = 0;
+  // Adds the row's spans, after its first `units_done()`. False if it has to wait for room.
+  virtual bool plan_row(int32_t row, bool urgent) = 0;
+
   Job job_;
   std::atomic<int64_t> resident_bytes_ = 0;
   int64_t step_;

@@ -197,8 +197,8 @@ class LoaderSpec(StreamSpec):
         for name in names:
             if name not in self.source:
                 raise ConfigError(
-                    f"epoch_of has {quoted(name)}, and the sources are {', '.join(self.source)}. Name "
-                    "some of those."
+                    f"epoch_of has {quoted(name)}, and the sources are {', '.join(self.source)}. "
+                    "Name some of those."
                 )
             if (weight := self.source[name].weight) and not weight.at(0):
                 raise ConfigError(f"epoch_of has {name!r}, whose weight is 0. Raise that.")
