@@ -9,6 +9,7 @@
 #include "catalog/survey.h"
 #include "kit/arrow_files.h"
 #include "kit/loading.h"
+#include "support/random.h"
 #include "tokens/prepare.h"
 
 namespace tokenlane::kit {

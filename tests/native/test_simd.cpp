@@ -10,8 +10,8 @@
 #include "kit/arrow_files.h"
 #include "kit/loading.h"
 #include "kit/pages.h"
-#include "order/random.h"
 #include "simd/crc32.h"
+#include "support/random.h"
 
 namespace tokenlane::kit {
 namespace {

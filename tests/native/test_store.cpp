@@ -7,10 +7,10 @@
 #include <fstream>
 
 #include "kit/memory_store.h"
-#include "order/random.h"
 #include "store/s3/s3_driver.h"
 #include "store/storage.h"
 #include "support/parallel.h"
+#include "support/random.h"
 
 namespace tokenlane::kit {
 namespace {

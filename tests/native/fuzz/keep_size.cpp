@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "order/random.h"
+#include "support/random.h"
 
 extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t max_size);
 

@@ -9,7 +9,7 @@
 
 #include <array>
 
-#include "order/random.h"
+#include "support/random.h"
 
 namespace tokenlane::kit {
 namespace {
