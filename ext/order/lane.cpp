@@ -35,7 +35,7 @@ const Visit& Lane::visit_at(int64_t turn) {
 
 int64_t Lane::row_at(int64_t turn) {
   const int64_t slot = place_at(turn).slot;
-  return row_of(visit_.first_set + visit_.order.at(slot), sweep_of(visit_.number));
+  return row_of(visit_.first_set + visit_.order.at(slot), visit_.sweep);
 }
 
 int64_t Lane::turn_of(int64_t row) {
@@ -95,13 +95,14 @@ int64_t Lane::rank_of(int64_t row) const {
 Visit Lane::visit(int64_t number, int64_t first_turn) const {
   const int64_t group = groups_.begin + group_order_.at(number % groups_.size());
   const Range rows = epoch_.rows_in(epoch_.tape().group(group)).within(rows_);
-  const Range sets = sets_in(rows, sweep_of(number));
+  const int64_t sweep = sweep_of(number);
+  const Range sets = sets_in(rows, sweep);
   const Range slots{number == 0 ? skipped_ : 0, number == last_visit() ? skipped_ : sets.size()};
   Permutation order;
   if (epoch_.shuffle().key) {
-    order = {sets.size(), epoch_.key(Purpose::kSlots).with(rows.begin).with(sweep_of(number))};
+    order = {sets.size(), epoch_.key(Purpose::kSlots).with(rows.begin).with(sweep)};
   }
-  return {number, rows, slots, first_turn, order, sets.begin};
+  return {number, sweep, rows, slots, first_turn, order, sets.begin};
 }
 
 int64_t Lane::first_turn_of(int64_t sweep) const {

@@ -18,7 +18,8 @@ namespace tokenlane::order {
 
 struct Visit {
   int64_t number = 0;  // Among the lane's.
-  Range rows;          // All that the lane has of the group.
+  int64_t sweep = 0;
+  Range rows;  // All that the lane has of the group.
   Range slots;
   int64_t first_turn = 0;
   Permutation order;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <memory>
 #include <vector>
 
@@ -16,10 +17,16 @@ struct TableLot final : Contents {
   int64_t first = 0;           // Where the first lies on the line.
   // How far after it each lies. Empty if the line has no gap.
   LargeVector<int32_t> offsets;
+  mutable std::atomic<size_t> next_row = 0;  // A good guess, since rows are used in order.
 
   [[nodiscard]] int64_t row_at(int64_t at) const {
     if (offsets.empty()) return at - first;
-    return std::ranges::lower_bound(offsets, at - first) - offsets.begin();
+    size_t row = next_row.load(std::memory_order_relaxed);
+    if (row >= offsets.size() || offsets[row] != at - first) {
+      row = std::ranges::lower_bound(offsets, at - first) - offsets.begin();
+    }
+    next_row.store(row + 1, std::memory_order_relaxed);
+    return static_cast<int64_t>(row);
   }
 };
 
