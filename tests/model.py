@@ -127,7 +127,7 @@ class Source:
         self.whole = [Unit(number, it) for number, block in enumerate(blocks) for it in block]
         self.key = seed, len(name.encode()), *name.encode()
         self.group_units, self.lanes, self.shuffle = group_units, lanes, shuffle
-        self.visits = visits if shuffle else 1
+        self.all_visits = visits
         self.position, self.length, self.tape, self.given = 0, None, [], set()
 
     def next_row(self, length, limit):
@@ -155,7 +155,8 @@ class Source:
         self.epoch_key = (*self.key, epoch, within) if self.shuffle else (0,)
         self.tape, self.given, self.length = tape, set(range(offset)), length
         self.end = (epoch + 1) * len(self.whole)
-        groups = self.groups_of(tape)
+        self.visits = self.all_visits - self.all_visits * within // len(self.whole)
+        groups = self.groups_of(tape, self.group_units * self.visits // self.all_visits)
         firsts = range(offset, len(tape) - length + 1, length)
         self.group_of = [groups[it] for it in firsts]
         count = min(self.lanes, groups[-1] + 1)
@@ -171,12 +172,12 @@ class Source:
             for n in itertools.islice(turns, len(firsts))
         ]
 
-    def groups_of(self, tape):
+    def groups_of(self, tape, group_units):
         """The group of each unit."""
         groups, number, so_far = [], 0, 0
         for _, block in itertools.groupby(tape, lambda it: it.block):
             size = len(list(block))
-            if so_far and so_far + size // 2 >= self.group_units:
+            if so_far and so_far + size // 2 >= group_units:
                 number, so_far = number + 1, 0
             groups, so_far = groups + [number] * size, so_far + size
         return groups

@@ -19,7 +19,9 @@ class Search {
 
   std::set<int64_t> run() && {
     int64_t start = source_.tape_start(cutting_, given_.begin);
-    while (start < given_.end + sought_.lookahead) {
+    // An epoch's last row may come at any time, and look ahead into the next epoch.
+    const int64_t end = divide_up(given_.end, source_.whole().size()) * source_.whole().size();
+    while (start < end + sought_.lookahead) {
       if (sought_.stop.stop_requested()) throw Cancelled();
       const Tape& tape = start == cutting_.position ? *cutting_.tape : source_.whole();
       int64_t position = start + tape.block(sought_.block).begin;

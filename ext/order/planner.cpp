@@ -6,28 +6,19 @@
 #include <tuple>
 
 #include "order/drawer.h"
+#include "order/heads.h"
 #include "order/tape_portion.h"
 #include "order/window.h"
 
 namespace tokenlane::order {
 namespace {
 
-// A group's last row mostly ends in the next block. Reading a page for that would add an eighth to
-// all reads, so a visit to that block keeps its first units, while they fit in this much of the
-// budget.
 constexpr int64_t kBudgetOverHeads = 32;
-
-struct Head {
-  int64_t units = 0;
-  int64_t bytes = 0;
-  std::shared_ptr<Resident> lot;
-};
 
 struct OpenEpoch {
   std::shared_ptr<const Epoch> epoch;
   std::vector<std::unique_ptr<Window>> windows;  // By lane.
-  std::map<int64_t, Head> heads;                 // By block.
-  std::vector<bool> has_had_head;
+  std::unique_ptr<Heads> heads;
 };
 
 class VisitPlanner final : public Planner {
@@ -119,7 +110,7 @@ class VisitPlanner final : public Planner {
       close(open);
       open.epoch = *turn.epoch;
       open.windows.resize(open.epoch->lanes().parts());
-      open.has_had_head.resize(open.epoch->tape().blocks().size());
+      open.heads = std::make_unique<Heads>(open.epoch->tape().blocks().size(), head_bytes_);
     }
     std::unique_ptr<Window>& window = open.windows[turn.lane];
     if (!window) window = std::make_unique<Window>(*open.epoch, turn.lane, lookahead_);
@@ -158,8 +149,11 @@ class VisitPlanner final : public Planner {
   bool add_from(Window& window, const Turn& turn, Range left, bool urgent) {
     const int64_t block = window.block_at(left.begin);
     const Take take = take_of((*turn.epoch)->tape(), block, left, 0);
-    if (units_done() > 0 && !window.holding(block).is_read() && add_head(turn, block, take)) {
-      return true;
+    if (units_done() > 0 && !window.holding(block).is_read()) {
+      if (auto head = open_[turn.source].heads->take(block)) {
+        add_span(std::move(head), {0, take.size});
+        return true;
+      }
     }
     while (!window.holding(block).is_read()) {
       const Lot& takes = window.holding(block).takes_from(window.line_start() + units_done());
@@ -179,37 +173,27 @@ class VisitPlanner final : public Planner {
 
   void read(Window& window, const Turn& turn, int64_t block) {
     const Epoch& epoch = **turn.epoch;
-    OpenEpoch& open = open_[turn.source];
+    Heads& heads = *open_[turn.source].heads;
     std::vector<Lot> lots = window.holding(block).split();
     Range reach = window.reach();
     const Range head{epoch.tape().block(block).begin, reach.begin + lookahead_};
-    const bool keeps_head = !head.empty() && head.size() < epoch.length() + lookahead_ &&
-                            std::ssize(lots) == Holding::kLots && !open.has_had_head[block] &&
-                            head_bytes_ < job().budget.held_bytes() / kBudgetOverHeads &&
-                            !job().packer.pads_damage();
-    const Take head_take = take_of(epoch.tape(), block, head, 0);
+    const bool is_of_one_row = !head.empty() && head.size() < epoch.length() + lookahead_;
+    // A read for only a few rows need not come near the block's start.
+    const bool keeps_head = is_of_one_row && std::ssize(lots) == Holding::kLots &&
+                            heads.wants(block) && may_keep_heads();
+    const Take take = take_of(epoch.tape(), block, head, 0);
     if (keeps_head) {
-      lots.push_back({head_take});
+      lots.push_back({take});
       reach.begin = head.begin;
     }
     const auto residents = read(turn, epoch.shared_tape(), block, reach, std::move(lots));
     window.holding(block).hold(residents);
-    if (!keeps_head) return;
-    open.has_had_head[block] = true;
-    open.heads[block] = {head_take.size, bytes_of(turn.source, block, head_take.size),
-                         residents.back()};
-    head_bytes_ += open.heads[block].bytes;
+    if (keeps_head) heads.keep(block, residents.back(), bytes_of(turn.source, block, take.size));
   }
 
-  // For a take at the start of a block.
-  bool add_head(const Turn& turn, int64_t block, const Take& take) {
-    OpenEpoch& open = open_[turn.source];
-    open.has_had_head[block] = true;
-    const auto head = open.heads.extract(block);
-    if (!head) return false;
-    head_bytes_ -= head.mapped().bytes;
-    add_span(head.mapped().lot, {0, take.size});
-    return true;
+  [[nodiscard]] bool may_keep_heads() const {
+    return head_bytes_ < job().budget.held_bytes() / kBudgetOverHeads &&
+           !job().packer.pads_damage();
   }
 
   // As add_from(), for units that belong to no visit: those round the end of an epoch.
@@ -251,7 +235,6 @@ class VisitPlanner final : public Planner {
 
   void close(OpenEpoch& open) {
     for (const auto& window : open.windows) open_bytes_ -= window ? window->visit_bytes : 0;
-    for (const auto& [block, head] : open.heads) head_bytes_ -= head.bytes;
     open = {};
   }
 
@@ -272,11 +255,11 @@ class VisitPlanner final : public Planner {
   Drawer drawer_;
   int64_t lookahead_;
   std::vector<int64_t> last_positions_;  // Of the mixture's sources, at the end of the share.
-  std::vector<OpenEpoch> open_;          // By source.
   // The visits of the rank's open windows, and what they come to if ranks share no lane.
   int64_t open_bytes_ = 0;
   int64_t expected_bytes_ = 0;
   int64_t head_bytes_ = 0;
+  std::vector<OpenEpoch> open_;  // By source.
 
   // Of the step being planned.
   const Stage* stage_ = nullptr;

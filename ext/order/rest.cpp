@@ -50,8 +50,8 @@ int64_t Given::count_in(Range rows) const {
   return count;
 }
 
-Rest::Rest(Given given)
-    : Tape(starts_of_rest(given), given.epoch().tape().group_units()), given_(std::move(given)) {}
+Rest::Rest(Given given, int64_t group_units)
+    : Tape(starts_of_rest(given), group_units), given_(std::move(given)) {}
 
 std::vector<Range> Rest::runs_of(int64_t number) const {
   const Epoch& epoch = given_.epoch();

@@ -28,7 +28,7 @@ class Given {
 
 class Rest final : public Tape {
  public:
-  explicit Rest(Given given);
+  Rest(Given given, int64_t group_units);
 
   [[nodiscard]] std::vector<Range> runs_of(int64_t number) const override;
 

@@ -30,7 +30,9 @@ Source::Source(SourceSettings settings, const Mixture& mixture, int32_t number)
     std::shared_ptr<const Tape> tape = settings_.tape;
     if (!starts_epoch) {
       const auto epoch = epoch_at(last, position);
-      tape = std::make_shared<Rest>(Given(epoch, epoch->draws_before(position)));
+      const int64_t group_units =
+          scale(whole().group_units(), visits_from(position), settings_.visits);
+      tape = std::make_shared<Rest>(Given(epoch, epoch->draws_before(position)), group_units);
     }
     cuttings_.push_back({position, length, std::move(tape)});
   }
@@ -47,10 +49,17 @@ std::shared_ptr<const Epoch> Source::epoch_at(const Cutting& cutting, int64_t po
   Shuffle shuffle{.lanes = settings_.lanes};
   if (settings_.shuffle) {
     shuffle.key = key_.with(start / whole().size()).with(start % whole().size());
-    shuffle.visits = settings_.visits;
+    shuffle.visits = visits_from(start);
   }
   return std::make_shared<Epoch>(start == cutting.position ? cutting.tape : settings_.tape, start,
                                  offset, length, shuffle);
+}
+
+// A visit reads a block whole, however little is left of it. So a rest has only as many visits as
+// its epoch had left, and groups that are smaller by as much.
+int32_t Source::visits_from(int64_t position) const {
+  const int64_t done = scale(settings_.visits, position % whole().size(), whole().size());
+  return settings_.visits - static_cast<int32_t>(done);
 }
 
 int64_t Source::home_of(Range lane, int64_t rows) const {

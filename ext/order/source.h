@@ -48,6 +48,9 @@ class Source {
   [[nodiscard]] int64_t home_of(Range lane, int64_t rows) const;
 
  private:
+  // For a tape that begins at that position.
+  [[nodiscard]] int32_t visits_from(int64_t position) const;
+
   SourceSettings settings_;
   Key key_;
   int64_t point_;

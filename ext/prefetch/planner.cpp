@@ -42,7 +42,7 @@ void Planner::add_span(std::shared_ptr<Resident> lot, Range line, bool starts_pi
 
 void Planner::warn_of_tight_budget(int64_t kept, int64_t wanted, int64_t held_bytes) const {
   job_.workspace.meter->raise(Notice::kTightBudget, [&] {
-    return text("memory_budget has room for only ", kept * 100 / wanted,
+    return text("memory_budget has room for only ", divide_up(kept * 100, wanted),
                 "% of what this rank would keep of each read, so it reads about ",
                 divide_up(wanted, kept), " times as much. The batches are the same. A",
                 " memory_budget of about ", divide_up(job_.budget.enough(held_bytes), kMiB),

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import model
 import strategies
-from making import WASTEFUL, pieces_of, quiet_loader, rows_of, run_job
+from making import WASTEFUL, documents, pieces_of, quiet_loader, rows_of, run_job, write
 from tokenlane import Source
 from tokenlane.checkpoint import Checkpoint
 
@@ -202,6 +202,15 @@ def test_find_gives_the_steps_whose_documents_hold_the_row(
     job |= {"lookahead": packing == "concat" and data.draw(st.booleans()), "batch_size": 4}
     with changed_loader(data, folder, job) as loader:
         seen = [{(it.file, it.row) for it in loader.documents(step)} for step in range(12)]
-        for row in range(rows):
-            steps = [n for n, it in enumerate(seen) if (str(folder / "0.parquet"), row) in it]
-            assert loader.find("0.parquet", row, before=12) == steps
+        for row, before in itertools.product(range(rows), (1, 3, 7, 12)):
+            steps = [n for n in range(before) if (str(folder / "0.parquet"), row) in seen[n]]
+            assert loader.find("0.parquet", row, before=before) == steps
+
+
+def test_find_knows_of_a_lookahead_into_an_epoch_that_has_not_begun(tmp_path):
+    path = write(tmp_path / "a.parquet", documents([8] * 50))
+    with quiet_loader(path, seq_len=4, batch_size=1, lookahead=True) as loader:
+        steps = [n for n in range(100) if 0 in (it.row for it in loader.documents(n))]
+        assert len(steps) == 3
+        for count, step in enumerate(steps, 1):
+            assert loader.find(path, 0, before=step + 1) == steps[:count]

@@ -129,6 +129,11 @@ def cost_advice(run: TokenRun, cost: Cost) -> list[str]:
             "Sources that choose rows of the same files each read all of them. Files of their own "
             "would be read less."
         )
+    if not run.spec.shuffle and run.world_size > run.lanes:
+        advice.append(
+            "With shuffle=False each step is consecutive rows, so every rank reads all of the "
+            "data. A shuffled epoch has the same tokens, and each rank reads only its share."
+        )
     return advice
 
 

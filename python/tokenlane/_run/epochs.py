@@ -21,6 +21,7 @@ from tokenlane.errors import ConfigError
 Blocks = _core.Blocks | _core.Table
 
 _FINEST_WEIGHT = 2**61
+_FEW_HOLES = 0.01  # Of an epoch.
 
 
 class Account(NamedTuple):
@@ -75,11 +76,12 @@ class EpochPlan(abc.ABC):
     def units_taken(self, step: int) -> list[int]:
         """Of each source, by the whole job, before that step."""
 
-    def has_holes(self, step: int) -> bool:
-        """Whether rows have been cut out of documents that the epochs have not finished."""
-        taken = zip(self.units_taken(step), self.records, strict=True)
-        cuts_rows_out = self._settings["packing"] == "concat" and self._settings["shuffle"]
-        return cuts_rows_out and any(units % it.units for units, it in taken)
+    def with_holes(self, step: int) -> list[str]:
+        """The sources whose epochs have cut rows out of more than a few unfinished documents."""
+        if self._settings["packing"] != "concat" or not self._settings["shuffle"]:
+            return []
+        taken = zip(self.names, self.units_taken(step), self.records, strict=True)
+        return [name for name, units, it in taken if units % it.units > _FEW_HOLES * it.units]
 
     def shortfalls(self) -> Iterator[str]:
         """A warning for each source that stops well short of its `max_epochs`."""

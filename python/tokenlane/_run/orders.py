@@ -10,6 +10,7 @@ from tokenlane._run.epochs import Blocks, EpochPlan
 from tokenlane._run.layout import DEFAULT_BLOCK_VALUES, DEFAULT_VISITS, Layout, SpecT
 from tokenlane._run.order1 import layout as order1
 from tokenlane._spec.loader import LoaderSpec
+from tokenlane._spec.stream import StreamSpec
 from tokenlane._spec.table import TableSpec
 from tokenlane._state.sealed import damaged
 from tokenlane.checkpoint import Checkpoint
@@ -56,7 +57,19 @@ def _filled_in(spec: SpecT, saved: Checkpoint | None) -> SpecT:
         values.setdefault("visits", DEFAULT_VISITS)
     # The files were opened for the `eos` that was given.
     lacking = {it for it in values.keys() - {"eos"} if getattr(spec, it) in (None, "auto")}
+    changes = {name: values[name] for name in lacking}
+    if saved and saved.order == 2:
+        changes |= dict.fromkeys(_as_picked(spec, saved))
     try:
-        return replace(spec, **{name: values[name] for name in lacking})
+        return replace(spec, **changes)
     except ConfigError as error:
         raise CheckpointError(f"with the checkpoint's settings, {error}") from None
+
+
+def _as_picked(spec: StreamSpec, saved: Checkpoint) -> list[str]:
+    """The settings that are given just as they were picked for the checkpoint."""
+    sources = [saved.sources[name] for name in saved.weights.values[0]]
+    picked = {"lanes": {sum(it.lanes or 0 for it in sources)}}
+    picked["block_tokens"] = {it.block_tokens or 0 for it in sources}
+    unsaved = picked.keys() - saved.settings.keys()
+    return [name for name in unsaved if picked[name] == {getattr(spec, name, None)}]

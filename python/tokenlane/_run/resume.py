@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from tokenlane._catalog.catalog import Catalog
@@ -161,15 +161,22 @@ def check_changes(saved: Checkpoint, ours: Checkpoint, corpus: Corpus, are_allow
     _log.warning("tokenlane: changing course at step %d: %s.", saved.step, changes)
 
 
-def refuse_longer_rows(saved: Checkpoint, seq_len: int) -> None:
-    if seq_len > saved.seq_len:
-        raise CheckpointError(
-            f"seq_len grows from {saved.seq_len} to {seq_len} in mid-epoch. Rows were taken from "
-            "all over the long documents, so until the epoch ends what is left of those is in "
-            'pieces as short as the old rows. To go on with that, also give partly_read="rest". '
-            "For whole long documents, add a source of them too, as "
-            f'Source(..., where="_tokens > {saved.seq_len}").'
-        )
+def refuse_longer_rows(saved: Checkpoint, ours: Checkpoint, with_holes: Iterable[str]) -> None:
+    """Unless the checkpoint was made after the choice for that source."""
+
+    def is_to_come(name: str, of: Checkpoint) -> bool:
+        return of.seq_len == ours.seq_len and any(it.get(name) for it in of.weights.values)
+
+    for name in (it for it in with_holes if is_to_come(it, ours) and not is_to_come(it, saved)):
+        old = [it.seq_len for it in saved.phases if it.weights.get(name)][-1]
+        if old < ours.seq_len:
+            raise CheckpointError(
+                f"seq_len grows from {old} to {ours.seq_len} in mid-epoch of source {name!r}. Rows "
+                "were taken from all over the long documents, so until the epoch ends what is left "
+                "of those is in pieces as short as the old rows. To go on with that, also give "
+                'partly_read="rest". For whole long documents, add a source of them too, as '
+                f'Source(..., where="_tokens > {old}").'
+            )
 
 
 def _data_of(record: SourceRecord) -> SourceRecord:

@@ -100,9 +100,10 @@ class TokenRun(Run):
         resume.refuse_other_settings(saved.settings, layout.settings)
         resume.refuse_other_corpus(saved, self.corpus)
         after = type(self)(self.corpus, self.ranks, layout, saved)
-        if allow_changes and not partly_read and after.epochs.has_holes(saved.step):
-            resume.refuse_longer_rows(saved, self.spec.seq_len)
-        resume.check_changes(saved, after._steps_before(saved.step), self.corpus, allow_changes)
+        ours = after._steps_before(saved.step)
+        if allow_changes and not partly_read:
+            resume.refuse_longer_rows(saved, ours, after.epochs.with_holes(saved.step))
+        resume.check_changes(saved, ours, self.corpus, allow_changes)
         omissions = resume.omissions_after(saved, self.omissions, self.corpus, after.end_step)
         return after.omitting(omissions)
 

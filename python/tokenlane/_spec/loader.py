@@ -190,7 +190,10 @@ class LoaderSpec(StreamSpec):
 
     def _check_epoch_of(self, names: list[str]) -> None:
         if self.whole_epochs is False or not self.repeat:
-            raise ConfigError("epoch_of repeats whole epochs. Leave out whole_epochs and repeat.")
+            given = "whole_epochs=False" if self.repeat else "repeat=False"
+            raise ConfigError(
+                f"epoch_of repeats whole epochs, and {given} does not. Leave one out."
+            )
         for name, source in self.source.items():
             if source.weight and len(source.weight.keys) > 1:
                 raise ConfigError(f"with epoch_of, give source {name!r} one weight, no schedule.")

@@ -69,8 +69,8 @@ class StreamSpec(Spec):
         default=None,
         fixes_order=lambda it: isinstance(it.lanes, int),
     )
-    """The most places of the data that the job reads at once. By default, or with "auto", the
-    checkpoint's, else picked from the sources' sizes and weights."""
+    """The places of the data that a new run reads at once, as far as it has blocks. By default, or
+    with "auto", the checkpoint's, else picked from the sources' sizes and weights."""
     memory_budget: Converted[int | str, int] = setting(RESOURCES, kinds.BYTES, default="4GiB")
     """A cap on this loader's buffers. With too little it reads data again."""
     threads: int | None = setting(RESOURCES, kinds.integer(1, MAX_THREADS), default=None)

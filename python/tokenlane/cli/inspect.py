@@ -214,7 +214,11 @@ def _rows(facts: dict[str, Any]) -> list[tuple[str, object]]:
     return [
         ("format", ", ".join(facts["formats"])),
         ("files", facts["files"]),
-        ("documents", f"{facts['documents']:,}" + (f", and {empty:,} empty rows" if empty else "")),
+        (
+            "documents",
+            f"{facts['documents']:,}"
+            + (f", and {empty:,} rows that are empty or not chosen" if empty else ""),
+        ),
         ("tokens", facts["tokens"]),
         ("column", f"{facts['column']}: {', '.join(facts['types'])}"),
         ("stored", f"{format_bytes(size)}, {size / facts['tokens']:.2f} bytes a token"),

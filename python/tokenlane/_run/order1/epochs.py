@@ -40,8 +40,8 @@ class _Rings(EpochPlan):
         self._tally = tally._replace(sequence=sequence, units=units)
         return units
 
-    def has_holes(self, step: int) -> bool:
-        return False
+    def with_holes(self, step: int) -> list[str]:
+        return []
 
     def _rings(self, epoch: int = 0) -> tuple[_core.RingSettings, list[_core.Ring]]:
         seed, lanes, shuffle = (self._settings[it] for it in ("seed", "lanes", "shuffle"))
