@@ -157,17 +157,20 @@ def caps() -> None:
 
 
 def huge_pages() -> None:
-    """Ten billion tokens as DuckDB writes them, on one of eight ranks."""
+    """Ten billion tokens as DuckDB writes them, on one of eight ranks from a cold start."""
 
     def fill(folder: Path) -> None:
         rows = duckdb.read_parquet(list(map(str, corpora.files_in(wide()))))
         rows.write_parquet(str(folder / "part-0.parquet"))
 
     folder = corpora.linked(corpora.made("duckdb", fill))
-    start, before = time.perf_counter(), peak_memory()
-    tokens = stream(folder, 2000, batch_size=64, rank=3, world_size=8)
-    print(f"DuckDB's files: {tokens / (time.perf_counter() - start) / 1e6:.0f} Mtokens/s")
-    report("  memory over the budget", (peak_memory() - before) / BUDGET, 1, at_most=True)
+    job = {"batch_size": 64, "rank": 3, "world_size": 8}
+    run = functools.partial(stream, folder, 1500, **job)
+    ours, old = in_turns({"ours": run, "old": functools.partial(run, order=1)}, 1).values()
+    rates = ours.tokens_per_second / 1e6, old.tokens_per_second / 1e6
+    print("DuckDB's files: {:.1f} Mtokens/s, and in order 1 {:.1f}".format(*rates))
+    taken = in_new_process(_memory_of, folder, 2)
+    report("  one rank's memory over the budget", taken / BUDGET, 1, at_most=True)
 
 
 def shards(format: str) -> Path:
@@ -211,6 +214,7 @@ def padding() -> None:
 def set_warnings() -> None:
     warnings.simplefilter("error", TokenlaneWarning)
     warnings.filterwarnings("ignore", ".*has waited for batches")  # Nothing trains here.
+    warnings.filterwarnings("ignore", ".*has a page of")  # In order 1.
     warnings.filterwarnings("ignore", ".*in both source")  # Each is still read by itself.
 
 
