@@ -293,7 +293,7 @@ def test_megatrons_record_of_order_1_needs_that_order(web, tmp_path, inexact):
     megatron = needs.module("tokenlane.torch.megatron")
     args = SimpleNamespace(load=None, save=tmp_path / "saved", rank=0)
     old, new = (open_loader(Source(web, holdout=0.1), order=it) for it in (1, None))
-    megatron.keep_record(args, old, 0, False)
+    megatron.follow_record(args, old, 0, False)
     with pytest.raises(CheckpointError, match=TO_BOTH):
-        megatron.keep_record(args, new, 8, inexact)
-    megatron.keep_record(args, old, 8, inexact)
+        megatron.follow_record(args, new, 8, inexact)
+    megatron.follow_record(args, old, 8, inexact)
