@@ -58,13 +58,13 @@ Layout::Layout(Pieces pieces, const Blocks& blocks, int64_t block, Range units, 
     if (fit == nullptr) own_fit_ = fit_block(pieces_, blocks, block);
     return;
   }
-  const bool rows = cut_.packing == Packing::kRows;
-  if ((rows ? pieces_.size() : pieces_.tokens() + pieces_.with_eos) != units.size()) {
+  if (cut_.packing == Packing::kConcat) {
+    edges_.resize(pieces_.size() + 1, units.begin);
+    for (int64_t i = 0; i < pieces_.size(); ++i) edges_[i + 1] = edges_[i] + pieces_[i].size();
+  }
+  if ((edges_.empty() ? units.begin + pieces_.size() : edges_.back()) != units.end) {
     throw misplaced_rows(blocks.block(block).chunk);
   }
-  if (rows) return;
-  edges_.resize(pieces_.size() + 1, units.begin);
-  for (int64_t i = 0; i < pieces_.size(); ++i) edges_[i + 1] = edges_[i] + pieces_[i].size();
 }
 
 LargeVector<Piece> Layout::line_of(const Lot& takes) const {

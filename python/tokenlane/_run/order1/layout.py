@@ -10,6 +10,7 @@ from tokenlane._run.layout import Cut, Layout, SpecT
 from tokenlane._run.order1.epochs import RunningRings, WholeRings
 from tokenlane._spec.loader import LoaderSpec
 from tokenlane._spec.table import TableSpec
+from tokenlane._state.sealed import damaged
 from tokenlane.checkpoint import Checkpoint, SourceRecord
 
 _LANES, _FEWEST_TABLE_LANES = 256, 16
@@ -42,6 +43,8 @@ class RingLayout(Layout[SpecT]):
 def of_tokens(
     spec: LoaderSpec, saved: Checkpoint | None, count_tokens: Callable[[], Sequence[int]]
 ) -> RingLayout[LoaderSpec]:
+    if saved and not isinstance(spec.lanes, int):
+        raise damaged("it has no number of lanes")
     lanes, block_tokens = spec.lanes or (_LANES if spec.shuffle else 1), _BLOCK_TOKENS
     joins = saved is not None and "join_row_groups" in saved.settings
     if lanes == "auto":
