@@ -11,19 +11,19 @@ namespace tokenlane::bindings {
 namespace {
 
 using namespace nb::literals;  // NOLINT(google-build-using-namespace)
-using Numbers = std::vector<int64_t>;
+using Counts = std::vector<int64_t>;
 
 void bind_mixture(nb::module_& module) {
   using order::Mixture;
   module.attr("NEVER") = order::Spread::kNever;
   nb::class_<order::Stage>(module, "Stage")
-      .def(nb::init<int64_t, int64_t, Numbers, Numbers, bool>(), "first_sequence"_a, "length"_a,
+      .def(nb::init<int64_t, int64_t, Counts, Counts, bool>(), "first_sequence"_a, "length"_a,
            "weights"_a, "limits"_a, "in_turn"_a = false);
   nb::class_<Mixture>(module, "Mixture")
       .def(
           "__init__",
           [](Mixture* self, uint64_t seed, int64_t epoch, std::vector<order::Stage> stages,
-             Numbers positions) {
+             Counts positions) {
             const Key key = Key(seed).with(order::Purpose::kMix).with(epoch);
             new (self) Mixture(key, std::move(stages), std::move(positions));
           },
@@ -59,7 +59,7 @@ void bind_order(nb::module_& module) {
   nb::class_<order::Order, Order>(module, "Order2")
       .def(nb::init<std::shared_ptr<const order::Mixture>,
                     const std::vector<std::optional<order::SourceSettings>>&>())
-      .def("sequences_of", [](const order::Order& self, int32_t source, const Numbers& rows) {
+      .def("sequences_of", [](const order::Order& self, int32_t source, const Counts& rows) {
         return array_of(self.sequences_of(source, rows));
       });
 }

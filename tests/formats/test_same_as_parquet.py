@@ -70,16 +70,25 @@ def test_the_stream_and_its_provenance(name, lengths, order, packing, resources,
 )
 def test_selections_and_exclusions(name, lengths, order, packing, chosen):
     options = {**order, "packing": packing, "truncate": packing == "rows", "seq_len": 11}
+    rule = {"order": 1} if "holdout" in chosen else {}  # Order 2 goes by the files' own bytes.
     with tempfile.TemporaryDirectory() as folder:
         _, _, stored = twins(Path(folder), name, numbered(lengths))
         assume(sum(bool(row) for rows in stored for row in rows[::3]) > 1)
         found = []
         for place, hints in [(name, FORMATS[name].source), ("parquet", {})]:
             source = Source(Path(folder, place), **hints, **chosen)
-            with quiet_loader(source, batch_size=3, **options) as loader:
+            with quiet_loader(source, batch_size=3, **options, **rule) as loader:
                 loader.exclude([it[2:4] for it in loader.documents(2)[:2]])
-                found.append((seen(loader, 20), [it.tolist() for it in Documents(source)]))
+                found.append((seen(loader, 20), [it.tolist() for it in Documents(source, **rule)]))
         assert found[0] == found[1]
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_holdout_and_the_rest_are_all_the_documents(name, tmp_path):
+    _, _, stored = twins(tmp_path, name, numbered([[3, 0, 5, 1, 2]] * 9))
+    source = Source(tmp_path / name, **FORMATS[name].source, holdout=0.5)
+    rest, held = ([it.tolist() for it in Documents(side)] for side in (source, source.held_out()))
+    assert sorted(rest + held) == sorted(row for rows in stored for row in rows if row)
 
 
 @pytest.fixture(scope="module")
