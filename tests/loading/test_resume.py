@@ -9,7 +9,7 @@ import shutil
 import pytest
 
 from making import documents, python, rows_of, run_job, take, write, write_folder
-from tokenlane import CheckpointError, ConfigError, Loader, TokenlaneError
+from tokenlane import CheckpointError, ConfigError, Loader, Source, TokenlaneError
 
 SETTINGS = {"seq_len": 16, "lanes": 6, "block_tokens": 200, "seed": 3}
 
@@ -174,16 +174,19 @@ def test_another_column_is_refused(tmp_path):
 
 
 def test_the_bytes_read_after_a_skip_do_not_grow_with_its_distance(tmp_path):
-    write(tmp_path / "a.parquet", documents([50] * 4000), row_group_size=20)
+    path = tmp_path / "a.bin"
+    with path.open("wb") as file:  # Sparse, and too large to be kept or read ahead.
+        file.write(bytes(range(256)) * 400)
+        file.truncate(2**32)
 
     def cost(step):
-        with Loader(tmp_path, 16, 4, lanes=4) as loader:
+        with Loader(Source(path, dtype="uint16"), 16, 4, lanes=4) as loader:
             before = loader.stats.bytes_read
             loader.seek(step)
             assert next(iter(loader)).step == step
             return loader.stats.bytes_read - before
 
-    assert max(map(cost, (1000, 10**6, 10**12))) < (tmp_path / "a.parquet").stat().st_size / 2
+    assert max(map(cost, (1000, 10**6, 10**12))) < path.stat().st_size / 100
 
 
 def test_seek_and_set_epoch_jump_along_the_same_stream(small, loader, reference):
