@@ -29,9 +29,9 @@ def write_lists(path, rows, length=20, **options):
 def test_a_rank_reads_about_its_share_a_visit(tmp_path, layout, visits):
     path = write_lists(tmp_path / "t.parquet", 40_000, max_rows_per_page=1000, **layout)
     job = {"rank": 1, "world_size": 8, "lanes": 16, "block_values": 21_000, "visits": visits}
-    with open_table(path, COLUMNS, batch_size=100, **job) as loader:
+    with open_table(path, COLUMNS, batch_size=100, repeat=False, **job) as loader:
         before = loader.stats.bytes_read
-        for _ in range(10):  # Enough that reading ahead counts for little.
+        for _ in range(10):  # Enough that finding the pages counts for little.
             assert sum(len(fresh_ids(batch)) for batch in loader) == 5000
         assert (loader.stats.bytes_read - before) / 10 < 0.3 * visits * path.stat().st_size
 
