@@ -1,8 +1,10 @@
-"""Order 1 in plain Python, from ext/order1/README.md alone. It is slow, and shares no code."""
+"""Order 1 in plain Python, from ext/order1/README.md alone. It uses none of tokenlane."""
 
 import itertools
 from collections import Counter
 from fractions import Fraction
+
+from model import best_fit, cut_evenly
 
 MASK = 2**64 - 1
 GAMMA = 0x9E3779B97F4A7C15
@@ -40,24 +42,6 @@ class NotRandom:
 
     def shuffled(self, items):
         return list(items)
-
-
-def cut_evenly(items, count):
-    edges = [len(items) * i // count for i in range(count + 1)]
-    return [items[begin:end] for begin, end in itertools.pairwise(edges)]
-
-
-def best_fit(documents, size, multiple=1):
-    items = [it[at : at + size] for it in documents for at in range(0, len(it), size)]
-    items = [it + [0] * (-len(it) % multiple) for it in items]
-    bins = []
-    for item in sorted(items, key=len, reverse=True):
-        fitting = [it for it in bins if len(it) + len(item) <= size]
-        if fitting:
-            max(fitting, key=len).extend(item)
-        else:
-            bins.append(list(item))
-    return bins
 
 
 def blocks_of(row_groups, packing, seq_len, eos, block_tokens, truncate=False, piece_multiple=1):
@@ -226,15 +210,3 @@ def held_out(documents, share):
         for run in range(runs)
         for it in range(held * run // runs, held * (run + 1) // runs)
     ]
-
-
-def joined(row_groups, eos, block_tokens):
-    """A file's row groups, as `join_row_groups` leaves them."""
-    groups = []
-    for rows in row_groups:
-        both = [*groups[-1], *rows] if groups else None
-        if both and sum(len(it) + (eos is not None) for it in both if it) <= block_tokens:
-            groups[-1] = both
-        else:
-            groups.append(rows)
-    return groups

@@ -20,6 +20,7 @@ from making import (
     take,
     write,
 )
+from model import joined
 from tokenlane import (
     CheckpointError,
     Loader,
@@ -98,7 +99,7 @@ def test_joined_row_groups_give_the_models_stream(tmp_path_factory, data, length
     if not any(map(any, groups)):
         return
     order |= {"block_tokens": data.draw(st.sampled_from([30, 100, 300]))}
-    groups = model.joined(groups, order["eos"], order["block_tokens"])
+    groups = joined(groups, order["eos"], order["block_tokens"])
     lanes = 256 if order["shuffle"] else 1
     expected = model.Model(
         {"default": groups}, seq_len, packing="best_fit", **order | {"lanes": lanes}
