@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from making import documents, run_job, take, write
-from tokenlane import Loader, Source
+from tokenlane import Loader, Source, TokenlaneWarning
 
 FIRST = {"short": 0, "long": 1000, "tiny": 2000}
 
@@ -62,3 +62,10 @@ def test_a_lookahead_is_the_next_token_of_the_same_lane_and_source(data):
         place = number % 3, row[0] // 10**6
         assert last.get(place, row[0]) == row[0]
         last[place] = row[8]
+
+
+@pytest.mark.parametrize("lanes", [None, "auto", 256])
+def test_a_source_that_stops_short_is_named_whoever_picks_the_lanes(data, lanes):
+    sources = {"long": Source(data["long"], 0.9), "tiny": Source(data["tiny"], 0.1, max_epochs=1)}
+    with pytest.warns(TokenlaneWarning, match="source 'tiny' stops after 0.00 of its max_epochs=1"):
+        Loader(sources, 16, 8, order=1, lanes=lanes)

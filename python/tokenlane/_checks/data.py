@@ -28,6 +28,8 @@ def check_run(run: Run, given: StreamSpec) -> None:
         warn_of_files(catalog.survey, catalog.where)
     if isinstance(given.lanes, int):
         warn_of_lanes(run)
+    elif given.order == 1:  # A run that stored only a step number has no resume to wait for.
+        _warn_of_shortfall(run)
     if isinstance(run, TokenRun):
         _warn_of_tokens(run)
 
@@ -39,6 +41,10 @@ def warn_of_lanes(run: Run) -> None:
             f"{run.world_size / lanes:.3g} times as much. Start a run with more lanes, or leave "
             "that setting out."
         )
+    _warn_of_shortfall(run)
+
+
+def _warn_of_shortfall(run: Run) -> None:
     if isinstance(run, TokenRun) and (shortfall := next(run.epochs.shortfalls(), None)):
         warn(shortfall)
 
