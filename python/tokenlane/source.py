@@ -14,7 +14,7 @@ from tokenlane._config.checks import check_name
 from tokenlane._config.old_pickles import old_source
 from tokenlane._config.paths import PathName, Paths, check_paths
 from tokenlane._config.schedule import Schedule
-from tokenlane._config.source_parts import Hints, Selection, check_dtype
+from tokenlane._config.source_parts import MOST_COPIES, Hints, Selection, check_dtype
 from tokenlane._config.spec import Converted, Kind, Spec, setting
 from tokenlane._storage.options import given_options
 from tokenlane._support.quoting import quoted
@@ -29,7 +29,7 @@ MOST_EPOCHS = 100_000
 STORAGE_OPTIONS = kinds.options(lambda _, it: given_options(it))
 
 _PLACE, _SHARE, _READING = "Where it lies", "Its share", "How to read it"
-_CHOICE = "Which documents, fixed for a run"
+_CHOICE = "Which documents"
 
 Weight = float | Mapping[Any, float | Mapping[str, float]]
 
@@ -65,6 +65,27 @@ def _check_where(name: str, where: Any) -> str:
     if not (isinstance(where, str) and where.strip()):
         raise ConfigError(f'{name} is {quoted(where)}; give an SQL condition, as "score >= 3".')
     return check_name(name, where)
+
+
+def _check_times(name: str, times: Any) -> Fraction | str:
+    if isinstance(times, str) and times.strip():
+        return check_name(name, times)
+    if not (isinstance(times, numbers.Real) and 0 < float(times) <= MOST_COPIES):
+        raise ConfigError(
+            f"{name} is {quoted(times)}; give a number above 0 and up to {MOST_COPIES}, or SQL, "
+            'as "case when score >= 4 then 2 else 1 end".'
+        )
+    return Fraction(str(times + 0))
+
+
+def number_or_sql(text: str) -> float | str:
+    return float(text) if text.replace(".", "", 1).isdecimal() else text
+
+
+def _check_fraction(name: str, share: Any) -> Fraction:
+    if not (isinstance(share, numbers.Real) and 0 < float(share) <= 1):
+        raise ConfigError(f"{name} is {quoted(share)}; give a share above 0 and up to 1, as 0.1.")
+    return Fraction(str(share + 0))
 
 
 def _check_without(name: str, without: Any) -> Any:
@@ -137,6 +158,16 @@ class Source(Spec):
     )
     """A Parquet or CSV file, or an Arrow table, of rows to leave out. A row goes if it matches one
     of those in all of their columns."""
+    times: Converted[float | str | None, Fraction | str | None] = setting(
+        _CHOICE, Kind(_check_times, {"type": number_or_sql, "metavar": "SQL"}), default=None
+    )
+    """How many copies of each document an epoch has, up to 64: a number, or SQL that gives one for
+    each row, as for `where`. With 0.25, a quarter of such documents come once."""
+    fraction: Converted[float | None, Fraction | None] = setting(
+        _CHOICE, Kind(_check_fraction, {"type": float, "metavar": "SHARE"}), default=None
+    )
+    """An even sample of each file, of which only that share is read. A smaller one is a part of a
+    larger one."""
     holdout: Converted[float | None, Fraction | None] = setting(
         _CHOICE, Kind(_check_holdout, {"type": float, "metavar": "SHARE"}), default=None
     )
@@ -151,12 +182,14 @@ class Source(Spec):
             raise ConfigError("give either ends_with or starts_with, the id that parts documents.")
 
     def held_out(self, *, keep_weight: bool = False) -> Self:
-        """The `holdout` as a source, by default with no weight. `where` and `without` hold too."""
+        """The `holdout` as a source, by default with no weight.
+
+        `where` and `without` hold there too, and `times` and `fraction` do not.
+        """
         if self.holdout is None:
             raise ConfigError(f"{self.paths[0]}: nothing is held out. Give the Source holdout=.")
-        return self._with(
-            weight=self.weight if keep_weight else None, max_epochs=None, _is_held_out=True
-        )
+        once = dict.fromkeys(("max_epochs", "times", "fraction"))
+        return self._with(weight=self.weight if keep_weight else None, _is_held_out=True, **once)
 
     def _with(self, **changes: Any) -> Self:
         changed = object.__new__(type(self))
@@ -173,7 +206,8 @@ class Source(Spec):
 
     @property
     def selection(self) -> Selection:
-        return Selection(self.where, self.without, self.holdout, self._is_held_out, self.unpad)
+        chosen = self.where, self.without, self.holdout, self._is_held_out, self.unpad
+        return Selection(*chosen, times=self.times, fraction=self.fraction)
 
     def __getstate__(self) -> dict[str, Any]:
         """Its arguments, in plain types: trainers pickle it into their checkpoints."""

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     import pyarrow
     from numpy.typing import NDArray
 
+MOST_COPIES = 64
+
 
 @dataclass(frozen=True)
 class Hints:
@@ -73,6 +75,8 @@ class Selection:
     is_held_out: bool = False  # Whether it is the `holdout`, and not the rest.
     unpad: str | None = None
     rule: HoldoutRule | None = None  # The run sets it, from the `holdout` of each of its sources.
+    times: Fraction | str | None = None
+    fraction: Fraction | None = None
 
     def __bool__(self) -> bool:
         return self.goes_by_row or bool(self.holdout or self.rule)

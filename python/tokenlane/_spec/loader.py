@@ -19,7 +19,7 @@ from tokenlane.source import Source, Sources, check_sources
 
 Packing = Literal["concat", "best_fit", "rows"]
 OnDamage = Literal["raise", "pad"]
-PartlyRead = Literal["rest"]
+PartlyRead = Literal["rest", "whole"]
 PARTLY_READ = kinds.choice(PartlyRead)
 BatchSize = int | Mapping[Any, int | Mapping[str, int]]
 
