@@ -1,4 +1,4 @@
-"""`where`: conditions in SQL, which DuckDB evaluates with no way to reach anything else."""
+"""`where` and `times`: SQL, which DuckDB evaluates with no way to reach anything else."""
 
 import json
 import re
@@ -29,49 +29,54 @@ _FUNCTIONS = """
 _VARYING_WORDS = re.compile(r"current_\w+|localtime(stamp)?")
 _VARYING_CALLS = {"age", "version", "getvariable"}
 _BEYOND_THE_ROW = {"SUBQUERY", "STAR", "POSITIONAL_REFERENCE", "PARAMETER"}
+_RESULTS = {"where": "BOOLEAN", "times": "DOUBLE"}
+_NUMERIC = re.compile(r"u?(tinyint|smallint|integer|bigint|hugeint)|float|double|decimal")
 _LONGEST_CAUSE = 300
 
 
 class Conditions:
-    def __init__(self, texts: Sequence[str]) -> None:
+    """`texts` are those of `where`, and `numbers` those of `times`."""
+
+    def __init__(self, texts: Sequence[str], numbers: Sequence[str] = ()) -> None:
         self._duckdb = require("duckdb", extra="where", conda="python-duckdb")
         self._database = self._duckdb.connect(config=_SEALED)
         self._database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
         self._database.execute("SET lock_configuration = true")
-        self._texts = texts
+        self._texts = [*(("where", it) for it in texts), *(("times", it) for it in numbers)]
         self._varying = self._varying_functions()
         self._checked: dict[pa.Schema, list[str]] = {}
 
     def columns(self, file: FileColumns) -> list[str]:
-        """Those that the conditions read. Raises ConfigError if one is wrong for this file."""
+        """Those that the expressions read. Raises ConfigError if one is wrong for this file."""
         if file.schema not in self._checked:
-            used = {name for text in self._texts for name in self._check(text, file)}
+            used = {name for it in self._texts for name in self._check(*it, file)}
             self._checked[file.schema] = sorted(used)
         return self._checked[file.schema]
 
     def evaluate(self, table: pa.Table, file: FileColumns) -> list[pa.ChunkedArray]:
-        """For each condition, which rows meet it. Null counts as false."""
-        conditions = [
-            self._duckdb.SQLExpression(text).alias(str(number))
-            for number, text in enumerate(self._texts)
+        """For each condition, which rows meet it, with null as false. Then each of `numbers`."""
+        expressions = [
+            self._duckdb.SQLExpression(text).cast(_RESULTS[setting]).alias(str(number))
+            for number, (setting, text) in enumerate(self._texts)
         ]
         try:
-            found = pa.table(self._database.from_arrow(table).select(*conditions))
+            found = pa.table(self._database.from_arrow(table).select(*expressions))
         except (self._duckdb.Error, pa.ArrowException, OSError) as error:
+            settings = " or ".join(dict(self._texts))
             raise ConfigError(
-                f"{file.path}: where fails on its values: {_cause(error)} Mend the condition; "
-                "TRY(...) makes a failure false."
+                f"{file.path}: {settings} fails on its values: {_cause(error)} Mend it; TRY(...) "
+                "makes a failure null."
             ) from None
-        return [it.fill_null(False) for it in found.columns]
+        return [it.fill_null(False) if it.type == pa.bool_() else it for it in found.columns]
 
-    def _check(self, text: str, file: FileColumns) -> list[str]:
+    def _check(self, setting: str, text: str, file: FileColumns) -> list[str]:
         def wrong(cause: str) -> ConfigError:
-            return ConfigError(f"{file.path}: where={quoted(text)} {cause} {file.describe()}")
+            return ConfigError(f"{file.path}: {setting}={quoted(text)} {cause} {file.describe()}")
 
         try:
-            condition, nodes = self._duckdb.SQLExpression(text), self._parse(text)
+            expression, nodes = self._duckdb.SQLExpression(text), self._parse(text)
             if any(it.get("class") in _BEYOND_THE_ROW for it in nodes):
-                raise wrong("must be one condition on a row, with no query, *, #1 or $1 in it.")
+                raise wrong("must be one expression on a row, with no query, *, #1 or $1 in it.")
             names = {name.lower() for it in nodes for name in it.get("column_names", ())}
             functions = {it["function_name"].lower() for it in nodes if "function_name" in it}
             used = [name for name in file.schema.names if name.lower() in names]
@@ -79,16 +84,19 @@ class Conditions:
             if varying := [*functions & self._varying, *filter(_VARYING_WORDS.fullmatch, words)]:
                 raise wrong(
                     f"calls {min(varying)}, whose value varies, so ranks would disagree. For a "
-                    "sample, take `hash(_row) % 100 < 10`; for a date, write it out."
+                    "sample, give the Source fraction=0.1; for a date, write it out."
                 )
             empty = self._database.from_arrow(file.schema.empty_table().select(used or ["_row"]))
-            (kind,) = empty.filter(condition).select(condition).types
+            # As a filter, an aggregate or a window is an error.
+            (kind,) = empty.filter(expression.isnull()).select(expression).types
         except self._duckdb.Error as error:
             raise wrong(f"is wrong: {_cause(error)}") from None
         except RecursionError:
             raise wrong("is nested too deeply. Write a long sum as list_sum([...]).") from None
-        if kind.id != "boolean":
+        if setting == "where" and kind.id != "boolean":
             raise wrong(f"gives {kind.id.upper()}, not true or false. Compare it with something.")
+        if setting == "times" and not _NUMERIC.fullmatch(kind.id):
+            raise wrong(f"gives {kind.id.upper()}, not a number. Use CASE or CAST to make one.")
         return used
 
     def _parse(self, text: str) -> list[dict[str, Any]]:
