@@ -25,7 +25,6 @@ TIGHT_BUDGET = "ignore:memory_budget has room for only"
 WASTEFUL = (SHARED_LANES, MUCH_PADDING, PACKED_ALREADY, TIGHT_BUDGET)
 # What a test may provoke on purpose.
 IN_TWO_SOURCES = "ignore:.*is in both source"
-UNUSED_COLUMNS = "ignore:.*has columns that change what its ids mean"
 PADDED_DAMAGE = "ignore:.*what cannot be read becomes padding"
 
 

@@ -1,15 +1,37 @@
 #include "tokens/blocks.h"
 
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 
 #include "bindings/common.h"
-#include "tokens/first_rows.h"
 #include "tokens/kept_chunk.h"
 
 namespace tokenlane::bindings {
 
 using namespace nb::literals;  // NOLINT(google-build-using-namespace)
+
+namespace {
+
+// A column's values in the first `most` units of a block, and where each document's values end.
+auto read_front(const Blocks& all, int64_t number, int32_t column, int64_t most) {
+  if (number < 0 || number + 1 >= std::ssize(*all.starts())) throw nb::index_error();
+  if (column < 0 || column >= std::ssize(all.index().columns)) throw nb::index_error();
+  const Block block = all.block(number);
+  const Range front{block.range.begin, block.range.begin + std::min(block.range.size(), most)};
+  std::vector<int32_t> ends;
+  std::vector<int32_t> values = interruptibly([&](Workspace& workspace) {
+    const SliceRequest request{block.chunk.in_column(column), all.cut().axis(), front};
+    const Slice slice = read_slice(all.store(), all.cache(), request, workspace);
+    for (const Pieces::Entry& it : slice.pieces.entries) ends.push_back(it.end_value);
+    std::vector<int32_t> wide(slice.pieces.tokens());
+    slice.values.copy(0, std::ssize(wide), wide.data());
+    return wide;
+  });
+  return std::pair(array_of(std::move(values)), array_of(std::move(ends)));
+}
+
+}  // namespace
 
 void bind_blocks(nb::module_& module) {
   nb::class_<Range>(module, "Range").def(nb::init<int64_t, int64_t>());
@@ -43,25 +65,7 @@ void bind_blocks(nb::module_& module) {
            [](const Blocks& all, int64_t file, int64_t row) {
              return place_of(*all.stored().files.at(file), row).row_group;
            })
-      .def("rows_are_packed",
-           [](const Blocks& all, int64_t length) {
-             return interruptibly([&](Workspace& it) { return rows_are_packed(all, length, it); });
-           })
-      .def("documents_are_parted_by",
-           [](const Blocks& all, int32_t id) {
-             return interruptibly(
-                 [&](Workspace& it) { return documents_are_parted_by(all, id, it); });
-           })
-      .def("first_values",
-           [](const Blocks& all, int32_t column) {
-             return array_of(
-                 interruptibly([&](Workspace& it) { return first_values(all, column, it); }));
-           })
-      .def(
-          "first_positions",
-          [](const Blocks& all) {
-            return array_of(interruptibly([&](Workspace& it) { return first_positions(all, it); }));
-          })
+      .def("read_front", read_front, "block"_a, "column"_a, "most"_a)
       .def_prop_ro("starts", [](const Blocks& all) { return Starts{all.starts()}; });
 }
 

@@ -1,4 +1,5 @@
 #include <arrow/util/compression.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
@@ -113,6 +114,7 @@ void bind_files(nb::module_& module) {
       .def_prop_ro("is_uncounted", is_uncounted)
       .def_prop_ro("list_columns", [](const IndexedFile& it) { return as_text(it.list_columns); })
       .def("is_prepared", is_prepared)
+      .def_ro("bins", &IndexedFile::bins)
       .def_ro("is_data", &IndexedFile::is_data)
       .def_ro("content_hash", &IndexedFile::content_hash)
       .def_ro("rows", &IndexedFile::rows)

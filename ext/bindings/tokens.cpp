@@ -58,7 +58,8 @@ void bind_reading(nb::module_& module) {
   nb::enum_<Boundaries>(module, "Boundaries")
       .value("NONE", Boundaries::kNone)
       .value("POSITIONS", Boundaries::kPositions)
-      .value("LENGTHS", Boundaries::kLengths);
+      .value("LENGTHS", Boundaries::kLengths)
+      .value("STARTS", Boundaries::kStarts);
   nb::class_<Aligned>(module, "Aligned").def(nb::init<int32_t, int32_t>());
   module.attr("ONES") = Aligned::kOnes;
   nb::class_<Reading>(module, "Reading")
@@ -91,10 +92,10 @@ void bind_tokens(nb::module_& module) {
 
   const nb::class_<Transform> transform(module, "Transform");
   nb::class_<PackOptions>(module, "PackOptions")
-      .def(nb::init<int32_t, std::vector<int32_t>, bool, bool, bool, bool,
+      .def(nb::init<int32_t, std::vector<int32_t>, bool, bool, bool,
                     std::shared_ptr<const Transform>, uint64_t>(),
-           "pad"_a, "fills"_a, "lookahead"_a, "pad_damage"_a, "has_targets"_a, "trace"_a,
-           "transform"_a.none(), "seed"_a);
+           "pad"_a, "fills"_a, "lookahead"_a, "pad_damage"_a, "trace"_a, "transform"_a.none(),
+           "seed"_a);
   nb::class_<TokenPacker, Packer>(module, "TokenPacker")
       .def(nb::init<std::vector<Reading>, PackOptions>());
 

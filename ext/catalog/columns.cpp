@@ -89,6 +89,16 @@ std::string Columns::default_column() const {
   return lists.size() == 1 ? lists.front() : "";
 }
 
+std::vector<std::string> Columns::lists() const {
+  std::vector<std::string> names;
+  for (const Entry& field : fields_) {
+    const bool has_numbers = fits(*field.type, Role::kAligned) || fits(*field.type, Role::kTable);
+    if (!field.in_list && arrow::is_list(field.type->id()) && has_numbers)
+      names.push_back(field.name);
+  }
+  return names;
+}
+
 size_t Columns::find(const std::string& name, Role role) const {
   const std::string wanted = name.empty() ? default_column() : name;
   if (wanted.empty()) {

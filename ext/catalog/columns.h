@@ -32,6 +32,9 @@ class Columns {
   // "input_ids", else "tokens", else the only list of integers that is no mask, else empty.
   [[nodiscard]] std::string default_column() const;
 
+  // The lists of numbers or booleans.
+  [[nodiscard]] std::vector<std::string> lists() const;
+
   // A column's number, in the order added. An empty name asks for the default column. Throws
   // DataError if there is none that fits.
   [[nodiscard]] size_t find(const std::string& name, Role role) const;

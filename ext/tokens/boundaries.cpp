@@ -52,7 +52,8 @@ void check_sums(const Pieces& rows, const Slice& lengths, const ChunkRef& chunk,
     throw ConfigError(text(
         chunk.name(), ", row ", chunk.first_row() + row.row, " of the file: its lengths add up to ",
         sum, ", and the row has ", may_go_on ? "at least " : "", tokens, " tokens. If the rest is",
-        " padding, give unpad=. A column of positions needs \"position\" in its name."));
+        " padding, give unpad=. A column of positions or starts needs \"position\" or",
+        " \"start\" in its name."));
   }
 }
 
@@ -74,6 +75,17 @@ void cut_at_lengths(LargeVector<Piece>& line, const Slice& lengths, const Cut& c
     for (int64_t at = own.begin; at < own.end; ++at) {
       on_start(start);
       start += value_at(lengths.values, at);
+    }
+  });
+}
+
+void cut_at_starts(LargeVector<Piece>& line, const Slice& starts, const Cut& cut) {
+  cut_line(line, cut, [&](const Piece& piece, const auto& on_start) {
+    const Range own = lengths_of(starts, piece.row);
+    int64_t start = 0;
+    for (int64_t at = own.begin; at < own.end; ++at) {
+      start = std::max<int64_t>(start, value_at(starts.values, at));
+      on_start(start - piece.start);
     }
   });
 }

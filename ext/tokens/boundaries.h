@@ -12,6 +12,9 @@ void cut_at_positions(LargeVector<Piece>& line, const Values& positions, const C
 // `lengths` has a piece for each row, with its documents' lengths.
 void cut_at_lengths(LargeVector<Piece>& line, const Slice& lengths, const Cut& cut);
 
+// The same with where each of a row's documents starts in it.
+void cut_at_starts(LargeVector<Piece>& line, const Slice& starts, const Cut& cut);
+
 // Throws ConfigError, naming `chunk`, if the lengths do not add up to those of the rows.
 void check_sums(const Pieces& rows, const Slice& lengths, const ChunkRef& chunk, const Cut& cut);
 

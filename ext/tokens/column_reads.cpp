@@ -12,7 +12,8 @@ ColumnReads::ColumnReads(const Reading& reading, SliceRequest request, int64_t m
   int64_t scratch_bytes = more_scratch;
   for (int32_t column = 0; column < columns; ++column) {
     request.chunk = chunk_.in_column(column);
-    const bool is_lengths = reading.boundaries == Boundaries::kLengths && column + 1 == columns;
+    const bool is_lengths = column + 1 == columns && (reading.boundaries == Boundaries::kLengths ||
+                                                      reading.boundaries == Boundaries::kStarts);
     if (is_lengths) {  // Which rows the range has is not known yet, and the lengths of all are few.
       request.axis = Axis::kRows;
       request.wanted = {};

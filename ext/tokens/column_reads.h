@@ -11,7 +11,7 @@ namespace tokenlane {
 struct DecodedRange {
   Pieces pieces;
   std::vector<Values> columns;  // The tokens, then the aligned columns.
-  Slice lengths;                // With Boundaries::kLengths, those of the whole row group.
+  Slice lengths;  // The whole row group's lengths or starts, if those are its boundaries.
 };
 
 class ColumnReads {

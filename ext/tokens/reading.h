@@ -44,7 +44,7 @@ class Exclusions {
 };
 
 // What the index's last column says of the documents inside rows that are packed already.
-enum class Boundaries : uint8_t { kNone, kPositions, kLengths };
+enum class Boundaries : uint8_t { kNone, kPositions, kLengths, kStarts };
 
 // Where one of a batch's aligned arrays comes from.
 struct Aligned {

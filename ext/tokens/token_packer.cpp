@@ -284,15 +284,6 @@ std::shared_ptr<Batch> TokenPacker::pack(const BatchPlan& plan, Workspace& works
     first = last;
   }
   writer.finish();
-  if (options_.has_targets && batch->split_documents > 0) {
-    workspace.meter->raise(Notice::kSplitTargets, [&] {
-      return text("best_fit splits documents of more than seq_len=", batch->width,
-                  " tokens, so the",
-                  " targets of one can be trained on without their prompt. Raise seq_len, pass",
-                  " truncate=True, or drop them with Source(where=\"_tokens <= ", batch->width,
-                  "\"). stats.split_documents counts them.");
-    });
-  }
   return batch;
 }
 

@@ -58,7 +58,6 @@ struct PackOptions {
   std::vector<int32_t> fills;  // What each aligned array holds at padding.
   bool lookahead = false;
   bool pad_damage = false;
-  bool has_targets = false;  // Whether a document that best fit splits is worth a warning.
   bool trace = false;
   std::shared_ptr<const Transform> transform;
   uint64_t seed = 0;

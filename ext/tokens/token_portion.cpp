@@ -203,6 +203,8 @@ class FetchedTokens final : public Fetched {
     std::span<const Values> columns = decoded.columns;
     if (reading_.boundaries == Boundaries::kLengths) {
       cut_at_lengths(line, decoded.lengths, blocks_.cut());
+    } else if (reading_.boundaries == Boundaries::kStarts) {
+      cut_at_starts(line, decoded.lengths, blocks_.cut());
     } else if (reading_.boundaries == Boundaries::kPositions) {
       cut_at_positions(line, columns.back(), blocks_.cut());
       columns = columns.first(columns.size() - 1);

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tokenlane._config.targets import targets_of
+from tokenlane._config.targets import IGNORED_LABEL
 from tokenlane._map.keys import Indices, check_indices
 from tokenlane._support.quoting import quoted
 from tokenlane.errors import ConfigError
@@ -105,10 +105,10 @@ def _decoder(tokenizer: Any) -> Decode:
 
 def _kinds_of(batch: Any) -> Any:
     real = batch.mask.copy()
-    targets = targets_of(batch)
-    if batch.labels is None:  # A transform may have moved the tokens.
+    if batch._run.spec.transform is None:  # Which may have moved the tokens.
         real &= batch.extra.get("attention_mask", 1) != 0
-    kinds = "text" if targets is None else np.where(targets, "target", "context")
+    labels = batch.labels
+    kinds = "text" if labels is None else np.where(labels != IGNORED_LABEL, "target", "context")
     return np.where(real, kinds, "padding")
 
 

@@ -8,11 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenlane import _core
+from tokenlane._config.targets import IGNORED_LABEL, TARGET_COLUMNS, fill_of
 from tokenlane._map.keys import Indices
 from tokenlane._run.relaid import Relaid, count_before, positions_in
 from tokenlane._run.run import Position
 from tokenlane._run.tokens import TokenRun
 from tokenlane._show import Shown
+from tokenlane.errors import ConfigError
 
 
 class Batch:
@@ -67,14 +69,25 @@ class Batch:
             return self._packed.mask
         return np.arange(self.tokens.shape[1]) < self.lengths[:, None]
 
-    @property
+    @cached_property
     def cu_seqlens(self) -> NDArray[np.int32]:
         """Where pieces start in the flattened batch, then its size.
 
         A row's edge is a boundary, and a row's padding is a piece of its own. The padding for a
         `piece_multiple` is part of the piece before it.
         """
-        return self._packed.boundaries
+        edges, run = self._packed.boundaries, self._run
+        if "attention_mask" not in run.columns.keys() - (run.spec.extra_columns or {}):
+            return edges
+        # It marks padding that was not dropped, and may number packed documents.
+        changes = np.flatnonzero(np.diff(self._stored["attention_mask"].ravel())) + 1
+        finer = np.union1d(edges, changes[self.mask.ravel()[changes]]).astype(np.int32)
+        if run.spec.piece_multiple > 1 and len(finer) > len(edges):
+            raise ConfigError(
+                "piece_multiple cannot pad pieces that an attention_mask marks inside rows. "
+                'Drop stored padding with Source(unpad="attention_mask").'
+            )
+        return finer
 
     @cached_property
     def cu_seqlens_unpadded(self) -> NDArray[np.int32]:
@@ -93,7 +106,27 @@ class Batch:
 
     @cached_property
     def extra(self) -> dict[str, NDArray[Any]]:
-        """`extra_columns` and `stored_targets`, shaped as `tokens`: int32, or bool if stored so."""
+        """`extra_columns`, and the files' own labels and masks: int32, or bool if stored so."""
+        named = self._run.spec.extra_columns or {}
+        return self._unshifted | {name: self._stored[name] for name in named}
+
+    @cached_property
+    def labels(self) -> NDArray[np.int32] | None:
+        """In the shape of `tokens`, not shifted: each target's label, and -100 elsewhere.
+
+        They are what the `transform` wrote, or else what the files' labels and masks say. With
+        neither they are None, and each real token is a target.
+        """
+        columns = self._unshifted
+        names = [it for it in TARGET_COLUMNS if it in columns]
+        if self._packed.labels is not None or not names:
+            return self._packed.labels
+        targets = np.logical_and.reduce([self.mask, *(columns[it] != fill_of(it) for it in names)])
+        labels = np.asarray(columns.get("labels", self.tokens), np.int32)
+        return np.where(targets, labels, np.int32(IGNORED_LABEL))
+
+    @cached_property
+    def _stored(self) -> dict[str, NDArray[Any]]:
         arrays: dict[str, NDArray[Any]] = {}
         for number, name in enumerate(self._run.columns):
             values = self._packed.aligned(number)
@@ -101,10 +134,17 @@ class Batch:
             arrays[name] = values.astype(bool) if is_boolean else values
         return arrays
 
-    @property
-    def labels(self) -> NDArray[np.int32] | None:
-        """What the `transform` wrote, -100 elsewhere. None without a transform."""
-        return self._packed.labels
+    @cached_property
+    def _unshifted(self) -> dict[str, NDArray[Any]]:
+        """With each value at its own token, where a source stores it at the one before."""
+        arrays = dict(self._stored)
+        for source in self._run.sources.values():
+            for name in source.shifted:
+                is_its = np.array([it == source.name for it in self.sources])[:, None]
+                moved = np.roll(arrays[name], 1, axis=1)
+                moved[(self.position_ids == 0) | ~self.mask] = fill_of(name)
+                arrays[name] = np.where(is_its, moved, arrays[name])
+        return arrays
 
     def checkpoint(self) -> bytes:
         """Resumes right after this batch, whatever the loader has handed out since."""

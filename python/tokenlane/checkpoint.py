@@ -41,6 +41,7 @@ class SourceRecord:
     selection: Digest | None = None  # A digest of the chosen rows. None if those are all.
     max_epochs: Positive | None = None
     holdout: Fraction | None = None  # The share of its files that no source may train on.
+    inferred: tuple[str, ...] | None = None  # The settings that were taken from its files.
     # What order 2 has picked for it.
     block_tokens: Positive | None = None
     group_units: Positive | None = None

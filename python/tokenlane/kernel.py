@@ -8,7 +8,7 @@ import numbers
 import os
 import re
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -44,6 +44,8 @@ class Kernel:
         parameters: What the function gets with each sequence. They are copied now.
     """
 
+    _special: frozenset[int] | None = None  # Only `masked_lm` has them. They end its parameters.
+
     def __init__(
         self, library: str | os.PathLike[str], name: str, parameters: bytes | NDArray[Any] = b""
     ) -> None:
@@ -72,9 +74,9 @@ class Kernel:
     ) -> Self:
         """BERT's corruption, as a Mojo kernel.
 
-        Each token that is not in `special_ids` is chosen with probability `rate`, and is then its
-        own label. Of the chosen, `mask_share` become `mask_id`, `random_share` become any id under
-        `vocab_size`, and the rest stay.
+        Each token is chosen with probability `rate`, and is then its own label. Of the chosen,
+        `mask_share` become `mask_id`, `random_share` become any id under `vocab_size`, and the rest
+        stay. It never chooses `special_ids`, or an EOS that is given or recorded.
         """
         vocab_size = check_int("vocab_size", vocab_size, 1, MAX_ID + 1)
         mask_id = check_int("mask_id", mask_id, 0, MAX_ID)
@@ -90,14 +92,18 @@ class Kernel:
                 "be over 1."
             )
         bounds = [round(rate * share * 2**31) for share in (mask_share, min(changed, 1), 1)]
-        words = [*bounds, mask_id, vocab_size, *_runs(special)]
-        parameters = struct.pack(f"{len(words)}I", *words)
-        return cls(_shipped("mojo") / "masked_lm.mojo", "masked_lm", parameters)
+        parameters = _as_words([*bounds, mask_id, vocab_size])
+        kernel = cls(_shipped("mojo") / "masked_lm.mojo", "masked_lm", parameters)
+        kernel._special = frozenset(special)
+        return kernel
 
-    def load(self, cache_dir: Path) -> _core.Transform:
+    def _would_mask(self, ids: Set[int]) -> Set[int]:
+        return set() if self._special is None else ids - self._special
+
+    def load(self, cache_dir: Path, spared: Set[int] = frozenset()) -> _core.Transform:
         """Load the function, after compiling a `.mojo` file that `cache_dir` does not have.
 
-        A loader calls this as it is made.
+        A loader calls this as it is made. For `masked_lm`, `spared` are more `special_ids`.
         """
         from tokenlane import _core
         from tokenlane._kernels import mojo
@@ -108,7 +114,8 @@ class Kernel:
             library = mojo.library_for(self._library, self._name, interface, cache_dir)
         else:
             _refuse_if_changed(self._library)
-        return _core.Kernel(library, origin, self._name, self._parameters)
+        special = [] if self._special is None else _runs(self._special | spared)
+        return _core.Kernel(library, origin, self._name, self._parameters + _as_words(special))
 
     def __repr__(self) -> str:
         return f"Kernel({str(self._library)!r}, {self._name!r}, <{len(self._parameters)} bytes>)"
@@ -151,7 +158,11 @@ def _share(name: str, value: Any) -> float:
     return float(value)
 
 
-def _runs(ids: set[int]) -> list[int]:
+def _as_words(numbers: list[int]) -> bytes:
+    return struct.pack(f"{len(numbers)}I", *numbers)
+
+
+def _runs(ids: Set[int]) -> list[int]:
     """The first id and the count of each run, since tokenizers reserve hundreds in a row."""
     firsts = sorted(id_ for id_ in ids if id_ - 1 not in ids)
     lasts = sorted(id_ for id_ in ids if id_ + 1 not in ids)

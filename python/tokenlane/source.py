@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY
 from decimal import Decimal
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any, Literal, Protocol, Self
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, cast
 
 from tokenlane._config import hf_dataset, kinds
 from tokenlane._config.checks import check_name
@@ -146,10 +146,12 @@ class Source(Spec):
     starts_with: int | None = setting(_READING, kinds.TOKEN_ID, default=None)
     """The same for an id that begins each document, as in llm.c's files."""
     unpad: str | None = setting(_READING, kinds.COLUMN, default=None)
-    """A column such as "attention_mask". Tokens at which it is 0 are dropped."""
+    """A column such as "attention_mask". Tokens at which it is 0 are dropped. By default that one,
+    if the files have it."""
     boundaries: str | None = setting(_READING, kinds.COLUMN, default=None)
-    """For rows that are packed already: a column with the lengths of the documents in each, such as
-    "seq_lengths", or with "position" in its name and each token's position."""
+    """For rows that are packed already: a column with the lengths of the documents in each, or with
+    "start" in its name and their starts, or with "position" in its name and each token's position.
+    By default "seq_lengths", "seq_lens", "seq_start_id", "cu_seqlens" or "position_ids"."""
     where: str | None = setting(_CHOICE, Kind(_check_where, {"metavar": "SQL"}), default=None)
     """An SQL condition that a row must meet, such as "score >= 3". It sees the files' columns and
     hive partitions, and `_tokens`, `_file` and `_row`. It needs DuckDB."""
@@ -175,8 +177,11 @@ class Source(Spec):
 
     _is_held_out = False  # Only `held_out()` sets it.
     _is_of_order_1 = False  # Whether 0.1.0 pickled it, so that it keeps its holdout.
+    _shown = cast("tuple[str, ...] | None", None)  # The columns of a `datasets.Dataset`.
 
     def __post_init__(self) -> None:
+        if shown := hf_dataset.columns_of(self.path):
+            vars(self)["_shown"] = shown
         super().__post_init__()
         if self.ends_with is not None and self.starts_with is not None:
             raise ConfigError("give either ends_with or starts_with, the id that parts documents.")
@@ -195,6 +200,11 @@ class Source(Spec):
         changed = object.__new__(type(self))
         changed.__setstate__(vars(self) | changes)
         return changed
+
+    def _shows(self, column: str) -> bool:
+        return (
+            self._shown is None or column.partition(".")[0] in self._shown or column in self._shown
+        )
 
     @property
     def paths(self) -> tuple[str, ...]:

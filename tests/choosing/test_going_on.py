@@ -114,7 +114,7 @@ def test_lost_tokens_are_taken_out_of_the_unbroken_stream(
 def test_extra_columns_follow_the_kept_tokens(tmp_path):
     rows = documents([5, 6, 7], first=1)
     write(tmp_path / "a.parquet", {"input_ids": rows, "labels": [[-it for it in r] for r in rows]})
-    loader = Loader(tmp_path, 18, 1, shuffle=False, extra_columns=["labels"])
+    loader = Loader(tmp_path, 18, 1, shuffle=False, packing="concat", extra_columns=["labels"])
     loader.exclude([("a.parquet", 1)])
     batch = next(iter(loader))
     assert batch.extra["labels"].tolist() == [[-it for it in rows[0] + rows[2]] + [-100] * 6]

@@ -12,7 +12,7 @@ from command_kit import as_json, refusal
 import making
 import needs
 from formats.format_kit import write_megatron
-from making import UNUSED_COLUMNS, documents, write
+from making import documents, write
 
 
 @pytest.fixture
@@ -62,9 +62,11 @@ def test_labels_and_masks_decide_the_targets(inspect, tmp_path, suffix):
     assert "stored padding 30.0% of the tokens" in text
 
 
-def test_labels_of_another_length_are_named_and_stop_nothing(inspect, tmp_path):
+def test_labels_of_another_length_are_named(inspect, run, tmp_path):
     making.write(tmp_path / "t.parquet", {"input_ids": [[1, 2, 3]], "labels": [[4]]})
-    assert re.search(r'targets unknown\. .*t.parquet.*"labels"', inspect(tmp_path)[1])
+    assert re.search(r't.parquet.*"labels".*stored_targets=False', run("inspect", tmp_path)[2])
+    _, text = inspect(tmp_path, "--no-stored-targets")
+    assert re.search(r'targets unknown\. .*t.parquet.*"labels"', text)
 
 
 def test_a_damaged_page_is_named_beside_the_layout(inspect, run, tmp_path):
@@ -106,7 +108,6 @@ def test_a_large_source_is_sampled_evenly_and_says_so(inspect, tmp_path, monkeyp
     assert (text.count("an even sample of"), "over 75 about" in text) == (2, True)
 
 
-@pytest.mark.filterwarnings(UNUSED_COLUMNS)
 def test_each_source_is_read_with_its_own_settings(run, tmp_path):
     np.array([1, 2, 9, 3, 9, 4, 5, 6, 7, 9], "uint16").tofile(tmp_path / "flat.bin")
     rows = {"a": [[1], [2]], "b": [[1, 2, 3], [4, 5]], "labels": [[-100, -100, 3], [4, 5]]}

@@ -186,7 +186,7 @@ def test_explain_refuses_a_tables_checkpoint(run):
 
 def counts_by_each_command(run, output, *flags):
     """The files, documents and tokens, on which `inspect`, `plan`, `index` and `bench` agree."""
-    flags = [*flags, "--seq-len", 12, "--batch-size", 2, "--lanes", 2]
+    flags = [*flags, "--seq-len", 12, "--batch-size", 2, "--lanes", 2, "--packing=concat"]
     found = as_json(run("inspect", *flags, "--json"))
     counts = {key: found[key] for key in ("files", "documents", "tokens")}
     assert as_json(run("plan", *flags, "--json"))["steps"] == found["steps_per_epoch"]

@@ -80,7 +80,7 @@ def test_a_multimodal_index_is_read_only_if_all_is_text(tmp_path):
 
 
 def extra(source, name):
-    with Loader(source, 9, 1, shuffle=False, extra_columns=[name]) as loader:
+    with Loader(source, 9, 1, shuffle=False, packing="concat", extra_columns=[name]) as loader:
         return next(iter(loader)).extra[name]
 
 

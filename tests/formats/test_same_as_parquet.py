@@ -14,9 +14,7 @@ import strategies
 from making import MUCH_PADDING, PACKED_ALREADY, documents, quiet_loader, run_job, seen
 from tokenlane import Documents, Source
 
-pytestmark = pytest.mark.filterwarnings(
-    MUCH_PADDING, PACKED_ALREADY, "ignore:.*and eos adds it again"
-)
+pytestmark = pytest.mark.filterwarnings(MUCH_PADDING, PACKED_ALREADY)
 
 
 def twins(folder, name, files):
@@ -44,6 +42,7 @@ def numbered(lengths):
 )
 def test_the_stream_and_its_provenance(name, lengths, order, packing, resources, seq_len):
     options = {**order, **resources, "packing": packing, "truncate": packing == "rows"}
+    options["eos"] = order.get("eos") and 998  # Not the delimiter, which would not be added again.
     with tempfile.TemporaryDirectory() as folder:
         ours, parquet, stored = twins(Path(folder), name, numbered(lengths))
         with (

@@ -94,11 +94,10 @@ def test_an_eos_inside_a_document_is_no_boundary(tmp_path):
 
 @pytest.mark.parametrize("item", [pa.int32(), pa.uint32(), pa.int64()])
 @pytest.mark.parametrize("largest", [32_768, 65_535, 65_536, 128_255, 2**31 - 1])
-@pytest.mark.filterwarnings("ignore:.*and eos adds it again")
 def test_large_ids_are_not_narrowed(tmp_path, item, largest):
-    write(tmp_path / "a.parquet", [[0, largest] * 20], item=item)
-    batch = next(iter(Loader(tmp_path, 41, 1, shuffle=False, eos=2**31 - 1)))
-    assert rows_of(batch) == [[0, largest] * 20 + [2**31 - 1]]
+    write(tmp_path / "a.parquet", [[largest, 0] * 20], item=item)
+    batch = next(iter(Loader(tmp_path, 41, 1, shuffle=False, eos=2**31 - 2)))
+    assert rows_of(batch) == [[largest, 0] * 20 + [2**31 - 2]]
 
 
 def test_threads_that_share_a_loader_get_each_batch_once(small):

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from making import command, pieces_of, run_job, write
-from tokenlane import CheckpointError, ConfigError, Loader, Source, TokenlaneWarning
+from making import command, pieces_of, run_job, take, write
+from tokenlane import CheckpointError, ConfigError, Loader, Source
 
 
 def mixture(folder, **own):
@@ -58,10 +58,31 @@ def test_the_loaders_eos_given_again_changes_nothing(folder):
     assert "eos" not in json.loads(state)["sources"]["a"]
 
 
-@pytest.mark.parametrize("rows", [[[5, 6, 9]] * 50 + [[5]], [[9, 5, 6]] * 50, [[5, 9]]])
-def test_an_eos_that_the_documents_have_already_is_a_warning(tmp_path, rows):
-    path = write(tmp_path / "a.parquet", rows)
-    with pytest.warns(TokenlaneWarning, match="id 9 already.*eos=False"):
-        assert Loader(path, 8, 1, eos=9).num_tokens == sum(map(len, rows)) + len(rows)
-    Loader(Source(path, eos=False), 8, 1, eos=9)
-    Loader(write(tmp_path / "b.parquet", [[5, 9, 6], [9], [5]]), 8, 1, eos=9)
+@pytest.mark.parametrize(
+    ("row", "packing", "given"),
+    [
+        ([5, 6, 9], None, [5, 6, 9]),
+        ([5, 6, 9], "rows", [5, 6, 9]),
+        ([9, 5, 6], None, [9, 5, 6]),
+        ([9, 5, 6], "rows", [9, 5, 6, 9]),
+        ([5, 9, 6], None, [5, 9, 6, 9]),
+    ],
+)
+def test_no_document_gets_a_second_eos(tmp_path, row, packing, given):
+    path = write(tmp_path / "a.parquet", [row] * 6)
+    for source, eos in (path, 9), (Source(path, eos=9), None):
+        loader = Loader(source, 12, 1, eos=eos, packing=packing, repeat=False)
+        assert [it for batch in loader for it in pieces_of(batch)] == [given] * 6
+
+
+@pytest.mark.parametrize("in_one_file", [True, False])
+def test_an_eos_that_only_some_documents_have_is_refused(tmp_path, in_one_file):
+    rows = [[5, 6]] * 8 + [[5, 9]] * 2
+    write(tmp_path / "a.parquet", rows if in_one_file else rows[:8])
+    write(tmp_path / "b.parquet", rows[:8] if in_one_file else rows[8:])
+    with pytest.raises(ConfigError, match=r"end with the id 9 already.*eos=False"):
+        take(Loader(tmp_path, 8, 1, eos=9), 1)
+    ended = Source(tmp_path, eos=False, where="input_ids[-1] = 9")
+    sources = {"ended": ended, "open": Source(tmp_path, where="input_ids[-1] != 9")}
+    loader = Loader(sources, 8, 1, eos=9, packing="rows", repeat=False)
+    assert {tuple(it) for batch in loader for it in pieces_of(batch)} == {(5, 9), (5, 6, 9)}

@@ -2,7 +2,6 @@
 
 import itertools
 import pickle
-import warnings
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -68,14 +67,10 @@ def test_a_long_row_is_an_error_or_is_truncated_and_counted(tmp_path):
     assert (loader.stats.truncated_documents, loader.stats.truncated_tokens) == (1, 2)
 
 
-def test_rows_that_are_packed_already_are_pointed_out(tmp_path):
-    write(tmp_path / "a.parquet", documents([16] * 5))
-    with pytest.warns(TokenlaneWarning, match='packing="rows"') as caught:
-        list(Loader(tmp_path, 16, 1))
-    assert len(caught) == 1
-    write(tmp_path / "a.parquet", documents([15, 17]))
-    with warnings.catch_warnings(action="error"):
-        Loader(tmp_path, 16, 1)
+def test_rows_that_are_as_long_as_a_sequence_stay_whole(tmp_path):
+    rows = documents([16] * 5, first=1)
+    write(tmp_path / "a.parquet", rows, row_group_size=2)
+    assert sorted(take(Loader(tmp_path, 16, 1, block_tokens=20), 5)) == rows
 
 
 @pytest.mark.parametrize("packing", PACKINGS)

@@ -12,7 +12,6 @@ import strategies
 from making import (
     MUCH_PADDING,
     SHARED_LANES,
-    UNUSED_COLUMNS,
     documents,
     model_of,
     quiet_loader,
@@ -74,7 +73,6 @@ def test_columns_and_boundaries_follow_and_excluded_documents_leave_no_gap(path)
     assert rows.cu_seqlens.tolist() == [0, 8, 12, 16, 20, 24]
 
 
-@pytest.mark.filterwarnings(UNUSED_COLUMNS)
 def test_it_is_fixed_for_best_fit_and_free_for_rows(path):
     def state(packing, multiple):
         return Loader(path, 8, 1, packing=packing, piece_multiple=multiple).checkpoint()

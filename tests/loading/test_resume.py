@@ -160,7 +160,7 @@ def test_a_changed_dataset_is_refused_with_what_differs(tmp_path, change, said):
 )
 def test_other_settings_are_refused_by_name_and_the_loader_stays(small, loader, reference, other):
     state = Loader(small.folder, batch_size=4, **SETTINGS | other).checkpoint()
-    picky = Loader(small.folder, batch_size=4, visits=4, **SETTINGS)
+    picky = Loader(small.folder, batch_size=4, visits=4, packing="concat", **SETTINGS)
     take(picky, 2)
     with pytest.raises(CheckpointError, match=next(iter(other))):
         picky.resume(state)

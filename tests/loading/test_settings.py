@@ -22,7 +22,7 @@ BAD = {
     "repeat": ["no"],
     "eos": [-1, 2**31, "</s>"],
     "pad": [2**31, None],
-    "packing": ["bestfit", None],
+    "packing": ["bestfit", 1],
     "block_tokens": [0, 2**40],
     "truncate": [True],
     "extra_columns": [5],

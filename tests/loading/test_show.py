@@ -8,9 +8,9 @@ import pytest
 
 import making
 import needs
-from making import IN_TWO_SOURCES, UNUSED_COLUMNS
+from making import IN_TWO_SOURCES
 from tokenlane import ConfigError
-from tokenlane._config.targets import TARGET_COLUMNS, targets_of
+from tokenlane._config.targets import TARGET_COLUMNS
 from tokenlane._show import Shown
 
 tokenizers = needs.module("tokenizers")
@@ -109,13 +109,12 @@ def test_what_is_no_tokenizer_is_refused(chat, tmp_path):
             chat.show(wrong)
 
 
-@pytest.mark.filterwarnings(UNUSED_COLUMNS)
 def test_each_column_takes_targets_away(tmp_path):
     rows = {name: [[int(it != k) for it in range(6)]] for k, name in enumerate(TARGET_COLUMNS)}
     rows |= {"input_ids": [[1] * 6], "labels": [[-100, 0, 0, 0, 0, 0]], "other": [[0] * 6]}
     path = making.write(tmp_path / "t.parquet", rows)
-    assert targets_of(batch_of(path, extra_columns=["other"])) is None
+    assert batch_of(path, stored_targets=False).labels is None
     for k, name in enumerate(TARGET_COLUMNS):
-        found = targets_of(batch_of(path, extra_columns={name: 1}))
+        found = batch_of(path, extra_columns={name: 1}, stored_targets=False).labels != -100
         assert found.tolist() == [[it != k and it < 6 for it in range(8)], [False] * 8]
-    assert targets_of(batch_of(path, extra_columns=TARGET_COLUMNS)).sum() == 1
+    assert (batch_of(path, extra_columns=TARGET_COLUMNS).labels != -100).sum() == 1

@@ -209,7 +209,7 @@ def test_padded_pieces_come_with_both_boundaries_and_no_label_on_padding(first_i
     ]
 
 
-def test_stored_padding_cannot_be_padded_again(tmp_path):
+def test_stored_padding_is_dropped_before_pieces_are_padded(tmp_path):
     def item(mask):
         path = making.write(
             tmp_path / f"{sum(mask)}.parquet", {"input_ids": [[1, 2, 3]], "attention_mask": [mask]}
@@ -217,5 +217,6 @@ def test_stored_padding_cannot_be_padded_again(tmp_path):
         return next(iter(dataset(path, format="megatron", packing="rows", piece_multiple=4)))
 
     assert item([1, 1, 1])["cu_seqlens"].tolist() == [[0, 4, 8]] * STEP
-    with pytest.raises(ConfigError, match="unpad="):
-        item([0, 1, 1])
+    assert item([0, 1, 1])["tokens"][0, :4].tolist() == [2, 3, 0, 0]
+    with pytest.raises(ConfigError, match="marks inside rows"):
+        item([1, 2, 2])

@@ -9,7 +9,6 @@ from trainer_kit import VOCAB, dataset, rows, torch
 import making
 import needs
 import tokenlane
-from making import UNUSED_COLUMNS
 from tokenlane.kernel import get_include
 
 X = -100  # An ignored label.
@@ -118,22 +117,22 @@ FINE_TUNING = {
     ("format", "columns", "labels"),
     [
         ("plain", ["labels"], [[X, X, 30, X], [X, 50, 60, 70]]),
-        ("transformers", ["labels"], [[X, X, 30, X], [X, 50, 60, 70]]),
-        ("transformers", {"labels": 9}, [[X, X, 30, X], [X, 50, 60, 70]]),
-        ("transformers", ["loss_mask"], [[X, 2, 3, X], [X, 5, X, 7]]),
-        ("shifted", ["labels"], [[X, 30, X, X], [50, 60, 70, X]]),
+        ("plain", None, [[X, X, 30, X], [X, 50, X, 70]]),
+        ("transformers", ["labels"], [[X, X, 30, X], [X, 50, X, 70]]),
+        ("transformers", {"labels": 9}, [[X, X, 30, X], [X, 50, X, 70]]),
+        ("transformers", ["loss_mask"], [[X, X, 30, X], [X, 50, X, 70]]),
+        ("shifted", None, [[X, 30, X, X], [50, X, 70, X]]),
         ("shifted", ["labels", "loss_mask"], [[X, 30, X, X], [50, X, 70, X]]),
     ],
 )
-@pytest.mark.filterwarnings(UNUSED_COLUMNS)
 def test_the_datas_own_labels_and_loss_mask_are_used(tmp_path, format, columns, labels):
     (item,) = items_of(tmp_path, FINE_TUNING, packing="rows", format=format, extra_columns=columns)
     assert item["labels"] == labels
 
 
-@pytest.mark.filterwarnings(UNUSED_COLUMNS)
 def test_a_shifted_loss_mask_goes_with_the_labels_and_other_columns_with_the_inputs(tmp_path):
-    (item,) = items_of(tmp_path, FINE_TUNING, format="shifted", extra_columns=["loss_mask", "kind"])
+    named = {"extra_columns": ["loss_mask", "kind"], "stored_targets": False}
+    (item,) = items_of(tmp_path, FINE_TUNING, format="shifted", **named)
     assert item["labels"] == [[2, 3, 4, 5], [X, 7, X, X]]
     assert item["loss_mask"] == [[1, 1, 1, 1], [0, 1, 0, 0]]
     assert item["kind"] == [[1, 1, 2, 1], [2, 2, 2, 0]]

@@ -74,9 +74,7 @@ class IpcReader final : public ArrayReader {
     file.writer = labels && labels->Contains("huggingface") ? "Hugging Face datasets" : "Arrow";
     const Fields fields(messages.schema(), listed.info.path);
     file.default_column = fields.columns.default_column();
-    for (const auto& it : messages.schema().fields()) {
-      if (arrow::is_list(it->type()->id())) file.list_columns.push_back(it->name());
-    }
+    file.list_columns = fields.columns.lists();
 
     std::vector<ColumnIndexer> indexers;
     while (const auto batch = messages.next_batch()) {

@@ -1,11 +1,11 @@
 #include "formats/parquet/footer.h"
 
 #include <arrow/type.h>
-#include <arrow/type_traits.h>
 #include <arrow/util/compression.h>
 #include <arrow/util/key_value_metadata.h>
 #include <parquet/exception.h>
 #include <parquet/metadata.h>
+#include <parquet/statistics.h>
 
 #include <algorithm>
 #include <charconv>
@@ -162,6 +162,24 @@ int64_t count_rows(const parquet::FileMetaData& footer) {
   return total;
 }
 
+// Whether the statistics prove that.
+bool has_only_ones(const parquet::FileMetaData& footer, const Schema& schema,
+                   const std::string& name) {
+  size_t number = 0;
+  while (schema.columns[number].name != name) ++number;
+  const auto is_one = [](const std::string& bytes) {
+    return bytes.starts_with('\1') && bytes.find_first_not_of('\0', 1) == std::string::npos;
+  };
+  for (int group = 0; group < footer.num_row_groups(); ++group) {
+    const auto row_group = footer.RowGroup(group);
+    const auto found =
+        row_group->ColumnChunk(schema.stored[number].leaf_number)->encoded_statistics();
+    if (row_group->num_rows() > 0 && !(found && is_one(found->min()) && is_one(found->max())))
+      return false;
+  }
+  return true;
+}
+
 DataError damaged_footer(const FileInfo& info, const std::exception& cause) {
   return DataError{text(info.path, ": its footer is damaged: ", cause.what(),
                         ". Restore the file or write it again.")};
@@ -189,10 +207,11 @@ IndexedFile index_file(Store& store, const ListedFile& listed,
 
   const Schema schema(*footer, info.path);
   file.default_column = schema.columns.default_column();
-  for (size_t i = 0; i < schema.stored.size(); ++i) {
-    if (arrow::is_list(schema.columns[i].type->id()))
-      file.list_columns.push_back(schema.columns[i].name);
-  }
+  file.list_columns = schema.columns.lists();
+  // Tokenizers save this beside the ids. Unlisted, it costs a loader no read.
+  std::erase_if(file.list_columns, [&](const std::string& name) {
+    return name == "attention_mask" && has_only_ones(*footer, schema, name);
+  });
   for (const WantedColumn& wanted : columns) {
     add_column(store, *footer, schema, wanted, file, workspace);
   }

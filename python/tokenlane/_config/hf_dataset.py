@@ -54,6 +54,14 @@ def files_of(dataset: Any) -> list[str] | None:
     return [_file_of(blocks) for blocks in rows_of_blocks]
 
 
+def columns_of(dataset: Any) -> tuple[str, ...] | None:
+    """Those that its rows have, or None if this is no Dataset. Its files may have more."""
+    if not _is(dataset, "Dataset"):
+        return None
+    shown = dataset.format
+    return tuple(dataset.column_names if shown["output_all_columns"] else shown["columns"])
+
+
 def _file_of(side_by_side: list[Any]) -> str:
     table = side_by_side[0]
     if not all(hasattr(it, "path") for it in side_by_side):

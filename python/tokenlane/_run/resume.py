@@ -113,7 +113,7 @@ def refuse_other_corpus(saved: Checkpoint, corpus: Corpus) -> None:
     """What can be told before the run is laid out."""
     spec = corpus.spec
     is_fixed = "whole_epochs" in saved.settings or not spec.repeat
-    if saved.seq_len != spec.seq_len and (spec.packing == "best_fit" or is_fixed):
+    if saved.seq_len != spec.seq_len and (saved.settings.get("packing") == "best_fit" or is_fixed):
         why = "the layout of whole epochs depends" if is_fixed else "best-fit bins depend"
         raise CheckpointError(
             f"the checkpoint has seq_len={saved.seq_len} and this loader {spec.seq_len}, but "
@@ -180,7 +180,7 @@ def refuse_longer_rows(saved: Checkpoint, ours: Checkpoint, with_holes: Iterable
 
 
 def _data_of(record: SourceRecord) -> SourceRecord:
-    return replace(record, max_epochs=None, lanes=None)
+    return replace(record, max_epochs=None, lanes=None, inferred=None)
 
 
 def _changes(saved: Checkpoint, ours: Checkpoint) -> Iterator[str]:

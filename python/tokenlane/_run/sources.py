@@ -1,22 +1,24 @@
 """A run's sources, indexed, and cut into blocks."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tokenlane import _core
 from tokenlane._catalog.catalog import Catalog
 from tokenlane._catalog.catalogs import Catalogs
 from tokenlane._catalog.passes import Indexing
 from tokenlane._catalog.selections import BY_DOCUMENT, Need
+from tokenlane._config.paths import check_cache_dir
 from tokenlane._config.source_parts import Selection
+from tokenlane._run.answers import count_answers
 from tokenlane._run.holdouts import is_by_file, share_withheld, with_holdouts
 from tokenlane._run.layout import Cut, Layout, Sized
 from tokenlane._run.orders import token_layout
 from tokenlane._run.stored import StoredSource
-from tokenlane._spec.loader import LoaderSpec
+from tokenlane._spec.loader import LoaderSpec, Packing
 from tokenlane._storage.access import Access
 from tokenlane._support.side_by_side import side_by_side
-from tokenlane.checkpoint import SourceRecord
+from tokenlane.checkpoint import Checkpoint, SourceRecord
 from tokenlane.errors import StorageError
 
 _PIECE_COST = 8  # What it takes to describe a piece that is held, in tokens.
@@ -30,7 +32,14 @@ class Corpus:
     catalogs: Catalogs
     sources: dict[str, "OpenSource"]
     layout: Layout[LoaderSpec]  # That of a new run.
-    transform: _core.Transform | None
+
+    @functools.cached_property
+    def transform(self) -> _core.Transform | None:
+        kernel, spared = (
+            self.spec.transform,
+            {id_ for it in self.sources.values() for id_ in it.spared},
+        )
+        return kernel.load(check_cache_dir(self.spec.cache_dir), spared) if kernel else None
 
     @property
     def by_digest(self) -> dict[str, Catalog]:
@@ -41,6 +50,19 @@ class Corpus:
     def holds_out_by_file(self) -> bool:
         return any(is_by_file(it.selection) for it in self.sources.values())
 
+    def as_read_by(self, saved: Checkpoint) -> "Corpus":
+        """A source that the stored run took nothing from the files for goes on so."""
+        sources = dict(self.sources)
+        for name in sources.keys() & saved.sources.keys():
+            source, literal = sources[name], not saved.sources[name].inferred
+            if source.inferred if literal else source.is_literal:
+                sources[name] = OpenSource(name, self.spec, self.catalogs, literal)
+        if sources == self.sources:
+            return self
+        _select(list(sources.values()), self.spec)
+        self.catalogs.choose((it.selections, it.selection) for it in sources.values())
+        return replace(self, sources=sources)
+
 
 def open_corpus(spec: LoaderSpec, indexing: Indexing) -> Corpus:
     """Build the index of a spec's sources, with all the passes that it needs.
@@ -50,32 +72,45 @@ def open_corpus(spec: LoaderSpec, indexing: Indexing) -> Corpus:
     """
     access = Access(spec.cache_dir, spec.storage_options)
     catalogs = Catalogs(access, spec.index or (), indexing)
-    transform = spec.transform.load(access.cache_dir) if spec.transform else None
     apart = catalogs.expect(spec.source)
     opened = side_by_side(
-        lambda name: OpenSource(name, spec, catalogs, False), list(spec.source), apart
+        lambda name: OpenSource(name, spec, catalogs, spec.order == 1), list(spec.source), apart
     )
-    given = [(it.given._with(unpad=it.unpad), it.selections) for it in opened]
-    for source, selection in zip(opened, with_holdouts(given, spec.order), strict=True):
-        source.selection = selection
+    _select(opened, spec)
 
     def count_tokens() -> list[int]:
         catalogs.choose((it.selections, it.selection) for it in opened)
         return [it.stored_tokens for it in opened]
 
-    layout = token_layout(spec, None, count_tokens)
+    packing = spec.packing or _packing_for(opened, spec)
+    layout = token_layout(replace(spec, packing=packing), None, count_tokens)
     try:
         catalogs.prepare([(it.selections, it.need(layout, spec.seq_len)) for it in opened])
     except StorageError as error:
-        if not spec.index or spec.packing != "best_fit":
+        if not spec.index or packing != "best_fit":
             raise
         raise StorageError(
             f"{error} It is read because the index has no bins for these settings. To go on "
             "without a lost file, give the block_tokens that `tokenlane checkpoint show` has. For "
             'a run in order 1 also give order=1, and the lanes that it began with, "auto" or not.'
         ) from None
+    for it in opened if indexing.part is not None and packing != "concat" else ():
+        if it.answer_columns:  # So that no loader has to.
+            count_answers(it, it.selection, spec.seq_len)
     access.check_idle_options()
-    return Corpus(spec, catalogs, dict(zip(spec.source, opened, strict=True)), layout, transform)
+    return Corpus(spec, catalogs, dict(zip(spec.source, opened, strict=True)), layout)
+
+
+def _select(sources: list["OpenSource"], spec: LoaderSpec) -> None:
+    given = [(it.given._with(unpad=it.unpad), it.selections) for it in sources]
+    for source, selection in zip(sources, with_holdouts(given, spec.order), strict=True):
+        source.selection = selection
+
+
+def _packing_for(sources: list["OpenSource"], spec: LoaderSpec) -> Packing:
+    """That of a new run which names none."""
+    stays_whole = any(it.answer_columns or it.is_packed for it in sources)
+    return "best_fit" if stays_whole and not spec.lookahead and spec.order != 1 else "concat"
 
 
 class OpenSource(StoredSource):
@@ -85,7 +120,7 @@ class OpenSource(StoredSource):
 
     def __init__(self, name: str, spec: LoaderSpec, catalogs: Catalogs, literal: bool) -> None:
         super().__init__(name, spec, catalogs, literal)
-        self._blocks: dict[tuple[Cut, int], _core.Blocks] = {}
+        self._blocks: dict[tuple[Cut, Packing | None, int], _core.Blocks] = {}
 
     @property
     def files(self) -> list[_core.IndexedFile]:
@@ -111,23 +146,26 @@ class OpenSource(StoredSource):
         return layout.cut(self.name, self.has_huge_pages)
 
     def need(self, layout: Layout[LoaderSpec], seq_len: int) -> Need:
-        spec = self._spec
+        spec = layout.spec
         size, *rules = self.cut(layout)
-        packing, bins = _core.Packing[spec.packing.upper()], (spec.truncate, spec.piece_multiple)
+        packing, bins = (
+            _core.Packing[str(spec.packing).upper()],
+            (spec.truncate, spec.piece_multiple),
+        )
         return Need(
             self.selection, _core.Cut(packing, size, self.added_eos, seq_len, *bins, *rules)
         )
 
     def blocks(self, layout: Layout[LoaderSpec], seq_len: int) -> _core.Blocks:
         """A resume may bring other blocks than those that it was opened for."""
-        length = 0 if self._spec.packing == "concat" else seq_len
-        key = self.cut(layout), length
+        length = 0 if layout.spec.packing == "concat" else seq_len
+        key = self.cut(layout), layout.spec.packing, length
         if key not in self._blocks:
             self._blocks[key] = self.selections.blocks(self.need(layout, seq_len))
         return self._blocks[key]
 
     def sized(self, layout: Layout[LoaderSpec], blocks: _core.Blocks) -> Sized:
-        spec = self._spec
+        spec = layout.spec
         rows = blocks.units // spec.seq_len if spec.packing == "concat" else blocks.units
         cost = self.tokens + _PIECE_COST * (rows + self._stored_documents)
         return Sized(blocks, self.tokens, self.cut(layout).block_tokens, cost)
@@ -147,4 +185,5 @@ class OpenSource(StoredSource):
             selection=self.selections.digest(self.selection),
             max_epochs=self.given.max_epochs if self._spec.repeat else None,
             holdout=share_withheld(self.selection),
+            inferred=tuple(self.inferred) or None,
         )

@@ -1,20 +1,28 @@
 """A source's files, and what their columns mean."""
 
 import contextlib
-import functools
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence, Set
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tokenlane import _core
 from tokenlane._catalog.catalog import Wanted
 from tokenlane._catalog.catalogs import Catalogs
-from tokenlane._config.targets import TARGET_COLUMNS
+from tokenlane._config.targets import ANSWER_COLUMNS, TARGET_COLUMNS
 from tokenlane._run.layout import has_huge_pages
+from tokenlane._run.samples import Sample, is_shifted, marks_only_padding, spread, take_samples
 from tokenlane._spec.loader import LoaderSpec
 from tokenlane.checkpoint import NO_EOS
 from tokenlane.errors import ConfigError, DataError, StorageError
+
+AS_STORED = "To take the ids as they are and train on each, give stored_targets=False."
+
+_MASK = "attention_mask"
+_NEMO_STARTS = "seq_start_id"  # Beside it, NeMo and Megatron-Bridge store a shifted loss_mask.
+_BOUNDARIES = ("seq_lengths", "seq_lens", _NEMO_STARTS, "cu_seqlens", "position_ids")
+# Up to so many tokens, a pass looks for padding that the samples do not show.
+_MOST_TOKENS_SEARCHED = 2**27
 
 
 class StoredSource:
@@ -26,23 +34,45 @@ class StoredSource:
 
     Attributes:
         unpad: The column by which padding is dropped.
-        infers: Whether its tokens or pieces are other than they would be if it were `literal`.
+        boundaries: The column by which packed rows are parted.
+        inferred: The names of the settings that it has taken from the files. None if `literal`.
+        spared: The ids between its documents, which a masking kernel must leave.
+        stored_targets: The columns that it reads without being named.
+        shifted: Those of its columns that hold each token's value one place early.
+        conflict: What its files contradict each other in. A new run refuses that.
     """
 
     def __init__(self, name: str, spec: LoaderSpec, catalogs: Catalogs, literal: bool) -> None:
         self.name, source = name, spec.source[name]
-        self.given = source
-        self.unpad, self.infers = source.unpad, False
+        self.given, self.is_literal = source, literal
+        self.unpad, self.boundaries = source.unpad, source.boundaries
         self._spec, self._named = spec, spec.extra_columns or {}
-        self.stored_targets: list[str] = []  # The columns that it reads without being named.
-        self._open(name, catalogs)
+        self.inferred: list[str] = []
+        self.stored_targets: list[str] = []
+        self.shifted: set[str] = set()
+        self.conflict: str | None = None
+        self._numbers_documents = False
+        self._open(catalogs)
         self.stored_columns = self._list_columns()
-        if spec.stored_targets:
-            self._open_with_targets(name, catalogs)
-        files = [file for file in self.catalog.files if file.tokens]
+        if spec.stored_targets is not False:
+            if not literal:
+                self._find_padding()
+                self._find_boundaries()
+            self._open_with_targets(catalogs)
+            self._find_shift()
+        files = self._files
         eos = spec.eos if source.eos is None else None if source.eos is False else source.eos
         self.own_eos = None if eos == spec.eos else NO_EOS if eos is None else eos
         self.added_eos, self.has_huge_pages = eos_to_add(files, eos), has_huge_pages(files)
+        if self.added_eos is not None and not literal and self._has_eos(self.added_eos):
+            self.added_eos = None
+            self.inferred.append("eos")
+        self.spared: Set[int] = set()
+        if spec.transform and not literal:
+            marks = [(it.recorded_eos, it.hints.ends_with, it.hints.starts_with) for it in files]
+            ids = {it for it in itertools.chain([eos], *marks) if it is not None and it >= 0}
+            self.spared = spec.transform._would_mask(ids)
+            self.inferred += ["special_ids"] * bool(self.spared)
         self.boolean_columns = {
             name
             for name, number in self.aligned.items()
@@ -50,30 +80,15 @@ class StoredSource:
         }
 
     @property
-    def has_targets(self) -> bool:
-        """Whether its files mark tokens that are only there to be read, such as a prompt."""
-        return not self.stored_columns.isdisjoint(set(TARGET_COLUMNS) - {"attention_mask"})
+    def answer_columns(self) -> list[str]:
+        """Those that tell its targets from tokens that are only there to be read, as a prompt."""
+        is_used = self._spec.stored_targets is not False
+        return [it for it in ANSWER_COLUMNS if is_used and it in self.aligned]
 
-    @functools.cached_property
-    def is_padded(self) -> bool:
-        """Whether its first rows come with padding that is stored."""
-        if "attention_mask" not in self.stored_columns or self.given.unpad:
-            return False
-        return not self.first_rows("attention_mask")[0].all()
-
-    def first_rows(self, column: str) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
-        """A list's values for the first stored tokens, and their positions in their rows.
-
-        Both are empty if it cannot be read beside the tokens.
-        """
-        store, file = self.catalog.store, next(it for it in self.catalog.files if it.tokens)
-        columns = [(self.column, _core.Role.TOKENS), (column, _core.Role.ALIGNED)]
-        wanted = [_core.WantedColumn(*it) for it in columns]
-        with contextlib.suppress(DataError, StorageError):
-            index = _core.build_index(store, [file], wanted, _core.Index(), None)
-            blocks = _core.Blocks(store, index, _core.Cut(_core.Packing.CONCAT, 2**21, None, 1))
-            return blocks.first_values(1), blocks.first_positions()
-        return np.empty(0, np.int32), np.empty(0, np.int32)
+    @property
+    def is_packed(self) -> bool:
+        """Whether a stored row may hold several documents."""
+        return bool(self.boundaries or self._numbers_documents)
 
     def reading(
         self,
@@ -91,38 +106,49 @@ class StoredSource:
                 aligned.append(_core.Aligned(self.aligned.get(name, 0), self.added_eos or 0))
             else:
                 aligned.append(_core.Aligned(self.aligned.get(name, _core.ONES), 1))
-        return _core.Reading(blocks, aligned, self._boundaries, exclusions, keeps)
+        return _core.Reading(blocks, aligned, _kind_of(self.boundaries), exclusions, keeps)
 
-    def _open(self, name: str, catalogs: Catalogs) -> None:
-        source, names = self.given, [*self._named, *self.stored_targets]
+    def samples(self, files: Sequence[_core.IndexedFile], column: int = 0) -> list[Sample | None]:
+        """Of its catalog's files, or of a selection's."""
+        return take_samples(self.catalog.store, self.catalog.index.columns, files, column)
+
+    # Opening
+
+    @property
+    def _files(self) -> list[_core.IndexedFile]:
+        return [file for file in self.catalog.files if file.tokens]
+
+    def _open(self, catalogs: Catalogs) -> None:
+        names = [*self._named, *self.stored_targets]
         self.aligned = {it: number for number, it in enumerate(names, 1)}  # In the index.
-        columns: list[Wanted] = [(source.column or self._spec.column, _core.Role.TOKENS)]
+        columns: list[Wanted] = [(self.given.column or self._spec.column, _core.Role.TOKENS)]
         columns += [(it, _core.Role.ALIGNED) for it in names]
-        self._boundaries = _core.Boundaries.NONE
-        if source.boundaries and "position" in source.boundaries.lower():
-            self._boundaries = _core.Boundaries.POSITIONS
-            columns.append((source.boundaries, _core.Role.ALIGNED))
-        elif source.boundaries:
-            self._boundaries = _core.Boundaries.LENGTHS
-            columns.append((source.boundaries, _core.Role.TOKENS))
-        self.selections = catalogs.open(name, columns)
+        if self.boundaries:
+            by_token = _kind_of(self.boundaries) == _core.Boundaries.POSITIONS
+            columns.append((self.boundaries, _core.Role.ALIGNED if by_token else _core.Role.TOKENS))
+        for column, _ in columns:
+            if column and not self.given._shows(column):
+                raise ConfigError(
+                    f"source {self.name!r} is a Dataset that does not show the column {column!r}. "
+                    "Give one that does, or leave the column out."
+                )
+        self.selections = catalogs.open(self.name, columns)
         self.catalog = self.selections.catalog
         self.column = self.catalog.index.columns[0]
 
-    def _open_with_targets(self, name: str, catalogs: Catalogs) -> None:
-        taken = {*self._named, self.given.unpad}
-        self.stored_targets = [it for it in TARGET_COLUMNS if it in self.stored_columns - taken]
+    def _open_with_targets(self, catalogs: Catalogs) -> None:
+        if self._spec.stored_targets or self._spec.transform is None:
+            found = self.stored_columns - {*self._named, self.unpad}
+            self.stored_targets = [it for it in TARGET_COLUMNS if it in found]
         try:
-            self._open(name, catalogs)
+            self._open(catalogs)
         except DataError as error:
-            raise DataError(
-                f"{error} The targets are taken from {', '.join(self.stored_targets)}; to train on "
-                "every token instead, give extra_columns=[] and no stored_targets."
-            ) from None
+            used = ", ".join(filter(None, [*self.stored_targets, self.boundaries]))
+            raise DataError(f"{error} Its ids are read with {used}. {AS_STORED}") from None
 
     def _list_columns(self) -> set[str]:
         """The other lists in any of its files. An index before version 3 does not name them."""
-        files = [it for it in self.catalog.files if it.tokens]
+        files = self._files
         found = {name for it in files for name in it.list_columns}
         wanted, store = [_core.WantedColumn(self.column, _core.Role.TOKENS)], self.catalog.store
         for file in [it for it in files[:4] if it.reader.name in ("Parquet", "Arrow")]:
@@ -130,7 +156,79 @@ class StoredSource:
                 if not found:
                     (again,) = _core.build_index(store, [file], wanted, _core.Index(), None).files
                     found = {self.column, *again.list_columns}
-        return found - {self.column}
+        return set(filter(self.given._shows, found)) - {self.column}
+
+    # What the files mean
+
+    def _find_padding(self) -> None:
+        """A mask that is not used to drop padding is read with the tokens, as a stored target."""
+        if self.unpad or _MASK not in self.stored_columns - {*self._named}:
+            return
+        store, files = self.catalog.store, self._files
+        columns = [(self.column, _core.Role.TOKENS), (_MASK, _core.Role.ALIGNED)]
+        wanted = [_core.WantedColumn(*it) for it in columns]
+        some = spread([it for it in files if _MASK in it.list_columns] or files)
+        try:
+            index = _core.build_index(store, some, wanted, _core.Index(), None)
+        except (DataError, StorageError):  # Reading it with the tokens raises that again.
+            return
+        masks = list(filter(None, take_samples(store, index.columns, index.files, 1)))
+        self._numbers_documents = any(it.values.max() > 1 for it in masks)
+        is_searched = sum(it.tokens for it in files) <= _MOST_TOKENS_SEARCHED
+        may_be_padded = is_searched or self._spec.transform or not all(it[1].all() for it in masks)
+        if may_be_padded and all(map(marks_only_padding, masks)):
+            self.unpad = _MASK
+            self.inferred.append("unpad")
+
+    def _find_boundaries(self) -> None:
+        found = next((it for it in _BOUNDARIES if it in self.stored_columns), None)
+        if found and not self.boundaries:
+            self.boundaries = found
+            self.inferred.append("boundaries")
+
+    def _find_shift(self) -> None:
+        """The masks that are stored beside shifted labels go with those."""
+        if _NEMO_STARTS in self.stored_columns:
+            self.shifted = {"loss_mask"} & self.aligned.keys()
+        if "labels" not in self.aligned or not (files := self._files):
+            return
+        pairs = zip(self.samples(files, self.aligned["labels"]), self.samples(files), strict=True)
+        paths = {is_shifted(labels, ids): ids.path for labels, ids in pairs if labels and ids}
+        if True in paths and False in paths:
+            self.conflict = (
+                f"{paths[True]} has labels that are shifted already, and {paths[False]} has some "
+                "that are not. Make them two sources."
+            )
+        elif True in paths:
+            self.shifted = set(self.answer_columns)
+
+    def _has_eos(self, eos: int) -> bool:
+        """Whether it stands between the documents already, as far as samples show."""
+        files = self._files
+        if files and all(eos in (it.hints.ends_with, it.hints.starts_with) for it in files):
+            return files[0].hints.ends_with == eos or self._runs_on
+        samples = list(filter(None, self.samples(files))) if files else []
+        if not any(len(it.ends) for it in samples):
+            return False
+        at_ends = all(np.all(it.values[it.ends - 1] == eos) for it in samples)
+        at_starts = all(np.all(it.values[it.starts] == eos) for it in samples)
+        return at_ends or (at_starts and self._runs_on)
+
+    @property
+    def _runs_on(self) -> bool:
+        """Whether each document's last token is followed by the first of the next."""
+        is_whole = self.answer_columns or self.is_packed
+        return self._spec.packing == "concat" or not (self._spec.packing or is_whole)
+
+
+def _kind_of(boundaries: str | None) -> _core.Boundaries:
+    """It goes by the column's name."""
+    if not (name := (boundaries or "").lower()):
+        return _core.Boundaries.NONE
+    if "position" in name:
+        return _core.Boundaries.POSITIONS
+    has_starts = "start" in name or name.startswith("cu_")
+    return _core.Boundaries.STARTS if has_starts else _core.Boundaries.LENGTHS
 
 
 def eos_to_add(files: list[_core.IndexedFile], eos: int | None) -> int | None:

@@ -18,6 +18,7 @@ from tokenlane._run.epochs import Account
 from tokenlane._run.layout import Layout
 from tokenlane._run.orders import plan_epochs, token_layout
 from tokenlane._run.places import FileFinder
+from tokenlane._run.refusals import refuse_new_sources
 from tokenlane._run.run import Position, Run
 from tokenlane._run.sources import Corpus, OpenSource, open_corpus
 from tokenlane._spec.loader import LoaderSpec
@@ -75,6 +76,8 @@ class TokenRun(Run):
             }
             self._start = replace(self._start, phases=past.phases, spent=spent)
         self.epochs = plan_epochs(self._start, self.step_sizes, blocks)
+        read = {name for it in (past.phases if past else ()) for name in it.weights}
+        self._unchecked = [name for name in self.names if name not in read]
         self.timeline = self.epochs.timeline
         self.end_step, self.runs_out = self.epochs.end_step, self.epochs.runs_out
         # The batches' aligned arrays, each with what it holds at padding.
@@ -89,7 +92,8 @@ class TokenRun(Run):
 
     def laid_out_as(self, saved: Checkpoint) -> Self:
         """A new run, which takes what was not given from `saved`. It checks nothing against it."""
-        return type(self)(self.corpus, self.ranks, token_layout(self.corpus.spec, saved, list))
+        layout = token_layout(self.corpus.spec, saved, list)
+        return type(self)(self.corpus.as_read_by(saved), self.ranks, layout)
 
     def resumed(
         self, saved: Checkpoint, *, allow_changes: bool = False, partly_read: str | None = None
@@ -99,12 +103,13 @@ class TokenRun(Run):
         layout = token_layout(self.corpus.spec, saved, list)
         resume.refuse_other_settings(saved.settings, layout.settings)
         resume.refuse_other_corpus(saved, self.corpus)
-        after = type(self)(self.corpus, self.ranks, layout, saved)
+        corpus = self.corpus.as_read_by(saved)
+        after = type(self)(corpus, self.ranks, layout, saved)
         ours = after._steps_before(saved.step)
         if allow_changes and not partly_read:
             resume.refuse_longer_rows(saved, ours, after.epochs.with_holes(saved.step))
-        resume.check_changes(saved, ours, self.corpus, allow_changes)
-        omissions = resume.omissions_after(saved, self.omissions, self.corpus, after.end_step)
+        resume.check_changes(saved, ours, corpus, allow_changes)
+        omissions = resume.omissions_after(saved, self.omissions, corpus, after.end_step)
         return after.omitting(omissions)
 
     def rewound(self, step: int) -> Self:
@@ -227,7 +232,13 @@ class TokenRun(Run):
 
     # Reading
 
+    def check_sources(self) -> None:
+        """Refuse what would be wrong training data, in those that it has not begun to read."""
+        refuse_new_sources(self.corpus, self.spec, self._unchecked)
+        self._unchecked = []
+
     def prefetch(self, meter: _core.Meter, step: int) -> tuple[_core.Prefetcher, int]:
+        self.check_sources()
         order, steps = self.epochs.order_at(step)
         until = min(steps.stop, self.omissions.next_change(step) or steps.stop)
         share = self.share(range(step, until), self.ranks)
@@ -269,7 +280,6 @@ class TokenRun(Run):
             fills=list(self.columns.values()),
             lookahead=bool(self.spec.lookahead),
             pad_damage=self.spec.on_damage == "pad",
-            has_targets=any(it.has_targets for it in self.sources.values()),
             trace=trace,
             transform=self.corpus.transform,
             seed=self.spec.seed,

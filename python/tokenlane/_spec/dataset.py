@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 from tokenlane._config import kinds
 from tokenlane._config.checks import check_choice
 from tokenlane._config.spec import Converted, Kind, Spec, setting
-from tokenlane._config.targets import TARGET_COLUMNS
 from tokenlane._spec.loader import PARTLY_READ, LoaderSpec, PartlyRead
 from tokenlane._spec.stream import STEPS
 from tokenlane._spec.table import TableSpec
@@ -81,12 +80,12 @@ class DatasetSpec(TensorSpec, LoaderSpec):
     partly_read: PartlyRead | None = setting(STEPS, PARTLY_READ, default=None)
     """ "rest" lets it accept a longer `seq_len` in mid-epoch too."""
     format: Format = setting(ITEMS, kinds.choice(Format), default="plain")
-    """ "plain" gives `input_ids`, any `extra_columns` and a transform's `labels`. "transformers"
-    adds what its models take for packed documents, for `model(**batch)`. The files' labels and
-    masks decide its `labels`, unless `extra_columns` names some or is empty. "shifted" adds each
-    input's next token as `labels`, with `position_ids`, `cu_seqlens` and `max_seqlen`, and turns
-    `lookahead` on where the other settings allow it. "megatron" is the same with Megatron's keys
-    and types, and the files' masks."""
+    """ "plain" gives `input_ids` and any `extra_columns`. It adds `labels` and `position_ids` if
+    the files mark targets or packed documents, and else `attention_mask` if rows can have padding.
+    "transformers" has what its models take for packed documents, for `model(**batch)`. "shifted"
+    has each input's next token as `labels`, with `position_ids`, `cu_seqlens` and `max_seqlen`, and
+    turns `lookahead` on where the other settings allow it. "megatron" is the same with Megatron's
+    keys and types."""
     cross_documents: bool = setting(ITEMS, kinds.BOOLEAN, default=True)
     """False leaves a document's last token with no shifted label."""
     include: Converted[Iterable[str], tuple[str, ...]] = setting(
@@ -105,11 +104,8 @@ class DatasetSpec(TensorSpec, LoaderSpec):
     def __post_init__(self) -> None:
         super().__post_init__()
         has_transform, named = self.transform is not None, self.extra_columns or {}
-        if self.lookahead is None and self.format in SHIFTING:
+        if self.lookahead is None and self.format in SHIFTING and self.packing:
             vars(self)["lookahead"] = self.packing == "concat" and not has_transform
-        if self.stored_targets is None and self.format in ("transformers", "megatron"):
-            names_targets = self.extra_columns == {} or not named.keys().isdisjoint(TARGET_COLUMNS)
-            vars(self)["stored_targets"] = not (has_transform or names_targets)
         taken = {*_OWN_KEYS[self.format], *self.include, *["labels"] * has_transform}
         if clashes := [name for name in named if name in taken]:
             raise ConfigError(

@@ -99,9 +99,10 @@ class LoaderSpec(StreamSpec):
     """About how much a lane reads at a time. By default the checkpoint's, else mostly 2**20."""
     eos: int | None = setting(ORDER, kinds.TOKEN_ID, default=None, fixes_order=True)
     """An id to end each document with, unless the shards record that they have it."""
-    packing: Packing = setting(ORDER, kinds.choice(Packing), default="concat", fixes_order=True)
+    packing: Packing | None = setting(ORDER, kinds.choice(Packing), default=None, fixes_order=True)
     """ "concat" joins documents and cuts them at each row's end. "best_fit" cuts only those longer
-    than a row. "rows" gives each a row of its own."""
+    than a row. "rows" gives each a row of its own. By default the checkpoint's, else "best_fit" if
+    any source has labels, masks or packed rows, else "concat"."""
     truncate: bool = setting(
         ORDER,
         kinds.BOOLEAN,
@@ -144,16 +145,18 @@ class LoaderSpec(StreamSpec):
     """Columns to pack along with the tokens, as `batch.extra`. At padding and at an added EOS,
     "labels" holds -100 and others 0; a mapping gives each its own fill."""
     stored_targets: bool | None = setting(BATCH, kinds.BOOLEAN, default=None)
-    """Add the columns that mark the targets, such as "labels" and "loss_mask", if the files have
-    them. In a source that has none, each token is a target. By default it is off, unless a
-    `Dataset`'s format needs it."""
+    """False takes the ids as they are. Otherwise the files' labels and masks decide the targets,
+    their padding is dropped, and their packed rows are parted. By default it is off only with
+    `extra_columns=[]`."""
     transform: Kernel | None = setting(BATCH, Kind(_check_transform, None), default=None)
     """A kernel to run on each sequence, which also fills `batch.labels`."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         sources = self.source.values()
-        if self.lookahead and self.packing != "concat":
+        if self.stored_targets is None and self.extra_columns == {}:
+            vars(self)["stored_targets"] = False
+        if self.lookahead and self.packing not in ("concat", None):
             raise ConfigError(f'lookahead=True needs packing="concat", not "{self.packing}".')
         if self.lookahead and self.transform is not None:
             raise ConfigError(

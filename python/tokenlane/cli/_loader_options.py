@@ -64,12 +64,9 @@ def recipe_of(args: argparse.Namespace) -> Recipe:
 def spec_of(recipe: Recipe, **overrides: Any) -> LoaderSpec:
     """With sizes for a look at the data, if none are given, and by default for rank 0 of 1."""
     usual: Arguments = {"seq_len": 2048, "batch_size": 8, "rank": 0, "world_size": 1}
-    if recipe.path is None:  # Flags need not say which columns the run will use.
-        usual["extra_columns"] = []
     arguments = overridden(usual, recipe.arguments(DatasetSpec, overrides))
     own = {key: it for key, it in arguments.items() if key in LoaderSpec.settings}
-    # A dataset's format may read more columns, which the commands must index too.
-    own["stored_targets"] = DatasetSpec(**arguments).stored_targets
+    DatasetSpec(**arguments)  # It checks the settings that only a dataset has.
     return LoaderSpec(**own)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from tokenlane import _core
 from tokenlane._checks.forecast import cost_advice, cost_rows, forecast_cost, layout_advice
 from tokenlane._config.checks import MAX_ID
-from tokenlane._config.targets import TARGET_COLUMNS, targets_of
+from tokenlane._config.targets import IGNORED_LABEL, TARGET_COLUMNS
 from tokenlane._map.keys import Int64s
 from tokenlane._run.sources import OpenSource
 from tokenlane._spec.loader import LoaderSpec
@@ -48,7 +48,9 @@ def run(args: argparse.Namespace) -> int:
     for name, facts in sources.items():
         sample = _Sample(spec.source[name], spec, facts)
         try:
-            lengths[name] = sample.lengths() + (facts["added_eos"] is not None)
+            lengths[name] = sample.lengths(opened.sources[name].unpad) + (
+                facts["added_eos"] is not None
+            )
         except DataError as error:  # The layout of a damaged file is still worth seeing.
             if args.plot:
                 raise
@@ -124,9 +126,9 @@ class _Sample:
         places = _MOST_TOKENS_SCANNED // facts["largest_row_group"]
         self._places = int(np.clip(places, _FEWEST_PLACES, _MOST_PLACES))
 
-    def lengths(self) -> Int64s:
+    def lengths(self, unpad: str | None) -> Int64s:
         """Of all documents, or of short runs in which each is as likely to be. With no EOS."""
-        rows = self._source._with(boundaries=None)  # A row is what must fit a sequence.
+        rows = self._source._with(boundaries=None, unpad=unpad)  # A row must fit a sequence.
         with _quietly():
             documents = Documents(rows, cache_bytes=0, **self._reading)
         count, places, row_groups = len(documents), self._places, self._facts["row_groups"]
@@ -181,6 +183,7 @@ class _Sample:
                 batch_size=self._places,
                 lanes=self._places,
                 visits=1,
+                packing="concat",
                 block_tokens=min(max(_BLOCK_TOKENS, tokens // _MOST_BLOCKS), MAX_ID),
                 extra_columns=dict.fromkeys(columns, 1),
             ) as loader:
@@ -191,7 +194,7 @@ class _Sample:
         padding = np.count_nonzero(batch.extra.get("attention_mask", 1) == 0)
         return {
             "columns": columns,
-            "share": int(targets_of(batch).sum()) / tokens_read,
+            "share": int(np.sum(batch.labels != IGNORED_LABEL)) / tokens_read,
             "stored_padding": int(padding) / tokens_read,
             "tokens_read": tokens_read,
             "is_sample": is_sample,

@@ -7,11 +7,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from tokenlane._config.targets import IGNORED_LABEL, targets_of
+from tokenlane._config.targets import IGNORED_LABEL
 from tokenlane._run.relaid import count_before, positions_in
 from tokenlane._spec.dataset import FLASH_KEYS, SHIFTING, DatasetSpec
 from tokenlane.batch import Batch
-from tokenlane.errors import ConfigError
 
 Array = NDArray[Any]
 
@@ -32,15 +31,6 @@ class _Inputs:
         self.lengths = batch.lengths
         self.cu_seqlens = batch.cu_seqlens
         self.pads_pieces = batch._run.spec.piece_multiple > 1
-        if "attention_mask" in self.stored:  # It marks padding, and may number packed documents.
-            changes = np.flatnonzero(np.diff(self.stored["attention_mask"].ravel())) + 1
-            self.cu_seqlens = np.union1d(self.cu_seqlens, changes[batch.mask.ravel()[changes]])
-            self.cu_seqlens = self.cu_seqlens.astype(np.int32)
-            if self.pads_pieces and len(self.cu_seqlens) > len(batch.cu_seqlens):
-                raise ConfigError(
-                    "piece_multiple cannot pad pieces that an attention_mask marks inside rows. "
-                    'Drop stored padding with Source(unpad="attention_mask").'
-                )
         self._starts = self.cu_seqlens[:-1]
         if lookahead:
             self.lengths = np.minimum(batch.lengths, self.width)
@@ -83,10 +73,8 @@ class _Inputs:
 
     def targets(self, cross_documents: bool) -> Array:
         """Each token as a label, or what the data's own columns make of it."""
-        extra, width = self.batch.extra, self.tokens.shape[1]
-        labels: Array = extra.get("labels", self.tokens).astype(np.int64)
-        if (targets := targets_of(self.batch)) is not None:
-            labels[~targets] = IGNORED_LABEL
+        stored, width = self.batch.labels, self.tokens.shape[1]
+        labels: Array = (self.tokens if stored is None else stored).astype(np.int64)
         if "attention_mask" in self.stored:  # Padding predicts nothing.
             labels[:, 1:][self.stored["attention_mask"][:, :-1] == 0] = IGNORED_LABEL
         if self.batch.lengths.min() < width:
@@ -114,7 +102,7 @@ def tensors_of(batch: Batch, spec: DatasetSpec) -> dict[str, Any]:
     lookahead = bool(spec.lookahead) and spec.format in SHIFTING
     inputs = _Inputs(batch, lookahead, spec.extra_columns or ())
     item = _MAKERS[spec.format](inputs, spec.cross_documents)
-    if batch.labels is not None:
+    if spec.transform is not None:
         item["labels"] = batch.labels
     if "labels" in item:
         item["labels"] = item["labels"].astype(np.int64, copy=False)
@@ -139,7 +127,18 @@ def count_targets(batch: Batch, item: dict[str, Any], spec: DatasetSpec) -> int:
 
 
 def _plain(inputs: _Inputs, _: bool) -> dict[str, Any]:
-    return {"input_ids": inputs.tokens, **inputs.batch.extra}
+    """With both `position_ids` and an `attention_mask`, transformers would join the pieces."""
+    batch, run = inputs.batch, inputs.batch._run
+    item = {"input_ids": inputs.tokens, **batch.extra}
+    spec, sources = run.spec, run.sources.values()
+    has_meaning = any(it.answer_columns or it.stored_targets or it.is_packed for it in sources)
+    is_endless = spec.repeat and not (spec.whole_epochs or run.runs_out)
+    if has_meaning and spec.transform is None:
+        labels = inputs.targets(cross_documents=False)
+        item |= {"labels": labels, "position_ids": inputs.position_ids(), **inputs.named}
+    elif spec.packing != "concat" or not is_endless or inputs.lengths.min() < inputs.width:
+        item.setdefault("attention_mask", inputs.attention_mask())
+    return item
 
 
 def _for_transformers(inputs: _Inputs, _: bool) -> dict[str, Any]:
@@ -156,8 +155,10 @@ def _for_transformers(inputs: _Inputs, _: bool) -> dict[str, Any]:
 
 def _shifted(inputs: _Inputs, cross_documents: bool) -> dict[str, Any]:
     extra = {
-        name: inputs.shift(values, 0) if name == "loss_mask" else inputs.cut(values)
-        for name, values in inputs.named.items()
+        name: inputs.shift(inputs.batch._unshifted[name], 0)
+        if name == "loss_mask"
+        else inputs.cut(it)
+        for name, it in inputs.named.items()
     }
     return {
         "input_ids": inputs.cut(inputs.tokens),

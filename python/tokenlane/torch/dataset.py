@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -94,7 +95,7 @@ class Dataset(BaseDataset[TokenRun], TokenLoader[Item]):
     def _items_of(
         self, track: Track[TokenRun], packed: _core.TokenBatch, after: Position
     ) -> list[Item]:
-        spec, size = self._spec, self._spec.micro_batch_size
+        spec, size = cast(DatasetSpec, track.run.spec), self._spec.micro_batch_size
         batch = Batch(packed, track.run, track.checkpoint, after)
         parts = [batch] if size is None else micro_batches(batch, size)
         items = [Item(tensors_of(it, spec)) for it in parts]
@@ -110,15 +111,14 @@ class Dataset(BaseDataset[TokenRun], TokenLoader[Item]):
 
     @property
     def _packs_documents(self) -> bool:
-        spec = self._spec
-        return spec.packing != "rows" or any(it.boundaries for it in spec.source.values())
+        run = self._track.run
+        return run.spec.packing != "rows" or any(it.is_packed for it in run.sources.values())
 
     @property
     def _has_pieces(self) -> bool:
         """Whether a row may hold more than one document and the padding after it."""
         return self._packs_documents or any(
-            "attention_mask" in it.stored_targets and it.is_padded
-            for it in self._run.sources.values()
+            "attention_mask" in it.stored_targets for it in self._run.sources.values()
         )
 
     def _check_ranks(self) -> None:

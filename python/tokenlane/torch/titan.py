@@ -70,7 +70,7 @@ class DataLoader(BaseDataLoader):  # type: ignore[misc]
                 f"step_size={step_size} is no multiple of {dp_world_size} ranks' micro-batches of "
                 f"{self.rows} sequences. Give the sequences in torchtitan's step."
             )
-        usual = {"cross_documents": False, "stored_targets": settings.get("extra_columns") != []}
+        usual = {"cross_documents": False}
         fixed = {"global_batch_size": step_size, "repeat": repeat, "seq_len": seq_len}
         fixed |= {"micro_batch_size": self.rows, "format": "shifted", "dtype": "int64"}
         fixed |= {"include": ["attention_mask"], "flatten": False, "device": None}
