@@ -63,10 +63,10 @@ class Documents:
     ) -> None:
         given = self._source = source if isinstance(source, Source) else Source(source)
         adds_eos = given.eos is not None and given.eos is not False
-        if adds_eos or given.weight is not None or given.max_epochs or given.boundaries:
+        if adds_eos or any((given.weight, given.max_epochs, given.times, given.boundaries)):
             raise ConfigError(
                 "Documents gives each document as it is stored. Leave eos and weight out, and "
-                "max_epochs and boundaries."
+                "max_epochs, times and boundaries."
             )
         self._column = given.column or (None if column is None else check_column("column", column))
         self._cache = Lru(0 if cache_bytes == 0 else parse_bytes("cache_bytes", cache_bytes))

@@ -52,10 +52,13 @@ class LengthSampler:
         batch_size: Items for each rank and step.
         bucket_steps: How many steps are sorted together. More pads less, and mixes less.
         drop_last: Leave out the items that do not fill a step, others in each epoch. If not, they
-            are a short last step, in which a rank that would get none repeats another's.
+            are a short last step, which takes from the step before so that each rank has an item.
+            With `batch_size=1` it cannot: see `real_steps`.
         rank: With `world_size`, found as `Loader` finds them. If you leave them out, make the
             sampler after `init_process_group`.
     """
+
+    _lent = 0  # The items that an epoch's last step takes from the one before.
 
     def __init__(
         self,
@@ -87,6 +90,8 @@ class LengthSampler:
                 f"the dataset has {self._items:,} items and a step takes {self._step_size:,}, "
                 "which leaves no step. Check the data, or lower batch_size."
             )
+        if not self.drop_last and len(self) > 1 and self.batch_size > 1:
+            self._lent = max(self.world_size - self._last_items, 0)
         lengths = item_lengths(dataset, np.arange(self._items), epoch=0).astype("<i8")
         self._fixed_lengths = None if _knows_epochs(dataset) else lengths
         self._digest = hashlib.sha256(lengths.tobytes()).hexdigest()[:32]
@@ -98,6 +103,18 @@ class LengthSampler:
         """The steps in an epoch."""
         steps, rest = divmod(self._items, self._step_size)
         return steps + (rest > 0 and not self.drop_last)
+
+    @property
+    def real_steps(self) -> int:
+        """The steps of an epoch in which this rank has items of its own.
+
+        If the last step has too few for all ranks, the others repeat one. Leave that out of a mean.
+        """
+        return len(self) - (self.rank >= self._last_items + self._lent)
+
+    @property
+    def _last_items(self) -> int:
+        return min(self._items - (len(self) - 1) * self._step_size, self._step_size)
 
     def __iter__(self) -> Iterator[list[Any]]:
         last = self._last_loop
@@ -148,9 +165,8 @@ class LengthSampler:
                 "them. Give the number of steps trained on so far, as state_dict(step=...)."
             )
         step = self._step if step is None else check_int("step", step, 0)
-        return to_state_dict(
-            seal({"kind": _KIND, "settings": self._order_settings(), "step": step})
-        )
+        body = {"kind": _KIND, "settings": self._order_settings(), "step": step}
+        return to_state_dict(seal(body | ({"lent": self._lent} if self._lent else {})))
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Go on from a state of any world size, with the same `batch_size * world_size`."""
@@ -159,7 +175,7 @@ class LengthSampler:
             raise CheckpointError(
                 "the state is not a LengthSampler's. Give it to the loader that made it."
             )
-        settings, step = saved.get("settings"), saved.get("step")
+        settings, step, lent = saved.get("settings"), saved.get("step"), saved.get("lent", 0)
         if not (isinstance(settings, dict) and type(step) is int and 0 <= step <= MAX_COUNT):
             raise damaged("a field is missing or wrong")
         ours = self._order_settings()
@@ -176,6 +192,9 @@ class LengthSampler:
                     f"{ours.get(name)!r}. That gives another order, so use the state's, or start a "
                     "new run."
                 )
+        if type(lent) is not int or not 0 <= lent < self._step_size:
+            raise damaged("its last step has items that cannot be")
+        self._lent = lent
         self.seek(step)
         if self._restore is _Restore.ASKED:
             self._restore = _Restore.LOADED
@@ -209,8 +228,11 @@ class LengthSampler:
 
     def _next_batch(self, order: Int64s) -> list[Any]:
         """This rank's keys, from the `order` of the current epoch."""
-        epoch, first = self.epoch, self._step % len(self) * self._step_size
-        items = order[first : first + self._step_size].tolist()
+        epoch, number = divmod(self._step, len(self))
+        first, end = (
+            it * self._step_size - self._lent * (it == len(self) - 1) for it in (number, number + 1)
+        )
+        items = order[first:end].tolist()
         mine = items[self.rank :: self.world_size] or [items[self.rank % len(items)]]
         self._step += 1
         return [(epoch, index) for index in mine] if self._fixed_lengths is None else mine

@@ -61,7 +61,8 @@ class TableLoader(RowLoader[TableBatch]):
 
     def _take(self, track: Track[TableRun], position: Position) -> tuple[TableBatch, Position]:
         packed, after = self._packed_at(track.run, position)
-        batch = TableBatch(track.run.arrays_of(packed))
+        arrays = track.run.arrays_of(packed)
+        batch = TableBatch(arrays | track.run.masks_without_filler(arrays))
         batch.step, batch.epoch = packed.step, track.run.epoch_of(packed.step)
         batch._checkpoint = functools.partial(track.checkpoint, after)
         return batch, after

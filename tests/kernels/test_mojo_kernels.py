@@ -86,6 +86,8 @@ def open_loader(data, kernel, **settings):
 
 
 def check_against_model(data, masking, seed=0, **settings):
+    eos = [settings["eos"]] if "eos" in settings else []
+    spared = masking | {"special_ids": [*masking.get("special_ids", ()), *eos]}
     with (
         open_loader(data, Kernel.masked_lm(**masking), seed=seed, **settings) as masked,
         open_loader(data, None, seed=seed, **settings) as plain,
@@ -95,7 +97,7 @@ def check_against_model(data, masking, seed=0, **settings):
             labels = np.full_like(inputs, -100)
             for row, (number, n) in enumerate(zip(batch.sequence_ids, batch.lengths, strict=True)):
                 key = key_of(seed, number)
-                inputs[row, :n], labels[row, :n] = corrupt(inputs[row, :n], key, **masking)
+                inputs[row, :n], labels[row, :n] = corrupt(inputs[row, :n], key, **spared)
             np.testing.assert_array_equal(np.from_dlpack(got.tokens), inputs)
             np.testing.assert_array_equal(got.labels, labels)
         assert masked.step == 50
@@ -222,3 +224,12 @@ def test_the_manuals_examples_run(tmp_path, monkeypatch):
         else:
             Path(f"prefix.{language}").write_text(code)
     assert "prefix.so" in repr(names["kernel"])
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_masking_spares_the_eos(tmp_path, stored):
+    path = making.write(tmp_path / "a.parquet", [[5, 6, 9] if stored else [5, 6]] * 8)
+    kernel = Kernel.masked_lm(mask_id=3, vocab_size=10, rate=1, mask_share=1, random_share=0)
+    batch = next(iter(making.quiet_loader(path, seq_len=6, batch_size=1, eos=9, transform=kernel)))
+    assert batch.tokens.tolist() == [[3, 3, 9] * 2]
+    assert batch.labels.tolist() == [[5, 6, -100] * 2]

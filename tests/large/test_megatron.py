@@ -1,5 +1,6 @@
 """Megatron-LM's own code reads the provider, and resumes on another number of ranks."""
 
+import argparse
 import itertools
 import json
 
@@ -32,6 +33,16 @@ def test_a_blend_becomes_sources_as_megatron_reads_it():
     for words in ("0.3 /a /b", "0.3 /a /b /c"):
         with pytest.raises(ConfigError, match="give each path a weight, or none"):
             blend(words)
+
+
+def test_answers_need_a_flag_that_keeps_their_documents_apart(folder):
+    def packing(sft, **settings):
+        data = megatron.Dataset(folder / "chat", WIDTH, 1, format="megatron", **settings)
+        return megatron.packing_of(argparse.Namespace(sft=sft), data)
+
+    assert (packing(True), packing(False, packing="concat")) == ("best_fit", "concat")
+    with pytest.raises(ConfigError, match="--sft"):
+        packing(False)
 
 
 @pytest.fixture(scope="module")

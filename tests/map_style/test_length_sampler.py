@@ -44,8 +44,21 @@ def test_ranks_get_equal_steps_and_each_item_once(items, batch_size, world_size,
         keys = [key for it in batches for batch in it for key in batch]
         assert set(keys) <= {(epoch, index) for index in range(items)}
         assert len(set(keys)) == items - rest * drop_last
-        repeats = max(world_size - rest, 0) if rest and not drop_last else 0
+        repeats = max(world_size - rest, 0) if rest and batch_size == 1 and not drop_last else 0
         assert len(keys) - len(set(keys)) == repeats
+        real = (of[: it.real_steps] for of, it in zip(batches, samplers, strict=True))
+        assert sorted(key for of in real for batch in of for key in batch) == sorted(set(keys))
+
+
+def test_a_resume_keeps_the_last_two_steps_as_its_run_shared_them():
+    dataset = crops_of(17)
+    for before, after in (4, 1), (1, 4):
+        old = ranks_of(dataset, 8 // before, before)
+        new = ranks_of(dataset, 8 // after, after)
+        for it in new:
+            it.load_state_dict(old[0].state_dict())
+        sizes = [len(set(itertools.chain(*step))) for step in zip(*map(list, new), strict=True)]
+        assert sizes == ([8, 5, 4] if before == 4 else [8, 8, 1])
 
 
 def test_batches_need_little_padding_in_every_epoch():

@@ -39,6 +39,8 @@ def test_the_files_layout_does_not_show_in_the_batches(tmp_path):
     assert [batch["items"].shape for batch in batches] == [(32, 4)] * 4
     assert flat(batch["id"].tolist() for batch in batches) == [*range(108), *range(20)]
     assert batches[-1]["row_mask"].tolist() == [True] * 12 + [False] * 20
+    assert batches[-1]["id_mask"].tolist() == [True] * 12 + [False] * 20
+    assert batches[-1]["items_mask"][:12].any() and not batches[-1]["items_mask"][12:].any()
 
 
 @given(
@@ -70,7 +72,7 @@ def test_each_epoch_has_each_row_once(table, batch_size, world_size, order, shuf
             batches = list(loader)
             assert [batch.epoch for batch in batches] == [epoch] * steps
             assert all(batch["row_mask"].all() for batch in batches[: None if drop_last else -1])
-            last = batches[-1]
+            last = {key: it[batches[-1]["row_mask"]] for key, it in batches[-1].items()}
             for row, items, mask in zip(last["id"], last["items"], last["items_mask"], strict=True):
                 assert items[mask].tolist() == items_of(row)[-4:]
             seen += flat(map(fresh_ids, batches))
@@ -281,4 +283,6 @@ def test_a_checkpoint_of_the_first_release_resumes():
     with open_table(FIXTURE / "data", columns, **saved["settings"]) as loader:
         loader.resume((FIXTURE / "checkpoint.json").read_bytes())
         for wanted, batch in zip(saved["batches"], loader.stream(), strict=False):
+            for key in (f"{it}_mask" for it in columns):  # That release left them true at filler.
+                wanted[key] = (np.array(wanted[key]).T & wanted["row_mask"]).T.tolist()
             assert {key: array.tolist() for key, array in batch.items()} == wanted

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 from text_kit import BOS, EOS, byte_tokenizer, jsonl, numbered_texts, word_tokenizer
 
+import needs
 import tokenlane
+from tokenlane._support import vocabulary
 
 
 def first_epoch(source, **settings):
@@ -86,12 +88,39 @@ def test_a_warm_cache_accepts_no_copy_that_lacks_a_shard(desk, format, last):
         first_epoch(desk.out)
 
 
-def test_shards_of_two_tokenizers_are_a_warning(desk):
+@pytest.mark.parametrize("format", ["parquet", "npy"])
+def test_shards_of_two_vocabularies_are_refused(desk, format):
     source = desk.write("a.txt", "1 2 3\n" * 9)
-    desk.tokenize(source)
+    desk.tokenize(source, format=format)
     first = desk.out.rename(desk.folder / "first")
     word_tokenizer(desk.tokenizer, [1, 2, 3])
-    desk.tokenize(source)
-    for mixture in ({"a": first, "b": desk.out}, [first / "*.parquet", desk.out]):
-        with pytest.warns(tokenlane.TokenlaneWarning, match="two different tokenizers.*first"):
-            tokenlane.Loader(mixture, 8, 1)
+    desk.tokenize(source, format=format)
+    shards = [it / f"shard-00000.{format}" for it in (first, desk.out)]
+    for mixture in {"a": first, "b": desk.out}, shards:
+        with pytest.raises(tokenlane.DataError, match=r"first.*are of two tokenizers"):
+            first_epoch(mixture)
+
+
+def test_one_vocabulary_with_other_special_tokens_is_not_called_two(desk):
+    source = desk.write("a.txt", "ab\n")
+    desk.tokenize(source, eos=EOS)
+    first = desk.out.rename(desk.folder / "first")
+    tokenizer = needs.module("tokenizers").Tokenizer.from_file(str(desk.tokenizer))
+    tokenizer.add_special_tokens(["<|end of turn|>"])
+    tokenizer.save(str(desk.tokenizer))
+    desk.tokenize(source, eos="<|end of turn|>")
+    (batch,) = tokenlane.Loader({"a": first, "b": desk.out}, 3, 2, repeat=False, shuffle=False)
+    ends = [EOS, tokenizer.token_to_id("<|end of turn|>")]
+    assert batch.tokens.tolist() == [[*b"ab", it] for it in ends]
+
+
+def test_a_vocabulary_that_is_only_longer_is_the_same():
+    tokenizers = needs.module("tokenizers")
+
+    def mark(words):
+        ids = {word: number for number, word in enumerate(words)}
+        return vocabulary.mark_of(tokenizers.Tokenizer(tokenizers.models.WordLevel(ids)))
+
+    assert not vocabulary.differ(mark("abcde"), mark("abcdefghi"))
+    assert vocabulary.differ(mark("abcde"), mark("abdcefghi"))
+    assert vocabulary.differ(mark("abcdef"), mark("abcdfe"))

@@ -1,7 +1,6 @@
-"""The trainers say once if a model lets packed documents see each other, and change nothing."""
+"""The trainers refuse a model that lets packed documents see each other, and change nothing."""
 
 import contextlib
-import warnings
 
 import pytest
 from trainer_kit import OF_LIGHTNING, VOCAB, dataset, on_ranks, some_full, torch
@@ -41,12 +40,12 @@ def tiny(name):
 
 @contextlib.contextmanager
 def said():
-    """Gives a list, which at the end has tokenlane's warnings."""
+    """Gives a list, which at the end has any refusal."""
     messages = []
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", tokenlane.TokenlaneWarning)
+    try:
         yield messages
-    messages += [str(it.message) for it in caught if it.category is tokenlane.TokenlaneWarning]
+    except tokenlane.ConfigError as error:
+        messages.append(str(error))
 
 
 def trainer_for(model, data, folder, **arguments):
@@ -57,14 +56,14 @@ def trainer_for(model, data, folder, **arguments):
 @pytest.mark.full
 @pytest.mark.parametrize("precision", some_full(["float32", "autocast", "bfloat16"], "autocast"))
 @pytest.mark.parametrize("name", OWN)
-def test_the_trainer_warns_of_just_the_models_that_mix_documents(corpus, tmp_path, name, precision):
+def test_the_trainer_refuses_just_the_models_that_mix_documents(corpus, tmp_path, name, precision):
     model = tiny(name).to(torch.bfloat16 if precision == "bfloat16" else torch.float32)
     data = dataset(corpus, format="transformers", flatten=precision == "float32")
     trainer = trainer_for(model, data, tmp_path, bf16=precision == "autocast")
     with said() as messages:
         trainer.train()
     assert len(messages) == (name not in KEEP_APART)
-    assert all(f"see each other in the {name}" in it and 'packing="rows"' in it for it in messages)
+    assert all(f"in the {name} model, packed" in it and 'packing="rows"' in it for it in messages)
 
 
 class Module(L.LightningModule):
@@ -94,32 +93,40 @@ def fit(module, data, **options):
     ("name", "settings", "message"),
     [
         ("llama", {"format": "transformers"}, None),
-        ("opt", {"format": "transformers"}, "see each other in the opt model"),
+        ("opt", {"format": "transformers"}, "opt model, packed documents see each other"),
+        ("opt", {"format": "transformers", "packing": "concat"}, None),
         ("opt", {"format": "transformers", "packing": "rows", "truncate": True}, None),
-        ("llama", {}, 'Give the dataset format="transformers"'),
-        ("llama", {"include": ["position_ids", "attention_mask"]}, 'format="transformers"'),
+        ("llama", {}, None),
+        ("llama", {"packing": "best_fit"}, 'Give the dataset format="transformers"'),
+        ("bert", {"format": "transformers", "packing": "rows", "seq_len": 32}, "see the padding"),
+        ("bert", {"packing": "rows", "seq_len": 32}, None),
     ],
     ids=str,
 )
-def test_lightning_warns_once_in_all_its_epochs(corpus, name, settings, message):
+def test_lightning_refuses_what_was_not_asked_for(corpus, name, settings, message):
     messages = fit(Module(tiny(name)), DataModule(dataset(corpus, **settings)))
     assert [message in it for it in messages] == ([True] if message else [])
 
 
-def test_the_trainer_warns_once_of_plain_batches(corpus, tmp_path):
-    model = tiny("llama")
-    model.register_forward_pre_hook(
-        lambda _, args, inputs: (args, {**inputs, "labels": inputs["input_ids"].long()}),
-        with_kwargs=True,
-    )
-    trainer = trainer_for(model, dataset(corpus), tmp_path)
-    with said() as messages:
-        trainer.train(), trainer.train()
-    assert ['with format="plain"' in it for it in messages] == [True]
+def test_each_validation_under_lightning_is_one_pass(corpus):
+    module, seen = Module(tiny("llama")), []
+    module.validation_step = lambda batch: seen.append(int(batch["attention_mask"].sum()))
+    data = DataModule(dataset(corpus), val=dataset(corpus))
+    assert not fit(module, data, val_check_interval=3, num_sanity_val_steps=0)
+    assert sum(seen) == 2 * 351
+
+
+def test_a_stored_run_goes_on_with_a_warning(corpus, tmp_path):
+    first = dataset(corpus, format="transformers", packing="concat")
+    trainer_for(tiny("opt"), first, tmp_path, save_strategy="steps", save_steps=1).train()
+    trainer = trainer_for(tiny("opt"), dataset(corpus, format="transformers"), tmp_path)
+    trainer.args.max_steps = 2
+    with pytest.warns(tokenlane.TokenlaneWarning, match="see each other"):
+        assert trainer.train(resume_from_checkpoint=True).global_step == 2
 
 
 @pytest.mark.parametrize("name", ["gpt2", "opt"])
-def test_trls_trainer_warns_too(corpus, tmp_path, name):
+def test_trls_trainer_refuses_too(corpus, tmp_path, name):
     arguments = trl.SFTConfig(tmp_path, max_steps=1, **ARGUMENTS)
     data = dataset(corpus, format="transformers")
     with said() as messages:
@@ -127,20 +134,20 @@ def test_trls_trainer_warns_too(corpus, tmp_path, name):
     assert len(messages) == (name == "opt")
 
 
-@pytest.mark.parametrize("mask", [[0, 1, 1], [1, 1, 1]])
-def test_evaluation_alone_warns_and_stored_padding_counts_as_a_document(tmp_path, mask):
+@pytest.mark.parametrize("mask", [[0, 1, 1], [1, 2, 2]])
+def test_evaluation_alone_is_refused_for_rows_that_are_packed_already(tmp_path, mask):
     path = write(tmp_path / "a.parquet", {"input_ids": [[1, 2, 3]], "attention_mask": [mask]})
     data = tokenlane.torch.Dataset(path, 4, 1, format="transformers", packing="rows", repeat=False)
     with said() as messages:
         trainer_for(tiny("opt"), None, tmp_path).evaluate(data)
-    assert ["unpad=" in it for it in messages] == [True] * (0 in mask)
+    assert ["each other" in it for it in messages] == [True] * (2 in mask)
 
 
 def test_a_model_that_cannot_be_tried_still_trains(corpus, tmp_path):
     model = tiny("llama")
     forward = model.forward
     model.forward = lambda labels, **inputs: forward(labels=labels, **inputs)
-    with pytest.warns(tokenlane.TokenlaneWarning, match="may see each other.*labels"):
+    with pytest.warns(tokenlane.TokenlaneWarning, match="labels.*may be that packed"):
         trainer_for(model, dataset(corpus, format="transformers"), tmp_path).train()
     assert all(it.training for it in model.modules())
 
@@ -179,7 +186,7 @@ def test_a_compiled_model_is_compiled_only_for_the_real_batches(corpus):
 def test_bigbird_keeps_its_sparse_attention(corpus, tmp_path):
     sparse = {"intermediate_size": 16, "block_size": 2, "num_random_blocks": 1}
     model = transformers.BigBirdForMaskedLM(transformers.BigBirdConfig(**SIZES, **sparse))
-    with pytest.warns(tokenlane.TokenlaneWarning, match="see each other in the big_bird"):
+    with pytest.raises(tokenlane.ConfigError, match="big_bird model, packed documents see"):
         trainer_for(model, dataset(corpus, format="transformers", seq_len=32), tmp_path).train()
     assert model.bert.attention_type == "block_sparse"
 
@@ -197,7 +204,7 @@ class Sharded(Module):
 
 
 def fit_in_parallel(corpus):
-    """The warnings under DDP and FSDP, and a sum of the weights that each has trained."""
+    """The refusals under DDP and FSDP, and a sum of the weights that each has trained."""
     found = []
     for name, from_the_top in (("llama", None), ("llama", False), ("llama", True), ("opt", False)):
         sharded = from_the_top is not None

@@ -175,8 +175,7 @@ def test_a_batch_that_fails_to_reach_its_device_is_not_counted(corpus, stream):
     with pytest.raises((AssertionError, RuntimeError)):
         next(iter(data))
     assert data.step == 0
-    with pytest.warns(tokenlane.TokenlaneWarning, match="no accelerator"):
-        assert rows(dataset(corpus, pin_memory=True), 1) == stream[:1]
+    assert rows(dataset(corpus, pin_memory=True), 1) == stream[:1]
 
 
 @pytest.mark.parametrize(

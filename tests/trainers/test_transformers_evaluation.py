@@ -8,7 +8,7 @@ from trainer_kit import STEP, dataset, on_ranks, torch
 import making
 import tokenlane
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*pin_memory", "ignore:packed documents see")
+pytestmark = pytest.mark.filterwarnings("ignore:.*pin_memory")
 
 SEQUENCES = 44  # Of the corpus.
 VALUES = [float(it**2) for it in range(13)]
@@ -42,6 +42,13 @@ def check_the_loss(corpus, folder):
         loss = trainer.evaluate(single_pass(corpus, batch_size=size, flatten=flatten))["eval_loss"]
         assert loss == pytest.approx(true_loss(corpus), rel=1e-5)
         assert trainer.args.average_tokens_across_devices == together
+
+
+def test_each_evaluation_is_one_pass_though_the_dataset_repeats(corpus, tmp_path):
+    trainer = trainer_for(uneven_llama(), tmp_path)
+    data = dataset({"a": tokenlane.Source(corpus, 2)}, format="transformers")
+    losses = [trainer.evaluate(data)["eval_loss"] for _ in range(2)]
+    assert (losses, data.step) == (pytest.approx([true_loss(corpus)] * 2, rel=1e-5), 0)
 
 
 def check_the_predictions(corpus, folder):

@@ -325,7 +325,7 @@ def test_the_plain_trainer_says_what_to_use(corpus, tmp_path, workers):
 def test_the_trainer_points_out_what_does_not_fit(corpus, tmp_path):
     with refused(tokenlane.ConfigError, match="world_size=2 and the Trainer 1"):
         trainer_for(dataset(corpus, rank=0, world_size=2), tmp_path).train()
-    with pytest.warns(tokenlane.TokenlaneWarning, match="data_collator is not used"):
+    with refused(tokenlane.ConfigError, match="data_collator would not run"):
         trainer_for(dataset(corpus), tmp_path, collator=lambda it: it).get_train_dataloader()
 
 
@@ -344,10 +344,13 @@ def test_the_trainer_goes_from_two_ranks_to_three(corpus, stream, tmp_path):
     assert after[0][2] == pytest.approx(before[0][2], rel=1e-5)
 
 
-def test_the_trainer_refuses_shifted_labels_and_evaluating_on_its_training_data(corpus, tmp_path):
+def test_the_trainer_refuses_shifted_labels_and_an_evaluation_that_would_lose_exclusions(
+    corpus, tmp_path
+):
     args = transformers.TrainingArguments(tmp_path, use_cpu=True, report_to=[])
     with pytest.raises(tokenlane.ConfigError, match="shift its labels again"):
         Trainer(llama(), args, train_dataset=dataset(corpus, format="shifted")).train()
     data = dataset(corpus, format="transformers")
+    data.exclude(data.documents(0)[:1])
     with pytest.raises(tokenlane.ConfigError, match="repeat=False"):
         Trainer(llama(), args, train_dataset=data).evaluate(data)

@@ -98,15 +98,17 @@ def test_any_table_of_the_three_columns_will_do(tmp_path):
     assert results(trainer) == trls_results(tmp_path, **arguments)
 
 
-def test_max_length_cuts_as_in_trl_and_a_warning_counts_the_pairs(stored, tmp_path):
+def test_max_length_cuts_as_in_trl_unless_it_is_the_default(stored, tmp_path, monkeypatch):
     whole = [len(p) + max(len(c), len(r)) for p, c, r in zip(*pairs().values(), strict=True)]
     message = f"cuts {sum(it > 8 for it in whole)} of 15 pairs.* has {max(whole)} tokens"
     held_out, arguments = table(stored, repeat=False), {"max_length": 8, "max_steps": 1}
-    with pytest.warns(tokenlane.TokenlaneWarning, match=message):
-        found = results(trainer_for(table(stored), tmp_path, held_out=held_out, **arguments))
+    found = results(trainer_for(table(stored), tmp_path, held_out=held_out, **arguments))
     assert found == trls_results(tmp_path, **arguments)
-    with pytest.raises(tokenlane.ConfigError, match="max_length=3 leaves no token"):
+    with pytest.raises(tokenlane.ConfigError, match=r"max_length=3 .* leaves no token"):
         trainer_for(table(stored), tmp_path, max_length=3)
+    monkeypatch.setattr(trl.DPOConfig, "max_length", 8)
+    with pytest.raises(tokenlane.ConfigError, match=message):
+        trainer_for(table(stored), tmp_path, **arguments).train()
 
 
 def test_a_column_that_would_cut_rows_is_refused(stored, tmp_path):

@@ -1,6 +1,7 @@
 """SFTTrainer gives the losses that TRL gives on the same examples, padded."""
 
 import itertools
+import json
 import random
 
 import pytest
@@ -8,6 +9,7 @@ from trainer_kit import VOCAB, on_ranks
 from trl_kit import ARGUMENTS, datasets, llama, logged, ours, tokenizer, trl
 
 import making
+import needs
 import tokenlane
 
 
@@ -119,8 +121,39 @@ def test_what_does_not_fit_is_pointed_out(chats, tmp_path):
     with pytest.raises(tokenlane.ConfigError, match="formatting_func"):
         ours.SFTTrainer(llama(), train_dataset=packed(chats), formatting_func=str, **given)
     trainer = ours.SFTTrainer(llama(), train_dataset=packed(chats), data_collator=list, **given)
-    with pytest.warns(tokenlane.TokenlaneWarning, match="data_collator is not used"):
+    with pytest.raises(tokenlane.ConfigError, match="data_collator would not run"):
         trainer.get_train_dataloader()
+
+
+@pytest.mark.parametrize("masks", [False, True])
+def test_a_collator_is_refused_only_if_it_does_more_than_the_dataset(chats, tmp_path, masks):
+    words, arguments = tokenizer(), trl.SFTConfig(tmp_path, max_steps=1, **ARGUMENTS)
+    words.mask_token = "1"
+    collator = needs.module("transformers").DataCollatorForLanguageModeling(words, mlm=masks)
+    trainer = ours.SFTTrainer(llama(), arguments, collator, packed(chats), None, words)
+    if masks:
+        with pytest.raises(tokenlane.ConfigError, match=r"data_collator.*masked_lm"):
+            trainer.train()
+    else:
+        assert trainer.train().global_step == 1
+
+
+def test_shards_of_another_tokenizer_are_refused(tmp_path):
+    (tmp_path / "a.txt").write_text("1 2 3\n" * 9)
+    tokenizer().save_pretrained(tmp_path / "same")
+    other = json.loads((tmp_path / "same/tokenizer.json").read_text())
+    other["model"]["vocab"] |= {"1": 2, "2": 1}
+    (tmp_path / "other.json").write_text(json.dumps(other))
+
+    def train(name):
+        out, quick = tmp_path / f"{name} shards", {"workers": 1, "progress": False}
+        tokenlane.tokenize(tmp_path / "a.txt", out, tokenizer=tmp_path / name, eos=0, **quick)
+        data = tokenlane.torch.Dataset(out, 8, 2, format="transformers")
+        return trainer_for(data, tmp_path / "run", max_steps=1).train()
+
+    assert train("same").global_step == 1
+    with pytest.raises(tokenlane.ConfigError, match="another tokenizer than the trainer's"):
+        train("other.json")
 
 
 def test_other_datasets_are_handled_as_by_trl(tmp_path):

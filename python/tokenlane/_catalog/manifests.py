@@ -24,6 +24,7 @@ class ShardIndex:
     eos: int | None
     tokenizer_name: str
     tokenizer_sha256: str
+    tokenizer_mark: str  # Empty if 0.1.0 wrote it.
 
     def check(self, found: Found) -> None:
         """Refuse a copy that lacks shards, unless a glob or a list has picked some."""
@@ -43,6 +44,10 @@ def shard_indexes(found: Found) -> Iterator[ShardIndex]:
     """Those beside the files. A lone Parquet shard needs none, since its footer has the EOS."""
     if found.is_one_file and not found.where.endswith(".npy"):
         return
+    yield from indexes_beside(found)
+
+
+def indexes_beside(found: Found) -> Iterator[ShardIndex]:
     files = [*found.files, *found.side_files]
     for folder in dict.fromkeys(it.path.rpartition("/")[0] for it in files):
         file = found.neighbour(f"{folder}/index.json")
@@ -58,9 +63,11 @@ def _parse_shard_index(path: str, content: dict[str, Any]) -> ShardIndex:
         sizes[f"{folder}/{shard['file']}"] = int(shard["bytes"])
         if "offsets" in shard:
             sizes[f"{folder}/{shard['offsets']}"] = int(shard["offsets_bytes"])
-    eos, tokenizer = content.get("eos"), content.get("tokenizer", {"name": "", "sha256": ""})
+    eos, tokenizer = content.get("eos"), content.get("tokenizer", {})
     eos = None if eos is None else int(eos)
-    return ShardIndex(path, sizes, eos, str(tokenizer["name"]), str(tokenizer["sha256"]))
+    return ShardIndex(
+        path, sizes, eos, *(str(tokenizer.get(it, "")) for it in ("name", "sha256", "mark"))
+    )
 
 
 def as_saved_by_datasets(found: Found) -> Found:

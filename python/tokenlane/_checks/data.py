@@ -1,4 +1,4 @@
-"""Warnings of data that a loader can read, but probably not as it was meant."""
+"""What rank 0 says of a run that may not be as it was meant. `_run` refuses what is proven."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -62,23 +62,21 @@ def _warn_of_shared_files(sources: Mapping[str, OpenSource]) -> None:
 
 
 def _warn_of_two_tokenizers(sources: Mapping[str, OpenSource]) -> None:
-    """By what the files record: a tokenizer's hash, else its name, else the EOS that it wrote."""
+    """By a file's hash or a name, which prove nothing. Marks of vocabularies lead to a refusal."""
     catalogs = [source.catalog for source in sources.values()]
     taken = [it for catalog in catalogs for it in catalog.survey.taken]
     indexes = [it for of in taken for it in of.shard_indexes if it.tokenizer_sha256]
-    files = [file for catalog in catalogs for file in catalog.files]
-    for kinds in (
-        {
-            it.tokenizer_sha256: f"{it.path} has {it.tokenizer_name} ({it.tokenizer_sha256:.8})"
-            for it in indexes
-        },
-        {it.tokenizer: f"{it.info.path} has {it.tokenizer}" for it in files if it.tokenizer},
-        {eos: f"{it.info.path} has the EOS {eos}" for it in files if (eos := it.recorded_eos) >= 0},
-    ):
+    files = [file for catalog in catalogs for file in catalog.files if file.tokenizer]
+    by_hash = {it.tokenizer_sha256: f"{it.path} has {it.tokenizer_name}" for it in indexes}
+    by_name = {
+        it.tokenizer.rstrip("/").rpartition("/")[2].lower(): f"{it.info.path} has {it.tokenizer}"
+        for it in files
+    }
+    for kinds in ({} if all(it.tokenizer_mark for it in indexes) else by_hash), by_name:
         if len(kinds) > 1:
             one, other, *_ = kinds.values()
             warn(
-                f"the data seems to come from two different tokenizers: {one}, and {other}. Unless "
-                "each id means the same in both, tokenize one of them again."
+                f"the data may come from two tokenizers: {one}, and {other}. Unless each id means "
+                "the same in both, tokenize one of them again."
             )
             return

@@ -3,24 +3,40 @@
 A new loader cannot know whether a resume will follow, and a stored run must go on as it was.
 """
 
+import itertools
+
 import numpy as np
 
 from tokenlane._run.answers import count_answers
 from tokenlane._run.sources import Corpus, OpenSource
 from tokenlane._run.stored import AS_STORED
 from tokenlane._spec.loader import LoaderSpec
+from tokenlane._support import vocabulary
 from tokenlane.errors import ConfigError, DataError
 
 
 def refuse_new_sources(corpus: Corpus, spec: LoaderSpec, names: list[str]) -> None:
     """`spec` is the run's, with its packing filled in. Order 1 is only for stored runs."""
-    for source in (corpus.sources[it] for it in names if spec.order != 1):
+    if not names or spec.order == 1:
+        return
+    _refuse_two_vocabularies(corpus)
+    for source in (corpus.sources[it] for it in names):
         if source.conflict:
             raise DataError(source.conflict)
         _refuse_second_eos(source)
         _refuse_packing(source, spec, is_given=corpus.spec.packing is not None)
         if source.answer_columns and spec.packing != "concat":
             _refuse_lost_answers(source, spec)
+
+
+def _refuse_two_vocabularies(corpus: Corpus) -> None:
+    paths = {mark: path for it in corpus.sources.values() for mark, path in it.vocabularies.items()}
+    for one, other in itertools.combinations(paths, 2):
+        if vocabulary.differ(one, other):
+            raise DataError(
+                f"{paths[one]} and {paths[other]} are of two tokenizers, in which the same ids "
+                "mean other tokens. Tokenize one of them again, with the model's."
+            )
 
 
 def _refuse_second_eos(source: OpenSource) -> None:

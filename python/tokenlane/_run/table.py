@@ -213,7 +213,7 @@ class TableRun(Run):
         return _core.Prefetcher(self._order, packer, share, resources, meter), end
 
     def arrays_of(self, packed: _core.TableBatch) -> dict[str, Any]:
-        """A batch, by its keys."""
+        """A batch, by its keys. The columns' masks are as if filler were real."""
         row_mask = np.zeros(self.largest_batch, bool)
         row_mask[: packed.rows_before((self.epoch_of(packed.step) + 1) * self.steps.rows)] = True
         arrays = dict(zip(self.spec.keys, [*packed.arrays(), row_mask], strict=True))
@@ -221,6 +221,11 @@ class TableRun(Run):
             name, where = convert.column, f"{self.catalog.where}, step {packed.step}"
             arrays[name] = convert(arrays[name], arrays[self.spec.masks[name]], where)
         return arrays
+
+    def masks_without_filler(self, arrays: dict[str, Any]) -> dict[str, Any]:
+        """To replace those in a batch that has any."""
+        real = arrays[self.spec.row_mask]
+        return {} if real[-1] else {it: (arrays[it].T & real).T for it in self.spec.masks.values()}
 
     def on_ranks(self, ranks: Ranks) -> Self:
         return type(self)(self._given, self.catalog, ranks, self._layout)

@@ -60,7 +60,7 @@ class TensorSpec(Spec):
     )
     """Where to copy the tensors. With `pin_memory`, the copy does not wait."""
     pin_memory: bool = setting(ITEMS, kinds.BOOLEAN, default=False)
-    """Put the tensors in page-locked memory."""
+    """Put the tensors in page-locked memory, if there is an accelerator."""
 
 
 class TableDatasetSpec(TensorSpec, TableSpec):

@@ -41,7 +41,7 @@ class TableSpec(StreamSpec):
     """The same for all ranks together, in place of `batch_size`."""
     drop_last: bool = setting(ORDER, kinds.BOOLEAN, default=False, fixes_order=True)
     """Leave out the rows that do not fill an epoch's last step. With False, rows are repeated to
-    fill it, and the array named `row_mask` is false for those."""
+    fill it, and `row_mask` and the columns' masks are false for those."""
     block_values: int | None = setting(
         ORDER, kinds.integer(1, MAX_ID), default=None, fixes_order=True
     )

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from torch.utils.data import IterableDataset, get_worker_info
 
@@ -20,6 +20,8 @@ from tokenlane.errors import CheckpointError, ConfigError, TokenlaneError
 from tokenlane.torch._claim import Claim
 from tokenlane.torch._compat import meshes
 from tokenlane.torch._items import Item, Placement
+
+DatasetT = TypeVar("DatasetT")
 
 
 class BaseDataset(BaseLoader[RunT, Item], IterableDataset[Item]):
@@ -274,12 +276,28 @@ class _InWorker(Batches[Any, Item]):
         self._has_ended = state_dict["has_ended"]
 
 
-def check_for_evaluation(dataset: object, training: object) -> None:
+def single_pass(dataset: DatasetT) -> DatasetT:
+    """For evaluation: itself, or a twin with `repeat=False`, which has each source once."""
     if not isinstance(dataset, BaseDataset) or not dataset._spec.repeat:
-        return
-    if dataset is training:
+        return dataset
+    if dataset._track.run.omissions.exclusions:
         raise ConfigError(
-            "evaluating on the training dataset would take its batches from training. Give "
-            "another, with repeat=False."
+            "an evaluation is one pass, and this dataset repeats and has exclusions. Make one "
+            "with repeat=False, and call its exclude()."
         )
-    warn("each evaluation goes on where the last one stopped. Give its dataset repeat=False.")
+    spec, twin = dataset._spec, object.__new__(type(dataset))
+    once: dict[str, Any] = {"repeat": False, "whole_epochs": None}
+    if isinstance(spec, DatasetSpec):
+        sources = {name: it._with(weight=None, max_epochs=None) for name, it in spec.source.items()}
+        once |= {"source": sources, "epoch_of": None}
+    vars(twin).update(vars(dataset))  # Those of a subclass too.
+    BaseLoader.__init__(twin, dataclasses.replace(spec, **once))
+    return twin
+
+
+def refuse_in_new_run(training: object, message: str) -> None:
+    """A stored run goes on as it was, with a warning. `training` is a trainer's dataset."""
+    if not (isinstance(training, BaseDataset) and training._run.first_new_step):
+        raise ConfigError(message)
+    if not training.rank:
+        warn(message)

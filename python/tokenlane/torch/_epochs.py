@@ -76,6 +76,8 @@ def has_run_out(dataset: BaseDataset[Any]) -> bool:
 
 
 def warn_of_running_out(dataset: BaseDataset[Any]) -> None:
+    if dataset.rank:
+        return
     warn(
         f"training ends early, at the dataset's step {dataset.step:,}, since every source has had "
         "its max_epochs. To train for longer, raise that or add a source."

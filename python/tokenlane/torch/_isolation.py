@@ -8,53 +8,55 @@ import torch
 
 from tokenlane._spec.dataset import SHIFTING
 from tokenlane._support.warn import warn
+from tokenlane.torch._base import refuse_in_new_run
+from tokenlane.torch._tensors import marks_targets_or_pieces
+from tokenlane.torch.dataset import Dataset
 
-_CURE = (
-    'packing="rows" and files that are not packed or padded (Source(unpad=) drops padding), so '
-    "that each row has one document"
-)
-_BOUNDARIES = {"position_ids", "cu_seqlens"}
 _FIRST, _SECOND = 4, 2  # The tokens in the two documents of a trial's row.
 
 
-def warn_if_documents_meet(dataset: Any, model: Any) -> None:
+def refuse_documents_that_meet(dataset: object, model: Any, training: object) -> None:
     """Every rank must call it, since a sharded model runs on all of them together.
 
     It reads no batch, and leaves the model and the random state as they were.
 
     Args:
         model: Only a model of transformers is tried. None if there is none to be reached.
+        training: The dataset that the trainer trains on, if any.
     """
-    if not getattr(dataset, "_has_pieces", False):
+    if not isinstance(dataset, Dataset) or dataset._spec.format in SHIFTING:
         return
-    spec = dataset._spec
-    if spec.format == "plain" and not _BOUNDARIES.intersection(spec.include):
-        warn(
-            'packed documents see each other, since with format="plain" the model is not told '
-            f'where they begin. Give the dataset format="transformers", or {_CURE}.'
-        )
-        return
-    if spec.format in SHIFTING or not takes_tokens(model):
+    if not takes_tokens(model) or not (fault := _fault_if_pieces_meet(dataset, model)):
         return
     name = f"the {model.config.model_type} model"
     try:
         meet = leaks_untried(model) or _Trial(dataset, model).documents_meet()
     except Exception as error:  # A model may need more inputs, which is no reason not to train.
-        warn(
-            f"packed documents may see each other: trying {name} on two of them raised {error!r}. "
-            f"To be sure that they do not, give the dataset {_CURE}."
-        )
+        if not dataset.rank:
+            warn(f"trying {name} on two documents raised {error!r}, so it may be that {fault}")
         return
-    if meet and spec.format == "plain":
-        warn(
-            f"packed documents see each other in {name}, if it gets the batches as they are. Give "
-            f'the dataset format="transformers", or {_CURE}.'
+    if meet:
+        refuse_in_new_run(training, f"in {name}, {fault}")
+
+
+def _fault_if_pieces_meet(dataset: Dataset, model: Any) -> str | None:
+    """With its cure. None if a row has nothing to keep apart, or its documents may meet."""
+    run, given = dataset._run, dataset._spec
+    is_plain = given.format == "plain"
+    if not dataset._packs_documents:
+        room = sum(it.units for it in run.blocks) * given.seq_len
+        if is_plain or is_causal(model) or dataset.num_tokens >= room:
+            return None
+        return (
+            'tokens see the padding after them. Give format="plain", which has an attention_mask.'
         )
-    elif meet:
-        warn(
-            f"packed documents see each other in {name}, whose attention does not follow "
-            f"position_ids. Give the dataset {_CURE}, or train a model that does, such as Llama."
-        )
+    if given.packing == "concat" or (is_plain and run.spec.packing == "concat"):
+        return None  # Running text, as in most pretraining.
+    cure = 'format="transformers"' if is_plain else 'packing="rows", with one document in each'
+    return (
+        f"packed documents see each other. Give the dataset {cure}, or train a model that follows "
+        'position_ids, such as Llama. If they may see each other, give packing="concat".'
+    )
 
 
 class _Trial:
@@ -63,6 +65,9 @@ class _Trial:
     def __init__(self, dataset: Any, model: Any) -> None:
         self._model = model
         self._spec = dataset._spec
+        self._has_positions = "position_ids" in self._spec.include or marks_targets_or_pieces(
+            dataset._run
+        )
         self._device = next(model.parameters()).device
         batch_size = dataset._run.largest_batch
         # Some kernels keep documents apart only in a single row. But there a model that looks both
@@ -98,7 +103,7 @@ class _Trial:
         shape = (1, -1) if self._one_row else rows.shape
         inputs: dict[str, Any] = {"input_ids": rows.reshape(shape)}
         for_transformers, include = self._spec.format != "plain", self._spec.include
-        if for_transformers or "position_ids" in include:
+        if for_transformers or self._has_positions:
             positions = rows.new_tensor([*range(_FIRST), *range(_SECOND)] * 2)
             inputs["position_ids"] = positions.view(shape)
         if "attention_mask" in include:

@@ -8,7 +8,6 @@ import torch
 from torch.utils.data import get_worker_info
 
 from tokenlane._support.quoting import quoted
-from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
         micro_step: int  # Its number among its step's items.
         ends_step: bool
         step_targets: int  # In all of those. For tokens only.
+        _masks_if_real: dict[str, torch.Tensor]  # Of a table's batch that has only filler.
 
 else:
     # It takes attributes as it is. torch's pytrees and `weights_only` would not know a subclass.
@@ -40,10 +40,8 @@ class Placement:
             target = None if device is None else torch.device(device)
         except (RuntimeError, TypeError):
             raise ConfigError(f'device is {quoted(device)}; give one such as "cuda:0".') from None
-        if pin_memory and not _has_accelerator():
-            warn("pin_memory=True does nothing, since torch finds no accelerator.")
-            pin_memory = False
-        return cls(None if target is None or target.type == "cpu" else target, pin_memory)
+        on_cpu = target is None or target.type == "cpu"
+        return cls(None if on_cpu else target, pin_memory and _has_accelerator())
 
     @property
     def moves(self) -> bool:

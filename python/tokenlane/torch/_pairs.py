@@ -7,7 +7,6 @@ import numpy as np
 
 from tokenlane._config.paths import Paths
 from tokenlane._map.keys import Int64s
-from tokenlane._support.warn import warn
 from tokenlane.column import Column, lengths_of
 from tokenlane.documents import Documents
 from tokenlane.errors import ConfigError, DataError
@@ -60,19 +59,21 @@ class Pairs:
 
     def check_max_length(self, max_length: int | None, keeps_start: bool) -> None:
         """TRL's collator cuts each prompt and completion to it, and says nothing."""
+        if max_length and keeps_start and (lost := (self._lengths[0] >= max_length).sum()):
+            raise ConfigError(
+                f"{self.cut_by(max_length)} It leaves no token of the completions in {lost:,}."
+            )
+
+    def cut_by(self, max_length: int | None) -> str | None:
+        """How many pairs are longer, in words."""
         prompt, chosen, rejected = self._lengths
         whole = prompt + np.maximum(chosen, rejected)
         if max_length is None or whole.max() <= max_length:
-            return
-        cure = f"The longest pair has {whole.max():,} tokens; max_length=None keeps all whole."
-        if keeps_start and (lost := (prompt >= max_length).sum()):
-            raise ConfigError(
-                f"{self._where}: max_length={max_length} leaves no token of the completions in "
-                f"{lost:,} of {len(whole):,} pairs. {cure}"
-            )
-        warn(
+            return None
+        return (
             f"{self._where}: max_length={max_length} cuts {(whole > max_length).sum():,} of "
-            f"{len(whole):,} pairs short. {cure}"
+            f"{len(whole):,} pairs short. The longest has {whole.max():,} tokens; max_length=None "
+            "keeps all whole."
         )
 
     def examples_in(self, item: Item) -> list[dict[str, list[int]]]:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from tokenlane._config.targets import IGNORED_LABEL
 from tokenlane._run.relaid import count_before, positions_in
+from tokenlane._run.tokens import TokenRun
 from tokenlane._spec.dataset import FLASH_KEYS, SHIFTING, DatasetSpec
 from tokenlane.batch import Batch
 
@@ -126,14 +127,19 @@ def count_targets(batch: Batch, item: dict[str, Any], spec: DatasetSpec) -> int:
     return int(batch.lengths.sum())
 
 
+def marks_targets_or_pieces(run: TokenRun) -> bool:
+    """Whether the files do, so that even a plain item has labels and positions."""
+    marks = (it.answer_columns or it.stored_targets or it.is_packed for it in run.sources.values())
+    return run.spec.transform is None and any(marks)
+
+
 def _plain(inputs: _Inputs, _: bool) -> dict[str, Any]:
     """With both `position_ids` and an `attention_mask`, transformers would join the pieces."""
     batch, run = inputs.batch, inputs.batch._run
     item = {"input_ids": inputs.tokens, **batch.extra}
-    spec, sources = run.spec, run.sources.values()
-    has_meaning = any(it.answer_columns or it.stored_targets or it.is_packed for it in sources)
+    spec = run.spec
     is_endless = spec.repeat and not (spec.whole_epochs or run.runs_out)
-    if has_meaning and spec.transform is None:
+    if marks_targets_or_pieces(run):
         labels = inputs.targets(cross_documents=False)
         item |= {"labels": labels, "position_ids": inputs.position_ids(), **inputs.named}
     elif spec.packing != "concat" or not is_endless or inputs.lengths.min() < inputs.width:

@@ -114,13 +114,6 @@ class Dataset(BaseDataset[TokenRun], TokenLoader[Item]):
         run = self._track.run
         return run.spec.packing != "rows" or any(it.is_packed for it in run.sources.values())
 
-    @property
-    def _has_pieces(self) -> bool:
-        """Whether a row may hold more than one document and the padding after it."""
-        return self._packs_documents or any(
-            "attention_mask" in it.stored_targets for it in self._run.sources.values()
-        )
-
     def _check_ranks(self) -> None:
         super()._check_ranks()
         size = getattr(frameworks.accelerate_parallelism(), "cp_size", 1)

@@ -9,7 +9,7 @@ from tokenlane._config.checks import check_optional_int
 from tokenlane._config.ranks import Ranks
 from tokenlane._support.quoting import quoted
 from tokenlane.errors import ConfigError
-from tokenlane.torch._base import BaseDataset, check_for_evaluation
+from tokenlane.torch._base import BaseDataset, single_pass
 from tokenlane.torch._compat.lightning import forget_data, join_training, lightning, settle_run
 from tokenlane.torch._epochs import TrainerEpochs, last_epoch
 
@@ -22,7 +22,7 @@ class DataModule(lightning.LightningDataModule):  # type: ignore[misc]
     """Gives datasets to `Trainer.fit(model, datamodule=...)`, and resumes from any checkpoint.
 
     Args:
-        val: With `test`, datasets for evaluation, usually with `repeat=False`.
+        val: With `test`, datasets for evaluation. Each evaluation is one whole pass over them.
         steps_per_epoch: The batches in each of Lightning's epochs, which cut the one stream
             without changing it. By default the epochs are the data's own, and `max_epochs` makes
             them whole.
@@ -39,15 +39,13 @@ class DataModule(lightning.LightningDataModule):  # type: ignore[misc]
         super().__init__()
         if not isinstance(train, BaseDataset):
             raise ConfigError(f"train is {quoted(train)}; give a tokenlane.torch.Dataset itself.")
-        for dataset in [*_listed(val), *_listed(test)]:
-            check_for_evaluation(dataset, train)
         self._train = train
         self._steps_per_epoch = check_optional_int("steps_per_epoch", steps_per_epoch, 1)
         # Lightning runs a stage if its method is there.
         if val is not None:
-            self.val_dataloader = functools.partial(self._on_its_ranks, val)
+            self.val_dataloader = functools.partial(self._on_its_ranks, _single_passes(val))
         if test is not None:
-            self.test_dataloader = functools.partial(self._on_its_ranks, test)
+            self.test_dataloader = functools.partial(self._on_its_ranks, _single_passes(test))
 
     def _on_its_ranks(self, datasets: Any) -> Any:
         """The strategy's data-parallel ones, as it gives them to samplers."""
@@ -102,5 +100,17 @@ class _Epochs(TrainerEpochs):
         self._dataset.load_state_dict(state_dict)
 
 
-def _listed(datasets: Datasets | None) -> Sequence[object]:
+def _single_passes(datasets: Any) -> Any:
+    if isinstance(datasets, Mapping):
+        return {name: single_pass(it) for name, it in datasets.items()}
+    return (
+        list(map(single_pass, datasets))
+        if isinstance(datasets, Sequence)
+        else single_pass(datasets)
+    )
+
+
+def _listed(datasets: Any) -> Sequence[object]:
+    if isinstance(datasets, Mapping):
+        return list(datasets.values())
     return datasets if isinstance(datasets, Sequence) else [datasets]

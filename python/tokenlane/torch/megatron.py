@@ -105,6 +105,7 @@ class Provider:
             start = follow_record(args, first, state.consumed_train_samples, self.inexact)
             if first._run.spec.order == 1:  # So is its validation.
                 self.settings["order"] = 1
+            self.settings["packing"] = packing_of(args, first)
         return (
             self.for_training(args, train, state.consumed_train_samples, start) if train else None,
             self.for_evaluation(args, valid, state.consumed_valid_samples) if valid else None,
@@ -213,10 +214,25 @@ def open_at(
     return dataset
 
 
+def keeps_documents_apart(args: Any) -> bool:
+    return bool(args.sft or getattr(args, "dataloader_inter_document_masking", False))
+
+
+def packing_of(args: Any, training: Dataset) -> str | None:
+    """For all of the run's datasets, so that a stored run's validation is as it was."""
+    given, packing = training._spec.packing, training._run.spec.packing
+    if given is None and packing == "best_fit" and not keeps_documents_apart(args):
+        raise ConfigError(
+            "the data has labels, masks or packed rows, and Megatron would let its documents see "
+            "each other. Give it --sft, or if they may, give the provider a packing."
+        )
+    return packing
+
+
 def as_wanted(args: Any, item: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     """Only what the flags make Megatron pass on to the other tensor-parallel ranks."""
     keys = ["tokens", "labels", "loss_mask", "position_ids"]
-    if args.sft or getattr(args, "dataloader_inter_document_masking", False):
+    if keeps_documents_apart(args):
         keys += ["cu_seqlens", "max_seqlen"]
     elif not args.reset_position_ids:
         item["position_ids"][:] = torch.arange(args.seq_length)

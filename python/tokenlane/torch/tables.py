@@ -37,8 +37,11 @@ class TableDataset(BaseDataset[TableRun], RowLoader[Item]):
         self, track: Track[TableRun], packed: _core.TableBatch, after: Position
     ) -> list[Item]:
         arrays = track.run.arrays_of(packed)
-        item = Item((key, torch.from_numpy(array)) for key, array in arrays.items())
+        masks = track.run.masks_without_filler(arrays)
+        item = Item((key, torch.from_numpy(array)) for key, array in (arrays | masks).items())
         item.real_rows = int(arrays[self._spec.row_mask].sum())
+        if not item.real_rows:
+            item._masks_if_real = {key: torch.from_numpy(arrays[key]) for key in masks}
         return [item]
 
     @property

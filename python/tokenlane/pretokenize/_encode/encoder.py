@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 from tokenlane._config.checks import MAX_ID
 from tokenlane._support.extras import require
 from tokenlane._support.quoting import quoted
+from tokenlane._support.vocabulary import mark_of
 from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError, DataError
 from tokenlane.pretokenize._chat.model import open_chat_model
@@ -60,6 +61,7 @@ class Encoder:
         self.sha256 = hashlib.sha256(path.read_bytes()).hexdigest()
         tokenizer, added = _compile(self.definition), _added_tokens(self.definition)
         vocabulary: dict[str, int] = tokenizer.get_vocab(with_added_tokens=True)
+        self.vocabulary_mark = mark_of(tokenizer)
         self.prefix, self.suffix = _choose_ends(spec, tokenizer, vocabulary)
         self.largest_id = max([0, *vocabulary.values(), *self.prefix, *self.suffix])
         self.dtype = _choose_dtype(spec.tokenizer, spec.dtype, self.largest_id)

@@ -234,6 +234,7 @@ def make_manifest(inputs: list[Input], encoder: Encoder) -> Json:
         "tokenizer": {
             "name": spec.tokenizer,
             "sha256": encoder.sha256,
+            "mark": encoder.vocabulary_mark,
             "largest_id": encoder.largest_id,
             "prefix": encoder.prefix,
             "suffix": encoder.suffix,

@@ -15,7 +15,7 @@ from tokenlane._checks.readers import refuse_unrestored, requeue_signal
 from tokenlane._support.extras import require
 from tokenlane.torch._base import BaseDataset
 from tokenlane.torch._epochs import TrainerEpochs, has_run_out, last_epoch, warn_of_running_out
-from tokenlane.torch._isolation import trained_models_in, warn_if_documents_meet
+from tokenlane.torch._isolation import refuse_documents_that_meet, trained_models_in
 
 # The classes of its two packages do not mix.
 lightning: Any = sys.modules.get("lightning.pytorch") or sys.modules.get("pytorch_lightning")
@@ -105,7 +105,7 @@ class KeepPosition(lightning.Callback):  # type: ignore[misc]
             # What a step does with its batch is not known, so it is taken to pass it on whole.
             self._has_tried_model, models = True, trained_models_in(trainer.strategy.model)
             with trainer.precision_plugin.forward_context():
-                warn_if_documents_meet(self.dataset, next(models, None))
+                refuse_documents_that_meet(self.dataset, next(models, None), self.dataset)
         if self._has_whole_epochs and len(trainer.fit_loop._combined_loader.flattened) == 1:
             _end_with_the_data(trainer, self.dataset)
         _stop_if_run_out(trainer, self.dataset)

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import inspect
 import itertools
+import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -11,12 +12,12 @@ import torch
 
 from tokenlane._config.targets import IGNORED_LABEL
 from tokenlane._spec.dataset import SHIFTING
+from tokenlane._support import vocabulary
 from tokenlane._support.extras import require
-from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError
-from tokenlane.torch._base import BaseDataset, check_for_evaluation
+from tokenlane.torch._base import BaseDataset, refuse_in_new_run, single_pass
 from tokenlane.torch._epochs import TrainerEpochs
-from tokenlane.torch._isolation import warn_if_documents_meet
+from tokenlane.torch._isolation import refuse_documents_that_meet
 from tokenlane.torch._items import Item
 from tokenlane.torch._keeper import KeepPosition, transformers
 from tokenlane.torch.dataset import Dataset
@@ -48,15 +49,23 @@ def _allow_resume_on_cpu_ranks() -> None:
 class Trainer(transformers.Trainer):  # type: ignore[misc]
     """A Trainer that takes a `Dataset`'s batches as they are, and resumes with no replay.
 
-    The dataset's batch size counts, not that of the arguments, and no collator runs. Datasets of
-    other kinds are handled as usual. To extend another Trainer, list this class first among the
-    bases.
+    The dataset's batch size counts, not that of the arguments, and no collator runs, so one that
+    does more than pad is refused. Datasets of other kinds are handled as usual. To extend another
+    Trainer, list this class first among the bases.
     """
 
     _keeper: KeepPosition | None = None
     _evaluation: "_Evaluation | None" = None
     _weight: torch.Tensor | None = None  # Of this update's batches, if their losses are means.
-    _tried_model = False
+
+    @functools.cached_property
+    def _tried(self) -> weakref.WeakSet[BaseDataset[Any]]:
+        return weakref.WeakSet()
+
+    @functools.cached_property
+    def _passes(self) -> weakref.WeakKeyDictionary[object, BaseDataset[Any]]:
+        """The single pass over each dataset that repeats."""
+        return weakref.WeakKeyDictionary()
 
     def train(self, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
         if not isinstance(self.train_dataset, BaseDataset):
@@ -87,10 +96,33 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
 
     def _try_model(self, dataset: BaseDataset[Any]) -> None:
         """Once it is on its device and sharded. DDP's wrapper is left out, as in evaluation."""
-        if not self._tried_model:
-            self._tried_model = True
-            model = self.model_wrapped if self.is_deepspeed_enabled else self.model
-            warn_if_documents_meet(dataset, model)
+        if dataset not in self._tried:
+            self._check_against_model(dataset)
+            self._tried.add(dataset)
+
+    def _check_against_model(self, dataset: BaseDataset[Any]) -> None:
+        if isinstance(dataset, Dataset):
+            self._refuse_other_tokenizer(dataset)
+        model = self.model_wrapped if self.is_deepspeed_enabled else self.model
+        refuse_documents_that_meet(dataset, model, self.train_dataset)
+
+    def _refuse_other_tokenizer(self, dataset: Dataset) -> None:
+        tokenizer: Any = getattr(self.processing_class, "tokenizer", self.processing_class)
+        paths = {
+            mark: path
+            for it in dataset._run.sources.values()
+            for mark, path in it.vocabularies.items()
+        }
+        if not (paths and hasattr(tokenizer, "backend_tokenizer")):
+            return
+        ours = vocabulary.mark_of(tokenizer.backend_tokenizer)
+        for path in (it for mark, it in paths.items() if vocabulary.differ(mark, ours)):
+            refuse_in_new_run(
+                self.train_dataset,
+                f"{path}: is of another tokenizer than the trainer's, so its ids mean other "
+                "tokens. Tokenize the data again with the model's, or give the data's as "
+                "processing_class.",
+            )
 
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
         if self._keeper is not None and (seconds := logs.get("train_runtime")):
@@ -113,15 +145,18 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         if eval_dataset is not None:
             dataset = dataset[eval_dataset] if isinstance(eval_dataset, str) else eval_dataset
         if isinstance(dataset, BaseDataset):
-            check_for_evaluation(dataset, self.train_dataset)
-            return self._checked(dataset)
+            return self._for_evaluation(dataset)
         return super().get_eval_dataloader(eval_dataset)
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
         if isinstance(test_dataset, BaseDataset):
-            check_for_evaluation(test_dataset, self.train_dataset)
-            return self._checked(test_dataset)
+            return self._for_evaluation(test_dataset)
         return super().get_test_dataloader(test_dataset)
+
+    def _for_evaluation(self, dataset: BaseDataset[Any]) -> BaseDataset[Any]:
+        if dataset._spec.repeat and dataset not in self._passes:
+            self._passes[dataset] = single_pass(dataset)
+        return self._checked(self._passes.get(dataset, dataset))
 
     def _checked(self, dataset: BaseDataset[Any]) -> BaseDataset[Any]:
         args = self.args
@@ -146,16 +181,25 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
                 f'the dataset has format="{dataset._spec.format}", and the model would shift '
                 'its labels again. Give it format="transformers".'
             )
-        if self._ignores_users_collator():
-            warn(
-                "the Trainer's data_collator is not used, since the dataset's items are whole "
-                'batches. For labels, give the dataset format="transformers" or a transform.'
+        if self._misses_collator():
+            raise ConfigError(
+                "the Trainer's data_collator would not run, since the dataset's items are whole "
+                'batches. Leave it out. For labels, give the dataset format="transformers", and '
+                "for masked tokens transform=tokenlane.Kernel.masked_lm(...)."
             )
         return dataset
 
-    def _ignores_users_collator(self) -> bool:
-        by_default = isinstance(self.data_collator, transformers.DataCollatorWithPadding)
-        return not by_default and self.data_collator is not transformers.default_data_collator
+    def _misses_collator(self) -> bool:
+        """Whether it does more than the dataset, which pads, packs and labels."""
+        collator = self.data_collator
+        if type(collator) is transformers.DataCollatorForLanguageModeling:
+            return bool(collator.mlm)
+        return collator is not transformers.default_data_collator and type(collator) not in (
+            transformers.DataCollatorForSeq2Seq,
+            transformers.DataCollatorWithFlattening,
+            transformers.DataCollatorWithPadding,
+            transformers.DefaultDataCollator,
+        )
 
     # Training. Unlike padding, a table's filler has labels.
 
@@ -359,9 +403,8 @@ def _is_first_peer(accelerator: Any, dataset: BaseDataset[Any]) -> bool:
 
 
 def _without_filler(item: Item) -> Item:
-    """A table's batch. One that has only filler stays whole, since every rank must run."""
-    if item.real_rows:
-        item.update(_real_rows_of(item))
+    """A table's batch. One that has only filler runs as if it were real, as every rank must."""
+    item.update(_real_rows_of(item) if item.real_rows else item._masks_if_real)
     return item
 
 

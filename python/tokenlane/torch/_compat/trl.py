@@ -10,7 +10,7 @@ import torch
 from tokenlane._base_loader import BaseLoader
 from tokenlane._support.extras import require
 from tokenlane.errors import ConfigError
-from tokenlane.torch._base import BaseDataset
+from tokenlane.torch._base import BaseDataset, refuse_in_new_run
 from tokenlane.torch._compat.transformers import Trainer, replaced
 from tokenlane.torch._items import Item
 from tokenlane.torch._pairs import Pairs
@@ -145,15 +145,15 @@ class SFTTrainer(Trainer, TakesDatasets, trl.SFTTrainer):  # type: ignore[misc]
         _check_format(dataset)
         return super()._checked(dataset)
 
-    def _ignores_users_collator(self) -> bool:
-        return self.data_collator is not self._own_collator
+    def _misses_collator(self) -> bool:
+        return self.data_collator is not self._own_collator and super()._misses_collator()
 
 
 class DPOTrainer(Trainer, TakesDatasets, PairTrainer):
     """TRL's, for a `TableDataset` such as `preference_dataset` makes. See `Trainer` too.
 
     The pairs go through TRL's collator, which pads them to a batch's longest and cuts them to
-    `max_length`. If it would cut any, a warning counts them before the first batch.
+    `max_length`. If its default would cut any, they are refused before the first batch.
     """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -187,7 +187,12 @@ class DPOTrainer(Trainer, TakesDatasets, PairTrainer):
             pairs.check_max_length(args.max_length, args.truncation_mode == "keep_start")
             self._pairs[dataset] = pairs
 
-    def _ignores_users_collator(self) -> bool:
+    def _check_against_model(self, dataset: BaseDataset[Any]) -> None:
+        usual = trl.DPOConfig.max_length
+        if self.args.max_length == usual and (cut := self._pairs[dataset].cut_by(usual)):
+            refuse_in_new_run(self.train_dataset, f"{cut} Any other number cuts them to that.")
+
+    def _misses_collator(self) -> bool:
         return False
 
 
