@@ -2,7 +2,9 @@
 
 import contextlib
 import itertools
+import json
 import random
+import re
 import subprocess
 import sys
 import textwrap
@@ -131,6 +133,11 @@ def read_documents(source, **settings):
         flat = np.concatenate([piece for batch in loader for piece in pieces_of(batch)])
     ends = np.flatnonzero(flat == settings["eos"])
     return [part[:-1].tolist() for part in np.split(flat, ends + 1)[:-1]]
+
+
+def ways_on(error):
+    """The sources that an error says to give."""
+    return [json.loads(it) for it in re.findall(r'give (\[".*?"\]|".*?")\.', str(error))]
 
 
 def seen(loader, steps):

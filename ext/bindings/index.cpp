@@ -70,7 +70,7 @@ void construct_listed_file(ListedFile* file, const FileInfo& info, const Reader&
                            const std::vector<std::optional<FileInfo>>& partners, Hints hints) {
   new (file) ListedFile{info, &reader, {}, hints};
   for (const auto& partner : partners) file->partners.push_back(partner.value_or(FileInfo{}));
-  file->partners.resize(reader.format().partners.size());
+  file->partners.resize(std::max(partners.size(), reader.format().partners.size()));
 }
 
 // A damaged footer can give a column a name that is no text.

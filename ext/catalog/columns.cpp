@@ -37,6 +37,12 @@ bool fits(const arrow::DataType& type, Role role) {
          (role == Role::kAligned && item == arrow::Type::BOOL);
 }
 
+// A tensor of floats, or pandas, leaves these as floats that are whole numbers.
+bool is_mask_of_floats(const Columns::Field& field) {
+  return arrow::is_floating(item_type(*field.type)) &&
+         (field.name.find("mask") != std::string::npos || field.name == "labels");
+}
+
 // Tokenizers save these beside the ids, and they would stream without any complaint.
 bool is_no_token_column(const std::string& name) {
   return name.ends_with("mask") || name.ends_with("lengths") || name.ends_with("position_ids") ||
@@ -120,7 +126,7 @@ size_t Columns::find(const std::string& name, Role role) const {
                          ", but a table takes numbers, booleans and times: alone, in lists, or in",
                          " lists of lists.", likely_cure(*field)));
   }
-  if (!fits(*field->type, role)) {
+  if (!fits(*field->type, role) && !(role == Role::kAligned && is_mask_of_floats(*field))) {
     throw DataError(text(path_, ": column \"", wanted, "\" is ", field->type->ToString(),
                          ", not a list of integers", role == Role::kAligned ? " or booleans." : ".",
                          likely_cause(*field->type), " ", advice(role)));

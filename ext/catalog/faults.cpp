@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "catalog/whole_number.h"
 #include "support/limits.h"
 
 namespace tokenlane {
@@ -17,6 +18,9 @@ Range allowed_values(Role role) {
 }
 
 std::string why_not_allowed(Int128 value, Range allowed, Role role) {
+  if (value == kNotWhole) {
+    return "the value is not a whole number. A mask holds 0 or 1 for each token, and no weights.";
+  }
   const std::string number =
       value < 0 ? text(static_cast<int64_t>(value)) : text(static_cast<uint64_t>(value));
   if (role != Role::kTokens)

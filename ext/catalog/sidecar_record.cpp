@@ -203,7 +203,7 @@ IndexedFile decode_file(Bytes record, size_t columns, uint64_t version) {
   later_fields(reader, file, format, version);
   file.reader = reader_of(format);
   if (file.columns.size() != (file.rows > 0 ? columns : 0) ||
-      file.partners.size() != file.reader->format().partners.size() ||
+      file.partners.size() < file.reader->format().partners.size() ||
       !std::ranges::all_of(file.columns, [&](const Column& each) { return sound(each, file); })) {
     throw Malformed("a file's entry contradicts itself");
   }

@@ -14,6 +14,7 @@ import pyarrow as pa
 from making import write
 
 MEGATRON_CODES = {"uint8": 1, "int8": 2, "int16": 3, "int32": 4, "int64": 5, "uint16": 8}
+MEGATRON_CODES |= {"uint32": 9, "uint64": 10}
 
 
 def ids(rows, dtype):
@@ -41,6 +42,22 @@ def write_megatron(stem, rows, dtype="int32", sentence=None):
     index = megatron_index(list(itertools.chain(*cut)), [0, *ends(cut)], dtype)
     stem.with_name(f"{stem.name}.idx").write_bytes(index)
     return save(stem, ".bin", ids(rows, dtype).tobytes())
+
+
+def write_fairseq(stem, rows, dtype="uint32"):
+    """Megatron's index is this one with a table of documents."""
+    index = megatron_index([len(row) for row in rows], [], dtype)
+    save(stem, ".idx", index[:26] + index[34:])
+    return save(stem, ".bin", ids(rows, dtype).tobytes())
+
+
+def write_pieces(stem, rows, count=3):
+    """As Pythia's are: cut at any byte, and numbered up to the total."""
+    whole = write_megatron(stem, rows)
+    pieces = np.array_split(np.fromfile(whole, "u1"), count)
+    whole.unlink()
+    paths = [save(stem, f"-{n:05}-of-{count - 1:05}.bin", it) for n, it in enumerate(pieces)]
+    return paths[0]
 
 
 def write_datatrove(stem, rows, dtype="uint32", metadata=True, loss=None):
@@ -81,7 +98,7 @@ def write_llm_c(stem, rows, dtype="uint32"):
     return save(stem, ".bin", header.tobytes() + tokens.tobytes())
 
 
-def write_arrow(stem, rows, kind=None, footer=False, batch_rows=5, compression=None):
+def write_arrow(stem, rows, kind=None, footer=False, batch_rows=5, **options):
     """`rows` is a list of lists, or a table."""
     table = rows
     if not isinstance(rows, pa.Table):
@@ -95,10 +112,7 @@ def write_arrow(stem, rows, kind=None, footer=False, batch_rows=5, compression=N
                 "text": texts,
             }
         )
-    path, options = (
-        stem.with_name(f"{stem.name}.arrow"),
-        pa.ipc.IpcWriteOptions(compression=compression),
-    )
+    path, options = stem.with_name(f"{stem.name}.arrow"), pa.ipc.IpcWriteOptions(**options)
     with (pa.ipc.new_file if footer else pa.ipc.new_stream)(
         path, table.schema, options=options
     ) as out:
@@ -151,6 +165,7 @@ class Format:
 FORMATS = {
     "megatron": Format(write_megatron),
     "megatron_sentences": Format(write_megatron, {"dtype": "int64", "sentence": 3}),
+    "fairseq": Format(write_fairseq),
     "datatrove": Format(write_datatrove),
     "datatrove_without_metadata": Format(write_datatrove, {"metadata": False}),
     "dolma": Format(write_dolma),

@@ -2,6 +2,7 @@
 
 import pickle
 import shutil
+import subprocess
 
 import numpy as np
 import pyarrow as pa
@@ -51,6 +52,37 @@ def by_polars(path, **options):
 def test_other_writers(tmp_path, write):
     write(tmp_path / "a.feather")
     assert_all_columns(tmp_path)
+
+
+@pytest.mark.parametrize("new", [pa.ipc.new_stream, pa.ipc.new_file])
+@pytest.mark.parametrize("unmarked", [False, True])
+def test_arrow_as_it_was_before_version_1(tmp_path, new, unmarked):
+    choice = pa.UnionArray.from_sparse(pa.array([0] * 40, pa.int8()), [pa.array(range(40))])
+    table = pa.table({"union": choice, **COLUMNS})
+    version = pa.ipc.MetadataVersion.V4
+    options = pa.ipc.IpcWriteOptions(metadata_version=version, use_legacy_format=unmarked)
+    with new(tmp_path / "a.arrow", table.schema, options=options) as out:
+        out.write_table(table, max_chunksize=7)
+    assert_all_columns(tmp_path)
+
+
+def test_what_is_sound_and_is_not_read_is_not_called_damaged(tmp_path):
+    path = write_arrow(tmp_path / "a", ROWS)
+    whole = path.read_bytes()
+    polars = needs.module("polars")
+    wide = polars.DataFrame({"input_ids": [[1]], "id": polars.Series([1], dtype=polars.Int128)})
+    for content, said in [
+        (2 * whole, "such as a second one"),
+        (b"FEA1" + bytes(40) + b"FEA1", "version 1 of Feather"),
+        (wide.write_ipc(None).getvalue(), "a type that is not Arrow's own"),
+        (whole[:-8], "no mark of its end"),
+    ]:
+        path.write_bytes(content)
+        with pytest.raises(DataError, match=said) as caught:
+            Loader(path, 4, 1)
+        assert "damaged" not in str(caught.value)
+    subprocess.run(["sh", "-c", str(caught.value).partition("the mark: ")[2]], check=True)
+    assert read_documents(path) == ROWS
 
 
 def test_null_rows_give_nothing_even_where_they_take_room(tmp_path):
@@ -147,8 +179,6 @@ def test_a_missing_shard_or_split_is_refused_with_a_warm_cache_too(datasets, sav
 
     dataset = datasets.Dataset.from_dict(COLUMNS)
     datasets.DatasetDict(train=dataset, test=dataset).save_to_disk(tmp_path / "splits")
-    with pytest.warns(TokenlaneWarning, match="held-out"):
-        assert read_documents(tmp_path / "splits") == ROWS * 2
     assert read_documents(tmp_path / "splits/train") == ROWS
     shutil.rmtree(tmp_path / "splits/train")
     with pytest.raises(DataError, match="splits/train: dataset_dict"):

@@ -19,17 +19,15 @@ from format_kit import (
     write_llm_c,
     write_megatron,
     write_npy,
-    write_parquet,
 )
 
-from making import pieces_of, read_documents, take, write
+from making import pieces_of, read_documents, take, ways_on, write
 from tokenlane import (
     CheckpointError,
     DataError,
     Documents,
     Loader,
     Source,
-    TokenlaneWarning,
 )
 from tokenlane._catalog.discovery import list_files
 from tokenlane._catalog.formats import may_be_parquet
@@ -132,22 +130,12 @@ def test_a_file_named_by_itself_needs_no_usual_ending(tmp_path):
     assert read_documents(tmp_path / "table") == MORE
 
 
-def test_a_folder_has_one_format_and_a_list_may_have_several(tmp_path):
-    write_megatron(tmp_path / "a", ROWS)
-    write_parquet(tmp_path / "b", MORE)
-    with pytest.warns(TokenlaneWarning, match=r"a\.bin \(Megatron\) is not read"):
-        assert read_documents(tmp_path) == MORE
-    assert read_documents([tmp_path / "*.bin", tmp_path / "*.parquet"]) == ROWS + MORE
-    (tmp_path / "b.parquet").unlink()
-    assert read_documents(tmp_path) == ROWS
-
-
-def test_training_and_validation_shards_together_are_a_warning(tmp_path):
+def test_training_and_validation_shards_together_are_refused(tmp_path):
     write_llm_c(tmp_path / "web_val_000000", ROWS, "uint16")
     write_llm_c(tmp_path / "web_train_000001", MORE, "uint16")
-    with pytest.warns(TokenlaneWarning, match=r"web_train\*"):
+    with pytest.raises(DataError, match="several splits") as caught:
         Loader(tmp_path, 4, 1)
-    assert read_documents(tmp_path / "web_train*") == [ids(MORE, int).tolist()]
+    assert read_documents(ways_on(caught.value)[0]) == [ids(MORE, int).tolist()]
 
 
 @pytest.mark.parametrize("name", ["megatron", "datatrove", "dolma", "llm_c", "bare_ends_with"])

@@ -79,9 +79,12 @@ def older_megatron(stem):
     save(stem, ".idx", b"TNTIDX\0\0" + bytes(80))
 
 
-def documents_that_leave_out_a_sequence(stem):
-    write_megatron(stem, ROWS)
-    save(stem, ".idx", megatron_index([3, 1, 5], [0, 1, 2], "int32"))
+def index_of_a_fork(change):
+    def make(stem):
+        write_megatron(stem, ROWS)
+        save(stem, ".idx", change(megatron_index([3, 1, 5], [0, 1, 2, 3], "int32")))
+
+    return make
 
 
 def three_bytes_an_id(stem):
@@ -114,12 +117,16 @@ def npy(array):
     [
         (floats_in_megatron, r"a\.idx: .*floats"),
         (older_megatron, r"a\.idx: .*TNTIDX"),
-        (documents_that_leave_out_a_sequence, r"a\.idx: .*4 tokens, and the data has 9"),
+        (index_of_a_fork(lambda it: it[:9] + b"\2" + it[10:]), "version is 2. If another tool"),
+        (index_of_a_fork(lambda it: it[:17] + b"\v" + it[18:]), "type 11. If another tool"),
+        (index_of_a_fork(lambda it: it + bytes(12)), "longer than its header says. If another"),
+        (lambda stem: save(stem, ".bin", b"\x89HDF\r\n\x1a\n"), r"a\.bin: is an HDF5 file"),
+        (npy(np.ones(4, bool)), r"a\.npy: holds booleans"),
         (three_bytes_an_id, r"a\.npy: .*width of an id is unknown"),
         (gap_between_dolmas_documents, r"a\.csv\.gz: .*document 1 runs from token 4"),
         (lambda stem: write_bare(stem, ROWS), r"a\.bin: .*dtype="),
         (lambda stem: save(stem, ".ds", bytes(8)), r"a\.ds: .*width of an id is unknown"),
-        (lambda stem: save(stem, ".idx", bytes(8)), r"a\.bin: is missing, and .*a\.idx"),
+        (lambda stem: save(stem, ".idx", bytes(8)), r"a\.bin: is missing, and .*a\.idx.*`cat`"),
         (lambda it: save(it, ".bin", struct.pack("<256i", 20240522, 1, *[0] * 254)), "llm.c.*glob"),
         (lambda stem: save(stem, ".bin", b"PK\x03\x04 torch.save"), r"a\.bin: is a zip"),
         (lambda stem: write_megatron(stem, [[1], [2, -7]]), "row 1 .*position 1: the id -7"),
@@ -212,16 +219,6 @@ def test_half_of_the_boundaries_do_not_pass_for_wider_ids(tmp_path, writer):
     path = writer(tmp_path / "a", EVEN_ROWS[:4], "uint16")
     path.write_bytes(ids(EVEN_ROWS, "uint16").tobytes())
     with pytest.raises(DataError, match="list of documents seems cut in half"):
-        Loader(tmp_path, 4, 1)
-
-
-def test_an_array_that_may_not_be_tokens_is_named(tmp_path):
-    write_npy(tmp_path / "tokens", ROWS, "uint16")
-    stray = write_npy(tmp_path / "where", [[3, 4, 9]])
-    with pytest.warns(TokenlaneWarning, match=r"tokens\.npy .*where\.npy .*differ in type"):
-        Loader(tmp_path, 4, 1)
-    stray.rename(tmp_path / "doc_ends.npy")
-    with pytest.raises(DataError, match=r"doc_ends\.npy: by its name"):
         Loader(tmp_path, 4, 1)
 
 

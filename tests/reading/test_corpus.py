@@ -9,7 +9,7 @@ import pytest
 
 import needs
 import tokenlane
-from making import MUCH_PADDING, pieces_of, read_documents
+from making import MUCH_PADDING, pieces_of, read_documents, ways_on
 
 CORPUS = needs.corpus()
 CASES = json.loads((CORPUS / "writers/expected.json").read_text())["cases"]
@@ -22,6 +22,16 @@ PUBLIC = {
 }
 
 
+def source_of(name):
+    """One of the side files is a shard that was never finished."""
+    folder = CORPUS / "writers" / name
+    if name != "folder_with_side_files":
+        return folder
+    with pytest.raises(tokenlane.DataError, match=r"part-3\.parquet\.tmp is unfinished") as caught:
+        read_documents(folder)
+    return ways_on(caught.value)[0]
+
+
 def digest(documents):
     encoded = (np.array([len(it), *it], "<i4").tobytes() for it in documents)
     return hashlib.sha256(b"".join(encoded)).hexdigest()
@@ -31,16 +41,14 @@ def digest(documents):
 @pytest.mark.parametrize("name", READABLE)
 def test_a_writers_files_give_their_digest(name, block_tokens):
     case = CASES[name]
-    found = read_documents(
-        CORPUS / "writers" / name, column=case["column"], block_tokens=block_tokens
-    )
+    found = read_documents(source_of(name), column=case["column"], block_tokens=block_tokens)
     assert digest(found) == case["sha256"]
 
 
 @pytest.mark.parametrize("name", READABLE)
 @pytest.mark.filterwarnings(MUCH_PADDING, "ignore:best_fit splits documents")
 def test_every_packing_gives_each_token_once(name):
-    source, column = CORPUS / "writers" / name, CASES[name]["column"]
+    source, column = source_of(name), CASES[name]["column"]
     stored = read_documents(source, column=column)
     settings = {"column": column, "block_tokens": 2500, "lanes": 5, "repeat": False}
     settings["extra_columns"] = []

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from making import read_documents, write
-from tokenlane import ConfigError, DataError, Loader, StorageError, TokenlaneWarning
+from tokenlane import ConfigError, DataError, Loader, StorageError
 
 
 def make(folder, *names):
@@ -47,10 +47,8 @@ def test_globs(tmp_path, monkeypatch, pattern, expected):
 
 
 def test_side_files_and_unfinished_files_are_skipped(tmp_path):
-    make(tmp_path, "_day=1/a.parquet", ".b.parquet", "_temporary/a.parquet", "c.parquet.tmp")
-    make(
-        tmp_path, "d.parquet.incomplete", "e.parquet.1a2B3c4d", "f.parquet._COPYING_", "g.tmp/a.pq"
-    )
+    make(tmp_path, "_day=1/a.parquet", ".b.parquet", "_temporary/a.parquet", "c.parquet.bak")
+    make(tmp_path, "_day=1/a.parquet.incomplete", "_day=1/a.parquet.1a2B3c4d", "g.tmp/a.pq")
     for name in ("README.md", "LICENSE", "_SUCCESS", "index.json", "slurm-1.out", "notes"):
         (tmp_path / name).write_text("words")
     (tmp_path / "gone.md").symlink_to("nowhere")
@@ -89,23 +87,6 @@ def test_a_damaged_data_file_is_never_skipped(tmp_path, name, content):
     for _ in range(2):  # The second time with whatever the first cached.
         with pytest.raises(DataError, match=name):
             found(tmp_path)
-
-
-@pytest.mark.parametrize(
-    ("names", "glob"),
-    [
-        (["data/test-0.parquet", "data/train-0.parquet", "data/train-1.parquet"], "data/train*"),
-        (["de/dev/a.parquet", "de/train/a.parquet", "en/train/a.parquet"], "**/*train*"),
-        (["pretrain_a_test.pq", "pretrain_train.pq", "sft_train.pq"], "**/*train.*"),
-        (["a/train_val/x.pq", "b/train/x.pq", "b/train/y.pq"], "b/train*"),
-    ],
-)
-def test_splits_that_lie_together_are_a_warning_with_a_glob_that_works(tmp_path, names, glob):
-    make(tmp_path, *names)
-    with pytest.warns(TokenlaneWarning) as caught:
-        assert found(tmp_path) == [0, 1, 2]
-    assert f'"{tmp_path}/{glob}"' in str(caught[0].message)
-    assert found(tmp_path / glob) == [1, 2]
 
 
 @pytest.mark.parametrize(

@@ -94,8 +94,9 @@ def test_two_billion_tokens_in_one_row_group_and_ten_trillion_in_an_index(tmp_pa
     assert take(loader, 2) == [[86] * 1000, [87] * 1000]
     assert loader.documents(2187 * 1000 + 5)[0][3:] == (2187, 5000, 6000)
 
-    for number in range(4600):
-        (tmp_path / f"link-{number}.parquet").symlink_to("a.parquet")
+    (tmp_path / "a.parquet").rename(tmp_path / "0.parquet")
+    for number in range(1, 4601):
+        (tmp_path / f"{number}.parquet").symlink_to("0.parquet")
     vast = Loader(tmp_path, 1000, 2)
     assert vast.num_tokens > 10**13
     for step in (0, 10**6, 10**9):

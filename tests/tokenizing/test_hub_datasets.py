@@ -90,7 +90,6 @@ def listed(**paths):
     return {"data_files": [{"split": split, "path": path} for split, path in paths.items()]}
 
 
-@pytest.mark.filterwarnings("ignore:.*named for no split")
 @pytest.mark.parametrize(
     ("names", "config", "train"),
     [
@@ -104,7 +103,7 @@ def listed(**paths):
 )
 def test_a_split_has_the_documents_that_datasets_loads(desk, hub, names, config, train):
     commit = hub.commit(REPO, named(*names), configs=config and [{"config_name": "x"} | config])
-    assert desk.read(URL) == [names[number] for number in train]
+    assert desk.read(URL, split="train") == [names[number] for number in train]
     for name, content in hub.revisions[REPO, commit][1].items():
         desk.write(f"clone/{name}", content)
     theirs = needs.module("datasets").load_dataset(
@@ -118,10 +117,11 @@ def test_the_configs_may_be_in_a_file_of_their_own(desk, hub):
     assert desk.read(URL) == ["en/a-0.jsonl", "en/a-1.jsonl"]
 
 
-def test_files_in_no_split_get_a_warning(desk, hub):
+def test_files_in_no_split_are_left_out_only_if_a_split_is_named(desk, hub):
     hub.commit(REPO, named("train.jsonl", "more.jsonl"))
-    with pytest.warns(TokenlaneWarning, match="such as more.jsonl, are named for no split"):
-        assert desk.read(URL) == ["train.jsonl"]
+    with pytest.raises(ConfigError, match=r"such as more\.jsonl, are named for no split.*--split"):
+        desk.read(URL)
+    assert desk.read(URL, split="train") == ["train.jsonl"]
 
 
 def test_a_card_that_names_an_absent_file_is_refused_and_files_can_still_be_picked(desk, hub):

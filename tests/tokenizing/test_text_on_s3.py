@@ -11,7 +11,9 @@ from text_kit import contents, index_of, jsonl, numbered_texts, texts_of
 
 from fault_proxy import FaultProxy, refuse, sometimes
 from tokenlane import ConfigError, DataError, StorageError
-from tokenlane.pretokenize._read.files import READ_BYTES, Store
+from tokenlane.pretokenize._read.files import READ_BYTES
+from tokenlane.pretokenize._read.inputs import list_inputs
+from tokenlane.pretokenize._settings import TokenizeSpec
 
 TEXTS = numbered_texts(300)
 OF_THE_EMPTY_FILE = pytest.mark.filterwarnings("ignore:.*empty.jsonl is empty")
@@ -85,7 +87,8 @@ def test_an_object_overwritten_with_as_many_bytes_is_noticed(desk, minio):
     url, options = f"s3://{minio.new_bucket()}/a.txt", minio.storage_options
     minio.put(url, b"aaa\n" * 2000)
     desk.tokenize(url, shard_size="5KB", part=(0, 2), storage_options=options)
-    [file] = Store(None, options).list_files(url, outside=desk.out)
+    spec = TokenizeSpec(source=url, out=desk.out, tokenizer=desk.tokenizer, storage_options=options)
+    [(file, _)] = list_inputs(spec)
     with file.open() as opened:
         minio.put(url, b"bbb\n" * 2000)
         with pytest.raises(StorageError, match=r"a\.txt.*changed"):

@@ -1,11 +1,13 @@
 """Which files a source names, and in what order."""
 
 import os
+import shutil
 
 import pytest
 from text_kit import jsonl
 
-from tokenlane import ConfigError, StorageError, TokenlaneWarning
+from making import ways_on
+from tokenlane import ConfigError, DataError, StorageError, TokenlaneWarning
 
 NAMES = ["B.jsonl", "a [1] %+é.jsonl", "a/x.jsonl", "a/y/z.jsonl", "b.jsonl"]
 
@@ -44,32 +46,43 @@ def test_no_data_is_lost_to_a_name_that_looks_hidden_or_like_a_glob(desk):
     assert desk.read(desk.folder / "run[1]/**/*.txt") == ["a"]
 
 
-def test_held_out_files_among_the_input_get_a_warning_that_says_how_to_leave_them_out(desk):
-    for name in ("train-0", "train-1", "test-0"):
+@pytest.mark.parametrize(
+    ("texts", "cause", "kept"),
+    [
+        ({"test-0.txt": "exam", "train-0.txt": "a", "train-1.txt": "b"}, "splits", ["a", "b"]),
+        ({"a (1).txt": "same", "a.txt": "same"}, "is a copy of", ["same"]),
+        ({"0-of-1.txt": "old", "0-of-2.txt": "a", "1-of-2.txt": "b"}, "two series", ["a", "b"]),
+        ({"a.txt": "b\nc\n", "a_0.txt": "b\n", "a_1.txt": "c\n"}, "is the join", ["b", "c"]),
+        ({"0-of-3.txt": "a", "2-of-3.txt": "b"}, "lacks 1-of-3.txt", ["a", "b"]),
+    ],
+)
+def test_input_that_is_not_one_dataset_is_refused_with_ways_on(desk, texts, cause, kept):
+    for name, text in texts.items():
+        desk.write(f"in/{name}", text)
+    with pytest.raises(DataError, match=cause) as caught:
+        desk.read(desk.folder / "in")
+    ways = ways_on(caught.value)
+    assert desk.read(ways[0]) == kept
+    shutil.rmtree(desk.out)
+    assert desk.read(ways[-1]) == " ".join(texts.values()).split()
+
+
+def test_what_files_leaves_out_is_not_missing_and_a_guess_is_a_warning(desk):
+    for name in ("a-0-of-4", "a-1-of-4", "a-3-of-4", "b-0", "b-1", "b-3"):
         desk.write(f"in/{name}.txt", name)
-    with pytest.warns(TokenlaneWarning, match=r"held-out.*--files 'train\*'"):
-        assert desk.tokenize(desk.folder / "in", desk.folder / "all").documents == 3
-    assert desk.read(desk.folder / "in", files="train*") == ["train-0", "train-1"]
+    assert desk.read(desk.folder / "in", files="a-[01]-*") == ["a-0-of-4", "a-1-of-4"]
+    with pytest.warns(TokenlaneWarning, match="skip b-2.txt"):
+        desk.tokenize(desk.folder / "in", desk.folder / "b", files="b*")
+    with pytest.warns(TokenlaneWarning, match="lacks .*a-2-of-4.txt"):  # As a shell gives a glob.
+        desk.tokenize(sorted(desk.folder.glob("in/a*")), desk.folder / "a")
 
 
-@pytest.mark.parametrize("by_the_shell", [False, True])
-def test_names_that_show_missing_or_doubled_text_get_a_warning(desk, recwarn, by_the_shell):
-    def warnings_of(pattern, **settings):
-        recwarn.clear()
-        source = sorted(desk.folder.glob(pattern)) if by_the_shell else desk.folder / pattern
-        desk.tokenize(source, desk.folder / f"out-{len(os.listdir(desk.folder))}", **settings)
-        return " ".join(str(it.message) for it in recwarn)
-
-    for number in (0, 1, 3):
-        desk.write(f"in/a-{number}-of-4.txt", "a")
-    assert "lacks a-2-of-4.txt" in warnings_of("in/*.txt")
-    assert not warnings_of("in/a-[01]-*")
-    if not by_the_shell:
-        assert not warnings_of("in", files="a-[01]-*")
-    desk.write("in/a-2-of-4.txt", "a")
-    assert not warnings_of("in/*.txt")
-    desk.write("in/a-2-of-4 (1).txt", "a")
-    assert "a-2-of-4 (1).txt looks like a copy" in warnings_of("in/*.txt")
+def test_a_table_with_a_log_is_refused_unless_its_output_was_begun(desk, folder):
+    desk.tokenize(folder, desk.folder / "begun")
+    desk.write("in/_delta_log/0.json", "{}")
+    with pytest.raises(DataError, match="is a Delta table"):
+        desk.read(folder)
+    assert desk.tokenize(folder, desk.folder / "begun").already_finished
 
 
 def test_an_empty_file_gets_a_warning(desk, folder):

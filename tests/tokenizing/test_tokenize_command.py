@@ -62,8 +62,8 @@ def test_a_mistake_gets_one_line(desk, wrong):
 
 
 def test_a_terminal_gets_bars_of_files_and_tokens(desk):
-    for name in "ab":
-        desk.write(f"in/{name}.jsonl", jsonl(numbered_texts(100)))
+    for count in (100, 101):
+        desk.write(f"in/{count}.jsonl", jsonl(numbered_texts(count)))
     screen, terminal = pty.openpty()
     termios.tcsetwinsize(terminal, (24, 100))
     shown = b""

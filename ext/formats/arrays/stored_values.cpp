@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "catalog/faults.h"
+#include "catalog/whole_number.h"
 
 namespace tokenlane {
 namespace {
@@ -39,31 +40,56 @@ std::optional<Values> convert_as(const Buffer& stored, const Leaf& leaf, int64_t
   return fit ? std::optional(std::move(values)) : std::nullopt;
 }
 
+std::optional<Values> convert_floats(const Buffer& stored, const Leaf& leaf, BufferPool& pool) {
+  const int64_t count = stored.size() / width_of(leaf);
+  const Range allowed = allowed_values(leaf.role);
+  Values values{pool.take(count * int64_t{sizeof(int32_t)}), false};
+  for (int64_t i = 0; i < count; ++i) {
+    const Int128 value = value_at(stored, leaf, i);
+    if (value < allowed.begin || value >= allowed.end) return std::nullopt;
+    values.buffer.data<int32_t>()[i] = static_cast<int32_t>(value);
+  }
+  return values;
+}
+
 }  // namespace
 
 std::string type_name(const Leaf& leaf) {
   if (leaf.bits == 1) return "bool";
+  if (leaf.is_float != 0) return text("float", int{leaf.bits});
   return text(leaf.is_unsigned != 0 ? "uint" : "int", int{leaf.bits});
 }
 
 Int128 value_at(const Buffer& stored, const Leaf& leaf, int64_t index) {
+  if (leaf.is_float != 0) {
+    if (leaf.bits == 16) return whole_number_of_half(stored.data<uint16_t>()[index]);
+    if (leaf.bits == 32) return whole_number(stored.data<float>()[index]);
+    if (leaf.bits == 64) return whole_number(stored.data<double>()[index]);
+  }
   return with_stored_type(
       leaf, [&]<typename Stored>(Stored) { return Int128{stored.data<Stored>()[index]}; });
 }
 
 std::optional<int64_t> first_outside(const Buffer& stored, const Leaf& leaf, Range indices,
                                      Range allowed) {
+  const auto is_outside = [&](Int128 value) {
+    return value < allowed.begin || value >= allowed.end;
+  };
+  if (leaf.is_float != 0) {
+    for (int64_t i = indices.begin; i < indices.end; ++i) {
+      if (is_outside(value_at(stored, leaf, i))) return i;
+    }
+    return std::nullopt;
+  }
   const int64_t found = with_stored_type(leaf, [&]<typename Stored>(Stored) -> int64_t {
     const Stored* values = stored.data<Stored>();
-    const auto is_outside = [&](Int128 value) {
-      return value < allowed.begin || value >= allowed.end;
-    };
     return std::find_if(values + indices.begin, values + indices.end, is_outside) - values;
   });
   return found < indices.end ? std::optional(found) : std::nullopt;
 }
 
 std::optional<Values> convert(Buffer& stored, const Leaf& leaf, bool try_narrow, BufferPool& pool) {
+  if (leaf.is_float != 0) return convert_floats(stored, leaf, pool);
   if (leaf.bits == 16 && leaf.is_unsigned != 0) return Values{std::move(stored), true};
   if (try_narrow) {
     if (auto narrow = convert_as<uint16_t>(stored, leaf, 0, pool)) return narrow;

@@ -16,13 +16,17 @@ inline Leaf list_of(int bits, bool is_unsigned) {
           .bits = static_cast<uint8_t>(bits)};
 }
 
+inline Leaf list_of_floats(int bits) {
+  return {.max_repetition = 1, .bits = static_cast<uint8_t>(bits), .is_float = 1};
+}
+
 // The bytes that one value takes. A boolean takes one.
 inline int64_t width_of(const Leaf& leaf) { return std::max(leaf.bits / 8, 1); }
 
 // "uint16", "int64", "bool"
 std::string type_name(const Leaf& leaf);
 
-// Calls `work` with a zero of the C++ type that holds a stored value.
+// Calls `work` with a zero of the C++ type that holds a stored integer.
 decltype(auto) with_stored_type(const Leaf& leaf, const auto& work) {
   const bool is_unsigned = leaf.is_unsigned != 0;
   switch (width_of(leaf)) {
@@ -37,6 +41,7 @@ decltype(auto) with_stored_type(const Leaf& leaf, const auto& work) {
   }
 }
 
+// A float gives its whole_number().
 Int128 value_at(const Buffer& stored, const Leaf& leaf, int64_t index);
 
 // The first of the values at `indices` that is not `allowed`.

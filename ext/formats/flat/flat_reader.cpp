@@ -4,6 +4,8 @@
 
 #include "formats/arrays/stored_values.h"
 #include "formats/flat/delimited.h"
+#include "formats/flat/further_files.h"
+#include "formats/flat/npy.h"
 #include "formats/flat/numbers.h"
 
 namespace tokenlane {
@@ -14,18 +16,41 @@ const FileInfo& file_of(const ListedFile& file, int64_t partner) {
   return partner < 0 ? file.info : file.partners[partner];
 }
 
+// The files that the same array goes on in.
+std::span<const FileInfo> pieces_after(const ListedFile& file, int64_t partner) {
+  return partner < 0 ? later_pieces(file) : std::span<const FileInfo>();
+}
+
 bool is_delimited(const ChunkRef& chunk) { return chunk.chunk().is(Chunk::kDelimited); }
 
 void check_size(const ListedFile& listed, const FlatArray& array, int64_t tokens) {
   const FileInfo& file = file_of(listed, array.partner);
   if (tokens > kMaxRowGroupValues) throw too_large_for_a_row_group(file);
   const int64_t expected = array.offset + (tokens * width_of(array.leaf));
-  if (file.size == expected) return;
-  throw DataError(text(file.path, ": has ", file.size, " bytes, but ", tokens, " values of ",
-                       type_name(array.leaf), " would make ", expected, ". It is ",
-                       file.size < expected ? "cut short" : "too long",
+  int64_t size = file.size;
+  for (const FileInfo& piece : pieces_after(listed, array.partner)) size += piece.size;
+  if (size == expected) return;
+  throw DataError(text(file.path, size == file.size ? ": has " : ": with its other pieces it has ",
+                       size, " bytes, but ", tokens, " values of ", type_name(array.leaf),
+                       " would make ", expected, ". It is ",
+                       size < expected ? "cut short" : "too long",
                        ", or does not belong with the files beside it. Copy them again",
                        listed.hints.bits == 0 ? "." : ", or check dtype."));
+}
+
+// NumPy's labels that are not one for each token are something else, such as the rows' classes.
+void add_further_arrays(Store& store, const ListedFile& file, FlatLayout& layout,
+                        const Workspace& workspace) {
+  if (const int64_t mask = number_of(file, kMask); mask >= 0) {
+    const auto npy = read_npy_header(store, file.partners[mask], workspace);
+    layout.aligned.emplace("loss_mask", npy ? FlatArray{npy->leaf, npy->offset, mask}
+                                            : FlatArray{list_of(1, true), 0, mask});
+  }
+  if (const int64_t labels = number_of(file, kLabels); labels >= 0) {
+    const auto npy = read_npy_header(store, file.partners[labels], workspace);
+    if (npy && npy->values == layout.tokens)
+      layout.aligned.emplace("labels", FlatArray{npy->leaf, npy->offset, labels});
+  }
 }
 
 const FlatArray& array_for(const ListedFile& file, const FlatLayout& layout,
@@ -93,6 +118,11 @@ IndexedFile FlatReader::index(Store& store, const ListedFile& listed,
                               Workspace& workspace) const {
   IndexedFile file = begin_index(store, listed, columns, workspace);
   FlatLayout layout = describe(store, listed, workspace);
+  if (const Leaf& ids = layout.ids.leaf; ids.is_float != 0 || ids.bits == 1) {
+    throw DataError(text(listed.info.path, ": holds ", ids.bits == 1 ? "booleans" : "floats",
+                         ", not integers. Cast them, or leave this file out with a glob."));
+  }
+  add_further_arrays(store, listed, layout, workspace);
   if (const auto given = given_type(listed);
       given && layout.tokens > 0 && type_name(*given) != type_name(layout.ids.leaf)) {
     throw ConfigError(
@@ -158,6 +188,14 @@ void FlatReader::count_rows(Store& store, IndexedFile& file, const FlatLayout& l
   }
 }
 
+uint64_t FlatReader::hash_content(Store& store, const ListedFile& file,
+                                  Workspace& workspace) const {
+  ListedFile hashed = file;
+  hashed.partners.resize(format().partners.size());
+  std::ranges::copy(later_pieces(file), std::back_inserter(hashed.partners));
+  return ArrayReader::hash_content(store, hashed, workspace);
+}
+
 bool FlatReader::is_sound(const Column& column, const IndexedFile& file) const {
   return ArrayReader::is_sound(column, file) && !column.notes.empty() &&
          column.notes.front()[0] < std::ssize(file.partners) &&
@@ -180,8 +218,20 @@ void FlatReader::scan_rows(Store& store, ChunkRef chunk, const SeekPoint& from, 
 void FlatReader::read_values(Store& store, ChunkRef chunk, int64_t first, std::span<uint8_t> into,
                              Workspace& workspace) const {
   const Column& column = chunk.column();
-  read_into(store, file_of(*chunk.file, column.notes.front()[0]),
-            chunk.chunk().offset + (first * width_of(column.leaf)), into, workspace);
+  const int64_t partner = column.notes.front()[0];
+  const FileInfo* file = &file_of(*chunk.file, partner);
+  int64_t offset = chunk.chunk().offset + (first * width_of(column.leaf));
+  for (const FileInfo& next : pieces_after(*chunk.file, partner)) {
+    const int64_t here = std::min(file->size - offset, std::ssize(into));
+    if (here == std::ssize(into)) break;
+    if (here > 0) {
+      read_into(store, *file, offset, into.first(here), workspace);
+      into = into.subspan(here);
+    }
+    offset = std::max<int64_t>(offset - file->size, 0);
+    file = &next;
+  }
+  read_into(store, *file, offset, into, workspace);
 }
 
 SeekTable FlatReader::build_seek_table(Store& store, ChunkRef chunk, Workspace& workspace) const {

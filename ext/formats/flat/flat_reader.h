@@ -39,6 +39,7 @@ class FlatReader : public ArrayReader {
 
   IndexedFile index(Store& store, const ListedFile& listed,
                     const std::vector<WantedColumn>& columns, Workspace& workspace) const final;
+  uint64_t hash_content(Store& store, const ListedFile& file, Workspace& workspace) const final;
   [[nodiscard]] bool is_sound(const Column& column, const IndexedFile& file) const final;
   void scan_rows(Store& store, ChunkRef chunk, const SeekPoint& from, int64_t end_row,
                  Workspace& workspace, const OnLengths& on_lengths) const final;

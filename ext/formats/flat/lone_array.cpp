@@ -17,9 +17,13 @@ using namespace std::string_view_literals;  // NOLINT(google-build-using-namespa
 void refuse_other_kinds(const FileInfo& file, std::string_view head) {
   constexpr auto kCompressed =
       "is compressed as a whole, so it cannot be read in ranges. Decompress it first"sv;
-  constexpr std::array<std::array<std::string_view, 2>, 6> kKinds{{
+  constexpr std::array<std::array<std::string_view, 2>, 10> kKinds{{
       {"\x1f\x8b\x08", kCompressed},
       {"\x28\xb5\x2f\xfd", kCompressed},
+      {"\xfd\x37zXZ", kCompressed},
+      {"\x89HDF\r\n", "is an HDF5 file. Save the ids with np.save"},
+      {"FEA1", "is version 1 of Feather, which holds no lists. Save the ids as Parquet"},
+      {"version https://git-lfs", "is a Git LFS pointer, not the file itself. Run `git lfs pull`"},
       {"PK\x03\x04",
        "is a zip archive, as np.savez and torch.save write. Save the ids with np.save"},
       {"MMIDIDX", "is the index of a Megatron dataset. Name it X.idx, beside its X.bin"},

@@ -1,10 +1,12 @@
 // Megatron's bare ids. After a header, its index has each sequence's length, each sequence's first
 // byte, and the documents' edges as numbers of sequences. A document may have any number of them.
+// fairseq, whose format it was first, has neither the edges nor their count.
 #include <algorithm>
 #include <string_view>
 
 #include "formats/flat/flat_formats.h"
 #include "formats/flat/flat_reader.h"
+#include "formats/flat/further_files.h"
 #include "formats/flat/numbers.h"
 
 namespace tokenlane {
@@ -13,17 +15,22 @@ namespace {
 using namespace std::string_view_literals;  // NOLINT(google-build-using-namespace)
 
 constexpr int64_t kHeaderBytes = 34;
+constexpr int64_t kFairseqHeaderBytes = 26;
 
-enum Partner : uint8_t { kIndex, kLabels, kLabelIndex };
+enum Partner : uint8_t { kIndex, kChatLabels, kChatLabelIndex };
 
 // Where the arrays of an index lie.
 struct Arrays {
   int64_t sequences = 0;
   int64_t edges = 0;
   int64_t width = 0;  // Of an id.
+  bool is_fairseqs = false;
 
-  [[nodiscard]] int64_t pointers_offset() const { return kHeaderBytes + (4 * sequences); }
-  [[nodiscard]] int64_t edges_offset() const { return kHeaderBytes + (12 * sequences); }
+  [[nodiscard]] int64_t lengths_offset() const {
+    return is_fairseqs ? kFairseqHeaderBytes : kHeaderBytes;
+  }
+  [[nodiscard]] int64_t pointers_offset() const { return lengths_offset() + (4 * sequences); }
+  [[nodiscard]] int64_t edges_offset() const { return lengths_offset() + (12 * sequences); }
   [[nodiscard]] int64_t end() const { return edges_offset() + (8 * edges); }
   // Some writers of packed sequences leave the table of documents empty.
   [[nodiscard]] bool has_edges() const { return edges > 1; }
@@ -39,6 +46,14 @@ struct Header {
   int64_t tokens = 0;
 };
 
+// For an index that may well be sound.
+DataError of_a_fork(const FileInfo& index, const auto&... sign) {
+  return DataError{text(index.path, ": is not an index as Megatron or fairseq writes it: ", sign...,
+                        ". If another tool wrote it, write the data again with Megatron's, or move",
+                        " this file away and give the .bin with dtype= and ends_with=. Otherwise",
+                        " restore it.")};
+}
+
 Leaf type_of_code(int code, const FileInfo& index) {
   switch (code) {
     case 1:
@@ -53,13 +68,17 @@ Leaf type_of_code(int code, const FileInfo& index) {
       return list_of(64, false);
     case 8:
       return list_of(16, true);
+    case 9:  // This and the next are fairseq's and PaddleNLP's.
+      return list_of(32, true);
+    case 10:
+      return list_of(64, true);
     case 6:
     case 7:
       throw DataError(text(
           index.path,
           ": says that its data is floats, not token ids. Write it again with an integer dtype."));
     default:
-      throw damaged(index, "it gives its ids the unknown type ", code);
+      throw of_a_fork(index, "it gives its ids the unknown type ", code);
   }
 }
 
@@ -68,7 +87,7 @@ void refuse_other_modes(Store& store, const FileInfo& index, const Arrays& array
                         Workspace& workspace) {
   if (index.size == arrays.end()) return;
   if (index.size != arrays.end() + arrays.sequences)
-    throw damaged(index, "it is longer than its header says");
+    throw of_a_fork(index, "it is longer than its header says");
   NumberReader<int8_t> modes(store, index, arrays.end(), {0, arrays.sequences}, workspace);
   for (int64_t sequence = 0; sequence < arrays.sequences; ++sequence) {
     if (modes.next() == 0) continue;
@@ -77,28 +96,42 @@ void refuse_other_modes(Store& store, const FileInfo& index, const Arrays& array
   }
 }
 
+// Megatron's own GPTDataset never looks at the edges, so many scripts write any.
+bool edges_span_sequences(Store& store, const FileInfo& index, const Arrays& arrays,
+                          Workspace& workspace) {
+  const auto edge = [&](int64_t at) {
+    return NumberReader<int64_t>(store, index, arrays.edges_offset(), {at, at + 1}, workspace)
+        .next();
+  };
+  return arrays.has_edges() && edge(0) == 0 && edge(arrays.edges - 1) == arrays.sequences;
+}
+
 Header read_header(Store& store, const FileInfo& index, Workspace& workspace) {
-  const std::vector<uint8_t> head = read_head(store, index, kHeaderBytes, workspace);
+  std::vector<uint8_t> head = read_head(store, index, kHeaderBytes, workspace);
   if (as_text(head).starts_with("TNTIDX")) {
     throw DataError(text(index.path,
                          ": has Megatron's older layout, TNTIDX, of the lazy and cached datasets.",
                          " Preprocess the text again with --dataset-impl mmap."));
   }
-  if (std::ssize(head) < kHeaderBytes ||
-      !as_text(head).starts_with("MMIDIDX\0\0\1\0\0\0\0\0\0\0"sv)) {
-    throw damaged(index, "it does not start as version 1 of Megatron's index");
-  }
+  head.resize(kHeaderBytes);  // One that is cut short then fails a check below.
+  if (!as_text(head).starts_with("MMIDIDX\0\0"sv)) throw of_a_fork(index, "it lacks MMIDIDX");
+  if (const auto version = load_unaligned<uint64_t>(&head[9]); version != 1)
+    throw of_a_fork(index, "its version is ", version);
   const Leaf leaf = type_of_code(head[17], index);
-  const Arrays arrays{load_unaligned<int64_t>(&head[18]), load_unaligned<int64_t>(&head[26]),
-                      width_of(leaf)};
+  const auto sequences = load_unaligned<int64_t>(&head[18]);
+  const bool is_fairseqs = index.size == kFairseqHeaderBytes + (12 * Int128{sequences});
+  Arrays arrays{sequences, is_fairseqs ? 0 : load_unaligned<int64_t>(&head[26]), width_of(leaf),
+                is_fairseqs};
   if (!arrays.fit_in(index)) {
     throw DataError(text(index.path, ": is cut short: its ", index.size, " bytes cannot hold the ",
                          arrays.sequences, " sequences of its header. Copy it again."));
   }
   refuse_other_modes(store, index, arrays, workspace);
   if (arrays.sequences == 0) return {leaf, arrays};
+  if (!edges_span_sequences(store, index, arrays, workspace)) arrays.edges = 0;
   const Range last{arrays.sequences - 1, arrays.sequences};
-  const int32_t length = NumberReader<int32_t>(store, index, kHeaderBytes, last, workspace).next();
+  const int32_t length =
+      NumberReader<int32_t>(store, index, arrays.lengths_offset(), last, workspace).next();
   const int64_t pointer =
       NumberReader<int64_t>(store, index, arrays.pointers_offset(), last, workspace).next();
   if (length < 0 || pointer < 0 || pointer / arrays.width > kMaxRowGroupValues) {
@@ -114,18 +147,26 @@ class MegatronReader final : public FlatReader {
  private:
   FlatLayout describe(Store& store, const ListedFile& file, Workspace& workspace) const override {
     const auto [leaf, arrays, tokens] = read_header(store, file.partners[kIndex], workspace);
-    FlatLayout layout{.writer = format().name,
-                      .ids = {leaf},
-                      .tokens = tokens,
-                      .rows = arrays.has_edges() ? arrays.edges - 1 : arrays.sequences,
-                      .notes = {{arrays.sequences, arrays.edges, arrays.width}}};
-    if (file.partners.size() > kLabels) {
-      const Header labels = read_header(store, file.partners[kLabelIndex], workspace);
-      if (labels.tokens != tokens || labels.arrays.sequences != arrays.sequences) {
-        throw damaged(file.partners[kLabelIndex], "it does not have one label for each token of ",
-                      file.info.path);
+    FlatLayout layout{
+        .writer = format().name,
+        .ids = {leaf},
+        .tokens = tokens,
+        .rows = arrays.has_edges() ? arrays.edges - 1 : arrays.sequences,
+        .notes = {{arrays.sequences, arrays.edges, arrays.width, arrays.is_fairseqs ? 1 : 0}}};
+    const auto add_labels = [&](int64_t values, int64_t index) {
+      const Header labels = read_header(store, file.partners[index], workspace);
+      if (labels.tokens == layout.tokens && labels.arrays.sequences == layout.notes[0][0])
+        layout.aligned.emplace("labels", FlatArray{.leaf = labels.leaf, .partner = values});
+    };
+    if (format().partners.size() > kChatLabels) {
+      add_labels(kChatLabels, kChatLabelIndex);
+      if (layout.aligned.empty()) {
+        throw damaged(file.partners[kChatLabelIndex],
+                      "it does not have one label for each token of ", file.info.path);
       }
-      layout.aligned.emplace("labels", FlatArray{.leaf = labels.leaf, .partner = kLabels});
+    } else if (number_of(file, kLabels) >= 0 && number_of(file, kLabelIndex) >= 0) {
+      // With other counts, the pair is the text of a JSON key that is named "label".
+      add_labels(number_of(file, kLabels), number_of(file, kLabelIndex));
     }
     return layout;
   }
@@ -134,7 +175,7 @@ class MegatronReader final : public FlatReader {
                        const OnLengths& on_lengths) const override {
     const FileInfo& index = wanted.file.partners[kIndex];
     const Note note = wanted.note(0);
-    const Arrays arrays{note[0], note[1], note[2]};
+    const Arrays arrays{note[0], note[1], note[2], note[3] != 0};
     if (!arrays.fit_in(index)) throw damaged(index, "it is not the file that was indexed");
     const Range rows = wanted.rows;
     NumberReader<int64_t> edges(store, index, arrays.edges_offset(), {rows.begin, rows.end + 1},
@@ -145,7 +186,7 @@ class MegatronReader final : public FlatReader {
     const Range sequences{sequence, last_edge(store, index, arrays, rows.end, workspace)};
     if (!Range{0, arrays.sequences}.covers(sequences))
       throw damaged(index, "its documents name sequences that it lacks");
-    NumberReader<int32_t> lengths(store, index, kHeaderBytes, sequences, workspace);
+    NumberReader<int32_t> lengths(store, index, arrays.lengths_offset(), sequences, workspace);
     NumberReader<int64_t> pointers(store, index, arrays.pointers_offset(), sequences, workspace);
     int64_t token = wanted.first_token;
     give_lengths(rows, on_lengths, [&](int64_t row) {

@@ -28,14 +28,12 @@ Leaf parse_type(std::string_view value, const FileInfo& file) {
   const auto refuse = [&](const auto&... words) {
     return DataError(text(file.path, ": holds ", words...));
   };
+  if (name == "|b1") return list_of(1, true);
+  if (name == "<f2" || name == "<f4" || name == "<f8") return list_of_floats(8 * (name[2] - '0'));
   if (value.front() == '\'' && name.size() == 3 && (name[1] == 'u' || name[1] == 'i') &&
       std::string_view("1248").find(name[2]) != std::string_view::npos) {
     if (name[0] == '>') throw refuse("big-endian integers. Save them as little-endian ones.");
     return list_of(8 * (name[2] - '0'), name[1] == 'u');
-  }
-  if (name.size() > 1 && name[1] == 'f') {
-    throw refuse("floats (", name,
-                 "), not integers. Cast them, or leave this file out with a glob.");
   }
   throw refuse(value.front() == '\'' ? name : "records",
                ", not integers. Save one array of token ids, or",

@@ -19,7 +19,7 @@ struct NpyHeader {
 };
 
 // Nothing if the file does not start as NumPy's. Throws DataError unless it holds little-endian
-// integers, row after row.
+// numbers or booleans, row after row.
 std::optional<NpyHeader> read_npy_header(Store& store, const FileInfo& file,
                                          const Workspace& workspace);
 

@@ -23,7 +23,8 @@ class NpyShardReader final : public FlatReader {
     const auto ids = read_npy_header(store, file.info, workspace);
     const auto offsets = read_npy_header(store, partner, workspace);
     if (!ids || !offsets) throw damaged(ids ? partner : file.info, "it lacks NumPy's header");
-    if (offsets->leaf.bits != 8 * kOffsetBytes || offsets->values == 0 ||
+    if (offsets->leaf.bits != 8 * kOffsetBytes || offsets->leaf.is_float != 0 ||
+        offsets->values == 0 ||
         NumberReader<int64_t>(store, partner, offsets->offset, {0, 1}, workspace).next() != 0) {
       throw DataError(
           text(partner.path, ": is not a list of 64-bit offsets that starts with 0. Restore it."));

@@ -35,6 +35,7 @@ ColumnIndexer::ColumnIndexer(const FileInfo& file, const Fields& fields, const W
              type->ToString(),
              list_of(items_have_type_ ? item.bit_width() : 8, !arrow::is_signed_integer(item.id())),
              {Chunk{}}};
+  if (arrow::is_floating(item.id())) column_.leaf = list_of_floats(item.bit_width());
   column_.leaf.role = wanted.role;
   path_ = fields.paths[number];
   if (type->id() == arrow::Type::FIXED_SIZE_LIST) {

@@ -2,6 +2,7 @@
 
 #include <arrow/extension_type.h>
 #include <arrow/type.h>
+#include <arrow/type_traits.h>
 
 #include <algorithm>
 #include <numeric>
@@ -26,6 +27,7 @@ void add_field(Fields& fields, std::shared_ptr<arrow::DataType> type, const std:
     return buffer.kind != arrow::DataTypeLayout::ALWAYS_NULL;
   });
   if (layout.variadic_spec) ++fields.end.views;
+  if (arrow::is_union(type->id())) ++fields.end.unions;
   if (type->id() != arrow::Type::STRUCT) path.reset();
   for (const auto& child : type->fields())
     add_field(fields, child->type(), name + "." + child->name(), path);
@@ -35,7 +37,7 @@ void add_field(Fields& fields, std::shared_ptr<arrow::DataType> type, const std:
 
 size_t FieldPosition::first_buffer(const BatchMetadata& batch) const {
   const auto counts = std::span(batch.variadic_counts).first(views);
-  return buffer + std::reduce(counts.begin(), counts.end());
+  return buffer + std::reduce(counts.begin(), counts.end()) + (batch.is_version_4 ? unions : 0);
 }
 
 Fields::Fields(const arrow::Schema& schema, std::string path) : columns(std::move(path)) {

@@ -15,6 +15,7 @@ struct FieldPosition {
   size_t node = 0;
   size_t buffer = 0;  // Without the further buffers of view types, whose number differs by batch.
   size_t views = 0;
+  size_t unions = 0;
 
   // The number of the field's first buffer in this batch.
   [[nodiscard]] size_t first_buffer(const BatchMetadata& batch) const;

@@ -33,6 +33,7 @@ struct BatchMetadata {
   std::vector<Range> buffers;            // Bytes of the file.
   std::vector<int64_t> variadic_counts;  // The further buffers of each field of a view type.
   int32_t codec = 0;                     // An arrow::Compression::type, for each buffer by itself.
+  bool is_version_4 = false;  // As before Arrow 1.0, when a union had a buffer for its nulls.
 };
 
 // Goes through a file from front to back, and reads no body. Its methods throw DataError, or

@@ -7,8 +7,11 @@
 #include <parquet/schema.h>
 
 #include <array>
+#include <concepts>
 #include <deque>
 #include <memory>
+
+#include "catalog/whole_number.h"
 
 namespace tokenlane {
 namespace {
@@ -51,6 +54,7 @@ class GivenPages final : public parquet::PageReader {
 
 // A float16 is passed on as its bits.
 uint16_t number(parquet::FixedLenByteArray half) { return load_unaligned<uint16_t>(half.ptr); }
+Int128 number(std::floating_point auto value) { return whole_number(value); }
 auto number(auto value) { return value; }
 
 // `Meant` is the type that the stored bits stand for.
@@ -91,12 +95,21 @@ void decode_with_arrow(const Leaf& leaf, const Page* dictionary, const Page& pag
       (is_unsigned ? read_values<parquet::Int64Type, uint64_t>
                    : read_values<parquet::Int64Type, int64_t>)(*reader, wanted, on_value);
       break;
+    case parquet::Type::FLOAT:
+      read_values<parquet::FloatType, Int128>(*reader, wanted, on_value);
+      break;
+    case parquet::Type::DOUBLE:
+      read_values<parquet::DoubleType, Int128>(*reader, wanted, on_value);
+      break;
     case parquet::Type::BOOLEAN:
       read_values<parquet::BooleanType, bool>(*reader, wanted, on_value);
       break;
     case parquet::Type::FIXED_LEN_BYTE_ARRAY:
       if (leaf.bits != 16) throw Malformed("its values are not numbers");
-      read_values<parquet::FLBAType, uint16_t>(*reader, wanted, on_value);
+      read_values<parquet::FLBAType, uint16_t>(*reader, wanted, [&](int64_t at, Int128 bits) {
+        on_value(at, leaf.role == Role::kTable ? bits
+                                               : whole_number_of_half(static_cast<uint16_t>(bits)));
+      });
       break;
     default:
       throw Malformed("its values are not integers");

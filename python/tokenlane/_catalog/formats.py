@@ -6,26 +6,42 @@ declares.
 """
 
 import contextlib
+import functools
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tokenlane import _core
-from tokenlane._catalog.discovery import Found, claims_parquet, denies_tokens, no_data, shape_of
-from tokenlane._catalog.manifests import ShardIndex, as_saved_by_datasets, shard_indexes
+from tokenlane._catalog.discovery import (
+    Found,
+    claims_parquet,
+    denies_tokens,
+    is_side_file,
+    is_visible,
+    no_data,
+    shape_of,
+)
+from tokenlane._catalog.folder import Folder, Shard
+from tokenlane._catalog.logged_tables import refuse_logged_table
+from tokenlane._catalog.manifests import (
+    ShardIndex,
+    as_saved_by_datasets,
+    saved_splits,
+    shard_indexes,
+)
+from tokenlane._catalog.members import ANY_ARRAY, BY_NAME, PARQUET, Member, members, other_data
 from tokenlane._config.paths import is_remote
 from tokenlane._config.source_parts import Hints
+from tokenlane._storage.globs import matches
 from tokenlane._support.side_by_side import side_by_side
 from tokenlane.errors import ConfigError, DataError
 
-# The first is told by its content, and the last takes any array.
-PARQUET, *BY_NAME = _core.readers()
-ANY_ARRAY = BY_NAME[-1]
-
 _LONG_SERIES = 8
+# A pair of Megatron's is named for the key that it was made from.
+_KEY_OF_NO_TOKENS = re.compile(r"_(masks?|labels?|rewards?|position_ids)_document\.bin$")
 
 # Formats that are not read: how a file of each is named, what it is, and what reads it.
 _UNREAD = [
@@ -35,20 +51,6 @@ _UNREAD = [
 ]
 # Indexes files. It gives None for one that it found at fault, if it does not raise.
 Examine = Callable[[list[_core.ListedFile]], Sequence[_core.IndexedFile | None]]
-
-
-class Member(NamedTuple):
-    """A data file and its partners, any of which may be missing."""
-
-    reader: _core.Reader
-    path: str
-    partner_paths: list[str]
-    file: _core.FileInfo | None
-    partners: list[_core.FileInfo | None]
-
-    @property
-    def is_whole(self) -> bool:
-        return all([self.file, *self.partners[: self.reader.required_partners]])
 
 
 def may_be_parquet(found: Found) -> list[_core.FileInfo]:
@@ -62,36 +64,10 @@ def may_be_parquet(found: Found) -> list[_core.FileInfo]:
         file.path
         for series in by_shape.values()
         if len(series) >= _LONG_SERIES
-        and not any(_head(found, it).startswith(b"PAR1") for it in (series[0], series[-1]))
+        and not any(found.head(it).startswith(b"PAR1") for it in (series[0], series[-1]))
         for file in series
     }
     return [file for file in found.files if file.path not in others]
-
-
-def members(found: Found, named: Container[str]) -> list[Member]:
-    """Those of the first format that has a whole one here. Empty if none has.
-
-    A partner stands for its data file, unless that is among the paths `named` by the source.
-    """
-    for reader in BY_NAME:
-        some = list(_members_of(reader, found))
-        if any(member.is_whole for member, _ in some):
-            _refuse_missing([member for member, _ in some], found)
-            return [member for member, itself in some if itself or member.path not in named]
-    for reader in reversed(BY_NAME):  # The plainest format that explains a stray partner.
-        _refuse_missing([it for it, _ in _members_of(reader, found) if not it.file], found)
-    if not found.is_one_file:
-        return []
-    file = found.files[0]
-    head = _head(found, file)
-    reader = next((it for it in BY_NAME if head.startswith(tuple(it.magics))), ANY_ARRAY)
-    return [Member(reader, file.path, [], file, [])]
-
-
-def other_data(found: Found) -> tuple[str, str] | None:
-    """A file that would be read if it lay by itself, and its format."""
-    whole = (it for reader in BY_NAME for it, _ in _members_of(reader, found) if it.is_whole)
-    return next(((member.path, member.reader.name) for member in whole), None)
 
 
 def refuse_unread_formats(found: Found) -> None:
@@ -111,64 +87,19 @@ def refuse_unread_formats(found: Found) -> None:
 
 def not_parquet(found: Found, file: _core.FileInfo) -> DataError:
     """For a file that is named as Parquet, and has no trace of it."""
-    head = _head(found, file)
+    head = found.head(file)
     if not head:
         cause = "is empty (0 bytes), not Parquet. Copy it again, or remove it"
     elif head.startswith((b"\x1f\x8b", b"\x28\xb5\x2f\xfd")):
         cause = "is compressed as a whole, so it cannot be read in ranges. Decompress it first"
+    elif head.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
+        cause = "is an Arrow file, not Parquet. Name it X.arrow"
     else:
         cause = (
             'is not a Parquet file: it neither starts nor ends with "PAR1". If it is text, '
             "`tokenlane tokenize` makes Parquet of it; otherwise restore it or leave it out"
         )
     return DataError(f"{file.path}: {cause}.")
-
-
-def _head(found: Found, file: _core.FileInfo) -> bytes:
-    return found.storage.read(file, 0, min(file.size, 16))
-
-
-def _members_of(reader: _core.Reader, found: Found) -> Iterator[tuple[Member, bool]]:
-    """Each once, in storage order, with whether the data file itself was found."""
-    suffixes, partners = reader.suffixes, reader.partners
-    endings = sorted([*suffixes, *partners], key=len, reverse=True)
-    if reader is ANY_ARRAY:  # It must not take what is left of another format's member.
-        endings = [it for other in BY_NAME for it in other.partners] + endings
-    paths, seen = {file.path for file in found.files}, set()
-    for file in found.files:
-        ending = next((it for it in endings if file.path.endswith(it)), None)
-        if ending is None or ending not in (*suffixes, *partners):
-            continue
-        stem = file.path.removesuffix(ending)
-        path = file.path if ending in suffixes else stem + suffixes[0]
-        if path in seen or (path != file.path and path in paths):
-            continue
-        seen.add(path)
-        partner_paths = [stem + it for it in partners]
-        beside = [found.neighbour(it) for it in partner_paths]
-        yield Member(reader, path, partner_paths, found.neighbour(path), beside), path in paths
-
-
-def _refuse_missing(all_members: list[Member], found: Found) -> None:
-    # A first partner that is optional holds the boundaries, so all files have it or none.
-    some_have_first = any(any(member.partners[:1]) for member in all_members)
-    for member in all_members:
-        needed = max(member.reader.required_partners, some_have_first)
-        paths = [member.path, *member.partner_paths]
-        files = [member.file, *member.partners]
-        there = next(path for path, file in zip(paths, files, strict=True) if file)
-        for path, file in list(zip(paths, files, strict=True))[: 1 + needed]:
-            if file is None:
-                raise DataError(
-                    f"{path}: is missing, and {there} needs it as {member.reader.name} data. Copy "
-                    "it again, or leave that file out with a glob."
-                )
-        is_guess = member.reader is ANY_ARRAY and not found.is_one_file
-        if is_guess and denies_tokens(member.path):
-            raise DataError(
-                f"{member.path}: by its name it holds no token ids. Leave it out with a glob, or "
-                "give a list of the files to read."
-            )
 
 
 class Taken(NamedTuple):
@@ -178,6 +109,7 @@ class Taken(NamedTuple):
     paths: list[str]  # Of its data files, in storage order.
     partners: set[str]
     shard_indexes: list[ShardIndex]
+    folder: Folder | None = None  # Unless the path is one file.
 
 
 @dataclass
@@ -215,19 +147,25 @@ class _Surveyor:
         self._named: set[str] = set()  # The paths of all the source's files.
         self._entries: dict[str, _core.IndexedFile | None] = {}  # By path.
         self._by_name: dict[str, _core.ListedFile] = {}  # The data that is not Parquet.
+        self._further: set[str] = set()  # Its masks and later pieces, which are no data themselves.
+        self._strays: dict[str, _core.FileInfo] = {}  # By their names, these hold no tokens.
 
     def run(self, listing: list[Found], where: str) -> Survey:
         named = [file for found in listing for file in found.files]
         self._named = {file.path for file in named}
         remote = any(is_remote(found.where) for found in listing)
+        with self._noting_faults():
+            for found in listing:
+                refuse_logged_table(found)
         probed = itertools.chain(*side_by_side(may_be_parquet, listing, remote))
         self._index([_core.ListedFile(it, PARQUET, [], _core.Hints()) for it in probed])
         data = side_by_side(self._data_in, listing, remote)
-        paths = dict.fromkeys(path for it in data for path in it.paths)
+        left_out = self._further | self._strays.keys()
+        paths = dict.fromkeys(path for it in data for path in it.paths if path not in left_out)
         by_name = [self._by_name[path] for path in paths if path in self._by_name]
         # The first file chooses the default column, and formats that name theirs come first.
         self._index(sorted(by_name, key=lambda it: BY_NAME.index(it.reader)))
-        result = Survey(taken=data)
+        result = Survey(taken=[self._checked(it) for it in data])
         result.data = [entry for path in paths if (entry := self._entries[path])]
         result.others = [it for path, it in self._entries.items() if it and path not in paths]
         with self._noting_faults():
@@ -252,10 +190,49 @@ class _Surveyor:
             with self._noting_faults():
                 refuse_unread_formats(found)
                 found = as_saved_by_datasets(found)
-                taken = members(found, self._named)
-                paths = [self._add(member, indexes) for member in taken]
-                partners = {path for it in taken for path in it.partner_paths}
+                taken = members(found, self._named, has_dtype=bool(self._hints.dtype))
+                paths = [self._add(member, found, indexes) for member in taken]
+                partners = {path for it in taken for path in it.partner_paths + it.further_paths}
         return Taken(found, paths, partners, indexes)
+
+    def _checked(self, taken: Taken) -> Taken:
+        found, paths, partners = taken.found, taken.paths, taken.partners
+        if found.is_one_file or not paths:
+            return taken
+        with self._noting_faults():
+            folder = self._folder_of(taken)
+            taken, read = taken._replace(folder=folder), {*paths, *partners}
+            rest = replace(found, files=[it for it in found.files if it.path not in read])
+            if others := other_data(rest, read, has_dtype=bool(self._hints.dtype)):
+                raise _two_formats(folder, found, others)
+            folder.check()
+        return taken
+
+    def _folder_of(self, taken: Taken) -> Folder:
+        found = taken.found
+        listed = {found.name_of(path): it for path, it in (found.listed or {}).items()}
+        shards = {found.name_of(path): self._shard(path) for path in taken.paths}
+        rivals = [name for name in listed if not is_side_file(name)]
+        rivals += [f"{found.name_of(it)}/" for it in found.passed]
+        return Folder(
+            found.where,
+            found.root,
+            shards,
+            picks=functools.partial(matches, found.pattern),
+            seen=listed,
+            rivals={*filter(is_visible, rivals)} - {*map(found.name_of, taken.partners)},
+            read=functools.cache(lambda name, *at: hash(found.storage.read(listed[name], *at))),
+            splits=None if found.is_split else [*map(found.name_of, saved_splits(found))],
+        )
+
+    def _shard(self, path: str) -> Shard:
+        if path in self._strays:
+            return Shard(self._strays[path].size, 0, array_type="")
+        if not (file := self._entries.get(path)) or not file.rows:
+            return Shard(0, 0)
+        rows = 0 if file.is_delimited else file.rows
+        array_type = file.dtype if file.reader is ANY_ARRAY else None
+        return Shard(file.info.size, file.tokens, rows, file.content_hash, array_type)
 
     def _is_parquet(self, found: Found, file: _core.FileInfo) -> bool:
         if file.path not in self._entries:
@@ -269,8 +246,12 @@ class _Surveyor:
             self._entries[file.path] = None
         return claims_parquet(file.path)
 
-    def _add(self, member: Member, indexes: list[ShardIndex]) -> str:
+    def _add(self, member: Member, found: Found, indexes: list[ShardIndex]) -> str:
         assert member.file is not None
+        self._further.update(member.further_paths)
+        denies = denies_tokens if member.reader is ANY_ARRAY else _KEY_OF_NO_TOKENS.search
+        if not found.is_one_file and denies(member.path):
+            self._strays[member.path] = member.file
         eos = next((index.eos for index in indexes if member.path in index.sizes), None)
         hints = self._hints
         given = _core.Hints(
@@ -279,7 +260,7 @@ class _Surveyor:
             *(-1 if it is None else it for it in (hints.ends_with, hints.starts_with, eos)),
         )
         self._by_name[member.path] = _core.ListedFile(
-            member.file, member.reader, member.partners, given
+            member.file, member.reader, member.partners + member.further, given
         )
         return member.path
 
@@ -291,6 +272,18 @@ class _Surveyor:
             if self._faults is None:
                 raise
             self._faults.append(error)
+
+
+def _two_formats(folder: Folder, found: Found, others: list[Member]) -> DataError:
+    ours, theirs = list(folder.shards), [found.name_of(it.path) for it in others]
+    partners = {found.name_of(path) for it in others for path in it.partner_paths}
+    folder = replace(folder, rivals=set(folder.rivals) - partners)
+    return DataError(
+        f"{found.where}: has data in two formats, {ours[0]} and {theirs[0]} "
+        f"({others[0].reader.name}). For the first alone, give {folder.source_of(ours)}. For the "
+        f"second alone, give {folder.source_of(theirs)}. For both, give "
+        f"{folder.source_of(ours, theirs)}."
+    )
 
 
 def _refuse_look_alikes(result: Survey) -> None:

@@ -78,9 +78,7 @@ def as_saved_by_datasets(found: Found) -> Found:
     files = found.files
     for side in found.side_files:
         folder, _, name = side.path.rpartition("/")
-        if name == "dataset_dict.json":
-            _check_splits(found, side)
-        elif name == "state.json" and b'"_data_files"' in (text := _read(found, side)):
+        if name == "state.json" and b'"_data_files"' in (text := _read(found, side)):
             files = _with_shards(files, folder, _saved_shards(found, side, text))
     cached = [file.path for file in files if _DATASETS_CACHE.fullmatch(file.path)]
     if cached and not found.is_one_file:
@@ -115,16 +113,21 @@ def _saved_shards(found: Found, state: _core.FileInfo, text: bytes) -> list[_cor
     return shards
 
 
-def _check_splits(found: Found, listing: _core.FileInfo) -> None:
-    folder = listing.path.rpartition("/")[0]
-    with _parsing(listing):
-        paths = [f"{folder}/{split}" for split in json.loads(_read(found, listing))["splits"]]
-    for path in paths:
-        if not found.neighbour(f"{path}/state.json"):
-            raise DataError(
-                f"{path}: dataset_dict.json lists this split, but it is missing. Copy it again, or "
-                "give the folder of the split that you want."
-            )
+def saved_splits(found: Found) -> Iterator[str]:
+    """The folders of the splits of each saved `DatasetDict` that was taken whole."""
+    for listing in found.side_files:
+        folder, _, name = listing.path.rpartition("/")
+        if name != "dataset_dict.json":
+            continue
+        with _parsing(listing):
+            paths = [f"{folder}/{split}" for split in json.loads(_read(found, listing))["splits"]]
+        for path in paths:
+            if not found.neighbour(f"{path}/state.json"):
+                raise DataError(
+                    f"{path}: dataset_dict.json lists this split, but it is missing. Copy it "
+                    "again, or give the folder of the split that you want."
+                )
+        yield from paths
 
 
 def _read(found: Found, file: _core.FileInfo) -> bytes:

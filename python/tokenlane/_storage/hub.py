@@ -16,7 +16,6 @@ from tokenlane._storage.bridge.failures import RequestError, Retry, explained
 from tokenlane._storage.options import secrets_in
 from tokenlane._storage.origins import is_among, origin_of
 from tokenlane._support.extras import require
-from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError, DataError, TokenlaneError
 
 CHECK_DATASET = (
@@ -110,8 +109,8 @@ def files_of_split(
                 if (path := (root / name).resolve()).is_relative_to(root):
                     path.parent.mkdir(parents=True, exist_ok=True)
                     path.touch()
-            return _resolve(url, root, chosen, split or "train", say)
-    except (TokenlaneError, Warning):
+            return _resolve(url, root, chosen, split, say)
+    except TokenlaneError:
         raise
     except Exception as error:  # A card may be wrong in any way.
         raise DataError(
@@ -152,7 +151,9 @@ def _choose_config(
     return dict(configs[wanted])
 
 
-def _resolve(url: str, root: Path, config: dict[str, Any], split: str, say: Wording) -> list[str]:
+def _resolve(
+    url: str, root: Path, config: dict[str, Any], wanted: str | None, say: Wording
+) -> list[str]:
     data_files = importlib.import_module("datasets.data_files")
     base = str(root / (config.get("data_dir") or ""))
 
@@ -160,7 +161,7 @@ def _resolve(url: str, root: Path, config: dict[str, Any], split: str, say: Word
         paths = data_files.DataFilesList.from_patterns(patterns, base_path=base)
         return {str(Path(path).resolve().relative_to(root)) for path in paths}
 
-    listed = config.get("data_files")
+    listed, split = config.get("data_files"), wanted or "train"
     found = data_files.sanitize_patterns(listed) if listed else data_files.get_data_patterns(base)
     splits = {str(name): patterns for name, patterns in found.items()}
     if split not in splits:
@@ -168,9 +169,14 @@ def _resolve(url: str, root: Path, config: dict[str, Any], split: str, say: Word
             f'{url} has no split "{split}". {say.choose.format("split")} one of: '
             f"{', '.join(splits)}."
         )
-    if not listed and (others := named_by(["**"]).difference(*map(named_by, splits.values()))):
-        warn(
-            f"{len(others):,} files of the dataset, such as {min(others)}, are named for no split, "
-            f"and are left out. {say.pick_files} to read them."
-        )
-    return list(named_by(splits[split]))
+    names = named_by(splits[split])
+    if not listed and not wanted:
+        endings = {Path(it).suffix for it in names}
+        unnamed = named_by(["**"]).difference(*map(named_by, splits.values()))
+        if others := [it for it in unnamed if Path(it).suffix in endings]:
+            raise ConfigError(
+                f"{url}: {len(others):,} of its files, such as {min(others)}, are named for no "
+                f"split. {say.choose.format('split')} train to leave them out, as `datasets` does. "
+                f"{say.pick_files} to read them."
+            )
+    return list(names)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tokenlane import _core
+from tokenlane._checks.files import doubts_of_files
 from tokenlane._checks.forecast import cost_advice, cost_rows, forecast_cost, layout_advice
 from tokenlane._config.checks import MAX_ID
 from tokenlane._config.targets import IGNORED_LABEL, TARGET_COLUMNS
@@ -61,6 +62,7 @@ def run(args: argparse.Namespace) -> int:
         _plot_lengths(lengths, spec.seq_len, args.plot)
     cost, steps = forecast_cost(opened), len(opened.epoch_around(0))
     advice = [line for it in sources.values() for line in layout_advice(it)]
+    advice += [line for it in opened.catalogs for line in doubts_of_files(it.survey, it.where)]
     advice = list(dict.fromkeys(advice + cost_advice(opened, cost)))
     if args.json:
         counts = ("files", "documents", "tokens")

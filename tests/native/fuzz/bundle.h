@@ -11,7 +11,8 @@
 
 namespace tokenlane::kit {
 
-// This comes first. Each file follows its size in two bytes: the data, then the format's partners.
+// This comes first. Each file follows its size in two bytes: the data, then the format's partners,
+// then any further ones.
 struct BundleInput {
   uint8_t format;  // Its number in the registry, after Parquet.
   uint8_t dtype;
@@ -54,6 +55,11 @@ struct Bundle {
       const bool is_there =
           !bytes.empty() || std::ssize(listed.partners) < format.required_partners;
       listed.partners.push_back(is_there ? store.add(prefix + ending, bytes) : FileInfo{});
+    }
+    while (input.rest().size() >= 2) {
+      const FileBytes bytes = next_file();
+      const std::string path = text(prefix, "further ", listed.partners.size());
+      listed.partners.push_back(bytes.empty() ? FileInfo{} : store.add(path, bytes));
     }
   }
 

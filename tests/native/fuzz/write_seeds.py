@@ -66,6 +66,9 @@ def write_parquet(folder):
     write("null_items_v2", {"input_ids": rows_with_nulls}, data_page_version="2.0")
     write("struct", {"a": [{"b": row} for row in rows]})
     write("labels", {"input_ids": rows, "labels": [row and [i - 9 for i in row] for row in rows]})
+    for kind in ("float16", "float32", "float64"):
+        labels = pa.array(rows, pa.list_(pa.float32())).cast(pa.list_(pa.type_for_alias(kind)))
+        write(kind, {"input_ids": rows, "labels": labels})
     write("flags", {"input_ids": rows, "labels": [row and [i > 9 for i in row] for row in rows]})
 
     table = pa.table({"input_ids": rows})
@@ -100,14 +103,18 @@ def write_tables(folder):
         pq.write_table(pa.table([column], schema=schema), folder / f"{name}-{layout}", **options)
 
 
-def write_bundle(path, format_name, write, dtype=0, delimiter=0, extra_column=0):
-    """As bundle.h reads it. `write(stem)` writes the files, and returns the data's path."""
+def write_bundle(path, format_name, write, dtype=0, delimiter=0, extra_column=0, further=()):
+    """As bundle.h reads it. `write(stem)` writes the files, and returns the data's path.
+
+    `further` has the names of the files that follow the format's partners.
+    """
     names = [reader.name for reader in _core.readers()]
     reader = _core.readers()[names.index(format_name)]
     content = bytes([names.index(format_name) - 1, dtype, delimiter, extra_column])
     with tempfile.TemporaryDirectory() as folder:
         data = write(Path(folder, "x"))
-        for file in [data, *(Path(folder, f"x{ending}") for ending in reader.partners)]:
+        endings = [*reader.partners, *further]
+        for file in [data, *(Path(folder, f"x{ending}") for ending in endings)]:
             stored = file.read_bytes() if file.exists() else b""
             stored = gzip.decompress(stored) if file.suffix == ".gz" else stored
             content += struct.pack("<H", len(stored)) + stored
@@ -124,6 +131,17 @@ def write_flat(folder):
         kit.write_megatron(stem.with_name("x_label_document"), [[i - 5 for i in it] for it in ROWS])
         return kit.write_megatron(stem.with_name("x_document"), ROWS, "uint16")
 
+    def labelled(stem):
+        kit.write_megatron(stem.with_name("x_label"), [[i - 5 for i in it] for it in ROWS])
+        return kit.write_megatron(stem, ROWS)
+
+    def masked(stem):
+        kit.write_npy(stem.with_name("x_mask"), MASK, "float16")
+        return kit.write_dolma(stem, ROWS, "uint16")
+
+    labels = ["_none", "_label.bin", "_label.idx"]
+    pieces = [*3 * ["_none"], "-00001-of-00002.bin", "-00002-of-00002.bin"]
+
     def matrix(stem):
         np.save(path := stem.with_suffix(".npy"), np.arange(60, dtype="i2").reshape(12, 5))
         return path
@@ -131,6 +149,10 @@ def write_flat(folder):
     for name, format_name, write, *options in [
         ("megatron", "Megatron", lambda it: kit.write_megatron(it, ROWS, "uint16")),
         ("sentences", "Megatron", lambda it: kit.write_megatron(it, ROWS, sentence=9)),
+        ("fairseq", "Megatron", lambda it: kit.write_fairseq(it, ROWS)),
+        ("pieces", "Megatron", lambda it: kit.write_pieces(it, ROWS), 0, 0, 0, pieces),
+        ("labelled", "Megatron", labelled, 0, 0, 1, labels),
+        ("masked", "Dolma", masked, 0, 0, 2, ["_mask.npy"]),
         ("neox", "GPT-NeoX", neox, 0, 0, 1),
         ("datatrove", "datatrove", lambda it: kit.write_datatrove(it, ROWS, loss=MASK), 0, 0, 2),
         ("dolma", "Dolma", lambda it: kit.write_dolma(it, ROWS, "uint16")),
@@ -144,6 +166,7 @@ def write_flat(folder):
 
 
 def write_ipc(folder):
+    floats = pa.array(ROWS[:9], pa.list_(pa.float32()))
     fixed = pa.array([None if i % 4 == 1 else [i, 1] for i in range(20)], pa.list_(pa.uint16(), 2))
     for name, rows, options in [
         ("stream", pa.table({"tokens": pa.array([*ROWS, None], pa.list_(pa.int32()))}), {}),
@@ -152,9 +175,11 @@ def write_ipc(folder):
         ("fixed", pa.table({"tokens": fixed}), {}),
         ("lz4", pa.table({"tokens": ROWS}), {"compression": "lz4"}),
         ("labels", pa.table({"tokens": ROWS[:9], "labels": MASK[:9]}), {"compression": "zstd"}),
+        ("floats", pa.table({"tokens": ROWS[:9], "labels": floats}), {}),
+        ("old", pa.table({"tokens": ROWS[:9]}), {"use_legacy_format": True}),
     ]:
         write = functools.partial(kit.write_arrow, rows=rows, batch_rows=11, **options)
-        write_bundle(folder / name, "Arrow", write, extra_column=name == "labels")
+        write_bundle(folder / name, "Arrow", write, extra_column=name in ("labels", "floats"))
 
 
 def write_checkpoints(folder, data):

@@ -26,8 +26,10 @@ _LARGE_INPUT = 10**9  # Bytes of text: some minutes of a core with the slow engi
 
 def run(spec: TokenizeSpec) -> Summary:
     share, folder = choose_part(spec.part), Folder(spec.out)
-    encoder = _open_encoder(spec, folder)
-    inputs = list_inputs(spec)
+    with _writing(spec.out):
+        begun = folder.read_manifest() or {}
+    encoder = _open_encoder(spec, begun)
+    inputs = list_inputs(spec, is_new=not begun)
     manifest, files = make_manifest(inputs, encoder), list_files(inputs)
     with _writing(spec.out), one_thread():
         # Each turn looks afresh, as other runs may begin or finish the folder at any moment.
@@ -43,10 +45,8 @@ def run(spec: TokenizeSpec) -> Summary:
     return _summarize(index, already_finished=True)
 
 
-def _open_encoder(spec: TokenizeSpec, folder: Folder) -> Encoder:
+def _open_encoder(spec: TokenizeSpec, begun: Json) -> Encoder:
     """A run that has begun keeps its chat template's date, and any lack of the config's tokens."""
-    with _writing(spec.out):
-        begun = folder.read_manifest() or {}
     return Encoder(
         spec,
         with_config_tokens=not begun or bool(begun.get("config_tokens")) or "chat" in begun,

@@ -2,15 +2,16 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 
 from tokenlane import _core
-from tokenlane._catalog.discovery import is_hidden, list_any_files
+from tokenlane._catalog.discovery import is_visible, list_any_files
+from tokenlane._catalog.logged_tables import refuse_logged_table
 from tokenlane._config.paths import HubAddress, is_remote
 from tokenlane._storage.access import Access, StoreFile
 from tokenlane._storage.bridge.failures import RequestError
@@ -78,19 +79,42 @@ class File:
         return now.info
 
 
+class Listing(NamedTuple):
+    """The files of one input. The rest is as in `Folder`, and `seen` is empty for a single file."""
+
+    root: str
+    files: list[File]
+    picks: Callable[[str], bool]
+    seen: Collection[str]
+    is_split: bool = False
+
+
 class Store(Access):
     """The loader's way to files, in a form that can be sent to a worker."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Store, (None, self.options)
 
-    def list_files(self, source: str, *, outside: Path) -> list[File]:
+    def list_files(self, source: str, spec: TokenizeSpec, *, is_new: bool) -> Listing:
         if Path(source).is_fifo() or Path(source).is_char_device():
             raise StorageError(
                 f"{source} is a pipe or a device, which cannot be read twice. Save it to a file."
             )
-        found = list_any_files(self, source, outside=os.fspath(outside))
-        return [File(it.path, name, it.size, it.version, self) for name, it in found.items()]
+        found = list_any_files(self, source, outside=os.fspath(spec.out))
+        if is_new:
+            refuse_logged_table(found)
+
+        def picks(name: str) -> bool:
+            return matches(found.pattern, name) and spec.picks(name)
+
+        files = [
+            File(it.path, found.name_of(it.path), it.size, it.version, self) for it in found.files
+        ]
+        seen = {
+            *map(found.name_of, found.listed or ()),
+            *(f"{found.name_of(it)}/" for it in found.passed),
+        }
+        return Listing(found.root, [it for it in files if spec.picks(it.name)], picks, seen)
 
 
 @dataclass(frozen=True)
@@ -141,7 +165,7 @@ def download_tokenizer(name: str) -> Path:
     return path
 
 
-def list_dataset(url: str, spec: TokenizeSpec) -> list[File]:
+def list_dataset(url: str, spec: TokenizeSpec) -> Listing:
     """The files of one config and split, or those that a pattern picks if neither is given."""
     hub = require("huggingface_hub", extra="tokenize", conda="huggingface_hub")
     if not hasattr(hub, "get_cached_repo_tree"):
@@ -165,11 +189,14 @@ def list_dataset(url: str, spec: TokenizeSpec) -> list[File]:
         with files[name].open() as file:
             return bytes(file.read())
 
-    if config or split or not (pattern or spec.files):
+    def picks(name: str) -> bool:
+        return (not pattern or matches(pattern, name)) and spec.picks(name)
+
+    if is_split := bool(config or split or not (pattern or spec.files)):
         names = files_of_split(url, list(files), read, config, split, AS_FLAGS)
     else:
         names = list(filter(_may_be_data, files))
-    return [files[it] for it in names if (not pattern or matches(pattern, it)) and spec.picks(it)]
+    return Listing(root, [files[it] for it in names if picks(it)], picks, files.keys(), is_split)
 
 
 def _with_flags(url: str, spec: TokenizeSpec) -> HubAddress:
@@ -183,5 +210,4 @@ def _with_flags(url: str, spec: TokenizeSpec) -> HubAddress:
 
 
 def _may_be_data(name: str) -> bool:
-    parts = name.split("/")
-    return parts[-1] not in _NOT_DATA and not any(map(is_hidden, parts))
+    return name.rpartition("/")[2] not in _NOT_DATA and is_visible(name)

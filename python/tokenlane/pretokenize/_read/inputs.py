@@ -4,6 +4,8 @@ The format gives the right reader for each input, whose failures are put in the 
 """
 
 import contextlib
+import fnmatch
+import functools
 import glob
 import os
 from collections.abc import Iterator
@@ -11,14 +13,15 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from tokenlane._catalog.discovery import claims_parquet
-from tokenlane._checks.files import check_series, warn_of_splits
+from tokenlane._catalog.discovery import claims_parquet, is_visible
+from tokenlane._catalog.folder import Folder, Shard
+from tokenlane._catalog.series import short_series
 from tokenlane._config.paths import is_on_hub
 from tokenlane._support.quoting import quoted
 from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError, DataError, StorageError
 from tokenlane.pretokenize._read.csv import open_csv
-from tokenlane.pretokenize._read.files import File, Store, list_dataset
+from tokenlane.pretokenize._read.files import File, HubFile, Listing, Store, list_dataset
 from tokenlane.pretokenize._read.json import open_json
 from tokenlane.pretokenize._read.parquet import ENCRYPTED, ParquetReader
 from tokenlane.pretokenize._read.records import BadFileError, Reader
@@ -64,8 +67,12 @@ def _suffixes(name: str) -> tuple[str, str]:
     return (os.path.splitext(stem)[1], last) if last in SUFFIXES else (last, "")
 
 
-def list_inputs(spec: TokenizeSpec) -> list[Input]:
-    """The sources as given, and in each the files by the bytes of their names."""
+def list_inputs(spec: TokenizeSpec, *, is_new: bool = True) -> list[Input]:
+    """The sources as given, and in each the files by the bytes of their names.
+
+    Args:
+        is_new: If not, the output was begun on these files, and goes on whatever they are.
+    """
     store = Store(None, spec.storage_options)
     # Before the first request, so that no store gets credentials that may be another's.
     store.keep_apart(spec.source)
@@ -73,23 +80,48 @@ def list_inputs(spec: TokenizeSpec) -> list[Input]:
     inputs: list[Input] = []
     for source in spec.source:
         if is_on_hub(source):
-            files = list_dataset(source, spec)
+            listing = list_dataset(source, spec)
         else:
-            files = [it for it in store.list_files(source, outside=spec.out) if spec.picks(it.name)]
-        files.sort(key=lambda file: os.fsencode(file.name))
+            listing = store.list_files(source, spec, is_new=is_new)
+        files = sorted(listing.files, key=lambda file: os.fsencode(file.name))
         if not files:
             picked = f" that --files {quoted(spec.files)} picks" if spec.files else ""
             raise StorageError(f"{source}: there is no file{picked}. Check the path.")
         found = _with_formats(source, files, spec.input_format)
         inputs += found
-        where = f"{source}/{spec.files}" if spec.files else source
-        check_series(where, [each.file.path for each in found])
+        if is_new and listing.seen:
+            folder = _folder_of(source, listing, {it.file.name: it.file for it in found})
+            folder.check()
+            for doubt in folder.doubts():
+                warn(doubt)
         _warn_of_empty_files(found)
-        warn_of_splits(source, [file.name for file in files], lambda it: f"pass --files '{it}'")
     _refuse_repeats(inputs)
     _check_expanded_glob(spec.source)
     _warn_of_idle_settings(inputs, spec)
     return inputs
+
+
+def _folder_of(source: str, listing: Listing, files: dict[str, File]) -> Folder:
+    @functools.cache
+    def read(name: str, offset: int, count: int) -> int:
+        if isinstance(
+            file := files[name], HubFile
+        ):  # Its version is a hash, and spares a download.
+            return hash(file.version)
+        with file.open() as opened:
+            opened.seek(offset)
+            return hash(opened.read(count))
+
+    return Folder(
+        source,
+        listing.root,
+        {name: Shard(it.size, it.size) for name, it in files.items()},
+        listing.picks,
+        listing.seen,
+        rivals={*filter(is_visible, listing.seen)},
+        read=read,
+        splits=None if listing.is_split else (),
+    )
 
 
 def _warn_of_idle_settings(inputs: list[Input], spec: TokenizeSpec) -> None:
@@ -107,7 +139,8 @@ def _check_expanded_glob(sources: tuple[str, ...]) -> None:
     start = os.path.commonprefix(sources).rstrip("0123456789")
     pattern = f"{glob.escape(start)}*{os.path.splitext(sources[0])[1]}"
     if sources[1:] and all(map(os.path.isfile, sources)) and {*glob.glob(pattern)} <= {*sources}:
-        check_series(pattern, sources)
+        for lack in short_series(sources, lambda it: fnmatch.fnmatchcase(it, pattern)):
+            warn(f"{lack}. If that is not meant, finish the copy or download.")
 
 
 def _warn_of_empty_files(inputs: list[Input]) -> None:
