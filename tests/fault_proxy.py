@@ -7,6 +7,7 @@ A rule takes a `Call` and answers it; `forward` is the rule that does no harm.
 """
 
 import contextlib
+import email.utils
 import http.client
 import http.server
 import itertools
@@ -149,6 +150,20 @@ def on_reads(rule):
     return when(lambda call: call.is_read, rule)
 
 
+def busy_for_a_second(as_date):
+    """A rule that asks the first read to wait, by a clock that is slow. And the reads' times."""
+    start = int(time.time()) - 60
+    now, then = (email.utils.formatdate(start + it, usegmt=True) for it in (0, 1))
+    headers = {"date": now, "retry-after": then if as_date else "1"}
+    answer, times = first(1, refuse(503, headers=headers)), []
+
+    def rule(call):
+        times.append(time.monotonic())
+        answer(call)
+
+    return on_reads(rule), times
+
+
 class _Handler(http.server.BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -170,7 +185,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         self.server.calls.append(call)
         self.server.rule(call)
 
-    do_HEAD = do_GET
+    do_HEAD = do_CONNECT = do_GET
 
 
 class FaultProxy(http.server.ThreadingHTTPServer):

@@ -112,10 +112,15 @@ def test_a_containers_role_is_renewed_before_it_expires(blob, proxy, keys, aws_f
     assert [call.access_key for call in proxy.calls] == [each["AccessKeyId"] for each in keys]
 
 
-def test_a_403_fails_at_once_when_the_provider_has_nothing_new(blob, proxy, keys, aws_files):
+@pytest.mark.parametrize("is_gone", [False, True])
+def test_a_403_fails_at_once_when_the_provider_has_nothing_new(
+    blob, proxy, keys, aws_files, is_gone
+):
     write_credentials(aws_files, default=keys[0])
-    store = open_store()
+    store = open_store(retry_seconds=2)
     assert reads_blob(store, blob)
+    if is_gone:
+        (aws_files / "credentials").unlink()
     proxy.rule = refuse(403, "AccessDenied")
     with pytest.raises(StorageError, match="403"):
         reads_blob(store, blob)

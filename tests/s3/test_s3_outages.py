@@ -1,12 +1,34 @@
 """A loader in mid-run, when the store misbehaves."""
 
 import re
+import subprocess
+import sys
 
 import pytest
-from s3_kit import STEPS, expire, open_loader, temporary_keys, write_credentials
+from s3_kit import (
+    STEPS,
+    expire,
+    open_loader,
+    open_store,
+    put_blob,
+    reads_blob,
+    temporary_keys,
+    write_credentials,
+)
 
 import making
-from fault_proxy import Call, during, first, forward, halfway, on_reads, refuse, sometimes
+from fault_proxy import (
+    Call,
+    FaultProxy,
+    busy_for_a_second,
+    during,
+    first,
+    forward,
+    halfway,
+    on_reads,
+    refuse,
+    sometimes,
+)
 from making import rows_of, take
 from tokenlane import StorageError
 
@@ -73,3 +95,39 @@ def test_an_object_deleted_or_overwritten_is_named_and_never_mixed_in(
         rows += rows_until_error(loader, f"{re.escape(url)}/part-2.parquet: .*{change}")
         assert loader.stats.retries == 0
     assert rows == reference[: len(rows)]
+
+
+@pytest.mark.parametrize("as_date", [False, True])
+def test_a_wait_that_the_server_names_is_kept(minio, proxy, options, as_date):
+    blob = put_blob(minio)
+    proxy.rule, times = busy_for_a_second(as_date)
+    assert reads_blob(open_store(options, retry_seconds=0.1), blob)
+    assert times[1] - times[0] >= 1
+
+
+@pytest.mark.parametrize(
+    ("headers", "words"),
+    [
+        ({"retry-after": "600"}, "Waiting 600 s, as the server asks"),
+        pytest.param({}, r"Retrying for up to 2\d\d s more", marks=pytest.mark.full),
+    ],
+)
+def test_a_long_retry_says_so_while_it_lasts(url, proxy, options, headers, words):
+    proxy.rule = refuse(503, headers=headers)
+    code = f"import tokenlane; tokenlane.Loader({url!r}, 8, 1, storage_options={options!r})"
+    with subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.PIPE, text=True) as job:
+        line = job.stderr.readline()
+        job.kill()
+    assert re.match(rf"tokenlane: {url}: cannot find it yet: HTTP 503\. {words}", line)
+
+
+def test_a_proxys_denial_is_not_retried(options, monkeypatch):
+    with FaultProxy(upstream_port=None) as gate:
+        gate.rule = refuse(407)
+        monkeypatch.setenv("https_proxy", gate.endpoint)
+        monkeypatch.setenv("no_proxy", "")
+        with pytest.raises(StorageError, match="The proxy denies access"):
+            open_store(options, endpoint_url="https://127.0.0.1:9", retry_seconds=1).find(
+                "s3://a/b"
+            )
+    assert len(gate.calls) == 1

@@ -1,6 +1,8 @@
 """Finding a driver, and the process that it runs in."""
 
 import contextlib
+import errno
+import ftplib
 import gc
 import os
 import signal
@@ -14,7 +16,9 @@ from store_kit import STEPS, open_loader, rows_until_error
 
 import needs
 from making import python, take
-from tokenlane import ConfigError
+from tokenlane import ConfigError, StorageError
+from tokenlane._storage.access import Access
+from tokenlane._storage.bridge.failures import Retry, explained
 
 fsspec = needs.module("fsspec")
 psutil = needs.module("psutil")
@@ -169,3 +173,41 @@ def test_the_process_ends_in_silence(site, folder):
         timeout=120,
     )
     assert (done.stdout, done.stderr) == ("0\n", "")
+
+
+@pytest.mark.parametrize(
+    ("error", "is_denial"),
+    [
+        (ftplib.error_perm("530 Login incorrect."), True),
+        (type("AuthenticationException", (Exception,), {})("Authentication failed."), True),
+        (type("SMBOSError", (OSError,), {})(errno.EACCES, "No."), True),
+        (ftplib.error_temp("421 Too many connections."), False),
+        (OSError("Cannot connect to forbidden-books.example"), False),
+    ],
+    ids=str,
+)
+def test_only_a_denial_is_not_retried(memory, error, is_denial):
+    class Failing(type(memory)):
+        @classmethod
+        def _strip_protocol(cls, path):
+            return super()._strip_protocol(path.removeprefix("failing://"))
+
+        def cat_file(self, path, start, end):
+            raise error
+
+    fsspec.register_implementation("failing", Failing, clobber=True)
+    access = Access(None, {"retry_seconds": 0.2})
+    access.reach(url := "failing://corpus/part-0.parquet")
+    with pytest.raises(StorageError, match="credentials" if is_denial else "still after"):
+        access.storage.read(access.storage.find(url).info, 0, 4)
+    assert (access.storage.retries == 0) == is_denial
+
+
+@pytest.mark.parametrize("is_revoked", [False, True])
+def test_a_token_that_is_revoked_is_told_from_one_that_cannot_be_fetched(is_revoked):
+    """gcsfs calls both a 401."""
+    google, gcsfs = needs.module("google.auth.exceptions"), needs.module("gcsfs.retry")
+    error = gcsfs.HttpError({"code": 401, "message": "Invalid Credentials"})
+    error.__cause__ = google.RefreshError("invalid_grant")
+    error.__cause__.__cause__ = None if is_revoked else google.TransportError("no route")
+    assert explained(error, []).retry == (Retry.NEVER if is_revoked else Retry.IF_IT_HAS_WORKED)

@@ -13,9 +13,20 @@ from store_kit import STEPS, open_loader, rows_until_error
 import making
 import needs
 import tokenlane
-from fault_proxy import Call, altered, first, forward, halfway, on_reads, refuse, sometimes
+from fault_proxy import (
+    Call,
+    altered,
+    busy_for_a_second,
+    first,
+    forward,
+    halfway,
+    on_reads,
+    refuse,
+    sometimes,
+)
 from making import take
 from tokenlane import ConfigError, Source, StorageError
+from tokenlane._storage.access import Access
 from tokenlane.cli import main
 
 
@@ -71,10 +82,12 @@ def test_a_file_that_changes_is_never_mixed_in(site, folder, content):
         assert loader.stats.retries == 0
 
 
-def test_a_refusal_is_an_error_that_loses_nothing(site, folder, reference):
-    with open_loader(site.upload(folder), site.options | {"retry_seconds": 0.5}) as loader:
-        site.proxy.rule = on_reads(refuse(403, "AccessDenied"))
-        rows = rows_until_error(loader, r"part-\d\.parquet: cannot read it: .*(403|Forbidden)")
+@pytest.mark.parametrize("denial", [refuse(403, "AccessDenied"), refuse(401)])
+def test_a_denial_is_an_error_at_once_that_loses_nothing(site, folder, reference, denial):
+    with open_loader(site.upload(folder), site.options | {"retry_seconds": 5}) as loader:
+        site.proxy.rule = on_reads(denial)
+        at_once = r"part-\d\.parquet: cannot read it: (?!.*still after).*(40[13]|Forbidden)"
+        rows = rows_until_error(loader, at_once)
         site.proxy.rule = forward
         assert rows + take(loader, STEPS - loader.step) == reference
 
@@ -190,3 +203,14 @@ def test_one_stores_options_never_go_to_another(sites, folder):
     open_loader(sources, hub.options).close()
     assert hub.options["token"] not in str([call.headers for call in web.proxy.calls])
     assert hub.options["token"] not in repr(Source("a", storage_options=hub.options))
+
+
+@pytest.mark.parametrize("as_date", [False, True])
+def test_a_wait_that_the_server_names_is_kept(site, as_date):
+    site.put(url := f"{site.new_folder()}/blob", b"content")
+    access = Access(None, site.options | {"retry_seconds": 0.1})
+    access.reach(url)
+    info = access.storage.find(url).info
+    site.proxy.rule, times = busy_for_a_second(as_date)
+    assert access.storage.read(info, 0, 7) == b"content"
+    assert times[1] - times[0] >= 1

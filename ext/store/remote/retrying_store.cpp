@@ -1,7 +1,11 @@
+#include <unistd.h>
+
 #include <algorithm>
+#include <cmath>
 #include <functional>
 #include <iterator>
 #include <random>
+#include <tuple>
 #include <utility>
 
 #include "store/remote/driver.h"
@@ -23,6 +27,9 @@ constexpr Seconds kBriefly{2};
 constexpr int kMostCures = 3;
 // So many of the waits that a server asks for come on top of `retry_seconds`.
 constexpr int kHoldsForgiven = 3;
+// A request that is held up for this long is told of, and then a store is silent for a while.
+constexpr Seconds kWorthTelling{10};
+constexpr std::chrono::minutes kBetweenTellings{1};
 
 // The pauses in one run of failures: each a random share of a limit that doubles, so that ranks
 // which failed together do not come back together.
@@ -108,6 +115,7 @@ class RetryingStore final : public Store {
       const std::function<bool()>& has_moved = [] { return false; }) {
     const Gate::Permit permit = in_flight_.get(options_.requests_in_flight).enter(1, stop);
     std::optional<Backoff> backoff;
+    auto last_moved = Clock::now();
     for (int cures = 0; wait_until_welcome(stop); ++traffic_.retries) {
       try {
         attempt();
@@ -116,11 +124,17 @@ class RetryingStore final : public Store {
       } catch (const RequestError& failure) {
         if (stop.stop_requested()) break;
         const bool moved = has_moved();
-        if (moved) has_worked_ = true;
+        if (moved) {
+          has_worked_ = true;
+          last_moved = Clock::now();
+        }
         if (moved || !backoff) backoff.emplace();
         if (failure.cured && ++cures <= kMostCures) continue;
         const Seconds patience = patience_with(failure);
         if (backoff->elapsed() >= patience) give_up(path, action, failure, patience);
+        if (Clock::now() - last_moved + failure.hold_off >= kWorthTelling) {
+          tell(path, action, failure, patience - backoff->elapsed());
+        }
         hold_off(failure.hold_off);
         backoff->pause(patience, stop);
       }
@@ -145,6 +159,21 @@ class RetryingStore final : public Store {
         text(path, ": cannot ", action, ": ", failure.found, after, ". ", failure.advice));
   }
 
+  // Straight to stderr: any rank may be the one that is held up, and Python may not be looking.
+  void tell(const std::string& path, const char* action, const RequestError& failure,
+            Seconds left) {
+    auto due = next_telling_.load();
+    const auto now = Clock::now();
+    if (now < due || !next_telling_.compare_exchange_strong(due, now + kBetweenTellings)) return;
+    const std::string wait =
+        failure.hold_off > Seconds()
+            ? text("Waiting ", failure.hold_off.count(), " s, as the server asks")
+            : text("Retrying for up to ", std::ceil(left.count()), " s more (retry_seconds)");
+    const std::string line =
+        text("tokenlane: ", path, ": cannot ", action, " yet: ", failure.found, ". ", wait, ".\n");
+    std::ignore = ::write(STDERR_FILENO, line.data(), line.size());
+  }
+
   // A limit on the rate is for all requests, not only for the one that met it.
   void hold_off(Seconds length) {
     const auto end = Clock::now() + std::chrono::duration_cast<Clock::duration>(length);
@@ -165,6 +194,7 @@ class RetryingStore final : public Store {
   PerProcess<Gate> in_flight_;
   std::atomic<bool> has_worked_ = false;
   std::atomic<Clock::time_point> welcome_from_;
+  std::atomic<Clock::time_point> next_telling_;
 };
 
 }  // namespace

@@ -44,8 +44,7 @@ Credentials::Renewal Credentials::renew(const AWSCredentials& refused) {
     providers_ = new_providers();
     ask();
   }
-  if (!same_keys(latest_, refused)) return Renewal::kNew;
-  return answered_ ? Renewal::kSame : Renewal::kNoAnswer;
+  return same_keys(latest_, refused) ? Renewal::kSame : Renewal::kNew;
 }
 
 Credentials::Providers Credentials::new_providers() const {
@@ -55,15 +54,13 @@ Credentials::Providers Credentials::new_providers() const {
 }
 
 void Credentials::ask() {
-  answered_ = false;
-  for (size_t i = 0; i < providers_.size() && !answered_; ++i) {
+  for (size_t i = 0; i < providers_.size(); ++i) {
     if (chosen_.value_or(i) != i) continue;
     AWSCredentials given = providers_[i]->GetAWSCredentials();
-    answered_ = !given.GetAWSAccessKeyId().empty() && !given.GetAWSSecretKey().empty();
-    if (answered_) {
-      chosen_ = i;
-      latest_ = std::move(given);
-    }
+    if (given.GetAWSAccessKeyId().empty() || given.GetAWSSecretKey().empty()) continue;
+    chosen_ = i;
+    latest_ = std::move(given);
+    return;
   }
 }
 

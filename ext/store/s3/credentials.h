@@ -20,7 +20,7 @@ class Credentials final : public Aws::Auth::AWSCredentialsProvider {
   // While no provider answers, these are the last that one gave. Empty if none ever did.
   Aws::Auth::AWSCredentials GetAWSCredentials() override;
 
-  enum class Renewal : uint8_t { kFixed, kSame, kNew, kNoAnswer };
+  enum class Renewal : uint8_t { kFixed, kSame, kNew };
 
   // Asks the providers afresh, because the server turned down `refused`. This finds keys that carry
   // no expiry, such as those in a file that another program rewrites.
@@ -40,7 +40,6 @@ class Credentials final : public Aws::Auth::AWSCredentialsProvider {
   Providers providers_ GUARDED_BY(mutex_);
   // The one that answered first. The others are never asked again: they are other identities.
   std::optional<size_t> chosen_ GUARDED_BY(mutex_);
-  bool answered_ GUARDED_BY(mutex_) = false;
   Aws::Auth::AWSCredentials latest_ GUARDED_BY(mutex_);
 };
 

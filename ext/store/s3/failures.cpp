@@ -1,5 +1,6 @@
 #include "store/s3/failures.h"
 
+#include <aws/core/utils/DateTime.h>
 #include <aws/s3/S3ErrorMarshaller.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -7,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <charconv>
 #include <string_view>
 
 #include "support/errors.h"
@@ -15,6 +17,8 @@ namespace tokenlane::s3 {
 namespace {
 
 using enum Failure::Kind;
+
+constexpr int64_t kLongestHoldSeconds = 3600;
 
 constexpr const char* kCheckEndpoint =
     "Check the endpoint (AWS_ENDPOINT_URL, or endpoint_url in storage_options), the network and "
@@ -60,9 +64,26 @@ std::string servers_words(const std::string& message) {
   return at == std::string::npos ? message : message.substr(at + kEndOfOwn.size());
 }
 
+// A date counts from the reply's own, since this machine's clock may be off.
+Seconds named_wait(Aws::Http::HeaderValueCollection headers) {
+  using Aws::Utils::DateFormat;
+  using Aws::Utils::DateTime;
+  const std::string& after = headers["retry-after"];
+  int64_t seconds = 0;
+  std::from_chars(after.data(), after.data() + after.size(), seconds);
+  if (const DateTime until(after, DateFormat::RFC822); until.WasParseSuccessful()) {
+    const DateTime sent(headers["date"], DateFormat::RFC822);
+    seconds = until.Seconds() - (sent.WasParseSuccessful() ? sent : DateTime::Now()).Seconds();
+  }
+  return Seconds(std::clamp<int64_t>(seconds, 0, kLongestHoldSeconds));
+}
+
 Failure diagnose_break(const std::string& found, Exchange::Break where) {
   if (where == Exchange::Break::kMidway) return bad_reply(found);
   if (where == Exchange::Break::kNoConnection) return {kNoAccess, found, kCheckEndpoint};
+  if (where == Exchange::Break::kProxyDenied) {
+    return {kLasting, found, "The proxy denies access. Check the proxy variables and their login."};
+  }
   return {kNoAccess, found,
           "If a private authority signed the server's certificate, name its PEM file in "
           "AWS_CA_BUNDLE, or as ca_bundle in storage_options."};
@@ -112,6 +133,7 @@ Failure diagnose(const Aws::S3::S3Error& error, const Exchange& exchange) {
   Failure failure = diagnose_status(status, code, found);
   if (status == 301 || status == 307 || status == 400) failure.region = region_in(error);
   if (status == 307 || status == 308) failure.location = exchange.location;
+  if (failure.kind == kPassing) failure.hold_off = named_wait(error.GetResponseHeaders());
   return failure;
 }
 

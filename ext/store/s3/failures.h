@@ -27,6 +27,7 @@ struct Failure {
   // Where to try instead, if the reply says: a region from now on, or a URL this once.
   std::string region;
   std::string location;
+  Seconds hold_off{};  // As the reply's Retry-After has it.
   // What the session has made of it.
   RequestError::Retry retry = RequestError::Retry::kNever;
   bool cured = false;
@@ -34,6 +35,7 @@ struct Failure {
   [[nodiscard]] RequestError error() const {
     RequestError made(retry, found, advice);
     made.cured = cured;
+    made.hold_off = hold_off;
     return made;
   }
 };

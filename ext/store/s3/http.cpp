@@ -100,6 +100,12 @@ class Transfer {
     return sent > 0;
   }
 
+  [[nodiscard]] bool proxy_denies() const {
+    long status = 0;
+    curl_easy_getinfo(easy_, CURLINFO_HTTP_CONNECTCODE, &status);
+    return status == 401 || status == 403 || status == 407;
+  }
+
   void read_head() {
     long status = 0;
     curl_easy_getinfo(easy_, CURLINFO_RESPONSE_CODE, &status);
@@ -148,6 +154,8 @@ class Transfer {
     if (code == CURLE_WRITE_ERROR) return "the reply is longer than what was asked for";
     if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE) {
       exchange_.broke = Exchange::Break::kUntrusted;
+    } else if (proxy_denies()) {
+      exchange_.broke = Exchange::Break::kProxyDenied;
     } else if (!connected() || code == CURLE_UNSUPPORTED_PROTOCOL) {
       exchange_.broke = Exchange::Break::kNoConnection;
     }

@@ -37,7 +37,7 @@ struct Exchange {
   std::function<bool(const Aws::Http::HttpResponse&)> accepts;
   size_t received = 0;  // Good bytes at the start of `into`, even if the connection then broke.
 
-  enum class Break : uint8_t { kMidway, kNoConnection, kUntrusted };
+  enum class Break : uint8_t { kMidway, kNoConnection, kUntrusted, kProxyDenied };
   Break broke = Break::kMidway;  // Where, if the SDK reports a network error.
 };
 

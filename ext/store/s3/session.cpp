@@ -98,7 +98,7 @@ void Session::look_for_remedy(Failure& failure, const AWSCredentials& used) {
 
   const Credentials::Renewal renewal = credentials_->renew(used);
   failure.cured = renewal == kNew;
-  if (renewal == kNoAnswer || (failure.kind == kExpired && renewal != kFixed)) {
+  if (failure.kind == kExpired && renewal != kFixed) {
     failure.retry = RequestError::Retry::kIfItHasWorked;
   }
 }

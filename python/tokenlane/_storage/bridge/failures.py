@@ -1,7 +1,13 @@
 """Why a request failed, whether waiting can help, and what the user can do."""
 
+import contextlib
+import datetime
+import email.utils
 import enum
+import errno
+import math
 import re
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -12,6 +18,13 @@ _START_AGAIN = (
 )
 _CHECK_ACCESS = "Check the credentials, and that they may list and read here."
 _CHECK_SETTINGS = "Check the URL, storage_options, the network and any proxy variables."
+# A driver with no HTTP status to show tells of a denial in the name of an exception's class, as
+# paramiko, smbprotocol and ftplib do, or in the first word of its message, as gcsfs does.
+_DENIED = re.compile(
+    r"Forbidden|Unauthori[sz]ed|(Access|Permission) ?Denied|(SMB)?Authentication|LogonFailure"
+    r"|BadHostKey|error_perm",
+    re.IGNORECASE,
+)
 
 
 class Retry(enum.IntEnum):
@@ -39,7 +52,7 @@ class MisconfiguredError(RequestError):
 
 
 def for_status(status: int, found: str, headers: Mapping[str, str]) -> RequestError:
-    if status in (401, 403):
+    if status in (401, 403, 407):
         return RequestError(found, advice=_CHECK_ACCESS)
     if status in (404, 410):
         return RequestError(found, advice=f"It was deleted or moved. {_START_AGAIN}")
@@ -49,12 +62,27 @@ def for_status(status: int, found: str, headers: Mapping[str, str]) -> RequestEr
         return RequestError(found, advice=_CHECK_SETTINGS)
     advice = "Lower requests_in_flight." if status == 429 else "Check the server and the network."
     failure = RequestError(found, Retry.ALWAYS, advice)
-    said = {name.lower(): value for name, value in headers.items()}
-    # The Hub tells the time to the end of its window with every reply, not only with a refusal.
-    window = re.search(r"\bt=(\d+)", said.get("ratelimit", "")) if status == 429 else None
-    if seconds := window or re.fullmatch(r"(\d+)", said.get("retry-after", "")):
-        failure.hold_off = min(int(seconds[1]), _LONGEST_HOLD)
+    wait = _named_wait(status, {name.lower(): value for name, value in headers.items()})
+    failure.hold_off = math.ceil(min(max(wait, 0), _LONGEST_HOLD))
     return failure
+
+
+def _named_wait(status: int, headers: Mapping[str, str]) -> float:
+    """In seconds. A date counts from the reply's own, since this machine's clock may be off."""
+    # The Hub tells the time to the end of its window with every reply, not only with a refusal.
+    window = re.search(r"\bt=(\d+)", headers.get("ratelimit", "")) if status == 429 else None
+    after = headers.get("retry-after", "")
+    if seconds := window or re.fullmatch(r"(\d+(\.\d+)?)", after):
+        return float(seconds[1])
+    return _time_of(after) - (_time_of(headers.get("date", "")) or time.time())
+
+
+def _time_of(date: str) -> float:
+    """0 if it is no date."""
+    with contextlib.suppress(ValueError, OverflowError):
+        parsed = email.utils.parsedate_to_datetime(date)
+        return parsed.replace(tzinfo=parsed.tzinfo or datetime.UTC).timestamp()
+    return 0
 
 
 def explained(error: Exception, secrets: Iterable[str]) -> RequestError:
@@ -69,14 +97,27 @@ def explained(error: Exception, secrets: Iterable[str]) -> RequestError:
 
 def _diagnose(error: Exception) -> RequestError:
     found = f"{type(error).__name__}: {error}".removesuffix(": ")
-    for cause in _with_causes(error):
-        if reply := _reply_in(cause):
-            return for_status(reply[0], f"HTTP {reply[0]} ({error})", reply[1])
-    if isinstance(error, FileNotFoundError | PermissionError):
-        return for_status(404 if isinstance(error, FileNotFoundError) else 403, found, {})
+    causes = list(_with_causes(error))
+    # gcsfs calls it a 401 even if the server of tokens is only out of reach.
+    if any(getattr(it, "retryable", 0) or type(it).__name__ == "TransportError" for it in causes):
+        return RequestError(f"{found} ({causes[-1]})", Retry.IF_IT_HAS_WORKED, _CHECK_SETTINGS)
+    if reply := next(filter(None, map(_reply_in, causes)), None):
+        return for_status(reply[0], f"HTTP {reply[0]} ({error})", reply[1])
+    if isinstance(error, FileNotFoundError):
+        return for_status(404, found, {})
+    if any(map(_is_denial, causes)):
+        return for_status(403, found, {})
     if isinstance(error, TypeError | ImportError | NotImplementedError):
         return MisconfiguredError(found)
     return RequestError(found, Retry.IF_IT_HAS_WORKED, _CHECK_SETTINGS)
+
+
+def _is_denial(error: BaseException) -> bool:
+    words = [str(error), *(it.__name__ for it in type(error).__mro__)]
+    is_named = any(map(_DENIED.match, words))
+    return (
+        is_named or isinstance(error, PermissionError) or getattr(error, "errno", 0) == errno.EACCES
+    )
 
 
 def _with_causes(error: BaseException | None) -> Iterator[BaseException]:

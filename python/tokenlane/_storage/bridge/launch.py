@@ -39,7 +39,7 @@ _SCHEMES = {
     "s3": Scheme("s3:S3", ("s3fs",), extra="s3"),
     "hf": Scheme("hub:Hub", ("fsspec", "aiohttp", "huggingface_hub"), extra="hub"),
     **dict.fromkeys(["http", "https"], Scheme("http:Http", ("fsspec", "aiohttp"), extra="http")),
-    **dict.fromkeys(["gs", "gcs"], Scheme(_ANY.driver, ("gcsfs",), extra="gcs")),
+    **dict.fromkeys(["gs", "gcs"], Scheme("gcs:Gcs", ("gcsfs",), extra="gcs")),
     **dict.fromkeys(["az", "abfs", "abfss"], Scheme(_ANY.driver, ("adlfs",), extra="azure")),
 }
 
