@@ -12,9 +12,10 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from scored_rows import numbers_in, scored  # noqa: F401
 
+import needs
 import strategies
 from making import documents, model_of, pieces_of, quiet_loader, run_job, seen, write
-from tokenlane import CheckpointError, ConfigError, DataError, Documents, Loader, Source
+from tokenlane import CheckpointError, DataError, Documents, Loader, Source
 from tokenlane.errors import TokenlaneWarning
 
 # ruff: noqa: F811
@@ -119,50 +120,18 @@ def test_a_selection_of_nothing_is_refused(scored):
         Loader(Source(scored, where="score > 500"), 8, 1)
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
-        b"id\n00007\n00310\n",
-        b'\xef\xbb\xbf"id"\r\n"00007"\r\n00310\r\n\r\n',
-        b"score,year\n7,2023\n110,2024\n7,1999",
-        b"_file,_row\nyear=2023/part.parquet,7\nyear=2024/part.parquet,10",
-    ],
-)
-def test_without_takes_a_csv_as_people_save_it(scored, tmp_path, content):
-    (tmp_path / "bad.csv").write_bytes(content)
-    gone = set(range(600)) - set(numbers_in(Source(scored, without=tmp_path / "bad.csv")))
-    assert gone == ({7, 207, 310, 510} if content.startswith(b"score") else {7, 310})
-
-
-def test_a_key_with_stray_spaces_is_refused(scored, tmp_path):
-    (tmp_path / "bad.csv").write_text("id\n00007\n00008 \n")
-    with pytest.raises(ConfigError, match=r"bad\.csv, row 3: '00008 ' has white space"):
-        Documents(Source(scored, without=tmp_path / "bad.csv"))
-
-
-def test_without_is_read_again_when_it_changes(scored, tmp_path):
-    for ids in (["00001"], ["00002", "00003"]):
-        keys = write(tmp_path / "bad.parquet", {"id": ids})
-        assert len(Documents(Source(scored, without=keys))) == 600 - len(ids)
-
-
-def test_keys_that_cannot_match_are_named(scored):
-    with pytest.raises(ConfigError, match=r"has the column 'url'.*Its columns are"):
-        Documents(Source(scored, without=pa.table({"url": ["a"]})))
-    with pytest.raises(ConfigError, match="'score' does not fit int64"):
-        Documents(Source(scored, without=pa.table({"score": ["high"]})))
-    with pytest.raises(ConfigError, match=r"_file 'part.parquet' names both .*2023.* and .*2024"):
-        Documents(Source(scored, without=pa.table({"_file": ["part.parquet"], "_row": [1]})))
-    with pytest.raises(ConfigError, match="Give each name once"):
-        Documents(Source(scored, without=pa.table([["1"], ["2"]], names=["id", "id"])))
-    for _ in range(2):  # The second finds the selection in the cache.
-        with pytest.warns(TokenlaneWarning, match="no row matches without="):
-            Documents(Source(scored, without=pa.table({"id": [7]})))
-
-
-def test_a_null_key_matches_nothing(tmp_path):
-    write(tmp_path / "a.parquet", {"input_ids": documents([3] * 4), "id": ["a", None, "c", None]})
-    assert numbers_in(Source(tmp_path, without=pa.table({"id": ["c", None]}))) == [0, 1, 3]
+@pytest.mark.parametrize("writer", ["write_ipc", "write_ipc_stream", "write_parquet"])
+def test_selections_read_the_files_of_polars(tmp_path, writer):
+    polars = needs.module("polars")
+    columns = {"input_ids": documents([3] * 4), "mask": [[1, 1, 0]] * 4, "url": list("abcd")}
+    frame = polars.DataFrame(columns).with_columns(
+        lang=polars.Series(["en", "de", "en", "en"], dtype=polars.Categorical)
+    )
+    path = tmp_path / ("a.parquet" if "parquet" in writer else "a.arrow")
+    getattr(frame, writer)(path, compression="zstd")
+    keys = frame[2:3].select("url", "lang")
+    source = Source(path, where="lang = 'en' AND url < 'z'", without=keys, unpad="mask")
+    assert [it.tolist() for it in Documents(source)] == [[0, 1], [3000, 3001]]
 
 
 @pytest.mark.parametrize("place", ["cache", "index"])

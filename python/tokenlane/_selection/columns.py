@@ -1,10 +1,12 @@
 """What is known of a file's rows apart from their tokens, as Arrow tables."""
 
+import contextlib
 import functools
 import re
 import textwrap
 import urllib.parse
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -43,14 +45,16 @@ class FileColumns:
     """A file's own columns, its partitions, and `_tokens`, `_file` and `_row`."""
 
     def __init__(self, store: _core.Store, file: _core.IndexedFile, partitions: Partitions) -> None:
-        self.path = file.info.path
+        self.path, self.rows = file.info.path, file.rows
         self._file = file
-        own, self._stored = _open(file.reader.name, StoreFile(store, file.info))
+        with self._reading("its schema"):
+            own, self._stored = _open(file.reader.name, StoreFile(store, file.info))
         self._constants = {name: it for name, it in partitions.items() if name not in own.names}
         self._constants["_file"] = pa.scalar(self.path.encode(errors="replace").decode())
         added = {name: it.type for name, it in self._constants.items()}
         added |= {"_tokens": pa.int64(), "_row": pa.int64()}
-        self._own = [name for name in own.names if name not in added]
+        # Of two columns with the very same name, neither can be the one that is meant.
+        self._own = [it for it in own.names if it not in added and own.get_field_index(it) >= 0]
         self.schema = pa.schema([*(it for it in own if it.name in self._own), *added.items()])
 
     def describe(self) -> str:
@@ -82,12 +86,17 @@ class FileColumns:
         types = [self.schema.field(name).type for name in names]
         is_wide = any(not pa.types.is_primitive(it) for it in types)
         rows = _TOKENS_AT_ONCE * file.rows // (file.tokens + 1) + 1 if is_wide else _ROWS_AT_ONCE
-        try:
+        with self._reading(str(names)):
             yield from filter(None, self._stored(min(rows, _ROWS_AT_ONCE), columns=names))
+
+    @contextlib.contextmanager
+    def _reading(self, what: str) -> Iterator[None]:
+        try:
+            yield
         except (pa.ArrowException, OSError) as error:
             if not type(error).__module__.startswith(("pyarrow", "builtins")):
                 raise
-            raise DataError(f"{self.path}: cannot read {names}: {error}. Restore it.") from None
+            raise DataError(f"{self.path}: cannot read {what}: {error}. Restore it.") from None
 
 
 def _open(format_name: str, file: StoreFile) -> tuple[pa.Schema, Batches]:
@@ -99,11 +108,24 @@ def _open(format_name: str, file: StoreFile) -> tuple[pa.Schema, Batches]:
         )
         return reader.schema_arrow, functools.partial(reader.iter_batches, use_threads=False)
     if format_name == "Arrow":
-        start = 8 if file.read(6) == b"ARROW1" else 0  # A file holds a stream from there.
-
-        def stream() -> pa.RecordBatchReader:
-            file.seek(start)
-            return pa.ipc.open_stream(file)
-
-        return stream().schema, lambda _, columns: (it.select(columns) for it in stream())
+        return _open_arrow(file)
     return pa.schema([]), lambda _, columns: ()
+
+
+def _open_arrow(file: StoreFile) -> tuple[pa.Schema, Batches]:
+    has_footer = file.read(6) == b"ARROW1"  # Only that says where such a file's messages lie.
+
+    def reader(fields: list[int] | None = None) -> Any:
+        file.seek(0)
+        options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False)
+        return (pa.ipc.open_file if has_footer else pa.ipc.open_stream)(file, options=options)
+
+    def batches(rows: int, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        stored = reader(list(map(schema.get_field_index, columns)))
+        if has_footer:
+            stored = map(stored.get_batch, range(stored.num_record_batches))
+        for batch in stored:
+            yield from (batch.slice(first, rows) for first in range(0, len(batch), rows))
+
+    schema = reader().schema
+    return schema, batches

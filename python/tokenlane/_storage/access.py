@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import functools
+import hashlib
 import io
 import os
 import threading
@@ -32,6 +33,8 @@ from tokenlane._storage.origins import (
     with_fsspecs,
 )
 from tokenlane.errors import ConfigError
+
+_BYTES_HASHED_AT_ONCE = 2**23
 
 
 class Access:
@@ -216,6 +219,13 @@ class StoreFile(io.RawIOBase):
         data = self.read(len(buffer))
         buffer[: len(data)] = data
         return len(data)
+
+    def sha256(self) -> str:
+        """Of the rest. `hashlib.file_digest` would make a request for each 256 KiB."""
+        digest = hashlib.sha256()
+        while data := self.read(_BYTES_HASHED_AT_ONCE):
+            digest.update(data)
+        return digest.hexdigest()
 
 
 # Threads, then clients, then the SDK: left to C++'s destructors, that crashes beside torch. So
