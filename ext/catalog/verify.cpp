@@ -31,6 +31,7 @@ void verify_row_group(Store& store, ChunkRef tokens, const Demands& demands, Wor
     add(tokens, row, lengths[row], " tokens, more than ", demands.longest_row, ".");
   }
   for (int32_t number = 1; number < columns; ++number) {
+    if (demands.columns[number].role != Role::kAligned) continue;
     const std::vector<int64_t> others =
         read_row_lengths(store, tokens.in_column(number), workspace);
     for (int64_t row = 0; row < std::min(std::ssize(lengths), std::ssize(others)); ++row) {

@@ -14,7 +14,7 @@ struct Verdict {
 };
 
 struct Demands {
-  std::vector<WantedColumn> columns;  // The tokens, then any aligned ones.
+  std::vector<WantedColumn> columns;  // The tokens, then any others.
   int64_t vocabulary = 0;
   int64_t longest_row = 0;  // 0 for any length.
 };
