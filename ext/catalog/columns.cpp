@@ -126,7 +126,7 @@ size_t Columns::find(const std::string& name, Role role) const {
                          ", but a table takes numbers, booleans and times: alone, in lists, or in",
                          " lists of lists.", likely_cure(*field)));
   }
-  if (!fits(*field->type, role) && !(role == Role::kAligned && is_mask_of_floats(*field))) {
+  if (!fits(*field->type, role) && (role != Role::kAligned || !is_mask_of_floats(*field))) {
     throw DataError(text(path_, ": column \"", wanted, "\" is ", field->type->ToString(),
                          ", not a list of integers", role == Role::kAligned ? " or booleans." : ".",
                          likely_cause(*field->type), " ", advice(role)));

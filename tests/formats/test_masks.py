@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 from format_kit import write_arrow, write_dolma, write_megatron, write_npy
 
+import needs
 from making import command, documents, random_lengths, read_documents, take, ways_on, write
 from tokenlane import DataError, Loader, Source
 
@@ -89,6 +90,21 @@ def test_a_mask_that_is_lost_or_cut_short_is_refused(tmp_path):
     write_megatron(tmp_path / "x_label_document", LABELS).unlink()
     with pytest.raises(DataError, match=r"x_label_document\.bin: is missing"):
         Loader(text, 4, 1)
+
+
+def test_with_no_setting_the_prompt_is_no_target(tmp_path):
+    for name in ("neox", "olmo"):
+        (tmp_path / name).mkdir()
+    write_megatron(tmp_path / "neox/x_text_document", ROWS)
+    write_megatron(tmp_path / "neox/x_label_document", LABELS)
+    write_olmo(tmp_path / "olmo")
+    expected = sorted(it for row in LABELS for it in row[1:] if it != -100)
+    for source in (tmp_path / "neox", tmp_path / "olmo"):
+        items = needs.module("tokenlane.torch").Dataset(
+            source, 64, 4, format="transformers", repeat=False
+        )
+        labels = [it for item in items for it in item["labels"].ravel().tolist()]
+        assert sorted(it for it in labels if it != -100) == expected
 
 
 def test_a_run_that_began_with_no_mask_goes_on_with_the_same_tokens(tmp_path):

@@ -98,6 +98,23 @@ def test_a_way_on_reads_nothing_that_the_glob_left_out(tmp_path):
     assert read_documents(right) == [held["train-0.pq"], held["train-1.pq"]]
 
 
+def test_a_shard_that_the_index_of_its_folder_does_not_list_is_refused(tmp_path):
+    make(tmp_path / "out", plain(range(3)))
+    shards = [{"file": it, "bytes": (tmp_path / "out" / it).stat().st_size} for it in plain([0, 1])]
+    (tmp_path / "out/index.json").write_text(
+        json.dumps({"format": "tokenlane-shards", "shards": shards})
+    )
+    ways = refused(tmp_path, "index.json does not list out/shard-00002.parquet")
+    assert [read_documents(it) for it in ways] == [[[0], [1]], [[0], [1], [2]]]
+
+
+def test_data_that_is_not_read_is_not_passed_over_among_parquet(tmp_path):
+    make(tmp_path, ["a.parquet"])
+    (tmp_path / "shard.00000.mds").write_bytes(bytes(64))
+    refused(tmp_path, "MDS.*leave it out with a glob")
+    assert read_documents(tmp_path / "*.parquet") == [[0]]
+
+
 def test_two_uploads_of_one_shard_are_refused(tmp_path):
     make(tmp_path, ["t-0-of-1-0123456789ab.pq", "t-0-of-1-ba9876543210.pq"])
     [as_they_are] = refused(tmp_path, "same number")

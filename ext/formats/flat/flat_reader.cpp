@@ -197,7 +197,9 @@ uint64_t FlatReader::hash_content(Store& store, const ListedFile& file,
 }
 
 bool FlatReader::is_sound(const Column& column, const IndexedFile& file) const {
-  return ArrayReader::is_sound(column, file) && !column.notes.empty() &&
+  const auto has_size = [](const FileInfo& piece) { return piece.size >= 0; };
+  return ArrayReader::is_sound(column, file) && !column.notes.empty() && has_size(file.info) &&
+         std::ranges::all_of(later_pieces(file), has_size) &&
          column.notes.front()[0] < std::ssize(file.partners) &&
          column.chunks.front().stored_bytes ==
              column.chunks.front().tokens * width_of(column.leaf) &&

@@ -21,8 +21,8 @@ bool counts_from_zero(const T* values, int32_t count) {
 }  // namespace
 
 void KeptDictionary::keep(const Page& page, const Leaf& leaf, BufferPool& pool) {
-  const int64_t bits =
-      leaf.physical_type == parquet::Type::BOOLEAN || leaf.is_float != 0 ? leaf.bits : 32;
+  const int64_t least_bits = leaf.physical_type == parquet::Type::FIXED_LEN_BYTE_ARRAY ? 16 : 32;
+  const int64_t bits = leaf.physical_type == parquet::Type::BOOLEAN ? 1 : least_bits;
   const bool plain = page.header.encoding == parquet::Encoding::PLAIN ||
                      page.header.encoding == parquet::Encoding::PLAIN_DICTIONARY;
   if (page_) throw Malformed("it is a second dictionary");

@@ -278,6 +278,10 @@ def shape_of(path: str) -> str:
     return re.sub(r"[0-9a-f]{8}[0-9a-f-]*|\d+", "#", path.rpartition("/")[2])
 
 
+def series_of(path: str) -> tuple[str, str]:
+    return path.rpartition("/")[0], shape_of(path)
+
+
 class _Walk:
     """The files below one folder that a pattern names."""
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tokenlane._catalog import series
-from tokenlane._catalog.discovery import finished_name, shape_of
+from tokenlane._catalog.discovery import finished_name, series_of, shape_of
 from tokenlane._catalog.series import grouped
 from tokenlane._storage.globs import globs_for, matches
 from tokenlane.errors import DataError
@@ -58,6 +58,7 @@ class Folder:
         rivals: Those that some glob would read, and each folder that was not listed, as `name/`.
         read: Gives a range of a shard's bytes, by its offset and size.
         splits: The folders that a manifest names as splits. None if one split was chosen.
+        unlisted: The shards that the index.json beside them does not know.
     """
 
     where: str
@@ -68,6 +69,7 @@ class Folder:
     rivals: Collection[str]
     read: Callable[[str, int, int], Hashable]
     splits: Sequence[str] | None = ()
+    unlisted: Sequence[str] = ()
 
     def check(self) -> None:
         if fault := next(self._faults(), None):
@@ -135,6 +137,9 @@ class Folder:
     def _faults(self) -> Iterator[_Fault]:
         yield from self._strays()
         yield from self._several_splits()
+        unlisted = [it for it in self.unlisted if self.picks(_beside(it, "index.json"))]
+        if unlisted := [it for it in unlisted if it in self.shards]:
+            yield self._without(f"index.json does not list {unlisted[0]}, so it is stale", unlisted)
         for cause, stale in (*series.doubled(self.shards), *self._copies(), *self._joins()):
             yield self._without(f"{cause}, so data would repeat. Remove what is stale", stale)
         yield from (_Fault(f"{it}. Finish the copy or download") for it in self._lacks())
@@ -189,7 +194,7 @@ class Folder:
         for alike in self._alike():
             first = min(alike, key=len)
             if self.shards[first].tokens >= _TOO_LARGE_FOR_CHANCE:
-                pairs += [(it, first) for it in alike if _series_of(it) != _series_of(first)]
+                pairs += [(it, first) for it in alike if series_of(it) != series_of(first)]
         if same := [it for it in pairs if self._are_equal(*it)]:
             yield "{} is a copy of {}".format(*same[0]), {copy for copy, _ in same}
 
@@ -204,7 +209,7 @@ class Folder:
         counts = {name: (it.rows * (it.rows > 1), it.tokens) for name, it in self.shards.items()}
         by_tokens = {tokens: name for name, (_, tokens) in counts.items()}
         largest = by_tokens[max(by_tokens)]
-        for parts in (*grouped(counts, _series_of), [it for it in counts if it != largest]):
+        for parts in (*grouped(counts, series_of), [it for it in counts if it != largest]):
             whole = by_tokens.get(tokens := sum(counts[it][1] for it in parts))
             if whole is None or whole in parts or not parts[1:] or not tokens:
                 continue
@@ -220,10 +225,6 @@ class Folder:
 
 def _beside(path: str, name: str) -> str:
     return path[: path.rfind("/") + 1] + name
-
-
-def _series_of(path: str) -> str:
-    return _beside(path, shape_of(path))
 
 
 def _is_held_out(path: str) -> bool:

@@ -81,7 +81,8 @@ def refuse_unread_formats(found: Found) -> None:
                 raise DataError(
                     f"{file.path}: is {what}, which tokenlane does not read. Read it with "
                     f"{its_reader} and write the ids to Parquet, as a list for each document; or "
-                    "run `tokenlane tokenize` on the text that it was made from."
+                    "run `tokenlane tokenize` on the text that it was made from. If it lies among "
+                    "other data, leave it out with a glob."
                 )
 
 
@@ -186,9 +187,9 @@ class _Surveyor:
             for index in indexes:
                 index.check(found)
         partners: set[str] = set()
-        if not paths:
-            with self._noting_faults():
-                refuse_unread_formats(found)
+        with self._noting_faults():
+            refuse_unread_formats(found)
+            if not paths:
                 found = as_saved_by_datasets(found)
                 taken = members(found, self._named, has_dtype=bool(self._hints.dtype))
                 paths = [self._add(member, found, indexes) for member in taken]
@@ -223,6 +224,11 @@ class _Surveyor:
             rivals={*filter(is_visible, rivals)} - {*map(found.name_of, taken.partners)},
             read=functools.cache(lambda name, *at: hash(found.storage.read(listed[name], *at))),
             splits=None if found.is_split else [*map(found.name_of, saved_splits(found))],
+            unlisted=[
+                found.name_of(it)
+                for index in taken.shard_indexes
+                for it in index.unlisted(taken.paths)
+            ],
         )
 
     def _shard(self, path: str) -> Shard:

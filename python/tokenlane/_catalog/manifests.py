@@ -3,12 +3,12 @@
 import contextlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from tokenlane import _core
-from tokenlane._catalog.discovery import Found
+from tokenlane._catalog.discovery import Found, series_of
 from tokenlane.errors import DataError
 
 _LARGEST = 2**28
@@ -25,6 +25,11 @@ class ShardIndex:
     tokenizer_name: str
     tokenizer_sha256: str
     tokenizer_mark: str  # Empty if 0.1.0 wrote it.
+
+    def unlisted(self, paths: Iterable[str]) -> list[str]:
+        """Those that are named as its shards are, and are none."""
+        shapes = set(map(series_of, self.sizes))
+        return [it for it in paths if it not in self.sizes and series_of(it) in shapes]
 
     def check(self, found: Found) -> None:
         """Refuse a copy that lacks shards, unless a glob or a list has picked some."""

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from tokenlane import _core
-from tokenlane._catalog.discovery import Found, shape_of
+from tokenlane._catalog.discovery import Found, series_of
 from tokenlane.errors import DataError
 
 # The first is told by its content, and the last takes any array.
@@ -156,12 +156,9 @@ def _pieces(stem: str, given: str, found: Found) -> list[_core.FileInfo]:
 
 
 def _refuse_missing(all_members: list[Member]) -> None:
-    def series_of(member: Member) -> tuple[str, str]:
-        return member.path.rpartition("/")[0], shape_of(member.path)
-
     # A first partner that is optional holds the boundaries, so all files have it or none.
     some_have_first = any(any(member.partners[:1]) for member in all_members)
-    masked = {series_of(it): it for it in all_members if any(it.further[:2])}
+    masked = {series_of(it.path): it for it in all_members if any(it.further[:2])}
     for member in all_members:
         needed = max(member.reader.required_partners, some_have_first)
         paths = [member.path, *member.partner_paths]
@@ -170,7 +167,7 @@ def _refuse_missing(all_members: list[Member]) -> None:
         for path, file in list(zip(paths, files, strict=True))[: 1 + needed]:
             if file is None:
                 raise _missing(path, there, f"as {member.reader.name} data")
-        if not any(member.further[:2]) and (other := masked.get(series_of(member))):
+        if not any(member.further[:2]) and (other := masked.get(series_of(member.path))):
             raise DataError(
                 f"{member.path}: lacks its targets, which {other.path} has beside it. Copy them "
                 "again, or leave that file out with a glob."
