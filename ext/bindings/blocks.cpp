@@ -4,7 +4,12 @@
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 
+#include <numeric>
+
 #include "bindings/common.h"
+#include "catalog/selection/view.h"
+#include "catalog/survey.h"
+#include "tokens/best_fit.h"
 #include "tokens/kept_chunk.h"
 
 namespace tokenlane::bindings {
@@ -29,6 +34,63 @@ auto read_front(const Blocks& all, int64_t number, int32_t column, int64_t most)
     return wide;
   });
   return std::pair(array_of(std::move(values)), array_of(std::move(ends)));
+}
+
+using Numbers = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig>;
+
+// Of each file, and then the number of all.
+Array<int64_t> first_blocks(const Blocks& all) {
+  std::vector<int64_t> firsts;
+  for (int64_t file = 0; file <= std::ssize(all.index().files); ++file) {
+    firsts.push_back(all.blocks_of(file, 0).begin);
+  }
+  return array_of(std::move(firsts));
+}
+
+// The tokens or documents in each of those blocks.
+Array<int64_t> sizes_of(const Blocks& all, int64_t first, int64_t end) {
+  std::vector<int64_t> sizes;
+  for (int64_t block = first; block < end; ++block) sizes.push_back(all.block(block).range.size());
+  return array_of(std::move(sizes));
+}
+
+// Each one's two edges.
+Array<int64_t> runs_of(const Blocks& all, int64_t file) {
+  const Axis axis = all.cut().eos ? Axis::kTokensAndEos : Axis::kTokens;
+  return array_of(interruptibly([&](const Workspace& workspace) {
+    std::vector<int64_t> edges;
+    for (const Range run :
+         stored_runs(all.store(), *all.stored().files.at(file), axis, workspace)) {
+      edges.insert(edges.end(), {run.begin, run.end});
+    }
+    return edges;
+  }));
+}
+
+// For pieces of those sizes, of which each block has those from its `firsts` on: the bin within its
+// block of each part that they are split into, in storage order.
+Array<int32_t> fit(const Blocks& all, const Numbers& sizes, const Numbers& firsts) {
+  const Cut& cut = all.cut();
+  const auto fit_block = [&](int64_t block, const Workspace& /*workspace*/) {
+    std::vector<int32_t> lengths;
+    std::vector<int64_t> first_parts{0};
+    for (int64_t i = firsts(block); i < firsts(block + 1); ++i) {
+      lengths.push_back(static_cast<int32_t>(cut.size_in_bins(sizes(i))));
+      first_parts.push_back(first_parts.back() + divide_up(lengths.back(), cut.seq_len));
+    }
+    std::vector<int32_t> bins(first_parts.back());
+    for (const Fitted& it : fit_documents(lengths, cut.seq_len).items) {
+      bins[first_parts[it.document] + (it.start / cut.seq_len)] = it.bin;
+    }
+    return bins;
+  };
+  std::vector<int64_t> numbers(firsts.size() - 1);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  std::vector<int32_t> bins;
+  for (const auto& own : read_each(numbers, threads_for(all.store()), fit_block)) {
+    bins.insert(bins.end(), own.begin(), own.end());
+  }
+  return array_of(std::move(bins));
 }
 
 }  // namespace
@@ -61,6 +123,12 @@ void bind_blocks(nb::module_& module) {
       .def_prop_ro("blocks", [](const Blocks& all) { return all.starts()->size() - 1; })
       .def("bytes_to_keep", bytes_to_keep)
       .def("file_of", [](const Blocks& all, int64_t block) { return all.block(block).file; })
+      .def_prop_ro("is_concat",
+                   [](const Blocks& all) { return all.cut().packing == Packing::kConcat; })
+      .def("first_blocks", first_blocks)
+      .def("sizes", sizes_of)
+      .def("stored_runs", runs_of)
+      .def("fit", fit)
       .def("row_group_of",
            [](const Blocks& all, int64_t file, int64_t row) {
              return place_of(*all.stored().files.at(file), row).row_group;

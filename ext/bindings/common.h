@@ -43,6 +43,7 @@ void bind_index(nb::module_& module);
 void bind_selection(nb::module_& module);
 void bind_blocks(nb::module_& module);
 void bind_order(nb::module_& module);
+void bind_tapes(nb::module_& module);
 void bind_order1(nb::module_& module);
 void bind_prefetcher(nb::module_& module);
 void bind_forecast(nb::module_& module);

@@ -46,19 +46,10 @@ void bind_order(nb::module_& module) {
   const nb::class_<Order> any_order(module, "Order");
 
   bind_mixture(module);
-  nb::class_<order::Tape>(module, "Tape")
-      .def("__init__",
-           [](order::Tape* self, const Starts& starts, int64_t group_units) {
-             new (self) order::Tape(starts.of_blocks, group_units);
-           })
-      .def_prop_ro("groups", &order::Tape::groups);
-  nb::class_<order::SourceSettings>(module, "SourceSettings")
-      .def(nb::init<std::shared_ptr<const order::Tape>, std::string, uint64_t, bool, int32_t,
-                    int32_t>(),
-           "tape"_a, "name"_a, "seed"_a, "shuffle"_a, "lanes"_a, "visits"_a);
+  bind_tapes(module);
   nb::class_<order::Order, Order>(module, "Order2")
       .def(nb::init<std::shared_ptr<const order::Mixture>,
-                    const std::vector<std::optional<order::SourceSettings>>&>())
+                    const std::vector<std::optional<order::Source>>&>())
       .def("sequences_of", [](const order::Order& self, int32_t source, const Counts& rows) {
         return array_of(self.sequences_of(source, rows));
       });

@@ -65,6 +65,7 @@ void bind_prefetcher(nb::module_& module) {
                     Resources, std::shared_ptr<Meter>>())
       // The batch's class is the packer's choice.
       .def("next", next_batch, nb::sig("def next(self) -> typing.Any"))
+      .def("steer", &Prefetcher::steer, nb::call_guard<WithoutGil>())
       .def("close", &Prefetcher::close, nb::call_guard<WithoutGil>())
       .def_prop_ro("resident_bytes", &Prefetcher::resident_bytes);
 }

@@ -9,18 +9,18 @@ const std::vector<Turn>& Drawer::turns_of(Range sequences) {
     epochs_[source].erase(epochs_[source].begin(), std::prev(epochs_[source].end()));
   }
   turns_.assign(sequences.size(), {});
-  order_.mixture().split(sequences, numbers_, spare_,
-                         [&](const Mixture::Rows& rows) { add(rows, sequences.begin); });
+  order_->mixture().split(sequences, numbers_, spare_,
+                          [&](const Mixture::Rows& rows) { add(rows, sequences.begin); });
   return turns_;
 }
 
 void Drawer::add(const Mixture::Rows& rows, int64_t first_sequence) {
-  const auto found = std::ranges::lower_bound(order_.in_mixture(), rows.source);
-  if (found == order_.in_mixture().end() || *found != rows.source) {
+  const auto found = std::ranges::lower_bound(order_->in_mixture(), rows.source);
+  if (found == order_->in_mixture().end() || *found != rows.source) {
     throw source_is_dropped(rows.sequences.front());
   }
-  const auto number = static_cast<int32_t>(found - order_.in_mixture().begin());
-  const Source& source = order_.sources()[number];
+  const auto number = static_cast<int32_t>(found - order_->in_mixture().begin());
+  const Source& source = order_->sources()[number];
   const Source::Cutting& cutting = source.cutting_at(rows.position);
   int64_t position = rows.position;
   for (std::span<int64_t> left = rows.sequences; !left.empty();) {

@@ -26,7 +26,10 @@ struct Turn {
 // It keeps each source's epoch from one call to the next. For one thread.
 class Drawer {
  public:
-  explicit Drawer(const Order& order) : order_(order), epochs_(order.sources().size()) {}
+  explicit Drawer(const Order& order) : order_(&order), epochs_(order.sources().size()) {}
+
+  // For an order with the same sources.
+  void follow(const Order& order) { order_ = &order; }
 
   // Valid until the next call. Throws ConfigError for a source that has been dropped.
   const std::vector<Turn>& turns_of(Range sequences);
@@ -34,7 +37,7 @@ class Drawer {
  private:
   void add(const Mixture::Rows& rows, int64_t first_sequence);
 
-  const Order& order_;
+  const Order* order_;
   std::vector<std::map<int64_t, std::shared_ptr<const Epoch>>> epochs_;  // By source and start.
   std::vector<int32_t> with_several_;  // The sources that have gone on to another epoch.
   std::vector<Turn> turns_;

@@ -18,6 +18,7 @@ class Search {
         given_{std::max(mixture_.legs().front().positions[number_], cutting.position), end} {}
 
   std::set<int64_t> run() && {
+    if (given_.empty()) return {};
     int64_t start = source_.tape_start(cutting_, given_.begin);
     // An epoch's last row may come at any time, and look ahead into the next epoch.
     const int64_t end = divide_up(given_.end, source_.whole().size()) * source_.whole().size();
@@ -25,8 +26,10 @@ class Search {
       if (sought_.stop.stop_requested()) throw Cancelled();
       const Tape& tape = start == cutting_.position ? *cutting_.tape : source_.whole();
       int64_t position = start + tape.block(sought_.block).begin;
+      const Fragments fragments = tape.fragments_of(sought_.block);
+      const auto sought = fragments.tokens.empty() ? sought_.units : sought_.units_among(fragments);
       for (const Range run : tape.runs_of(sought_.block)) {
-        for (const Range units : sought_.units) {
+        for (const Range units : sought) {
           const Range own = units.within(run);
           if (!own.empty()) add({position + own.begin - run.begin, position + own.end - run.begin});
         }

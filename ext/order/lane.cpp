@@ -60,20 +60,35 @@ Lane::Place Lane::place_of(int64_t row) const {
   return {own.slots.holds(slot) ? own.number : last_visit(), slot};
 }
 
-int64_t Lane::count_before(Range rows, Place place) const {
-  int64_t count = 0;
-  for (int64_t number = rank_of(rows.begin); number < last_visit(); number += groups_.size()) {
+void Lane::sets_before(Range rows, Place place, const auto& show) const {
+  for (int64_t number = rank_of(rows.begin); number < last_visit() && number <= place.visit;
+       number += groups_.size()) {
     const int64_t sweep = sweep_of(number);
     const Range sets = sets_in(rows, sweep);
     if (number != 0 && number != place.visit) {
-      count += number < place.visit ? sets.size() : 0;
+      show(sets, sweep);
       continue;
     }
+    const Visit own = visit(number, 0);
     for (int64_t set = sets.begin; set < sets.end; ++set) {
-      count += place_of(row_of(set, sweep)) < place ? 1 : 0;
+      const int64_t slot = own.order.place_of(set - own.first_set);
+      if (Place{own.slots.holds(slot) ? number : last_visit(), slot} < place) {
+        show(Range{set, set + 1}, sweep);
+      }
     }
   }
+}
+
+int64_t Lane::count_before(Range rows, Place place) const {
+  int64_t count = 0;
+  sets_before(rows, place, [&](Range sets, int64_t /*sweep*/) { count += sets.size(); });
   return count;
+}
+
+void Lane::show_before(Range rows, Place place, const std::function<void(int64_t)>& show) const {
+  sets_before(rows, place, [&](Range sets, int64_t sweep) {
+    for (int64_t set = sets.begin; set < sets.end; ++set) show(row_of(set, sweep));
+  });
 }
 
 int64_t Lane::row_of(int64_t set, int64_t sweep) const {

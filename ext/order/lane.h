@@ -10,6 +10,7 @@
 
 #include <compare>
 #include <cstdint>
+#include <functional>
 
 #include "order/epoch.h"
 #include "order/permutation.h"
@@ -52,6 +53,8 @@ class Lane {
   [[nodiscard]] Place place_of(int64_t row) const;
   // How many of `rows`, which begin in one group, come before that place.
   [[nodiscard]] int64_t count_before(Range rows, Place place) const;
+  // Calls `show(row)` for each of those.
+  void show_before(Range rows, Place place, const std::function<void(int64_t)>& show) const;
 
  private:
   [[nodiscard]] int64_t sweep_of(int64_t visit) const { return visit / groups_.size() % visits_; }
@@ -63,6 +66,8 @@ class Lane {
   // Where in each sweep the row's group comes.
   [[nodiscard]] int64_t rank_of(int64_t row) const;
   [[nodiscard]] Visit visit(int64_t number, int64_t first_turn) const;
+  // Calls `show(sets, sweep)` for the sets whose rows, of those in one group, come before `place`.
+  void sets_before(Range rows, Place place, const auto& show) const;
   [[nodiscard]] int64_t first_turn_of(int64_t sweep) const;
 
   const Epoch& epoch_;

@@ -8,11 +8,11 @@
 namespace tokenlane::order {
 
 Order::Order(std::shared_ptr<const Mixture> mixture,
-             const std::vector<std::optional<SourceSettings>>& sources)
+             const std::vector<std::optional<Source>>& sources)
     : mixture_(std::move(mixture)) {
   for (int32_t number = 0; number < std::ssize(sources); ++number) {
     if (!sources[number]) continue;
-    sources_.emplace_back(*sources[number], *mixture_, number);
+    sources_.push_back(*sources[number]);
     in_mixture_.push_back(number);
   }
 }

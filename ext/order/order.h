@@ -16,9 +16,8 @@ namespace tokenlane::order {
 
 class Order final : public tokenlane::Order {
  public:
-  // `sources` has one for each of the mixture's, and nothing for those that have been dropped.
-  Order(std::shared_ptr<const Mixture> mixture,
-        const std::vector<std::optional<SourceSettings>>& sources);
+  // `sources` has one for each of the mixture's, and nothing for those that are not read.
+  Order(std::shared_ptr<const Mixture> mixture, const std::vector<std::optional<Source>>& sources);
 
   [[nodiscard]] const Mixture& mixture() const { return *mixture_; }
   // Those that are there, as a packer numbers them.

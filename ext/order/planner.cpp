@@ -7,6 +7,7 @@
 
 #include "order/drawer.h"
 #include "order/heads.h"
+#include "order/recent_rows.h"
 #include "order/tape_portion.h"
 #include "order/window.h"
 
@@ -25,14 +26,29 @@ class VisitPlanner final : public Planner {
  public:
   VisitPlanner(const Order& order, const Job& job)
       : Planner(job),
-        order_(order),
+        order_(&order),
         drawer_(order),
         lookahead_(job.packer.lookahead()),
-        last_positions_(order.mixture().positions(
-            job.share.sequences_of(std::max(job.share.steps.end - 1, job.share.steps.begin)).end)),
+        last_positions_(last_positions()),
         open_(order.sources().size()) {}
 
  private:
+  [[nodiscard]] std::vector<int64_t> last_positions() const {
+    const Share& share = job().share;
+    const int64_t last = std::max(share.steps.end - 1, share.steps.begin);
+    return order_->mixture().positions(share.sequences_of(last).end);
+  }
+
+  void follow(const tokenlane::Order& order) override {
+    order_ = &dynamic_cast<const Order&>(order);
+    drawer_.follow(*order_);
+    last_positions_ = last_positions();
+    recent_.forget_before(step());
+    recent_.put_aside();
+    stage_ = nullptr;
+    turns_ = {};
+  }
+
   void deal(BatchPlan& plan) override {
     const Share& share = job().share;
     const Range sequences = share.sequences_of(plan.step);
@@ -40,7 +56,7 @@ class VisitPlanner final : public Planner {
     if (share.world_size > 1) follow_other_ranks();
     follow_stage(sequences.begin);
     turns_ = drawer_.turns_of(sequences);
-    plan.length = order_.length_of(sequences.begin);
+    plan.length = order_->length_of(sequences.begin);
 
     mine_.resize(sequences.size());
     std::iota(mine_.begin(), mine_.end(), 0);
@@ -60,6 +76,7 @@ class VisitPlanner final : public Planner {
   // They may have finished a window or an epoch in the last step.
   void follow_other_ranks() {
     for (const Turn& turn : turns_) {
+      if (turn.source != Draw::kFiller) recent_.take(row_of(turn));
       if (turn.lane == Turn::kNoLane || !open_[turn.source].epoch) continue;
       OpenEpoch& open = open_[turn.source];
       if (open.epoch->positions().begin < (*turn.epoch)->positions().begin) {
@@ -72,12 +89,13 @@ class VisitPlanner final : public Planner {
 
   // A source with no weight holds nothing.
   void follow_stage(int64_t sequence) {
-    const Stage& stage = order_.mixture().stage_of(sequence);
+    const Stage& stage = order_->mixture().stage_of(sequence);
     if (std::exchange(stage_, &stage) == &stage) return;
     expected_bytes_ = 0;
     for (int32_t source = 0; source < std::ssize(open_); ++source) {
-      if (stage.weights[order_.in_mixture()[source]] == 0) {
+      if (stage.weights[order_->in_mixture()[source]] == 0) {
         close(open_[source]);
+        recent_.drop(source);
       } else {
         expected_bytes_ += visits_bytes(source) / job().share.world_size;
       }
@@ -87,6 +105,11 @@ class VisitPlanner final : public Planner {
   bool plan_row(int32_t row, bool urgent) override {
     const Turn& turn = turns_[mine_[row]];
     const Epoch& epoch = **turn.epoch;
+    recent_.forget_before(wanted());
+    for (RecentRows::Part& part : recent_.take(row_of(turn))) {
+      add_to_row(turn, std::move(part.lot), part.line);
+    }
+    if (units_done() >= epoch.length() + lookahead_) return true;
     Window* window = turn.lane == Turn::kNoLane ? nullptr : &window_at(turn);
     Range units =
         epoch.units_of(window != nullptr ? window->lane().row_at(turn.number) : epoch.rows());
@@ -102,6 +125,15 @@ class VisitPlanner final : public Planner {
     }
     if (window != nullptr) pass(*window, turn);
     return true;
+  }
+
+  static RecentRows::Row row_of(const Turn& turn) {
+    return {turn.source, (*turn.epoch)->positions().begin, turn.lane, turn.number};
+  }
+
+  void add_to_row(const Turn& turn, std::shared_ptr<Resident> lot, Range line) {
+    if (open_.size() > 1) recent_.add({step(), row_of(turn), lot, line});
+    add_span(std::move(lot), line);
   }
 
   Window& window_at(const Turn& turn) {
@@ -138,7 +170,7 @@ class VisitPlanner final : public Planner {
           1 - std::sqrt(1 - (static_cast<double>(held) / static_cast<double>(needed)));
       most = std::min(most, static_cast<int64_t>(share * static_cast<double>(slots)));
     }
-    const int64_t draws = epoch.draws_before(last_positions_[order_.in_mixture()[turn.source]]);
+    const int64_t draws = epoch.draws_before(last_positions_[order_->in_mixture()[turn.source]]);
     const int64_t end = std::min(visit.turns().end, epoch.lanes().turns_before(turn.lane, draws));
     const int64_t turns = std::clamp<int64_t>(most, 1, end - turn.number);
     if (turn.number + turns < end) warn_of_tight_budget(turns, slots, needed);
@@ -151,7 +183,7 @@ class VisitPlanner final : public Planner {
     const Take take = take_of((*turn.epoch)->tape(), block, left, 0);
     if (units_done() > 0 && !window.holding(block).is_read()) {
       if (auto head = open_[turn.source].heads->take(block)) {
-        add_span(std::move(head), {0, take.size});
+        add_to_row(turn, std::move(head), {0, take.size});
         return true;
       }
     }
@@ -167,7 +199,7 @@ class VisitPlanner final : public Planner {
       }
     }
     const int64_t at = window.line_start() + units_done();
-    add_span(window.holding(block).lot_for({at, at + take.size}), {at, at + take.size});
+    add_to_row(turn, window.holding(block).lot_for({at, at + take.size}), {at, at + take.size});
     return true;
   }
 
@@ -198,7 +230,7 @@ class VisitPlanner final : public Planner {
 
   // As add_from(), for units that belong to no visit: those round the end of an epoch.
   bool add_loose(const Turn& turn, Range left, bool urgent) {
-    const Source& source = order_.sources()[turn.source];
+    const Source& source = order_->sources()[turn.source];
     std::shared_ptr<const Tape> tape = (*turn.epoch)->shared_tape();
     if (left.begin >= tape->size()) {
       const int64_t first = (left.begin - tape->size()) % source.whole().size();
@@ -213,7 +245,7 @@ class VisitPlanner final : public Planner {
       if (!urgent && bytes_of(turn.source, block, take.size) > room()) return false;
       lot = read(turn, tape, block, left, std::vector<Lot>(1, Lot{take})).front();
     }
-    add_span(lot, {0, take.size});
+    add_to_row(turn, lot, {0, take.size});
     return true;
   }
 
@@ -221,7 +253,7 @@ class VisitPlanner final : public Planner {
                                               int64_t block, Range reach, std::vector<Lot> lots) {
     std::vector<int64_t> units(lots.size());
     std::ranges::transform(lots, units.begin(), units_in);
-    const Tape& whole = order_.sources()[turn.source].whole();
+    const Tape& whole = order_->sources()[turn.source].whole();
     return admit(std::make_unique<TapePortion>(turn.source, whole, std::move(tape), block, reach,
                                                std::move(lots)),
                  units);
@@ -244,14 +276,14 @@ class VisitPlanner final : public Planner {
 
   // About what one visit in each of a source's lanes takes.
   [[nodiscard]] int64_t visits_bytes(int32_t source) const {
-    const SourceSettings& settings = order_.sources()[source].settings();
+    const SourceSettings& settings = order_->sources()[source].settings();
     const Tape& tape = *settings.tape;
     const int64_t units = tape.size() / tape.groups() / (settings.shuffle ? settings.visits : 1);
     return std::min<int64_t>(settings.lanes, tape.groups()) *
            bytes_of(source, tape.block_at(tape.size() / 2, tape.blocks()), units);
   }
 
-  const Order& order_;
+  const Order* order_;
   Drawer drawer_;
   int64_t lookahead_;
   std::vector<int64_t> last_positions_;  // Of the mixture's sources, at the end of the share.
@@ -260,6 +292,7 @@ class VisitPlanner final : public Planner {
   int64_t expected_bytes_ = 0;
   int64_t head_bytes_ = 0;
   std::vector<OpenEpoch> open_;  // By source.
+  RecentRows recent_;
 
   // Of the step being planned.
   const Stage* stage_ = nullptr;

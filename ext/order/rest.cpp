@@ -39,36 +39,47 @@ bool Given::has(int64_t row) const {
   return lanes_[lane].place_of(row) < places_[lane];
 }
 
-int64_t Given::count_in(Range rows) const {
-  int64_t count = 0;
+void Given::by_lane(Range rows, const auto& show) const {
   while (!rows.empty()) {
     const int32_t lane = epoch_->lanes().part_at(rows.begin);
     const Range own = rows.within(lanes_[lane].rows());
-    count += lanes_[lane].count_before(own, places_[lane]);
+    show(lanes_[lane], own, places_[lane]);
     rows.begin = own.end;
   }
+}
+
+int64_t Given::count_in(Range rows) const {
+  int64_t count = 0;
+  by_lane(rows, [&](const Lane& lane, Range own, Lane::Place place) {
+    count += lane.count_before(own, place);
+  });
   return count;
 }
 
-Rest::Rest(Given given, int64_t group_units)
-    : Tape(starts_of_rest(given), group_units), given_(std::move(given)) {}
+std::vector<Range> Given::runs_left(int64_t block) const {
+  const Range all = epoch_->tape().block(block);
+  const Range rows = epoch_->rows_in(all);
+  std::vector<bool> is_given(rows.size() + 2);  // With the row before, and the one after.
+  is_given[0] = rows.begin > 0 && has(rows.begin - 1);
+  by_lane(rows, [&](const Lane& lane, Range own, Lane::Place place) {
+    lane.show_before(own, place, [&](int64_t row) { is_given[row - rows.begin + 1] = true; });
+  });
 
-std::vector<Range> Rest::runs_of(int64_t number) const {
-  const Epoch& epoch = given_.epoch();
-  const Range block = epoch.tape().block(number);
-  const Runs earlier(epoch.tape().runs_of(number));
+  const Runs earlier(epoch_->tape().runs_of(block));
   std::vector<Range> runs;
   const auto add = [&](Range run, int64_t /*at*/) {
     if (runs.empty() || runs.back().end < run.begin) runs.push_back(run);
     runs.back().end = run.end;
   };
-  const Range rows = epoch.rows_in(block);
   for (int64_t row = std::max<int64_t>(rows.begin - 1, 0); row <= rows.end; ++row) {
-    const Range units = epoch.units_of(row).within(block);
-    if (units.empty() || given_.has(row)) continue;
-    earlier.find({units.begin - block.begin, units.end - block.begin}, add);
+    const Range units = epoch_->units_of(row).within(all);
+    if (units.empty() || is_given[row - rows.begin + 1]) continue;
+    earlier.find({units.begin - all.begin, units.end - all.begin}, add);
   }
   return runs;
 }
+
+Rest::Rest(Given given, int64_t group_units)
+    : Tape(starts_of_rest(given), group_units), given_(std::move(given)) {}
 
 }  // namespace tokenlane::order

@@ -19,8 +19,13 @@ class Given {
   [[nodiscard]] bool has(int64_t row) const;
   // For rows that begin in one group.
   [[nodiscard]] int64_t count_in(Range rows) const;
+  // As Tape::runs_of(), for what they leave.
+  [[nodiscard]] std::vector<Range> runs_left(int64_t block) const;
 
  private:
+  // Calls `show(lane, rows, place)` for each lane's share of those rows.
+  void by_lane(Range rows, const auto& show) const;
+
   std::shared_ptr<const Epoch> epoch_;
   std::vector<Lane> lanes_;
   std::vector<Lane::Place> places_;
@@ -30,7 +35,12 @@ class Rest final : public Tape {
  public:
   Rest(Given given, int64_t group_units);
 
-  [[nodiscard]] std::vector<Range> runs_of(int64_t number) const override;
+  [[nodiscard]] std::vector<Range> runs_of(int64_t number) const override {
+    return given_.runs_left(number);
+  }
+  [[nodiscard]] Fragments fragments_of(int64_t number) const override {
+    return given_.epoch().tape().fragments_of(number);
+  }
 
  private:
   Given given_;

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "order/rest.h"
-
 namespace tokenlane::order {
 namespace {
 
@@ -20,21 +18,16 @@ Source::Source(SourceSettings settings, const Mixture& mixture, int32_t number)
     const int64_t position = leg->positions[number];
     const int64_t length = mixture.stage_of(*leg).length;
     const bool is_idle = leg + 1 != legs.end() && leg[1].positions[number] == position;
-    const bool starts_epoch = position % whole().size() == 0;
     if (is_idle) continue;
-    if (cuttings_.empty()) {  // A mixture that begins in mid-epoch goes on with the usual rows.
-      cuttings_.push_back({starts_epoch ? position : 0, length, settings_.tape});
+    if (cuttings_.empty() && settings_.carried) {
+      cuttings_.push_back(
+          {settings_.carried_end - settings_.carried->size(), length, settings_.carried});
+    } else if (cuttings_.empty()) {  // A mixture that begins in mid-epoch has the usual rows.
+      cuttings_.push_back({position % whole().size() == 0 ? position : 0, length, settings_.tape});
     }
     const Cutting& last = cuttings_.back();
     if (last.length == length && (position - last.position) % length == 0) continue;
-    std::shared_ptr<const Tape> tape = settings_.tape;
-    if (!starts_epoch) {
-      const auto epoch = epoch_at(last, position);
-      const int64_t group_units =
-          scale(whole().group_units(), visits_from(position), settings_.visits);
-      tape = std::make_shared<Rest>(Given(epoch, epoch->draws_before(position)), group_units);
-    }
-    cuttings_.push_back({position, length, std::move(tape)});
+    cuttings_.push_back({position, length, rest_at(position)});
   }
 }
 
@@ -46,25 +39,47 @@ std::shared_ptr<const Epoch> Source::epoch_at(const Cutting& cutting, int64_t po
   const int64_t start = tape_start(cutting, position);
   const int64_t length = cutting.length;
   const int64_t offset = (length - ((start - cutting.position) % length)) % length;
+  const auto& tape = start == cutting.position ? cutting.tape : settings_.tape;
   Shuffle shuffle{.lanes = settings_.lanes};
   if (settings_.shuffle) {
     shuffle.key = key_.with(start / whole().size()).with(start % whole().size());
-    shuffle.visits = visits_from(start);
+    shuffle.visits = visits_for(tape->size(), whole(), settings_.visits);
   }
-  return std::make_shared<Epoch>(start == cutting.position ? cutting.tape : settings_.tape, start,
-                                 offset, length, shuffle);
+  return std::make_shared<Epoch>(tape, start, offset, length, shuffle);
 }
 
-// A visit reads a block whole, however little is left of it. So a rest has only as many visits as
-// its epoch had left, and groups that are smaller by as much.
-int32_t Source::visits_from(int64_t position) const {
-  const int64_t done = scale(settings_.visits, position % whole().size(), whole().size());
-  return settings_.visits - static_cast<int32_t>(done);
+const std::shared_ptr<const Tape>& Source::tape_at(int64_t position) const {
+  const Cutting& cutting = cutting_at(position);
+  return tape_start(cutting, position) == cutting.position ? cutting.tape : settings_.tape;
+}
+
+std::optional<Given> Source::given_at(int64_t position) const {
+  const Cutting& cutting = cutting_at(position);
+  if (position == tape_start(cutting, position)) return std::nullopt;
+  const auto epoch = epoch_at(cutting, position);
+  return Given(epoch, epoch->draws_before(position));
+}
+
+std::shared_ptr<const Tape> Source::rest_at(int64_t position) const {
+  std::optional<Given> given = given_at(position);
+  if (!given) return tape_at(position);
+  const int64_t left = given->epoch().positions().end - position;
+  return std::make_shared<Rest>(std::move(*given),
+                                group_units_for(left, whole(), settings_.visits));
 }
 
 int64_t Source::home_of(Range lane, int64_t rows) const {
   return static_cast<int64_t>(((Int128{lane.begin} * kHomes) + (Int128{lane.size()} * point_)) /
                               rows);
+}
+
+int32_t visits_for(int64_t units, const Tape& whole, int32_t visits) {
+  const int64_t gone = whole.size() - std::clamp<int64_t>(units, 1, whole.size());
+  return visits - static_cast<int32_t>(scale(visits, gone, whole.size()));
+}
+
+int64_t group_units_for(int64_t units, const Tape& whole, int32_t visits) {
+  return scale(whole.group_units(), visits_for(units, whole, visits), visits);
 }
 
 }  // namespace tokenlane::order

@@ -3,11 +3,13 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "order/epoch.h"
 #include "order/mixture.h"
+#include "order/rest.h"
 
 namespace tokenlane::order {
 
@@ -18,6 +20,9 @@ struct SourceSettings {
   bool shuffle = true;
   int32_t lanes = 1;
   int32_t visits = 1;
+  // If it goes on from what it was before a change: the rest of that epoch, and where it ends.
+  std::shared_ptr<const Tape> carried = nullptr;
+  int64_t carried_end = 0;
 };
 
 // Epoch e lies at the positions from e times the source's size. Immutable.
@@ -40,21 +45,30 @@ class Source {
 
   // The position at which the tape that holds `position` begins.
   [[nodiscard]] int64_t tape_start(const Cutting& cutting, int64_t position) const {
-    return std::max(position - (position % whole().size()), cutting.position);
+    const bool is_first = position < cutting.position + cutting.tape->size();
+    return is_first ? cutting.position : position - (position % whole().size());
   }
   [[nodiscard]] std::shared_ptr<const Epoch> epoch_at(const Cutting& cutting,
                                                       int64_t position) const;
+  // The tape that holds `position`, and what has been given of it. Nothing at its start.
+  [[nodiscard]] const std::shared_ptr<const Tape>& tape_at(int64_t position) const;
+  [[nodiscard]] std::optional<Given> given_at(int64_t position) const;
+  // What that leaves.
+  [[nodiscard]] std::shared_ptr<const Tape> rest_at(int64_t position) const;
   // Where a lane lies in the source, out of 2^32. Each source has its own point in its lanes.
   [[nodiscard]] int64_t home_of(Range lane, int64_t rows) const;
 
  private:
-  // For a tape that begins at that position.
-  [[nodiscard]] int32_t visits_from(int64_t position) const;
-
   SourceSettings settings_;
   Key key_;
   int64_t point_;
   std::vector<Cutting> cuttings_;
 };
+
+// For a tape that has so many of the whole one's units. A visit reads a block whole, however little
+// is left of it. So a rest has only as many visits as its epoch had left, and groups that are
+// smaller by as much.
+int32_t visits_for(int64_t units, const Tape& whole, int32_t visits);
+int64_t group_units_for(int64_t units, const Tape& whole, int32_t visits);
 
 }  // namespace tokenlane::order

@@ -10,7 +10,7 @@
 
 namespace tokenlane::order {
 
-// This one has all of a source's units, and a Rest has some. Immutable.
+// This one has all of a source's units, and the other kinds have some. Immutable.
 class Tape {
  public:
   // Blocks are joined into groups of about `group_units`, which a lane visits as one.
@@ -20,7 +20,7 @@ class Tape {
   [[nodiscard]] int64_t size() const { return starts_->back(); }
   [[nodiscard]] int64_t group_units() const { return group_units_; }
 
-  // The source's blocks, as they lie on the tape. On a Rest, one may be empty.
+  // The source's blocks, as they lie on the tape. On the other kinds, one may be empty.
   [[nodiscard]] Range blocks() const { return {0, std::ssize(*starts_) - 1}; }
   [[nodiscard]] Range block(int64_t number) const {
     return {(*starts_)[number], (*starts_)[number + 1]};
@@ -38,6 +38,8 @@ class Tape {
   [[nodiscard]] virtual std::vector<Range> runs_of(int64_t number) const {
     return {{0, block(number).size()}};
   }
+  // If there are any, those units are not the block's own but what these make.
+  [[nodiscard]] virtual Fragments fragments_of(int64_t /*number*/) const { return {}; }
 
  private:
   std::shared_ptr<const BlockStarts> starts_;

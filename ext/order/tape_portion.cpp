@@ -36,6 +36,11 @@ std::vector<Range> TapePortion::taken() {
   return ranges;
 }
 
+Fragments TapePortion::fragments() {
+  look_up();
+  return fragments_;
+}
+
 std::vector<Lot> TapePortion::lots(std::span<const int64_t> /*edges*/) {
   look_up();
   return std::move(lots_);
@@ -44,6 +49,7 @@ std::vector<Lot> TapePortion::lots(std::span<const int64_t> /*edges*/) {
 void TapePortion::look_up() {
   const std::shared_ptr<const Tape> rest = std::exchange(rest_, nullptr);
   if (!rest) return;
+  fragments_ = rest->fragments_of(block);
   const auto has_end_of = [&](int64_t other) {
     return other >= 0 && !rest->block(other).empty() &&
            rest->runs_of(other).back().end == whole_.block(other).size();

@@ -17,6 +17,7 @@ class TapePortion final : public Portion {
 
   Range needed() override;
   std::vector<Range> taken() override;
+  Fragments fragments() override;
   std::vector<Lot> lots(std::span<const int64_t> edges) override;
 
  private:
@@ -25,6 +26,7 @@ class TapePortion final : public Portion {
   const Tape& whole_;
   std::shared_ptr<const Tape> rest_;  // Null once the takes count stored units.
   std::vector<Lot> lots_;
+  Fragments fragments_;
 };
 
 }  // namespace tokenlane::order

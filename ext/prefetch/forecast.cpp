@@ -13,6 +13,7 @@ Forecast forecast(const Order& order, const Packer& packer, const Share& share, 
   for (; steps > 0 && !planner->finished(); --steps) {
     if (workspace.stop.stop_requested()) throw Cancelled();
     const PlannedBatch batch = planner->next(true).value();
+    planner->set_wanted(batch.plan.step + 1);
     result.peak_bytes = std::max(result.peak_bytes, planner->resident_bytes());
     for (const auto& [portion, lots] : batch.to_load) {
       result.reads.insert(result.reads.end(), {batch.plan.step, portion->source, portion->block,

@@ -32,6 +32,12 @@ struct Take {
 // Takes that are kept together and freed together, in rising order on the line.
 using Lot = LargeVector<Take>;
 
+// What is left of a block's documents, where rows or bins are made of that alone.
+struct Fragments {
+  std::vector<Range> tokens;  // Of the block, with each added EOS. None if all of it counts.
+  int64_t units = 0;
+};
+
 // What one read of a block is for. For one thread at a time.
 struct Portion {
   virtual ~Portion() = default;
@@ -47,6 +53,8 @@ struct Portion {
   virtual Range needed() { return units; }
   // Those that the takes hold, in any order. Nothing if that is not known before they are read.
   virtual std::vector<Range> taken() { return {}; }
+  // If there are any, the takes count the units that those make.
+  virtual Fragments fragments() { return {}; }
   // Called once. If a unit is a token, `edges` are where the documents that were read begin among
   // the block's units, and then their end.
   virtual std::vector<Lot> lots(std::span<const int64_t> edges) = 0;

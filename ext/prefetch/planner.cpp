@@ -20,6 +20,14 @@ std::optional<PlannedBatch> Planner::next(bool urgent) {
   return std::exchange(batch_, {});
 }
 
+void Planner::steer(const Order& order, Range steps) {
+  job_.share.steps = steps;
+  step_ = steps.begin;
+  units_done_ = 0;
+  batch_ = {.to_load = std::move(batch_.to_load)};
+  follow(order);
+}
+
 std::vector<std::shared_ptr<Resident>> Planner::admit(std::unique_ptr<Portion> portion,
                                                       std::span<const int64_t> lot_units) {
   if (job_.workspace.stop.stop_requested()) throw Cancelled();

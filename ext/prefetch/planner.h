@@ -6,6 +6,7 @@
 #include <exception>
 #include <memory>
 #include <optional>
+#include <stdexcept>
 #include <vector>
 
 #include "prefetch/budget.h"
@@ -45,7 +46,10 @@ struct PlannedBatch {
   std::vector<PlannedPortion> to_load;          // Those that no earlier batch needs.
 };
 
-// Each order has its own kind. For one thread at a time, except for resident_bytes(). It must
+class Order;
+
+// Each order has its own kind. For one thread at a time, except for resident_bytes() and
+// set_wanted(). It must
 // outlive what it plans.
 class Planner {
  public:
@@ -66,7 +70,14 @@ class Planner {
   // from there. When it is `urgent`, no earlier batch is left to free memory, and portions shrink.
   std::optional<PlannedBatch> next(bool urgent);
 
+  // No step before this one will be asked for again.
+  void set_wanted(int64_t step) { wanted_.store(step, std::memory_order_relaxed); }
+  // Goes on from `step` with an order that differs only in its weights from there on.
+  void steer(const Order& order, Range steps);
+
  protected:
+  [[nodiscard]] int64_t step() const { return step_; }
+  [[nodiscard]] int64_t wanted() const { return wanted_.load(std::memory_order_relaxed); }
   [[nodiscard]] const Job& job() const { return job_; }
   [[nodiscard]] int64_t units_done() const { return units_done_; }
   [[nodiscard]] int64_t room() const { return job_.budget.portion_bytes - resident_bytes_; }
@@ -83,10 +94,12 @@ class Planner {
   virtual void deal(BatchPlan& plan) = 0;
   // Adds the row's spans, after its first `units_done()`. False if it has to wait for room.
   virtual bool plan_row(int32_t row, bool urgent) = 0;
+  virtual void follow(const Order& /*order*/) { throw std::logic_error("this order is fixed"); }
 
   Job job_;
   std::atomic<int64_t> resident_bytes_ = 0;
   int64_t step_;
+  std::atomic<int64_t> wanted_ = 0;
 
   // The batch being planned, and how far it has come.
   PlannedBatch batch_;

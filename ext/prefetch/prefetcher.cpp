@@ -58,6 +58,7 @@ class Prefetcher::Pipeline {
       if (slots_.front().error) std::rethrow_exception(slots_.front().error);
       batch = std::move(slots_.front().batch);
       appetite_.add(slots_.front().rows);
+      planner_->set_wanted(slots_.front().step + 1);
       slots_.pop_front();
       --claimed_;
       // Workers sleep until half the batches are gone, so most calls wake nobody.
@@ -65,6 +66,24 @@ class Prefetcher::Pipeline {
     }
     if (wake) work_ready_.notify_one();
     return batch;
+  }
+
+  bool steer(std::shared_ptr<const Order> order, Range steps) {
+    {
+      const Lock lock(mutex_);
+      ++steerers_;
+      while (planning_) plan_done_.wait(mutex_);
+      --steerers_;
+      if (closed_ || has_failed_) return false;
+      planner_->steer(*order, steps);
+      order_.swap(order);  // The old one may need the GIL to end, so that waits for the lock.
+      for (Slot& slot : slots_) slot.is_void = true;
+      drop_void();
+      all_planned_ = planner_->finished();
+      stuck_at_ = -1;
+    }
+    work_ready_.notify_all();
+    return true;
   }
 
   void close() {
@@ -98,10 +117,12 @@ class Prefetcher::Pipeline {
  private:
   struct Slot {
     PlannedBatch planned;
+    int64_t step = 0;
     int64_t rows = 0;
     int64_t new_portions = 0;      // Those that no earlier batch needs.
     int64_t portions_loading = 0;  // New portions that are not decoded yet.
     bool ready = false;
+    bool is_void = false;  // It is of an earlier order. Later ones may need the portions it brings.
     std::shared_ptr<Batch> batch;
     std::exception_ptr error;
   };
@@ -120,12 +141,15 @@ class Prefetcher::Pipeline {
   [[nodiscard]] bool front_ready() const REQUIRES(mutex_) {
     return !slots_.empty() && slots_.front().ready;
   }
+  void drop_void() REQUIRES(mutex_) {
+    for (; front_ready() && slots_.front().is_void; --claimed_) slots_.pop_front();
+  }
   [[nodiscard]] bool ended() const REQUIRES(mutex_) {
     return closed_ || (all_planned_ && slots_.empty());
   }
 
   [[nodiscard]] bool can_plan() const REQUIRES(mutex_) {
-    if (planning_ || all_planned_ || stuck_at_ == packs_done_) return false;
+    if (planning_ || steerers_ > 0 || all_planned_ || stuck_at_ == packs_done_) return false;
     if (claimed_ == std::ssize(slots_)) return true;
     if (rows_ahead_ >= kMostRowsAhead) return false;
     // Enough to keep every thread busy, and for a remote store enough to outlast a slow request.
@@ -197,7 +221,9 @@ class Prefetcher::Pipeline {
     });
     planning_ = false;
     if (stuck) stuck_at_ = packs_done;
-    all_planned_ = planner_->finished() || (!slots.empty() && slots.back().error);
+    has_failed_ = !slots.empty() && slots.back().error;
+    all_planned_ = planner_->finished() || has_failed_;
+    if (steerers_ > 0) plan_done_.notify_all();
     for (Slot& planned : slots) enqueue(std::move(planned));
   }
 
@@ -205,6 +231,7 @@ class Prefetcher::Pipeline {
     Slot& slot = slots_.emplace_back(std::move(planned));
     slot.new_portions = slot.portions_loading = std::ssize(slot.planned.to_load);
     portions_ahead_ += slot.new_portions;
+    slot.step = slot.planned.plan.step;
     slot.rows = std::ssize(slot.planned.plan.rows);
     rows_ahead_ += slot.rows;
     for (auto& portion : std::exchange(slot.planned.to_load, {})) {
@@ -220,8 +247,10 @@ class Prefetcher::Pipeline {
       Slot& slot = slots_[claimed_++];
       portions_ahead_ -= slot.new_portions;
       rows_ahead_ -= slot.rows;
-      slots.push_back(&slot);
+      if (slot.is_void) slot = {.ready = true, .is_void = true};
+      if (!slot.is_void) slots.push_back(&slot);
     }
+    drop_void();
     ++packing_;
     unlocked([&] {
       const Stopwatch stopwatch(*workspace_.meter, Activity::kPack);
@@ -230,7 +259,8 @@ class Prefetcher::Pipeline {
     --packing_;
     ++packs_done_;
     for (Slot* slot : slots) slot->ready = true;
-    if (front_ready()) batch_ready_.notify_all();
+    drop_void();
+    if (front_ready() || ended()) batch_ready_.notify_all();
   }
 
   void pack(Slot& slot) {
@@ -311,7 +341,7 @@ class Prefetcher::Pipeline {
     for (const auto& lot : job.planned.lots) lot->error = std::current_exception();
   }
 
-  const std::shared_ptr<const Order> order_;
+  std::shared_ptr<const Order> order_;
   const std::shared_ptr<const Packer> packer_;
   const Budget budget_;
   const int workers_;
@@ -325,6 +355,7 @@ class Prefetcher::Pipeline {
   Condition work_ready_;
   Condition fetch_ready_;
   Condition batch_ready_;
+  Condition plan_done_;
   std::deque<Slot> slots_ GUARDED_BY(mutex_);  // A slot that is being packed is its packer's alone.
   std::deque<Load> to_fetch_ GUARDED_BY(mutex_);
   std::deque<Load> to_decode_ GUARDED_BY(mutex_);
@@ -340,6 +371,8 @@ class Prefetcher::Pipeline {
   int fetching_apart_ GUARDED_BY(mutex_) = 0;
   int packing_ GUARDED_BY(mutex_) = 0;
   int idle_workers_ GUARDED_BY(mutex_) = 0;
+  int steerers_ GUARDED_BY(mutex_) = 0;
+  bool has_failed_ GUARDED_BY(mutex_) = false;
   bool planning_ GUARDED_BY(mutex_) = false;
   bool all_planned_ GUARDED_BY(mutex_);
   bool closed_ GUARDED_BY(mutex_) = false;
@@ -367,6 +400,10 @@ std::shared_ptr<Batch> Prefetcher::pop() {
   std::shared_ptr<Batch> batch = pipeline_->pop();
   if (batch) batch->count(*meter_);
   return batch;
+}
+
+bool Prefetcher::steer(std::shared_ptr<const Order> order, Range steps) {
+  return pipeline_->steer(std::move(order), steps);
 }
 
 void Prefetcher::close() {

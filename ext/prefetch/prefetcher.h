@@ -32,6 +32,10 @@ class Prefetcher {
   // needed it, at every call. Throws Cancelled after close() and after the share's last step.
   [[nodiscard]] std::shared_ptr<Batch> pop();
 
+  // Goes on with an order that differs only in its weights, and keeps all that it has read. `steps`
+  // begin with the next. False if it has met an error, and must be replaced.
+  [[nodiscard]] bool steer(std::shared_ptr<const Order> order, Range steps);
+
   // Cancels reads, joins the threads and frees the memory. Batches handed out stay valid.
   void close();
 

@@ -29,14 +29,18 @@ Pieces read_pieces(const Blocks& blocks, int64_t block, Range units, Workspace& 
 
 // The block's units that hold those of its tokens or documents.
 std::vector<Range> units_of(const Blocks& blocks, int64_t block, Range range,
-                            Workspace& workspace) {
-  if (blocks.cut().packing != Packing::kBestFit) return {range};
-  std::vector<Range> bins;
-  const Fit fit = fit_block(read_pieces(blocks, block, {}, workspace), blocks, block);
-  for (const Fitted& item : fit.items) {
-    if (range.holds(item.document)) bins.push_back({item.bin, item.bin + 1});
+                            const Fragments& fragments, Workspace& workspace) {
+  if (blocks.cut().packing != Packing::kBestFit && fragments.tokens.empty()) return {range};
+  const Range all{0, blocks.units_in(block)};
+  const Pieces documents = read_pieces(blocks, block, all, workspace);
+  const Layout layout(documents, blocks, block, all, nullptr, fragments);
+  std::vector<Range> units;
+  for (int32_t unit = 0; unit < (fragments.tokens.empty() ? all.end : fragments.units); ++unit) {
+    for (const Piece& piece : layout.line_of(Lot{Take{unit, 1}})) {
+      if (piece.row == documents[range.begin].row) units.push_back({unit, unit + 1});
+    }
   }
-  return bins;
+  return units;
 }
 
 }  // namespace
@@ -67,8 +71,11 @@ std::vector<int64_t> find_row(const Order& order, int32_t source_number, const B
       return Layout(read_pieces(blocks, block, units, workspace), blocks, block, units).edges();
     };
     const Range in_block{own.begin - whole.begin, own.end - whole.begin};
-    found.merge(order.find({source_number, block, units_of(blocks, block, in_block, workspace),
-                            sequences, lookahead, edges_in, workspace.stop}));
+    const auto units_among = [&](const Fragments& fragments) {
+      return units_of(blocks, block, in_block, fragments, workspace);
+    };
+    found.merge(order.find({source_number, block, units_among({}), sequences, lookahead, edges_in,
+                            workspace.stop, units_among}));
   }
   return {found.begin(), found.end()};
 }

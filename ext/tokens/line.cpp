@@ -3,6 +3,44 @@
 #include <algorithm>
 
 namespace tokenlane {
+namespace {
+
+// So many pieces of those sizes, in bins. Throws DataError unless they take so many.
+Fit fit_all(int64_t count, const auto& size_of, const Blocks& blocks, int64_t block, int64_t bins) {
+  const ChunkRef chunk = blocks.block(block).chunk;
+  int64_t tokens = 0;
+  LargeVector<int32_t> lengths(count);
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t size = size_of(i);
+    tokens += std::max(size, blocks.cut().size_in_bins(size));
+    lengths[i] = static_cast<int32_t>(blocks.cut().size_in_bins(size));
+  }
+  if (tokens > kMaxSliceTokens) throw too_many_tokens(chunk, tokens);
+  Fit fit = fit_documents(lengths, blocks.cut().seq_len);
+  if (fit.bins != bins) {
+    throw DataError(text(chunk.name(), ": its rows do not have the lengths that were indexed.",
+                         " Delete the cached index and start again."));
+  }
+  std::ranges::sort(fit.items, {}, [](const Fitted& it) { return std::pair(it.bin, it.offset); });
+  return fit;
+}
+
+// What each document has in common with each run of their tokens.
+LargeVector<Piece> cut_out(const Pieces& documents, std::span<const Range> runs) {
+  LargeVector<Piece> fragments;
+  int64_t start = 0;
+  for (int64_t i = 0; i < documents.size(); start += documents[i++].size()) {
+    const Range all{start, start + documents[i].size()};
+    for (; !runs.empty() && runs.front().begin < all.end; runs = runs.subspan(1)) {
+      const Range own = runs.front().within(all);
+      fragments.push_back(cut_from(documents[i], {own.begin - start, own.end - start}));
+      if (runs.front().end > all.end) break;
+    }
+  }
+  return fragments;
+}
+
+}  // namespace
 
 Piece cut_from(const Piece& piece, Range within) {
   Piece cut = piece;
@@ -30,30 +68,29 @@ SliceRequest request_for(const Blocks& blocks, int64_t block, Range units) {
 }
 
 Fit fit_block(const Pieces& documents, const Blocks& blocks, int64_t block) {
-  const ChunkRef chunk = blocks.block(block).chunk;
-  int64_t tokens = 0;
-  LargeVector<int32_t> lengths(documents.size());
-  for (int64_t i = 0; i < documents.size(); ++i) {
-    const int64_t size = int64_t{documents[i].tokens} + (blocks.cut().eos ? 1 : 0);
-    tokens += std::max(size, blocks.cut().size_in_bins(size));
-    lengths[i] = static_cast<int32_t>(blocks.cut().size_in_bins(size));
-  }
-  if (tokens > kMaxSliceTokens) throw too_many_tokens(chunk, tokens);
-  Fit fit = fit_documents(lengths, blocks.cut().seq_len);
-  if (fit.bins != blocks.units_in(block)) {
-    throw DataError(text(chunk.name(), ": its rows do not have the lengths that were indexed.",
-                         " Delete the cached index and start again."));
-  }
-  std::ranges::sort(fit.items, {}, [](const Fitted& it) { return std::pair(it.bin, it.offset); });
-  return fit;
+  const auto size_of = [&](int64_t i) {
+    return int64_t{documents[i].tokens} + (blocks.cut().eos ? 1 : 0);
+  };
+  return fit_all(documents.size(), size_of, blocks, block, blocks.units_in(block));
 }
 
-Layout::Layout(Pieces pieces, const Blocks& blocks, int64_t block, Range units, const Fit* fit)
+Layout::Layout(Pieces pieces, const Blocks& blocks, int64_t block, Range units, const Fit* fit,
+               const Fragments& fragments)
     : pieces_(std::move(pieces)),
       cut_(blocks.cut()),
       units_(units),
-      fit_(fit != nullptr ? *fit : own_fit_) {
+      fit_(fit != nullptr && fragments.tokens.empty() ? *fit : own_fit_) {
   if (cut_.packing != Packing::kConcat && cut_.eos) pieces_.with_eos = pieces_.size();
+  if (!fragments.tokens.empty()) {
+    fragments_ = cut_out(pieces_, fragments.tokens);
+    const auto size_of = [&](int64_t i) { return fragments_[i].size(); };
+    if (cut_.packing == Packing::kBestFit) {
+      own_fit_ = fit_all(std::ssize(fragments_), size_of, blocks, block, fragments.units);
+    } else if (std::ssize(fragments_) != fragments.units) {
+      throw misplaced_rows(blocks.block(block).chunk);
+    }
+    return;
+  }
   if (cut_.packing == Packing::kBestFit) {
     if (fit == nullptr) own_fit_ = fit_block(pieces_, blocks, block);
     return;
@@ -76,7 +113,7 @@ LargeVector<Piece> Layout::line_of(const Lot& takes) const {
     } else if (cut_.packing == Packing::kBestFit) {
       add_bin(take, line);
     } else {
-      line.push_back(pieces_[take.first - units_.begin]);
+      line.push_back(piece(take.first - units_.begin));
       line.back().line_offset = take.at * cut_.seq_len;
     }
   }
@@ -112,7 +149,7 @@ void Layout::add_tokens(const Take& take, LargeVector<Piece>& line) const {
 void Layout::add_bin(const Take& take, LargeVector<Piece>& line) const {
   for (const Fitted& item : std::ranges::equal_range(fit_.items, take.first, {}, &Fitted::bin)) {
     // As with Packing::kRows, one that is too long stays whole until it is packed.
-    const Piece document = pieces_[item.document];
+    const Piece document = piece(item.document);
     const Range own = item.tokens().within({0, document.size()});  // Without room for padding.
     line.push_back(cut_.truncate ? document : cut_from(document, own));
     line.back().line_offset = (take.at * cut_.seq_len) + item.offset;

@@ -24,8 +24,10 @@ Fit fit_block(const Pieces& documents, const Blocks& blocks, int64_t block);
 // Where some of a block's units lie among the pieces that their request gave.
 class Layout {
  public:
-  // `fit` is the block's, if it is known. Throws DataError if the index counts other units.
-  Layout(Pieces pieces, const Blocks& blocks, int64_t block, Range units, const Fit* fit = nullptr);
+  // `fit` is the block's, if it is known. With `fragments`, the pieces are all of the block's.
+  // Throws DataError if the index counts other units.
+  Layout(Pieces pieces, const Blocks& blocks, int64_t block, Range units, const Fit* fit = nullptr,
+         const Fragments& fragments = {});
   Layout(const Layout&) = delete;
   Layout& operator=(const Layout&) = delete;
 
@@ -35,6 +37,9 @@ class Layout {
   [[nodiscard]] LargeVector<Piece> line_of(const Lot& takes) const;
 
  private:
+  [[nodiscard]] Piece piece(int64_t i) const {
+    return fragments_.empty() ? pieces_[i] : fragments_[i];
+  }
   // At least.
   [[nodiscard]] size_t count_pieces(const Lot& takes) const;
   [[nodiscard]] Range pieces_in(const Take& take) const;
@@ -42,6 +47,7 @@ class Layout {
   void add_bin(const Take& take, LargeVector<Piece>& line) const;
 
   Pieces pieces_;
+  LargeVector<Piece> fragments_;
   const Cut& cut_;
   Range units_;
   LargeVector<int64_t> edges_;

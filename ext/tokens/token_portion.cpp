@@ -71,7 +71,8 @@ class FetchedTokens final : public Fetched {
         portion_(portion),
         options_(options),
         block_(blocks_.block(portion.block)),
-        units_(options.pad_damage ? portion.units : portion.needed()),
+        fragments_(portion.fragments()),
+        units_(reads_all() ? portion.units : portion.needed()),
         excluded_(reading.exclusions->in(block_)) {
     if (reading.exclusions->has_all_of(block_)) loss_ = Loss::kExcluded;
     unless_lost([&] { fetch(workspace); });
@@ -85,6 +86,9 @@ class FetchedTokens final : public Fetched {
   }
 
  private:
+  // A bad id must lose the same tokens in every job, and fragments are found among all documents.
+  [[nodiscard]] bool reads_all() const { return options_.pad_damage || !fragments_.tokens.empty(); }
+
   // Takes a step. What it finds wrong with the bytes loses the portion, or says how it could.
   void unless_lost(const auto& step) try {
     if (loss_ == Loss::kNone) step();
@@ -143,8 +147,8 @@ class FetchedTokens final : public Fetched {
     }
     SliceRequest request = request_for(blocks_, portion_.block, units_);
     request.need_rows = options_.need_rows || excluded_ != nullptr;
-    // Any document can be in any bin, and a bad id must lose the same tokens in every job.
-    if (blocks_.cut().packing != Packing::kBestFit && !options_.pad_damage) {
+    // Any document can be in any bin.
+    if (blocks_.cut().packing != Packing::kBestFit && !reads_all()) {
       wanted_ = portion_.taken();
       std::ranges::sort(wanted_, {}, [](Range it) { return std::pair(it.begin, it.end); });
       const int64_t start = block_.range.begin;
@@ -172,7 +176,7 @@ class FetchedTokens final : public Fetched {
     }
     const bool has_fit = !reads_ && !kept_->fits.empty();
     const Layout layout(std::move(pieces), blocks_, portion_.block, units_,
-                        has_fit ? &kept_->fits.at(portion_.block) : nullptr);
+                        has_fit ? &kept_->fits.at(portion_.block) : nullptr, fragments_);
 
     std::vector<std::unique_ptr<Contents>> lots;
     for (const Lot& takes : portion_.lots(layout.edges())) {
@@ -221,6 +225,7 @@ class FetchedTokens final : public Fetched {
   Portion& portion_;
   PortionOptions options_;
   Block block_;
+  Fragments fragments_;
   Range units_;  // Those that are read.
   std::vector<Range> wanted_;
   const ExcludedRows* excluded_;

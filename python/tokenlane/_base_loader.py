@@ -260,7 +260,7 @@ class BaseLoader(abc.ABC, Generic[RunT, BatchT]):
             raise damaged("it lies past the end of the run")
         if run.spec.lanes != self._spec.lanes:
             warn_of_lanes(run)
-        position = Position(run.first_new_step)
+        position = Position(run.omissions.unskipped(run.first_new_step))
         self._resumes += position.step != self._present.cursor.position.step
         self._move(Track(run, Cursor(position)), run, position)
 

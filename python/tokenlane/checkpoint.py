@@ -7,45 +7,28 @@ import functools
 import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from fractions import Fraction
 from typing import Annotated, Any, Self
 
 from tokenlane._config.checks import MAX_COUNT, MAX_ID, MAX_LANES
 from tokenlane._config.schedule import Schedule
 from tokenlane._state import sealed
-from tokenlane._state.fingerprint import Fingerprint
-from tokenlane._state.omissions import Counts, Exclusion, Lost
+from tokenlane._state.omissions import Counts, Exclusion, gathered
+from tokenlane._state.records import NO_EOS, Shape, SourceRecord
 from tokenlane._state.sealed import STATE_KEY, Digest, Positive, damaged, seal, unseal
-from tokenlane._state.timeline import Phase, Weights, count_steps, count_tokens
+from tokenlane._state.timeline import Phase, Weights, count_steps, count_tokens, in_full, shortened
 from tokenlane.errors import CheckpointError
 
 __all__ = ["NO_EOS", "Checkpoint", "SourceRecord", "from_state_dict", "merge", "to_state_dict"]
 
-NO_EOS = -1
-"""The `eos` of a `SourceRecord` whose source has `eos=False`."""
-
 # The fields that are written only if they hold something.
-_IF_EMPTY: dict[str, Any] = {"spent": {}, "exclusions": [], "skipped": [], "lost": {}}
-
-
-@dataclass(frozen=True)
-class SourceRecord:
-    """What a checkpoint holds of one source, to tell it from any other."""
-
-    column: str
-    tokens: int
-    units: Positive  # What the order deals out: tokens, rows or bins.
-    fingerprint: Fingerprint
-    # Its own, or NO_EOS. None where it has the loader's.
-    eos: Annotated[int, functools.partial(sealed.read_count, least=NO_EOS)] | None = None
-    selection: Digest | None = None  # A digest of the chosen rows. None if those are all.
-    max_epochs: Positive | None = None
-    holdout: Fraction | None = None  # The share of its files that no source may train on.
-    inferred: tuple[str, ...] | None = None  # The settings that were taken from its files.
-    # What order 2 has picked for it.
-    block_tokens: Positive | None = None
-    group_units: Positive | None = None
-    lanes: Positive | None = None
+_IF_EMPTY: dict[str, Any] = {
+    "spent": {},
+    "exclusions": [],
+    "skipped": [],
+    "lost": {},
+    "earlier": {},
+}
+_ALWAYS = ("settings", "seq_len", "weights", "sources", "phases")
 
 
 @dataclass(frozen=True)
@@ -65,6 +48,10 @@ class Checkpoint:
     exclusions: tuple[Exclusion, ...] = ()
     skipped: tuple[range, ...] = ()  # Steps.
     lost: Counts = field(default_factory=dict)
+    # What each source was before its changes, oldest first.
+    earlier: Mapping[str, tuple[SourceRecord, ...]] = field(default_factory=dict)
+    set_over: Digest | None = None  # Of the loader's own weights, if `set_weights` replaced them.
+    skipped_ahead: tuple[range, ...] | None = None  # Sequences, since later steps may be resized.
 
     @property
     def order(self) -> int:
@@ -81,18 +68,28 @@ class Checkpoint:
         """Those that the whole job has had."""
         return sum(phase.sequences for phase in self.phases)
 
+    def versions_of(self, name: str) -> tuple[SourceRecord, ...]:
+        """All that a source has been, oldest first."""
+        return *self.earlier.get(name, ()), self.sources[name]
+
+    def shape_of(self, record: SourceRecord) -> Shape:
+        """How one of those was packed and ordered."""
+        return record.shape or Shape.of(self.settings, self.seq_len)
+
     def to_bytes(self) -> bytes:
         """As `loader.checkpoint()` gives it."""
         # Settings stay as they were read, since those of a later release may be of any type.
-        body = {"settings": dict(sorted(self.settings.items()))}
+        body: dict[str, Any] = {"settings": dict(sorted(self.settings.items()))}
         body |= {key: sealed.to_json(it) for key, it in vars(self).items() if key not in body}
-        return seal({key: it for key, it in body.items() if it or key not in _IF_EMPTY})
+        body["phases"] = shortened(self.phases, body["phases"])
+        return seal({key: it for key, it in body.items() if it or key in _ALWAYS})
 
     @classmethod
     def from_bytes(cls, data: bytes | str) -> Self:
         """Raises CheckpointError if it is damaged, or of a later release."""
         body = {key: it for key, it in unseal(data).items() if key not in ("format", "version")}
         try:
+            body["phases"] = in_full(body["phases"])
             checkpoint: Self = sealed.read_record(cls, _IF_EMPTY | body)
             checkpoint._check_sense()
         except (ValueError, KeyError, TypeError, AttributeError) as error:
@@ -105,7 +102,9 @@ class Checkpoint:
                 f"the checkpoint is in order {self.settings['order']!r}, which this tokenlane does "
                 "not know. Install the release that wrote it, or a later one."
             )
-        for own in self.sources.values() if self.order == 2 else ():
+        records = [it for name in self.sources for it in self.versions_of(name)]
+        self._check_versions()
+        for own in records if self.order == 2 else ():
             lanes, block_tokens = own.lanes or 0, own.block_tokens or 0
             if not (own.group_units and 0 < lanes <= MAX_LANES and 0 < block_tokens <= MAX_ID):
                 raise ValueError("a source's lanes or blocks")
@@ -124,7 +123,7 @@ class Checkpoint:
             raise ValueError("too many tokens")
         if any(name not in self.sources or it > self.sequences for name, it in self.spent.items()):
             raise ValueError("a source that is spent")
-        prints = [it.fingerprint for it in self.sources.values()]
+        prints = [it.fingerprint for it in records]
         for it in self.exclusions:
             last = it.last_file
             if not any(of.digest == it.dataset and last < of.files for of in prints):
@@ -132,6 +131,16 @@ class Checkpoint:
         edges = [edge for it in self.skipped for edge in (it.start, it.stop)]
         if edges != sorted(set(edges)) or any(self.step in it for it in self.skipped):
             raise ValueError("the skipped steps")
+
+    def _check_versions(self) -> None:
+        ends = {0, *itertools.accumulate(it.sequences for it in self.phases)}
+        for name in {*self.sources, *self.earlier}:
+            first, *later = self.versions_of(name)
+            starts = [it.since.sequence if it.since else -1 for it in later]
+            if first.since or starts != sorted(starts) or not ends.issuperset(starts):
+                raise ValueError("the changes of a source")
+            if later and (self.order == 1 or not all(it.shape for it in self.earlier[name])):
+                raise ValueError("what a source was before")
 
 
 def merge(parts: Iterable[bytes]) -> bytes:
@@ -146,15 +155,14 @@ def merge(parts: Iterable[bytes]) -> bytes:
     if isinstance(parts, bytes | bytearray | str):
         raise CheckpointError("merge takes a list of checkpoints, one from each rank, not one.")
     holders: dict[bytes, list[int]] = {}
-    lost: dict[str, Mapping[str, Lost]] = {}
+    counts: list[Counts] = []
     for number, part in enumerate(parts):
         try:
             saved = Checkpoint.from_bytes(part)
         except CheckpointError as error:
             raise CheckpointError(f"part {number}: {error}") from None
         holders.setdefault(replace(saved, lost={}).to_bytes(), []).append(number)
-        for rank, counts in saved.lost.items():
-            lost[rank] = max(counts, lost.get(rank, {}), key=lambda it: sum(map(sum, it.values())))
+        counts.append(saved.lost)
     if not holders:
         raise CheckpointError("there is no checkpoint to merge. Give one from each rank.")
     usual, *others = sorted(holders, key=lambda data: -len(holders[data]))
@@ -168,7 +176,7 @@ def merge(parts: Iterable[bytes]) -> bytes:
             f"the checkpoints differ, counting from 0: {'; '.join(faults)}. Save on every rank "
             "of one job, after the same step."
         )
-    return replace(Checkpoint.from_bytes(usual), lost=lost).to_bytes()
+    return replace(Checkpoint.from_bytes(usual), lost=gathered(counts)).to_bytes()
 
 
 def to_state_dict(data: bytes) -> dict[str, Any]:

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from tokenlane._base_loader import BaseLoader, BatchT, Track
 from tokenlane._config.checks import check_bool, check_int
 from tokenlane._config.paths import PathName, check_paths, is_remote
 from tokenlane._config.ranks import Ranks
 from tokenlane._config.spec import constructor_of
+from tokenlane._run.find import steps_with
 from tokenlane._run.places import with_excluded
 from tokenlane._run.run import Position
 from tokenlane._run.tokens import TokenRun, open_run
@@ -18,6 +19,9 @@ from tokenlane.batch import Batch
 from tokenlane.checkpoint import Checkpoint, from_state_dict
 from tokenlane.errors import ConfigError
 from tokenlane.provenance import Piece
+
+if TYPE_CHECKING:
+    import pyarrow
 
 
 class TokenLoader(BaseLoader[TokenRun, BatchT]):
@@ -84,20 +88,38 @@ class TokenLoader(BaseLoader[TokenRun, BatchT]):
         self._amend(self._track, run, position._replace(step=run.omissions.unskipped(stop)))
         self._moved, self._epoch_set = True, 0
 
+    def set_weights(self, weights: Mapping[str, float]) -> None:
+        """Mix the sources so from the next step on. Every rank must make the same call.
+
+        It replaces any schedule of weights, and keeps all that has been read ahead. The checkpoint
+        keeps the new weights, for as long as the sources' own are not changed.
+
+        Args:
+            weights: One for each source, by its name.
+        """
+        with self._queue.lock:
+            position, track = self._between_steps(), self._track
+            old, track.run = track.run, track.run.steered(position.step, weights)
+            track.cursor.move(position)
+            self._queue.steer(old, track.run, position.step)
+
     def _between_steps(self) -> Position:
         if (position := self._position).micro_step:
             raise ConfigError(
-                f"step {position.step:,} is under way. Call exclude() or skip() after an item that "
+                f"step {position.step:,} is under way. Make this call after an item that "
                 "has ends_step, or after seek(dataset.step), which starts the step again."
             )
         return position
 
     def save_index(self, path: PathName) -> None:
-        """Write the index of all sources, for `index=`. With it a run can outlive a lost file."""
+        """Write the index of all sources, for `index=`. With it a run can outlive a lost file.
+
+        It also has what the sources were before each change, which a resume needs.
+        """
         (file,) = check_paths("path", [path])
         if is_remote(file):
             raise ConfigError(f"{file}: write the index to a local file, and copy it there.")
-        self._track.run.corpus.catalogs.save(Path(file))
+        self._track.run.save_index(Path(file))
 
     # Resuming
 
@@ -107,10 +129,10 @@ class TokenLoader(BaseLoader[TokenRun, BatchT]):
         """Go on from a checkpoint of any world size and batch size.
 
         Args:
-            allow_changes: Accept other weights, sources or `seq_len`. Each source goes on with
-                the tokens that its epoch has not given yet.
-            partly_read: "rest" accepts a longer `seq_len` in mid-epoch, although what is left of
-                the long documents is in short pieces until that epoch ends.
+            allow_changes: Accept other sources, files, selections, weights, `seq_len`, `packing`,
+                `visits` or `lanes`. Each source goes on with what its epoch has not given yet.
+            partly_read: For longer rows or whole documents in mid-epoch. "rest" gives only what is
+                unread, in short pieces. "whole" gives a long, partly read document again.
 
         Raises:
             CheckpointError: It is damaged or of another run. The loader stays as it was.
@@ -133,28 +155,44 @@ class TokenLoader(BaseLoader[TokenRun, BatchT]):
     def batch_at(self, step: int, rank: int | None = None, world_size: int | None = None) -> Batch:
         """Any step's `Batch`, without moving. `world_size=1` gives the whole job's."""
         track = self._track
-        packed = track.run.batch_at(step, rank, world_size)
-        self._watch.see_damage(track.run, packed)
-        return Batch(packed, track.run, track.checkpoint, track.cursor.at(packed.step + 1))
+        packed = (run := track.run.as_of(step)).batch_at(step, rank, world_size)
+        self._watch.see_damage(run, packed)
+        return Batch(packed, run, track.checkpoint, track.cursor.at(packed.step + 1))
 
     def documents(
         self, step: int, rank: int | None = None, world_size: int | None = None
     ) -> list[Piece]:
         """Where each piece of `batch_at(step, rank, world_size)` came from, in its order."""
-        traced = self._run.batch_at(step, rank, world_size, trace=True)
-        self._watch.see_damage(self._run, traced)
-        return self._run.documents(traced)
+        traced = (run := self._run.as_of(step)).batch_at(step, rank, world_size, trace=True)
+        self._watch.see_damage(run, traced)
+        return run.documents(traced)
 
     def find(self, file: PathName, row: int, before: int | None = None) -> list[int]:
-        """The steps in which any rank sees some of a file's row.
+        """The steps in which any rank has had some of a file's row, under any source.
 
         Args:
             file: Its path, or as much of the path's end as names one file.
-            before: The step to stop at. By default the end of the current epoch.
+            before: The step to stop at. By default the next one, so that it looks at the past.
         """
-        if before is None:
-            before = self._run.epoch_around(self._track.cursor.position.step).stop
-        return self._run.find(file, row, before)
+        return steps_with(self._run, file, row, self.step if before is None else before)
+
+    def seen(
+        self, source: str | None = None, before: int | None = None
+    ) -> "pyarrow.RecordBatchReader":
+        """How much of each document the job has trained on, through all changes and with no replay.
+
+        Each row of each file that the source has had is there, with its `_file`, `_row`, `_tokens`
+        and `tokens_seen`. Repeats count, and an added EOS does not. For a file that can no longer
+        be read, both counts are null.
+
+        Args:
+            source: Its name, if the run has had several. It may have been dropped since.
+            before: The step to stop at. By default the next one.
+        """
+        from tokenlane._run.seen import seen_of  # It imports pyarrow.
+
+        step = self.step if before is None else check_int("before", before, 0, self._run.end_step)
+        return seen_of(self._run.versions_until(step), source, step)
 
 
 class Loader(TokenLoader[Batch]):

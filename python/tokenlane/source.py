@@ -45,7 +45,7 @@ def _check_path(_: str, path: Any) -> tuple[str, ...]:
     return check_paths("source", hf_dataset.files_of(path) or path)
 
 
-def _check_weight(name: str, weight: Any) -> Fraction:
+def check_weight(name: str, weight: Any) -> Fraction:
     """As it is written, so that 0.7 against 0.3 is the same mixture as 7 against 3."""
     is_number = isinstance(weight, numbers.Real | Decimal) and not isinstance(weight, bool)
     if not is_number or weight != weight or not 0 <= weight < math.inf:
@@ -119,7 +119,7 @@ class Source(Spec):
     format is told from the files."""
     weight: Converted[Weight | None, Schedule[Fraction] | None] = setting(
         _SHARE,
-        kinds.schedule(Kind(_check_weight, {"type": float, "metavar": "WEIGHT"})),
+        kinds.schedule(Kind(check_weight, {"type": float, "metavar": "WEIGHT"})),
         default=None,
     )
     """Its share of the tokens, against the other sources' weights. A mapping such as `{0: 0.7,

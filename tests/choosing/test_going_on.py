@@ -184,8 +184,8 @@ def test_exclusions_reach_a_source_that_is_added_with_the_same_file(data):
     later.resume(first.checkpoint(), allow_changes=True)
     assert numbers_in([*later, *later, *later]) == set(range(31, 93)) - {33}
     alone = open_loader({"more": more}, data.parent)
-    with pytest.warns(TokenlaneWarning, match="exclusions of a dropped source do not hold"):
-        alone.resume(first.checkpoint(), allow_changes=True)
+    alone.resume(first.checkpoint(), allow_changes=True)
+    assert numbers_in([*alone, *alone]) == set(range(30, 37)) - {33} | {37}
 
 
 def test_pieces_that_went_through_json_can_be_excluded(data):

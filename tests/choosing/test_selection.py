@@ -185,7 +185,7 @@ def test_a_checkpoint_goes_by_the_chosen_rows_and_holds_no_text(scored):
     keys = pa.table({"_row": [150]})
     for other in ({}, {"where": "score >= 101"}, {"where": "score >= 100", "without": keys}):
         with pytest.raises(CheckpointError, match="has other rows than the checkpoint chose"):
-            loader_of(**other).resume(state, allow_changes=True)
+            loader_of(**other).resume(state)
     assert loader_of(where="true").checkpoint() == loader_of().checkpoint()
 
 

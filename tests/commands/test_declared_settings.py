@@ -74,6 +74,12 @@ OF_A_SOURCE = {
     "boundaries": ("--boundaries parts", "parts", "parts"),
     "where": ("--where '_row >= 3'", "_row >= 3", "_row >= 3"),
     "without": ("--without bad.csv", "bad.csv", "bad.csv"),
+    "times": (
+        "--times 'case when _row = 3 then 2 else 1 end'",
+        "case when _row = 3 then 2 else 1 end",
+        "case when _row = 3 then 2 else 1 end",
+    ),
+    "fraction": ("--fraction 0.5", "0.5", 0.5),
     "holdout": ("--holdout 0.25", "0.25", 0.25),
 }
 # What a setting needs beside it, and None for what it takes the place of.

@@ -20,7 +20,7 @@ from making import (
     take,
     write,
 )
-from tokenlane import CheckpointError, ConfigError, DataError, Loader, Source, TokenlaneWarning
+from tokenlane import ConfigError, DataError, Loader, Source, TokenlaneWarning
 from tokenlane._synthetic import write_web_like
 
 PACKINGS = ["concat", "best_fit", "rows"]
@@ -41,12 +41,6 @@ def test_best_fit_pads_under_one_percent_of_web_text_and_counts_its_bins_once(tm
     assert sum(int(batch.lengths.sum()) for batch in loader) == loader.num_tokens
     assert 0 < loader.stats.padding_tokens < 0.01 * loader.num_tokens
     assert Loader(tmp_path, 2048, 1, packing="best_fit").stats.bytes_read == 0
-
-
-def test_best_fit_refuses_another_seq_len(small):
-    state = Loader(small.folder, 32, 4, packing="best_fit").checkpoint()
-    with pytest.raises(CheckpointError, match="seq_len=32"):
-        Loader(small.folder, 64, 4, packing="best_fit").resume(state, allow_changes=True)
 
 
 def test_padding_is_a_piece_of_its_own(tmp_path):

@@ -78,7 +78,7 @@ def test_it_is_fixed_for_best_fit_and_free_for_rows(path):
         return Loader(path, 8, 1, packing=packing, piece_multiple=multiple).checkpoint()
 
     assert state("rows", 4) == state("rows", 1)
-    with pytest.raises(CheckpointError, match="piece_multiple=4, and this loader piece_multiple=2"):
+    with pytest.raises(CheckpointError, match="piece_multiple was 4 and is 2"):
         Loader(path, 8, 1, packing="best_fit", piece_multiple=2).resume(state("best_fit", 4))
 
 

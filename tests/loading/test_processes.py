@@ -37,7 +37,7 @@ def test_a_killed_job_leaves_nothing_behind(small, tmp_path):
             assert "/dev/shm" not in "".join(mapped)
             assert f" {job.pid} " not in locks.read()
         job.kill()
-    assert [path.suffix for path in tmp_path.iterdir()] == [".index"]
+    assert sorted(path.suffix for path in tmp_path.iterdir()) == [".index", ".key"]
     assert take(Loader(small.folder, 8, 2, cache_dir=tmp_path), 3)
 
 

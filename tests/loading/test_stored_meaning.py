@@ -113,7 +113,7 @@ def test_a_column_that_says_nothing_of_the_tokens_is_not_read(tmp_path, column):
     loader = Loader(path, 5, 1, shuffle=False, cache_dir=tmp_path / "cache")
     batch = next(iter(loader))
     assert (rows_of(batch), batch.extra, batch.labels) == ([ROWS[0][:5]], {}, None)
-    assert [it.suffix for it in (tmp_path / "cache").iterdir()] == [".index"]
+    assert sorted(it.suffix for it in (tmp_path / "cache").iterdir()) == [".index", ".key"]
 
 
 @pytest.fixture

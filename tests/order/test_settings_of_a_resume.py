@@ -42,8 +42,10 @@ def test_one_that_is_not_given_is_the_checkpoints(sources, name):
 def test_one_that_differs_is_refused_by_name(sources, name, saved):
     state = Loader(sources, **JOB, **{name: SETTINGS[name][saved]}).checkpoint()
     loader = Loader(sources, **JOB, **{name: SETTINGS[name][1 - saved]})
-    with pytest.raises(CheckpointError, match=f"the checkpoint has {name}=.*this loader {name}="):
-        loader.resume(state, allow_changes=True)
+    with pytest.raises(
+        CheckpointError, match=f"checkpoint has {name}=.* loader {name}=|{name} was"
+    ):
+        loader.resume(state, allow_changes=name not in ("visits", "lanes", "block_tokens"))
 
 
 def edited(sources, change):

@@ -26,7 +26,7 @@ def test_only_a_changed_files_footer_is_read_again(data, tmp_path):
     write(data / "part-1.parquet", [[7, 8, 9]])
     assert [footers_read(data, cache) for _ in range(2)] == [1, 0]
     assert [7, 8, 9] in read_documents(data, cache_dir=cache)
-    assert sorted(it.suffix for it in cache.iterdir()) == [".index", ".kept"]
+    assert sorted(it.suffix for it in cache.iterdir() if it.suffix != ".key") == [".index", ".kept"]
 
 
 def test_a_rewrite_that_keeps_size_and_time_is_seen(tmp_path):
@@ -42,7 +42,7 @@ def test_a_rewrite_that_keeps_size_and_time_is_seen(tmp_path):
 def test_a_damaged_cache_is_built_again(data, tmp_path):
     cache = tmp_path / "cache"
     footers_read(data, cache)
-    (file,) = cache.iterdir()
+    (file,) = cache.glob("*.index")
     good = file.read_bytes()
     for at in range(0, len(good), 37):
         for bad in (good[:at], good[:at] + bytes([good[at] ^ 4]) + good[at + 1 :]):

@@ -76,6 +76,19 @@ class View final : public FileView {
                        workspace);
   }
 
+  std::vector<Range> stored_runs(Store& store, Axis axis, const Workspace& workspace) const {
+    std::vector<Range> all;
+    int64_t start = 0;
+    for (ChunkRef chunk{&file_}; chunk.row_group < std::ssize(chunk.column().chunks);
+         ++chunk.row_group) {
+      for (const Run& run : runs_in(store, sections_of(chunk), workspace)) {
+        all.push_back({start + run.stored.on(axis), start + (run.stored + run.size).on(axis)});
+      }
+      start += along(axis, as_stored(chunk).end());
+    }
+    return all;
+  }
+
  private:
   using Sections = std::span<const Section>;
 
@@ -194,6 +207,20 @@ class View final : public FileView {
 std::shared_ptr<const IndexedFile> view_of(const std::shared_ptr<const IndexedFile>& stored,
                                            ChosenFile chosen) {
   return FileView::entry_of(std::make_shared<const View>(stored, std::move(chosen)));
+}
+
+std::vector<Range> stored_runs(Store& store, const IndexedFile& file, Axis axis,
+                               const Workspace& workspace) {
+  if (file.columns.empty()) return {};
+  if (const auto* view = dynamic_cast<const View*>(file.reader)) {
+    return view->stored_runs(store, axis, workspace);
+  }
+  int64_t size = 0;
+  for (ChunkRef chunk{&file}; chunk.row_group < std::ssize(chunk.column().chunks);
+       ++chunk.row_group) {
+    size += along(axis, chunk.end());
+  }
+  return {{0, size}};
 }
 
 }  // namespace tokenlane

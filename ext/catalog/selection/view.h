@@ -26,4 +26,9 @@ struct ChosenFile {
 std::shared_ptr<const IndexedFile> view_of(const std::shared_ptr<const IndexedFile>& stored,
                                            ChosenFile chosen);
 
+// What an entry has of its stored file's tokens, which count along `axis` through all row groups.
+// The entry need not be a view.
+std::vector<Range> stored_runs(Store& store, const IndexedFile& file, Axis axis,
+                               const Workspace& workspace);
+
 }  // namespace tokenlane

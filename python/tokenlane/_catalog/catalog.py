@@ -4,8 +4,10 @@ import contextlib
 import functools
 import hashlib
 import json
+import math
 import time
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +15,10 @@ from tokenlane import _core
 from tokenlane._catalog.discovery import Found, list_files
 from tokenlane._catalog.formats import survey
 from tokenlane._catalog.passes import BY_A_LOADER, Indexing, Overtaken, Pass, Work
-from tokenlane._catalog.run_index import write_run_index
+from tokenlane._catalog.run_index import RunIndex, write_run_index
 from tokenlane._config.paths import is_remote
 from tokenlane._config.source_parts import NO_HINTS, Hints
+from tokenlane._selection.shares import mark_of
 from tokenlane._state.fingerprint import Fingerprint
 from tokenlane._storage.access import Access
 from tokenlane._support.atomic import written_whole
@@ -33,6 +36,7 @@ class Catalog:
     Args:
         saved: Their index from an earlier time, which then stands for the paths.
         key: In place of `catalog_key`'s, where other files go by the same paths.
+        earlier: An index of the source before it changed, which spares work on the files that stay.
     """
 
     def __init__(
@@ -44,9 +48,11 @@ class Catalog:
         saved: _core.Index | None = None,
         key: str | None = None,
         indexing: Indexing = BY_A_LOADER,
+        earlier: _core.Index | None = None,
     ) -> None:
         self.where = paths[0] if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1} more"
-        self.access, self.indexing = access, indexing
+        self.access, self.indexing, self._earlier = access, indexing, earlier
+        self.columns = columns
         self.key = key or catalog_key(paths, columns, hints)
         self.cache = CachedIndex(access.cache_dir, self.key)
         listing: list[Found] | _core.Index | None = saved
@@ -71,7 +77,7 @@ class Catalog:
                 columns = [(saved.columns[0], columns[0][1]), *columns[1:]]
             key = key_of(self.key, identity_of(saved.files), saved.prepared)
             self.cache = CachedIndex(self.access.cache_dir, key)
-        known = self.cache.load() or saved or _core.Index()
+        known = self.cache.load() or saved or self._earlier or _core.Index()
         store = storage if saved is None else _core.PinnedStore(storage, saved)
         names = [name or "" for name, _ in columns]
 
@@ -90,8 +96,8 @@ class Catalog:
         # The files that are not data are kept too, so that the next loader need not look at them.
         self.index = _core.Index(names, found.data + found.others)
         self.store = _core.PinnedStore(storage, self.index)
-        if not self.index.same_as(known):
-            if self.lacks(known):
+        if not self.index.same_as(known) or known is self._earlier:
+            if (data := _data_of(known)) and fingerprint_of(data).digest != self.fingerprint.digest:
                 self.cache.keep(known)
             self.cache.save(self.index)
 
@@ -110,7 +116,12 @@ class Catalog:
         return identity_of(self.files)
 
     def file_marks(self) -> list[tuple[int, int]]:
-        return [(file.info.size, file.content_hash) for file in self.files]
+        return list(map(mark_of, self.files))
+
+    def earlier_files(self) -> Iterator[list[_core.IndexedFile]]:
+        """The files that it had at other times, as far as they are known. The latest come first."""
+        yield from [_data_of(self._earlier)] if self._earlier else []
+        yield from (it.files for it in self.cache.all_kept())
 
     def lacks(self, earlier: _core.Index) -> list[str]:
         """The data files of an earlier index that are gone, or are not the same."""
@@ -186,6 +197,41 @@ def catalog_key(paths: Sequence[str], columns: Sequence[Wanted], hints: Hints) -
     return key_of(paths, names, vars(hints))
 
 
+def matches(
+    files: Sequence[_core.IndexedFile], others: Sequence[_core.IndexedFile]
+) -> list[int | None]:
+    """Each file's number among the others, if it is there. It may have moved, or been renamed."""
+    found: dict[int, int] = {}
+    named = [[(mark_of(it), it.info.path.split("/")) for it in all] for all in (files, others)]
+    if [it for it, _ in named[0]] == [it for it, _ in named[1]]:
+        return list(range(len(files)))
+    # Files of one shape may have one mark. Then as much of the path as they share tells them apart.
+    for parts in range(max(len(path) for _, path in named[0]), -1, -1):
+        ours, theirs = (defaultdict[Any, list[int]](list) for _ in named)
+        for by_end, all_named, done in zip(
+            (ours, theirs), named, (found, {*found.values()}), strict=True
+        ):
+            for number, (mark, path) in enumerate(all_named):
+                if number not in done:
+                    by_end[mark, *path[::-1][:parts]].append(number)
+        found |= {
+            it[0]: theirs[end][0] for end, it in ours.items() if len(it) == 1 == len(theirs[end])
+        }
+    return [found.get(number) for number in range(len(files))]
+
+
+def same_files(
+    files: Sequence[_core.IndexedFile], others: Sequence[_core.IndexedFile]
+) -> list[int | None]:
+    """As `matches`, but for another source, whose files may only look the same."""
+    numbers = {it.info.path: number for number, it in enumerate(others)}
+    return [numbers.get(it.info.path) for it in files]
+
+
+def _data_of(index: _core.Index) -> list[_core.IndexedFile]:
+    return [file for file in index.files if file.is_data]
+
+
 def identity_of(files: Sequence[_core.IndexedFile]) -> str:
     return key_of([(it.info.path, it.info.size, it.info.version, it.content_hash) for it in files])
 
@@ -220,11 +266,39 @@ class CachedIndex:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with written_whole(self.path, durable=False) as written:
                 written.write(_core.encode_sidecar(index))
+            self.note(fingerprint_of(_data_of(index)).digest, self._key)
             for file in self.path.parent.glob(f"{self._key}.*"):
                 if time.time() - file.stat().st_mtime > _LIFE_SECONDS.get(file.suffix[1:], 2**62):
                     file.unlink(missing_ok=True)
             return True
         return False
+
+    def note(self, alias: str, key: str) -> None:
+        """So that what has that key in the cache can be found by another name."""
+        if key not in (alias, self.noted(alias, 60)):
+            path = self.path.with_name(f"{alias}.key")
+            with contextlib.suppress(OSError), written_whole(path, durable=False) as written:
+                written.write(key.encode())
+
+    def noted(self, alias: str, within_seconds: float = math.inf) -> str | None:
+        with contextlib.suppress(OSError):
+            key = (path := self.path.with_name(f"{alias}.key")).read_bytes()
+            is_fresh = time.time() - path.stat().st_mtime < within_seconds
+            return key.decode() if key.isalnum() and is_fresh else None
+        return None
+
+    def all_kept(self, digest: str | None = None) -> Iterator[_core.Index]:
+        """Its own, the latest first. Or those of any paths that may have that fingerprint."""
+        pattern = f"*.{digest[:16]}.kept" if digest else f"{self._key}.*.kept"
+        storage = _core.Storage()
+        with contextlib.suppress(OSError):
+            for path in sorted(self.path.parent.glob(pattern), key=lambda it: -it.stat().st_mtime):
+                with contextlib.suppress(TokenlaneError):
+                    if entry := storage.find(str(path)):
+                        kept = RunIndex(storage, entry.info)
+                        yield from filter(None, map(kept.index, kept.keys))
+        if digest and (key := self.noted(digest)):
+            yield from filter(None, [CachedIndex(self.path.parent, key).load()])
 
     def kept(self, digest: str) -> Path:
         """Where the index of the files with that fingerprint is, if it was kept."""
@@ -232,7 +306,7 @@ class CachedIndex:
 
     def keep(self, index: _core.Index) -> Path | None:
         """A run on these files can go on only with their counts."""
-        data = _core.Index(index.columns, [file for file in index.files if file.is_data])
+        data = _core.Index(index.columns, _data_of(index))
         path = self.kept(fingerprint_of(data.files).digest)
         with contextlib.suppress(OSError):
             write_run_index(path, {}, {self._key: data}, {})
@@ -243,7 +317,7 @@ class CachedIndex:
 def fingerprint_of(files: Sequence[_core.IndexedFile]) -> Fingerprint:
     # Rows that a delimiter parts may be counted on one rank and not on another.
     rows = sum(1 if file.is_delimited else file.rows for file in files)
-    return Fingerprint.of([(file.info.size, file.content_hash) for file in files], rows=rows)
+    return Fingerprint.of(list(map(mark_of, files)), rows=rows)
 
 
 def way_on(indexes: Sequence[Path], lost: Sequence[str]) -> str:

@@ -3,19 +3,21 @@
 import os
 import posixpath
 import threading
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 from tokenlane import _core
 from tokenlane._catalog.catalog import (
+    CachedIndex,
     Catalog,
     Wanted,
     catalog_key,
     fingerprint_of,
     identity_of,
     key_of,
+    matches,
     way_on,
 )
 from tokenlane._catalog.discovery import claims_parquet
@@ -30,12 +32,16 @@ from tokenlane._catalog.run_index import (
 )
 from tokenlane._catalog.selections import BY_DOCUMENT, Need, Selections
 from tokenlane._config.paths import is_remote
-from tokenlane._config.source_parts import Hints, Selection
+from tokenlane._config.ranks import Ranks
+from tokenlane._config.source_parts import NO_HINTS, Hints, Selection
+from tokenlane._state.fingerprint import Fingerprint
 from tokenlane._storage.access import Access, find_file
 from tokenlane._storage.globs import split_glob
 from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError, StorageError
 from tokenlane.source import Source
+
+_STARTING_SECONDS = 600  # Within which the ranks of a job resume.
 
 
 class _Place(NamedTuple):
@@ -102,9 +108,73 @@ class Catalogs:
                     saved, earlier = found
                 if saved:
                     self._known.add(key)
-                catalog = Catalog(access, paths, columns, hints, saved, key, self._indexing)
+                before = None
+                if self._indexing.lists_anew and not self._places[name].saved:
+                    before, saved = saved or self._last_read(name), None
+                catalog = Catalog(access, paths, columns, hints, saved, key, self._indexing, before)
                 self._opened[key] = Selections(catalog, list(self._saved.values()), earlier)
         return self._opened[key]
+
+    def recall(self, fingerprint: Fingerprint, now: Selections | None) -> Selections | None:
+        """The files that a source once had, if any index knows them. `now` has those of today."""
+        if now and now.catalog.fingerprint.digest == fingerprint.digest:
+            return now
+        key = key_of("recalled", fingerprint.digest, now and now.catalog.key)
+        if key not in self._opened and (index := self._index_of(fingerprint, now)):
+            files = index.files
+            if now and now.catalog.index.columns == index.columns:  # They may have moved since.
+                present = now.catalog.files
+                for then, at in enumerate(matches(files, present)):
+                    if at is not None:
+                        files[then] = _core.with_bins(present[at], _core.bins_of(files[then]))
+            access, paths = (
+                now.catalog.access if now else self._access,
+                [it.info.path for it in files],
+            )
+            access.reach(*paths, beside=next(iter(self._places.values())).paths[0])
+            columns = now.catalog.columns if now else [(index.columns[0], _core.Role.TOKENS)]
+            saved = _core.Index(index.columns, files)
+            catalog = Catalog(access, paths, columns, NO_HINTS, saved, key, self._indexing)
+            self._opened[key] = Selections(catalog, list(self._saved.values()))
+        return self._opened.get(key)
+
+    def _index_of(self, fingerprint: Fingerprint, now: Selections | None) -> _core.Index | None:
+        def candidates() -> Iterator[tuple[list[str], list[_core.IndexedFile]]]:
+            indexes = (it.index(key) for it in self._saved.values() for key in it.keys)
+            cached = CachedIndex(self._access.cache_dir, "").all_kept(fingerprint.digest)
+            for index in filter(None, chain(indexes, cached)):
+                yield index.columns, [it for it in index.files if it.is_data]
+            if now:  # It may only have grown: at either end, or by files that are newer.
+                files, count = now.catalog.files, fingerprint.files
+                oldest = sorted(range(len(files)), key=lambda it: files[it].info.version)[:count]
+                for some in (files[:count], files[-count:], [files[it] for it in sorted(oldest)]):
+                    yield now.catalog.index.columns, some
+
+        found = (it for it in candidates() if fingerprint_of(it[1]).digest == fingerprint.digest)
+        return next((_core.Index(*it) for it in found), None)
+
+    def _last_read(self, name: str) -> _core.Index | None:
+        knowing = (it for it in self._saved.values() if name in it.sources)
+        return next((it.of_source(name) for it in knowing), None)
+
+    def claim_files(self, sequence: int, ranks: Ranks) -> None:
+        """Refuse files other than those that another rank has just gone on with from there.
+
+        Ranks list a folder at different moments, while a copy into it may be under way.
+        """
+        for name, key in self._keys.items():
+            catalog = self._opened[key].catalog
+            alias, digest = key_of(key, sequence, ranks.world_size), catalog.fingerprint.digest
+            theirs, _, rank = (catalog.cache.noted(alias, _STARTING_SECONDS) or "").partition("by")
+            if key in self._known or theirs == digest:
+                continue
+            if theirs and rank != str(ranks.rank):
+                raise StorageError(
+                    f"source {name!r} ({catalog.where}) has other files than rank {rank} has just "
+                    "found there. Wait until the copy has ended. Then fix the files for all ranks, "
+                    "with `tokenlane index --checkpoint` and index=."
+                )
+            catalog.cache.note(alias, f"{digest}by{ranks.rank}")
 
     def choose(self, selections: Iterable[tuple[Selections, Selection]]) -> None:
         """Work out the selections alone, for their sizes. May raise Unfinished."""
@@ -116,7 +186,7 @@ class Catalogs:
         self._make_passes(needs, seek_tables=self._indexing.part is not None)
 
     def _make_passes(self, needs: Iterable[tuple[Selections, Need]], *, seek_tables: bool) -> None:
-        if not self._is_checked:
+        if not (self._is_checked or self._indexing.lists_anew):
             self._check_saved()
             self._is_checked = True
         grouped: dict[Selections, list[Need]] = {}
@@ -143,13 +213,14 @@ class Catalogs:
             for key, it in sorted(self._opened.items())
         }
         chosen = {key: it for of in indexes for key, it in self._opened[of].chosen.items()}
+        aliases = {key: it for of in self._opened.values() for key, it in of.aliases.items()}
         sources = {
             name: {"paths": it.paths, "hints": vars(it.hints), "index": self._keys[name]}
             for name, it in sorted(self._places.items())
         }
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            write_run_index(path, sources, indexes, chosen)
+            write_run_index(path, sources, indexes, chosen, aliases)
         except OSError as error:
             raise StorageError(
                 f"{path}: cannot write the index: {error.strerror or error}. Choose a folder that "

@@ -36,10 +36,12 @@ class Indexing(NamedTuple):
     Args:
         part: For `tokenlane index`, this task's share. What it does is then always saved.
         progress: Told how many files are done, and of how many.
+        lists_anew: Whether a saved index only spares work, and does not stand for the files.
     """
 
     part: ArrayPart | None = None
     progress: Callable[[int, int], None] | None = None
+    lists_anew: bool = False
 
     def counter(self, total: int) -> Callable[[int], None] | None:
         progress = self.progress

@@ -27,7 +27,13 @@ class RunIndex:
             if contents["version"] != _VERSION:
                 raise ValueError(f"it has version {contents['version']}; this tokenlane reads 1")
             self.sources: Mapping[str, Any] = dict(contents["sources"])
+            self.aliases: Mapping[str, str] = dict(contents.get("aliases", {}))
             self._names = set(self._members.namelist())
+
+    @property
+    def keys(self) -> list[str]:
+        """Those of its indexes."""
+        return sorted(it.removesuffix(".index") for it in self._names if it.endswith(".index"))
 
     def has(self, key: str) -> bool:
         return f"{key}.index" in self._names
@@ -49,7 +55,7 @@ class RunIndex:
 
     def of_source(self, name: str, *keys: str) -> _core.Index | None:
         """That with one of the `keys`, or else the one that the source last read."""
-        all_keys = [it.removesuffix(".index") for it in self._names if it.endswith(".index")]
+        all_keys = self.keys
         # 0.1.0 noted no key, but its index of a single source mostly has a single one.
         last = self.entry_of(name).get("index", all_keys[0] if len(all_keys) == 1 else "")
         return self.index(next(filter(self.has, keys), last))
@@ -124,6 +130,7 @@ def write_run_index(
     sources: Mapping[str, Any],
     indexes: Mapping[str, _core.Index],
     selections: Mapping[str, Chosen],
+    aliases: Mapping[str, str] | None = None,
 ) -> None:
     """The selections come before the indexes, so that they stay in place when those grow."""
 
@@ -133,7 +140,9 @@ def write_run_index(
                 member.write(piece)
 
     with written_whole(path) as file, zipfile.ZipFile(file, "w") as out:
-        add(_CONTENTS, [json.dumps({"version": _VERSION, "sources": sources}).encode()])
+        contents = {"version": _VERSION, "sources": sources}
+        contents |= {"aliases": dict(sorted(aliases.items()))} if aliases else {}
+        add(_CONTENTS, [json.dumps(contents).encode()])
         for key in sorted(selections):
             add(f"{key}.selection", selections[key].pieces())
         for key in sorted(indexes):

@@ -1,18 +1,19 @@
 """The selections of one catalog: found where they were kept, or worked out together in one pass."""
 
 import contextlib
+import functools
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import IO, TYPE_CHECKING, NamedTuple
 
 from tokenlane import _core
-from tokenlane._catalog.catalog import Catalog, key_of
+from tokenlane._catalog.catalog import Catalog, identity_of, key_of
 from tokenlane._catalog.passes import Pass
 from tokenlane._catalog.run_index import RunIndex
 from tokenlane._config.source_parts import Selection
 from tokenlane._selection.chooser import Chooser
-from tokenlane._selection.chosen import Choice, Chosen, ChosenWriter
+from tokenlane._selection.chosen import Choice, Chosen, ChosenWriter, from_names
 from tokenlane._support.atomic import written_whole
 from tokenlane._support.quoting import quoted
 from tokenlane._support.warn import warn
@@ -23,12 +24,21 @@ if TYPE_CHECKING:
 
 BY_DOCUMENT = _core.Cut(_core.Packing.ROWS, 2**21, None, 1)
 _HELD_BYTES = 2**17  # A selection up to this size is in memory.
+_CHECKED_BYTES = 2**26  # A larger one is checked as it is used, and by `tokenlane index`.
 _MOST_FILES_OPEN = 64
 
 
 class Need(NamedTuple):
     selection: Selection
     cut: _core.Cut
+
+
+class Entry(NamedTuple):
+    """One layer of a file. With the same tag, the same is chosen of it."""
+
+    file: int
+    layer: int
+    tag: int
 
 
 class Selections:
@@ -39,13 +49,28 @@ class Selections:
     ) -> None:
         self.catalog = catalog
         self.chosen: dict[str, Chosen] = {}  # By key.
+        self.aliases: dict[str, str] = {}  # Their keys, by those of `_alias`.
         self._saved, self._earlier = saved, earlier
         self._keys: dict[str | int, Keys] = {}
 
     def files(self, selection: Selection) -> list[_core.IndexedFile]:
-        """The catalog's, as a prepared selection leaves them."""
+        """The catalog's, as a prepared selection leaves them. Then their further layers."""
         files = self.catalog.files
         return self.chosen[self._key(selection)].views(files) if selection else files
+
+    def entries(self, selection: Selection) -> list[Entry]:
+        """What each of `files()` is."""
+        if not selection:
+            return [Entry(number, 0, 0) for number in range(self.catalog.fingerprint.files)]
+        chosen = self.chosen[self._key(selection)]
+        return [Entry(at, layer, chosen.layers[at][layer].tag) for layer, at in chosen.places]
+
+    def described(self, selection: Selection) -> dict[str, str] | None:
+        """For a checkpoint: a digest of each setting, since their text may be private."""
+        keys = self._keys_of(selection)
+        given = selection.arguments() | {"without": keys and keys.identity, "holdout": None}
+        told = {name: key_of(it)[:16] for name, it in given.items() if it}
+        return told if told and self.digest(selection) else None
 
     def digest(self, selection: Selection) -> str | None:
         return self.chosen[self._key(selection)].digest if selection else None
@@ -67,6 +92,10 @@ class Selections:
         keys = self._keys_of(need.selection)
         if keys and not self.left_out(need.selection) and not keys.is_empty:
             warn(f"{catalog.where}: no row matches without=. Check its columns and values.")
+        if digest := self.digest(need.selection):
+            alias, key = self._alias(digest), self._key(need.selection)
+            self.aliases[alias] = key
+            catalog.cache.note(alias, key)
         index = _core.Index(catalog.index.columns, files)
         return _core.Blocks(self.catalog.store, index, need.cut)
 
@@ -81,10 +110,17 @@ class Selections:
         # A pass gives both sides of a holdout, so that validation needs none of its own.
         wanted = [it for it in needs if it.selection]
         sides = [Need(side, cut) for selection, cut in wanted for side in selection.sides]
-        while (lacking := [it for it in sides if not self._has(it)]) and not all(
-            map(self._has, wanted)
+        while (lacking := [it for it in sides if not self.has(it)]) and not all(
+            map(self.has, wanted)
         ):
             self._work_out(lacking)
+
+    def forget(self, selection: Selection) -> None:
+        """One that was worked out again, and is not what it was."""
+        if selection.recalled:
+            del self.chosen[key := self._key(selection)]
+            with contextlib.suppress(OSError):
+                (self.catalog.access.cache_dir / f"{key}.selection").unlink()
 
     def _why_empty(self, selection: Selection) -> str:
         given = ", ".join(f"{key}={quoted(it)}" for key, it in selection.arguments().items())
@@ -99,11 +135,19 @@ class Selections:
 
     def _key(self, selection: Selection, identity: str | None = None) -> str:
         """Saved indexes go by it, so it never changes."""
+        if selection.recalled:
+            return self._alias(selection.recalled)
         keys, catalog = self._keys_of(selection), self.catalog
         settings = [selection.where, keys and keys.identity, selection.unpad]
         assert selection.rule or not selection.holdout, "the run has given its holdout no rule"
         side = [selection.rule.key if selection.rule else "None", selection.is_held_out]
+        if selection.times or selection.fraction:
+            side += [repr(selection.times), str(selection.fraction)]
         return key_of(identity or catalog.identity, catalog.index.columns[0], *settings, *side)
+
+    def _alias(self, digest: str) -> str:
+        """The key by which a checkpoint finds it."""
+        return key_of(self.catalog.fingerprint.digest, digest)
 
     def _keys_of(self, selection: Selection) -> "Keys | None":
         if (without := selection.without) is None:
@@ -115,25 +159,31 @@ class Selections:
             self._keys[name] = Keys(without, self.catalog.access)
         return self._keys[name]
 
-    def _has(self, need: Need) -> bool:
+    def has(self, need: Need) -> bool:
         key = self._key(need.selection)
         if key not in self.chosen:
-            before_move = self._earlier and self._find(self._key(need.selection, self._earlier))
-            if found := before_move or self._find(key):
+            before_move = self._earlier and self.find(self._key(need.selection, self._earlier))
+            if found := before_move or self.find(key):
                 self.chosen[key] = found
         return key in self.chosen and (
             not need.cut.has_bins
             or all(it.is_prepared(need.cut, False) for it in self.files(need.selection))
         )
 
-    def _find(self, key: str) -> Chosen | None:
+    def find(self, key: str) -> Chosen | None:
+        """In a saved index or in the cache. There, one that is damaged is as good as none."""
+        catalog = self.catalog
         for saved in self._saved:
-            if place := saved.selection(key):
-                return _open(self.catalog.access.storage, *place)
+            if place := saved.selection(saved.aliases.get(key, key)):
+                return _open(catalog.access.storage, *place)
         storage = _core.Storage()  # Apart, since a loader's counts are of the data alone.
-        with contextlib.suppress(TokenlaneError):  # One that is damaged is worked out again.
-            if entry := storage.find(str(self.catalog.access.cache_dir / f"{key}.selection")):
-                return _open(storage, entry.info, range(entry.info.size))
+        for own in filter(None, [key, catalog.cache.noted(key)]):
+            with contextlib.suppress(TokenlaneError):
+                if entry := storage.find(str(catalog.access.cache_dir / f"{own}.selection")):
+                    chosen = _open(storage, entry.info, range(entry.info.size))
+                    if chosen.size <= _CHECKED_BYTES or catalog.indexing.part is not None:
+                        all(map(chosen.choices, range(len(chosen.layers))))
+                    return chosen
         return None
 
     def _work_out(self, needs: Sequence[Need]) -> None:
@@ -143,29 +193,70 @@ class Selections:
         cuts = {(self._key(it), cut.bins_key): cut for it, cut in needs if cut.has_bins}
         named_cuts = [(key, cut) for (key, _), cut in cuts.items()]
         chooser = Chooser(catalog.store, files, selections, keys, named_cuts)
+        before, known = self._of_earlier_files(selections, named_cuts)
+
+        def layers(done: Pass, some: list[str]) -> Iterator[list[list[Choice]]]:
+            results = done.results()
+            for number in range(len(files)):
+                if number in known:
+                    yield [before[key].choices(known[number]) for key in some]
+                else:
+                    _, read = next(results)
+                    yield [from_names(key, read) for key in some]
 
         def finish(done: Pass) -> None:
             if cuts:
                 bins = ((n, json.loads(read("bins"))) for n, read in done.results())
                 catalog.update({n: _core.with_bins(files[n], it) for n, it in bins})
             for first in range(0, len(selections), _MOST_FILES_OPEN):
-                self._put_together(done, list(selections)[first:][:_MOST_FILES_OPEN])
+                some = list(selections)[first:][:_MOST_FILES_OPEN]
+                self.keep(some, functools.partial(layers, done, some))
 
-        purpose, numbered = [sorted(selections), sorted(cuts)], dict(enumerate(files))
-        catalog.make_pass(purpose, numbered, chooser.choose, finish, reads_all=chooser.reads_all)
+        lacking = {number: it for number, it in enumerate(files) if number not in known}
+        purpose = [sorted(selections), sorted(cuts), "in layers"]
+        catalog.make_pass(purpose, lacking, chooser.choose, finish, reads_all=chooser.reads_all)
 
-    def _put_together(self, done: Pass, keys: list[str]) -> None:
+    def _of_earlier_files(
+        self, selections: Mapping[str, Selection], cuts: Sequence[tuple[str, _core.Cut]]
+    ) -> tuple[dict[str, Chosen], dict[int, int]]:
+        """Those selections before files were added or removed, and the files that they are good for.
+
+        Each such file has its number now, and then.
+        """
+        files = self.catalog.files
+        for earlier in self.catalog.earlier_files():
+            identity = identity_of(earlier)
+            found = {key: self.find(self._key(it, identity)) for key, it in selections.items()}
+            before = {key: it for key, it in found.items() if it}
+            if len(before) < len(found):
+                continue
+            numbers = {identity_of([it]): number for number, it in enumerate(earlier)}
+            known = {now: numbers.get(identity_of([it]), -1) for now, it in enumerate(files)}
+            return before, {
+                now: then
+                for now, then in known.items()
+                if then >= 0
+                if all(
+                    before[key].view_of(files[now], layer).is_prepared(cut, False)
+                    for key, cut in cuts
+                    for layer in before[key].layers[then]
+                )
+            }
+        return {}, {}
+
+    def keep(self, keys: list[str], layers: Callable[[], Iterable[list[list[Choice]]]]) -> None:
+        """Write selections into the cache. `layers` gives each file's, for each of the keys."""
         folder = self.catalog.access.cache_dir
         try:
             folder.mkdir(parents=True, exist_ok=True)
             with contextlib.ExitStack() as stack:
                 paths = [folder / f"{key}.selection" for key in keys]
-                _write(done, keys, [stack.enter_context(written_whole(it)) for it in paths])
-            self.chosen |= {key: it for key in keys if (it := self._find(key))}
+                _write(layers(), [stack.enter_context(written_whole(it)) for it in paths])
+            self.chosen |= {key: it for key in keys if (it := self.find(key))}
         except OSError as error:
             self.catalog.indexing.refuse_unwritable(folder, error)
             buffers = [io.BytesIO() for _ in keys]
-            _write(done, keys, buffers)
+            _write(layers(), buffers)
             for key, held in zip(keys, (it.getvalue() for it in buffers), strict=True):
                 info = _core.FileInfo(self.catalog.where)
                 self.chosen[key] = Chosen(self.catalog.store, info, range(len(held)), held)
@@ -176,10 +267,10 @@ def _open(store: _core.Store, info: _core.FileInfo, span: range) -> Chosen:
     return Chosen(store, info, span, held)
 
 
-def _write(done: Pass, keys: Sequence[str], files: Sequence[IO[bytes]]) -> None:
+def _write(layers: Iterable[list[list[Choice]]], files: Sequence[IO[bytes]]) -> None:
     writers = list(map(ChosenWriter, files))
-    for _, read in done.results():
-        for key, writer in zip(keys, writers, strict=True):
-            writer.add(Choice.from_bytes(read(key)))
+    for of_file in layers:
+        for writer, own in zip(writers, of_file, strict=True):
+            writer.add(own)
     for writer in writers:
         writer.finish()

@@ -48,7 +48,7 @@ def _warn_of_shared_files(sources: Mapping[str, OpenSource]) -> None:
     readers: dict[tuple[str, str], list[str]] = defaultdict(list)
     taken: Counter[tuple[str, str]] = Counter()
     for name, source in sources.items() if len(sources) > 1 else ():
-        for stored, chosen in zip(source.catalog.files, source.files, strict=True):
+        for stored, chosen in zip(source.catalog.files, source.files, strict=False):
             key = stored.info.path, source.column
             readers[key] += [name] if chosen.tokens else []
             taken[key] += chosen.tokens

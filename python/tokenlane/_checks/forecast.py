@@ -62,10 +62,10 @@ def forecast_cost(run: TokenRun) -> Cost:
 
 def _plan(run: TokenRun, rank: int, budget: int) -> tuple[_core.Forecast, float]:
     """With the bytes of an epoch, whose later steps are taken to be like the last ones planned."""
-    order, steps = run.epochs.order_at(0)
-    epoch = len(run.epoch_around(0))
+    order, steps = run.ahead_of(first := run.first_new_step)
+    epoch = len(run.epoch_around(first))
     planned = min(epoch, max(_SEQUENCES_PLANNED // max(run.step_sizes.values), 2))
-    packer = run.packer(run.spec.seq_len, kept=run.kept)
+    packer = run.packer(kept=run.kept)
     share = run.share(steps, Ranks(rank, run.world_size))
     found = _core.forecast(order, packer, share, planned, budget)
     reads, total = found.reads().reshape(-1, 4), 0.0
@@ -79,7 +79,7 @@ def _plan(run: TokenRun, rank: int, budget: int) -> tuple[_core.Forecast, float]
             total += min(chunk[np.unique(block, return_index=True)[1]].sum(), stored)
         else:
             later = (epoch - planned) / (planned - planned // 2)
-            total += size.sum() + later * size[step >= planned // 2].sum()
+            total += size.sum() + later * size[step >= first + planned // 2].sum()
     return found, total
 
 

@@ -32,7 +32,7 @@ class Watch:
         self.due = 0.0  # When to look at the waits next. Time counts from the first batch.
         self._before: _Totals | None = None
         self._period = FIRST_SECONDS
-        self._damaged: set[tuple[str, int, int]] = set()  # Row groups.
+        self._damaged: set[tuple[str, int]] = set()  # Row groups.
 
     def see(self, run: Run, packed: Any, queue: BatchQueue) -> None:
         """A batch that is about to be handed out."""
@@ -44,7 +44,7 @@ class Watch:
     def see_damage(self, run: TokenRun, packed: Any) -> None:
         """Raises DataError past the limit."""
         for source, file, row_group, _, damage in packed.losses():
-            place = run.records[run.names[source]].fingerprint.digest, file, row_group
+            place = run.data[source].paths[file], row_group
             if not damage or place in self._damaged:
                 continue
             if len(self._damaged) == MAX_DAMAGED:

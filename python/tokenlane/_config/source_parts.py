@@ -77,25 +77,31 @@ class Selection:
     rule: HoldoutRule | None = None  # The run sets it, from the `holdout` of each of its sources.
     times: Fraction | str | None = None
     fraction: Fraction | None = None
+    recalled: str | None = None  # The digest of the rows that it once chose, by which it then goes.
 
     def __bool__(self) -> bool:
-        return self.goes_by_row or bool(self.holdout or self.rule)
+        return self.goes_by_row or bool(self.holdout or self.rule or self.fraction or self.recalled)
 
     @property
     def goes_by_row(self) -> bool:
         """Whether every row must be looked at."""
-        return any(it is not None for it in (self.where, self.without, self.unpad))
+        return any(it is not None for it in (self.where, self.without, self.unpad, self.times))
 
     @property
     def sides(self) -> list[Self]:
         """It, and with a holdout the other side too."""
-        if not (self.holdout and self.rule):
+        if not (self.holdout and self.rule) or self.recalled:
             return [self]
-        return [self, replace(self, is_held_out=not self.is_held_out, rule=self.rule.alone())]
+        other = replace(self, is_held_out=not self.is_held_out, rule=self.rule.alone())
+        return [self, replace(other, times=None, fraction=None)]
 
     def arguments(self) -> dict[str, Any]:
         """Those of `Source` that were given, for people."""
         without = self.without if isinstance(self.without, str | None) else "<a table>"
-        holdout = self.holdout and float(self.holdout)
-        given = {"where": self.where, "without": without, "holdout": holdout, "unpad": self.unpad}
-        return {name: it for name, it in given.items() if it is not None}
+        given = {"where": self.where, "without": without, "times": self.times}
+        given |= {"fraction": self.fraction, "holdout": self.holdout, "unpad": self.unpad}
+        return {
+            name: float(it) if isinstance(it, Fraction) else it
+            for name, it in given.items()
+            if it is not None
+        }

@@ -7,6 +7,7 @@ from typing import Any
 
 from tokenlane import _core
 from tokenlane._run.run import Run
+from tokenlane._run.tokens import TokenRun
 from tokenlane._storage.access import at_exit
 from tokenlane.errors import TokenlaneError
 
@@ -42,6 +43,15 @@ class BatchQueue:
             _end_if_abandoned()
             raise
         return packed
+
+    def steer(self, old: Run, new: TokenRun, step: int) -> None:
+        """Go on from `step` with a run that has other weights, and keep what has been read."""
+        if (prefetcher := self._prefetcher) and old is self._run and step in self._ahead[:1]:
+            order, steps = new.ahead_of(step)
+            self._run, self._ahead = new, steps
+            if steps and prefetcher.steer(order, _core.Range(steps.start, steps.stop)):
+                return
+        self.stop()
 
     def _start(self, run: Run, step: int) -> _core.Prefetcher:
         self.stop()

@@ -2,13 +2,14 @@
 
 import abc
 import bisect
+import copy
 import functools
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from tokenlane import _core
 from tokenlane._config.checks import MAX_COUNT
@@ -19,6 +20,7 @@ from tokenlane.checkpoint import Checkpoint
 from tokenlane.errors import ConfigError
 
 Blocks = _core.Blocks | _core.Table
+_Sources = list[_core.SourceOrder | None]  # By slot.
 
 _FINEST_WEIGHT = 2**61
 _FEW_HOLES = 0.01  # Of an epoch.
@@ -38,6 +40,10 @@ class EpochPlan(abc.ABC):
 
     Args:
         blocks: Of the sources that it reads. Without them it can only count, for all there were.
+        carried: The rest of an epoch, for each of those that has taken one over at a change.
+
+    Attributes:
+        slots: Each version of each source, by name and then by age. The mixture tells them apart.
     """
 
     end_step: int
@@ -48,14 +54,25 @@ class EpochPlan(abc.ABC):
         start: Checkpoint,
         step_sizes: Schedule[int],
         blocks: Mapping[str, Blocks] | None,
+        carried: Mapping[str, _core.Tape] = {},
     ) -> None:
         self.names = list(blocks or start.sources)
-        self._start, self._blocks = start, blocks
-        self._settings: Mapping[str, Any] = start.settings
+        self._start, self._blocks, self._carried = start, blocks, carried
+        settings: Mapping[str, Any] = start.settings
+        self._settings = settings
         self.records = [start.sources[name] for name in self.names]
+        self.seed: int = self._settings["seed"]
+        self.shuffles: bool = self._settings["shuffle"]
+        self.slots = [(name, it) for name in start.sources for it in start.versions_of(name)]
+        self._first_slots = {name: slot for slot, (name, _) in reversed([*enumerate(self.slots)])}
+        self._changes = {
+            name: [it.since.sequence for it in start.versions_of(name) if it.since]
+            for name in start.sources
+        }
+        changes = {sequence for own in self._changes.values() for sequence in own}
         schedules = Schedules(start.seq_len, step_sizes, start.weights)
-        self.timeline = Timeline(start.phases, schedules)
-        self._edges: dict[int, list[int]] = {}
+        self.timeline = Timeline(start.phases, schedules, changes)
+        self._edges: dict[int, Counter[str]] = {}
 
     @abc.abstractmethod
     def epoch_of(self, step: int) -> int: ...
@@ -73,34 +90,55 @@ class EpochPlan(abc.ABC):
         """The step before which each source with a `max_epochs` has run out."""
 
     @abc.abstractmethod
+    def mixture_at(self, step: int) -> _core.Mixture: ...
+
+    def positions(self, step: int) -> list[int]:
+        """Of each slot, before that step."""
+        return self.mixture_at(step).positions(self.timeline.first_sequence(step))
+
+    def version_at(self, name: str, sequence: int) -> int:
+        return bisect.bisect_right(self._changes[name], sequence)
+
+    def slot_of(self, name: str, sequence: int = MAX_COUNT) -> int:
+        return self._first_slots[name] + self.version_at(name, sequence)
+
     def units_taken(self, step: int) -> list[int]:
-        """Of each source, by the whole job, before that step."""
+        """The position of each source as it is now, before that step."""
+        positions = self.positions(step)
+        return [positions[self.slot_of(name)] for name in self.names]
+
+    def tokens_taken(self, step: int) -> Counter[str]:
+        """Rows and bins count as holding their source's mean, so "concat" alone is exact."""
+        taken = Counter[str]()
+        for (name, it), position in zip(self.slots, self.positions(step), strict=True):
+            taken[name] += (position - it.start) * it.tokens // it.units
+        return taken
+
+    def settings_of(
+        self, slot: int, tape: _core.Tape, carried: _core.Tape | None
+    ) -> _core.SourceSettings:
+        name, it = self.slots[slot]
+        order = self.seed, self.shuffles, it.lanes or 1, self._start.shape_of(it).visits_of(it)
+        return _core.SourceSettings(tape, name, *order, carried, it.carried_end)
 
     def with_holes(self, step: int) -> list[str]:
         """The sources whose epochs have cut rows out of more than a few unfinished documents."""
-        if self._settings["packing"] != "concat" or not self._settings["shuffle"]:
-            return []
         taken = zip(self.names, self.units_taken(step), self.records, strict=True)
-        return [name for name, units, it in taken if units % it.units > _FEW_HOLES * it.units]
+        begun = (name for name, units, it in taken if units % it.units > _FEW_HOLES * it.units)
+        return list(begun) if self.shuffles else []
 
     def shortfalls(self) -> Iterator[str]:
         """A warning for each source that stops well short of its `max_epochs`."""
         yield from ()
 
     def accounts(self, step: int, skips: Iterable[range], counts: Counts) -> dict[str, Account]:
-        """Rows and bins count as holding their source's mean, so "concat" alone is exact."""
-
-        def tokens_in(units: list[int]) -> Counter[str]:
-            taken = zip(self.names, units, self.records, strict=True)
-            return Counter({name: it * of.tokens // of.units for name, it, of in taken})
-
         skipped: Counter[str] = Counter()
         for steps in (it for it in skips if it.start < step):
             for edge in {steps.start, min(steps.stop, step)} - self._edges.keys():
-                self._edges[edge] = self.units_taken(edge)  # It is asked for again and again.
-            skipped += tokens_in(self._edges[min(steps.stop, step)])
-            skipped -= tokens_in(self._edges[steps.start])
-        dealt, lost = tokens_in(self.units_taken(step)), added_up(counts.values())
+                self._edges[edge] = self.tokens_taken(edge)  # It is asked for again and again.
+            skipped += self._edges[min(steps.stop, step)]
+            skipped -= self._edges[steps.start]
+        dealt, lost = self.tokens_taken(step), added_up(counts.values())
         return {
             name: Account(max(dealt[name] - skipped[name] - sum(it), 0), skipped[name], *it)
             for name in self.names
@@ -114,19 +152,21 @@ class EpochPlan(abc.ABC):
     def units_in_sequence(self, seq_len: int) -> int:
         return seq_len if self._settings["packing"] == "concat" else 1
 
-    def _order_by(self, mixture: _core.Mixture) -> _core.Order:
-        return _core.Order2(mixture, [self._sources.get(name) for name in self._start.sources])
+    def _order_by(self, mixture: _core.Mixture, sources: _Sources | None = None) -> _core.Order:
+        return _core.Order2(mixture, sources or self._sources_in(mixture))
+
+    def _sources_in(self, mixture: _core.Mixture) -> _Sources:
+        settings = enumerate(map(self._source_settings.get, range(len(self.slots))))
+        return [_core.SourceOrder(it, mixture, slot) if it else None for slot, it in settings]
 
     @functools.cached_property
-    def _sources(self) -> dict[str, _core.SourceSettings]:
-        seed, shuffle, visits = (self._settings[it] for it in ("seed", "shuffle", "visits"))
-        sources = {}
+    def _source_settings(self) -> dict[int, _core.SourceSettings]:
+        settings = {}
         for name, blocks in (self._blocks or {}).items():
-            record = self._start.sources[name]
-            tape = _core.Tape(blocks.starts, record.group_units or 1)
-            lanes = record.lanes or 1
-            sources[name] = _core.SourceSettings(tape, name, seed, shuffle, lanes, visits)
-        return sources
+            tape = _core.Tape(blocks.starts, self._start.sources[name].group_units or 1)
+            slot = self.slot_of(name)
+            settings[slot] = self.settings_of(slot, tape, self._carried.get(name))
+        return settings
 
 
 class RunningEpochs(EpochPlan):
@@ -134,9 +174,12 @@ class RunningEpochs(EpochPlan):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.timeline = self._limited()
-        self.end_step = self.timeline.steps - 1
-        self._epochs = Epochs(self.timeline, self._share_of_epoch)
+        self._stages: dict[int, _core.Stage] = {}  # By their first sequences.
+        self._lay_out(self._limited())
+
+    def _lay_out(self, timeline: Timeline) -> None:
+        self.timeline, self.end_step, self.runs_out = timeline, timeline.steps - 1, False
+        self._epochs = Epochs(timeline, self._share_of_epoch)
         for start, end in self._filler():
             if end == _core.NEVER:
                 self.end_step = min(self.timeline.step_from(start), self.end_step)
@@ -157,25 +200,35 @@ class RunningEpochs(EpochPlan):
     def order_at(self, step: int) -> tuple[_core.Order, range]:
         return self._order, range(self.end_step)
 
-    def units_taken(self, step: int) -> list[int]:
-        positions = self._mixture.positions(self.timeline.first_sequence(step))
-        by_name = dict(zip(self._start.sources, positions, strict=True))
-        return [by_name[name] for name in self.names]
+    def mixture_at(self, step: int) -> _core.Mixture:
+        return self._mixture
 
     def last_steps(self) -> dict[str, int]:
         lasts = {
-            name: self._mixture.sequence_of(number, it.max_epochs * it.units - 1)
-            for number, (name, it) in enumerate(self._start.sources.items())
-            if it.max_epochs and name in self.names
+            name: self._mixture.sequence_of(self.slot_of(name), max(limit - 1, it.start))
+            for name, it in zip(self.names, self.records, strict=True)
+            if (limit := it.max_epochs and it.position_of(it.max_epochs))
         }
         return {name: self.timeline.step_of(it) + 1 for name, it in lasts.items() if it is not None}
+
+    def steered(self, start: Checkpoint, sequence: int) -> Self:
+        """For one that has other weights from that sequence on. All before it is used again."""
+        plan = copy.copy(self)
+        plan._start, plan._edges = start, {}
+        for name in ("_order", "_mixture"):
+            vars(plan).pop(name, None)
+        plan._stages = {first: it for first, it in self._stages.items() if first < sequence}
+        plan._sources = self._sources
+        schedules = replace(self.timeline.schedules, weights=start.weights)
+        plan._lay_out(Timeline(start.phases, schedules, self.timeline.changes))
+        return plan
 
     def _limited(self) -> Timeline:
         """With the sources' `max_epochs`."""
         live = self._start.weights.values[0]
         limits = {name: it for name in live if (it := self._start.sources[name].max_epochs)}
         schedules = replace(self.timeline.schedules, max_epochs=limits or None)
-        return Timeline(self._start.phases, schedules) if limits else self.timeline
+        return Timeline(self._start.phases, schedules, self.timeline.changes)
 
     def _filler(self) -> list[tuple[int, int]]:
         """Where each run of sequences that has no source left begins and ends."""
@@ -183,26 +236,37 @@ class RunningEpochs(EpochPlan):
 
     @functools.cached_property
     def _order(self) -> _core.Order:
-        return self._order_by(self._mixture)
+        return self._order_by(self._mixture, self._sources)
+
+    @functools.cached_property
+    def _sources(self) -> _Sources:
+        return self._sources_in(self._mixture)
 
     @functools.cached_property
     def _mixture(self) -> _core.Mixture:
-        stages = list(map(self._stage, self.timeline.mixes()))
-        return _core.Mixture(self._settings["seed"], 0, stages, [0] * len(self._start.sources))
+        stages = [self._stages.get(it.start) or self._stage(it) for it in self.timeline.mixes()]
+        return _core.Mixture(self.seed, 0, stages, [it.start for _, it in self.slots])
 
     def _stage(self, mix: Mix) -> _core.Stage:
         """Whole numbers keep the shares exact, so that an epoch of a mixture is one of each."""
         scale = min(math.lcm(*(it.denominator for it in mix.weights.values())), _FINEST_WEIGHT)
-        weights, limits = [], []
-        for name, record in self._start.sources.items():
-            share, epochs = mix.weights.get(name, 0), (mix.max_epochs or {}).get(name, MAX_COUNT)
-            weights.append(-(-share.numerator * scale // share.denominator))
-            limits.append(min(epochs * record.units, _core.NEVER))
-        return _core.Stage(mix.start, self.units_in_sequence(mix.seq_len), weights, limits)
+        weights, limits = [0] * len(self.slots), [_core.NEVER] * len(self.slots)
+        for name, share in mix.weights.items():
+            slot, epochs = self.slot_of(name, mix.start), (mix.max_epochs or {}).get(name)
+            weights[slot] = -(-share.numerator * scale // share.denominator)
+            limits[slot] = min(self.slots[slot][1].position_of(epochs or MAX_COUNT), _core.NEVER)
+        stage = _core.Stage(mix.start, self._length_in(mix, mix.start), weights, limits)
+        return self._stages.setdefault(mix.start, stage)
 
-    def _share_of_epoch(self, phase: Phase) -> Fraction:
-        units = sum(self._start.sources[name].units for name in phase.weights)
-        return Fraction(self.units_in_sequence(phase.seq_len), units)
+    def _share_of_epoch(self, phase: Phase, start: int) -> Fraction:
+        units = sum(self.slots[self.slot_of(name, start)][1].units for name in phase.weights)
+        return Fraction(self._length_in(phase, start), units)
+
+    def _length_in(self, phase: Phase | Mix, start: int) -> int:
+        """The units in a sequence."""
+        _, record = self.slots[self.slot_of(next(iter(phase.weights)), start)]
+        packing = record.shape.packing if record.shape else self._settings["packing"]
+        return phase.seq_len if packing == "concat" else 1
 
 
 class _Alike(NamedTuple):
@@ -266,9 +330,8 @@ class WholeEpochs(EpochPlan):
         steps = range(self.first_step_of(epoch), self.first_step_of(epoch + 1))
         return self._order_of(epoch), steps
 
-    def units_taken(self, step: int) -> list[int]:
-        epoch = self.epoch_of(min(step, self.end_step - 1))
-        return self._mixture_of(epoch).positions(self.timeline.first_sequence(step))
+    def mixture_at(self, step: int) -> _core.Mixture:
+        return self._mixture_of(self.epoch_of(min(step, self.end_step - 1)))
 
     def last_steps(self) -> dict[str, int]:
         quotas = zip(self.names, self._quotas, self.records, strict=True)

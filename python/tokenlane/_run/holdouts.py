@@ -1,6 +1,6 @@
 """Which rule each source of a run is held out by, and what that forbids at a resume."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from fractions import Fraction
 
@@ -8,7 +8,8 @@ from tokenlane._catalog.catalog import Catalog
 from tokenlane._catalog.selections import Selections
 from tokenlane._config.source_parts import Selection
 from tokenlane._run.order1.holdout import EvenlySpaced
-from tokenlane._selection.holdout import ByFile
+from tokenlane._selection.shares import ByFile
+from tokenlane._state.fingerprint import FileMark
 from tokenlane.checkpoint import Checkpoint
 from tokenlane.errors import CheckpointError
 from tokenlane.source import Source
@@ -62,15 +63,7 @@ def refuse_order_1(saved: Checkpoint) -> None:
         )
 
 
-def refuse_leak(saved: Checkpoint, name: str, selection: Selection, catalog: Catalog) -> None:
-    """A source must not train on what the checkpoint's run has held out of the same files."""
+def least_share(selection: Selection, marks: Iterable[FileMark]) -> Fraction:
+    """The least that it keeps from training of any of those files."""
     rule = selection.rule if isinstance(selection.rule, ByFile) else ByFile(Fraction(0), {})
-    for holder, record in saved.sources.items():
-        if record.holdout is None or selection.is_held_out:
-            continue
-        marks = catalog.file_marks()[: record.fingerprint.files]  # The folder may have grown.
-        if record.fingerprint.is_of(marks) and min(map(rule.share_of, marks)) < record.holdout:
-            raise CheckpointError(
-                f"source {name!r} ({catalog.where}) would train on documents that the checkpoint's "
-                f"source {holder!r} holds out. Give it holdout={float(record.holdout)}."
-            )
+    return min(map(rule.share_of, marks), default=Fraction(1))

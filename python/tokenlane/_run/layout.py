@@ -3,9 +3,10 @@
 A checkpoint holds what is picked here, so a change of these rules never disturbs a stored run.
 """
 
-from collections.abc import Mapping, Sequence
+import copy
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from tokenlane import _core
 from tokenlane._config.checks import MAX_LANES
@@ -13,6 +14,7 @@ from tokenlane._config.schedule import Schedule
 from tokenlane._config.spec import order_settings
 from tokenlane._run.epochs import Blocks, EpochPlan, RunningEpochs, WholeEpochs
 from tokenlane._spec.stream import StreamSpec
+from tokenlane._state.records import DENSE_LAYERS
 from tokenlane._state.timeline import Weights
 from tokenlane.checkpoint import Checkpoint, SourceRecord
 
@@ -62,13 +64,20 @@ class Layout(Generic[SpecT]):
         """For the checkpoint."""
         return order_settings(self.spec)
 
+    def anew(self, names: Collection[str]) -> Self:
+        """It picks for those sources as for new ones."""
+        layout = copy.copy(self)
+        layout._saved = {name: it for name, it in self._saved.items() if name not in names}
+        return layout
+
     def cut(self: "Layout[Any]", name: str, has_huge_pages: bool) -> Cut:
         """For a source of tokens."""
         spec, has_bins = self.spec, self.spec.packing == "best_fit"
         size = spec.block_tokens or (name in self._saved and self._saved[name].block_tokens)
         if not size:
             for_bins = min(_LEAST_BINS * spec.seq_len, _LARGEST_BLOCK) * has_bins
-            size = max(_HUGE_PAGE_BLOCK if has_huge_pages else _BLOCK_TOKENS, for_bins)
+            usual = _HUGE_PAGE_BLOCK if has_huge_pages else _BLOCK_TOKENS
+            size = max(usual // (DENSE_LAYERS if spec.source[name].times else 1), for_bins)
         return Cut(size, joins=has_bins, rounds=True)
 
     def with_lanes(

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from tokenlane import _core
 from tokenlane._catalog.catalog import Catalog
 from tokenlane._config.schedule import Schedule
 from tokenlane._run.epochs import Blocks, EpochPlan
@@ -32,11 +33,18 @@ def table_layout(spec: TableSpec, saved: Checkpoint | None, catalog: Catalog) ->
 
 
 def plan_epochs(
-    start: Checkpoint, step_sizes: Schedule[int], blocks: Mapping[str, Blocks] | None = None
+    start: Checkpoint,
+    step_sizes: Schedule[int],
+    blocks: Mapping[str, Blocks] | None = None,
+    carried: Mapping[str, _core.Tape] = {},
 ) -> EpochPlan:
     layout = order1.RingLayout if start.order == 1 else Layout
-    is_endless = start.settings["repeat"] and not start.settings.get("whole_epochs")
-    return (layout.running if is_endless else layout.whole)(start, step_sizes, blocks)
+    plan = layout.running if has_running_epochs(start) else layout.whole
+    return plan(start, step_sizes, blocks, carried)
+
+
+def has_running_epochs(start: Checkpoint) -> bool:
+    return bool(start.settings["repeat"] and not start.settings.get("whole_epochs"))
 
 
 def _filled_in(spec: SpecT, saved: Checkpoint | None) -> SpecT:

@@ -4,9 +4,11 @@ import functools
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from tokenlane import _core
+from tokenlane._catalog.catalog import Catalog
 from tokenlane._catalog.selections import BY_DOCUMENT
 from tokenlane._config.checks import check_int
 from tokenlane._config.paths import PathName, check_path, check_paths
@@ -20,10 +22,10 @@ from tokenlane.provenance import Piece
 class FileFinder:
     """A run's files by their paths, or by as much of a path's end as names one file."""
 
-    def __init__(self, corpus: Corpus) -> None:
+    def __init__(self, catalogs: Iterable[Catalog]) -> None:
         self._holders: dict[str, list[tuple[int, int]]] = {}
-        for source, opened in enumerate(corpus.sources.values()):
-            for number, indexed in enumerate(opened.catalog.files):
+        for source, catalog in enumerate(catalogs):
+            for number, indexed in enumerate(catalog.files):
                 self._holders.setdefault(indexed.info.path, []).append((source, number))
         self._by_normal_path = {os.path.normpath(path): path for path in self._holders}
         self._by_name: dict[str, list[str]] = {}
@@ -31,7 +33,7 @@ class FileFinder:
             self._by_name.setdefault(os.path.basename(path), []).append(path)
 
     def holders_of(self, file: PathName) -> list[tuple[int, int]]:
-        """The sources that have the file, with its number in each."""
+        """The catalogs that have the file, with its number in each."""
         name = check_path("file", file)
         if name not in self._holders:
             self._holders[name] = self._holders[self._path_of(name)]
@@ -53,8 +55,9 @@ def with_excluded(
     corpus: Corpus, omissions: Omissions, step: int, given: Mapping[str, Iterable[Any]]
 ) -> Omissions:
     """Also without the given `documents`, `row_groups` and `files`, from `step` on."""
-    finder, sources = FileFinder(corpus), list(corpus.sources.values())
-    found: dict[str, dict[str, set[Any]]] = defaultdict(lambda: defaultdict(set))
+    sources = list(corpus.sources.values())
+    finder, blanks = FileFinder(it.catalog for it in sources), blank_exclusions(corpus, step)
+    found: dict[Exclusion, dict[str, set[Any]]] = defaultdict(lambda: defaultdict(set))
     counts: dict[tuple[str, int, int], int] = {}
     files_of = functools.cache(lambda source: sources[source].catalog.files)
     for kind, entries in given.items():
@@ -65,15 +68,30 @@ def with_excluded(
                         counts[key] = _count(kind, sources[source], files_of(source)[at])
                     name = f"{file!s}: its {'row' if kind == 'documents' else 'row group'}"
                     number = check_int(name, number, 0, counts[key] - 1)
-                dataset = sources[source].catalog.fingerprint.digest
-                found[dataset][kind].add(at if kind == "files" else (at, number))
+                found[blanks[sources[source].name]][kind].add(
+                    at if kind == "files" else (at, number)
+                )
     omissions = omissions.excluding(
-        Exclusion(step, dataset, **{kind: frozenset(it) for kind, it in kinds.items()})
-        for dataset, kinds in found.items()
+        replace(blank, **{kind: frozenset(it) for kind, it in kinds.items()})  # type: ignore[arg-type]
+        for blank, kinds in found.items()
     )
-    if sum(map(len, omissions.exclusions)) > MAX_EXCLUDED:
+    live = {it.dataset for it in blanks.values()}
+    documents = sum(len(it.documents) for it in omissions.exclusions if it.dataset in live)
+    if documents > MAX_EXCLUDED and any("documents" in it for it in found.values()):
         raise _too_many()
     return omissions
+
+
+def blank_exclusions(corpus: Corpus, step: int) -> dict[str, Exclusion]:
+    """For each source, an empty one. It names the source if another's files only look the same."""
+    places = defaultdict(set)
+    for catalog in {it.catalog for it in corpus.sources.values()}:
+        places[catalog.fingerprint.digest].add(catalog.identity)
+    digests = {name: it.catalog.fingerprint.digest for name, it in corpus.sources.items()}
+    return {
+        name: Exclusion(step, digest, source=name if len(places[digest]) > 1 else None)
+        for name, digest in digests.items()
+    }
 
 
 def _entries(kind: str, entries: Iterable[Any]) -> Iterator[tuple[PathName, int, bool]]:
@@ -94,7 +112,7 @@ def _entries(kind: str, entries: Iterable[Any]) -> Iterator[tuple[PathName, int,
         else:
             raise ConfigError(f"{kind} has {quoted(it)}; give a list of {form[kind]}.")
         seen.add(repr(entry[:2]))
-        if len(seen) > MAX_EXCLUDED:
+        if len(seen) > MAX_EXCLUDED and kind == "documents":
             raise _too_many()
         yield entry
 
@@ -111,6 +129,6 @@ def _count(kind: str, source: OpenSource, file: _core.IndexedFile) -> int:
 
 def _too_many() -> ConfigError:
     return ConfigError(
-        f"a run can exclude up to {MAX_EXCLUDED:,} documents, row groups and files. For more, "
-        "start a run with Source(without=...), or exclude whole row groups or files."
+        f"a run can exclude up to {MAX_EXCLUDED:,} documents. For more, give them as "
+        "Source(without=...), and resume with allow_changes=True."
     )

@@ -12,7 +12,7 @@ from tokenlane import _core
 from tokenlane._catalog.catalog import Catalog
 from tokenlane._config.ranks import Ranks, default_threads
 from tokenlane._spec.stream import StreamSpec
-from tokenlane._state.omissions import Lost, Omissions, added_up
+from tokenlane._state.omissions import Lost, Omissions, added_up, counter_name
 from tokenlane.checkpoint import Checkpoint
 
 _COUNTS_RECALLED = 4096
@@ -123,8 +123,7 @@ class Run(abc.ABC):
         return replace(history, lost=self.lost_at(position))
 
     def lost_at(self, position: Position) -> Mapping[str, Mapping[str, Lost]]:
-        """Each rank counts under a name that no other rank or resume has."""
-        name = f"rank {self.rank} of {self.world_size} from step {self.first_new_step}"
+        name = counter_name(*self.ranks, self.first_new_step)
         own = added_up([self._lost_before.get(name, {}), position.lost])
         return {**self._lost_before, name: own} if own else self._lost_before
 

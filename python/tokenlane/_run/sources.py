@@ -4,18 +4,19 @@ import functools
 from dataclasses import dataclass, replace
 
 from tokenlane import _core
-from tokenlane._catalog.catalog import Catalog
 from tokenlane._catalog.catalogs import Catalogs
 from tokenlane._catalog.passes import Indexing
-from tokenlane._catalog.selections import BY_DOCUMENT, Need
+from tokenlane._catalog.selections import BY_DOCUMENT, Entry, Need
 from tokenlane._config.paths import check_cache_dir
 from tokenlane._config.source_parts import Selection
 from tokenlane._run.answers import count_answers
+from tokenlane._run.data import Data
 from tokenlane._run.holdouts import is_by_file, share_withheld, with_holdouts
 from tokenlane._run.layout import Cut, Layout, Sized
 from tokenlane._run.orders import token_layout
 from tokenlane._run.stored import StoredSource
 from tokenlane._spec.loader import LoaderSpec, Packing
+from tokenlane._state.records import DENSE_LAYERS
 from tokenlane._storage.access import Access
 from tokenlane._support.side_by_side import side_by_side
 from tokenlane.checkpoint import Checkpoint, SourceRecord
@@ -40,11 +41,6 @@ class Corpus:
             {id_ for it in self.sources.values() for id_ in it.spared},
         )
         return kernel.load(check_cache_dir(self.spec.cache_dir), spared) if kernel else None
-
-    @property
-    def by_digest(self) -> dict[str, Catalog]:
-        """Sources with the same files have one digest, and share their exclusions."""
-        return {it.catalog.fingerprint.digest: it.catalog for it in self.sources.values()}
 
     @property
     def holds_out_by_file(self) -> bool:
@@ -120,12 +116,25 @@ class OpenSource(StoredSource):
 
     def __init__(self, name: str, spec: LoaderSpec, catalogs: Catalogs, literal: bool) -> None:
         super().__init__(name, spec, catalogs, literal)
-        self._blocks: dict[tuple[Cut, Packing | None, int], _core.Blocks] = {}
+        self._data: dict[object, Data] = {}
 
     @property
     def files(self) -> list[_core.IndexedFile]:
-        """As its selection leaves them."""
+        """As its selection leaves them. With `times`, then their further layers."""
         return self.selections.files(self.selection)
+
+    @functools.cached_property
+    def entries(self) -> list[Entry]:
+        """What each of those is."""
+        return self.selections.entries(self.selection)
+
+    @property
+    def digest(self) -> str | None:
+        return self.selections.digest(self.selection)
+
+    @property
+    def chosen_by(self) -> dict[str, str] | None:
+        return self.selections.described(self.selection)
 
     @functools.cached_property
     def stored_tokens(self) -> int:
@@ -135,8 +144,8 @@ class OpenSource(StoredSource):
     @functools.cached_property
     def _stored_documents(self) -> int:
         """Without those that an id parts, whose count depends on whether a pass was made."""
-        files = zip(self.files, self.catalog.files, strict=True)
-        return sum(chosen.documents for chosen, stored in files if not stored.is_delimited)
+        stored, files = self.catalog.files, zip(self.files, self.entries, strict=True)
+        return sum(chosen.documents for chosen, it in files if not stored[it.file].is_delimited)
 
     @functools.cached_property
     def tokens(self) -> int:
@@ -156,18 +165,20 @@ class OpenSource(StoredSource):
             self.selection, _core.Cut(packing, size, self.added_eos, seq_len, *bins, *rules)
         )
 
-    def blocks(self, layout: Layout[LoaderSpec], seq_len: int) -> _core.Blocks:
+    def data(self, layout: Layout[LoaderSpec], seq_len: int) -> Data:
         """A resume may bring other blocks than those that it was opened for."""
-        length = 0 if layout.spec.packing == "concat" else seq_len
-        key = self.cut(layout), layout.spec.packing, length
-        if key not in self._blocks:
-            self._blocks[key] = self.selections.blocks(self.need(layout, seq_len))
-        return self._blocks[key]
+        spec = layout.spec
+        bins = spec.packing != "concat" and (seq_len, spec.truncate, spec.piece_multiple)
+        if (key := (self.cut(layout), spec.packing, bins)) not in self._data:
+            blocks = self.selections.blocks(self.need(layout, seq_len))
+            self._data[key] = Data(self.catalog, blocks, self.entries, self.added_eos)
+        return self._data[key]
 
     def sized(self, layout: Layout[LoaderSpec], blocks: _core.Blocks) -> Sized:
         spec = layout.spec
         rows = blocks.units // spec.seq_len if spec.packing == "concat" else blocks.units
         cost = self.tokens + _PIECE_COST * (rows + self._stored_documents)
+        cost *= DENSE_LAYERS if self.given.times else 1  # It has so many times fewer visits.
         return Sized(blocks, self.tokens, self.cut(layout).block_tokens, cost)
 
     def count_documents(self) -> int:
@@ -175,15 +186,16 @@ class OpenSource(StoredSource):
         self.catalog.prepare(BY_DOCUMENT)
         return sum(file.documents for file in self.files)
 
-    def record(self, blocks: _core.Blocks) -> SourceRecord:
+    def record(self, layout: Layout[LoaderSpec], blocks: _core.Blocks) -> SourceRecord:
         return SourceRecord(
             column=self.column,
             tokens=self.tokens,
             units=blocks.units,
             fingerprint=self.catalog.fingerprint,
             eos=self.own_eos,
-            selection=self.selections.digest(self.selection),
+            selection=self.digest,
             max_epochs=self.given.max_epochs if self._spec.repeat else None,
             holdout=share_withheld(self.selection),
             inferred=tuple(self.inferred) or None,
+            chosen_by=self.chosen_by if layout.spec.order == 2 else None,
         )

@@ -1,31 +1,36 @@
 """A run of packed tokens."""
 
+import contextlib
+import copy
 import functools
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
+from pathlib import Path
 from typing import Any, Self
 
 from tokenlane import _core
 from tokenlane._catalog.passes import BY_A_LOADER, Indexing
 from tokenlane._config.checks import check_int
-from tokenlane._config.paths import PathName
 from tokenlane._config.ranks import Ranks
 from tokenlane._config.schedule import Schedule
 from tokenlane._config.targets import TARGET_COLUMNS, fill_of
 from tokenlane._run import resume
-from tokenlane._run.epochs import Account
+from tokenlane._run.course import Course
+from tokenlane._run.data import Data
+from tokenlane._run.epochs import Account, EpochPlan, RunningEpochs
+from tokenlane._run.history import History
 from tokenlane._run.layout import Layout
 from tokenlane._run.orders import plan_epochs, token_layout
-from tokenlane._run.places import FileFinder
 from tokenlane._run.refusals import refuse_new_sources
 from tokenlane._run.run import Position, Run
-from tokenlane._run.sources import Corpus, OpenSource, open_corpus
+from tokenlane._run.sources import Corpus, open_corpus
+from tokenlane._run.weights import check_weights, digest_of, weights_of
 from tokenlane._spec.loader import LoaderSpec
 from tokenlane._state.omissions import Lost, added_up
-from tokenlane._state.timeline import Weights, count_tokens
-from tokenlane.checkpoint import Checkpoint, SourceRecord
-from tokenlane.errors import ConfigError
+from tokenlane._state.timeline import count_tokens
+from tokenlane.checkpoint import Checkpoint
+from tokenlane.errors import CheckpointError, ConfigError
 from tokenlane.provenance import Piece
 
 MAX_BATCH_TOKENS = 2**30
@@ -40,12 +45,14 @@ def open_run(spec: LoaderSpec, ranks: Ranks, indexing: Indexing = BY_A_LOADER) -
     corpus = open_corpus(spec, indexing)
     run = TokenRun(corpus, ranks, corpus.layout)
     length = run.epochs.units_in_sequence(spec.seq_len)
-    spec.check_budget(run.packer(spec.seq_len).least_budget(run.largest_batch, length))
+    spec.check_budget(run.packer().least_budget(run.largest_batch, length))
     return run
 
 
 class TokenRun(Run):
     spec: LoaderSpec
+    changes: Sequence[str] = ()  # Of course, at its resume.
+    order: _core.Order  # Only `as_of` sets it.
 
     def __init__(
         self,
@@ -53,37 +60,54 @@ class TokenRun(Run):
         ranks: Ranks,
         layout: Layout[LoaderSpec],
         past: Checkpoint | None = None,
+        carried: Mapping[str, _core.Tape | None] = {},
     ) -> None:
+        """`past` has the sources as they are now. `carried` spares working out some rests again."""
         super().__init__(layout.spec, ranks, past)
         spec, self.corpus, self.sources = self.spec, corpus, corpus.sources
         _check_batch_tokens(self.largest_batch, spec.seq_len)
         self.storage, self.layout, self.names = corpus.catalogs.storage, layout, list(self.sources)
         self.catalogs = list(dict.fromkeys(it.catalog for it in self.sources.values()))
-        self.blocks = self._blocks_for(spec.seq_len)
+        self.data = self._data_for(spec.seq_len)
+        self.blocks = [it.blocks for it in self.data]
         blocks = dict(zip(self.names, self.blocks, strict=True))
-        records = {name: self.sources[name].record(it) for name, it in blocks.items()}
+        records = {name: self.sources[name].record(layout, it) for name, it in blocks.items()}
         sizes = {name: self.sources[name].sized(layout, it) for name, it in blocks.items()}
-        weights = self._weights(records)
-        records = layout.with_lanes(records, sizes, weights)
+        weights = weights_of(spec, records)
+        records = dict(sorted(layout.with_lanes(records, sizes, weights).items()))
         self.lanes = layout.count_lanes(records)
-        self.records = dict(sorted({**(past.sources if past else {}), **records}.items()))
-        self._start = Checkpoint(layout.settings, spec.seq_len, weights, self.records, ())
+        self._start = Checkpoint(layout.settings, spec.seq_len, weights, records, ())
+        tapes = {}
         if past:
-            spent = {
-                name: sequence
-                for name, sequence in past.spent.items()
-                if self.records[name].max_epochs == past.sources[name].max_epochs
-            }
-            self._start = replace(self._start, phases=past.phases, spent=spent)
-        self.epochs = plan_epochs(self._start, self.step_sizes, blocks)
+            self._start = resume.going_on(past, self._start, spec)
+            tapes = self._carried_by(past.step, carried)
+        self.records = self._start.sources
+        self._follow(plan_epochs(self._start, self.step_sizes, blocks, tapes))
         read = {name for it in (past.phases if past else ()) for name in it.weights}
+        read -= {*carried}
         self._unchecked = [name for name in self.names if name not in read]
-        self.timeline = self.epochs.timeline
-        self.end_step, self.runs_out = self.epochs.end_step, self.epochs.runs_out
         # The batches' aligned arrays, each with what it holds at padding.
         stored = {name for it in self.sources.values() for name in it.stored_targets}
         self.columns = dict(spec.extra_columns or {})
         self.columns |= {name: fill_of(name) for name in TARGET_COLUMNS if name in stored}
+
+    def _follow(self, epochs: EpochPlan) -> None:
+        self.epochs, self.timeline = epochs, epochs.timeline
+        self.end_step, self.runs_out = epochs.end_step, epochs.runs_out
+
+    def _carried_by(
+        self, step: int, known: Mapping[str, _core.Tape | None]
+    ) -> dict[str, _core.Tape]:
+        tapes = dict(known)
+        for name in (it for it in self.names if it not in known and self._start.sources[it].since):
+            version = self._past.versions[name][-1]
+            tapes[name] = version.first_tape(version.position(step))
+        return {name: it for name, it in tapes.items() if it}
+
+    @functools.cached_property
+    def _past(self) -> History:
+        """Up to its first new step."""
+        return History(self.corpus, self._start)
 
     # Other runs
 
@@ -101,26 +125,48 @@ class TokenRun(Run):
         """What this run excludes stays out too."""
         resume.refuse_other_loader(saved, table=False)
         layout = token_layout(self.corpus.spec, saved, list)
-        resume.refuse_other_settings(saved.settings, layout.settings)
-        resume.refuse_other_corpus(saved, self.corpus)
+        resume.refuse_other_run(saved, self.corpus, layout.settings)
         corpus = self.corpus.as_read_by(saved)
-        after = type(self)(corpus, self.ranks, layout, saved)
-        ours = after._steps_before(saved.step)
-        if allow_changes and not partly_read:
-            resume.refuse_longer_rows(saved, ours, after.epochs.with_holes(saved.step))
-        resume.check_changes(saved, ours, corpus, allow_changes)
-        omissions = resume.omissions_after(saved, self.omissions, corpus, after.end_step)
-        return after.omitting(omissions)
+        course = Course(saved, corpus, layout, allow_changes=allow_changes, partly_read=partly_read)
+        past, carried = saved, dict[str, _core.Tape | None]()
+        if course.changed:
+            new = type(self)(corpus, self.ranks, layout.anew(course.changed))
+            past, carried = course.taken(new._start, dict(zip(new.names, new.data, strict=True)))
+            layout = token_layout(self.corpus.spec, past, list)
+        after = type(self)(corpus, self.ranks, layout, past, carried)
+        after.changes = course.check(after._steps_before(saved.step))
+        if allow_changes and self.world_size > 1:
+            corpus.catalogs.claim_files(saved.sequences, self.ranks)
+        return after.omitting(course.omissions(self.omissions, after.timeline, after.end_step))
 
     def rewound(self, step: int) -> Self:
-        earlier = type(self)(self.corpus, self.ranks, self.layout, self.history(step))
-        end = self.timeline.first_sequence(self.first_new_step)
-        if earlier.timeline.mixes(end) != self.timeline.mixes(end):
+        end, past = self.timeline.first_sequence(self.first_new_step), self.history(step)
+        if all(it <= past.sequences for it in self.timeline.changes):
+            earlier = type(self)(self.corpus, self.ranks, self.layout, past)
+            if earlier.timeline.mixes(end) == self.timeline.mixes(end):
+                return earlier
+        raise ConfigError(
+            f"step {step} lies before a change of weights, sources or seq_len. Resume from a "
+            "checkpoint of that time, or look at the step with batch_at()."
+        )
+
+    def steered(self, step: int, weights: Mapping[str, object]) -> Self:
+        """With those weights from that step on."""
+        if not isinstance(self.epochs, RunningEpochs) or self.spec.order == 1:
             raise ConfigError(
-                f"step {step} lies before a change of weights, sources or seq_len. Resume from a "
-                "checkpoint of that time, or look at the step with batch_at()."
+                "set_weights needs epochs that run into each other, in order 2. Whole epochs and "
+                "repeat=False have a fixed mix. In order 1, resume with allow_changes=True."
             )
-        return earlier
+        now, shares = count_tokens(self.timeline.before(step)), check_weights(weights, self.names)
+        before = [it for it in self._start.weights.points() if it[0] < now]
+        run = copy.copy(self)
+        run._start = replace(
+            self._start,
+            weights=Schedule.of([*before, (now, shares)]),
+            set_over=digest_of(self.spec),
+        )
+        run._follow(self.epochs.steered(run._start, self.timeline.first_sequence(step)))
+        return run
 
     # Positions
 
@@ -133,6 +179,13 @@ class TokenRun(Run):
             phases=phases,
             spent={name: it for name, it in spent.items() if it <= now},
         )
+
+    def state(self, position: Position) -> Checkpoint:
+        saved, first = super().state(position), self.timeline.first_sequence
+        ahead = [
+            range(first(it.start), first(it.stop)) for it in saved.skipped if it.start > saved.step
+        ]
+        return replace(saved, skipped_ahead=tuple(ahead) or None)
 
     def after(self, position: Position, packed: _core.TokenBatch) -> Position:
         after = super().after(position, packed)
@@ -153,26 +206,68 @@ class TokenRun(Run):
         return self.epochs.first_step_of(epoch)
 
     def progress(self, step: int) -> dict[str, tuple[Fraction, int]]:
-        return {
-            name: (Fraction(units, self.records[name].units), self.records[name].tokens)
-            for name, units in zip(self.names, self.epochs.units_taken(step), strict=True)
-        }
+        taken = zip(self.names, self.epochs.units_taken(step), self.epochs.records, strict=True)
+        return {name: (it.epochs_at(position), it.tokens) for name, position, it in taken}
 
     def stats_by_source(self, position: Position) -> dict[str, Any]:
         lost = self.lost_at(position)
         accounts = self.epochs.accounts(position.step, self.omissions.skipped, lost)
-        return super().stats_by_source(position) | {
-            f"{kind}_tokens": {name: getattr(it, kind) for name, it in accounts.items()}
-            for kind in Account._fields
-        }
+        taken = self.epochs.tokens_taken(position.step)
+        return (
+            super().stats_by_source(position)
+            | {"tokens": {name: taken[name] for name in self.names}}
+            | {
+                f"{kind}_tokens": {name: getattr(it, kind) for name, it in accounts.items()}
+                for kind in Account._fields
+            }
+        )
 
     # Looking at any step
+
+    def versions_until(self, step: int) -> History:
+        return History(self.corpus, self.history(max(step, self.first_new_step)))
+
+    def save_index(self, path: Path) -> None:
+        """With all of the sources' earlier versions that are known."""
+        versions = self._past.versions.values() if resume.can_change(self._start) else ()
+        for it in (it for own in versions for it in own):
+            with contextlib.suppress(CheckpointError):
+                it.data_for(it.shape.seq_len or 1)
+                it.first_tape(it.record.start)
+        self.corpus.catalogs.save(path)
+
+    def as_of(self, step: int) -> Self:
+        """Only to look at that step. It may lie before a change, and then has the data of its time."""
+        step = check_int("step", step, 0, self.end_step - 1)
+        run, phase = copy.copy(self), self.timeline.phase_at(step)
+        if step >= self.first_new_step or not self._start.earlier:
+            run.data, run.order = self._data_for(phase.seq_len), self.epochs.order_at(step)[0]
+            return run
+        if dropped := [name for name, it in phase.weights.items() if it and name not in self.names]:
+            raise ConfigError(
+                f"step {step} had source {dropped[0]!r}, which this loader does not have. Give it "
+                "that source again, with weight=0 if need be."
+            )
+        then = [self._past.at(name, step) for name, it in sorted(phase.weights.items()) if it]
+        orders = {it.slot: it.order(step) for it in then}
+        sources = list(map(orders.get, range(len(self.epochs.slots))))
+        run.names, run.data = [it.name for it in then], [it.data_for(phase.seq_len) for it in then]
+        run.order = _core.Order2(self._past.plan.mixture_at(step), sources)
+        run.spec, shape = copy.copy(self.spec), then[0].shape
+        vars(run.spec).update(
+            packing=shape.packing,
+            truncate=shape.truncate or shape.packing == "rows",
+            piece_multiple=self.spec.piece_multiple
+            if shape.packing == self.spec.packing == "rows"
+            else shape.piece_multiple,
+            lookahead=self.spec.lookahead and shape.packing == "concat",
+        )
+        return run
 
     def batch_at(
         self, step: int, rank: int | None, world_size: int | None, *, trace: bool = False
     ) -> _core.TokenBatch:
-        """From threads that read only what it needs. By default this rank's."""
-        step = check_int("step", step, 0, self.end_step - 1)
+        """Of what `as_of` gave, from threads that read only what it needs. By default this rank's."""
         ranks = self.world_size if world_size is None else check_int("world_size", world_size, 1)
         if rank is None and ranks not in (1, self.world_size):
             raise ConfigError(f"the world size is {ranks}, so give the rank too.")
@@ -186,14 +281,13 @@ class TokenRun(Run):
             )
         rows = phase.step_size // ranks
         _check_batch_tokens(rows, phase.seq_len)
-        packer = self.packer(phase.seq_len, step, trace=trace)
+        packer = self.packer(step, trace=trace)
         # The loader's own budget may be in use, and nothing here is needed twice.
-        least = packer.least_budget(rows, self.epochs.units_in_sequence(phase.seq_len))
+        least = packer.least_budget(rows, phase.seq_len if self.spec.packing == "concat" else 1)
         resources = _core.Resources(self.threads, max(min(self.spec.memory_budget, 2**26), least))
         share, meter = self.share(range(step, step + 1), Ranks(rank, ranks)), _core.Meter()
         meter.mute()
-        order, _ = self.epochs.order_at(step)
-        prefetcher = _core.Prefetcher(order, packer, share, resources, meter)
+        prefetcher = _core.Prefetcher(self.order, packer, share, resources, meter)
         try:
             packed: _core.TokenBatch = prefetcher.next()
         finally:
@@ -202,33 +296,10 @@ class TokenRun(Run):
 
     def documents(self, traced: _core.TokenBatch) -> list[Piece]:
         """Where the pieces of a batch came from, if it was packed with `trace`."""
-        files = [source.catalog.files for source in self.sources.values()]
         return [
-            Piece(sequence, self.names[source], files[source][file].info.path, row, start, end)
+            Piece(sequence, self.names[source], self.data[source].paths[file], row, start, end)
             for sequence, source, file, row, start, end in traced.origins()
         ]
-
-    def find(self, file: PathName, row: int, before: int) -> list[int]:
-        row, end = check_int("row", row, 0), check_int("before", before, 0, self.end_step)
-        found, lookahead = set(), int(bool(self.spec.lookahead))
-        for source, number in FileFinder(self.corpus).holders_of(file):
-            step, last = 0, min(end, self._excluded_from(source, number, row))
-            while step <= last:  # The first round also checks the row.
-                order, steps = self.epochs.order_at(step)
-                sequences = self.timeline.first_sequence(min(steps.stop, last))
-                place = source, self.blocks[source], number, row
-                found |= set(_core.find_row(order, *place, sequences, lookahead))
-                step = steps.stop + (steps.stop >= last)
-        steps_found = set(map(self.timeline.step_of, found))
-        return sorted(it for it in steps_found if self.omissions.unskipped(it) == it)
-
-    def _excluded_from(self, source: int, file: int, row: int) -> int:
-        dataset = self.records[self.names[source]].fingerprint.digest
-        for it in self.omissions.excluded_at(self.end_step, dataset):
-            group = self.blocks[source].row_group_of(file, row)
-            if file in it.files or (file, group) in it.row_groups or (file, row) in it.documents:
-                return it.step
-        return self.end_step
 
     # Reading
 
@@ -239,12 +310,16 @@ class TokenRun(Run):
 
     def prefetch(self, meter: _core.Meter, step: int) -> tuple[_core.Prefetcher, int]:
         self.check_sources()
-        order, steps = self.epochs.order_at(step)
-        until = min(steps.stop, self.omissions.next_change(step) or steps.stop)
-        share = self.share(range(step, until), self.ranks)
+        order, steps = self.ahead_of(step)
+        share = self.share(steps, self.ranks)
         resources = _core.Resources(self.threads, self.spec.memory_budget)
-        packer = self.packer(self.spec.seq_len, step, kept=self.kept)
-        return _core.Prefetcher(order, packer, share, resources, meter), until
+        packer = self.packer(step, kept=self.kept)
+        return _core.Prefetcher(order, packer, share, resources, meter), steps.stop
+
+    def ahead_of(self, step: int) -> tuple[_core.Order, range]:
+        """The steps from that one on that one prefetcher can give, and their order."""
+        order, steps = self.epochs.order_at(step)
+        return order, range(step, min(steps.stop, self.omissions.next_change(step) or steps.stop))
 
     def share(self, steps: range, ranks: Ranks) -> _core.Share:
         step_sizes = [_core.StepsFrom(*it) for it in self.timeline.step_sizes]
@@ -272,7 +347,7 @@ class TokenRun(Run):
         return kept
 
     def packer(
-        self, seq_len: int, step: int = -1, *, trace: bool = False, kept: Container[str] = ()
+        self, step: int = -1, *, trace: bool = False, kept: Container[str] = ()
     ) -> _core.TokenPacker:
         """With what is excluded at that step."""
         options = _core.PackOptions(
@@ -284,43 +359,18 @@ class TokenRun(Run):
             transform=self.corpus.transform,
             seed=self.spec.seed,
         )
-        readings, exclusions = [], {}
-        for name, blocks in zip(self.names, self._blocks_for(seq_len), strict=True):
-            source = self.sources[name]
-            # Which row groups are joined depends on a source's own rows and EOS.
-            key = name if self.spec.packing == "best_fit" else source.catalog.fingerprint.digest
-            if key not in exclusions:
-                exclusions[key] = self._exclusions(source, blocks, step)
-            readings.append(source.reading(blocks, self.columns, exclusions[key], name in kept))
+        readings = []
+        for name, data in zip(self.names, self.data, strict=True):
+            excluded = data.exclusions(
+                self.omissions.excluded_at(step, name, data.catalog.fingerprint)
+            )
+            readings.append(
+                self.sources[name].reading(data.blocks, self.columns, excluded, name in kept)
+            )
         return _core.TokenPacker(readings, options)
 
-    def _exclusions(self, source: OpenSource, blocks: _core.Blocks, step: int) -> _core.Exclusions:
-        exclusions = _core.Exclusions()
-        for it in self.omissions.excluded_at(step, source.catalog.fingerprint.digest):
-            for file in it.files:
-                exclusions.add_file(file)
-            for file, group in it.row_groups:
-                exclusions.add_row_group(blocks, file, group)
-            for file, row in it.documents:
-                exclusions.add_row(blocks, file, row)
-        return exclusions
-
-    def _blocks_for(self, seq_len: int) -> list[_core.Blocks]:
-        return [it.blocks(self.layout, seq_len) for it in self.sources.values()]
-
-    def _weights(self, records: Mapping[str, SourceRecord]) -> Schedule[Weights]:
-        schedules = {
-            name: source.given.weight or Schedule.of([(0, Fraction(records[name].units))])
-            for name, source in self.sources.items()
-        }
-        points: list[tuple[int, Weights]] = []
-        for key in sorted({key for schedule in schedules.values() for key in schedule.keys}):
-            weights = {name: schedule.at(key) for name, schedule in schedules.items()}
-            total = sum(weights.values())
-            if not total:
-                raise ConfigError(f"every weight is 0 from token {key:,} on. Raise one of them.")
-            points.append((key, {name: weight / total for name, weight in weights.items()}))
-        return Schedule.of(points)
+    def _data_for(self, seq_len: int) -> list[Data]:
+        return [it.data(self.layout, seq_len) for it in self.sources.values()]
 
 
 def _check_batch_tokens(rows: int, seq_len: int) -> None:

@@ -1,22 +1,28 @@
 """Working out any number of selections over the same files, from one look at each."""
 
 import json
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tokenlane import _core
 from tokenlane._config.source_parts import Selection
-from tokenlane._selection.chosen import Choice, bins_suffix
+from tokenlane._selection.chosen import Choice, bins_suffix, by_names
+from tokenlane._selection.shares import layers_of, sample_of
+from tokenlane._support.cover import Cover, Numbers, running
 
 if TYPE_CHECKING:
+    from tokenlane._selection.marks import Marks
     from tokenlane._selection.without import Keys
 
-Numbers = NDArray[np.int64]
-Edges = Mapping[str, Numbers]  # Those of one file, by the key of each rule of holdouts.
+MarksOf = Callable[[str], "Marks"]
 _EDGE_TOKENS = 2**20  # Finding an edge costs about as much as reading these: a page for each side.
+
+
+class _Ranges(NamedTuple):
+    documents: list[_core.Range]
+    left_out: int
 
 
 class Chooser:
@@ -35,8 +41,8 @@ class Chooser:
         cuts: Sequence[tuple[str, _core.Cut]],
     ) -> None:
         self._store, self._files, self._selections, self._cuts = store, files, selections, cuts
-        self._rules = {it.rule.key: it.rule for it in selections.values() if it.rule}
-        self._edges_of = {key: rule.edges_in(files) for key, rule in self._rules.items()}
+        rules = {it.rule.key: it.rule for it in selections.values() if it.rule}
+        self._edges_of = {key: rule.edges_in(files) for key, rule in rules.items()}
         self._marker = None
         if any(it.goes_by_row for it in selections.values()):
             from tokenlane._selection.marks import Marker  # It imports pyarrow.
@@ -47,69 +53,97 @@ class Chooser:
     def reads_all(self) -> bool:
         """Whether it goes through every row, to judge by the largest file."""
         largest = max(range(len(self._files)), key=lambda it: self._files[it].tokens)
-        return self._goes_by_row(self._files[largest], self._edges(largest))
+        return self._marker is not None or self._ranges(largest, None) is None
 
     def choose(self, numbers: list[int]) -> list[dict[str, bytes]]:
-        """For each of those files: each selection's `Choice` by its name, and any "bins"."""
-        edges = {it: self._edges(it) for it in numbers}
-        by_row = [it for it in numbers if self._goes_by_row(self._files[it], edges[it])]
+        """For each of those files: each selection's `Choice`s by its name, and any "bins"."""
+        marks = {it: self._early_marks(it) for it in numbers}
+        ranges = {it: self._ranges(it, marks[it]) for it in numbers}
+        by_row = [it for it in numbers if ranges[it] is None]
         lengths = _core.read_row_lengths(self._store, [self._files[it] for it in by_row])
-        found = {n: self._by_row(n, it, edges[n]) for n, it in zip(by_row, lengths, strict=True)}
-        if by_range := {number: it for number, it in edges.items() if number not in found}:
+        found = {n: self._by_row(n, it, marks[n]) for n, it in zip(by_row, lengths, strict=True)}
+        if by_range := {number: it for number, it in ranges.items() if it is not None}:
             found |= self._by_range(by_range)
         return [found[it] for it in numbers]
 
-    def _edges(self, number: int) -> Edges:
-        return {key: edges_of(number) for key, edges_of in self._edges_of.items()}
+    def _early_marks(self, number: int) -> MarksOf | None:
+        """Those that need no look at the tokens."""
+        file = self._files[number]
+        if not (self._marker and file.tokens) or self._marker.needs_lengths(number):
+            return None
+        return self._marker.mark(number, np.zeros(file.rows, np.int64))
 
-    def _goes_by_row(self, file: _core.IndexedFile, edges: Edges) -> bool:
-        """The other way reads a page at each edge, and cannot see empty rows. Both agree."""
-        has_empty_rows = file.documents < file.rows
-        return bool(self._cuts or self._marker) or any(
-            len(it) * _EDGE_TOKENS > file.tokens
-            or (len(it) and has_empty_rows and self._rules[key].counts_empty_rows)
-            for key, it in edges.items()
-        )
+    def _ranges(self, number: int, marks_of: MarksOf | None) -> dict[str, _Ranges] | None:
+        """None if it is better to read every row's length. The two ways agree.
 
-    def _by_range(self, edges: Mapping[int, Edges]) -> dict[int, dict[str, bytes]]:
-        files = {number: self._files[number] for number in edges}
-        found: dict[int, dict[str, bytes]] = {number: {} for number in edges}
+        This one reads a page at each edge, and cannot see empty rows.
+        """
+        file, found = self._files[number], {}
+        if self._cuts or (self._marker and not marks_of):
+            return None
         for name, selection in self._selections.items():
-            assert selection.rule  # Each is a holdout alone.
-            ranges = [
-                _side(edges[number][selection.rule.key], file.documents, selection.is_held_out)
-                for number, file in files.items()
-            ]
-            encoded = _core.choose_documents(self._store, list(files.values()), ranges)
-            for (number, file), it in zip(files.items(), encoded, strict=True):
-                found[number][name] = Choice.of(file, *it).to_bytes()
+            marks = marks_of and marks_of(name)
+            by_row = marks or (selection.rule and selection.rule.counts_empty_rows)
+            if selection.times or (by_row and file.documents < file.rows):
+                return None
+            kept = self._shares(number, selection, None)
+            if marks:
+                edges = np.flatnonzero(np.diff(marks.kept, prepend=False, append=False))
+                kept.append(Cover.of(edges[::2], edges[1::2]))
+            in_all = Cover.sum(kept)
+            begins, ends, _ = in_all.with_levels(in_all.levels == len(kept)).ranges()
+            inner_edges = np.count_nonzero(begins) + np.count_nonzero(ends < file.documents)
+            if inner_edges * _EDGE_TOKENS > file.tokens:
+                return None
+            documents = list(map(_core.Range, begins.tolist(), ends.tolist()))
+            found[name] = _Ranges(documents, marks.left_out if marks else 0)
         return found
 
-    def _by_row(self, number: int, lengths: Numbers, edges: Edges) -> dict[str, bytes]:
-        file, found, bins = self._files[number], {}, {}
-        marks_of = self._marker.mark(number, lengths) if self._marker and file.tokens else None
+    def _shares(self, number: int, selection: Selection, lengths: Numbers | None) -> list[Cover]:
+        """What the holdout and the sample each leave of the documents, which `lengths` tell."""
+        file = self._files[number]
+        shares = [Cover.of(np.array([0]), np.array([file.documents]))]
+        if rule := selection.rule:
+            edges = self._edges_of[rule.key](number)
+            if rule.counts_empty_rows and lengths is not None:
+                edges = running(lengths > 0)[edges]
+            held_out = Cover.of(edges[::2], edges[1::2])
+            shares = [held_out if selection.is_held_out else shares[0].minus(held_out)]
+        if selection.fraction:
+            edges = sample_of(file, selection.fraction)
+            shares.append(Cover.of(edges[::2], edges[1::2]))
+        return shares
+
+    def _by_range(self, ranges: Mapping[int, Mapping[str, _Ranges]]) -> dict[int, dict[str, bytes]]:
+        files = [self._files[number] for number in ranges]
+        found: dict[int, dict[str, bytes]] = {number: {"bins": b"{}"} for number in ranges}
+        for name in self._selections:
+            own = [it[name] for it in ranges.values()]
+            encoded = _core.choose_documents(self._store, files, [it.documents for it in own])
+            for number, file, it, of in zip(ranges, files, encoded, own, strict=True):
+                found[number] |= by_names(name, [Choice.of(file, *it, of.left_out)])
+        return found
+
+    def _by_row(self, number: int, lengths: Numbers, marks_of: MarksOf | None) -> dict[str, bytes]:
+        file, bins = self._files[number], {}
+        found: dict[str, bytes] = {}
+        if self._marker and file.tokens:
+            marks_of = marks_of or self._marker.mark(number, lengths)
         for name, selection in self._selections.items():
-            padding, kept, left_out = marks_of(name) if marks_of else (None, lengths, 0)
-            if rule := selection.rule:
-                counted_rows = (lengths > 0) | rule.counts_empty_rows
-                kept = kept * (_held_out(edges[rule.key], counted_rows) == selection.is_held_out)
-            choice = Choice.of(file, *_core.choose_rows(file, lengths, kept, padding), left_out)
-            found[name] = choice.to_bytes()
-            for cut in (cut for of, cut in self._cuts if of == name):
-                counted = _core.count_bins(choice.view_of(file), kept, cut)
-                bins[cut.bins_key + bins_suffix(choice.tag)] = counted
+            kept, left_out, real, times = (
+                marks_of(name) if marks_of else (lengths > 0, 0, None, None)
+            )
+            padding, tokens = real or (None, lengths)
+            for edges, levels in self._shares(number, selection, lengths):
+                in_share = np.zeros(len(lengths), bool)
+                in_share[lengths > 0] = np.repeat(levels, np.diff(edges, append=file.documents))
+                kept = kept & in_share
+            choices: list[Choice] = []
+            for layer in [kept] if times is None else layers_of(file, times * kept):
+                chosen = _core.choose_rows(file, lengths, tokens * layer, padding)
+                choices.append(choice := Choice.of(file, *chosen, 0 if choices else left_out))
+                for cut in (cut for of, cut in self._cuts if of == name):
+                    counted = _core.count_bins(choice.view_of(file), tokens * layer, cut)
+                    bins[cut.bins_key + bins_suffix(choice.tag)] = counted
+            found |= by_names(name, choices)
         return found | {"bins": json.dumps(bins).encode()}
-
-
-def _side(edges: Numbers, documents: int, held_out: bool) -> list[_core.Range]:
-    """The runs that those edges hold out, or else what lies between them."""
-    ends = edges.tolist() if held_out else [0, *edges.tolist(), documents]
-    return list(map(_core.Range, ends[::2], ends[1::2]))
-
-
-def _held_out(edges: Numbers, counted: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Whether each row is in a run. The edges number only the rows that are `counted`."""
-    sizes = np.diff(edges, prepend=0, append=np.count_nonzero(counted))
-    rows = np.zeros_like(counted)
-    rows[counted] = np.repeat(np.arange(len(sizes)) % 2 == 1, sizes)
-    return rows

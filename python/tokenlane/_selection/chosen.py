@@ -1,10 +1,11 @@
 """A selection once it is worked out, and its file. docs/formats.md describes the bytes."""
 
+import functools
 import hashlib
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import IO, Self
+from typing import IO, NamedTuple, Self
 
 import numpy as np
 
@@ -17,6 +18,7 @@ _ENTRY = np.dtype([("sections", "<i8"), ("runs", "<i8"), ("tag", "<u8")])
 _TRAILER = struct.Struct("<qqq16s8s")  # Files, bytes of sections, rows left out, checksum, magic.
 _RECORD = struct.Struct("<qq")
 _WHOLE = -1
+_SAME_FILE = (-2, 0, 1)  # An entry of its own, before each of a file's layers but the first.
 
 
 @dataclass(frozen=True)
@@ -60,13 +62,23 @@ class Choice:
         return cls(data[_RECORD.size :][:size], data[_RECORD.size + size :], left_out)
 
 
+def by_names(name: str, layers: Sequence[Choice]) -> dict[str, bytes]:
+    """A file's layers, as a pass keeps them."""
+    named = {f"{name} {number}": it.to_bytes() for number, it in enumerate(layers)}
+    return named | {name: bytes([len(layers)])}
+
+
+def from_names(name: str, read: Callable[[str], bytes]) -> list[Choice]:
+    return [Choice.from_bytes(read(f"{name} {number}")) for number in range(read(name)[0])]
+
+
 def bins_suffix(tag: int) -> str:
     """What ends the key of a file's bins, if they are those of a choice."""
     return f" of {tag:016x}" if tag else ""
 
 
 class ChosenWriter:
-    """Takes the choice of each file of a source, in storage order."""
+    """Takes the layers of each file of a source, in storage order."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
@@ -74,17 +86,26 @@ class ChosenWriter:
         self._entries: list[tuple[int, int, int]] = []
         self._left_out = 0
 
-    def add(self, choice: Choice) -> None:
-        self._file.write(choice.runs)
-        self._sections += choice.sections or b""
-        size = _WHOLE if choice.sections is None else len(choice.sections)
-        self._entries.append((size, len(choice.runs), choice.tag))
-        self._left_out += choice.left_out
+    def add(self, layers: Sequence[Choice]) -> None:
+        for number, choice in enumerate(layers):
+            self._file.write(choice.runs)
+            self._sections += choice.sections or b""
+            size = _WHOLE if choice.sections is None else len(choice.sections)
+            self._entries += [_SAME_FILE] * (number > 0) + [(size, len(choice.runs), choice.tag)]
+            self._left_out += choice.left_out
 
     def finish(self) -> None:
         directory = self._sections + np.array(self._entries, _ENTRY).tobytes()
         counts = len(self._entries), len(self._sections), self._left_out
         self._file.write(directory + _TRAILER.pack(*counts, _checksum(directory), _MAGIC))
+
+
+class Layer(NamedTuple):
+    """One `Choice` within a `Chosen`."""
+
+    sections: bytes | None
+    runs: range
+    tag: int
 
 
 class Chosen:
@@ -97,8 +118,8 @@ class Chosen:
     def __init__(
         self, store: _core.Store, info: _core.FileInfo, span: range, held: bytes = b""
     ) -> None:
-        self._store, self.info, self._size = store, info, len(span)
-        self._runs = _core.RunStore(info, span.start, held)
+        self.store, self.info, self.size = store, info, len(span)
+        self.runs = _core.RunStore(info, span.start, held)
         trailer_start = len(span) - _TRAILER.size
         files, sections, self.left_out, checksum, magic = _TRAILER.unpack(
             self._read(trailer_start, len(span))
@@ -117,28 +138,55 @@ class Chosen:
         tags = self._entries["tag"]
         return hashlib.sha256(tags.tobytes()).hexdigest()[:32] if tags.any() else None
 
+    @functools.cached_property
+    def layers(self) -> list[list[Layer]]:
+        """Those of each file. Only with `times` has it more than one."""
+        files: list[list[Layer]] = []
+        at, first_byte, is_same_file = 0, 0, False
+        for size, runs, tag in self._entries.tolist():
+            if not is_same_file and size != _SAME_FILE[0]:
+                files.append([])
+            if not (is_same_file := size == _SAME_FILE[0]):
+                sections = None if size == _WHOLE else self._directory[at : at + size]
+                files[-1].append(Layer(sections, range(first_byte, first_byte + runs), tag))
+                at, first_byte = at + max(size, 0), first_byte + runs
+        return files
+
+    @functools.cached_property
+    def places(self) -> list[tuple[int, int]]:
+        """The layer and the file of each of `views()`. All first layers come first, and so on."""
+        return sorted((n, file) for file, own in enumerate(self.layers) for n in range(len(own)))
+
     def views(self, files: Sequence[_core.IndexedFile]) -> list[_core.IndexedFile]:
         """The files as the selection leaves them."""
-        if len(files) != len(self._entries):
+        if len(files) != len(self.layers):
             raise self._damaged()
-        views, at, first_byte = [], 0, 0
-        for file, (size, runs, tag) in zip(files, self._entries.tolist(), strict=True):
-            if size != _WHOLE:
-                sections = self._directory[at : at + size]
-                file = _core.view_of(file, sections, self._runs, first_byte, bins_suffix(tag))
-                at, first_byte = at + size, first_byte + runs
-            views.append(file)
-        return views
+        return [self.view_of(files[at], self.layers[at][layer]) for layer, at in self.places]
+
+    def view_of(self, file: _core.IndexedFile, layer: Layer) -> _core.IndexedFile:
+        if layer.sections is None:
+            return file
+        return _core.view_of(
+            file, layer.sections, self.runs, layer.runs.start, bins_suffix(layer.tag)
+        )
+
+    def choices(self, file: int) -> list[Choice]:
+        """Raises DataError if they are not what was written."""
+        layers = self.layers[file]
+        choices = [Choice(it.sections, self._read(it.runs.start, it.runs.stop)) for it in layers]
+        if [it.tag for it in choices] != [it.tag for it in layers]:
+            raise self._damaged()
+        return choices
 
     def pieces(self) -> Iterator[bytes]:
         """Its bytes, some at a time."""
-        size, step = self._size, 2**24
+        size, step = self.size, 2**24
         return (self._read(at, min(at + step, size)) for at in range(0, size, step))
 
     def _read(self, begin: int, end: int) -> bytes:
         if begin < 0:
             raise self._damaged()
-        return self._runs.read(self._store, _core.Range(begin, end))
+        return self.runs.read(self.store, _core.Range(begin, end))
 
     def _damaged(self) -> DataError:
         return DataError(f"{self.info.path}: its selection is damaged. Delete it and start again.")

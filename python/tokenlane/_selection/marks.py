@@ -1,14 +1,15 @@
-"""`where`, `without` and `unpad` of several selections, from one read of a file's columns."""
+"""`where`, `without`, `times` and `unpad` of several selections, from one read of a file's columns."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenlane import _core
-from tokenlane._config.source_parts import Selection
+from tokenlane._config.source_parts import MOST_COPIES, Selection
 from tokenlane._selection.columns import FileColumns, partitions_of
 from tokenlane._selection.where import Conditions
 from tokenlane._selection.without import Keys
@@ -16,8 +17,15 @@ from tokenlane._support.quoting import quoted
 from tokenlane.errors import ConfigError, DataError
 
 Numbers = NDArray[np.int64]
-# The padding before each row, the tokens kept of each, and how many rows `without` matched.
-Marks = tuple[Numbers | None, Numbers, int]
+
+
+class Marks(NamedTuple):
+    """What one selection says of each row of a file."""
+
+    kept: NDArray[np.bool_]
+    left_out: int = 0  # How many rows `without` matched.
+    real: tuple[Numbers, Numbers] | None = None  # The padding before its tokens, and their count.
+    times: NDArray[np.float64] | None = None
 
 
 class Marker:
@@ -34,36 +42,48 @@ class Marker:
         self._selections, self._keys = selections, keys
         self._partitions = partitions_of([file.info.path for file in files])
         self._texts = list(dict.fromkeys(it.where for it in selections.values() if it.where))
-        self._conditions = Conditions(self._texts) if self._texts else None
+        times = (it.times for it in selections.values())
+        self._times = list(dict.fromkeys(it for it in times if isinstance(it, str)))
+        has_sql = self._texts or self._times
+        self._conditions = Conditions(self._texts, self._times) if has_sql else None
         self._lists = {it.identity: it for it in keys.values()}
         for keys_of_one in self._lists.values():
             keys_of_one.check_files([file.info.path for file in files])
         self._masks = {it.unpad for it in selections.values() if it.unpad}
         self._needed(self._open(next(number for number, it in enumerate(files) if it.tokens)))
 
+    def needs_lengths(self, number: int) -> bool:
+        return bool(self._masks) or "_tokens" in self._needed(self._open(number))
+
     def mark(self, number: int, lengths: Numbers) -> Callable[[str], Marks]:
         """Read a file's columns. The result gives a selection's marks, by its name."""
         file = self._open(number)
-        met, matched, real = defaultdict(list), defaultdict(list), defaultdict(list)
+        values, matched, real = defaultdict(list), defaultdict(list), defaultdict(list)
         for table in file.tables(self._needed(file), lengths):
             results = self._conditions.evaluate(table, file) if self._conditions else []
-            for text, flags in zip(self._texts, results, strict=True):
-                met[text].extend(flags.chunks)  # Kept as a bit a row, since there may be many.
+            for text, result in zip([*self._texts, *self._times], results, strict=True):
+                values[text].extend(result.chunks)  # Kept as a bit a row, since there may be many.
             for identity, keys in self._lists.items():
                 matched[identity].append(keys.matches(table, file))
             for name in self._masks:
                 real[name].append(_find_real_tokens(table, name, file))
 
         def marks_of(name: str) -> Marks:
-            selection, padding, kept, left_out = self._selections[name], None, lengths, 0
-            if selection.unpad:
-                padding, kept = map(np.concatenate, zip(*real[selection.unpad], strict=True))
+            selection, marks = self._selections[name], Marks(np.ones(len(lengths), bool))
             if selection.where:
-                kept = kept * pa.chunked_array(met[selection.where]).to_numpy()
+                marks = Marks(pa.chunked_array(values[selection.where]).to_numpy())
             if keys := self._keys.get(name):
                 is_listed = np.concatenate(matched[keys.identity])
-                kept, left_out = kept * ~is_listed, int(is_listed.sum())
-            return padding, kept, left_out
+                marks = Marks(marks.kept & ~is_listed, int(is_listed.sum()))
+            if selection.unpad:
+                padding, tokens = map(np.concatenate, zip(*real[selection.unpad], strict=True))
+                marks = marks._replace(real=(padding, tokens))
+            if isinstance(selection.times, str):
+                times = np.where(marks.kept, pa.chunked_array(values[selection.times]), 0)
+                return marks._replace(times=_checked_times(times, file))
+            if selection.times:
+                return marks._replace(times=np.where(marks.kept, float(selection.times), 0))
+            return marks
 
         return marks_of
 
@@ -77,6 +97,16 @@ class Marker:
         of_lists = [name for keys in self._lists.values() for name in keys.columns(file)]
         of_conditions = self._conditions.columns(file) if self._conditions else []
         return {*self._masks, *of_lists, *of_conditions}
+
+
+def _checked_times(times: NDArray[np.float64], file: FileColumns) -> NDArray[np.float64]:
+    if len(wrong := np.flatnonzero(~((times >= 0) & (times <= MOST_COPIES)))):
+        found = "no number" if np.isnan(times[wrong[0]]) else f"{times[wrong[0]]:g}"
+        raise ConfigError(
+            f"{file.path}, row {wrong[0]}: times gives {found}, and must give 0 to {MOST_COPIES}. "
+            "End a `case` with `else`, and put coalesce(..., 1) round what may be null."
+        )
+    return times
 
 
 def _check_mask(name: str, file: FileColumns) -> None:

@@ -157,6 +157,7 @@ def _read_digest(text: str) -> str:
 
 _READERS: dict[type, Callable[[Any], Any]] = {
     int: read_count,
+    bool: functools.partial(read_typed, bool),
     str: functools.partial(read_typed, str),
     Fraction: _read_fraction,
     range: lambda written: range(*_read_pair(written)),

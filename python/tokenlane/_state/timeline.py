@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tokenlane._config.checks import MAX_COUNT
 from tokenlane._config.schedule import Schedule
@@ -14,6 +14,7 @@ from tokenlane._state.sealed import Positive
 
 # Each source's share of the sequences, by name. They add up to 1, or to 0 once all have run out.
 Weights = Mapping[str, Fraction]
+_PHASES_IN_FULL = 16
 
 
 @dataclass(frozen=True)
@@ -71,14 +72,20 @@ def without(weights: Weights, spent: Collection[str]) -> Weights:
 
 
 class Timeline:
-    """The phases of the `past`, then those of the `schedules`, as far as 64 bits can count."""
+    """The phases of the `past`, then those of the `schedules`, as far as 64 bits can count.
 
-    def __init__(self, past: Sequence[Phase], schedules: Schedules) -> None:
-        self.schedules = schedules
+    Args:
+        changes: The sequences at which a source became another version, each the end of a phase.
+    """
+
+    def __init__(
+        self, past: Sequence[Phase], schedules: Schedules, changes: Collection[int] = ()
+    ) -> None:
+        self.schedules, self.changes = schedules, changes
         ahead = _unfold(schedules, count_tokens(past))
         if schedules.spent:
             ahead = _leave_out(ahead, sum(it.sequences for it in past), schedules.spent)
-        self.phases = _joined([*past, *ahead])
+        self.phases = _joined([*past, *ahead], changes)
         self.starts = [0, *itertools.accumulate(phase.sequences for phase in self.phases)]
         self.step_sizes = [StepsFrom(0, 0, self.phases[0].step_size)]
         for start, phase in zip(self.starts, self.phases, strict=False):
@@ -106,26 +113,31 @@ class Timeline:
 
     def mixes(self, end: int = MAX_COUNT) -> list[Mix]:
         """Those that start before sequence `end`."""
-        phases = zip(self.starts, self.phases, strict=False)
-        mixes = (Mix(start, it.seq_len, it.weights, it.max_epochs) for start, it in phases)
-        firsts = (next(alike) for _, alike in itertools.groupby(mixes, lambda it: it[1:]))
-        return [it for it in firsts if it.start < end]
+        mixes: list[Mix] = []
+        for start, it in zip(self.starts, self.phases, strict=False):
+            mix = Mix(start, it.seq_len, it.weights, it.max_epochs)
+            if start < end and (not mixes or start in self.changes or mix[1:] != mixes[-1][1:]):
+                mixes.append(mix)
+        return mixes
 
     def before(self, step: int) -> tuple[Phase, ...]:
         end = self.first_sequence(step)
         return tuple(
-            replace(phase, sequences=min(phase.sequences, end - start))
+            replace(phase, sequences=end - start) if start + phase.sequences > end else phase
             for start, phase in zip(self.starts, self.phases, strict=False)
             if start < end
         )
 
 
 class Epochs:
-    """Where epochs lie on a timeline. `share` gives how much of one a phase's sequence is."""
+    """Where epochs lie on a timeline. `share` gives how much of one a sequence is.
 
-    def __init__(self, timeline: Timeline, share: Callable[[Phase], Fraction]) -> None:
+    It is asked of each phase, and its first sequence.
+    """
+
+    def __init__(self, timeline: Timeline, share: Callable[[Phase, int], Fraction]) -> None:
         self._timeline = timeline
-        self._shares = [share(phase) for phase in timeline.phases]
+        self._shares = list(map(share, timeline.phases, timeline.starts))
         spans = (it.sequences * of for it, of in zip(timeline.phases, self._shares, strict=True))
         self._starts = list(itertools.accumulate(spans, initial=Fraction()))[:-1]
 
@@ -150,7 +162,7 @@ def _unfold(schedules: Schedules, tokens: int) -> Iterator[Phase]:
         end = tokens + math.ceil(Fraction(change - tokens, step_tokens)) * step_tokens
         while tokens < end:
             change = min(schedules.weights.key_after(tokens) or end, end)
-            sequences = math.ceil(Fraction(change - tokens, seq_len))
+            sequences = -((tokens - change) // seq_len)
             weights = schedules.weights.at(tokens)
             yield Phase(sequences, step_size, seq_len, weights, schedules.max_epochs)
             tokens += sequences * seq_len
@@ -165,10 +177,52 @@ def _leave_out(phases: Iterable[Phase], start: int, spent: Mapping[str, int]) ->
             start = stop
 
 
-def _joined(phases: Iterable[Phase]) -> list[Phase]:
-    return [
-        Phase(sum(phase.sequences for phase in alike), *settings)
-        for settings, alike in itertools.groupby(
-            phases, lambda it: (it.step_size, it.seq_len, it.weights, it.max_epochs)
-        )
-    ]
+def _joined(phases: Iterable[Phase], changes: Collection[int]) -> list[Phase]:
+    def settings(it: Phase) -> tuple[object, ...]:
+        return it.step_size, it.seq_len, it.weights, it.max_epochs
+
+    joined: list[Phase] = []
+    start = 0
+    for phase in phases:
+        if joined and start not in changes and settings(phase) == settings(joined[-1]):
+            joined[-1] = replace(phase, sequences=joined[-1].sequences + phase.sequences)
+        else:
+            joined.append(phase)
+        start += phase.sequences
+    return joined
+
+
+def shortened(phases: Sequence[Phase], written: list[dict[str, Any]]) -> list[Any]:
+    """Among many, one that changes only the weights is its sequences, and then their whole parts."""
+    short: list[Any] = list(written)
+    for number in range(_PHASES_IN_FULL, len(phases)):
+        before, (this, phase) = written[number - 1], (written[number], phases[number])
+        is_alike = this | {"sequences": 0, "weights": 0} == before | {"sequences": 0, "weights": 0}
+        if (
+            is_alike
+            and this["weights"].keys() == before["weights"].keys()
+            and any(phase.weights.values())
+        ):
+            scale = math.lcm(*(it.denominator for it in phase.weights.values()))
+            shares = (phase.weights[name] for name in this["weights"])
+            short[number] = [
+                phase.sequences,
+                *(it.numerator * scale // it.denominator for it in shares),
+            ]
+    return short
+
+
+def in_full(short: Iterable[Any]) -> list[dict[str, Any]]:
+    """It undoes `shortened`."""
+    written: list[dict[str, Any]] = []
+    for it in short:
+        if isinstance(it, list) and written:
+            sequences, *parts = it
+            total = sum(parts)
+            weights = {
+                name: f"{part}/{total}"
+                for name, part in zip(written[-1]["weights"], parts, strict=True)
+            }
+            it = written[-1] | {"sequences": sequences, "weights": weights}
+        written.append(it)
+    return written

@@ -70,11 +70,13 @@ def spec_of(recipe: Recipe, **overrides: Any) -> LoaderSpec:
     return LoaderSpec(**own)
 
 
-def open_checked(spec: LoaderSpec) -> TokenRun:
+def open_checked(spec: LoaderSpec, *, lists_anew: bool = False) -> TokenRun:
     """As a loader would, and with its warnings."""
 
     with progress_bar("indexing") as progress:
-        run = open_run(spec, find_ranks(spec.rank, spec.world_size), Indexing(progress=progress))
+        run = open_run(
+            spec, find_ranks(spec.rank, spec.world_size), Indexing(None, progress, lists_anew)
+        )
     check_run(run, spec)
     return run
 
@@ -107,7 +109,7 @@ def _for_sources(flag: str, key: str, text: str, sources: Collection[str]) -> tu
     """The sources that a flag's text is for, and its value."""
     name, equals, value = text.partition("=")
     names, value = ([name], value) if equals and name in sources else (list(sources), text)
-    if value == text and equals and key not in ("where", "without"):  # Those may hold a =.
+    if value == text and equals and key not in ("where", "without", "times"):  # Those may hold a =.
         raise ConfigError(f"{flag} names {quoted(name)}, and the sources are {', '.join(sources)}.")
     kind = Source.settings[key].kind
     parse = json.loads if kind is kinds.BOOLEAN else (kind.flag or {}).get("type", str)

@@ -69,6 +69,17 @@ def _show(args: argparse.Namespace) -> None:
         rows = [(name, *it) for name, it in accounts.items()]
         print_table([("tokens of", "trained", "skipped", "excluded", "damaged"), *rows])
         _show_what_is_left_out(saved)
+        for name, it in epochs.slots:
+            if since := it.since:
+                rest = (
+                    ""
+                    if since.left is None
+                    else f", with {since.left * it.tokens // it.units:,} tokens left of epoch {since.epoch}"
+                )
+                rest += f", of which {since.repeats:,} are repeats" if since.repeats else ""
+                say(
+                    f"Source {name} changed at step {epochs.timeline.step_of(since.sequence):,}{rest}."
+                )
         ended = (name for name, step in epochs.last_steps().items() if step <= saved.step)
         for name in sorted({*saved.spent, *ended}):
             say(f"Source {name} has had its max_epochs.")
@@ -97,7 +108,11 @@ def _show_what_is_left_out(saved: Checkpoint) -> None:
         say(f"Each rank counts its own excluded and damaged tokens. Here: {counters or 'none'}.")
         say("For the whole job's, merge the checkpoints of all ranks.")
     for it in saved.exclusions:
-        names = [name for name, of in saved.sources.items() if of.fingerprint.digest == it.dataset]
+        names = [
+            name
+            for name in saved.sources
+            if any(it.is_for(name, of.fingerprint) for of in saved.versions_of(name))
+        ]
         say(
             f"Excluded from step {it.step:,} on, of {', '.join(names)}: {len(it.documents):,} "
             f"documents, {len(it.row_groups):,} row groups, {len(it.files):,} files."

@@ -2,6 +2,9 @@
 
 The result goes into the cache, or with --output into a file for the loader's index=. If it is
 killed, run it again: what it has done is kept.
+
+With --checkpoint it prepares a change of course from there: it lists the files anew, and works out
+the rest of each changed source's epoch.
 """
 
 import argparse
@@ -13,11 +16,13 @@ from tokenlane._catalog.run_index import refuse_other_file
 from tokenlane._checks.files import warn_of_files
 from tokenlane._config import kinds
 from tokenlane._config.paths import check_paths, is_remote
-from tokenlane._config.ranks import choose_part
+from tokenlane._config.ranks import choose_part, find_ranks
 from tokenlane._run.sources import open_corpus
+from tokenlane._run.tokens import open_run
 from tokenlane._support.units import format_bytes
 from tokenlane.cli._loader_options import add_run_options, recipe_of, spec_of
 from tokenlane.cli._output import add_json_option, print_json, progress_bar, say
+from tokenlane.cli._resuming import add_checkpoint_options, as_saved, read_saved, resumed
 from tokenlane.errors import ConfigError
 from tokenlane.source import LONE_NAME
 
@@ -27,11 +32,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-o", "--output", metavar="FILE", help="default: the recipe's index, else into the cache")
     add("--part", type=kinds.part, metavar="I/N", help="this task's share (default: the array's)")
+    add_checkpoint_options(parser, "that the run will go on from, with these settings")
     add_json_option(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     recipe, part = recipe_of(args), choose_part(args.part)
+    if saved := args.checkpoint and read_saved(args):
+        recipe = as_saved(args, recipe, saved, is_past=False)
     index = recipe.settings.get("index")
     local_index = index if isinstance(index, str) and not is_remote(index) else None
     output = (given := args.output or local_index) and _check_output(given)
@@ -39,7 +47,11 @@ def run(args: argparse.Namespace) -> int:
     spec = spec_of(recipe, index=None if local_index and not os.path.exists(local_index) else index)
     try:
         with progress_bar("indexing") as progress:
-            corpus = open_corpus(spec, Indexing(part, progress))
+            indexing, after = Indexing(part, progress, lists_anew=bool(saved)), None
+            if saved:
+                new = open_run(spec, find_ranks(spec.rank, spec.world_size), indexing)
+                after = resumed(args, new, saved, is_allowed=True, choice=args.partly_read)
+            corpus = after.corpus if after else open_corpus(spec, indexing)
             documents = [it.count_documents() for it in corpus.sources.values()]
     except Unfinished:
         if args.json:
@@ -48,12 +60,14 @@ def run(args: argparse.Namespace) -> int:
             say(f"Part {part.number} of {part.parts} is done. Once all are, run it without --part.")
         return 0
     if output:
-        corpus.catalogs.save(Path(output))
+        (after.save_index if after else corpus.catalogs.save)(Path(output))
+    for change in after.changes if after and not args.json else ():
+        say(f"Change: {change}.")
 
     written = []
     for (name, source), count in zip(corpus.sources.items(), documents, strict=True):
         warn_of_files(source.catalog.survey, source.catalog.where)
-        source.blocks(corpus.layout, spec.seq_len)  # Which refuses a selection of nothing.
+        source.data(corpus.layout, spec.seq_len)  # Which refuses a selection of nothing.
         path, files = output or str(source.catalog.cache.path), len(source.catalog.files)
         if not output and not source.catalog.cache.save(source.catalog.index):
             raise ConfigError(f"{path}: cannot be written. Give --output or --cache-dir.")

@@ -24,9 +24,10 @@ std::shared_ptr<Order> order_of(std::shared_ptr<const BlockStarts> starts, int64
                                      .shuffle = shuffle,
                                      .lanes = lanes,
                                      .visits = 2};
+  const auto mixture =
+      std::make_shared<order::Mixture>(Key(0), std::vector{stage}, std::vector<int64_t>{0});
   return std::make_shared<order::Order>(
-      std::make_shared<order::Mixture>(Key(0), std::vector{stage}, std::vector<int64_t>{0}),
-      std::vector{std::optional(source)});
+      mixture, std::vector{std::optional(order::Source(source, *mixture, 0))});
 }
 
 }  // namespace

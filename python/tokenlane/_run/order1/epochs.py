@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
@@ -39,6 +40,10 @@ class _Rings(EpochPlan):
         units = [it + sign * more for it, more in zip(tally.units, between, strict=True)]
         self._tally = tally._replace(sequence=sequence, units=units)
         return units
+
+    def tokens_taken(self, step: int) -> Counter[str]:
+        taken = zip(self.names, self.units_taken(step), self.records, strict=True)
+        return Counter({name: units * it.tokens // it.units for name, units, it in taken})
 
     def with_holes(self, step: int) -> list[str]:
         return []

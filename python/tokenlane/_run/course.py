@@ -1,0 +1,310 @@
+"""A resume's change of course: what differs from the checkpoint, and the history that follows."""
+
+import functools
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from tokenlane import _core
+from tokenlane._catalog.catalog import Catalog, matches, same_files
+from tokenlane._catalog.passes import Unfinished
+from tokenlane._config.checks import MAX_COUNT
+from tokenlane._config.schedule import Schedule
+from tokenlane._run import holdouts, resume
+from tokenlane._run.data import Data
+from tokenlane._run.history import History
+from tokenlane._run.layout import Layout
+from tokenlane._run.places import blank_exclusions
+from tokenlane._run.sources import Corpus, OpenSource
+from tokenlane._spec.loader import LoaderSpec
+from tokenlane._state.omissions import Exclusion, Omissions
+from tokenlane._state.records import Shape, SourceRecord
+from tokenlane._state.sealed import damaged
+from tokenlane._state.timeline import Timeline, Weights
+from tokenlane.checkpoint import Checkpoint
+from tokenlane.errors import CheckpointError
+
+_log = logging.getLogger("tokenlane")
+_ALLOW = "If that is meant, resume with allow_changes=True."
+
+
+class Course:
+    """Raises CheckpointError for a change of a source that is not allowed, before any pass for it.
+
+    Attributes:
+        changed: The sources that become another version, each with what differs.
+    """
+
+    def __init__(
+        self,
+        saved: Checkpoint,
+        corpus: Corpus,
+        layout: Layout[LoaderSpec],
+        *,
+        allow_changes: bool,
+        partly_read: str | None,
+    ) -> None:
+        self._saved, self._corpus, self._spec = saved, corpus, layout.spec
+        self._is_allowed, self._partly_read = allow_changes, partly_read
+        self._shape = Shape.of(layout.settings, layout.spec.seq_len)
+        self._outgrown: dict[str, int] = {}  # Each source's old rows, if the new ones hold more.
+        self.changed: dict[str, list[str]] = {}
+        for name, source in corpus.sources.items():
+            if name in saved.sources and (differences := list(self._differences(source))):
+                self.changed[name] = differences
+            if name not in saved.weights.values[0] or name in self.changed:
+                self._refuse_leak(source)
+        if self.changed and not allow_changes:
+            raise CheckpointError(
+                f"this loader differs from the checkpoint: {'; '.join(self._told())}. {_ALLOW}"
+            )
+        for name in corpus.sources if allow_changes and resume.can_change(saved) else ():
+            self._choose_for_long_documents(name)
+
+    @functools.cached_property
+    def _history(self) -> History:
+        return History(self._corpus, self._saved)
+
+    def _differences(self, source: OpenSource) -> Iterator[str]:
+        name, saved, catalog = source.name, self._saved, source.catalog
+        old, can_change = saved.sources[name], resume.can_change(saved)
+        if not (can_change and self._is_allowed):
+            resume.refuse_other_data(name, old, source.column, catalog, self._advice_on_files)
+        resume.refuse_other_column(name, old, source.column)
+        if not can_change:
+            return
+        if old.holdout != holdouts.share_withheld(source.selection):
+            raise CheckpointError(
+                f"the checkpoint has holdout={old.holdout and float(old.holdout)} for source {name!r}. "
+                "With another, documents would pass between training and validation, so give that."
+            )
+        if old.fingerprint.digest != catalog.fingerprint.digest:
+            then = self._history.selections_of(name, old).catalog.files
+            added = matches(catalog.files, then).count(None)
+            removed = len(then) - (catalog.fingerprint.files - added)
+            yield f"source {name!r} has {added:,} files more and {removed:,} fewer"
+        elif old.selection != source.digest:
+            then, now = old.chosen_by or {}, source.chosen_by or {}
+            by = " and ".join(it for it in then | now if then.get(it) != now.get(it))
+            yield (
+                f"source {name!r} has other rows than the checkpoint chose{by and f', by its {by}'}: "
+                f"{source.tokens:,} tokens against {old.tokens:,}"
+            )
+        theirs = saved.shape_of(old)
+        for setting, was in vars(theirs).items():
+            is_told_apart = setting == "seq_len" and None in (was, self._shape.seq_len)
+            if was != (value := getattr(self._shape, setting)) and not is_told_apart:
+                yield f"{setting} was {was} and is {value}"
+
+    def _refuse_leak(self, source: OpenSource) -> None:
+        """It must not train on what the run has held out of the same files, at any time."""
+        for holder in self._saved.sources if not source.selection.is_held_out else ():
+            for it in self._saved.versions_of(holder):
+                marks = {*source.catalog.file_marks()} if it.holdout else set()
+                if not it.holdout or it.holdout <= holdouts.least_share(source.selection, marks):
+                    continue
+                held = self._history.selections_of(holder, it, source).catalog.file_marks()
+                if it.holdout > holdouts.least_share(source.selection, marks & {*held}):
+                    raise CheckpointError(
+                        f"source {source.name!r} ({source.catalog.where}) would train on documents "
+                        f"that the checkpoint's source {holder!r} holds out. Give it "
+                        f"holdout={float(it.holdout)}."
+                    )
+
+    def _advice_on_files(self) -> str:
+        digests = {it.fingerprint.digest for it in self._saved.sources.values()}
+        advice = "To go on with these files instead, resume with allow_changes=True."
+        if not resume.can_change(self._saved):
+            advice = "New files can be another source, with allow_changes=True."
+        return f"{advice} {self._corpus.catalogs.way_back(digests)}"
+
+    def _choose_for_long_documents(self, name: str) -> None:
+        """Unless the checkpoint was made after the choice for that source."""
+        saved, seq_len, packing = self._saved, self._spec.seq_len, self._spec.packing
+        weight, last = self._corpus.sources[name].given.weight, self._history.last_rows(name)
+        was_to_come = (saved.seq_len, saved.settings["packing"]) == (seq_len, packing) and any(
+            it.get(name) for it in saved.weights.values
+        )
+        if not last or was_to_come or (weight and not any(weight.values)):
+            return
+        old_len, old = last
+        is_cut = old.packing == "concat" or (old.packing == "best_fit" and not old.truncate)
+        holds_more = seq_len > old_len or (old.packing == "concat" and packing != "concat")
+        if not (is_cut and holds_more) or self._partly_read == "rest":
+            return
+        if name not in self._history.plan.with_holes(saved.step) and not self._partly_read:
+            return
+        self._outgrown[name] = old_len
+        if self._partly_read:
+            self.changed.setdefault(name, []).append(
+                f"partly read documents of source {name!r} come again"
+            )
+        elif old.packing == "concat":  # With bins, only the pass tells whether any was split.
+            raise self._needs_choice(name)
+
+    def _needs_choice(self, name: str) -> CheckpointError:
+        old, spec = self._outgrown[name], self._spec
+        change = f"seq_len grows from {old} to {spec.seq_len}"
+        if spec.seq_len <= old:
+            change = f'packing becomes "{spec.packing}"'
+        return CheckpointError(
+            f"{change} in mid-epoch of source {name!r}. Rows were taken from all over its long "
+            "documents, so what is left of those is in pieces as short as the old rows. Also give "
+            'partly_read="rest" to go on with those pieces, or "whole" to have such documents '
+            "again whole. `tokenlane plan --checkpoint` compares the two."
+        )
+
+    def taken(
+        self, new: Checkpoint, data: Mapping[str, Data]
+    ) -> tuple[Checkpoint, dict[str, _core.Tape | None]]:
+        """The checkpoint with the changed sources as a `new` run has them, and their epochs' rests."""
+        saved, carried, is_unfinished = self._saved, {}, False
+        sources, earlier = dict(saved.sources), dict(saved.earlier)
+        if Shape.of(saved.settings, saved.seq_len) != self._shape:
+            sources = {name: replace(it, shape=saved.shape_of(it)) for name, it in sources.items()}
+        for name in self.changed:
+            old, record, longer_than = (
+                saved.sources[name],
+                new.sources[name],
+                self._outgrown.get(name),
+            )
+            resume.refuse_other_eos(name, old, record)
+            try:
+                since, carried[name] = self._history.going_on(
+                    name, record, self._shape, data[name], longer_than
+                )
+            except Unfinished:  # This task has its part of the other sources to do too.
+                is_unfinished = True
+                continue
+            if since.repeats and not self._partly_read:
+                raise self._needs_choice(name)
+            if since.repeats:
+                self.changed[name].append(
+                    f"{since.repeats:,} tokens of source {name!r} are repeated"
+                )
+            earlier[name] = *earlier.get(name, ()), replace(old, shape=saved.shape_of(old))
+            sources[name] = replace(record, since=since)
+        if is_unfinished:
+            raise Unfinished
+        reshaped = replace(saved, settings=new.settings, seq_len=new.seq_len)
+        return replace(reshaped, sources=sources, earlier=earlier), carried
+
+    def check(self, ours: Checkpoint) -> list[str]:
+        """Gives all that changes. `ours` is what the resumed run would save at the same step."""
+        saved, sources = self._saved, self._corpus.sources
+        gone = {_data_of(it): name for name, it in saved.sources.items() if name not in sources}
+        for name, source in sources.items():
+            if name not in saved.sources and (old := gone.get(_data_of(ours.sources[name]))):
+                raise CheckpointError(
+                    f"source {name!r} is the data that the checkpoint calls {old!r}. Under a new "
+                    f"name its tokens would come again, so call it {old!r}."
+                )
+            if name in saved.sources and name not in self.changed:
+                where = source.catalog.where
+                resume.refuse_other_counts(name, saved.sources[name], ours.sources[name], where)
+        if not (told := self._told(*_changes(saved, ours))):
+            return []
+        changes = "; ".join(told)
+        if not self._spec.repeat:
+            raise CheckpointError(
+                f"{changes}. A single epoch cannot change course; start it again."
+            )
+        if "whole_epochs" in saved.settings:
+            raise CheckpointError(f"{changes}. Whole epochs cannot change course; start a new run.")
+        if not self._is_allowed:
+            raise CheckpointError(f"this loader differs from the checkpoint: {changes}. {_ALLOW}")
+        _log.warning("tokenlane: changing course at step %d: %s.", saved.step, changes)
+        return told
+
+    def _told(self, *more: str) -> list[str]:
+        return list(dict.fromkeys([*more, *(it for of in self.changed.values() for it in of)]))
+
+    def omissions(self, own: Omissions, timeline: Timeline, end_step: int) -> Omissions:
+        """The checkpoint's, and from its step on the loader's `own` exclusions, which are for good."""
+        saved, blanks = self._saved, blank_exclusions(self._corpus, self._saved.step)
+        omissions = Omissions(self._told_apart(blanks), saved.skipped)
+        if saved.skipped_ahead:  # Every step that holds any of those sequences.
+            omissions = replace(
+                omissions, skipped=tuple(it for it in saved.skipped if it.start < saved.step)
+            )
+            for it in saved.skipped_ahead:
+                omissions = omissions.skipping(
+                    range(timeline.step_of(it.start), timeline.step_from(it.stop))
+                )
+        # With larger steps, one that was skipped ahead of training may lie past the end.
+        skipped = filter(
+            None, (range(it.start, min(it.stop, end_step)) for it in omissions.skipped)
+        )
+        digests = {it.dataset for it in blanks.values()}
+        more = [replace(it, step=saved.step) for it in own.exclusions if it.dataset in digests]
+        for name, source in self._corpus.sources.items():
+            self._refuse_other_parts(name, source.catalog)
+            more += self._exclusions_for(name, source.catalog, blanks[name])
+        omissions = replace(omissions, skipped=tuple(skipped))
+        return omissions.excluding(more) if more else omissions
+
+    def _told_apart(self, blanks: Mapping[str, Exclusion]) -> tuple[Exclusion, ...]:
+        """The checkpoint's exclusions, kept from an added source whose files only look the same."""
+        saved = self._saved
+        alike = {
+            it.dataset for name, it in blanks.items() if it.source and name not in saved.sources
+        }
+        return tuple(
+            replace(it, source=name)
+            for it in saved.exclusions
+            for name in (saved.sources if it.dataset in alike and not it.source else [it.source])
+            if name == it.source
+            or any(of.fingerprint.digest == it.dataset for of in saved.versions_of(name or ""))
+        )
+
+    def _refuse_other_parts(self, name: str, catalog: Catalog) -> None:
+        own = [
+            it
+            for it in self._saved.exclusions
+            if it.row_groups and it.is_for(name, catalog.fingerprint)
+        ]
+        files = catalog.files if own else []
+        if any(group >= files[at].row_groups for it in own for at, group in it.row_groups):
+            raise damaged("it excludes a part that the files do not have")
+
+    def _exclusions_for(self, name: str, catalog: Catalog, blank: Exclusion) -> Iterator[Exclusion]:
+        """What was excluded of any source's files, for one that has not had all of them before."""
+        saved = self._saved
+        old = saved.sources.get(name)
+        if old and name in saved.weights.values[0] and old.fingerprint.digest == blank.dataset:
+            return
+        excluded = Omissions(saved.exclusions)
+        for holder in saved.sources:
+            for record in saved.versions_of(holder):
+                if found := excluded.excluded_at(MAX_COUNT, holder, record.fingerprint):
+                    files = self._history.selections_of(holder, record).catalog.files
+                    numbers = (matches if holder == name else same_files)(files, catalog.files)
+                    yield from (
+                        it.renumbered(replace(blank, step=max(it.step, blank.step)), numbers)
+                        for it in found
+                    )
+
+
+def _data_of(record: SourceRecord) -> tuple[object, ...]:
+    return record.fingerprint, record.column, record.selection, record.eos
+
+
+def _changes(saved: Checkpoint, ours: Checkpoint) -> Iterator[str]:
+    if saved.seq_len != ours.seq_len:
+        yield f"seq_len was {saved.seq_len} and is {ours.seq_len}"
+    before, now = saved.weights.values[0], ours.weights.values[0]
+    yield from (f"source {name!r} is added" for name in now if name not in before)
+    yield from (f"source {name!r} is dropped" for name in before if name not in now)
+    for name in sorted(saved.sources.keys() & now.keys()):
+        if (old := saved.sources[name].max_epochs) != (new := ours.sources[name].max_epochs):
+            yield f"max_epochs of source {name!r} was {old} and is {new}"
+    if ours.weights != saved.weights:
+        yield f"the weights were {_describe(saved.weights)} and are {_describe(ours.weights)}"
+
+
+def _describe(schedule: Schedule[Weights]) -> str:
+    return ", then ".join(
+        "(" + ", ".join(f"{name} {float(share):.6g}" for name, share in weights.items()) + ")"
+        + (f" from token {key:,}" if key else "")
+        for key, weights in schedule.points()
+    )  # fmt: skip

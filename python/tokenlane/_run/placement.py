@@ -1,0 +1,123 @@
+"""Where the units that an order deals out lie among a file's stored tokens.
+
+Stored tokens count through the whole file, with each added EOS. They are what all versions of a
+source have in common, whatever each has chosen and however it is packed.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from tokenlane import _core
+from tokenlane._state.records import Shape
+from tokenlane._support.cover import Cover, Numbers, running
+
+_UNITS_IN_A_BLOCK = 2**32  # At most.
+
+
+class _Parts(NamedTuple):
+    """Documents, or parts of them, among the chosen tokens. Each lies whole in one row or bin."""
+
+    begins: Numbers
+    ends: Numbers
+    units: Numbers  # As `Placement.units` counts them.
+    counts: Numbers  # Of the units in each block.
+
+
+class Placement:
+    """Of one layer of a file, which is the entry of that number in `blocks`.
+
+    Runs come from a tape: three numbers for each, which are its block and its two edges there.
+
+    Args:
+        numbers: Those of its blocks.
+        rows: Gives the edges of the file's rows. It may read the file, and "concat" needs none.
+    """
+
+    def __init__(
+        self,
+        blocks: _core.Blocks,
+        shape: Shape,
+        entry: int,
+        numbers: range,
+        rows: Callable[[], Numbers],
+    ) -> None:
+        self.numbers = numbers.start, numbers.stop
+        self._blocks, self._shape, self._rows = blocks, shape, rows
+        self._is_concat = shape.packing == "concat"
+        self._begins, ends = blocks.stored_runs(entry).reshape(-1, 2).T
+        self._starts = running(ends - self._begins)  # Of those runs, among the chosen tokens.
+        self.chosen = Cover.of(self._begins, ends)
+
+    def documents(self) -> tuple[Numbers, Numbers]:
+        """Where each chosen one begins and ends. That is without any padding that is dropped."""
+        return self.chosen.ranges(self._rows())[:2]
+
+    def units(self, runs: Numbers) -> Cover:
+        block, begins, ends = runs.reshape(-1, 3).T
+        first = self._block_edges[block] if self._is_concat else block * _UNITS_IN_A_BLOCK
+        return Cover.of(first + begins, first + ends)
+
+    def tokens_in(self, units: Cover, fragments: Numbers, cut_at: int | None) -> Cover:
+        """The stored tokens of those units, on a tape that has those fragments.
+
+        With `cut_at`, without what a truncated document has past so many tokens.
+        """
+        if not self._is_concat:
+            parts = self._parts(self._with_whole(fragments)) if len(fragments) else self._all_parts
+            ends = np.minimum(parts.ends, parts.begins + cut_at) if cut_at else parts.ends
+            units = Cover.of(parts.begins, ends, units.at(parts.units))
+        begins, ends, levels = units.ranges(self._starts)
+        run = np.searchsorted(self._starts, begins, "right") - 1
+        shift = self._begins[run] - self._starts[run]
+        return Cover.of(begins + shift, ends + shift, levels)
+
+    def runs_of(self, tokens: Cover) -> tuple[Numbers, Numbers]:
+        """Some of the chosen tokens as runs, and the units that they make in each block."""
+        chosen = Cover.of(*map(self.chosen.before, tokens.ranges()[:2]))
+        begins, ends, _ = chosen.ranges(edges := self._block_edges)
+        block = np.searchsorted(edges, begins, "right") - 1
+        counts = np.diff(chosen.before(edges)) if self._is_concat else self._parts(chosen).counts
+        return np.stack([block, begins - edges[block], ends - edges[block]], 1), counts
+
+    @functools.cached_property
+    def _document_edges(self) -> Numbers:
+        sizes = np.diff(self.chosen.before(self._rows()))
+        return running(sizes[sizes > 0])
+
+    @functools.cached_property
+    def _block_edges(self) -> Numbers:
+        edges = running(self._blocks.sizes(*self.numbers))
+        return edges if self._is_concat else self._document_edges[edges]
+
+    @functools.cached_property
+    def _all_parts(self) -> _Parts:
+        return self._parts(Cover.of(self._starts[:1], self._starts[-1:]))
+
+    def _with_whole(self, fragments: Numbers) -> Cover:
+        """Those, and all of each block that has none."""
+        (block, begins, ends), edges = fragments.reshape(-1, 3).T, self._block_edges
+        whole = np.setdiff1d(np.arange(len(edges) - 1), block)
+        some = Cover.of(edges[block] + begins, edges[block] + ends)
+        return some.plus(Cover.of(edges[whole], edges[whole + 1]))
+
+    def _parts(self, chosen: Cover) -> _Parts:
+        """As the packer makes them: see line.cpp."""
+        begins, ends, _ = chosen.ranges(self._document_edges)
+        firsts, seq_len = np.searchsorted(begins, self._block_edges), self._shape.seq_len or 1
+        block = np.repeat(np.arange(len(firsts) - 1), np.diff(firsts))
+        if self._shape.packing == "rows":
+            unit = np.arange(len(begins)) - firsts[block]
+        else:
+            unit = self._blocks.fit(ends - begins, firsts).astype(np.int64)
+        if len(unit) > len(begins):  # Documents were split.
+            splits = -((begins - ends) // seq_len)
+            within = np.arange(len(unit)) - np.repeat(running(splits)[:-1], splits)
+            block, begins, ends = (np.repeat(it, splits) for it in (block, begins, ends))
+            begins += within * seq_len
+            ends = np.minimum(ends, begins + seq_len)
+        counts = np.zeros(len(firsts) - 1, np.int64)
+        np.maximum.at(counts, block, unit + 1)
+        return _Parts(begins, ends, block * _UNITS_IN_A_BLOCK + unit, counts)

@@ -1,0 +1,127 @@
+"""A source as it was between two changes of course, and what it gave then."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from tokenlane import _core
+from tokenlane._catalog.selections import BY_DOCUMENT
+from tokenlane._run.data import Data
+from tokenlane._run.epochs import EpochPlan
+from tokenlane._run.placement import Placement
+from tokenlane._state.records import Shape, SourceRecord
+from tokenlane._support.cover import NOTHING, Cover, Numbers, running
+
+Rows = Callable[[], Numbers]  # Gives the edges of a file's rows among its stored tokens.
+_NO_FRAGMENTS = np.empty(0, np.int64)
+
+
+class Version:
+    """Nothing is opened until it is needed.
+
+    Args:
+        plan: Of a run that it is part of, and `slot` its number there.
+        open_data: Gives what it reads, for rows of some length.
+        carry: Gives what it took over of the epoch that it began in.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        record: SourceRecord,
+        shape: Shape,
+        plan: EpochPlan,
+        slot: int,
+        open_data: Callable[[int], Data],
+        carry: Callable[[], _core.Tape],
+    ) -> None:
+        self.name, self.record, self.shape = name, record, shape
+        self._plan, self.slot, self.data_for, self._carry = plan, slot, open_data, carry
+        self.key = [name, plan.seed, plan.shuffles]  # With its record, all that decides its order.
+        self._orders: dict[tuple[_core.Mixture, bool], _core.SourceOrder] = {}
+        self._positions: dict[int, int] = {}
+        self._left: dict[int, _core.Tape | _core.Given] = {}
+
+    @functools.cached_property
+    def data(self) -> Data:
+        return self.data_for(self.shape.seq_len or 1)
+
+    @functools.cached_property
+    def carried(self) -> _core.Tape:
+        return self._carry()
+
+    @functools.cached_property
+    def whole(self) -> _core.Tape:
+        return _core.Tape(self.data.blocks.starts, self.record.group_units or 1)
+
+    @functools.cached_property
+    def first_blocks(self) -> list[int]:
+        """Of each entry, and then the number of all."""
+        firsts: list[int] = self.data.blocks.first_blocks().tolist()
+        return firsts
+
+    def position(self, step: int) -> int:
+        if step not in self._positions:
+            self._positions[step] = self._plan.positions(step)[self.slot]
+        return self._positions[step]
+
+    def first_tape(self, position: int) -> _core.Tape | None:
+        """For an order from there on. Once it is used up, only its size still counts."""
+        left = self.record.since and self.record.since.left
+        if not left:
+            return None
+        return self.carried if position < self.record.carried_end else _core.Tape(left)
+
+    def order(self, step: int) -> _core.SourceOrder:
+        """It holds from that step on."""
+        position, mixture = self.position(step), self._plan.mixture_at(step)
+        key = mixture, position < self.record.carried_end
+        if key not in self._orders:
+            settings = self._plan.settings_of(self.slot, self.whole, self.first_tape(position))
+            self._orders[key] = _core.SourceOrder(settings, mixture, self.slot)
+        return self._orders[key]
+
+    def placements(self, file: int, rows: Rows) -> list[Placement]:
+        firsts, blocks = self.first_blocks, self.data.blocks
+        return [
+            Placement(blocks, self.shape, it, range(firsts[it], firsts[it + 1]), rows)
+            for it in self.data.entries_of[file]
+            if firsts[it] < firsts[it + 1]
+        ]
+
+    def row_edges(self, lengths: Numbers) -> Numbers:
+        return running(lengths if self.data.eos is None else lengths + (lengths > 0))
+
+    def read_lengths(self, files: list[int]) -> list[Numbers]:
+        catalog = self.data.catalog
+        stored = catalog.prepare(BY_DOCUMENT).files
+        return _core.read_row_lengths(catalog.store, [stored[it] for it in files])
+
+    def given(
+        self, placement: Placement, step: int, *, since: int, cut_at: int | None = None
+    ) -> Cover:
+        """How often it has given each stored token before `step`.
+
+        Args:
+            since: The position to count from. It is its first, or that at which an epoch begins.
+            cut_at: Where a row ends, to leave out what a truncated document has past that.
+        """
+        position, end, blocks = self.position(step), self.record.carried_end, placement.numbers
+        if position == since:
+            return NOTHING
+        if step not in self._left:
+            order = self.order(step)
+            self._left[step] = order.given_at(position) or order.tape_at(position)
+        left, covers = placement.units(self._left[step].runs_in(*blocks)), []
+        if since < end:
+            units = placement.units(self.carried.runs_in(*blocks))
+            units = units.minus(left) if position < end else units
+            fragments = self.carried.fragments_in(*blocks)
+            covers.append(placement.tokens_in(units, fragments, cut_at))
+        if position >= end:
+            begun = (position - max(since, end)) // self.record.units + 1
+            edges, levels = placement.units(self.whole.runs_in(*blocks))
+            units = Cover(edges, levels * begun).minus(left)
+            covers.append(placement.tokens_in(units, _NO_FRAGMENTS, cut_at))
+        return covers[0] if len(covers) == 1 else Cover.sum(covers)
