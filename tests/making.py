@@ -21,10 +21,8 @@ from tokenlane.checkpoint import Checkpoint
 
 # What tiny data and wasteful settings provoke, for `pytest.mark.filterwarnings` or `filtered`.
 SHARED_LANES = r"ignore:\d+ ranks share lanes"
-MUCH_PADDING = "ignore:.*of its sequences is padding"
-PACKED_ALREADY = "ignore:.*so it is packed already"
 TIGHT_BUDGET = "ignore:memory_budget has room for only"
-WASTEFUL = (SHARED_LANES, MUCH_PADDING, PACKED_ALREADY, TIGHT_BUDGET)
+WASTEFUL = (SHARED_LANES, TIGHT_BUDGET)
 # What a test may provoke on purpose.
 IN_TWO_SOURCES = "ignore:.*is in both source"
 PADDED_DAMAGE = "ignore:.*what cannot be read becomes padding"

@@ -13,7 +13,7 @@ namespace tokenlane {
 enum class Activity : uint8_t { kRead, kDecompress, kDecode, kPack, kWait, kCount };
 
 // Each kind of warning is given once.
-enum class Notice : uint8_t { kRereads, kTightBudget, kSplitTargets, kCount };
+enum class Notice : uint8_t { kRereads, kTightBudget, kCount };
 
 // Holds no lock, so that it is whole in a forked child.
 class Meter {

@@ -53,6 +53,9 @@ class Checkpoint:
     set_over: Digest | None = None  # Of the loader's own weights, if `set_weights` replaced them.
     skipped_ahead: tuple[range, ...] | None = None  # Sequences, since later steps may be resized.
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"earlier": {}} | state)  # A pickled loader may be older than that key.
+
     @property
     def order(self) -> int:
         """Which order the run is in."""

@@ -98,6 +98,11 @@ class _Array:
                 f"{self.path}: is {file.reader.name}, so it cannot be mapped. Read it with "
                 "tokenlane.Documents or tokenlane.Loader."
             )
+        if file.stored_bytes > file.info.size:
+            raise DataError(
+                f"{self.path}: is the first of several pieces, so it cannot be mapped. Join them "
+                "with `cat`, or read it with tokenlane.Documents or tokenlane.Loader."
+            )
         self._offset = file.info.size - file.stored_bytes  # Only a header comes before the ids.
         self._version = file.info.size, file.info.version
 

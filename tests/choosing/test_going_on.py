@@ -16,7 +16,6 @@ from hypothesis import strategies as st
 import strategies
 from making import (
     IN_TWO_SOURCES,
-    PACKED_ALREADY,
     PADDED_DAMAGE,
     SHARED_LANES,
     TIGHT_BUDGET,
@@ -33,7 +32,7 @@ from making import (
 from tokenlane import CheckpointError, ConfigError, DataError, Loader, Source, StorageError, merge
 from tokenlane.errors import TokenlaneWarning
 
-pytestmark = pytest.mark.filterwarnings(SHARED_LANES, PACKED_ALREADY)
+pytestmark = pytest.mark.filterwarnings(SHARED_LANES)
 
 
 def by_sequence(loader, batch):
@@ -185,7 +184,7 @@ def test_exclusions_reach_a_source_that_is_added_with_the_same_file(data):
     assert numbers_in([*later, *later, *later]) == set(range(31, 93)) - {33}
     alone = open_loader({"more": more}, data.parent)
     alone.resume(first.checkpoint(), allow_changes=True)
-    assert numbers_in([*alone, *alone]) == set(range(30, 37)) - {33} | {37}
+    assert numbers_in([*alone, *alone]) == set(range(31, 38)) - {33}
 
 
 def test_pieces_that_went_through_json_can_be_excluded(data):

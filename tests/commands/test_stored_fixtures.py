@@ -94,7 +94,7 @@ UNFINISHED = {
     "shards/literal-unfinished": ["--literal-special-tokens", "text"],
 }
 PICKLES = ["pickles/0.1.0.pickle", "pickles/0.2.0.pickle"]
-FIRST_PICKLE = "tokens/mixture.pickle"
+FIRST_PICKLE, SAMPLED = "tokens/mixture.pickle", "pickles/0.2.0-sampled.pickle"
 LOADERS = ["pickles/0.1.0-loaders.pickle", "pickles/0.2.0-loaders.pickle"]
 
 pytestmark = pytest.mark.filterwarnings(*WASTEFUL, IN_TWO_SOURCES)
@@ -103,7 +103,7 @@ pytestmark = pytest.mark.filterwarnings(*WASTEFUL, IN_TWO_SOURCES)
 def test_no_fixture_is_left_out():
     inputs = ["shards/texts.jsonl", "pickles/bad_rows.csv"]
     batches = [it.replace(".checkpoint", ".batches.json") for it in CHECKPOINTS]
-    known = {*CHECKPOINTS, *DATA, *INDEXES, RUN_INDEX, *UNFINISHED, *PICKLES, FIRST_PICKLE}
+    known = {*CHECKPOINTS, *DATA, *INDEXES, RUN_INDEX, *UNFINISHED, *PICKLES, FIRST_PICKLE, SAMPLED}
     known |= {*LOADERS, *inputs, *batches, "table/batches.json"}
     files = [it.relative_to(FIXTURES) for it in FIXTURES.rglob("*") if it.is_file()]
     assert [it for it in files if known.isdisjoint(map(str, [it, *it.parents]))] == []
@@ -277,7 +277,7 @@ def test_each_release_pickled_the_same_sources():
 
 def test_a_pickle_has_each_setting_of_a_source():
     """A new setting needs a new pickle beside these."""
-    sources = [source for path in PICKLES for source in unpickled(path).values()]
+    sources = [source for path in [*PICKLES, SAMPLED] for source in unpickled(path).values()]
     given = {name for it in sources for name in Source.settings if getattr(it, name) is not None}
     assert given == set(Source.settings)
 

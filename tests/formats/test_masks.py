@@ -144,6 +144,17 @@ def test_a_mask_may_be_of_floats(tmp_path, writer, kind):
 
 
 @pytest.mark.parametrize("writer", ["dictionary", "arrow"])
+@pytest.mark.parametrize("padding", [0, 2])
+def test_padding_is_dropped_by_a_mask_of_floats(tmp_path, writer, padding):
+    columns = {
+        "input_ids": [[5, 6] + [0] * padding, [7, 8, 9]],
+        "attention_mask": floats([[1, 1] + [0] * padding, [1, 1, 1]], "float32"),
+    }
+    loader = Loader(WRITERS[writer](tmp_path / "a", columns), 5, 1, shuffle=False)
+    assert take(loader, 1) == [[5, 6, 7, 8, 9]]
+
+
+@pytest.mark.parametrize("writer", ["dictionary", "arrow"])
 @pytest.mark.parametrize("weight", [0.5, float("nan"), float("inf")])
 def test_a_weight_is_never_rounded(tmp_path, writer, weight):
     path = WRITERS[writer](

@@ -11,10 +11,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import strategies
-from making import MUCH_PADDING, PACKED_ALREADY, documents, quiet_loader, run_job, seen
+from making import documents, quiet_loader, run_job, seen
 from tokenlane import Documents, Source
-
-pytestmark = pytest.mark.filterwarnings(MUCH_PADDING, PACKED_ALREADY)
 
 
 def twins(folder, name, files):

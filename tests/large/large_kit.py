@@ -67,8 +67,7 @@ def _as_rank(function, arguments, name, rank, ranks):
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(ranks), LOCAL_RANK=str(rank))
     dist.init_process_group("gloo", f"file://{name}.group", rank=rank, world_size=ranks)
     try:
-        with making.filtered(making.MUCH_PADDING):
-            result = function(**arguments)
+        result = function(**arguments)
     except TokenlaneError as error:
         traceback.print_exc()
         result = error

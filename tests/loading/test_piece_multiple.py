@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 import strategies
 from making import (
-    MUCH_PADDING,
     SHARED_LANES,
     documents,
     model_of,
@@ -20,7 +19,7 @@ from making import (
 )
 from tokenlane import CheckpointError, ConfigError, Loader, Source
 
-pytestmark = pytest.mark.filterwarnings(SHARED_LANES, MUCH_PADDING)
+pytestmark = pytest.mark.filterwarnings(SHARED_LANES)
 
 
 def trimmed(row):

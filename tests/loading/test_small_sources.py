@@ -10,8 +10,6 @@ from hypothesis import strategies as st
 import strategies
 from making import (
     IN_TWO_SOURCES,
-    MUCH_PADDING,
-    PACKED_ALREADY,
     PADDED_DAMAGE,
     TIGHT_BUDGET,
     documents,
@@ -24,7 +22,7 @@ from making import (
 from tokenlane import DataError, Loader, Source
 from tokenlane._run.tokens import TokenRun
 
-pytestmark = pytest.mark.filterwarnings(MUCH_PADDING, PACKED_ALREADY, TIGHT_BUDGET)
+pytestmark = pytest.mark.filterwarnings(TIGHT_BUDGET)
 
 
 @settings(max_examples=150)

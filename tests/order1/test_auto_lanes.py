@@ -27,7 +27,6 @@ from tokenlane import (
     Source,
     StorageError,
     TableLoader,
-    TokenlaneWarning,
 )
 from tokenlane._run.order1.layout import of_tokens
 from tokenlane.checkpoint import Checkpoint
@@ -114,8 +113,7 @@ def test_joined_row_groups_give_the_models_stream(tmp_path_factory, data, length
 def test_joining_cures_the_padding_and_rows_keep_their_numbers(tmp_path):
     rows = documents([30] * 400)
     write(tmp_path / "a.parquet", rows, row_group_size=2)
-    with pytest.warns(TokenlaneWarning, match="80% of its sequences is padding"):
-        Loader(tmp_path, 300, 1, packing="best_fit", order=1)
+    assert len(Loader(tmp_path, 300, 4, packing="best_fit", order=1)) == 50
     loader = Loader(tmp_path, 300, 4, **JOINED)
     assert len(loader) == 10
     for batch in loader:

@@ -9,7 +9,7 @@ import pytest
 
 import needs
 import tokenlane
-from making import MUCH_PADDING, pieces_of, read_documents, ways_on
+from making import pieces_of, read_documents, ways_on
 
 CORPUS = needs.corpus()
 CASES = json.loads((CORPUS / "writers/expected.json").read_text())["cases"]
@@ -46,7 +46,6 @@ def test_a_writers_files_give_their_digest(name, block_tokens):
 
 
 @pytest.mark.parametrize("name", READABLE)
-@pytest.mark.filterwarnings(MUCH_PADDING, "ignore:best_fit splits documents")
 def test_every_packing_gives_each_token_once(name):
     source, column = source_of(name), CASES[name]["column"]
     stored = read_documents(source, column=column)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from making import MUCH_PADDING, take, write_folder
+from making import take, write_folder
 from tokenlane import Loader
 
 pytestmark = pytest.mark.full
@@ -20,7 +20,6 @@ index: run.index
 """
 
 
-@pytest.mark.filterwarnings(MUCH_PADDING)
 def test_an_array_and_a_last_job_write_the_runs_index(slurm, tmp_path):
     write_folder(tmp_path / "data", sizes=[40] * 8)
     (recipe := tmp_path / "run.yaml").write_text(RECIPE)

@@ -233,7 +233,7 @@ def test_a_moved_dataset_trains_as_one_that_was_given_whole_epochs(examples, tmp
 def test_a_look_at_a_batch_repeats_and_loses_no_token(tmp_path, train, packing):
     rows = [[n, n + 20, n + 40, n + 60] for n in EXAMPLES]
     making.write(tmp_path / "a" / "a.parquet", rows)
-    with making.filtered(making.MUCH_PADDING, DOCUMENTS_MEET):
+    with making.filtered(DOCUMENTS_MEET):
         data = data_of(tmp_path / "a", packing=packing)
         first = next(iter(data))["input_ids"]
         train(data, tmp_path, epochs=1)

@@ -219,7 +219,7 @@ class Selections:
     def _of_earlier_files(
         self, selections: Mapping[str, Selection], cuts: Sequence[tuple[str, _core.Cut]]
     ) -> tuple[dict[str, Chosen], dict[int, int]]:
-        """Those selections before files were added or removed, and the files that they are good for.
+        """Those selections before files were added or removed, and the files that they hold for.
 
         Each such file has its number now, and then.
         """

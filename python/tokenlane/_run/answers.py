@@ -38,14 +38,17 @@ def count_answers(source: StoredSource, selection: Selection, seq_len: int) -> A
     files = catalog.files
     counts = {n: Answers(*bins[key]) for n, it in enumerate(files) if key in (bins := it.bins)}
     if lacking := [n for n in range(len(files)) if n not in counts]:
-        chosen = source.selections.files(selection)
-        index = _core.Index(catalog.index.columns, [chosen[n] for n in lacking])
+        chosen = zip(
+            source.selections.entries(selection), source.selections.files(selection), strict=True
+        )
+        layers = [(entry.file, it) for entry, it in chosen if entry.file not in counts]
+        index = _core.Index(catalog.index.columns, [it for _, it in layers])
         blocks = _core.Blocks(catalog.store, index, _BY_DOCUMENT)
         numbers = range(blocks.blocks)
         found = side_by_side(lambda it: _count(source, blocks, it, seq_len), numbers, True)
         counts |= dict.fromkeys(lacking, Answers())
         for block, it in enumerate(found):
-            number = lacking[blocks.file_of(block)]
+            number, _ = layers[blocks.file_of(block)]
             counts[number] = counts[number].plus(it)
         catalog.update({n: _core.with_bins(files[n], {key: counts[n]}) for n in lacking})
     for it in counts.values():

@@ -75,8 +75,9 @@ class Course:
             return
         if old.holdout != holdouts.share_withheld(source.selection):
             raise CheckpointError(
-                f"the checkpoint has holdout={old.holdout and float(old.holdout)} for source {name!r}. "
-                "With another, documents would pass between training and validation, so give that."
+                f"the checkpoint has holdout={old.holdout and float(old.holdout)} for source "
+                f"{name!r}. With another, documents would pass between training and validation, "
+                "so give that."
             )
         if old.fingerprint.digest != catalog.fingerprint.digest:
             then = self._history.selections_of(name, old).catalog.files
@@ -84,11 +85,11 @@ class Course:
             removed = len(then) - (catalog.fingerprint.files - added)
             yield f"source {name!r} has {added:,} files more and {removed:,} fewer"
         elif old.selection != source.digest:
-            then, now = old.chosen_by or {}, source.chosen_by or {}
-            by = " and ".join(it for it in then | now if then.get(it) != now.get(it))
+            was_by, is_by = old.chosen_by or {}, source.chosen_by or {}
+            by = " and ".join(it for it in {**was_by, **is_by} if was_by.get(it) != is_by.get(it))
             yield (
-                f"source {name!r} has other rows than the checkpoint chose{by and f', by its {by}'}: "
-                f"{source.tokens:,} tokens against {old.tokens:,}"
+                f"source {name!r} has other rows than the checkpoint chose"
+                f"{by and f', by its {by}'}: {source.tokens:,} tokens against {old.tokens:,}"
             )
         theirs = saved.shape_of(old)
         for setting, was in vars(theirs).items():
@@ -157,7 +158,7 @@ class Course:
     def taken(
         self, new: Checkpoint, data: Mapping[str, Data]
     ) -> tuple[Checkpoint, dict[str, _core.Tape | None]]:
-        """The checkpoint with the changed sources as a `new` run has them, and their epochs' rests."""
+        """The checkpoint with the changed sources as a `new` run has them, and their rests."""
         saved, carried, is_unfinished = self._saved, {}, False
         sources, earlier = dict(saved.sources), dict(saved.earlier)
         if Shape.of(saved.settings, saved.seq_len) != self._shape:
@@ -220,7 +221,7 @@ class Course:
         return list(dict.fromkeys([*more, *(it for of in self.changed.values() for it in of)]))
 
     def omissions(self, own: Omissions, timeline: Timeline, end_step: int) -> Omissions:
-        """The checkpoint's, and from its step on the loader's `own` exclusions, which are for good."""
+        """The checkpoint's, and from its step on the loader's `own` exclusions."""
         saved, blanks = self._saved, blank_exclusions(self._corpus, self._saved.step)
         omissions = Omissions(self._told_apart(blanks), saved.skipped)
         if saved.skipped_ahead:  # Every step that holds any of those sequences.

@@ -63,8 +63,8 @@ class History:
             return Since(self.saved.sequences, epoch), None
         if turns[-1].version.data.eos != data.eos:
             raise CheckpointError(
-                f"source {name!r} had files that {'lack' if data.eos is None else 'have'} their EOS, "
-                "unlike those that it has now. Give the new files as another source."
+                f"source {name!r} had files that {'lack' if data.eos is None else 'have'} their "
+                "EOS, unlike those that it has now. Give the new files as another source."
             )
         new = Version(name, record, shape, self.plan, -1, lambda _: data, lambda: tape)
         rest = Rest(new, epoch, turns, self.corpus.sources[name].selections, whole_over)
@@ -135,7 +135,7 @@ class History:
     def _selection(
         self, name: str, record: SourceRecord, selections: Selections, cut: _core.Cut
     ) -> Selection:
-        """It is found by its digest, or else worked out again if the source still has its settings."""
+        """It is found by its digest, or worked out again if the source still has its settings."""
         now = self.corpus.sources.get(name)
         if not record.selection:
             return Selection()

@@ -117,7 +117,7 @@ def can_change(saved: Checkpoint) -> bool:
 
 
 def refuse_other_run(saved: Checkpoint, corpus: Corpus, settings: Mapping[str, object]) -> None:
-    """For what no change of course can bring about, as far as it shows before the run is laid out."""
+    """For what no change of course can bring about, as far as the settings show it."""
     is_free = Shape.__annotations__.keys() if can_change(saved) else ()
     fixed = (
         {name: it for name, it in of.items() if name not in is_free}

@@ -237,7 +237,7 @@ class TokenRun(Run):
         self.corpus.catalogs.save(path)
 
     def as_of(self, step: int) -> Self:
-        """Only to look at that step. It may lie before a change, and then has the data of its time."""
+        """Only to look at that step, with the data of its time."""
         step = check_int("step", step, 0, self.end_step - 1)
         run, phase = copy.copy(self), self.timeline.phase_at(step)
         if step >= self.first_new_step or not self._start.earlier:
@@ -267,7 +267,7 @@ class TokenRun(Run):
     def batch_at(
         self, step: int, rank: int | None, world_size: int | None, *, trace: bool = False
     ) -> _core.TokenBatch:
-        """Of what `as_of` gave, from threads that read only what it needs. By default this rank's."""
+        """Of what `as_of` gave, by reading only what it needs. By default this rank's."""
         ranks = self.world_size if world_size is None else check_int("world_size", world_size, 1)
         if rank is None and ranks not in (1, self.world_size):
             raise ConfigError(f"the world size is {ranks}, so give the rank too.")

@@ -1,4 +1,4 @@
-"""`where`, `without`, `times` and `unpad` of several selections, from one read of a file's columns."""
+"""`where`, `without`, `times` and `unpad` of several selections, from one read of a file."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -112,7 +112,8 @@ def _checked_times(times: NDArray[np.float64], file: FileColumns) -> NDArray[np.
 def _check_mask(name: str, file: FileColumns) -> None:
     kind = file.schema.field(name).type if name in file.schema.names else None
     item = getattr(kind, "value_type", pa.string())
-    if not (pa.types.is_integer(item) or pa.types.is_boolean(item) or pa.types.is_null(item)):
+    kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_null
+    if not any(is_of_kind(item) for is_of_kind in kinds):
         raise ConfigError(
             f"{file.path}: unpad={quoted(name)} must name a list with a 0 for each token of "
             f"padding and a 1 for each other. {file.describe()}"
@@ -130,7 +131,7 @@ def _find_real_tokens(table: pa.Table, name: str, file: FileColumns) -> tuple[Nu
 
     sizes = masks.value_lengths().fill_null(0).to_numpy()
     refuse(sizes != lengths, "is not as long as its tokens. Correct it, or leave unpad out.")
-    flat = masks.flatten().cast(pa.int64()).fill_null(0).to_numpy()
+    flat = masks.flatten().cast(pa.float64()).fill_null(0).to_numpy()
     real, ends = np.flatnonzero(flat), np.cumsum(lengths)
     refuse(
         np.diff(np.searchsorted(np.flatnonzero(flat > 1), ends), prepend=0) > 0,

@@ -10,7 +10,8 @@ from tokenlane._state import sealed
 from tokenlane._state.fingerprint import Fingerprint
 from tokenlane._state.sealed import Digest, Positive
 
-NO_EOS = -1  # The `eos` of a source that has `eos=False`.
+NO_EOS = -1
+"""The `eos` of a `SourceRecord` whose source has `eos=False`."""
 DENSE_LAYERS = (
     4  # With `times`, an epoch reads the files so often for each document's first copies.
 )
@@ -97,7 +98,7 @@ class SourceRecord:
 
     @property
     def start(self) -> int:
-        return self.carried_end - (self.since and self.since.left or 0)
+        return self.carried_end - ((self.since and self.since.left) or 0)
 
     def position_of(self, epoch: int) -> int:
         """Where one of its whole epochs begins."""

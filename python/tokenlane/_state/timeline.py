@@ -193,7 +193,7 @@ def _joined(phases: Iterable[Phase], changes: Collection[int]) -> list[Phase]:
 
 
 def shortened(phases: Sequence[Phase], written: list[dict[str, Any]]) -> list[Any]:
-    """Among many, one that changes only the weights is its sequences, and then their whole parts."""
+    """Among many, one that changes only the weights is its sequences, and their numerators."""
     short: list[Any] = list(written)
     for number in range(_PHASES_IN_FULL, len(phases)):
         before, (this, phase) = written[number - 1], (written[number], phases[number])

@@ -34,7 +34,7 @@ def read_saved(args: argparse.Namespace) -> Checkpoint:
 def as_saved(
     args: argparse.Namespace, recipe: Recipe, saved: Checkpoint, *, is_past: bool
 ) -> Recipe:
-    """The checkpoint supplies what was not given. For the steps after it, a file is taken as it is."""
+    """The checkpoint supplies what was not given. For later steps, a file is taken as it is."""
     settings: Arguments = {"seq_len": saved.seq_len, "order": saved.order}
     if is_past or not recipe.path:
         settings |= {key: it for key, it in saved.settings.items() if key in LoaderSpec.settings}

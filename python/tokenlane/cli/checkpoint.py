@@ -69,17 +69,7 @@ def _show(args: argparse.Namespace) -> None:
         rows = [(name, *it) for name, it in accounts.items()]
         print_table([("tokens of", "trained", "skipped", "excluded", "damaged"), *rows])
         _show_what_is_left_out(saved)
-        for name, it in epochs.slots:
-            if since := it.since:
-                rest = (
-                    ""
-                    if since.left is None
-                    else f", with {since.left * it.tokens // it.units:,} tokens left of epoch {since.epoch}"
-                )
-                rest += f", of which {since.repeats:,} are repeats" if since.repeats else ""
-                say(
-                    f"Source {name} changed at step {epochs.timeline.step_of(since.sequence):,}{rest}."
-                )
+        _show_changes(epochs)
         ended = (name for name, step in epochs.last_steps().items() if step <= saved.step)
         for name in sorted({*saved.spent, *ended}):
             say(f"Source {name} has had its max_epochs.")
@@ -100,6 +90,16 @@ def _epochs_of(saved: Checkpoint) -> "EpochPlan | None":
         return None
     step_size = saved.phases[-1].step_size if saved.phases else 1
     return plan_epochs(saved, Schedule.of([(0, step_size)]))
+
+
+def _show_changes(epochs: "EpochPlan") -> None:
+    for name, it, since in ((name, it, it.since) for name, it in epochs.slots if it.since):
+        parts = [f"Source {name} changed at step {epochs.timeline.step_of(since.sequence):,}"]
+        if since.left is not None:
+            parts.append(f"with {since.left * it.tokens // it.units:,} tokens left of its epoch")
+        if since.repeats:
+            parts.append(f"of which {since.repeats:,} are repeats")
+        say(", ".join(parts) + ".")
 
 
 def _show_what_is_left_out(saved: Checkpoint) -> None:

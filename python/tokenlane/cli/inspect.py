@@ -122,7 +122,10 @@ class _Sample:
     """
 
     def __init__(self, source: Source, spec: LoaderSpec, facts: Mapping[str, Any]) -> None:
-        self._source, self._spec = source._with(weight=None, eos=None, max_epochs=None), spec
+        self._source, self._spec = (
+            source._with(weight=None, eos=None, max_epochs=None, times=None),
+            spec,
+        )
         self._reading = {it: getattr(spec, it) for it in _READING}
         self._facts = facts
         places = _MOST_TOKENS_SCANNED // facts["largest_row_group"]

@@ -10,6 +10,7 @@ import os
 from typing import get_args
 
 from tokenlane._checks.change import Outlook, forecast_change
+from tokenlane._checks.files import doubts_of_files
 from tokenlane._checks.forecast import cost_advice, cost_rows, forecast_cost, warn_of_repeats
 from tokenlane._checks.mixing import Mixing, forecast_mixing, forecast_neighbours, forecast_spans
 from tokenlane._config.checks import check_int
@@ -48,6 +49,7 @@ def run(args: argparse.Namespace) -> int:
     if args.plot:
         _plot(mixing, args.plot)
     advice, spans = cost_advice(planned, cost), forecast_spans(planned, steps)
+    advice += [line for it in planned.catalogs for line in doubts_of_files(it.survey, it.where)]
     neighbours = forecast_neighbours(planned)
     if args.json:
         for name, step in last_steps.items():
