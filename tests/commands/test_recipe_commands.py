@@ -128,7 +128,8 @@ def test_explain_follows_a_change_of_course(run):
     assert as_json(explain("before", 30, "--allow-changes")) == pieces(second, 30)
     assert as_json(explain("after", 30)) == pieces(second, 30)
     assert "seed=6" in refusal(explain("after", 30, "--seed", 6))
-    assert "each of the run's sources" in refusal(explain("after", 2))
+    with_old = next(it for it in range(5) if "old" in first.batch_at(it).sources)
+    assert "Give it that source again" in refusal(explain("after", with_old))
     for state in ("before", "after"):
         found = as_json(explain(state, 2, "--source", "old=data/code/part-0.parquet"))
         assert found == pieces(first, 2)

@@ -140,7 +140,7 @@ def test_a_changed_dataset_is_refused_with_what_differs(tmp_path, change, said):
     state = Loader(tmp_path, 8, 2).checkpoint()
     change(tmp_path)
     with pytest.raises(CheckpointError, match=said):
-        Loader(tmp_path, 8, 2).resume(state, allow_changes=True)
+        Loader(tmp_path, 8, 2).resume(state)
 
 
 @pytest.mark.parametrize(

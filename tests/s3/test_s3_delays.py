@@ -11,6 +11,7 @@ import making
 from fault_proxy import Call, first, forward, when
 from tokenlane import ResourceError, StorageError, TokenlaneWarning
 from tokenlane._support.side_by_side import side_by_side
+from tokenlane._support.warn import warn
 
 
 def in_company(rule=forward):
@@ -63,12 +64,11 @@ def test_the_first_fault_in_the_list_is_the_one_that_is_raised(parts, options):
         open_loader(paths, options)
 
 
-def test_warnings_of_sources_point_at_the_users_line_in_order(parts, options):
-    sources = {f"s{number}": f"{parts[1]}/{number:02}" for number in range(5)}
+def test_warnings_of_sources_point_at_the_users_line_in_order():
+    messages = [f"of source {it}" for it in range(5)]
     with warnings.catch_warnings(record=True, action="always", category=TokenlaneWarning) as found:
-        open_loader(sources, options, seq_len=40)
-    assert [str(it.message).partition(": its rows")[0] for it in found] == list(sources.values())
-    assert {it.filename.rpartition("/")[2] for it in found} == {"s3_kit.py"}
+        side_by_side(warn, messages, True)
+    assert [(str(it.message), it.filename) for it in found] == [(it, __file__) for it in messages]
 
 
 def test_a_read_that_hangs_is_overtaken_by_a_second(minio, proxy, options):

@@ -120,8 +120,9 @@ def test_no_secret_is_shown_or_saved(url, options, tmp_path):
     with open_loader(url, options, cache_dir=tmp_path) as loader:
         batch = next(iter(loader))
         shown = [loader, loader.stats, loader.state_dict(), loader.checkpoint(), batch]
-    (cache,) = tmp_path.iterdir()
-    assert SECRET_KEY not in repr([*shown, cache.name, cache.read_bytes()])
+    cached = [(it.name, it.read_bytes()) for it in tmp_path.iterdir()]
+    assert cached
+    assert SECRET_KEY not in repr([*shown, *cached])
 
 
 @pytest.mark.filterwarnings("ignore:.*is in both source 'a' and source 'b'")

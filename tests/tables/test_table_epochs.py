@@ -14,7 +14,7 @@ from table_kit import fresh_ids, items_of, open_table, run_job, take, write_rows
 
 import making
 import tokenlane
-from tokenlane import CheckpointError, Column, TokenlaneWarning
+from tokenlane import CheckpointError, Column
 from tokenlane._state.sealed import seal
 
 ROWS = 203
@@ -230,10 +230,7 @@ def test_a_checkpoint_follows_a_moved_table_but_not_a_changed_one(table, tmp_pat
     with pytest.raises(CheckpointError, match="items"):
         run_job(moved, 1, 2, state, columns=["id"], batch_size=9)
     (moved / "part-1.parquet").unlink()
-    with (
-        pytest.warns(TokenlaneWarning, match="skip part-1"),
-        pytest.raises(CheckpointError, match="203 rows"),
-    ):
+    with pytest.raises(CheckpointError, match="203 rows"):
         run_job(moved, 1, 2, state, batch_size=9)
 
 

@@ -376,7 +376,7 @@ def test_any_error_in_a_worker_skips_no_batch(corpus, stream, tmp_path, kind):
 def test_an_item_has_its_step_but_not_as_a_key(corpus, way):
     items = list(reader_of(dataset(corpus, repeat=False), way))
     assert [(it.step, it.real_rows) for it in items] == list(enumerate([STEP] * 7 + [2]))
-    assert list(items[0]) == ["input_ids"]
+    assert list(items[0]) == ["input_ids", "attention_mask"]
 
 
 def test_torch_takes_an_item_for_a_dict(corpus, tmp_path):

@@ -81,9 +81,20 @@ class Course:
             )
         if old.fingerprint.digest != catalog.fingerprint.digest:
             then = self._history.selections_of(name, old).catalog.files
-            added = matches(catalog.files, then).count(None)
+            new = [
+                it
+                for it, at in zip(catalog.files, matches(catalog.files, then), strict=True)
+                if at is None
+            ]
+            if rewritten := {it.info.path for it in new} & {it.info.path for it in then}:
+                raise CheckpointError(
+                    f"{min(rewritten)}: has been rewritten since the checkpoint, so what the run "
+                    "has had of it cannot be told. Restore it, or remove it, or give it another "
+                    "name to have all of it as new."
+                )
+            added = len(new)
             removed = len(then) - (catalog.fingerprint.files - added)
-            yield f"source {name!r} has {added:,} files more and {removed:,} fewer"
+            yield f"source {name!r} has other files: {added:,} added, {removed:,} removed"
         elif old.selection != source.digest:
             was_by, is_by = old.chosen_by or {}, source.chosen_by or {}
             by = " and ".join(it for it in {**was_by, **is_by} if was_by.get(it) != is_by.get(it))
