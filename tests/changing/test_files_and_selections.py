@@ -1,0 +1,182 @@
+"""Other files and other rows at a resume: what they cost, what they keep out, and what they need."""
+
+import itertools
+import os
+import shutil
+from collections import Counter
+
+import pyarrow as pa
+import pytest
+
+from changing.counting import Corpus, epoch_of, run, seen_of, tokens_of
+from making import spoil
+from tokenlane import CheckpointError, Loader, Source, StorageError
+from tokenlane.checkpoint import Checkpoint
+
+JOB = {"seq_len": 16, "global_batch_size": 4, "block_tokens": 200}
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    return Corpus(tmp_path / "all")
+
+
+@pytest.fixture
+def folder(corpus, tmp_path):
+    """With the first two files, which `grow` adds to."""
+    (tmp_path / "web").mkdir()
+    for it in corpus.paths[:2]:
+        shutil.copy(it, tmp_path / "web")
+    return tmp_path / "web"
+
+
+def once(path, **settings):
+    return Source(path, max_epochs=1, **settings)
+
+
+def test_a_grown_folder_is_taken_in_only_when_that_is_asked_for(corpus, folder):
+    first, state = run(once(folder), 2, 10, **JOB)
+    shutil.copy(corpus.paths[2], folder)
+    with pytest.raises(CheckpointError, match=r"files were added.*allow_changes=True"):
+        Loader(once(folder), **JOB).resume(state)
+    rest, _ = run(once(folder), 1, 10**6, state, **JOB)
+    assert Counter(tokens_of(first + rest)) == epoch_of(Source(folder))
+
+
+def test_a_source_that_has_run_out_gives_only_what_is_new(corpus, folder):
+    first, state = run({"default": once(folder, weight=1), "b": Source(corpus.paths[3], 1)}, 1, 90, **JOB)
+    assert Counter(tokens_of(first)) == epoch_of(Source(folder))
+    shutil.copy(corpus.paths[2], folder)
+    rest, _ = run({"default": once(folder, weight=1), "b": Source(corpus.paths[3], 1)}, 1, 90, state, **JOB)
+    assert Counter(tokens_of(rest)) == epoch_of(Source(corpus.paths[2]))
+
+
+@pytest.mark.parametrize("packing", ["concat", "best_fit"])
+def test_the_files_that_stay_are_not_read_for_a_new_one(corpus, folder, packing):
+    source, job = Source(folder, where="score > 0", holdout=0.1), JOB | {"packing": packing}
+    _, state = run(source, 1, 5, **job)
+    for path in folder.iterdir():
+        times = path.stat()
+        spoil(path, 0)
+        os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
+    shutil.copy(corpus.paths[2], folder)
+    later = Loader(source, **job)
+    later.resume(state, allow_changes=True)
+    assert Checkpoint.from_bytes(later.checkpoint()).sources["default"].since.left
+
+
+def test_a_list_of_a_few_rows_takes_no_pass_over_the_tokens(corpus):
+    path = corpus.paths[0]
+    _, state = run(Source(path), 1, 5, **JOB)
+    times = os.stat(path)
+    spoil(path, 0)
+    os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
+    later = Loader(Source(path, without=pa.table({"id": [1234]})), **JOB)
+    later.resume(state, allow_changes=True)
+    assert later.checkpoint() == state
+
+
+def test_ranks_that_find_other_files_are_stopped(corpus, folder):
+    _, state = run(Source(folder), 1, 5, **JOB)
+
+    def resume(rank):
+        Loader(folder, **JOB, rank=rank, world_size=2).resume(state, allow_changes=True)
+
+    resume(0)
+    shutil.copy(corpus.paths[2], folder)
+    with pytest.raises(StorageError, match="other files than rank 0"):
+        resume(1)
+    resume(0)  # The job starts again.
+    resume(1)
+
+
+def test_a_file_that_was_rewritten_is_refused(corpus, folder):
+    _, state = run(Source(folder), 1, 5, **JOB)
+    shutil.copy(corpus.paths[2], folder / "part-1.parquet")
+    with pytest.raises(CheckpointError, match=r"part-1.parquet: has been rewritten"):
+        Loader(folder, **JOB).resume(state, allow_changes=True)
+
+
+def test_no_held_out_document_enters_training(corpus):
+    def web(files, **more):
+        return Source(corpus.paths[:files], **{"holdout": 0.3} | more)
+
+    first, state = run(web(2), 1, 10, **JOB)
+    rest, later = run(web(4, times=2), 2, 200, state, **JOB)
+    assert epoch_of(web(4).held_out()).keys().isdisjoint(tokens_of(first + rest))
+    for holdout in (None, 0.2, 0.4):
+        with pytest.raises(CheckpointError, match=r"holdout=0.3"):
+            Loader(web(4, holdout=holdout), **JOB).resume(state, allow_changes=True)
+    for sources in ({"anneal": corpus.paths[3]}, {"default": web(1), "anneal": corpus.paths[1]}):
+        with pytest.raises(CheckpointError, match=r"'anneal'.* would train on documents"):
+            Loader(sources, **JOB).resume(later, allow_changes=True)
+
+
+def test_exclusions_follow_their_files(corpus):
+    first = Loader(corpus.paths[1:3], **JOB)
+    first.exclude([(corpus.paths[2], 5)], row_groups=[(corpus.paths[2], 2)], files=[corpus.paths[1]])
+    rest, _ = run(once(corpus.paths, times=2), 2, 10**6, first.checkpoint(), **JOB)
+    gone = {(corpus.paths[2], row) for row in (5, *range(18, 27))}
+    kept = (it for place, it in corpus.documents.items() if place[0] != corpus.paths[1] and place not in gone)
+    assert Counter(tokens_of(rest)) == dict.fromkeys(itertools.chain(*kept), 2)
+
+
+def test_the_index_alone_lets_another_cluster_go_on(corpus, tmp_path):
+    def source(root, files, **more):
+        return Source([root / f"part-{it}.parquet" for it in files], **more)
+
+    here, there, bad = tmp_path / "all", tmp_path / "there", pa.table({"id": [1, 2, 2003]})
+    job = JOB | {"packing": "best_fit"}
+    first, state = run(source(here, (0, 1), where="score > 1"), 1, 4, **JOB)
+    second, state = run(source(here, (0, 2), without=bad), 1, 4, state, **job)
+    loader = Loader(source(here, (0, 2), where="score < 4"), **job)
+    loader.resume(state, allow_changes=True)
+    loader.save_index(tmp_path / "run.index")
+    state = loader.checkpoint()
+    wanted, _ = run(source(here, (0, 2), where="score < 4"), 1, 30, state, **job)
+
+    shutil.move(here, there)
+    moved, job["cache_dir"] = source(there, (0, 2), where="score < 4"), tmp_path / "empty"
+    with pytest.raises(CheckpointError, match="neither the cache nor an index knows"):
+        Loader(moved, **job).resume(state)
+    with pytest.warns(match="has moved"):
+        loader = Loader(moved, **job, index=tmp_path / "run.index")
+    loader.resume(state)
+    loader.save_index(tmp_path / "there.index")
+    job |= {"cache_dir": tmp_path / "other", "index": tmp_path / "there.index"}
+    assert run(moved, 2, 30, state, **job)[0] == wanted
+    found = {(os.path.basename(file), row): it for (file, row), it in seen_of(loader).items()}
+    trained = {(os.path.basename(file), row): it for (file, row), it in corpus.seen(tokens_of(first + second)).items()}
+    lost = {("part-1.parquet", row): None for row in range(25)}
+    assert found == trained | lost
+
+
+@pytest.mark.parametrize("change", [{"without": pa.table({"id": [1, 2]})}, {"times": 2}])
+def test_a_setting_that_is_only_added_needs_no_cache(corpus, folder, tmp_path, change):
+    first, state = run(once(folder, where="score > 0"), 1, 5, **JOB)
+    shutil.copy(corpus.paths[2], folder)
+    source = once(folder, where="score > 0", **change)
+    rest, _ = run(source, 1, 10**6, state, **JOB, cache_dir=tmp_path / "empty")
+    assert Counter(tokens_of(rest)) == epoch_of(source) - Counter(tokens_of(first))
+
+
+@pytest.mark.parametrize(("before", "after"), [("concat", "best_fit"), ("best_fit", "best_fit")])
+def test_partly_read_documents_need_a_choice(corpus, before, after):
+    first, state = run(once(corpus.paths), 1, 20, **JOB, packing=before)
+    job = JOB | {"seq_len": 80, "packing": after}
+    with pytest.raises(CheckpointError, match=r'partly_read="rest".*"whole"'):
+        Loader(once(corpus.paths), **job).resume(state, allow_changes=True)
+    rest, later = run(once(corpus.paths), 1, 10**6, state, "whole", **job)
+    given, again = Counter(tokens_of(first)), Counter(tokens_of(rest))
+    repeats = Checkpoint.from_bytes(later).sources["default"].since.repeats
+    assert repeats == (given & again).total() > 0
+    rows = [" ".join(map(str, row)) for _, _, row in rest]
+    for tokens in (it for it in corpus.documents.values() if len(it) > 16 and again[it[0]]):
+        assert any(" ".join(map(str, tokens)) in row for row in rows)
+
+
+def test_bins_of_documents_that_were_never_split_grow_with_no_choice(corpus):
+    _, state = run(Source(corpus.paths), 1, 5, **JOB | {"seq_len": 80}, packing="best_fit")
+    longer = Loader(corpus.paths, **JOB | {"seq_len": 160})
+    longer.resume(state, allow_changes=True)
+    assert next(longer.stream()).tokens.shape == (4, 160)
