@@ -125,7 +125,6 @@ void bind_selection(nb::module_& module) {
     return count_bins(file, by_row(lengths, *file), cut);
   });
   module.def("with_bins", with_bins);
-  module.def("bins_of", [](const IndexedFile& file) { return file.bins; });
 }
 
 }  // namespace tokenlane::bindings

@@ -57,22 +57,34 @@ def test_seen_leaves_out_what_was_skipped_excluded_or_cut_off(corpus, settings, 
 
 
 def test_seen_has_every_row_and_counts_no_padding(tmp_path):
-    rows = {"input_ids": [[5, 6, 1, 1], [], [1, 7, 8, 9]], "attention_mask": [[1, 1, 0, 0], [], [0, 1, 1, 1]]}
+    rows = {
+        "input_ids": [[5, 6, 1, 1], [], [1, 7, 8, 9]],
+        "attention_mask": [[1, 1, 0, 0], [], [0, 1, 1, 1]],
+    }
     loader = Loader(write(tmp_path / "a.parquet", rows), 7, 1, eos=2)
     loader.seek(2)
     found = loader.seen().read_all()
-    assert found.drop_columns("_file").to_pydict() == {"_row": [0, 1, 2], "_tokens": [2, 0, 3], "tokens_seen": [4, 0, 6]}
+    assert found.drop_columns("_file").to_pydict() == {
+        "_row": [0, 1, 2],
+        "_tokens": [2, 0, 3],
+        "tokens_seen": [4, 0, 6],
+    }
 
 
 def test_flat_files_change_and_are_seen_too(corpus, tmp_path):
     rows = [it for it in corpus.documents.values() if it]
     write_megatron(tmp_path / "books", rows)
     np.concatenate([[*it, EOS] for it in rows]).astype(np.uint32).tofile(tmp_path / "bare.bin")
-    for source in Source(tmp_path / "books.bin"), Source(tmp_path / "bare.bin", dtype="uint32", ends_with=EOS):
+    for source in (
+        Source(tmp_path / "books.bin"),
+        Source(tmp_path / "bare.bin", dtype="uint32", ends_with=EOS),
+    ):
         first, state = run(source._with(max_epochs=1), 1, 20, **JOB)
         source = source._with(max_epochs=1, where="_row % 2 = 0")
         rest, state = run(source, 2, 10**6, state, **JOB, packing="best_fit")
-        assert Counter(tokens_of(first + rest)) == Counter({*tokens_of(first), *itertools.chain(*rows[::2])})
+        assert Counter(tokens_of(first + rest)) == Counter(
+            {*tokens_of(first), *itertools.chain(*rows[::2])}
+        )
         loader = Loader(source, **JOB)
         loader.resume(state)
         found = loader.seen().read_all().to_pydict()
@@ -109,11 +121,18 @@ def test_an_exclusion_spares_files_that_only_look_the_same(tmp_path):
         ids = np.random.default_rng(seed).integers(0, 256, (500, 16)).tolist()
         write(tmp_path / name / "0.parquet", ids, compression="none", use_dictionary=False)
     both = {name: tmp_path / name for name in ("web", "code")}
-    together, alone, later = Loader(both, 16, 4), Loader({"web": both["web"]}, 16, 4), Loader(both, 16, 4)
+    together, alone, later = (
+        Loader(both, 16, 4),
+        Loader({"web": both["web"]}, 16, 4),
+        Loader(both, 16, 4),
+    )
     for loader in (together, alone):
         loader.exclude(files=["web/0.parquet"])
     later.resume(alone.checkpoint(), allow_changes=True)
-    assert len({it.fingerprint for it in Checkpoint.from_bytes(later.checkpoint()).sources.values()}) == 1
+    assert (
+        len({it.fingerprint for it in Checkpoint.from_bytes(later.checkpoint()).sources.values()})
+        == 1
+    )
     for loader in (together, later):
         batch = next(loader.stream())
         assert batch.lengths.tolist() == [16 * (it == "code") for it in batch.sources]
@@ -170,7 +189,9 @@ def test_the_commands_prepare_forecast_and_account_for_a_change(corpus, tmp_path
     recipe |= {"source": {"path": "web", "times": "score"}, "seq_len": 80, "packing": "best_fit"}
     Path("run.json").write_text(json.dumps(recipe | {"cache_dir": "other"}))
     change = "--recipe", "run.json", "--checkpoint", "state"
-    rest, whole = (it["sources"]["default"] for it in as_json("plan", *change, "--cache-dir", "plans"))
+    rest, whole = (
+        it["sources"]["default"] for it in as_json("plan", *change, "--cache-dir", "plans")
+    )
     assert rest["repeated"] == 0 < whole["repeated"]
     assert rest["median_piece"] <= whole["median_piece"]
     assert "--partly-read" in command("index", *change).stderr
@@ -204,6 +225,12 @@ def test_explain_tells_of_a_step_that_held_a_lost_file(corpus, tmp_path):
     os.remove(gone := pieces[0].file)
     loader.exclude(files=[gone])
     (state := tmp_path / "state").write_bytes(loader.checkpoint())
-    found = as_json("explain", tmp_path / "web", "--index", index, "--checkpoint", state, "--step", 2)
-    assert [it for it in found if it["file"] != gone] == [it._asdict() for it in pieces if it.file != gone]
-    assert sum(it["tokens"] for it in found if it["file"] == gone) == sum(it.end - it.start for it in pieces if it.file == gone)
+    found = as_json(
+        "explain", tmp_path / "web", "--index", index, "--checkpoint", state, "--step", 2
+    )
+    assert [it for it in found if it["file"] != gone] == [
+        it._asdict() for it in pieces if it.file != gone
+    ]
+    assert sum(it["tokens"] for it in found if it["file"] == gone) == sum(
+        it.end - it.start for it in pieces if it.file == gone
+    )

@@ -44,10 +44,14 @@ def test_a_grown_folder_is_taken_in_only_when_that_is_asked_for(corpus, folder):
 
 
 def test_a_source_that_has_run_out_gives_only_what_is_new(corpus, folder):
-    first, state = run({"default": once(folder, weight=1), "b": Source(corpus.paths[3], 1)}, 1, 90, **JOB)
+    first, state = run(
+        {"default": once(folder, weight=1), "b": Source(corpus.paths[3], 1)}, 1, 90, **JOB
+    )
     assert Counter(tokens_of(first)) == epoch_of(Source(folder))
     shutil.copy(corpus.paths[2], folder)
-    rest, _ = run({"default": once(folder, weight=1), "b": Source(corpus.paths[3], 1)}, 1, 90, state, **JOB)
+    rest, _ = run(
+        {"default": once(folder, weight=1), "b": Source(corpus.paths[3], 1)}, 1, 90, state, **JOB
+    )
     assert Counter(tokens_of(rest)) == epoch_of(Source(corpus.paths[2]))
 
 
@@ -55,23 +59,22 @@ def test_a_source_that_has_run_out_gives_only_what_is_new(corpus, folder):
 def test_the_files_that_stay_are_not_read_for_a_new_one(corpus, folder, packing):
     source, job = Source(folder, where="score > 0", holdout=0.1), JOB | {"packing": packing}
     _, state = run(source, 1, 5, **job)
-    for path in folder.iterdir():
-        times = path.stat()
-        spoil(path, 0)
-        os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
     shutil.copy(corpus.paths[2], folder)
     later = Loader(source, **job)
     later.resume(state, allow_changes=True)
     assert Checkpoint.from_bytes(later.checkpoint()).sources["default"].since.left
+    alone = Loader(source._with(path=corpus.paths[2]), **job)
+    assert later.stats.bytes_read <= alone.stats.bytes_read
 
 
-def test_a_list_of_a_few_rows_takes_no_pass_over_the_tokens(corpus):
+def test_a_file_that_a_list_does_not_touch_has_no_token_read(corpus):
     path = corpus.paths[0]
     _, state = run(Source(path), 1, 5, **JOB)
     times = os.stat(path)
     spoil(path, 0)
     os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
-    later = Loader(Source(path, without=pa.table({"id": [1234]})), **JOB)
+    with pytest.warns(match="no row matches"):
+        later = Loader(Source(path, without=pa.table({"id": [1234]})), **JOB)
     later.resume(state, allow_changes=True)
     assert later.checkpoint() == state
 
@@ -114,10 +117,16 @@ def test_no_held_out_document_enters_training(corpus):
 
 def test_exclusions_follow_their_files(corpus):
     first = Loader(corpus.paths[1:3], **JOB)
-    first.exclude([(corpus.paths[2], 5)], row_groups=[(corpus.paths[2], 2)], files=[corpus.paths[1]])
+    first.exclude(
+        [(corpus.paths[2], 5)], row_groups=[(corpus.paths[2], 2)], files=[corpus.paths[1]]
+    )
     rest, _ = run(once(corpus.paths, times=2), 2, 10**6, first.checkpoint(), **JOB)
     gone = {(corpus.paths[2], row) for row in (5, *range(18, 27))}
-    kept = (it for place, it in corpus.documents.items() if place[0] != corpus.paths[1] and place not in gone)
+    kept = (
+        it
+        for place, it in corpus.documents.items()
+        if place[0] != corpus.paths[1] and place not in gone
+    )
     assert Counter(tokens_of(rest)) == dict.fromkeys(itertools.chain(*kept), 2)
 
 
@@ -146,7 +155,10 @@ def test_the_index_alone_lets_another_cluster_go_on(corpus, tmp_path):
     job |= {"cache_dir": tmp_path / "other", "index": tmp_path / "there.index"}
     assert run(moved, 2, 30, state, **job)[0] == wanted
     found = {(os.path.basename(file), row): it for (file, row), it in seen_of(loader).items()}
-    trained = {(os.path.basename(file), row): it for (file, row), it in corpus.seen(tokens_of(first + second)).items()}
+    trained = {
+        (os.path.basename(file), row): it
+        for (file, row), it in corpus.seen(tokens_of(first + second)).items()
+    }
     lost = {("part-1.parquet", row): None for row in range(25)}
     assert found == trained | lost
 

@@ -16,24 +16,40 @@ JOB = {"seq_len": 16, "global_batch_size": 6, "block_tokens": 100}
 @pytest.fixture(scope="module")
 def sources(tmp_path_factory):
     paths = Corpus(tmp_path_factory.mktemp("data")).paths
-    return {"a": Source(paths[:2], 1), "b": Source(paths[2], 1, max_epochs=2), "c": Source(paths[3], 2)}
+    return {
+        "a": Source(paths[:2], 1),
+        "b": Source(paths[2], 1, max_epochs=2),
+        "c": Source(paths[3], 2),
+    }
 
 
 @pytest.mark.filterwarnings(TIGHT_BUDGET)
 @pytest.mark.parametrize("seed", range(12))
 def test_it_gives_what_a_schedule_would_from_the_next_step(sources, seed):
     rng, world_size = random.Random(seed), 1 + seed % 3
-    job = JOB | {"lanes": 7, "packing": rng.choice(["concat", "best_fit"]), "world_size": world_size}
-    job |= {"lookahead": job["packing"] == "concat" and seed % 2 == 0, "threads": rng.choice([1, 3])}
+    job = JOB | {
+        "lanes": 7,
+        "packing": rng.choice(["concat", "best_fit"]),
+        "world_size": world_size,
+    }
+    job |= {
+        "lookahead": job["packing"] == "concat" and seed % 2 == 0,
+        "threads": rng.choice([1, 3]),
+    }
     job |= {"memory_budget": rng.choice(["30kB", "1GiB"]), "rank": rng.randrange(world_size)}
-    changes = {step: {"a": rng.randint(1, 5), "b": rng.randint(0, 5), "c": rng.randint(0, 5)} for step in sorted(rng.sample(range(1, 150), 40))}
+    changes = {
+        step: {"a": rng.randint(1, 5), "b": rng.randint(0, 5), "c": rng.randint(0, 5)}
+        for step in sorted(rng.sample(range(1, 150), 40))
+    }
     steered, found = Loader(sources, **job), []
     for batch in itertools.islice(steered.stream(), 160):
         found.append(rows_of(batch))
         if weights := changes.get(steered.step):
             steered.set_weights(weights)
     scheduled = {
-        name: it._with(weight={0: it.weight.at(0)} | {step * 96: of[name] for step, of in changes.items()})
+        name: it._with(
+            weight={0: it.weight.at(0)} | {step * 96: of[name] for step, of in changes.items()}
+        )
         for name, it in sources.items()
     }
     planned = Loader(scheduled, **job)
@@ -62,7 +78,9 @@ def test_the_checkpoint_keeps_them_until_the_sources_own_change(sources):
 
 def test_it_reads_nothing_again(tmp_path):
     rows = np.arange(2**19).reshape(-1, 256)
-    paths = [write(tmp_path / f"{n}.parquet", (rows + n).tolist(), row_group_size=64) for n in range(2)]
+    paths = [
+        write(tmp_path / f"{n}.parquet", (rows + n).tolist(), row_group_size=64) for n in range(2)
+    ]
 
     def bytes_read(steers):
         sources = {name: Source(it, 1, max_epochs=1) for name, it in zip("ab", paths, strict=True)}

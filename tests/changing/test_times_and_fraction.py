@@ -18,13 +18,18 @@ def numbered(path, documents, length, first=0, **options):
     """Each document is its number, again and again. Its score is that modulo 5."""
     numbers = np.arange(first, first + documents, dtype=np.int32)
     ids = pa.FixedSizeListArray.from_arrays(np.repeat(numbers, length), length)
-    return write(path, {"input_ids": ids.cast(pa.list_(pa.int32())), "score": numbers % 5}, **options)
+    return write(
+        path, {"input_ids": ids.cast(pa.list_(pa.int32())), "score": numbers % 5}, **options
+    )
 
 
 @pytest.fixture(scope="module")
 def small(tmp_path_factory):
     folder = tmp_path_factory.mktemp("data")
-    return [numbered(folder / f"{it}.parquet", 5000, 1, 5000 * it, row_group_size=500) for it in range(2)]
+    return [
+        numbered(folder / f"{it}.parquet", 5000, 1, 5000 * it, row_group_size=500)
+        for it in range(2)
+    ]
 
 
 def test_each_document_has_its_copies(small):
@@ -50,7 +55,14 @@ def test_copies_take_no_more_reads_than_visits_do(tmp_path):
     path = numbered(tmp_path / "a.parquet", 2**13, 64, row_group_size=256, use_dictionary=False)
 
     def bytes_read(**more):
-        loader = Loader(Source(path, max_epochs=1, **more), 64, 16, block_tokens=2**12, lanes=4, memory_budget="1MiB")
+        loader = Loader(
+            Source(path, max_epochs=1, **more),
+            64,
+            16,
+            block_tokens=2**12,
+            lanes=4,
+            memory_budget="1MiB",
+        )
         before = loader.stats.bytes_read
         assert sum(1 for _ in loader.stream())
         return loader.stats.bytes_read - before
@@ -78,7 +90,9 @@ def test_a_fraction_is_even_and_part_of_any_larger_one(small):
     assert list(map(len, samples)) == [200, 1000, 5000, 10_000]
     assert all(one < other for one, other in itertools.pairwise(samples))
     assert np.bincount(np.array([*samples[1]]) // 500) == pytest.approx(50, abs=3)
-    assert {it % 5000 for it in samples[1] if it < 5000} != {it % 5000 for it in samples[1] if it >= 5000}
+    assert {it % 5000 for it in samples[1] if it < 5000} != {
+        it % 5000 for it in samples[1] if it >= 5000
+    }
 
 
 def test_a_fraction_leaves_the_holdout_as_it_is(small):
@@ -101,7 +115,10 @@ def test_a_fraction_reads_about_its_share(tmp_path):
 def test_a_proxy_has_the_big_runs_mix_and_repeats(small):
     def epochs(fraction):
         weights = {"a": 1, "b": 9}
-        sources = {name: Source(it, weights[name], fraction=fraction) for name, it in zip("ab", small, strict=True)}
+        sources = {
+            name: Source(it, weights[name], fraction=fraction)
+            for name, it in zip("ab", small, strict=True)
+        }
         loader = Loader(sources, 10, 10)
         loader.seek(int(200 * fraction))
         return loader.stats.epochs

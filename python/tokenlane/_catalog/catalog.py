@@ -100,6 +100,8 @@ class Catalog:
             if (data := _data_of(known)) and fingerprint_of(data).digest != self.fingerprint.digest:
                 self.cache.keep(known)
             self.cache.save(self.index)
+        if saved is None:
+            self.cache.note(self.fingerprint.digest, self.key)
 
     @property
     def files(self) -> list[_core.IndexedFile]:
@@ -266,7 +268,6 @@ class CachedIndex:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with written_whole(self.path, durable=False) as written:
                 written.write(_core.encode_sidecar(index))
-            self.note(fingerprint_of(_data_of(index)).digest, self._key)
             for file in self.path.parent.glob(f"{self._key}.*"):
                 if time.time() - file.stat().st_mtime > _LIFE_SECONDS.get(file.suffix[1:], 2**62):
                     file.unlink(missing_ok=True)
@@ -289,6 +290,8 @@ class CachedIndex:
 
     def all_kept(self, digest: str | None = None) -> Iterator[_core.Index]:
         """Its own, the latest first. Or those of any paths that may have that fingerprint."""
+        if digest and (key := self.noted(digest)):  # Where such files were last opened.
+            yield from filter(None, [CachedIndex(self.path.parent, key).load()])
         pattern = f"*.{digest[:16]}.kept" if digest else f"{self._key}.*.kept"
         storage = _core.Storage()
         with contextlib.suppress(OSError):
@@ -297,8 +300,6 @@ class CachedIndex:
                     if entry := storage.find(str(path)):
                         kept = RunIndex(storage, entry.info)
                         yield from filter(None, map(kept.index, kept.keys))
-        if digest and (key := self.noted(digest)):
-            yield from filter(None, [CachedIndex(self.path.parent, key).load()])
 
     def kept(self, digest: str) -> Path:
         """Where the index of the files with that fingerprint is, if it was kept."""

@@ -32,12 +32,11 @@ from tokenlane._catalog.run_index import (
 )
 from tokenlane._catalog.selections import BY_DOCUMENT, Need, Selections
 from tokenlane._config.paths import is_remote
-from tokenlane._config.ranks import Ranks
+from tokenlane._config.ranks import Ranks, advise
 from tokenlane._config.source_parts import NO_HINTS, Hints, Selection
 from tokenlane._state.fingerprint import Fingerprint
 from tokenlane._storage.access import Access, find_file
 from tokenlane._storage.globs import split_glob
-from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError, StorageError
 from tokenlane.source import Source
 
@@ -126,7 +125,7 @@ class Catalogs:
                 present = now.catalog.files
                 for then, at in enumerate(matches(files, present)):
                     if at is not None:
-                        files[then] = _core.with_bins(present[at], _core.bins_of(files[then]))
+                        files[then] = _core.with_bins(present[at], files[then].bins)
             access, paths = (
                 now.catalog.access if now else self._access,
                 [it.info.path for it in files],
@@ -291,7 +290,7 @@ class Catalogs:
             index = saved.index(catalog_key(old, columns, hints))
             if index and (there := _moved(index, old, new, access, self._indexing)):
                 if self._indexing.part is None:
-                    warn(
+                    advise(
                         f"{saved.path}: source {name!r} has moved from {old[0]}, so each start "
                         "checks all its files. To spare that, run `tokenlane index` with this "
                         "index, or call save_index()."
@@ -314,7 +313,7 @@ class Catalogs:
                     how = f"at {theirs}, not {mine}" if theirs != mine else "with other settings"
                     if is_unused:
                         raise ConfigError(f"{path}: knows source {name!r} {how}. {advice}")
-                    warn(f"{path}: knows source {name!r} {how}, so it is indexed anew. {advice}")
+                    advise(f"{path}: knows source {name!r} {how}, so it is indexed anew. {advice}")
             if is_unused:
                 raise ConfigError(f"{path}: knows none of this loader's sources. {advice}")
 

@@ -16,10 +16,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tokenlane import _core
-from tokenlane._config.ranks import ArrayPart
+from tokenlane._config.ranks import ArrayPart, advise
 from tokenlane._support.atomic import written_whole
 from tokenlane._support.units import format_bytes
-from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError
 
 LARGE_PASS_BYTES = 4 * 2**30
@@ -85,7 +84,7 @@ class Pass:
         left = sum(map(_bytes_to_read, itertools.compress(self._files, lacking)))
         is_large = reads_all and left > LARGE_PASS_BYTES
         if is_large and self._job is None:
-            warn(
+            advise(
                 f"{self._where}: this process starts a pass over {format_bytes(left)} before its "
                 "first batch, as does each rank. To pay for it once, run `tokenlane index` with "
                 "the run's --recipe first; --part I/N shares it among a job array."

@@ -11,12 +11,12 @@ from tokenlane import _core
 from tokenlane._catalog.catalog import Catalog, identity_of, key_of
 from tokenlane._catalog.passes import Pass
 from tokenlane._catalog.run_index import RunIndex
+from tokenlane._config.ranks import advise
 from tokenlane._config.source_parts import Selection
 from tokenlane._selection.chooser import Chooser
 from tokenlane._selection.chosen import Choice, Chosen, ChosenWriter, from_names
 from tokenlane._support.atomic import written_whole
 from tokenlane._support.quoting import quoted
-from tokenlane._support.warn import warn
 from tokenlane.errors import DataError, TokenlaneError
 
 if TYPE_CHECKING:
@@ -49,9 +49,13 @@ class Selections:
     ) -> None:
         self.catalog = catalog
         self.chosen: dict[str, Chosen] = {}  # By key.
-        self.aliases: dict[str, str] = {}  # Their keys, by those of `_alias`.
         self._saved, self._earlier = saved, earlier
         self._keys: dict[str | int, Keys] = {}
+
+    @property
+    def aliases(self) -> dict[str, str]:
+        """The key of each that is chosen, by the one that a checkpoint leads to."""
+        return {self._alias(it.digest): key for key, it in self.chosen.items() if it.digest}
 
     def files(self, selection: Selection) -> list[_core.IndexedFile]:
         """The catalog's, as a prepared selection leaves them. Then their further layers."""
@@ -91,11 +95,9 @@ class Selections:
             raise DataError(f"{catalog.where}: {self._why_empty(need.selection)}")
         keys = self._keys_of(need.selection)
         if keys and not self.left_out(need.selection) and not keys.is_empty:
-            warn(f"{catalog.where}: no row matches without=. Check its columns and values.")
+            advise(f"{catalog.where}: no row matches without=. Check its columns and values.")
         if digest := self.digest(need.selection):
-            alias, key = self._alias(digest), self._key(need.selection)
-            self.aliases[alias] = key
-            catalog.cache.note(alias, key)
+            catalog.cache.note(self._alias(digest), self._key(need.selection))
         index = _core.Index(catalog.index.columns, files)
         return _core.Blocks(self.catalog.store, index, need.cut)
 

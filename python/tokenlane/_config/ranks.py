@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from tokenlane._config.checks import MAX_ID, check_int
 from tokenlane._support import frameworks
 from tokenlane._support.quoting import quoted
+from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError
 
 _MOST_THREADS = 4  # Enough for billions of tokens a second. The trainer needs cores too.
@@ -61,6 +62,14 @@ def find_ranks(rank: int | None, world_size: int | None) -> Ranks:
     world_size = check_int("world_size", world_size, 1, MAX_ID)
     rank = check_int(f"rank (of world_size={world_size})", rank, 0, world_size - 1)
     return Ranks(rank, world_size)
+
+
+def advise(message: str) -> None:
+    """A warning that every rank would give, from the job's first process alone."""
+    with contextlib.suppress(ConfigError):  # The ranks may not be clear yet.
+        if _of_job()[0]:
+            return
+    warn(message)
 
 
 def refuse_shared_reading(spec: Any, ranks: Ranks, made_in_worker: bool) -> None:

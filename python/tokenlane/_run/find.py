@@ -1,7 +1,8 @@
 """The steps that held a file's row, through all changes."""
 
 import functools
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable, Iterator, Sequence
 
 from tokenlane import _core
 from tokenlane._config.checks import check_int
@@ -11,6 +12,7 @@ from tokenlane._run.places import FileFinder
 from tokenlane._run.resume import can_change
 from tokenlane._run.tokens import TokenRun
 from tokenlane._run.versions import Version
+from tokenlane._selection.shares import mark_of
 from tokenlane.errors import ConfigError
 
 # For a step: an order, the source's number there, and the step up to which that holds.
@@ -21,7 +23,7 @@ def steps_with(run: TokenRun, file: PathName, row: int, before: int) -> list[int
     row, end = check_int("row", row, 0), check_int("before", before, 0, run.end_step)
     readers = list(_readers(run, end))
     found = set()
-    for holder, number in FileFinder(data.catalog for _, data, _ in readers).holders_of(file):
+    for holder, number in _holders(run, readers, file):
         name, data, order_at = readers[holder]
         looks_ahead = bool(run.spec.lookahead) and data.blocks.is_concat
         step, last = 0, min(end, _excluded_from(run, name, data, number, row))
@@ -34,6 +36,24 @@ def steps_with(run: TokenRun, file: PathName, row: int, before: int) -> list[int
             step = stop + (stop >= last)
     steps = set(map(run.timeline.step_of, found))
     return sorted(it for it in steps if run.omissions.unskipped(it) == it)
+
+
+def _holders(
+    run: TokenRun, readers: Sequence[tuple[str, Data, _OrderAt]], file: PathName
+) -> set[tuple[int, int]]:
+    """The readers that have the file, with its number. A dropped one may know it elsewhere."""
+
+    def looks_of(it: _core.IndexedFile) -> object:
+        return mark_of(it), os.path.basename(it.info.path)
+
+    holders = FileFinder(data.catalog for _, data, _ in readers).holders_of(file)
+    wanted = looks_of(readers[holders[0][0]][1].catalog.files[holders[0][1]])
+    return {*holders} | {
+        (holder, number)
+        for holder, (name, data, _) in enumerate(readers)
+        for number, it in enumerate(() if name in run.names else data.catalog.files)
+        if looks_of(it) == wanted and all(holder != other for other, _ in holders)
+    }
 
 
 def _readers(run: TokenRun, end: int) -> Iterator[tuple[str, Data, _OrderAt]]:

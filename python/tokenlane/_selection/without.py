@@ -9,12 +9,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import compute
 
+from tokenlane._config.ranks import advise
 from tokenlane._selection.columns import FileColumns
 from tokenlane._selection.key_list import KeyList
 from tokenlane._selection.named_files import ends_of, plain_name, stray_names
 from tokenlane._storage.access import Access
 from tokenlane._support.quoting import quoted
-from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError
 
 _ROWS_AT_ONCE = 2**16
@@ -119,7 +119,7 @@ class Keys:
         """Of the first rows that cannot match. The rest of the list holds all the same."""
         if not self._has_told:
             self._has_told = True
-            warn(f"{self._list.name}: {cause}. Such rows match nothing. Correct or remove them.")
+            advise(f"{self._list.name}: {cause}. Such rows match nothing. Correct or remove them.")
 
 
 class _Lookup:
