@@ -56,7 +56,7 @@ void bind_prefetcher(nb::module_& module) {
   const nb::class_<Batch> batch(module, "Batch");
   nb::class_<Packer>(module, "Packer")
       .def("least_budget", [](const Packer& packer, int64_t rows, int64_t length) {
-        return Budget::least(packer.batch_bytes(rows, length));
+        return Budget::least(packer.batch_bytes(rows, length), rows);
       });
 
   nb::class_<Resources>(module, "Resources").def(nb::init<int, int64_t>());

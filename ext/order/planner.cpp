@@ -56,6 +56,10 @@ class VisitPlanner final : public Planner {
     if (share.world_size > 1) follow_other_ranks();
     follow_stage(sequences.begin);
     turns_ = drawer_.turns_of(sequences);
+    draws_.assign(open_.size(), 0);
+    for (const Turn& turn : turns_) {
+      if (turn.source != Draw::kFiller) ++draws_[turn.source];
+    }
     plan.length = order_->length_of(sequences.begin);
 
     mine_.resize(sequences.size());
@@ -172,9 +176,14 @@ class VisitPlanner final : public Planner {
     }
     const int64_t draws = epoch.draws_before(last_positions_[order_->in_mixture()[turn.source]]);
     const int64_t end = std::min(visit.turns().end, epoch.lanes().turns_before(turn.lane, draws));
-    const int64_t turns = std::clamp<int64_t>(most, 1, end - turn.number);
+    const int64_t turns = std::min(std::max(most, least_turns(turn)), end - turn.number);
     if (turn.number + turns < end) warn_of_tight_budget(turns, slots, needed);
     window.open({turn.number, turn.number + turns});
+  }
+
+  // About a lane's part of this step. With less, a batch would read one block again for each row.
+  [[nodiscard]] int64_t least_turns(const Turn& turn) const {
+    return std::max<int64_t>(draws_[turn.source] / (*turn.epoch)->lanes().parts(), 1);
   }
 
   // Adds the first of a row's units that are `left`, as far as their block goes.
@@ -191,7 +200,7 @@ class VisitPlanner final : public Planner {
       const Lot& takes = window.holding(block).takes_from(window.line_start() + units_done());
       const int64_t bytes = bytes_of(turn.source, block, units_in(takes));
       if (bytes > room() && !urgent) return false;
-      if (bytes <= room() || window.turns().size() == 1) {
+      if (bytes <= room() || window.turns().size() <= least_turns(turn)) {
         read(window, turn, block);
       } else {
         open_window(window, turn,
@@ -297,6 +306,7 @@ class VisitPlanner final : public Planner {
   // Of the step being planned.
   const Stage* stage_ = nullptr;
   std::span<const Turn> turns_;  // The whole job's.
+  std::vector<int64_t> draws_;   // How many of those each source has.
   std::vector<int64_t> mine_;
   std::map<std::tuple<int32_t, const Tape*, int64_t, int64_t>, std::shared_ptr<Resident>> loose_;
 };

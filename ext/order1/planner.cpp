@@ -116,7 +116,9 @@ class LanePlanner final : public Planner {
       // Whole sequences, so that the next portion starts with a row. Buffers round up by an eighth.
       const int64_t fit = scale(units, std::max<int64_t>(most, 0), whole_bytes) / 9 * 8;
       const int64_t more = std::max<int64_t>(fit - needed.size(), 0) / length_ * length_;
-      line = {needed.begin, std::min(needed.end + more, visit.line.end)};
+      // With less than its part of this step, a lane would read one block again for each row.
+      const int64_t least = ((std::ssize(turns_) / portions_held_) - 1) * length_;
+      line = {needed.begin, std::min(needed.end + std::max(more, least), visit.line.end)};
     };
 
     const int64_t share = job().budget.held_bytes() / portions_held_;

@@ -8,6 +8,8 @@
 namespace tokenlane {
 namespace {
 
+constexpr size_t kSectionsAtOnce = 4;
+
 // The tokens and the columns that have a value for each. Any other is as it is stored.
 bool follows_tokens(const ChunkRef& chunk) {
   return chunk.column_number == 0 || chunk.column().leaf.role == Role::kAligned;
@@ -20,6 +22,12 @@ void cut_to(std::span<const Run> runs, int64_t start, std::span<int64_t> lengths
     start += length;
     length = cursor.chosen_of({start - length, start}).size();
   }
+}
+
+std::vector<Run> all_of(const EachRun& each_run) {
+  std::vector<Run> runs;
+  each_run([&](const Run& run) { runs.push_back(run); });
+  return runs;
 }
 
 class View final : public FileView {
@@ -43,7 +51,8 @@ class View final : public FileView {
 
   std::vector<int64_t> document_lengths(Store& store, ChunkRef chunk, Range documents,
                                         Workspace& workspace) const override {
-    const std::vector<Run> runs = runs_for(store, chunk, Axis::kDocuments, documents, workspace);
+    const std::vector<Run> runs =
+        all_of(runs_for(store, chunk, Axis::kDocuments, documents, workspace));
     const Range stored = stored_range(runs, Axis::kDocuments, documents);
     const SliceRequest first{as_stored(chunk), Axis::kDocuments, {stored.begin, stored.begin + 1}};
     std::vector<int64_t> lengths =
@@ -147,19 +156,20 @@ class View final : public FileView {
   }
 
   // The runs that have something of a range of the chosen.
-  std::vector<Run> runs_for(Store& store, const ChunkRef& chunk, Axis axis, Range range,
-                            const Workspace& workspace) const {
-    if (range.empty()) return {};
+  EachRun runs_for(Store& store, const ChunkRef& chunk, Axis axis, Range range,
+                   const Workspace& workspace) const {
+    if (range.empty()) return fetch_runs(store, {}, workspace);
     const Sections all = sections_of(chunk);
     const auto end_of = [&](const Section& it) { return it.end().on(axis); };
     const auto last = std::ranges::lower_bound(all, range.end, {}, end_of);
     if (last == all.end()) throw misplaced_rows(chunk);
-    std::vector<Run> runs = runs_in(
-        store, {std::ranges::upper_bound(all, range.begin, {}, end_of), last + 1}, workspace);
-    std::erase_if(runs, [&](const Run& run) {
-      return range.within({run.chosen.on(axis), (run.chosen + run.size).on(axis)}).empty();
-    });
-    return runs;
+    const Sections sections{std::ranges::upper_bound(all, range.begin, {}, end_of), last + 1};
+    return [axis, range, each_run = fetch_runs(store, sections, workspace)](const OnRun& on_run) {
+      each_run([&](const Run& run) {
+        const Range own{run.chosen.on(axis), (run.chosen + run.size).on(axis)};
+        if (!range.within(own).empty()) on_run(run);
+      });
+    };
   }
 
   // How many chosen documents come before a stored one.
@@ -175,20 +185,47 @@ class View final : public FileView {
     return before;
   }
 
-  std::vector<Run> runs_in(Store& store, Sections sections, const Workspace& workspace) const try {
+  std::vector<Run> runs_in(Store& store, Sections sections, const Workspace& workspace) const {
+    return all_of(fetch_runs(store, sections, workspace));
+  }
+
+  // A read that waits for its turn holds only the first few sections, and mostly those are all.
+  EachRun fetch_runs(Store& store, Sections sections, const Workspace& workspace) const {
+    return [this, &store, sections, stop = workspace.stop,
+            first = read(store, some_of(sections), workspace.stop)](const OnRun& on_run) {
+      std::vector<Run> runs;
+      for (Sections rest = sections; !rest.empty(); rest = rest.subspan(some_of(rest).size())) {
+        const size_t known = runs.size();  // The last before, which the next must not overlap.
+        const bool is_held = rest.size() == sections.size();
+        decode(some_of(rest), is_held ? first : read(store, some_of(rest), stop), runs);
+        std::ranges::for_each(std::span(runs).subspan(known), on_run);
+        runs.erase(runs.begin(), runs.end() - 1);
+      }
+    };
+  }
+
+  static Sections some_of(Sections sections) {
+    return sections.first(std::min(sections.size(), kSectionsAtOnce));
+  }
+
+  std::vector<uint8_t> read(Store& store, Sections sections, const std::stop_token& stop) const
+      try {
     if (sections.empty()) return {};
     const Range range{chosen_.first_byte + previous(sections.front()).bytes_end,
                       chosen_.first_byte + sections.back().bytes_end};
-    const std::vector<uint8_t> bytes = chosen_.runs->read(store, range, workspace.stop);
+    return chosen_.runs->read(store, range, stop);
+  } catch (const Malformed& cause) {
+    throw SelectionLost(unusable(cause.what()));
+  }
+
+  void decode(Sections sections, Bytes bytes, std::vector<Run>& runs) const try {
     ByteReader reader(bytes);
-    std::vector<Run> runs;
     for (const Section& section : sections) {
       const Bytes own = reader.take(section.bytes_end - previous(section).bytes_end);
       if (hash_runs(own) != section.hash) throw Malformed("a checksum does not match");
       decode_runs(own, start_of(section), section, stored_->columns[0].chunks[section.row_group],
                   runs);
     }
-    return runs;
   } catch (const Malformed& cause) {
     throw SelectionLost(unusable(cause.what()));
   }
