@@ -98,7 +98,9 @@ def _check_without(name: str, without: Any) -> Any:
         )
     import pyarrow
 
-    return without if isinstance(without, pyarrow.Table) else pyarrow.table(without)
+    from tokenlane._selection.key_list import table_of
+
+    return without if isinstance(without, pyarrow.Table) else table_of(without)
 
 
 def _check_holdout(name: str, share: Any) -> Fraction:

@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import itertools
 import math
 import shutil
 import uuid
@@ -160,6 +161,7 @@ def test_one_list_serves_several_sources_and_a_part_of_one(corpus):
     assert left_of(corpus / "web", *names) == [0, 2]
     assert left_of(corpus / "code", *names) == [4, 5, 6]
     assert left_of(corpus / "web/a*", *names) == [0]
+    assert left_of(corpus / "code", *names[:2]) == [4, 5, 6, 7]
 
 
 def test_rows_that_cannot_match_are_told_of(corpus):
@@ -184,7 +186,8 @@ def test_a_list_that_is_too_long_is_refused_before_it_is_read(scored, tmp_path, 
     damaged = write(tmp_path / "bad.parquet", table.to_pydict())
     damaged.write_bytes(b"PAR1" + bytes(500) + damaged.read_bytes()[504:])
     (tmp_path / "bad.csv").write_text("_row\n" + "1\n" * 2**21 + "not,reached\n")
-    for keys in (table, damaged, tmp_path / "bad.csv"):
+    endless = pa.RecordBatchReader.from_batches(table.schema, itertools.cycle(table.to_batches()))
+    for keys in (table, endless, damaged, tmp_path / "bad.csv"):
         with pytest.raises(ConfigError, match="has more than 1,000 rows"):
             Documents(Source(scored, without=keys))
 

@@ -5,6 +5,7 @@ import functools
 import io
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import IO, TYPE_CHECKING, NamedTuple
 
 from tokenlane import _core
@@ -94,7 +95,7 @@ class Selections:
         if not any(it.tokens for it in files):
             raise DataError(f"{catalog.where}: {self._why_empty(need.selection)}")
         keys = self._keys_of(need.selection)
-        if keys and not self.left_out(need.selection) and not keys.is_empty:
+        if keys and not (self.left_out(need.selection) or keys.names_files or keys.is_empty):
             advise(f"{catalog.where}: no row matches without=. Check its columns and values.")
         if digest := self.digest(need.selection):
             catalog.cache.note(self._alias(digest), self._key(need.selection))
@@ -122,7 +123,7 @@ class Selections:
         if selection.recalled:
             del self.chosen[key := self._key(selection)]
             with contextlib.suppress(OSError):
-                (self.catalog.access.cache_dir / f"{key}.selection").unlink()
+                self._cached(key).unlink()
 
     def _why_empty(self, selection: Selection) -> str:
         given = ", ".join(f"{key}={quoted(it)}" for key, it in selection.arguments().items())
@@ -146,6 +147,10 @@ class Selections:
         if selection.times or selection.fraction:
             side += [repr(selection.times), str(selection.fraction)]
         return key_of(identity or catalog.identity, catalog.index.columns[0], *settings, *side)
+
+    def _cached(self, key: str) -> Path:
+        """The number changes when the same settings come to choose other rows."""
+        return self.catalog.access.cache_dir / f"{key}.2.selection"
 
     def _alias(self, digest: str) -> str:
         """The key by which a checkpoint finds it."""
@@ -181,7 +186,7 @@ class Selections:
         storage = _core.Storage()  # Apart, since a loader's counts are of the data alone.
         for own in filter(None, [key, catalog.cache.noted(key)]):
             with contextlib.suppress(TokenlaneError):
-                if entry := storage.find(str(catalog.access.cache_dir / f"{own}.selection")):
+                if entry := storage.find(str(self._cached(own))):
                     chosen = _open(storage, entry.info, range(entry.info.size))
                     if chosen.size <= _CHECKED_BYTES or catalog.indexing.part is not None:
                         all(map(chosen.choices, range(len(chosen.layers))))
@@ -252,7 +257,7 @@ class Selections:
         try:
             folder.mkdir(parents=True, exist_ok=True)
             with contextlib.ExitStack() as stack:
-                paths = [folder / f"{key}.selection" for key in keys]
+                paths = [self._cached(key) for key in keys]
                 _write(layers(), [stack.enter_context(written_whole(it)) for it in paths])
             self.chosen |= {key: it for key in keys if (it := self.find(key))}
         except OSError as error:

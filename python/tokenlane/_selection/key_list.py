@@ -133,6 +133,16 @@ class KeyList:
             ) from None
 
 
+def table_of(stream: Any) -> pa.Table:
+    """Of an Arrow stream. It stops once that is past the limit, which `KeyList` then refuses."""
+    reader, batches, rows = pa.RecordBatchReader.from_stream(stream), [], 0
+    for batch in reader:
+        batches.append(batch)
+        if (rows := rows + len(batch)) > MAX_KEYS:
+            break
+    return pa.Table.from_batches(batches, reader.schema)
+
+
 def _whole_lines(file: StoreFile) -> Iterator[bytes]:
     """A CSV in parts, each of which begins with its first line."""
     header, rest = b"", file.read(_BYTES_AT_ONCE).removeprefix(codecs.BOM_UTF8).lstrip(b"\r\n")
