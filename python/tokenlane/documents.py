@@ -10,13 +10,15 @@ from tokenlane import _core
 from tokenlane._catalog.catalogs import Catalogs
 from tokenlane._catalog.selections import Need, Selections
 from tokenlane._checks.files import warn_of_files
-from tokenlane._config.checks import check_column
+from tokenlane._config.checks import check_bool, check_column
 from tokenlane._config.paths import PathName, Paths, check_cache_dir, check_paths, is_remote
 from tokenlane._config.ranks import default_threads
 from tokenlane._config.source_parts import Selection
 from tokenlane._map.keys import Indices, Int64s, check_index, check_indices
 from tokenlane._map.lru import Lru
 from tokenlane._run.holdouts import is_by_file, with_holdouts
+from tokenlane._run.stored import StoredSource
+from tokenlane._spec.loader import LoaderSpec
 from tokenlane._spec.stream import ORDERS
 from tokenlane._storage.access import Access
 from tokenlane._storage.options import given_options
@@ -43,12 +45,15 @@ class Documents:
         column: By default `input_ids`, else `tokens`, else the only list of integers.
         index: What a loader's `save_index()` wrote.
         order: 1 gives the holdout of a run that began before 0.2.0, as for a loader.
+        stored_targets: False takes the ids as they are. Otherwise padding that an `attention_mask`
+            marks is dropped, and `Windows` refuses files whose labels or masks mark prompts.
         cache_bytes: A cap on the decoded tokens and lengths that each process keeps.
         cache_dir: Where the index is cached. By default in the user's cache folder.
         storage_options: For a URL's store, where its usual variables and files do not suffice.
     """
 
     _order: int | None = 1  # For one that was pickled before order 2.
+    _column_of_prompts: str | None = None
 
     def __init__(
         self,
@@ -57,6 +62,7 @@ class Documents:
         column: str | None = None,
         index: Paths | None = None,
         order: Literal[1, 2] | None = None,
+        stored_targets: bool = True,
         cache_bytes: int | str = "256MiB",
         cache_dir: PathName | None = None,
         storage_options: Mapping[str, object] | None = None,
@@ -74,7 +80,7 @@ class Documents:
         self._order = None if order is None else ORDERS.check("order", order)
         self._cache_dir = check_cache_dir(cache_dir)
         self._storage_options = given_options(storage_options)
-        self._blocks: _Blocks | None = self._open()
+        self._blocks: _Blocks | None = self._open(check_bool("stored_targets", stored_targets))
         self._length = int(self._blocks.starts[-1])
         self._digest = self._blocks.digest
         self._holds_out_by_file = is_by_file(self._blocks.selection)  # A sampler's state has it.
@@ -139,11 +145,17 @@ class Documents:
                 self._cache.put((read.__name__, span), arrays, size)
                 yield positions, numbers[positions] - starts[span], arrays
 
-    def _open(self) -> "_Blocks":
+    def _open(self, finds_targets: bool = False) -> "_Blocks":
         access = Access(self._cache_dir, self._storage_options)
         catalogs = Catalogs(access, self._indexes)
         catalogs.expect({LONE_NAME: self._source})
         selections = catalogs.open(LONE_NAME, [(self._column, _core.Role.TOKENS)])
+        if finds_targets:
+            spec = LoaderSpec(self._source, 1, 1, column=self._column, stored_targets=False)
+            stored = StoredSource(LONE_NAME, spec, catalogs, literal=True)
+            stored.find_padding()
+            self._source = self._source._with(unpad=stored.unpad)
+            self._column_of_prompts = stored.column_of_prompts()
         access.check_idle_options()
         warn_of_files(selections.catalog.survey, selections.catalog.where)
         (selection,) = with_holdouts([(self._source, selections)], self._order)

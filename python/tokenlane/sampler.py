@@ -21,6 +21,7 @@ from tokenlane.shard import Shard
 _KIND = "length-sampler"
 _TORCHDATA = "torchdata.stateful_dataloader"
 _SHUFFLE_ITEMS, _SHUFFLE_STEPS = 1, 2
+_IF_UNPADDED = " If that run kept stored padding, give its Documents stored_targets=False."
 
 
 class _Restore(enum.Enum):
@@ -190,7 +191,7 @@ class LengthSampler:
                 raise CheckpointError(
                     f"the state has {name}={quoted(settings.get(name))}, and this sampler "
                     f"{ours.get(name)!r}. That gives another order, so use the state's, or start a "
-                    "new run."
+                    "new run." + _IF_UNPADDED * (name in ("items", "lengths_digest"))
                 )
         if type(lent) is not int or not 0 <= lent < self._step_size:
             raise damaged("its last step has items that cannot be")

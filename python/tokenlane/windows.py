@@ -29,6 +29,12 @@ class Windows:
                 f"documents is a {type(documents).__name__}; give tokenlane.Documents(source), or "
                 "a list of token arrays."
             )
+        if column := getattr(documents, "_column_of_prompts", None):
+            raise ConfigError(
+                f"{documents!r} has {column}, by which some tokens are no targets, and Windows "
+                "would make a label of each. Train on them with a tokenlane.torch.Dataset. To take "
+                "the ids as they are, give the Documents stored_targets=False."
+            )
         self.documents = documents
         self.length = check_int("length", length, 1)
         self._inputs = np.maximum(_lengths_of(documents) - 1, 0)

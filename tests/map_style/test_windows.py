@@ -1,5 +1,7 @@
 """Windows, their prefix crops, and shards of any dataset."""
 
+import pickle
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -173,3 +175,19 @@ def test_a_shard_passes_epochs_and_lengths_on(windows):
 def test_bad_shards_are_refused(arguments):
     with pytest.raises(ConfigError):
         Shard(*arguments)
+
+
+def test_stored_padding_is_dropped_and_prompts_are_refused(tmp_path):
+    ids, mask = [[5, 6, 7, 8, 0, 0], [0, 4, 5, 6, 7, 8]], [[1, 1, 1, 1, 0, 0], [0, 1, 1, 1, 1, 1]]
+    columns = {"input_ids": ids, "attention_mask": mask}
+    labels = [[5, 6, 7, 8, -100, -100], [-100, 4, 5, 6, 7, 8]]
+    padded = making.write(tmp_path / "padded.parquet", columns | {"labels": labels})
+    for documents in (it := Documents(padded)), pickle.loads(pickle.dumps(it)):
+        assert [it["labels"].tolist() for it in Windows(documents, 9)] == [[6, 7, 8], [5, 6, 7, 8]]
+
+    labels = [[-100, -100, -100, 8, -100, -100], [-100, -100, -100, -100, 7, 8]]
+    chats = making.write(tmp_path / "chats.parquet", columns | {"labels": labels})
+    with pytest.raises(ConfigError, match=r"has labels.*stored_targets=False"):
+        Windows(Documents(chats), 9)
+    as_stored = Windows(Documents(chats, stored_targets=False), 9)
+    assert [it["labels"].tolist() for it in as_stored] == [it[1:] for it in ids]

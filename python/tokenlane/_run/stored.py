@@ -12,7 +12,7 @@ from tokenlane import _core
 from tokenlane._catalog.catalog import Wanted
 from tokenlane._catalog.catalogs import Catalogs
 from tokenlane._catalog.manifests import indexes_beside
-from tokenlane._config.targets import ANSWER_COLUMNS, TARGET_COLUMNS
+from tokenlane._config.targets import ANSWER_COLUMNS, TARGET_COLUMNS, fill_of
 from tokenlane._run.layout import has_huge_pages
 from tokenlane._run.samples import Sample, is_shifted, marks_only_padding, spread, take_samples
 from tokenlane._spec.loader import LoaderSpec
@@ -60,7 +60,7 @@ class StoredSource:
         self.stored_columns = self._list_columns()
         if spec.stored_targets is not False:
             if not literal:
-                self._find_padding()
+                self.find_padding()
                 self._find_boundaries()
             self._open_with_targets(catalogs)
             self._find_shift()
@@ -175,19 +175,35 @@ class StoredSource:
 
     # What the files mean
 
-    def _find_padding(self) -> None:
-        """A mask that is not used to drop padding is read with the tokens, as a stored target."""
-        if self.unpad or _MASK not in self.stored_columns - {*self._named}:
-            return
+    def _sample_list(self, name: str) -> list[Sample]:
+        """Of a column that it is not opened for. None at all if it lacks or cannot read that."""
+        if name not in self.stored_columns:
+            return []
         store, files = self.catalog.store, self._files
-        columns = [(self.column, _core.Role.TOKENS), (_MASK, _core.Role.ALIGNED)]
+        columns = [(self.column, _core.Role.TOKENS), (name, _core.Role.ALIGNED)]
         wanted = [_core.WantedColumn(*it) for it in columns]
-        some = spread([it for it in files if _MASK in it.list_columns] or files)
+        some = spread([it for it in files if name in it.list_columns] or files)
         try:
             index = _core.build_index(store, some, wanted, _core.Index(), None)
         except (DataError, StorageError):  # Reading it with the tokens raises that again.
+            return []
+        return list(filter(None, take_samples(store, index.columns, index.files, 1)))
+
+    def column_of_prompts(self) -> str | None:
+        """One by which, in samples, more tokens are no targets than padding and one for a row."""
+        padding = sum(np.count_nonzero(it.values == 0) for it in self._sample_list(_MASK))
+        for name in ANSWER_COLUMNS:
+            samples = self._sample_list(name)
+            left_out = sum(np.count_nonzero(it.values == fill_of(name)) for it in samples)
+            if samples and left_out > padding + sum(len(it.ends) + 1 for it in samples):
+                return name
+        return None
+
+    def find_padding(self) -> None:
+        """A mask that is not used to drop padding is read with the tokens, as a stored target."""
+        if self.unpad or _MASK in self._named or not (masks := self._sample_list(_MASK)):
             return
-        masks = list(filter(None, take_samples(store, index.columns, index.files, 1)))
+        files = self._files
         self._numbers_documents = any(it.values.max() > 1 for it in masks)
         is_searched = sum(it.tokens for it in files) <= _MOST_TOKENS_SEARCHED
         may_be_padded = is_searched or self._spec.transform or not all(it[1].all() for it in masks)

@@ -135,7 +135,7 @@ class _Sample:
         """Of all documents, or of short runs in which each is as likely to be. With no EOS."""
         rows = self._source._with(boundaries=None, unpad=unpad)  # A row must fit a sequence.
         with _quietly():
-            documents = Documents(rows, cache_bytes=0, **self._reading)
+            documents = Documents(rows, stored_targets=False, cache_bytes=0, **self._reading)
         count, places, row_groups = len(documents), self._places, self._facts["row_groups"]
         if row_groups <= places and count <= _MOST_DOCUMENTS:
             return documents.lengths()

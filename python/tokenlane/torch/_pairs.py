@@ -102,4 +102,4 @@ def _in_order(columns: Sequence[str]) -> list[str]:
 def _lengths_of(column: str, source: Paths, settings: Mapping[str, Any]) -> Int64s:
     """Of the rows that have a token."""
     access = {name: settings.get(name) for name in ("cache_dir", "storage_options")}
-    return Documents(source, column=column, cache_bytes=0, **access).lengths()
+    return Documents(source, column=column, stored_targets=False, cache_bytes=0, **access).lengths()
