@@ -130,7 +130,7 @@ def under_lightning(data, folder, epochs=2, steps=-1, resume=None, after=None, *
     trainer = L.Trainer(
         accelerator="cpu",
         devices=ranks,
-        callbacks=[saver],
+        callbacks=[saver, *options.pop("callbacks", ())],
         max_steps=steps,
         accumulate_grad_batches=3,
         **quiet | {"max_epochs": epochs if steps < 0 else None} | options,

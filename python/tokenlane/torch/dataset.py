@@ -1,6 +1,7 @@
 """Packed token batches as tensors, whole or cut into micro-batches."""
 
 import itertools
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import cast
 
@@ -61,6 +62,11 @@ class Dataset(BaseDataset[TokenRun], TokenLoader[Item]):
                     "weights and start a new run. One that counts steps can change course."
                 )
             raise
+
+    def set_weights(self, weights: Mapping[str, float]) -> None:
+        """As `Loader.set_weights`, from the first step that has not been handed out."""
+        super().set_weights(weights)
+        self._amend(self._track, self._track.run, self._position)  # Workers have the old ones.
 
     @property
     def _has_whole_epochs(self) -> bool:
