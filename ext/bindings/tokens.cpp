@@ -1,4 +1,5 @@
 #include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings/common.h"
@@ -32,13 +33,14 @@ TokenArray tokens_of(const TokenBatch& batch) {
   return {std::static_pointer_cast<const TokenBatch>(batch.shared_from_this())};
 }
 
-auto origins(const TokenBatch& batch) {
-  List<Tuple<int64_t, int64_t, int64_t, int64_t, int64_t, int64_t>> all;
-  for (const PieceOrigin& it : batch.origins) {
-    all.append(
-        nb::make_tuple(it.sequence, it.source, it.file, it.row, it.tokens.begin, it.tokens.end));
-  }
-  return all;
+Array<int64_t> origins_of(TokenBatch& batch) {
+  static_assert(sizeof(PieceOrigin) == 3 * sizeof(int64_t));
+  return numpy_view(&batch.origins.front().file, {batch.origins.size(), 3},
+                    batch.shared_from_this());
+}
+
+auto take_rows_ahead(const TokenBatch& batch) {
+  return batch.rows_ahead ? batch.rows_ahead->take() : std::vector<RowsAhead::Rows>();
 }
 
 auto losses(const TokenBatch& batch) {
@@ -86,16 +88,17 @@ void bind_tokens(nb::module_& module) {
       .def_prop_ro("lengths", vector_view<&TokenBatch::lengths>, kAsView)
       .def_prop_ro("sequences", vector_view<&TokenBatch::sequences>, kAsView)
       .def_ro("sources", &TokenBatch::sources)
-      .def("origins", origins)
+      .def_prop_ro("origins", origins_of, kAsView)
+      .def("take_rows_ahead", take_rows_ahead)
       .def("losses", losses);
   bind_reading(module);
 
   const nb::class_<Transform> transform(module, "Transform");
   nb::class_<PackOptions>(module, "PackOptions")
       .def(nb::init<int32_t, std::vector<int32_t>, bool, bool, bool,
-                    std::shared_ptr<const Transform>, uint64_t>(),
+                    std::shared_ptr<const Transform>, uint64_t, bool>(),
            "pad"_a, "fills"_a, "lookahead"_a, "pad_damage"_a, "trace"_a, "transform"_a.none(),
-           "seed"_a);
+           "seed"_a, "lists_rows_ahead"_a);
   nb::class_<TokenPacker, Packer>(module, "TokenPacker")
       .def(nb::init<std::vector<Reading>, PackOptions>());
 

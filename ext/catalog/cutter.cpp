@@ -1,9 +1,14 @@
 #include "catalog/cutter.h"
 
+#include <limits>
+
 namespace tokenlane {
 
-Slice Cutter::finish(const SeekPoint& to) && {
+Slice Cutter::finish(const SeekPoint& to, bool has_rows) && {
   if (to.carried == 0) end_row();
+  if (!has_rows) {  // They stay negative when the rows of other row groups are added.
+    for (Pieces::Entry& entry : pieces_.entries) entry.row = std::numeric_limits<int32_t>::min();
+  }
   return {.pieces = std::move(pieces_), .before = before_};
 }
 

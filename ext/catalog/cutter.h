@@ -42,8 +42,9 @@ class Cutter {
     return is_sparse_ ? std::span(needed_) : std::span(&taken_, taken_.empty() ? 0 : 1);
   }
 
-  // The slice without its values. `to` is the point at which the rows stopped.
-  Slice finish(const SeekPoint& to) &&;
+  // The slice without its values. `to` is the point at which the rows stopped. With no `has_rows`
+  // the points knew only their tokens, and the pieces' rows are negative.
+  Slice finish(const SeekPoint& to, bool has_rows = true) &&;
 
  private:
   // `items` are the row's next tokens, after its first `length`.

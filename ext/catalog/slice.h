@@ -97,8 +97,8 @@ struct SliceRequest {
   ChunkRef chunk;
   Axis axis = Axis::kTokens;
   Range range;  // Not empty.
-  // Along Axis::kTokens, a piece knows its row and its start only with this, which may cost a pass.
-  // Without it, a start only tells whether it is 0.
+  // Along Axis::kTokens, it may cost a pass for pieces to know their rows. Without this, the rows
+  // are then negative, and a start only tells whether it is 0.
   bool need_rows = false;
   // If the whole chunk will be read in ranges of about this many tokens, the reader warns of a
   // layout which makes that slow.

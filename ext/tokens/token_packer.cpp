@@ -18,6 +18,7 @@ class BatchWriter {
  public:
   BatchWriter(TokenBatch& batch, const PackOptions& options) : batch_(batch), options_(options) {
     batch_.boundaries.reserve((4 * batch.rows) + 1);
+    batch_.origins.reserve(4 * batch.rows);
     batch_.lengths.reserve(batch.rows);
     batch_.sequences.reserve(batch.rows);
     batch_.sources.reserve(batch.rows);
@@ -39,14 +40,17 @@ class BatchWriter {
 
     const int64_t padding = row_start_ + batch_.width - next_;
     if (padding > 0) {
-      mark_boundary();
+      begin_piece({});
       fill(padding, options_.pad, [&](size_t i) { return options_.fills[i]; });
     }
   }
 
   void finish() {
-    mark_boundary();
-    if (batch_.boundaries.size() > kMostCopiesHeld) batch_.boundaries.shrink_to_fit();
+    batch_.boundaries.push_back(static_cast<int32_t>(next_));
+    if (batch_.boundaries.size() > kMostCopiesHeld) {
+      batch_.boundaries.shrink_to_fit();
+      batch_.origins.shrink_to_fit();
+    }
     run_copies();
     if (options_.transform) transform();
   }
@@ -91,9 +95,13 @@ class BatchWriter {
       if (cut.packing != Packing::kConcat && used.end < piece->size())
         overflow(portion, *piece, cut);
       if (cut.packing == Packing::kBestFit && piece->start == cut.seq_len) ++batch_.split_documents;
-      if (!goes_on) mark_boundary();
+      if (!goes_on) {
+        const int64_t file = portion.block.file;
+        begin_piece(piece->row < 0 ? PieceOrigin{file}
+                                   : PieceOrigin{file, portion.first_row + piece->row,
+                                                 piece->start + used.begin});
+      }
       may_go_on_ = true;
-      if (options_.trace) trace(draw, portion, *piece, used, goes_on);
 
       const Range stored = used.within({0, piece->tokens});
       copies_.push_back({reading_,
@@ -115,7 +123,10 @@ class BatchWriter {
         {draw.source, block.file, block.chunk.row_group, tokens, portion.damage});
   }
 
-  void mark_boundary() { batch_.boundaries.push_back(static_cast<int32_t>(next_)); }
+  void begin_piece(const PieceOrigin& origin) {
+    batch_.boundaries.push_back(static_cast<int32_t>(next_));
+    batch_.origins.push_back(origin);
+  }
 
   void fill(int64_t count, int32_t token, const auto& aligned_value) {
     std::fill_n(batch_.tokens.data<int32_t>() + next_, count, token);
@@ -169,18 +180,6 @@ class BatchWriter {
     }
     ++batch_.truncated_documents;
     batch_.truncated_tokens += size - cut.seq_len;
-  }
-
-  void trace(const Draw& draw, const TokenLot& portion, const Piece& piece, Range used,
-             bool goes_on) {
-    if (!goes_on) {
-      batch_.origins.push_back({draw.sequence,
-                                draw.source,
-                                portion.block.file,
-                                portion.block.chunk.first_row() + piece.row,
-                                {piece.start + used.begin}});
-    }
-    batch_.origins.back().tokens.end = piece.start + used.end;
   }
 
   void transform() {
@@ -238,7 +237,8 @@ Overheads TokenPacker::overheads(int64_t rows, int64_t length) const {
   for (const Reading& source : sources_) {
     const auto& blocks = source.blocks;
     const int64_t pieces = scale(blocks->documents(), rows * length, blocks->starts()->back());
-    const int64_t boundaries = std::min(pieces, rows * width(length)) * int64_t{sizeof(int32_t)};
+    const int64_t boundaries =
+        std::min(pieces, rows * width(length)) * int64_t{sizeof(int32_t) + sizeof(PieceOrigin)};
     most = {std::max(most.loading_bytes, token_loading_bytes(*blocks)),
             std::max(most.batch_bytes, boundaries),
             most.kept_bytes + (source.kept ? bytes_to_keep(*blocks).value_or(0) : 0)};
@@ -256,12 +256,13 @@ int TokenPacker::requests_in_flight() const {
 
 std::unique_ptr<Fetched> TokenPacker::fetch(Portion& portion, Workspace& workspace) const {
   return fetch_token_portion(sources_[portion.source], portion,
-                             {options_.trace, options_.pad_damage}, workspace);
+                             {options_.trace, options_.pad_damage, rows_ahead_.get()}, workspace);
 }
 
 std::shared_ptr<Batch> TokenPacker::pack(const BatchPlan& plan, Workspace& workspace) const {
   auto batch = std::make_shared<TokenBatch>();
   batch->step = plan.step;
+  batch->rows_ahead = rows_ahead_;
   batch->rows = std::ssize(plan.rows);
   batch->width = width(plan.length);
   const int64_t bytes = batch->rows * batch->width * int64_t{sizeof(int32_t)};

@@ -11,13 +11,12 @@
 
 namespace tokenlane {
 
-// Where a piece of a batch came from. `tokens` counts within the document, an added EOS included.
+// Where a piece of a batch came from. Padding has none of them. Without PackOptions::trace, a piece
+// has only its file if it would cost a pass to know more.
 struct PieceOrigin {
-  int64_t sequence = 0;
-  int32_t source = 0;
-  int64_t file = 0;
-  int64_t row = 0;
-  Range tokens;
+  int64_t file = -1;
+  int64_t row = -1;
+  int64_t start = -1;
 };
 
 // Tokens of one row group that the order gave a batch, and that it does not have.
@@ -39,12 +38,13 @@ struct TokenBatch final : Batch {
   std::vector<Buffer> aligned;
   // Over the flattened rows. A row's edge is a boundary, and padding is a piece of its own.
   std::vector<int32_t> boundaries;
+  std::vector<PieceOrigin> origins;  // One for each piece.
   // For each row.
   std::vector<int32_t> lengths;
   std::vector<int64_t> sequences;
   std::vector<int32_t> sources;
 
-  std::vector<PieceOrigin> origins;  // Only when traced.
+  std::shared_ptr<RowsAhead> rows_ahead;  // The packer's.
   std::vector<LostTokens> losses;
   int64_t split_documents = 0;
   int64_t truncated_documents = 0;
@@ -61,6 +61,7 @@ struct PackOptions {
   bool trace = false;
   std::shared_ptr<const Transform> transform;
   uint64_t seed = 0;
+  bool lists_rows_ahead = false;  // It needs `trace`.
 };
 
 class TokenPacker final : public Packer {
@@ -83,6 +84,8 @@ class TokenPacker final : public Packer {
 
   std::vector<Reading> sources_;
   PackOptions options_;
+  std::shared_ptr<RowsAhead> rows_ahead_ =
+      options_.lists_rows_ahead ? std::make_shared<RowsAhead>() : nullptr;
 };
 
 }  // namespace tokenlane

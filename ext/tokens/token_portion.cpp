@@ -174,6 +174,11 @@ class FetchedTokens final : public Fetched {
       const auto column = static_cast<int32_t>(blocks_.index().columns.size() - 1);
       check_sums(pieces, decoded.lengths, block_.chunk.in_column(column), cut);
     }
+    const int64_t first = block_.chunk.first_row();
+    if (options_.rows_ahead != nullptr && pieces.size() > 0) {
+      options_.rows_ahead->add({portion_.source, block_.file, first + pieces.entries.front().row,
+                                first + pieces.entries.back().row});
+    }
     const bool has_fit = !reads_ && !kept_->fits.empty();
     const Layout layout(std::move(pieces), blocks_, portion_.block, units_,
                         has_fit ? &kept_->fits.at(portion_.block) : nullptr, fragments_);
@@ -182,6 +187,7 @@ class FetchedTokens final : public Fetched {
     for (const Lot& takes : portion_.lots(layout.edges())) {
       auto lot = std::make_unique<TokenLot>();
       lot->block = block_;
+      lot->first_row = first;
       lot->line = layout.line_of(takes);
       for (Piece& piece : lot->line) piece.first_value += first_value;
       const std::span<const Values> columns = mark(lot->line, decoded);

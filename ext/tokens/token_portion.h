@@ -3,9 +3,12 @@
 
 #include <atomic>
 #include <memory>
+#include <tuple>
+#include <utility>
 #include <vector>
 
 #include "prefetch/packer.h"
+#include "support/mutex.h"
 #include "tokens/reading.h"
 
 namespace tokenlane {
@@ -20,6 +23,7 @@ struct TokenLot final : Contents {
   std::shared_ptr<void> room_for_line;
   std::vector<Values> columns;  // The tokens, then the aligned columns.
   Block block;
+  int64_t first_row = 0;  // Of its chunk, in the file.
   // If all of it is lost, it has no line and no columns.
   Loss loss = Loss::kNone;
   std::string damage;  // What was wrong.
@@ -37,9 +41,31 @@ struct TokenLot final : Contents {
 int64_t token_lot_bytes(const Blocks& blocks, int64_t block, int64_t units);
 int64_t token_loading_bytes(const Blocks& blocks);
 
+// The rows that portions have been decoded from, so that more of them can be read before their
+// batches are due. Any thread may call.
+class RowsAhead {
+ public:
+  using Rows = std::tuple<int32_t, int64_t, int64_t, int64_t>;  // Source, file, first, last.
+
+  void add(const Rows& rows) {
+    const Lock lock(mutex_);
+    rows_.push_back(rows);
+  }
+  // Those since the last call.
+  std::vector<Rows> take() {
+    const Lock lock(mutex_);
+    return std::exchange(rows_, {});
+  }
+
+ private:
+  Mutex mutex_;
+  std::vector<Rows> rows_ GUARDED_BY(mutex_);
+};
+
 struct PortionOptions {
   bool need_rows = false;  // Whether every piece must know its row and its start in it.
   bool pad_damage = false;
+  RowsAhead* rows_ahead = nullptr;
 };
 
 std::unique_ptr<Fetched> fetch_token_portion(const Reading& reading, Portion& portion,

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from tokenlane.prefix_crop import PrefixCrop as PrefixCrop
     from tokenlane.pretokenize import tokenize as tokenize
     from tokenlane.provenance import Piece as Piece
+    from tokenlane.provenance import Pieces as Pieces
     from tokenlane.sampler import LengthSampler as LengthSampler
     from tokenlane.shard import Shard as Shard
     from tokenlane.source import Source as Source
@@ -45,6 +46,7 @@ _MODULE_OF = {
     "LengthSampler": "sampler",
     "Loader": "loader",
     "Piece": "provenance",
+    "Pieces": "provenance",
     "PrefixCrop": "prefix_crop",
     "Shard": "shard",
     "Source": "source",

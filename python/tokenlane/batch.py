@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 from tokenlane import _core
 from tokenlane._config.targets import IGNORED_LABEL, TARGET_COLUMNS, fill_of
 from tokenlane._map.keys import Indices
+from tokenlane._run.origins import Origins
 from tokenlane._run.relaid import Relaid, count_before, positions_in
 from tokenlane._run.run import Position
 from tokenlane._run.tokens import TokenRun
 from tokenlane._show import Shown
 from tokenlane.errors import ConfigError
+from tokenlane.provenance import Pieces
 
 
 class Batch:
@@ -26,7 +28,9 @@ class Batch:
         run: TokenRun,
         checkpoint_at: Callable[[Position], bytes],
         after: Position,
+        origins: Origins | None = None,
     ) -> None:
+        self._origins = origins or Origins(run, cast(_core.TokenBatch, packed))
         if run.spec.piece_multiple > 1 and not isinstance(packed, Relaid):
             packed = Relaid.spread(packed, run)
         self._packed, self._run = packed, run
@@ -77,9 +81,8 @@ class Batch:
         `piece_multiple` is part of the piece before it.
         """
         edges, run = self._packed.boundaries, self._run
-        if "attention_mask" not in run.columns.keys() - (run.spec.extra_columns or {}):
+        if not self._has_stored_mask:
             return edges
-        # It marks padding that was not dropped, and may number packed documents.
         changes = np.flatnonzero(np.diff(self._stored["attention_mask"].ravel())) + 1
         finer = np.union1d(edges, changes[self.mask.ravel()[changes]]).astype(np.int32)
         if run.spec.piece_multiple > 1 and len(finer) > len(edges):
@@ -88,6 +91,24 @@ class Batch:
                 'Drop stored padding with Source(unpad="attention_mask").'
             )
         return finer
+
+    @cached_property
+    def pieces(self) -> Pieces:
+        """Where each piece of `cu_seqlens` came from, and its `document_columns`."""
+        return self._pieces_at(self.cu_seqlens[:-1], self.cu_seqlens)
+
+    def _pieces_at(self, starts: NDArray[np.int32], cu_seqlens: NDArray[np.int32]) -> Pieces:
+        packed = self._packed
+        own = np.searchsorted(packed.boundaries, starts, "right") - 1
+        numbers = packed.numbers[own] if isinstance(packed, Relaid) else own
+        if self._has_stored_mask:
+            numbers = np.where(self._stored["attention_mask"].ravel()[starts], numbers, -1)
+        return self._origins.pieces(cu_seqlens, numbers, starts - packed.boundaries[own])
+
+    @property
+    def _has_stored_mask(self) -> bool:
+        """It marks padding that was not dropped, and may number packed documents."""
+        return "attention_mask" in self._run.columns.keys() - (self._run.spec.extra_columns or {})
 
     @cached_property
     def cu_seqlens_unpadded(self) -> NDArray[np.int32]:
@@ -161,7 +182,7 @@ class Batch:
 
     def _rows(self, rows: list[int]) -> "Batch":
         packed = Relaid.taken(self._packed, self._run, rows)
-        return Batch(packed, self._run, self._checkpoint_at, self._after)
+        return Batch(packed, self._run, self._checkpoint_at, self._after, self._origins)
 
     def __repr__(self) -> str:
         return f"<Batch of step {self.step}, tokens {self.tokens.shape}>"

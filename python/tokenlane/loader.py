@@ -10,6 +10,7 @@ from tokenlane._config.paths import PathName, check_paths, is_remote
 from tokenlane._config.ranks import Ranks
 from tokenlane._config.spec import constructor_of
 from tokenlane._run.find import steps_with
+from tokenlane._run.origins import Origins
 from tokenlane._run.places import with_excluded
 from tokenlane._run.run import Position
 from tokenlane._run.tokens import TokenRun, open_run
@@ -157,7 +158,8 @@ class TokenLoader(BaseLoader[TokenRun, BatchT]):
         track = self._track
         packed = (run := track.run.as_of(step)).batch_at(step, rank, world_size)
         self._watch.see_damage(run, packed)
-        return Batch(packed, run, track.checkpoint, track.cursor.at(packed.step + 1))
+        after, origins = track.cursor.at(packed.step + 1), Origins(run, packed, (rank, world_size))
+        return Batch(packed, run, track.checkpoint, after, origins)
 
     def documents(
         self, step: int, rank: int | None = None, world_size: int | None = None

@@ -58,6 +58,7 @@ OF_THE_LOADER = {
     "pad": ("--pad -1", "-1", -1),
     "lookahead": ("--lookahead", "true", True),
     "extra_columns": ("--extra-columns other,scores", "[other, scores]", ["other", "scores"]),
+    "document_columns": ("--document-columns size", "[size]", ["size"]),
     "stored_targets": ("--stored-targets", "true", True),
 }
 OF_A_SOURCE = {
@@ -101,6 +102,7 @@ def folder(tmp_path_factory):
             "other": [[token + 500 for token in it] for it in rows],
             "scores": [[token % 7 for token in it] for it in rows],
             "kept": [[0] + [1] * (len(it) - 1) for it in rows],
+            "size": [len(it) for it in rows],
             "parts": [[1, len(it) - 1] for it in rows],
         }
         write(folder / f"{name}.parquet", columns)

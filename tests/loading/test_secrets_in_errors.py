@@ -35,7 +35,7 @@ WRONG = {
     "url": URL,
 }
 # These are made by the loaders, or hold no setting.
-RESULTS = {"Batch", "Piece", "Stats", "TableBatch", "merge"}
+RESULTS = {"Batch", "Piece", "Pieces", "Stats", "TableBatch", "merge", "torch.LossBy"}
 TAKERS = [
     *("Column", "Documents", "Kernel", "LengthSampler", "Loader", "PrefixCrop", "Shard", "Source"),
     *("TableLoader", "TokenFile", "Windows", "tokenize"),

@@ -105,7 +105,7 @@ class DelimitedRead final : public PendingRead<Slice> {
     Buffer stored = std::move(stored_);
     Cutter cutter(request_.axis, request_.range, from_);
     const Range taken = cut(stored, cutter);
-    Slice slice = std::move(cutter).finish(to_);
+    Slice slice = std::move(cutter).finish(to_, has_rows_);
     if (taken.size() < tokens()) {
       Buffer used = workspace.pool->take(taken.size() * width_of(leaf()));
       std::memcpy(used.data(), stored.data() + (taken.begin * width_of(leaf())), used.size());
@@ -209,7 +209,8 @@ std::unique_ptr<PendingRead<Slice>> read_delimited(const ArrayReader& reader, St
                                                    const SliceRequest& request,
                                                    Workspace& workspace) {
   const ChunkRef& chunk = request.chunk;
-  if (request.axis == Axis::kTokens && !request.need_rows) {
+  if (request.axis == Axis::kTokens && !request.need_rows && chunk.seek_table() == nullptr &&
+      !cache.knows(chunk)) {
     // The token before the range tells whether the first piece starts its document.
     const SeekPoint from{.tokens = std::max<int64_t>(request.range.begin - 1, 0)};
     return std::make_unique<DelimitedRead>(reader, store, request, from,

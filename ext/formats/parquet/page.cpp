@@ -2,6 +2,8 @@
 
 #include <arrow/util/compression.h>
 
+#include <algorithm>
+
 #include "formats/parquet/snappy.h"
 #include "simd/crc32.h"
 
@@ -64,15 +66,37 @@ Page PageOpener::open(const PageHeader& header, Bytes body) {
   return page;
 }
 
-Bytes PageOpener::decompress(Bytes stored, int64_t size) {
-  if (why_no_codec_) throw Malformed(text("its codec is not supported: ", *why_no_codec_));
-  if (!codec_) return stored;
-  if (size == 0) return stored.first(0);
+bool PageOpener::opens_starts(int codec) {
+  return codec == arrow::Compression::SNAPPY || codec == arrow::Compression::UNCOMPRESSED;
+}
+
+std::optional<Page> PageOpener::open_start(const PageHeader& header, Bytes start) try {
+  if (codec_) {
+    const auto out = room_for(std::min<int64_t>(header.decompressed_bytes, 8 * std::ssize(start)));
+    start = out.first(decompress_snappy_start(start, out));
+  }
+  ByteReader reader(start);
+  Page page{.header = header};
+  page.repetition = take_v1_levels(reader, leaf_.max_repetition, header.repetition_encoding);
+  page.definition = take_v1_levels(reader, leaf_.max_definition, header.definition_encoding);
+  return page;
+} catch (const Malformed&) {
+  return std::nullopt;
+}
+
+std::span<uint8_t> PageOpener::room_for(int64_t size) {
   if (decompressed_.size() < size) {
     decompressed_ = {};
     decompressed_ = workspace_.pool->take(size);
   }
-  const auto out = decompressed_.bytes().first(size);
+  return decompressed_.bytes().first(size);
+}
+
+Bytes PageOpener::decompress(Bytes stored, int64_t size) {
+  if (why_no_codec_) throw Malformed(text("its codec is not supported: ", *why_no_codec_));
+  if (!codec_) return stored;
+  if (size == 0) return stored.first(0);
+  const auto out = room_for(size);
   // What is no Snappy goes on to the library, which words the error.
   if (codec_->compression_type() == arrow::Compression::SNAPPY && decompress_snappy(stored, out)) {
     return out;

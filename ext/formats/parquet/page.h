@@ -45,7 +45,14 @@ class PageOpener {
   // Malformed.
   Page open(const PageHeader& header, Bytes body);
 
+  // Whether the codec can decompress the start of a page without the rest.
+  static bool opens_starts(int codec);
+  // The levels of a page of version 1, if the `start` of its body has them. No checksum covers
+  // them.
+  std::optional<Page> open_start(const PageHeader& header, Bytes start);
+
  private:
+  std::span<uint8_t> room_for(int64_t size);
   Bytes decompress(Bytes stored, int64_t size);
 
   Leaf leaf_;

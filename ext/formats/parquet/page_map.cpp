@@ -46,6 +46,32 @@ std::optional<PageMap> map_from_headers(Store& store, ChunkRef chunk, bool need_
   return map;
 }
 
+// A page of version 1 begins with its levels, which count its rows. They are about 1% of it.
+std::optional<PageMap> map_from_page_starts(Store& store, ChunkRef chunk, Workspace& workspace) {
+  if (!PageOpener::opens_starts(chunk.chunk().codec)) return std::nullopt;
+  PageMap map{{.has_rows = true}};
+  Tally tally;
+  PageRows rows;
+  const auto add_page = [&](PageStream& pages) {
+    const bool is_v1 = pages.header().kind == PageHeader::Kind::kDataV1;
+    const std::optional<Page> page = is_v1 ? pages.open_levels() : std::nullopt;
+    if (!page) return false;
+    read_levels(*page, chunk.column().leaf, chunk.chunk().rows, rows);
+    map.add(tally.before(rows, pages.offset()));
+    tally.add(rows);
+    return rows.null_count == 0;
+  };
+  try {
+    for_each_page(store, chunk, PageStream::kPageStarts + PageStream::kHeadersOnly, workspace,
+                  add_page);
+    check_counts(chunk, tally.end(0), chunk.end(), true);
+  } catch (const DataError&) {
+    return std::nullopt;  // The other ways go past the fault, or word it.
+  }
+  map.table.points.push_back(chunk.end());
+  return map;
+}
+
 PageMap map_from_levels(Store& store, ChunkRef chunk, Workspace& workspace) {
   PageMap map{{.has_rows = true}};
   const SeekPoint end =
@@ -93,6 +119,7 @@ PageMap build_page_map(Store& store, ChunkRef chunk, bool need_rows, Workspace& 
     map.table.points.push_back(chunk.end());
     return map;
   }
+  if (auto map = map_from_page_starts(store, chunk, workspace)) return std::move(*map);
   if (auto map = map_from_headers(store, chunk, need_rows, workspace)) return std::move(*map);
   return map_from_levels(store, chunk, workspace);
 }

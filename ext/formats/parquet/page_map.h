@@ -42,7 +42,8 @@ struct Extent {
 // Up to this size it is quicker to read a whole local chunk than to find its pages.
 inline constexpr int64_t kSmallChunkBytes = small_in_tests(64 * kKiB);
 
-// By the cheapest sure way: the file's page index, else page headers, else a pass over the levels.
+// By the cheapest sure way: the page index, the pages' starts or headers, or a pass over the
+// levels.
 PageMap build_page_map(Store& store, ChunkRef chunk, bool need_rows, Workspace& workspace);
 
 // Builds the chunk's page map if it is needed and not known.

@@ -43,6 +43,14 @@ Page PageStream::open() {
   return opener_.open(header_, peek(header_.stored_bytes));
 }
 
+std::optional<Page> PageStream::open_levels() {
+  for (int64_t guess = kPageStarts; guess <= 256 * kKiB; guess *= 4) {
+    const Bytes start = peek(std::min<int64_t>(guess, header_.stored_bytes));
+    if (auto page = opener_.open_start(header_, start)) return page;
+  }
+  return std::nullopt;
+}
+
 Bytes PageStream::fetch(int64_t offset, int64_t count) {
   const int64_t chunk_end = chunk_.bytes().end;
   if (offset < buffered_.begin || std::min(offset + count, chunk_end) > buffered_.end) {

@@ -14,6 +14,7 @@ namespace tokenlane {
 class PageStream {
  public:
   static constexpr int64_t kHeadersOnly = kKiB;
+  static constexpr int64_t kPageStarts = 4 * kKiB;
   static constexpr int64_t kWholePages = 4 * kMiB;
 
   PageStream(Store& store, ChunkRef chunk, int64_t read_ahead, Workspace& workspace);
@@ -24,6 +25,8 @@ class PageStream {
   Bytes peek(int64_t count);
   // Valid until the next call of any method.
   Page open();
+  // Only the levels of a page of version 1, unless they take over 256 KiB. See open_start().
+  std::optional<Page> open_levels();
 
   [[nodiscard]] const PageHeader& header() const { return header_; }
   [[nodiscard]] int64_t offset() const { return offset_; }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <tuple>
 
 #include "support/buffer.h"
 
@@ -32,6 +33,7 @@ struct Decompressor {
 
   [[nodiscard]] bool at_literal() const { return (*in & 3) == kLiteral; }
 
+  template <bool kMayBeCut = false>
   bool literal() {
     int64_t count = (*in++ >> 2) + 1;
     if (count > kLongestShortLiteral) {
@@ -39,6 +41,7 @@ struct Decompressor {
       count = int64_t{load_unaligned<uint32_t>(in) & (~0U >> (32 - (8 * bytes)))} + 1;
       in += bytes;
     }
+    if (kMayBeCut) count = std::min({count, in_end - in, out_end - out});
     if (count > in_end - in || count > out_end - out) return false;
     std::memcpy(out, in, kBufferPadding);
     for (int64_t at = kBufferPadding; at < count; at += kBufferPadding) {
@@ -91,6 +94,18 @@ bool decompress_snappy(Bytes stored, std::span<uint8_t> out) {
     if (at.in < at.in_end && !at.at_literal() && !at.copy()) return false;
   }
   return at.in == at.in_end && at.out == at.out_end;
+}
+
+int64_t decompress_snappy_start(Bytes start, std::span<uint8_t> out) {
+  constexpr int64_t kLongestTag = 5;
+  ByteReader reader(start);
+  std::ignore = reader.varint();
+  Decompressor at{reader.rest().data(), start.data() + start.size(), out.data(), out.data(),
+                  out.data() + out.size()};
+  while (at.in_end - at.in >= kLongestTag && at.out < at.out_end) {
+    if (!(at.at_literal() ? at.literal<true>() : at.copy())) break;
+  }
+  return at.out - at.out_begin;
 }
 
 }  // namespace tokenlane

@@ -14,4 +14,7 @@ namespace tokenlane {
 // room to overshoot, each is one move of a fixed size.
 [[nodiscard]] bool decompress_snappy(Bytes stored, std::span<uint8_t> out);
 
+// The same for the first bytes of a block. Returns how many bytes of `out` they give.
+int64_t decompress_snappy_start(Bytes start, std::span<uint8_t> out);
+
 }  // namespace tokenlane

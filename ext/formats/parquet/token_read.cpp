@@ -84,7 +84,7 @@ class TokenSink final : public PageSink {
 
   Slice finish() && {
     check_counts(request_.chunk, tally_.end(0), extent_.to, extent_.has_rows);
-    Slice slice = std::move(cutter_).finish(extent_.to);
+    Slice slice = std::move(cutter_).finish(extent_.to, extent_.has_rows);
     slice.values = {std::move(values_), sizeof(T) == 2};
     return slice;
   }

@@ -34,6 +34,7 @@ class Relaid:
     labels: Int32s | None
     columns: list[Int32s]
     boundaries: Int32s
+    numbers: NDArray[np.int64]  # Each piece's in the batch as it was packed. New padding has -1.
     lengths: Int32s
     sequences: NDArray[np.int64]
     sources: list[int]
@@ -48,12 +49,14 @@ class Relaid:
         firsts, lasts = (np.searchsorted(edges, np.add(rows, it) * width) for it in (0, 1))
         starts = [edges[firsts[n] : lasts[n]] + (n - row) * width for n, row in enumerate(rows)]
         mask = packed.mask if isinstance(packed, Relaid) else None
+        taken = np.concatenate([np.arange(*it) for it in zip(firsts, lasts, strict=True)])
         return cls(
             packed.step,
             _as_tokens(packed.tokens[rows]),
             None if packed.labels is None else packed.labels[rows],
             [packed.aligned(it)[rows] for it in range(len(run.columns))],
             np.concatenate([*starts, [len(rows) * width]]).astype(np.int32),
+            packed.numbers[taken] if isinstance(packed, Relaid) else taken,
             packed.lengths[rows],
             packed.sequences[rows],
             [sources[it] for it in rows],
@@ -81,13 +84,16 @@ class Relaid:
             result[mask] = values[was_real]
             return result
 
-        edges = np.concatenate([moved, moved + padded, np.arange(count + 1) * width])
+        edges = np.unique(np.concatenate([moved, moved + padded, np.arange(count + 1) * width]))
+        numbers = np.full(len(edges) - 1, -1)
+        numbers[np.searchsorted(edges, moved)] = np.flatnonzero(is_real)
         return cls(
             packed.step,
             _as_tokens(apart(packed.tokens, run.spec.pad)),
             None if packed.labels is None else apart(packed.labels, IGNORED_LABEL),
             [apart(packed.aligned(n), fill) for n, fill in enumerate(run.columns.values())],
-            np.unique(edges).astype(np.int32),
+            edges.astype(np.int32),
+            numbers,
             packed.lengths,
             packed.sequences,
             packed.sources,

@@ -7,7 +7,7 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from tokenlane import _core
 from tokenlane._catalog.passes import BY_A_LOADER, Indexing
@@ -32,6 +32,9 @@ from tokenlane._state.timeline import count_tokens
 from tokenlane.checkpoint import Checkpoint
 from tokenlane.errors import CheckpointError, ConfigError
 from tokenlane.provenance import Piece
+
+if TYPE_CHECKING:
+    from tokenlane._run.document_columns import DocumentColumns
 
 MAX_BATCH_TOKENS = 2**30
 _FEWEST_TOKENS_KEPT = 2**16  # Fewer cost nothing to read again.
@@ -296,10 +299,20 @@ class TokenRun(Run):
 
     def documents(self, traced: _core.TokenBatch) -> list[Piece]:
         """Where the pieces of a batch came from, if it was packed with `trace`."""
-        return [
-            Piece(sequence, self.names[source], self.data[source].paths[file], row, start, end)
-            for sequence, source, file, row, start, end in traced.origins()
-        ]
+        edges, width, pieces = traced.boundaries.tolist(), traced.tokens.shape[1], []
+        sequences, sources = traced.sequences.tolist(), traced.sources
+        for n, (file, row, start) in enumerate(traced.origins.tolist()):
+            if file >= 0:
+                sequence, source = sequences[edges[n] // width], sources[edges[n] // width]
+                path, end = self.data[source].paths[file], start + edges[n + 1] - edges[n]
+                pieces.append(Piece(sequence, self.names[source], path, row, start, end))
+        return pieces
+
+    @functools.cached_property
+    def document_columns(self) -> "DocumentColumns":
+        from tokenlane._run.document_columns import DocumentColumns  # It imports pyarrow.
+
+        return DocumentColumns(self.spec, self.catalogs)
 
     # Reading
 
@@ -355,9 +368,10 @@ class TokenRun(Run):
             fills=list(self.columns.values()),
             lookahead=bool(self.spec.lookahead),
             pad_damage=self.spec.on_damage == "pad",
-            trace=trace,
+            trace=trace or self.spec.numbers_rows,
             transform=self.corpus.transform,
             seed=self.spec.seed,
+            lists_rows_ahead=bool(self.spec.document_columns and self.document_columns),
         )
         readings = []
         for name, data in zip(self.names, self.data, strict=True):

@@ -22,7 +22,7 @@ ITEMS = "What an item holds"
 Format = Literal["plain", "transformers", "shifted", "megatron"]
 Includable = Literal[
     "attention_mask", "cu_seqlens", "cu_seqlens_unpadded", "ends_step", "epoch", "lengths",
-    "max_seqlen", "position_ids", "sequence_ids", "sources", "step", "step_targets",
+    "max_seqlen", "pieces", "position_ids", "sequence_ids", "sources", "step", "step_targets",
 ]  # fmt: skip
 
 SHIFTING = ("shifted", "megatron")
@@ -76,9 +76,9 @@ class DatasetSpec(TensorSpec, LoaderSpec):
     """Cut this rank's share of a step into items of so many rows, with the costliest to attend over
     first. A state taken inside a step is that of its start."""
     allow_changes: bool = setting(STEPS, kinds.BOOLEAN, default=False)
-    """Let `load_state_dict` accept other weights, sources or `seq_len`."""
+    """Let `load_state_dict` accept the changes that `Loader.resume` can, also under a trainer."""
     partly_read: PartlyRead | None = setting(STEPS, PARTLY_READ, default=None)
-    """ "rest" lets it accept a longer `seq_len` in mid-epoch too."""
+    """As for `Loader.resume`: how to go on with longer rows or whole documents in mid-epoch."""
     format: Format = setting(ITEMS, kinds.choice(Format), default="plain")
     """ "plain" gives `input_ids` and any `extra_columns`. It adds `labels` and `position_ids` if
     the files mark targets or packed documents, and else `attention_mask` if rows can have padding.
@@ -92,7 +92,8 @@ class DatasetSpec(TensorSpec, LoaderSpec):
         ITEMS, Kind(_check_include, {}), default=()
     )
     """More keys: "attention_mask", "cu_seqlens", "cu_seqlens_unpadded", "ends_step", "epoch",
-    "lengths", "max_seqlen", "position_ids", "sequence_ids", "sources", "step", "step_targets"."""
+    "lengths", "max_seqlen", "pieces", "position_ids", "sequence_ids", "sources", "step",
+    "step_targets". `document_columns` brings "pieces" with it."""
     flatten: bool = setting(ITEMS, kinds.BOOLEAN, default=False)
     """Join a batch's rows into one, for flash attention."""
     dtype: Converted["torch.dtype | str", str] = setting(
@@ -101,8 +102,14 @@ class DatasetSpec(TensorSpec, LoaderSpec):
     """Of `input_ids`: int32, which shares the loader's memory, or int64. Labels are always
     int64."""
 
+    @property
+    def numbers_rows(self) -> bool:
+        return super().numbers_rows or "pieces" in self.include
+
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.document_columns and "pieces" not in self.include:
+            vars(self)["include"] = (*self.include, "pieces")
         has_transform, named = self.transform is not None, self.extra_columns or {}
         if self.lookahead is None and self.format in SHIFTING and self.packing:
             vars(self)["lookahead"] = self.packing == "concat" and not has_transform

@@ -45,6 +45,13 @@ def _check_extra_columns(name: str, columns: Any) -> dict[str, int]:
     return {check_column("an extra column", it): fill_of(it) for it in names}
 
 
+def _check_document_columns(name: str, given: Any) -> list[str]:
+    if not isinstance(given, Sequence):
+        raise ConfigError(f"{name} is {quoted(given)}; give a list of names.")
+    names = [given] if isinstance(given, str) else given
+    return list(dict.fromkeys(check_column("a document column", it) for it in names))
+
+
 def _check_epoch_of(name: str, given: Any) -> list[str]:
     names = [given] if isinstance(given, str) else given
     if not (isinstance(names, Sequence) and names):
@@ -144,6 +151,11 @@ class LoaderSpec(StreamSpec):
     )
     """Columns to pack along with the tokens, as `batch.extra`. At padding and at an added EOS,
     "labels" holds -100 and others 0; a mapping gives each its own fill."""
+    document_columns: Converted[Sequence[str] | None, list[str] | None] = setting(
+        BATCH, Kind(_check_document_columns, {"type": kinds.names, "metavar": "A,B"}), default=None
+    )
+    """Columns with one value for each row, or folders such as `lang=de`, to give for each piece in
+    `batch.pieces`. Floats are NaN, and other types None, at padding and where a file has none."""
     stored_targets: bool | None = setting(BATCH, kinds.BOOLEAN, default=None)
     """False takes the ids as they are. Otherwise the files' labels and masks decide the targets,
     their padding is dropped, and their packed rows are parted. By default it is off only with
@@ -190,6 +202,11 @@ class LoaderSpec(StreamSpec):
                 "whole_epochs=True gives every token once. Leave the weights out, or name the "
                 "sources of which one pass is an epoch, as epoch_of=[...]."
             )
+
+    @property
+    def numbers_rows(self) -> bool:
+        """Whether each piece must know its row as it is read, even if that takes a pass."""
+        return self.document_columns is not None
 
     def _check_epoch_of(self, names: list[str]) -> None:
         if self.whole_epochs is False or not self.repeat:

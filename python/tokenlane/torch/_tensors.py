@@ -12,6 +12,7 @@ from tokenlane._run.relaid import count_before, positions_in
 from tokenlane._run.tokens import TokenRun
 from tokenlane._spec.dataset import FLASH_KEYS, SHIFTING, DatasetSpec
 from tokenlane.batch import Batch
+from tokenlane.provenance import Pieces
 
 Array = NDArray[Any]
 
@@ -61,6 +62,10 @@ class _Inputs:
     def cu_seqlens_unpadded(self) -> Array:
         return count_before(self.cu_seqlens, self.attention_mask())
 
+    def pieces(self) -> Pieces:
+        starts = self._starts[self._starts % self.tokens.shape[1] < self.width]
+        return self.batch._pieces_at(starts, self.cu_seqlens)
+
     def edges_by_row(self) -> Array:
         """Each row's `cu_seqlens`, filled out with its width."""
         rows, starts = np.divmod(self.cu_seqlens[:-1], self.width)
@@ -92,6 +97,7 @@ _INCLUDABLE: dict[str, Callable[[_Inputs], Any]] = {
     "epoch": lambda it: it.batch.epoch,
     "lengths": lambda it: it.lengths,
     "max_seqlen": _Inputs.max_seqlen,
+    "pieces": _Inputs.pieces,
     "position_ids": _Inputs.position_ids,
     "sequence_ids": lambda it: it.batch.sequence_ids,
     "sources": lambda it: it.batch.sources,
@@ -112,6 +118,8 @@ def tensors_of(batch: Batch, spec: DatasetSpec) -> dict[str, Any]:
     for name in spec.include:
         if name not in item and name in _INCLUDABLE:  # The others need the whole step.
             item[name] = _INCLUDABLE[name](inputs)
+    if "pieces" in spec.include:
+        item["pieces"]._labels_are_aligned = spec.format in SHIFTING or spec.transform is not None
     for key, it in item.items():
         if isinstance(it, np.ndarray):
             item[key] = torch.from_numpy(it.reshape(1, -1) if spec.flatten and it.ndim == 2 else it)

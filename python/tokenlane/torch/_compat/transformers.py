@@ -15,6 +15,7 @@ from tokenlane._spec.dataset import SHIFTING
 from tokenlane._support import vocabulary
 from tokenlane._support.extras import require
 from tokenlane.errors import ConfigError
+from tokenlane.provenance import Pieces
 from tokenlane.torch._base import BaseDataset, refuse_in_new_run, single_pass
 from tokenlane.torch._epochs import TrainerEpochs
 from tokenlane.torch._isolation import refuse_documents_that_meet
@@ -230,11 +231,13 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         self.args.gradient_accumulation_steps = in_epoch  # `KeepPosition` puts it back.
 
     def compute_loss(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        inputs = _without_pieces(inputs)
         if self._weight is not None and self.is_in_train and self.model.training:
             has_targets = _has_targets(inputs)  # The mean of none is NaN, even times 0.
             inputs["labels"] = torch.where(has_targets, inputs["labels"], 0)
             loss = super().compute_loss(model, inputs, *args, **kwargs)
-            return loss * (has_targets * self._weight)
+            weight = has_targets * self._weight
+            return (loss[0] * weight, *loss[1:]) if isinstance(loss, tuple) else loss * weight
         loss = super().compute_loss(model, inputs, *args, **kwargs)
         if self._evaluation is not None or not torch.is_tensor(loss):
             return loss
@@ -313,6 +316,8 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     def prediction_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         if self._evaluation is not None:
             self._try_model(self._evaluation.dataset)
+        if "labels" not in inputs:  # Then the model is called without `compute_loss`.
+            inputs = _without_pieces(inputs)
         loss, *others = super().prediction_step(model, inputs, *args, **kwargs)
         if self._evaluation is not None and loss is not None:
             loss = self._evaluation.add(loss)
@@ -406,6 +411,13 @@ def _without_filler(item: Item) -> Item:
     """A table's batch. One that has only filler runs as if it were real, as every rank must."""
     item.update(_real_rows_of(item) if item.real_rows else item._masks_if_real)
     return item
+
+
+def _without_pieces(inputs: Any) -> Any:
+    """They are for a subclass's `compute_loss`, and no model takes them."""
+    if not isinstance(inputs.get("pieces"), Pieces):
+        return inputs
+    return {key: it for key, it in inputs.items() if key != "pieces"}
 
 
 def _real_rows_of(item: Item) -> dict[str, Any]:
