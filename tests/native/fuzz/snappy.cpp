@@ -29,6 +29,12 @@ void compare(Bytes stored) try {
   const Buffer output = padded(std::vector<uint8_t>(size));
   promise(decompress_snappy(input.bytes(), output.bytes()) == sound, "the same verdict");
   promise(!sound || std::ranges::equal(output.bytes(), expected), "the same bytes");
+  for (const size_t part : {1, 2}) {
+    const Buffer start = padded(stored.first(stored.size() / part));
+    const Buffer room = padded(std::vector<uint8_t>(size / (3 - part)));
+    const Bytes given = room.bytes().first(decompress_snappy_start(start.bytes(), room.bytes()));
+    promise(!sound || std::equal(given.begin(), given.end(), expected.begin()), "the same start");
+  }
 } catch (const Malformed&) {  // It does not start with a length.
 }
 
