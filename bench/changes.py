@@ -54,7 +54,11 @@ def fifty_changes(count: int) -> None:
         steps = int(0.6 * len(loader)) // CHANGES
         for number in range(CHANGES):
             loader.seek(loader.step + steps)
-            state, kind, source = loader.checkpoint(), KINDS[number % 5], rng.choice([*sources.values()])
+            state, kind, source = (
+                loader.checkpoint(),
+                KINDS[number % 5],
+                rng.choice([*sources.values()]),
+            )
             if number in (22, 42):
                 seq_len *= 2
             elif kind == "files added":
@@ -72,10 +76,14 @@ def fifty_changes(count: int) -> None:
             seconds.append(time.perf_counter() - start)
         state = loader.checkpoint()
         del loader
-        opened, resumed, memory = medians(in_new_process, open_after, sources, seq_len, cache, state)
+        opened, resumed, memory = medians(
+            in_new_process, open_after, sources, seq_len, cache, state
+        )
     print(f"\nTen trillion tokens in {count} sources, after {CHANGES} changes")
     print(f"  seconds for a change: median {np.median(seconds):.1f}, most {max(seconds):.1f}")
-    print(f"  checkpoint {len(state) / 1e3:.0f} kB, memory {memory / 1e6:,.0f} MB, opening alone {opened:.1f} s")
+    print(
+        f"  checkpoint {len(state) / 1e3:.0f} kB, memory {memory / 1e6:,.0f} MB, opening alone {opened:.1f} s"
+    )
     report("  seconds to open and resume", opened + resumed, 10, at_most=True)
 
 
@@ -104,7 +112,10 @@ def seen_rate(prefix: Path, packing: Any, changes: int) -> list[float]:
     loader = Loader(prefix, 4096, 512, packing=packing)
     for number in range(changes + 1):
         loader.seek(loader.step + len(loader) // (2 * changes + 2))
-        state, loader = loader.checkpoint(), Loader(prefix, 4096, 512, packing=packing, visits=2 + number)
+        state, loader = (
+            loader.checkpoint(),
+            Loader(prefix, 4096, 512, packing=packing, visits=2 + number),
+        )
         loader.resume(state, allow_changes=True)
     before, start = peak_memory(), time.perf_counter()
     documents = sum(map(len, loader.seen()))
@@ -118,10 +129,15 @@ def seen() -> None:
             Path(f"{folder}/{number}{ending}").hardlink_to(f"{megatron_pair(10**6)}{ending}")
         paths = [f"{folder}/{it}.bin" for it in range(20)]
         cases = [("20 files", paths, "concat", 0), ("20 files", paths, "concat", 3)]
-        cases += [("20 files", paths, "best_fit", 0), ("one file", megatron_pair(2 * 10**7), "concat", 0)]
+        cases += [
+            ("20 files", paths, "best_fit", 0),
+            ("one file", megatron_pair(2 * 10**7), "concat", 0),
+        ]
         for name, path, packing, changes in cases:
             rate, memory = medians(in_new_process, seen_rate, path, packing, changes)
-            print(f"\nseen: 20 million documents in {name}, {packing}, {changes} changes: {memory / 1e6:.0f} MB")
+            print(
+                f"\nseen: 20 million documents in {name}, {packing}, {changes} changes: {memory / 1e6:.0f} MB"
+            )
             report("  million documents a second", rate / 1e6, 10)
 
 

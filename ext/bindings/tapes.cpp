@@ -1,7 +1,8 @@
-#include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
+
+#include <numeric>
 
 #include "bindings/common.h"
 #include "order/carried.h"
@@ -16,6 +17,8 @@ using order::Source;
 using order::Stretch;
 using order::Tape;
 using SharedTape = std::shared_ptr<const Tape>;
+using Sizes = nb::ndarray<const uint32_t, nb::ndim<1>, nb::c_contig>;
+using Numbers = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig>;
 
 // Three numbers for each run of those blocks: its block, counted from the first, and its edges.
 Array<int64_t> runs_in(int64_t first, int64_t end, const auto& runs_of) {
@@ -30,16 +33,39 @@ Array<int64_t> runs_in(int64_t first, int64_t end, const auto& runs_of) {
   return array_of(std::move(all));
 }
 
-SharedTape carry(const Tape& whole, std::vector<Stretch> stretches, SharedTape earlier,
-                 const nb::bytes& entries, std::shared_ptr<const RunStore> runs,
-                 std::shared_ptr<Store> store, bool counts_tokens, int32_t visits) {
-  order::WrittenRest written{std::vector<order::Written>(entries.size() / sizeof(order::Written)),
-                             std::move(runs), std::move(store), counts_tokens};
-  std::copy_n(bytes_in(entries).data(), written.entries.size() * sizeof(order::Written),
-              reinterpret_cast<uint8_t*>(written.entries.data()));
-  const WithoutGil released;
-  return std::make_shared<order::Carried>(whole, std::move(stretches), std::move(earlier),
-                                          std::move(written), visits);
+std::shared_ptr<const BlockStarts> starts_of(const Sizes& sizes) {
+  auto starts = std::make_shared<BlockStarts>(sizes.size() + 1);
+  std::inclusive_scan(sizes.data(), sizes.data() + sizes.size(), starts->begin() + 1, std::plus(),
+                      int64_t{0});
+  return starts;
+}
+
+Array<uint32_t> sizes_of(const Tape& tape) {
+  std::vector<uint32_t> sizes(tape.blocks().end);
+  for (int64_t block = 0; block < tape.blocks().end; ++block) {
+    sizes[block] = static_cast<uint32_t>(tape.block(block).size());
+  }
+  return array_of(std::move(sizes));
+}
+
+// `written` has two numbers for each entry: its bytes, and their checksum.
+SharedTape carry(const Sizes& sizes, const Tape& whole, int32_t visits, const Numbers& stretches,
+                 SharedTape earlier, std::optional<Given> given, const Sizes& written,
+                 std::shared_ptr<const RunStore> runs, std::shared_ptr<Store> store,
+                 bool counts_tokens) {
+  std::vector<Stretch> each;
+  for (size_t i = 0; i + 2 < stretches.size(); i += 3) {
+    each.push_back({stretches(i), static_cast<Stretch::Kind>(stretches(i + 1)), stretches(i + 2)});
+  }
+  order::WrittenRest rest{{0}, {}, std::move(runs), std::move(store), counts_tokens};
+  for (size_t i = 0; i + 1 < written.size(); i += 2) {
+    rest.starts.push_back(rest.starts.back() + written(i));
+    rest.checksums.push_back(written(i + 1));
+  }
+  const auto starts = starts_of(sizes);
+  return std::make_shared<order::Carried>(
+      starts, order::group_units_for(starts->back(), whole, visits), std::move(each),
+      order::Earlier{std::move(earlier), std::move(given)}, std::move(rest));
 }
 
 }  // namespace
@@ -49,9 +75,12 @@ void bind_tapes(nb::module_& module) {
       .def("__init__", [](Tape* self, const Starts& starts,
                           int64_t group_units) { new (self) Tape(starts.of_blocks, group_units); })
       .def("__init__",
-           [](Tape* self, int64_t size) {
-             new (self) Tape(std::make_shared<BlockStarts>(BlockStarts{0, size}), size);
+           [](Tape* self, int64_t size, int64_t group_units) {
+             new (self) Tape(std::make_shared<BlockStarts>(BlockStarts{0, size}), group_units);
            })
+      .def("__init__", [](Tape* self, const Sizes& sizes,
+                          int64_t group_units) { new (self) Tape(starts_of(sizes), group_units); })
+      .def("sizes", sizes_of)
       .def_prop_ro("groups", &Tape::groups)
       .def_prop_ro("size", &Tape::size)
       .def("runs_in",
@@ -66,14 +95,12 @@ void bind_tapes(nb::module_& module) {
         return runs_in(first, end, [&](int64_t block) { return it.runs_left(block); });
       });
 
-  nb::enum_<Stretch::Kind>(module, "StretchKind")
-      .value("GONE", Stretch::Kind::kGone)
+  nb::enum_<Stretch::Kind>(module, "Stretch", nb::is_arithmetic())
       .value("NEW", Stretch::Kind::kNew)
       .value("EARLIER", Stretch::Kind::kEarlier)
       .value("WRITTEN", Stretch::Kind::kWritten);
-  nb::class_<Stretch>(module, "Stretch").def(nb::init<int64_t, Stretch::Kind, int64_t>());
-  module.def("carry", carry, "whole"_a, "stretches"_a, "earlier"_a.none(), "entries"_a,
-             "runs"_a.none(), "store"_a, "counts_tokens"_a, "visits"_a);
+  module.def("carry", carry, "sizes"_a, "whole"_a, "visits"_a, "stretches"_a, "earlier"_a.none(),
+             "given"_a.none(), "written"_a, "runs"_a, "store"_a, "counts_tokens"_a);
 
   nb::class_<order::SourceSettings>(module, "SourceSettings")
       .def(nb::init<SharedTape, std::string, uint64_t, bool, int32_t, int32_t, SharedTape,
@@ -83,14 +110,6 @@ void bind_tapes(nb::module_& module) {
   nb::class_<Source>(module, "SourceOrder")
       .def(nb::init<order::SourceSettings, const order::Mixture&, int32_t>(),
            nb::call_guard<WithoutGil>())
-      .def("cuttings_before",
-           [](const Source& source, int64_t position) {
-             std::vector<std::pair<int64_t, int64_t>> all;
-             for (const Source::Cutting& it : source.cuttings()) {
-               if (it.position < position) all.emplace_back(it.position, it.length);
-             }
-             return all;
-           })
       .def("tape_at", &Source::tape_at)
       .def("given_at", &Source::given_at, nb::call_guard<WithoutGil>())
       .def("rest_at", &Source::rest_at, nb::call_guard<WithoutGil>());

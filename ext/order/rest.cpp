@@ -26,25 +26,32 @@ std::shared_ptr<const BlockStarts> starts_of_rest(const Given& given) {
 
 }  // namespace
 
-Given::Given(std::shared_ptr<const Epoch> epoch, int64_t draws) : epoch_(std::move(epoch)) {
-  for (int32_t number = 0; number < epoch_->lanes().parts(); ++number) {
-    Lane& lane = lanes_.emplace_back(*epoch_, number);
-    places_.push_back(lane.place_at(epoch_->lanes().turns_before(number, draws)));
-  }
+Given::Given(std::shared_ptr<const Epoch> epoch, int64_t draws)
+    : epoch_(std::move(epoch)),
+      draws_(draws),
+      lanes_(std::make_shared<std::vector<Reached>>(epoch_->lanes().parts())) {}
+
+const Given::Reached& Given::reached(int32_t lane) const {
+  Reached& own = (*lanes_)[lane];
+  std::call_once(own.once, [&] {
+    own.lane = std::make_unique<Lane>(*epoch_, lane);
+    own.place = own.lane->place_at(epoch_->lanes().turns_before(lane, draws_));
+  });
+  return own;
 }
 
 bool Given::has(int64_t row) const {
   if (row >= epoch_->rows()) return false;
-  const int32_t lane = epoch_->lanes().part_at(row);
-  return lanes_[lane].place_of(row) < places_[lane];
+  const Reached& own = reached(epoch_->lanes().part_at(row));
+  return own.lane->place_of(row) < own.place;
 }
 
 void Given::by_lane(Range rows, const auto& show) const {
   while (!rows.empty()) {
-    const int32_t lane = epoch_->lanes().part_at(rows.begin);
-    const Range own = rows.within(lanes_[lane].rows());
-    show(lanes_[lane], own, places_[lane]);
-    rows.begin = own.end;
+    const Reached& own = reached(epoch_->lanes().part_at(rows.begin));
+    const Range some = rows.within(own.lane->rows());
+    show(*own.lane, some, own.place);
+    rows.begin = some.end;
   }
 }
 

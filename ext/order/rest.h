@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <vector>
 
 #include "order/lane.h"
@@ -23,12 +24,20 @@ class Given {
   [[nodiscard]] std::vector<Range> runs_left(int64_t block) const;
 
  private:
+  // Worked out when it is first needed, since a rank mostly keeps to a few lanes.
+  struct Reached {
+    std::once_flag once;
+    std::unique_ptr<Lane> lane;
+    Lane::Place place;
+  };
+
+  [[nodiscard]] const Reached& reached(int32_t lane) const;
   // Calls `show(lane, rows, place)` for each lane's share of those rows.
   void by_lane(Range rows, const auto& show) const;
 
   std::shared_ptr<const Epoch> epoch_;
-  std::vector<Lane> lanes_;
-  std::vector<Lane::Place> places_;
+  int64_t draws_;
+  std::shared_ptr<std::vector<Reached>> lanes_;
 };
 
 class Rest final : public Tape {

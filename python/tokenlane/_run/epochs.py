@@ -4,6 +4,7 @@ import abc
 import bisect
 import copy
 import functools
+import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -95,6 +96,16 @@ class EpochPlan(abc.ABC):
     def positions(self, step: int) -> list[int]:
         """Of each slot, before that step."""
         return self.mixture_at(step).positions(self.timeline.first_sequence(step))
+
+    def cuts_of(self, slot: int) -> list[tuple[int, int]]:
+        """Its positions from which rows have some length, or it has some limit."""
+        return [(positions[slot], seq_len) for positions, seq_len in self._cuts]
+
+    @functools.cached_property
+    def _cuts(self) -> list[tuple[list[int], int]]:
+        alike = itertools.groupby(self.timeline.mixes(), lambda it: (it.seq_len, it.max_epochs))
+        firsts = (next(mixes) for _, mixes in alike)
+        return [(self.mixture_at(0).positions(it.start), it.seq_len) for it in firsts]
 
     def version_at(self, name: str, sequence: int) -> int:
         return bisect.bisect_right(self._changes[name], sequence)

@@ -61,15 +61,10 @@ class History:
         epoch, turns = self._turns(name, len(self.versions[name]))
         if not turns:
             return Since(self.saved.sequences, epoch), None
-        if turns[-1].version.data.eos != data.eos:
-            raise CheckpointError(
-                f"source {name!r} had files that {'lack' if data.eos is None else 'have'} their "
-                "EOS, unlike those that it has now. Give the new files as another source."
-            )
         new = Version(name, record, shape, self.plan, -1, lambda _: data, lambda: tape)
-        rest = Rest(new, epoch, turns, self.corpus.sources[name].selections, whole_over)
-        tape, repeats = rest.tape(), rest.repeats or None
-        since = Since(self.saved.sequences, epoch, tape.size, whole_over, repeats)
+        rest = Rest(new, epoch, turns, whole_over)
+        tape = rest.tape(kept := rest.kept(self.corpus.sources[name].selections))
+        since = Since(self.saved.sequences, epoch, tape.size, whole_over, kept.left_out or None)
         return since, tape if tape.size else None
 
     def selections_of(
@@ -109,8 +104,10 @@ class History:
     def _carry(self, name: str, number: int) -> _core.Tape:
         version = self.versions[name][number]
         since, (epoch, turns) = version.record.since, self._turns(name, number)
-        selections = self.selections_of(name, version.record)
-        tape = since and turns and Rest(version, epoch, turns, selections, since.whole_over).tape()
+        now = self.corpus.sources.get(name)
+        selections = now.selections if now else self.selections_of(name, version.record)
+        rest = since and turns and Rest(version, epoch, turns, since.whole_over)
+        tape = rest.tape(rest.kept(selections)) if rest else None
         if not (since and tape and tape.size == since.left):
             raise damaged(f"the rest of an epoch of source {name!r} does not add up")
         return tape

@@ -4,9 +4,10 @@ Stored tokens count through the whole file, with each added EOS. They are what a
 source have in common, whatever each has chosen and however it is packed.
 """
 
+import copy
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -51,6 +52,21 @@ class Placement:
         self._starts = running(ends - self._begins)  # Of those runs, among the chosen tokens.
         self.chosen = Cover.of(self._begins, ends)
 
+    def within(self, begin: int, end: int) -> Self:
+        """Only its blocks that have any of those stored tokens."""
+        edges, part = self._block_edges, copy.copy(self)
+        run = np.searchsorted(self._begins, [begin, end], "right") - 1
+        chosen = np.minimum(
+            self._starts[run] + [begin, end] - self._begins[run], self._starts[run + 1]
+        )
+        low, high = np.where(run < 0, 0, chosen)
+        first = int(np.searchsorted(edges, low, "right")) - 1
+        stop = max(int(np.searchsorted(edges, high)), first)
+        part.numbers = self.numbers[0] + first, self.numbers[0] + stop
+        part._block_edges = edges[first : stop + 1]
+        vars(part).pop("_all_parts", None)
+        return part
+
     def documents(self) -> tuple[Numbers, Numbers]:
         """Where each chosen one begins and ends. That is without any padding that is dropped."""
         return self.chosen.ranges(self._rows())[:2]
@@ -84,8 +100,10 @@ class Placement:
 
     @functools.cached_property
     def _document_edges(self) -> Numbers:
-        sizes = np.diff(self.chosen.before(self._rows()))
-        return running(sizes[sizes > 0])
+        rows = self._rows()
+        edges = rows if self._starts[-1] == rows[-1] else self.chosen.before(rows)
+        is_new = np.append(True, edges[1:] > edges[:-1])
+        return edges if is_new.all() else edges[is_new]
 
     @functools.cached_property
     def _block_edges(self) -> Numbers:
@@ -94,12 +112,12 @@ class Placement:
 
     @functools.cached_property
     def _all_parts(self) -> _Parts:
-        return self._parts(Cover.of(self._starts[:1], self._starts[-1:]))
+        return self._parts(Cover.of(self._block_edges[:1], self._block_edges[-1:]))
 
     def _with_whole(self, fragments: Numbers) -> Cover:
         """Those, and all of each block that has none."""
         (block, begins, ends), edges = fragments.reshape(-1, 3).T, self._block_edges
-        whole = np.setdiff1d(np.arange(len(edges) - 1), block)
+        whole = np.flatnonzero(np.bincount(block, minlength=len(edges) - 1) == 0)
         some = Cover.of(edges[block] + begins, edges[block] + ends)
         return some.plus(Cover.of(edges[whole], edges[whole + 1]))
 

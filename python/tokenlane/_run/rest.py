@@ -1,15 +1,16 @@
 """The rest of an epoch after a change: what a source now chooses, less what it has given.
 
 A file that is chosen and packed as before keeps its blocks, and a new file is whole. Only for the
-others is there a pass, whose result is kept as a selection is.
+others is there a pass. The result is kept as a selection is: see docs/formats.md.
 """
 
 import functools
 import zlib
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokenlane import _core
 from tokenlane._catalog.catalog import key_of, matches
@@ -18,13 +19,8 @@ from tokenlane._catalog.selections import Selections
 from tokenlane._run.placement import Placement
 from tokenlane._run.versions import Rows, Version
 from tokenlane._selection.chosen import Choice, Chosen
-from tokenlane._state.sealed import to_json
-from tokenlane._support.cover import NOTHING, Cover, running
-
-# For each block, as a pass keeps it and as the extension takes it.
-_KEPT = np.dtype([("runs", "<u4"), ("units", "<u4"), ("checksum", "<u4")])
-_WRITTEN = np.dtype([("first_byte", "<i8"), ("runs", "<i4"), ("units", "<i4"), ("checksum", "<i8")])
-_RUN_BYTES = 8
+from tokenlane._support.cover import NOTHING, Cover, distinct, running
+from tokenlane.errors import CheckpointError
 
 
 class Turn(NamedTuple):
@@ -39,62 +35,79 @@ class Rest:
     """That of `new`, after those turns in that epoch.
 
     Args:
-        selections: Those of its files, among which the pass's result is kept.
         whole_over: Partly read documents that are longer than this come again whole.
     """
 
     def __init__(
-        self,
-        new: Version,
-        epoch: int,
-        turns: Sequence[Turn],
-        selections: Selections,
-        whole_over: int | None,
+        self, new: Version, epoch: int, turns: Sequence[Turn], whole_over: int | None
     ) -> None:
-        self._new, self._epoch, self._turns, self._whole_over = new, epoch, turns, whole_over
-        self._files = new.data.catalog.files
-        self._numbers = [matches(self._files, it.version.data.catalog.files) for it in turns]
-        self._written = [
-            file
-            for file, numbers in enumerate(zip(*self._numbers, strict=True))
-            if self._files[file].tokens and set(numbers) != {None} and not self._is_same(file)
-        ]
-        self._chosen = self._find_or_make(selections) if self._written else None
-        self.repeats = self._chosen.left_out if self._chosen else 0
+        self._new, self._turns, self._whole_over = new, turns, whole_over
+        last, _, step = turns[-1]
+        self._is_spent = last.record.epochs_at(last.position(step)) >= epoch + 1
 
-    def tape(self) -> _core.Tape:
-        new, (last, _, step), kinds = self._new, self._turns[-1], _core.StretchKind
-        position = last.position(step)
-        is_spent = last.record.epochs_at(position) // 1 > self._epoch
-        entries, firsts = self._entries()
-        stretches, needs_earlier = {}, False
-        for file, own in new.data.entries_of.items():
-            then = self._numbers[-1][file]
-            for layer, entry in enumerate(own):
-                kind, first = kinds.NEW, 0
-                if file in firsts:
-                    kind, first = kinds.WRITTEN, firsts[file]
-                    firsts[file] += new.first_blocks[entry + 1] - new.first_blocks[entry]
-                elif then is not None and is_spent:
-                    kind = kinds.GONE
-                elif then is not None and self._files[file].tokens:
-                    kind, first = (
-                        kinds.EARLIER,
-                        last.first_blocks[last.data.entries_of[then][layer]],
-                    )
-                    needs_earlier = True
-                stretches[entry] = _core.Stretch(new.first_blocks[entry], kind, first)
-        chosen = self._chosen
+    def kept(self, selections: Selections) -> Chosen:
+        """From an index or the cache, or else worked out. It then counts among those selections."""
+        key = self._key()
+        while not (chosen := selections.chosen.get(key) or selections.find(key)):
+            self._make(selections, key)
+        selections.chosen[key] = chosen
+        return chosen
+
+    def tape(self, kept: Chosen) -> _core.Tape:
+        """It opens none of the files or selections that the source has had."""
+        new, (last, _, step) = self._new, self._turns[-1]
+        *files, sizes, stretches, before = (it.sections or b"" for (it,) in kept.layers)
+        written = np.frombuffer(b"".join(files), "<u4").reshape(-1, 3)[:, 1:].ravel()
+        table, earlier, given = np.frombuffer(stretches, "<i8"), None, None
+        if _core.Stretch.EARLIER in table[1::3]:
+            order, position = last.order(step, np.frombuffer(before, "<u4")), last.position(step)
+            earlier, given = order.tape_at(position), order.given_at(position)
         return _core.carry(
-            new.whole,
-            [stretches[it] for it in range(len(stretches))],
-            last.order(step).rest_at(position) if needs_earlier else None,
-            entries,
-            chosen.runs if chosen else None,
-            chosen.store if chosen else new.data.catalog.store,
-            new.shape.packing == "concat",
-            new.shape.visits_of(new.record),
-        )
+            np.frombuffer(sizes, "<u4"), new.stand_in, new.shape.visits_of(new.record), table,
+            earlier, given, written, kept.runs, kept.store, new.shape.packing == "concat",
+        )  # fmt: skip
+
+    def _key(self) -> str:
+        def rows_of(version: Version) -> object:
+            it = version.record
+            return it.fingerprint.digest, it.selection, it.block_tokens, version.shape.of_blocks
+
+        turns = [[rows_of(it), since, it.order_until(step)] for it, since, step in self._turns]
+        return key_of("rest", rows_of(self._new), self._whole_over, self._is_spent, turns)
+
+    def _make(self, selections: Selections, key: str) -> None:
+        new, last, files = self._new, self._turns[-1].version, self._new.data.catalog.files
+        if last.data.eos != new.data.eos:
+            raise CheckpointError(
+                f"source {new.name!r} had files that {'lack' if last.data.eos is not None else 'have'} "
+                "their EOS, unlike those that it has now. Give the new files as another source."
+            )
+        written = {
+            number: file
+            for number, file in enumerate(files)
+            if file.tokens
+            and not self._is_same(number)
+            and any(it[number] is not None for it in self._numbers)
+        }
+
+        def layers(done: Pass) -> Iterator[list[list[Choice]]]:
+            units = {}
+            for file, read in done.results():
+                yield [[choice := Choice.from_bytes(read(""))]]
+                units[file] = np.frombuffer(choice.sections or b"", "<u4")[::3]
+            yield from ([[Choice(it.tobytes())]] for it in self._laid_out(units))
+
+        new.data.catalog.make_pass(
+            key, written, self._work, lambda done: selections.keep([key], lambda: layers(done)),
+            reads_all=bool(self._whole_over) or new.shape.packing != "concat",
+        )  # fmt: skip
+
+    @functools.cached_property
+    def _numbers(self) -> list[list[int | None]]:
+        """Those that its files had in each turn."""
+        files = self._new.data.catalog.files
+        matched = functools.cache(lambda catalog: matches(files, catalog.files))
+        return [matched(it.version.data.catalog) for it in self._turns]
 
     def _is_same(self, file: int) -> bool:
         """Whether the last version had the very blocks of it."""
@@ -110,39 +123,31 @@ class Rest:
             and blocks_of(new, file) == blocks_of(last, then)
         )
 
-    def _find_or_make(self, selections: Selections) -> Chosen:
-        def facts(version: Version) -> object:
-            it = version.record
-            rows = [it.fingerprint.digest, it.selection, it.block_tokens, version.shape.of_blocks]
-            order = [version.key, it.lanes, it.group_units, version.shape.visits, to_json(it.since)]
-            return rows if version is self._new else rows + order
-
-        def finish(done: Pass) -> None:
-            def choices() -> Iterator[list[list[Choice]]]:
-                return ([[Choice.from_bytes(read(""))]] for _, read in done.results())
-
-            selections.keep([key], choices)
-
-        turns = [
-            [facts(it), since, it.position(step), it.order(step).cuttings_before(it.position(step))]
-            for it, since, step in self._turns
-        ]
-        key = key_of("rest", facts(self._new), self._whole_over, turns)
-        files = {number: self._files[number] for number in self._written}
-        while not (chosen := selections.chosen.get(key) or selections.find(key)):
-            self._new.data.catalog.make_pass(key, files, self._work, finish)
-        selections.chosen[key] = chosen
-        return chosen
-
-    def _entries(self) -> tuple[bytes, dict[int, int]]:
-        """Those of all written blocks, and the number of each file's first."""
-        layers = [it for (it,) in self._chosen.layers] if self._chosen else []
-        kept = np.frombuffer(b"".join(it.sections or b"" for it in layers), _KEPT)
-        entries = np.zeros(len(kept), _WRITTEN)
-        entries[list(_KEPT.fields or ())] = kept
-        entries["first_byte"] = running(kept["runs"])[:-1] * _RUN_BYTES
-        firsts = running(np.array([len(it.sections or b"") // _KEPT.itemsize for it in layers]))
-        return entries.tobytes(), dict(zip(self._written, firsts.tolist(), strict=False))
+    def _laid_out(self, written: Mapping[int, NDArray[np.uint32]]) -> list[NDArray[Any]]:
+        """Each block's units, the stretches, and the last version's blocks if they are needed."""
+        new, (last, since, step) = self._new, self._turns[-1]
+        sizes, firsts, stretches, entries = new.whole.sizes(), new.first_blocks, {}, 0
+        left = functools.cache(lambda: last.order(step).rest_at(last.position(step)).sizes())
+        for file, own in new.data.entries_of.items():
+            then, done = self._numbers[-1][file], 0
+            for layer, entry in enumerate(own):
+                blocks, kind, first = sizes[firsts[entry] : firsts[entry + 1]], _core.Stretch.NEW, 0
+                if file in written:
+                    kind, first = _core.Stretch.WRITTEN, entries + done
+                    blocks[:] = written[file][done : (done := done + len(blocks))]
+                elif then is not None and self._is_spent:
+                    blocks[:] = 0
+                elif then is not None and len(blocks):
+                    kind, first = (
+                        _core.Stretch.EARLIER,
+                        last.first_blocks[last.data.entries_of[then][layer]],
+                    )
+                    blocks[:] = left()[first : first + len(blocks)]
+                stretches[entry] = firsts[entry], kind, first
+            entries += done
+        table = np.array([stretches[it] for it in range(len(stretches))], "<i8")
+        is_in_whole = since >= last.record.carried_end
+        return [sizes, table, last.whole.sizes() if is_in_whole else sizes[:0]]
 
     # The pass
 
@@ -170,11 +175,10 @@ class Rest:
         for placement in placements:  # What was given counts against the first layers that have it.
             own, units = placement.runs_of(placement.chosen.minus(counted).positive())
             counted = counted.minus(placement.chosen).positive()
-            entries, edges = np.zeros(len(units), _KEPT), own[:, 1:].astype("<u4")
-            entries["runs"], entries["units"] = np.bincount(own[:, 0], minlength=len(units)), units
-            by_block = np.split(edges, running(entries["runs"])[1:-1])
-            entries["checksum"] = list(map(zlib.crc32, by_block))
-            sections.append(entries.tobytes())
+            counts, edges = np.bincount(own[:, 0], minlength=len(units)), own[:, 1:].astype("<u4")
+            by_block = [it.tobytes() for it in np.split(edges, running(counts)[1:-1])]
+            entries = zip(units, map(len, by_block), map(zlib.crc32, by_block), strict=True)
+            sections.append(np.array(list(entries), "<u4").tobytes())
             runs.append(edges.tobytes())
         return Choice(b"".join(sections), b"".join(runs), repeats)
 
@@ -183,12 +187,13 @@ def _forgetting(given: Cover, placements: Sequence[Placement], longer_than: int 
     """Of each chosen document of that length, only the copies that were given whole."""
     if not longer_than or not placements:
         return given
-    edges = np.concatenate([np.stack(it.documents(), 1) for it in placements])
-    begins, ends = np.unique(edges[edges[:, 1] - edges[:, 0] > longer_than], axis=0).T
+    begins, ends = np.concatenate([it.documents() for it in placements], axis=1)
+    is_long = ends - begins > longer_than
+    begins, ends = distinct(begins[is_long]), distinct(ends[is_long])
     if not len(begins):
         return given
     long = Cover.of(begins, ends)
-    cuts = np.union1d(given.edges, np.concatenate([begins, ends]))
+    cuts = distinct(np.concatenate([given.edges, begins, ends]))
     levels, is_long = given.at(cuts), long.at(cuts) > 0
     least = np.minimum.reduceat(levels[is_long], np.searchsorted(cuts[is_long], begins))
     others = Cover(cuts, levels).with_levels(levels * ~is_long)

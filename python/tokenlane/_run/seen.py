@@ -5,6 +5,7 @@ import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,16 +16,24 @@ from tokenlane._run.history import History
 from tokenlane._run.placement import Placement
 from tokenlane._run.versions import Version
 from tokenlane._state.omissions import Exclusion, Omissions
-from tokenlane._support.cover import Cover, Numbers
+from tokenlane._support.cover import Cover, Numbers, distinct
 from tokenlane._support.quoting import quoted
 from tokenlane.errors import ConfigError, DataError, StorageError
 
 SCHEMA = pa.schema(
     {"_file": pa.string(), "_row": pa.int64(), "_tokens": pa.int64(), "tokens_seen": pa.int64()}
 )
-_ROWS_AT_ONCE, _FILES_AT_ONCE = 2**20, 32
+_ROWS_AT_ONCE, _FILES_AT_ONCE = 2**17, 32
 
 Holders = list[tuple[Version, int]]  # The versions that had a file, latest first, with its number.
+
+
+class _Reader(NamedTuple):
+    """A version that had a file."""
+
+    version: Version
+    placements: list[Placement]
+    excluded: list[tuple[int, range]]  # From those steps on, which rise, those rows.
 
 
 def seen_of(history: History, name: str | None, step: int) -> pa.RecordBatchReader:
@@ -72,77 +81,81 @@ class _Ledger:
     def batches(
         self, files: Sequence[_core.IndexedFile], holders: Sequence[Holders]
     ) -> Iterator[pa.RecordBatch]:
-        for file, own, lengths in zip(files, holders, _lengths(files, holders), strict=True):
-            counts = [pa.nulls(file.rows, pa.int64())] * 2
-            if lengths is not None:
-                counts = list(map(pa.array, self._count(own, lengths)))
+        for file, own, edges in zip(files, holders, _row_edges(files, holders), strict=True):
             path = pa.scalar(file.info.path.encode(errors="replace").decode())
-            for first in range(0, len(counts[0]), _ROWS_AT_ONCE):
-                some = [it.slice(first, _ROWS_AT_ONCE) for it in counts]
-                rows = np.arange(first, first + len(some[0]))
-                yield pa.record_batch([pa.repeat(path, len(rows)), rows, *some], SCHEMA)
+            count = file.rows if edges is None else len(edges) - 1
+            readers = [] if edges is None else [self._reader(*it, edges) for it in own]
+            for first in range(0, count, _ROWS_AT_ONCE):
+                rows = np.arange(first, min(first + _ROWS_AT_ONCE, count))
+                counts: Sequence[Any] = [pa.nulls(len(rows), pa.int64())] * 2
+                if edges is not None:
+                    counts = self._count(readers, first, edges[first : first + len(rows) + 1])
+                yield pa.record_batch([pa.repeat(path, len(rows)), rows, *counts], SCHEMA)
 
-    def _count(self, holders: Holders, lengths: Numbers) -> tuple[Numbers, Numbers]:
+    def _reader(self, version: Version, file: int, edges: Numbers) -> _Reader:
+        group_of, rows = (
+            functools.partial(version.data.blocks.row_group_of, file),
+            range(len(edges) - 1),
+        )
+        excluded = []
+        for it in self._exclusions.get((version, file), []):
+            spans = [rows] if it.files else [range(row, row + 1) for _, row in it.documents]
+            for _, group in it.row_groups:
+                spans.append(
+                    range(*(bisect.bisect_left(rows, n, key=group_of) for n in (group, group + 1)))
+                )
+            excluded += [(it.step, span) for span in spans]
+        return _Reader(version, version.placements(file, lambda: edges), excluded)
+
+    def _count(
+        self, readers: Sequence[_Reader], first: int, edges: Numbers
+    ) -> tuple[Numbers, Numbers]:
         """Each row's tokens, and how many of them were trained on. Neither counts an added EOS."""
-        tokens, seen = lengths.copy(), np.zeros_like(lengths)
-        edges = holders[0][0].row_edges(lengths)
-        for version, file in holders:
-            placements, ends = version.placements(file, lambda: edges), edges[1:].copy()
-            has_eos = version.data.eos is not None
-            for placement in placements if "unpad" in (version.record.chosen_by or {}) else ():
-                begins, own_ends = placement.documents()
-                rows = np.searchsorted(edges, begins, "right") - 1
-                tokens[rows], ends[rows] = own_ends - begins - has_eos, own_ends
-            until = self._excluded_from(version, file, len(lengths))
-            for step in np.unique(until).tolist():
+        tokens, ends = np.diff(edges), edges[1:].copy()
+        covers = []
+        for version, whole, excluded in readers:
+            placements = [it.within(edges[0], edges[-1]) for it in whole]
+            for it in placements if "unpad" in (version.record.chosen_by or {}) else ():
+                begins, own_ends, _ = it.chosen.ranges(edges)
+                is_here = (begins >= edges[0]) & (begins < edges[-1])
+                rows = np.searchsorted(edges, begins[is_here], "right") - 1
+                tokens[rows], ends[rows] = (own_ends - begins)[is_here], own_ends[is_here]
+            until = np.full(len(tokens) if excluded else 1, self._step)
+            for step, span in reversed(excluded):
+                until[max(span.start - first, 0) : max(span.stop - first, 0)] = step
+            for step in distinct(until).tolist():
                 trained = Cover.sum(self._trained(version, placements, step))
-                counts = np.diff(trained.before(edges))
-                if has_eos:
-                    counts -= trained.at(ends - 1) * (lengths > 0)
-                seen += counts * (until == step)
-        return tokens, seen
+                if excluded:
+                    rows = np.flatnonzero(until == step)
+                    trained = trained.times(Cover.of(edges[rows], edges[rows + 1]))
+                covers.append(trained)
+        trained = Cover.sum(covers)
+        seen = np.diff(trained.before(edges))
+        if readers[0].version.data.eos is None:
+            return tokens, seen
+        return tokens - (tokens > 0), seen - trained.at(ends - 1) * (tokens > 0)
 
     def _trained(
         self, version: Version, placements: Sequence[Placement], end: int
     ) -> Iterator[Cover]:
+        start = version.record.start
         for steps, seq_len in (it for it in self._spans if it[0].start < end):
             first, stop = steps.start, min(steps.stop, end)
             for it in placements if version.position(first) < version.position(stop) else ():
-                given = functools.partial(
-                    version.given, it, since=version.record.start, cut_at=seq_len
-                )
-                yield (
-                    given(stop).minus(given(first))
-                    if version.position(first) > version.record.start
-                    else given(stop)
-                )
-
-    def _excluded_from(self, version: Version, file: int, rows: int) -> Numbers:
-        """The step from which each row counts no more, or one for all of them."""
-        exclusions = self._exclusions.get((version, file), [])
-        until = np.full(rows if exclusions else 1, self._step)
-        group_of = functools.partial(version.data.blocks.row_group_of, file)
-        for it in reversed(exclusions):
-            until[[row for _, row in it.documents]] = it.step
-            for _, group in it.row_groups:
-                first, end = (
-                    bisect.bisect_left(range(rows), n, key=group_of) for n in (group, group + 1)
-                )
-                until[first:end] = it.step
-            if it.files:
-                until[:] = it.step
-        return until
+                yield version.given(it, stop, since=start, cut_at=seq_len)
+                edges, levels = version.given(it, first, since=start, cut_at=seq_len)
+                yield Cover(edges, -levels)
 
 
-def _lengths(
+def _row_edges(
     files: Sequence[_core.IndexedFile], holders: Sequence[Holders]
 ) -> Iterator[Numbers | None]:
-    """Those of each file's rows, or None if it is lost. A few files are read side by side."""
+    """Those of each file, or None if it is lost. A few files are read side by side."""
     first = 0
     while first < len(files):
         version, end, rows = holders[first][0][0], first + 1, files[first].rows
         while end < min(len(files), first + _FILES_AT_ONCE) and holders[end][0][0] is version:
-            if (rows := rows + files[end].rows) > 4 * _ROWS_AT_ONCE:
+            if (rows := rows + files[end].rows) > _ROWS_AT_ONCE * _FILES_AT_ONCE:
                 break
             end += 1
         yield from _read(version, [it[0][1] for it in holders[first:end]])
@@ -151,6 +164,6 @@ def _lengths(
 
 def _read(version: Version, files: list[int]) -> list[Numbers | None]:
     try:
-        return list(version.read_lengths(files))
+        return list(map(version.row_edges, version.read_lengths(files)))
     except (DataError, StorageError):
         return [None] if len(files) == 1 else [_read(version, [it])[0] for it in files]

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokenlane import _core
 from tokenlane._catalog.selections import BY_DOCUMENT
@@ -11,6 +12,7 @@ from tokenlane._run.data import Data
 from tokenlane._run.epochs import EpochPlan
 from tokenlane._run.placement import Placement
 from tokenlane._state.records import Shape, SourceRecord
+from tokenlane._state.sealed import to_json
 from tokenlane._support.cover import NOTHING, Cover, Numbers, running
 
 Rows = Callable[[], Numbers]  # Gives the edges of a file's rows among its stored tokens.
@@ -38,8 +40,7 @@ class Version:
     ) -> None:
         self.name, self.record, self.shape = name, record, shape
         self._plan, self.slot, self.data_for, self._carry = plan, slot, open_data, carry
-        self.key = [name, plan.seed, plan.shuffles]  # With its record, all that decides its order.
-        self._orders: dict[tuple[_core.Mixture, bool], _core.SourceOrder] = {}
+        self._orders: dict[tuple[_core.Mixture, bool, bool], _core.SourceOrder] = {}
         self._positions: dict[int, int] = {}
         self._left: dict[int, _core.Tape | _core.Given] = {}
 
@@ -66,21 +67,41 @@ class Version:
             self._positions[step] = self._plan.positions(step)[self.slot]
         return self._positions[step]
 
+    @property
+    def stand_in(self) -> _core.Tape:
+        """For `whole`, where only its size counts."""
+        return _core.Tape(self.record.units, self.record.group_units or 1)
+
     def first_tape(self, position: int) -> _core.Tape | None:
         """For an order from there on. Once it is used up, only its size still counts."""
         left = self.record.since and self.record.since.left
         if not left:
             return None
-        return self.carried if position < self.record.carried_end else _core.Tape(left)
+        return self.carried if position < self.record.carried_end else _core.Tape(left, left)
 
-    def order(self, step: int) -> _core.SourceOrder:
-        """It holds from that step on."""
+    def order(self, step: int, sizes: NDArray[np.uint32] | None = None) -> _core.SourceOrder:
+        """It holds from that step on.
+
+        Args:
+            sizes: Those of its blocks, which spares opening it. With none in it, the order holds
+                only for the rest that it took over.
+        """
         position, mixture = self.position(step), self._plan.mixture_at(step)
-        key = mixture, position < self.record.carried_end
+        key = mixture, position < self.record.carried_end, sizes is None
         if key not in self._orders:
-            settings = self._plan.settings_of(self.slot, self.whole, self.first_tape(position))
+            whole = self.whole if sizes is None else self.stand_in
+            if sizes is not None and len(sizes):
+                whole = _core.Tape(sizes, self.record.group_units or 1)
+            settings = self._plan.settings_of(self.slot, whole, self.first_tape(position))
             self._orders[key] = _core.SourceOrder(settings, mixture, self.slot)
         return self._orders[key]
+
+    def order_until(self, step: int) -> object:
+        """All that decides which units it has given by then, but for its data."""
+        it, plan, end = self.record, self._plan, self.position(step)
+        cuts = [(at, length) for at, length in plan.cuts_of(self.slot) if at < end]
+        picked = it.lanes, it.group_units, self.shape.visits, to_json(it.since)
+        return self.name, plan.seed, plan.shuffles, picked, cuts, end
 
     def placements(self, file: int, rows: Rows) -> list[Placement]:
         firsts, blocks = self.first_blocks, self.data.blocks
@@ -91,7 +112,9 @@ class Version:
         ]
 
     def row_edges(self, lengths: Numbers) -> Numbers:
-        return running(lengths if self.data.eos is None else lengths + (lengths > 0))
+        """It adds each EOS to the `lengths`."""
+        lengths += (lengths > 0) & (self.data.eos is not None)
+        return running(lengths)
 
     def read_lengths(self, files: list[int]) -> list[Numbers]:
         catalog = self.data.catalog

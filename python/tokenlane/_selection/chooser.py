@@ -13,7 +13,7 @@ from tokenlane._selection.shares import layers_of, sample_of
 from tokenlane._support.cover import Cover, Numbers, running
 
 if TYPE_CHECKING:
-    from tokenlane._selection.marks import Marks
+    from tokenlane._selection.marks import Marker, Marks
     from tokenlane._selection.without import Keys
 
 MarksOf = Callable[[str], "Marks"]
@@ -43,11 +43,11 @@ class Chooser:
         self._store, self._files, self._selections, self._cuts = store, files, selections, cuts
         rules = {it.rule.key: it.rule for it in selections.values() if it.rule}
         self._edges_of = {key: rule.edges_in(files) for key, rule in rules.items()}
-        self._marker = None
+        self._marker: Marker | None = None
         if any(it.goes_by_row for it in selections.values()):
-            from tokenlane._selection.marks import Marker  # It imports pyarrow.
+            from tokenlane._selection import marks  # It imports pyarrow.
 
-            self._marker = Marker(store, files, selections, keys)
+            self._marker = marks.Marker(store, files, selections, keys)
 
     @property
     def reads_all(self) -> bool:
@@ -66,12 +66,17 @@ class Chooser:
             found |= self._by_range(by_range)
         return [found[it] for it in numbers]
 
+    def _marker_of(self, number: int) -> "Marker | None":
+        marker = self._marker
+        is_needed = marker and self._files[number].tokens and not marker.leaves_whole(number)
+        return marker if is_needed else None
+
     def _early_marks(self, number: int) -> MarksOf | None:
         """Those that need no look at the tokens."""
-        file = self._files[number]
-        if not (self._marker and file.tokens) or self._marker.needs_lengths(number):
+        marker = self._marker_of(number)
+        if not marker or marker.needs_lengths(number):
             return None
-        return self._marker.mark(number, np.zeros(file.rows, np.int64))
+        return marker.mark(number, np.zeros(self._files[number].rows, np.int64))
 
     def _ranges(self, number: int, marks_of: MarksOf | None) -> dict[str, _Ranges] | None:
         """None if it is better to read every row's length. The two ways agree.
@@ -79,7 +84,7 @@ class Chooser:
         This one reads a page at each edge, and cannot see empty rows.
         """
         file, found = self._files[number], {}
-        if self._cuts or (self._marker and not marks_of):
+        if self._cuts or (self._marker_of(number) and not marks_of) or not file.tokens:
             return None
         for name, selection in self._selections.items():
             marks = marks_of and marks_of(name)
@@ -127,8 +132,8 @@ class Chooser:
     def _by_row(self, number: int, lengths: Numbers, marks_of: MarksOf | None) -> dict[str, bytes]:
         file, bins = self._files[number], {}
         found: dict[str, bytes] = {}
-        if self._marker and file.tokens:
-            marks_of = marks_of or self._marker.mark(number, lengths)
+        if marker := self._marker_of(number):
+            marks_of = marks_of or marker.mark(number, lengths)
         for name, selection in self._selections.items():
             kept, left_out, real, times = (
                 marks_of(name) if marks_of else (lengths > 0, 0, None, None)

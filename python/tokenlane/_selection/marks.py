@@ -52,6 +52,14 @@ class Marker:
         self._masks = {it.unpad for it in selections.values() if it.unpad}
         self._needed(self._open(next(number for number, it in enumerate(files) if it.tokens)))
 
+    def leaves_whole(self, number: int) -> bool:
+        """Whether that is clear with no look at the file."""
+        path = self._files[number].info.path
+        has_rules = (
+            self._conditions or self._masks or any(it.times for it in self._selections.values())
+        )
+        return not has_rules and not any(it.may_match(path) for it in self._lists.values())
+
     def needs_lengths(self, number: int) -> bool:
         return bool(self._masks) or "_tokens" in self._needed(self._open(number))
 

@@ -14,6 +14,7 @@ from tokenlane._selection.columns import FileColumns
 from tokenlane._selection.key_list import KeyList
 from tokenlane._selection.named_files import ends_of, plain_name, stray_names
 from tokenlane._storage.access import Access
+from tokenlane._support.cover import distinct
 from tokenlane._support.quoting import quoted
 from tokenlane.errors import ConfigError
 
@@ -45,6 +46,11 @@ class Keys:
     @property
     def names_files(self) -> bool:
         return "_file" in self._list.names
+
+    def may_match(self, path: str) -> bool:
+        """Whether any of its keys can be of that file."""
+        is_named = bool(self._table.num_rows and self._files.keys() & ends_of(path))
+        return is_named or not self.names_files
 
     def check_files(self, paths: Sequence[str]) -> None:
         """Raises ConfigError if some `_file` could mean several of those, or a copy of one."""
@@ -136,7 +142,7 @@ class _Lookup:
         names = self._keys.column_names
         numbered = rows.select(names).append_column("\0", pa.array(np.arange(len(rows))))
         numbered = numbered.drop_null()
-        hashes = np.unique(_hashes(numbered.select(names)))
+        hashes = distinct(_hashes(numbered.select(names)))
         first = self._sorted.searchsorted(hashes)
         counts = self._sorted.searchsorted(hashes | _ROW_MASK, "right") - first
         places = np.repeat(first - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())

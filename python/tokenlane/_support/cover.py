@@ -16,6 +16,12 @@ def running(sizes: NDArray[Any]) -> Numbers:
     return starts
 
 
+def distinct(numbers: Numbers) -> Numbers:
+    """As `np.unique`, but many times as fast where they come in rising runs."""
+    numbers = np.sort(numbers, kind="stable")
+    return numbers.compress(np.diff(numbers, append=numbers[-1:] + 1) != 0)
+
+
 class Cover(NamedTuple):
     """How often some ranges cover each number from 0 on.
 
@@ -33,7 +39,9 @@ class Cover(NamedTuple):
 
     @classmethod
     def sum(cls, covers: Iterable["Cover"]) -> Self:
-        each = list(covers)
+        each = [it for it in covers if it.levels.any()]
+        if len(each) == 1:
+            return cls(*each[0])
         steps = [np.diff(it.levels, prepend=0) for it in each]
         return cls._stepping([it.edges for it in each], steps)
 
@@ -56,6 +64,10 @@ class Cover(NamedTuple):
     def minus(self, other: "Cover") -> Self:
         return self.sum([self, Cover(other.edges, -other.levels)])
 
+    def times(self, other: "Cover") -> Self:
+        edges = distinct(np.concatenate([self.edges, other.edges]))
+        return type(self)(edges, edges).with_levels(self.at(edges) * other.at(edges))
+
     def positive(self) -> Self:
         return self.with_levels(np.maximum(self.levels, 0))
 
@@ -72,8 +84,8 @@ class Cover(NamedTuple):
         """The beginnings, ends and levels of all that it covers, also parted at the `cuts`."""
         edges, levels = self
         if cuts is not None:
-            edges = np.sort(np.concatenate([edges, cuts]), kind="stable")
-            edges = edges[np.append(edges[1:] != edges[:-1], True)]
+            first, end = np.searchsorted(cuts, [edges[np.argmax(levels != 0)], edges[-1]])
+            edges = distinct(np.concatenate([edges, cuts[first:end]]))
             levels = self.at(edges)
         covered = np.flatnonzero(levels)
         return edges[covered], edges[covered + 1], levels[covered]
