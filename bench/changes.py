@@ -1,8 +1,10 @@
 """Changes of course at scale: opening after fifty, a thousand set_weights, and what was seen."""
 
 import argparse
+import functools
 import itertools
 import logging
+import pickle
 import random
 import tempfile
 import time
@@ -23,13 +25,13 @@ FILES, CHANGES = 10_000, 50  # Of a billion tokens each.
 KINDS = ("files added", "without", "weights", "files added", "files removed")
 
 
-def loader_of(sources: dict[str, dict[str, Any]], seq_len: int, cache: str) -> Loader:
+def loader_of(sources: dict[str, dict[str, Any]], seq_len: int, cache: Path) -> Loader:
     opened = {name: Source(**it) for name, it in sources.items()}
     job = {"global_batch_size": 2**23 // seq_len, "rank": 0, "world_size": 256}
     return Loader(opened, seq_len, **job, cache_dir=cache)
 
 
-def open_after(sources: dict[str, Any], seq_len: int, cache: str, state: bytes) -> list[float]:
+def open_after(sources: dict[str, Any], seq_len: int, cache: Path, state: bytes) -> list[float]:
     """Seconds to open and to resume, up to a plan of the first step, and the growth of memory."""
     before, start = peak_memory(), time.perf_counter()
     loader = loader_of(sources, seq_len, cache)
@@ -39,7 +41,7 @@ def open_after(sources: dict[str, Any], seq_len: int, cache: str, state: bytes) 
     return [opened - start, time.perf_counter() - opened, peak_memory() - before]
 
 
-def fifty_changes(count: int) -> None:
+def change_fifty_times(count: int, out: Path) -> None:
     """All in the first epoch, of which they go through 60%. Two of them double `seq_len`."""
     folder = corpora.linked(corpora.made("thousand-row-groups", thousand_row_groups), FILES + 1000)
     files, rng = iter(sorted(map(str, corpora.files_in(folder)))), random.Random(0)
@@ -48,42 +50,39 @@ def fifty_changes(count: int) -> None:
         f"s{number}": {"path": list(itertools.islice(files, size)), "weight": 1}
         for number, size in enumerate(sizes)
     }
-    with tempfile.TemporaryDirectory() as cache:
-        seq_len, seconds = 4096, []
-        loader = loader_of(sources, seq_len, cache)
-        steps = int(0.6 * len(loader)) // CHANGES
-        for number in range(CHANGES):
-            loader.seek(loader.step + steps)
-            state, kind, source = (
-                loader.checkpoint(),
-                KINDS[number % 5],
-                rng.choice([*sources.values()]),
-            )
-            if number in (22, 42):
-                seq_len *= 2
-            elif kind == "files added":
-                source["path"] = source["path"] + list(itertools.islice(files, 37))
-            elif kind == "files removed":
-                source["path"] = source["path"][:-3]
-            elif kind == "without":
-                listed = {"_file": source["path"][number : number + 4] * 500}
-                source["without"] = pa.table(listed | {"_row": rng.sample(range(10**6), 2000)})
-            else:
-                source["weight"] = rng.uniform(0.9, 1.1)
-            start = time.perf_counter()
-            loader = loader_of(sources, seq_len, cache)
-            loader.resume(state, allow_changes=True, partly_read="rest")
-            seconds.append(time.perf_counter() - start)
-        state = loader.checkpoint()
+    seq_len, seconds = 4096, []
+    loader = loader_of(sources, seq_len, out)
+    steps = int(0.6 * len(loader)) // CHANGES
+    for number in range(CHANGES):
+        loader.seek(loader.step + steps)
+        state, kind, source = loader.checkpoint(), KINDS[number % 5], rng.choice([*sources.values()])
+        if number in (22, 42):
+            seq_len *= 2
+        elif kind == "files added":
+            source["path"] = source["path"] + list(itertools.islice(files, 37))
+        elif kind == "files removed":
+            source["path"] = source["path"][:-3]
+        elif kind == "without":
+            listed = {"_file": source["path"][number : number + 4] * 500}
+            source["without"] = pa.table(listed | {"_row": rng.sample(range(10**6), 2000)})
+        else:
+            source["weight"] = rng.uniform(0.9, 1.1)
         del loader
-        opened, resumed, memory = medians(
-            in_new_process, open_after, sources, seq_len, cache, state
-        )
+        start = time.perf_counter()
+        loader = loader_of(sources, seq_len, out)
+        loader.resume(state, allow_changes=True, partly_read="rest")
+        seconds.append(time.perf_counter() - start)
+    (out / "run.pickle").write_bytes(pickle.dumps((sources, seq_len, loader.checkpoint(), seconds)))
+
+
+def fifty_changes(count: int) -> None:
+    cache = corpora.made(f"fifty-changes-{count}", functools.partial(change_fifty_times, count))
+    sources, seq_len, state, seconds = pickle.loads((cache / "run.pickle").read_bytes())
+    opened, resumed, memory = medians(in_new_process, open_after, sources, seq_len, cache, state)
     print(f"\nTen trillion tokens in {count} sources, after {CHANGES} changes")
     print(f"  seconds for a change: median {np.median(seconds):.1f}, most {max(seconds):.1f}")
-    print(
-        f"  checkpoint {len(state) / 1e3:.0f} kB, memory {memory / 1e6:,.0f} MB, opening alone {opened:.1f} s"
-    )
+    print(f"  checkpoint {len(state) / 1e3:.0f} kB, memory {memory / 1e6:,.0f} MB")
+    print(f"  seconds to open with no resume: {opened:.1f}")
     report("  seconds to open and resume", opened + resumed, 10, at_most=True)
 
 

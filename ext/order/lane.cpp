@@ -53,11 +53,19 @@ Lane::Place Lane::place_at(int64_t turn) {
 }
 
 Lane::Place Lane::place_of(int64_t row) const {
-  const int64_t set = row / visits_;
-  const int64_t sweep = (row + visits_ - row_of(set, 0)) % visits_;
-  const Visit own = visit((sweep * groups_.size()) + rank_of(row), 0);
-  const int64_t slot = own.order.place_of(set - own.first_set);
+  const Visit own = visit(visit_of(row), 0);
+  const int64_t slot = own.order.place_of((row / visits_) - own.first_set);
   return {own.slots.holds(slot) ? own.number : last_visit(), slot};
+}
+
+bool Lane::is_before(int64_t row, Place place) const {
+  const int64_t number = visit_of(row);
+  return number != 0 && number != place.visit ? number < place.visit : place_of(row) < place;
+}
+
+int64_t Lane::visit_of(int64_t row) const {
+  const int64_t sweep = (row + visits_ - row_of(row / visits_, 0)) % visits_;
+  return (sweep * groups_.size()) + rank_of(row);
 }
 
 void Lane::sets_before(Range rows, Place place, const auto& show) const {

@@ -51,6 +51,7 @@ class Lane {
   // The turn may be the one after the last.
   Place place_at(int64_t turn);
   [[nodiscard]] Place place_of(int64_t row) const;
+  [[nodiscard]] bool is_before(int64_t row, Place place) const;
   // How many of `rows`, which begin in one group, come before that place.
   [[nodiscard]] int64_t count_before(Range rows, Place place) const;
   // Calls `show(row)` for each of those.
@@ -65,6 +66,8 @@ class Lane {
   [[nodiscard]] Range sets_in(Range rows, int64_t sweep) const;
   // Where in each sweep the row's group comes.
   [[nodiscard]] int64_t rank_of(int64_t row) const;
+  // The number of the visit that it is a slot of.
+  [[nodiscard]] int64_t visit_of(int64_t row) const;
   [[nodiscard]] Visit visit(int64_t number, int64_t first_turn) const;
   // Calls `show(sets, sweep)` for the sets whose rows, of those in one group, come before `place`.
   void sets_before(Range rows, Place place, const auto& show) const;

@@ -2,24 +2,37 @@
 
 #include <algorithm>
 
+#include "support/parallel.h"
+
 namespace tokenlane::order {
 namespace {
+
+constexpr int64_t kBlocksAtOnce = 1 << 16;
+constexpr int kThreads = 4;
 
 // The units before the first row went with the last row of the epoch before.
 std::shared_ptr<const BlockStarts> starts_of_rest(const Given& given) {
   const Epoch& epoch = given.epoch();
   const Tape& tape = epoch.tape();
-  BlockStarts starts{0};
-  int64_t rows_given = 0;
-  for (int64_t block = 0; block < tape.blocks().end; ++block) {
-    const int64_t end = tape.block(block).end;
-    const Range rows = epoch.rows_in(tape.block(block));
-    rows_given += given.count_in(rows);
-    int64_t units = std::min(end, epoch.units_of(0).begin) + (rows_given * epoch.length());
-    if (rows.end > 0 && given.has(rows.end - 1)) {
-      units -= std::max<int64_t>(epoch.units_of(rows.end - 1).end - end, 0);
+  const int64_t blocks = tape.blocks().end;
+  // For each block, the given rows that begin in it, and what the last of them has past its end.
+  std::vector<int32_t> rows_given(blocks);
+  BlockStarts starts(blocks + 1);
+  const auto count = [&](int64_t part, const Workspace& /*workspace*/) {
+    const Range some = tape.blocks().within({part * kBlocksAtOnce, (part + 1) * kBlocksAtOnce});
+    for (int64_t block = some.begin; block < some.end; ++block) {
+      const Range rows = epoch.rows_in(tape.block(block));
+      rows_given[block] = static_cast<int32_t>(given.count_in(rows));
+      const int64_t past = epoch.units_of(rows.end - 1).end - tape.block(block).end;
+      starts[block + 1] = rows.end > 0 && past > 0 && given.has(rows.end - 1) ? past : 0;
     }
-    starts.push_back(end - units);
+  };
+  run_parallel(divide_up(blocks, kBlocksAtOnce), kThreads, [](int64_t /*done*/) {}, count);
+  int64_t units = 0;
+  for (int64_t block = 0; block < blocks; ++block) {
+    const int64_t end = tape.block(block).end;
+    units += rows_given[block] * epoch.length();
+    starts[block + 1] += end - std::min(end, epoch.units_of(0).begin) - units;
   }
   return std::make_shared<BlockStarts>(std::move(starts));
 }
@@ -43,7 +56,7 @@ const Given::Reached& Given::reached(int32_t lane) const {
 bool Given::has(int64_t row) const {
   if (row >= epoch_->rows()) return false;
   const Reached& own = reached(epoch_->lanes().part_at(row));
-  return own.lane->place_of(row) < own.place;
+  return own.lane->is_before(row, own.place);
 }
 
 void Given::by_lane(Range rows, const auto& show) const {

@@ -23,7 +23,7 @@ struct Sought {
   std::function<LargeVector<int64_t>(Range)> edges_in;
   std::stop_token stop;
   // In place of `units`, where a tape has only fragments of the block.
-  std::function<std::vector<Range>(const Fragments&)> units_among = {};
+  std::function<std::vector<Range>(const Fragments&)> units_among;
 };
 
 // Makes sequence number i a pure function of the data's counts, the settings and i. It is
