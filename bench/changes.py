@@ -55,7 +55,11 @@ def change_fifty_times(count: int, out: Path) -> None:
     steps = int(0.6 * len(loader)) // CHANGES
     for number in range(CHANGES):
         loader.seek(loader.step + steps)
-        state, kind, source = loader.checkpoint(), KINDS[number % 5], rng.choice([*sources.values()])
+        state, kind, source = (
+            loader.checkpoint(),
+            KINDS[number % 5],
+            rng.choice([*sources.values()]),
+        )
         if number in (22, 42):
             seq_len *= 2
         elif kind == "files added":
@@ -134,9 +138,8 @@ def seen() -> None:
         ]
         for name, path, packing, changes in cases:
             rate, memory = medians(in_new_process, seen_rate, path, packing, changes)
-            print(
-                f"\nseen: 20 million documents in {name}, {packing}, {changes} changes: {memory / 1e6:.0f} MB"
-            )
+            print(f"\nseen: 20 million documents in {name}, {packing}, {changes} changes")
+            print(f"  MB of memory: {memory / 1e6:.0f}")
             report("  million documents a second", rate / 1e6, 10)
 
 

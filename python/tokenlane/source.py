@@ -14,7 +14,7 @@ from tokenlane._config.checks import check_name
 from tokenlane._config.old_pickles import old_source
 from tokenlane._config.paths import PathName, Paths, check_paths
 from tokenlane._config.schedule import Schedule
-from tokenlane._config.source_parts import MOST_COPIES, Hints, Selection, check_dtype
+from tokenlane._config.source_parts import MAX_KEYS, MOST_COPIES, Hints, Selection, check_dtype
 from tokenlane._config.spec import Converted, Kind, Spec, setting
 from tokenlane._storage.options import given_options
 from tokenlane._support.quoting import quoted
@@ -98,9 +98,14 @@ def _check_without(name: str, without: Any) -> Any:
         )
     import pyarrow
 
-    from tokenlane._selection.key_list import table_of
-
-    return without if isinstance(without, pyarrow.Table) else table_of(without)
+    if isinstance(without, pyarrow.Table):
+        return without
+    reader, batches, rows = pyarrow.RecordBatchReader.from_stream(without), [], 0
+    for batch in reader:
+        batches.append(batch)
+        if (rows := rows + len(batch)) > MAX_KEYS:  # It is then refused when it is opened.
+            break
+    return pyarrow.Table.from_batches(batches, reader.schema)
 
 
 def _check_holdout(name: str, share: Any) -> Fraction:

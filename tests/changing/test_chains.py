@@ -89,7 +89,9 @@ class Oracle:
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("CHAINS", 24))))
-def test_no_token_is_lost_or_repeated_and_each_is_accounted_for(corpus, seed, tmp_path, monkeypatch):
+def test_no_token_is_lost_or_repeated_and_each_is_accounted_for(
+    corpus, seed, tmp_path, monkeypatch
+):
     monkeypatch.setattr("tokenlane._run.seen._ROWS_AT_ONCE", 7 + seed)
     rng, oracle, state, sequences = random.Random(seed), Oracle(corpus), None, []
     fixed = {"eos": rng.choice([None, EOS]), "shuffle": seed % 8 != 7, "cache_dir": tmp_path}

@@ -1,4 +1,4 @@
-"""Other files and other rows at a resume: what they cost, what they keep out, and what they need."""
+"""Other files and other rows at a resume: what they cost, keep out and need."""
 
 import itertools
 import os
@@ -161,6 +161,24 @@ def test_the_index_alone_lets_another_cluster_go_on(corpus, tmp_path):
     }
     lost = {("part-1.parquet", row): None for row in range(25)}
     assert found == trained | lost
+
+
+def test_an_index_that_is_written_again_keeps_what_it_had(corpus, tmp_path):
+    job = JOB | {"index": tmp_path / "run.index"}
+    Loader(Source(corpus.paths, where="score > 1"), **JOB).save_index(job["index"])
+    first, state = run(once(corpus.paths, where="score > 1"), 1, 9, **job)
+    for where in ("score > 2", "score > 3"):
+        Loader(Source(corpus.paths, where=where), **job).save_index(job["index"])
+    source = once(corpus.paths, where="score > 3")
+    rest, _ = run(source, 1, 10**6, state, **job, cache_dir=tmp_path / "empty")
+    assert Counter(tokens_of(rest)) == epoch_of(source) - Counter(tokens_of(first))
+
+
+def test_what_was_trained_on_cannot_be_held_out_by_a_new_source(corpus):
+    _, state = run(Source(corpus.paths), 1, 9, **JOB)
+    sources = {"default": corpus.paths, "new": Source(corpus.paths[0], holdout=0.2)}
+    with pytest.warns(match="in both"), pytest.raises(CheckpointError, match="may have trained on"):
+        Loader(sources, **JOB).resume(state, allow_changes=True)
 
 
 @pytest.mark.parametrize("change", [{"without": pa.table({"id": [1, 2]})}, {"times": 2}])

@@ -99,7 +99,8 @@ def test_a_thousand_calls_leave_the_checkpoint_small(sources):
     loader, rng = Loader(many, **JOB), random.Random(0)
     for _ in itertools.islice(loader.stream(), 1000):
         loader.set_weights({name: rng.random() for name in many})
-    assert len(state := loader.checkpoint()) < 10 * 1000 * len(many)
+    state = loader.checkpoint()
+    assert len(state) < 10 * 1000 * len(many)
     again = Loader(many, **JOB)
     again.resume(state)
     assert (again.checkpoint(), take(again, 3)) == (state, take(loader, 3))

@@ -182,6 +182,7 @@ def test_a_list_for_the_files_in_another_place_is_refused(corpus, tmp_path, carr
 
 def test_a_list_that_is_too_long_is_refused_before_it_is_read(scored, tmp_path, monkeypatch):
     monkeypatch.setattr(key_list, "MAX_KEYS", 1000)
+    monkeypatch.setattr("tokenlane.source.MAX_KEYS", 1000)
     table = pa.table({"_row": range(1001)})
     damaged = write(tmp_path / "bad.parquet", table.to_pydict())
     damaged.write_bytes(b"PAR1" + bytes(500) + damaged.read_bytes()[504:])

@@ -104,7 +104,7 @@ def test_no_fixture_is_left_out():
     inputs = ["shards/texts.jsonl", "pickles/bad_rows.csv"]
     batches = [it.replace(".checkpoint", ".batches.json") for it in CHECKPOINTS]
     known = {*CHECKPOINTS, *DATA, *INDEXES, RUN_INDEX, *UNFINISHED, *PICKLES, FIRST_PICKLE, SAMPLED}
-    known |= {*LOADERS, *inputs, *batches, "table/batches.json"}
+    known |= {*LOADERS, *inputs, *batches, "table/batches.json", "versions"}
     files = [it.relative_to(FIXTURES) for it in FIXTURES.rglob("*") if it.is_file()]
     assert [it for it in files if known.isdisjoint(map(str, [it, *it.parents]))] == []
     assert [it for it in known if not (FIXTURES / it).exists()] == []

@@ -34,6 +34,7 @@ from tokenlane._catalog.selections import BY_DOCUMENT, Need, Selections
 from tokenlane._config.paths import is_remote
 from tokenlane._config.ranks import Ranks, advise
 from tokenlane._config.source_parts import NO_HINTS, Hints, Selection
+from tokenlane._selection.chosen import Chosen
 from tokenlane._state.fingerprint import Fingerprint
 from tokenlane._storage.access import Access, find_file
 from tokenlane._storage.globs import split_glob
@@ -213,6 +214,19 @@ class Catalogs:
         }
         chosen = {key: it for of in indexes for key, it in self._opened[of].chosen.items()}
         aliases = {key: it for of in self._opened.values() for key, it in of.aliases.items()}
+        digests = {fingerprint_of(it.files).digest for it in indexes.values()}
+        moved = {key for of in self._opened.values() for key in of.moved}
+        for given in self._saved:  # A run that has changed course needs what came before.
+            if not (info := find_file(self.storage, given)):  # It may have been written anew, too.
+                continue
+            saved = RunIndex(self.storage, info)
+            for index in filter(None, map(saved.index, saved.keys)):
+                if (digest := fingerprint_of(index.files).digest) not in digests:
+                    indexes.setdefault(key_of("recalled", digest), index)
+            for alias, key in saved.aliases.items():
+                if key not in moved and (place := saved.selection(key)):
+                    aliases.setdefault(alias, key)
+                    chosen.setdefault(key, Chosen(self.storage, *place))
         sources = {
             name: {"paths": it.paths, "hints": vars(it.hints), "index": self._keys[name]}
             for name, it in sorted(self._places.items())

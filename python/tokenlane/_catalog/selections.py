@@ -50,13 +50,16 @@ class Selections:
     ) -> None:
         self.catalog = catalog
         self.chosen: dict[str, Chosen] = {}  # By key.
+        self.rests: set[str] = set()  # The keys of those that are the rest of an epoch.
+        self.moved: set[str] = set()  # The keys that some of those had before a move.
         self._saved, self._earlier = saved, earlier
         self._keys: dict[str | int, Keys] = {}
 
     @property
     def aliases(self) -> dict[str, str]:
         """The key of each that is chosen, by the one that a checkpoint leads to."""
-        return {self._alias(it.digest): key for key, it in self.chosen.items() if it.digest}
+        named = ((key, it.digest) for key, it in self.chosen.items())
+        return {key if key in self.rests else self._alias(it): key for key, it in named if it}
 
     def files(self, selection: Selection) -> list[_core.IndexedFile]:
         """The catalog's, as a prepared selection leaves them. Then their further layers."""
@@ -169,7 +172,9 @@ class Selections:
     def has(self, need: Need) -> bool:
         key = self._key(need.selection)
         if key not in self.chosen:
-            before_move = self._earlier and self.find(self._key(need.selection, self._earlier))
+            earlier_key = self._key(need.selection, self._earlier)
+            if before_move := earlier_key != key and self.find(earlier_key):
+                self.moved.add(earlier_key)
             if found := before_move or self.find(key):
                 self.chosen[key] = found
         return key in self.chosen and (

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 MOST_COPIES = 64
+MAX_KEYS = 50_000_000  # In `without`.
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,8 @@ class Course:
                 self.changed[name] = differences
             if name not in saved.weights.values[0] or name in self.changed:
                 self._refuse_leak(source)
+        for name in corpus.sources.keys() - saved.sources.keys():
+            self._refuse_late_holdout(corpus.sources[name])
         if self.changed and not allow_changes:
             raise CheckpointError(
                 f"this loader differs from the checkpoint: {'; '.join(self._told())}. {_ALLOW}"
@@ -122,6 +124,17 @@ class Course:
                         f"that the checkpoint's source {holder!r} holds out. Give it "
                         f"holdout={float(it.holdout)}."
                     )
+
+    def _refuse_late_holdout(self, added: OpenSource) -> None:
+        """It must not hold out what a source that stays may have trained on."""
+        share = holdouts.share_withheld(added.selection)
+        for name in self.changed if share else ():
+            old, marks = self._saved.sources[name], self._corpus.sources[name].catalog.file_marks()
+            if share and share > (old.holdout or 0) and {*marks} & {*added.catalog.file_marks()}:
+                raise CheckpointError(
+                    f"source {added.name!r} holds out documents that source {name!r} may have "
+                    f"trained on. Give it a holdout of at most {float(old.holdout or 0):g}."
+                )
 
     def _advice_on_files(self) -> str:
         digests = {it.fingerprint.digest for it in self._saved.sources.values()}

@@ -51,6 +51,7 @@ class Rest:
         while not (chosen := selections.chosen.get(key) or selections.find(key)):
             self._make(selections, key)
         selections.chosen[key] = chosen
+        selections.rests.add(key)
         return chosen
 
     def tape(self, kept: Chosen) -> _core.Tape:
@@ -79,8 +80,8 @@ class Rest:
         new, last, files = self._new, self._turns[-1].version, self._new.data.catalog.files
         if last.data.eos != new.data.eos:
             raise CheckpointError(
-                f"source {new.name!r} had files that {'lack' if last.data.eos is not None else 'have'} "
-                "their EOS, unlike those that it has now. Give the new files as another source."
+                f"the files of source {new.name!r} store their EOS only before or only after the "
+                "change. Give the new files as another source."
             )
         written = {
             number: file

@@ -84,7 +84,8 @@ def refuse_other_counts(name: str, saved: SourceRecord, ours: SourceRecord, wher
             f"source {name!r} ({where}) has other rows than the checkpoint chose: {ours.tokens:,} "
             f"tokens against {saved.tokens:,}. Give the where, without, holdout and unpad that the "
             "run began with, and the same holdouts on any other source of these files. Whole "
-            "epochs and order 1 can only leave out more with exclude()."
+            "epochs and order 1 can only leave out more with exclude(). Before 0.2.0, NaN met any "
+            "lower bound in where: if so, add `OR isnan(column)`."
         )
     if (saved.tokens, saved.units) != (ours.tokens, ours.units):
         raise CheckpointError(

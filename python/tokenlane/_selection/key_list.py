@@ -13,11 +13,11 @@ import pyarrow as pa
 from pyarrow import compute, csv, parquet
 
 from tokenlane import _core
+from tokenlane._config.source_parts import MAX_KEYS
 from tokenlane._storage.access import StoreFile, find_file
 from tokenlane._support.quoting import quoted
 from tokenlane.errors import ConfigError, StorageError
 
-MAX_KEYS = 50_000_000
 _ROWS_AT_ONCE = 2**16
 _BYTES_AT_ONCE = 2**21
 # A quotation mark counts only at the start of a value.
@@ -131,16 +131,6 @@ class KeyList:
             raise ConfigError(
                 f"{self.name}: is neither Parquet nor CSV in UTF-8: {error}. Save it as one."
             ) from None
-
-
-def table_of(stream: Any) -> pa.Table:
-    """Of an Arrow stream. It stops once that is past the limit, which `KeyList` then refuses."""
-    reader, batches, rows = pa.RecordBatchReader.from_stream(stream), [], 0
-    for batch in reader:
-        batches.append(batch)
-        if (rows := rows + len(batch)) > MAX_KEYS:
-            break
-    return pa.Table.from_batches(batches, reader.schema)
 
 
 def _whole_lines(file: StoreFile) -> Iterator[bytes]:

@@ -17,7 +17,7 @@ from tokenlane.source import STORAGE_OPTIONS
 
 DATA = "The data"
 STEPS = "Steps and ranks"
-ORDER = "The order, which is fixed for a run"
+ORDER = "The order"
 BATCH = "What a batch holds"
 RESOURCES = "Resources, which never change a batch"
 
