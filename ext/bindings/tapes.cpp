@@ -103,10 +103,10 @@ void bind_tapes(nb::module_& module) {
              "given"_a.none(), "written"_a, "runs"_a, "store"_a, "counts_tokens"_a);
 
   nb::class_<order::SourceSettings>(module, "SourceSettings")
-      .def(nb::init<SharedTape, std::string, uint64_t, bool, int32_t, int32_t, SharedTape,
-                    int64_t>(),
-           "tape"_a, "name"_a, "seed"_a, "shuffle"_a, "lanes"_a, "visits"_a,
-           "carried"_a.none() = nb::none(), "carried_end"_a = 0);
+      .def(nb::init<SharedTape, std::string, uint64_t, bool, int32_t, int32_t, SharedTape, int64_t,
+                    bool>(),
+           "tape"_a, "name"_a, "seed"_a, "shuffle"_a, "lanes"_a, "visits"_a, "carried"_a.none(),
+           "carried_end"_a, "is_over"_a);
   nb::class_<Source>(module, "SourceOrder")
       .def(nb::init<order::SourceSettings, const order::Mixture&, int32_t>(),
            nb::call_guard<WithoutGil>())

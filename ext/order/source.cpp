@@ -17,7 +17,8 @@ Source::Source(SourceSettings settings, const Mixture& mixture, int32_t number)
   for (auto leg = legs.begin(); leg != legs.end(); ++leg) {
     const int64_t position = leg->positions[number];
     const int64_t length = mixture.stage_of(*leg).length;
-    const bool is_idle = leg + 1 != legs.end() && leg[1].positions[number] == position;
+    const bool is_idle = leg + 1 == legs.end() ? settings_.is_over && !cuttings_.empty()
+                                               : leg[1].positions[number] == position;
     if (is_idle) continue;
     if (cuttings_.empty() && settings_.carried) {
       cuttings_.push_back(

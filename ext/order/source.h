@@ -23,6 +23,7 @@ struct SourceSettings {
   // If it goes on from what it was before a change: the rest of that epoch, and where it ends.
   std::shared_ptr<const Tape> carried = nullptr;
   int64_t carried_end = 0;
+  bool is_over = false;  // Whether the source has since become another version.
 };
 
 // Epoch e lies at the positions from e times the source's size. Immutable.

@@ -7,6 +7,7 @@ namespace tokenlane::order {
 Tape::Tape(std::shared_ptr<const BlockStarts> starts, int64_t group_units)
     : starts_(std::move(starts)), group_starts_(starts_), group_units_(group_units) {
   BlockStarts joined{0};
+  joined.reserve(starts_->size());  // Pages that are never touched take no memory.
   for (int64_t number = 1; number < blocks().end; ++number) {
     // A block joins the group before it if that brings the group nearer to its size.
     const Range units = block(number);

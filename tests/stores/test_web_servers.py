@@ -107,7 +107,7 @@ def test_a_web_page_in_place_of_a_folders_is_no_empty_folder(site, folder):
 
 def test_no_message_shows_a_proxys_password(site):
     proxy = site.proxy.endpoint.replace("://", "://me:hush@")
-    with pytest.raises(StorageError, match="CONNECT") as caught:
+    with pytest.raises(StorageError, match=r"ProxyError.*proxy variables") as caught:
         open_loader("https://127.0.0.1:9/a", {"proxy": proxy})
     assert "hush" not in str(caught.value)
 

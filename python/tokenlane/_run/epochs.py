@@ -130,7 +130,8 @@ class EpochPlan(abc.ABC):
     ) -> _core.SourceSettings:
         name, it = self.slots[slot]
         order = self.seed, self.shuffles, it.lanes or 1, self._start.shape_of(it).visits_of(it)
-        return _core.SourceSettings(tape, name, *order, carried, it.carried_end)
+        is_over = slot != self.slot_of(name)
+        return _core.SourceSettings(tape, name, *order, carried, it.carried_end, is_over)
 
     def with_holes(self, step: int) -> list[str]:
         """The sources whose epochs have cut rows out of more than a few unfinished documents."""

@@ -186,7 +186,7 @@ class Chosen:
     def _read(self, begin: int, end: int) -> bytes:
         if begin < 0:
             raise self._damaged()
-        return self.runs.read(self.store, _core.Range(begin, end))
+        return self.runs.read(self.store, _core.Range(begin, end)) if begin < end else b""
 
     def _damaged(self) -> DataError:
         return DataError(f"{self.info.path}: its selection is damaged. Delete it and start again.")

@@ -137,4 +137,8 @@ def _reply_in(error: Any) -> tuple[int, Mapping[str, str]] | None:
         statuses.append(vars(error).get("code"))
         headers = getattr(response or error, "headers", None)
     status = next((it for it in statuses if isinstance(it, int) and 400 <= it < 600), None)
-    return None if status is None else (status, headers or {})
+    is_of_proxy = "Proxy" in type(error).__name__ and status not in (
+        403,
+        407,
+    )  # It refused a tunnel.
+    return None if status is None or is_of_proxy else (status, headers or {})
