@@ -131,6 +131,22 @@ struct Job {
 
 }  // namespace
 
+TEST_CASE("steering at any step does not change the batches") {
+  Job job;
+  job.settings.sources = 2;
+  for (const Trouble& trouble : {kLocal, kRemote}) {
+    for (const int64_t budget : {job.budget_of(3), 64 * kMiB}) {
+      Loading steady = job.start(kLocal, 1);
+      Loading steered = job.start(trouble, 3, budget);
+      for (int64_t step = 0; const auto batch = steady.next(); ++step) {
+        for (int64_t times = step % 3; times > 0; --times) REQUIRE(steered.steer(step));
+        REQUIRE(contents_of(*steered.next()) == contents_of(*batch));
+      }
+      CHECK(steered.next() == nullptr);
+    }
+  }
+}
+
 TEST_CASE("threads, budget and a slow store do not change the batches") {
   for (const Packing packing : {Packing::kConcat, Packing::kRows, Packing::kBestFit}) {
     const Job job(packing);

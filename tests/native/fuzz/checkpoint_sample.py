@@ -22,8 +22,16 @@ def sample_loaders(folder):
     wounded.exclude([(a, 3)], row_groups=[(b, 0)])
     next(wounded.stream())
     wounded.skip(1)
+    first = tokenlane.Loader(mixture, batch_size=2, **shared)
+    first.seek(3)
+    changed = tokenlane.Loader(mixture | {"b": tokenlane.Source([a, b], 1)}, batch_size=2, visits=2, **shared)
+    changed.resume(first.checkpoint(), allow_changes=True)
+    for step in range(4, 24):
+        changed.seek(step)
+        changed.set_weights({"a": step, "b": 1})
     return [
         wounded,
+        changed,
         tokenlane.Loader(
             a, batch_size=3, packing="rows", truncate=True, whole_epochs=True, **shared
         ),

@@ -18,16 +18,17 @@ std::shared_ptr<Batch> wait_for_batch(Prefetcher& prefetcher) {
 }
 
 std::shared_ptr<Order> order_of(std::shared_ptr<const BlockStarts> starts, int64_t length,
-                                int32_t lanes, bool shuffle) {
-  const order::Stage stage{0, length, {1}, {order::Spread::kNever}};
+                                int32_t lanes, bool shuffle, int32_t sources = 1) {
+  const order::Stage stage{0, length, std::vector<int64_t>(sources, 1),
+ std::vector<int64_t>(sources, order::Spread::kNever)};
   const order::SourceSettings source{.tape = std::make_shared<order::Tape>(std::move(starts), 1),
                                      .shuffle = shuffle,
                                      .lanes = lanes,
                                      .visits = 2};
   const auto mixture =
-      std::make_shared<order::Mixture>(Key(0), std::vector{stage}, std::vector<int64_t>{0});
+      std::make_shared<order::Mixture>(Key(0), std::vector{stage}, std::vector<int64_t>(sources));
   return std::make_shared<order::Order>(
-      mixture, std::vector{std::optional(order::Source(source, *mixture, 0))});
+      mixture, std::vector(sources, std::optional(order::Source(source, *mixture, 0))));
 }
 
 }  // namespace
@@ -83,9 +84,11 @@ Loading::Loading(std::shared_ptr<Store> store, const Index& index, Settings sett
     reading.aligned.push_back({column});
   }
   settings.options.fills.resize(reading.aligned.size());
+  steps_ = steps;
+  new_order_ = [=] { return order_of(source->starts(), length, settings.lanes, settings.shuffle, settings.sources); };
   prefetcher_ = std::make_unique<Prefetcher>(
-      order_of(source->starts(), length, settings.lanes, settings.shuffle),
-      std::make_shared<TokenPacker>(std::vector{reading}, settings.options),
+      new_order_(),
+      std::make_shared<TokenPacker>(std::vector(settings.sources, reading), settings.options),
       Share{.step_sizes = {{.step_size = settings.batch_size}}, .steps = {0, steps}},
       settings.resources, std::make_shared<Meter>());
 }

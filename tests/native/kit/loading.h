@@ -14,6 +14,7 @@ namespace tokenlane::kit {
 
 struct Settings {
   Cut cut{.block_tokens = 100, .seq_len = 16};
+  int32_t sources = 1;  // They all have the same data.
   int32_t lanes = 1;
   bool shuffle = false;
   int64_t batch_size = 4;
@@ -47,9 +48,14 @@ class Loading {
   // The tokens of all batches to come.
   std::vector<int32_t> rest();
 
+  // As set_weights does, but with the weights that it has. `step` is the next.
+  bool steer(int64_t step) { return prefetcher_->steer(new_order_(), {step, steps_}); }
+
   [[nodiscard]] Prefetcher& prefetcher() const { return *prefetcher_; }
 
  private:
+  int64_t steps_ = 0;
+  std::function<std::shared_ptr<Order>()> new_order_;
   std::unique_ptr<Prefetcher> prefetcher_;
 };
 
