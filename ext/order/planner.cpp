@@ -262,7 +262,7 @@ class VisitPlanner final : public Planner {
                                               int64_t block, Range reach, std::vector<Lot> lots) {
     std::vector<int64_t> units(lots.size());
     std::ranges::transform(lots, units.begin(), units_in);
-    const Tape& whole = order_->sources()[turn.source].whole();
+    const auto& whole = order_->sources()[turn.source].settings().tape;
     return admit(std::make_unique<TapePortion>(turn.source, whole, std::move(tape), block, reach,
                                                std::move(lots)),
                  units);

@@ -4,14 +4,15 @@
 
 namespace tokenlane::order {
 
-TapePortion::TapePortion(int32_t source_number, const Tape& whole, std::shared_ptr<const Tape> tape,
-                         int64_t block_number, Range reach, std::vector<Lot> lots)
-    : whole_(whole),
-      rest_(tape.get() == &whole ? nullptr : std::move(tape)),
+TapePortion::TapePortion(int32_t source_number, std::shared_ptr<const Tape> whole,
+                         std::shared_ptr<const Tape> tape, int64_t block_number, Range reach,
+                         std::vector<Lot> lots)
+    : whole_(std::move(whole)),
+      rest_(tape == whole_ ? nullptr : std::move(tape)),
       lots_(std::move(lots)) {
   source = source_number;
   block = block_number;
-  const Range stored = whole.block(block);
+  const Range stored = whole_->block(block);
   const Range own = rest_ ? stored : stored.within(reach);
   units = {own.begin - stored.begin, own.end - stored.begin};
 }
@@ -52,7 +53,7 @@ void TapePortion::look_up() {
   fragments_ = rest->fragments_of(block);
   const auto has_end_of = [&](int64_t other) {
     return other >= 0 && !rest->block(other).empty() &&
-           rest->runs_of(other).back().end == whole_.block(other).size();
+           rest->runs_of(other).back().end == whole_->block(other).size();
   };
   const Runs runs(rest->runs_of(block));
   for (Lot& lot : lots_) {

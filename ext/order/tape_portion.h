@@ -12,8 +12,9 @@ namespace tokenlane::order {
 class TapePortion final : public Portion {
  public:
   // `reach` is what the visit could take of the tape, if it were read from its start.
-  TapePortion(int32_t source_number, const Tape& whole, std::shared_ptr<const Tape> tape,
-              int64_t block_number, Range reach, std::vector<Lot> lots);
+  TapePortion(int32_t source_number, std::shared_ptr<const Tape> whole,
+              std::shared_ptr<const Tape> tape, int64_t block_number, Range reach,
+              std::vector<Lot> lots);
 
   Range needed() override;
   std::vector<Range> taken() override;
@@ -23,7 +24,7 @@ class TapePortion final : public Portion {
  private:
   void look_up();
 
-  const Tape& whole_;
+  std::shared_ptr<const Tape> whole_;
   std::shared_ptr<const Tape> rest_;  // Null once the takes count stored units.
   std::vector<Lot> lots_;
   Fragments fragments_;

@@ -107,6 +107,8 @@ class Checkpoint:
             )
         records = [it for name in self.sources for it in self.versions_of(name)]
         self._check_versions()
+        if self.settings["packing"] != "table":
+            sealed.read_record(Shape, sealed.to_json(Shape.of(self.settings, self.seq_len)))
         for own in records if self.order == 2 else ():
             lanes, block_tokens = own.lanes or 0, own.block_tokens or 0
             if not (own.group_units and 0 < lanes <= MAX_LANES and 0 < block_tokens <= MAX_ID):

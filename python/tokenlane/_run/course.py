@@ -263,10 +263,12 @@ class Course:
         digests = {it.dataset for it in blanks.values()}
         more = [replace(it, step=saved.step) for it in own.exclusions if it.dataset in digests]
         for name, source in self._corpus.sources.items():
-            self._refuse_other_parts(name, source.catalog)
             more += self._exclusions_for(name, source.catalog, blanks[name])
         omissions = replace(omissions, skipped=tuple(skipped))
-        return omissions.excluding(more) if more else omissions
+        omissions = omissions.excluding(more) if more else omissions
+        for name, source in self._corpus.sources.items():
+            _refuse_other_parts(omissions, name, source.catalog)
+        return omissions
 
     def _told_apart(self, blanks: Mapping[str, Exclusion]) -> tuple[Exclusion, ...]:
         """The checkpoint's exclusions, kept from an added source whose files only look the same."""
@@ -281,16 +283,6 @@ class Course:
             if name == it.source
             or any(of.fingerprint.digest == it.dataset for of in saved.versions_of(name or ""))
         )
-
-    def _refuse_other_parts(self, name: str, catalog: Catalog) -> None:
-        own = [
-            it
-            for it in self._saved.exclusions
-            if it.row_groups and it.is_for(name, catalog.fingerprint)
-        ]
-        files = catalog.files if own else []
-        if any(group >= files[at].row_groups for it in own for at, group in it.row_groups):
-            raise damaged("it excludes a part that the files do not have")
 
     def _exclusions_for(self, name: str, catalog: Catalog, blank: Exclusion) -> Iterator[Exclusion]:
         """What was excluded of any source's files, for one that has not had all of them before."""
@@ -308,6 +300,13 @@ class Course:
                         it.renumbered(replace(blank, step=max(it.step, blank.step)), numbers)
                         for it in found
                     )
+
+
+def _refuse_other_parts(omissions: Omissions, name: str, catalog: Catalog) -> None:
+    own = omissions.excluded_at(MAX_COUNT, name, catalog.fingerprint)
+    files = catalog.files if any(it.row_groups for it in own) else []
+    if any(group >= files[at].row_groups for it in own for at, group in it.row_groups):
+        raise damaged("it excludes a part that the files do not have")
 
 
 def _data_of(record: SourceRecord) -> tuple[object, ...]:

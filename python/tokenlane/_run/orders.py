@@ -44,7 +44,7 @@ def plan_epochs(
 
 
 def has_running_epochs(start: Checkpoint) -> bool:
-    return bool(start.settings["repeat"] and not start.settings.get("whole_epochs"))
+    return bool(start.settings.get("repeat") and not start.settings.get("whole_epochs"))
 
 
 def _filled_in(spec: SpecT, saved: Checkpoint | None) -> SpecT:

@@ -44,8 +44,9 @@ def _refuse_second_eos(source: OpenSource) -> None:
         return
     for sample in filter(None, source.samples(source.files)):
         ended = np.sum(sample.values[sample.ends - 1] == eos)
-        # An id that is common in the text ends some documents by chance.
-        if 2 * ended > min(np.sum(sample.values == eos), len(sample.ends) / 2):
+        # An id that is common in the text ends some documents by chance, and any id may end a few.
+        documents = len(sample.ends)
+        if 2 * ended > max(min(np.sum(sample.values == eos), documents / 2), documents / 5):
             raise ConfigError(
                 f"{sample.path}: has documents that end with the id {eos} already, and eos would "
                 f"add it again, since others in {source.catalog.where} lack it. To add none, give "

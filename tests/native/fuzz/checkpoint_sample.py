@@ -36,7 +36,7 @@ def sample_loaders(folder):
             a, batch_size=3, packing="rows", truncate=True, whole_epochs=True, **shared
         ),
         tokenlane.Loader(a, batch_size=2, **shared),
-        tokenlane.Loader(mixture, batch_size={0: 2, 100: 3}, lanes=4, eos=1, **shared),
+        tokenlane.Loader(mixture, batch_size={0: 2, 100: 3}, lanes=4, eos=99, **shared),
         tokenlane.Loader(a, batch_size=2, packing="best_fit", lanes=2, **shared),
         tokenlane.Loader(b, batch_size=2, repeat=False, lanes=2, **shared),
         tokenlane.Loader(capped, batch_size=2, epoch_of="a", visits=2, **shared),

@@ -6,7 +6,7 @@ from pathlib import Path
 from checkpoint_sample import sample_loaders
 from python_target import fuzz, mutate_json
 
-from tokenlane import CheckpointError, merge
+from tokenlane import CheckpointError, DataError, merge
 from tokenlane._state import sealed
 from tokenlane.checkpoint import Checkpoint
 
@@ -31,7 +31,11 @@ def check_resume(loader, data):
         return
     step = loader.step
     assert step == Checkpoint.from_bytes(loader.checkpoint()).step
-    batch = next(loader.stream(), None)
+    try:
+        batch = next(loader.stream(), None)
+    except DataError as error:  # It may have taken the checkpoint's packing, "rows".
+        assert "more than seq_len" in str(error)
+        return
     assert batch is None or batch.step == step
 
 

@@ -186,7 +186,7 @@ def write_checkpoints(folder, data):
     folder.mkdir(parents=True, exist_ok=True)
     for number, loader in enumerate(sample_loaders(data)):
         for step in (loader.step, 2, len(loader)):
-            loader.seek(step)
+            loader.seek(max(step, loader.step))
             (folder / f"{number}-{step}").write_bytes(loader.checkpoint())
 
 
