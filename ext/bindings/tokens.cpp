@@ -89,6 +89,7 @@ void bind_tokens(nb::module_& module) {
       .def_prop_ro("sequences", vector_view<&TokenBatch::sequences>, kAsView)
       .def_ro("sources", &TokenBatch::sources)
       .def_prop_ro("origins", origins_of, kAsView)
+      .def_ro("after_gaps", &TokenBatch::after_gaps)
       .def("take_rows_ahead", take_rows_ahead)
       .def("losses", losses);
   bind_reading(module);

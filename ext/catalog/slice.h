@@ -23,6 +23,7 @@ struct Piece {
   bool eos = false;         // Whether an added EOS follows.
   bool goes_on = false;     // Whether it continues the piece before it in its sequence, if any.
   bool excluded = false;
+  bool follows_gap = false;  // As its take does, if it is the take's first.
 
   [[nodiscard]] int64_t size() const { return int64_t{tokens} + (eos ? 1 : 0); }
 };

@@ -60,8 +60,9 @@ void TapePortion::look_up() {
     for (const Take& take : std::exchange(lot, {})) {
       // A take that is not its row's first begins with the block.
       runs.find(take.units(), [&](Range stored, int64_t unit) {
+        const bool goes_on = stored.begin == 0 && has_end_of(block - 1);
         lot.push_back({static_cast<int32_t>(stored.begin), static_cast<int32_t>(stored.size()),
-                       take.at + unit - take.first, stored.begin == 0 && has_end_of(block - 1)});
+                       take.at + unit - take.first, goes_on, !goes_on});
       });
     }
   }

@@ -22,9 +22,10 @@ using BlockStarts = std::vector<int64_t>;
 struct Take {
   int32_t first = 0;
   int32_t size = 0;
-  int64_t at : 63 = 0;  // On the line.
+  int64_t at : 62 = 0;  // On the line.
   // Whether what comes before it in its sequence, if anything, is what comes before it in storage.
   bool goes_on : 1 = false;
+  bool follows_gap : 1 = false;  // Whether it is known not to be, since an epoch's rest has a hole.
 
   [[nodiscard]] Range units() const { return {first, int64_t{first} + size}; }
 };

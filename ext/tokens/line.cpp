@@ -142,6 +142,7 @@ void Layout::add_tokens(const Take& take, LargeVector<Piece>& line) const {
     Piece piece = cut_from(pieces_[i], {own.begin - edges_[i], own.end - edges_[i]});
     piece.line_offset = take.at + own.begin - units.begin;
     piece.goes_on = take.goes_on && piece.start > 0;
+    piece.follows_gap = take.follows_gap && i == numbers.begin;
     line.push_back(piece);
   }
 }

@@ -97,6 +97,7 @@ class BatchWriter {
       if (cut.packing == Packing::kBestFit && piece->start == cut.seq_len) ++batch_.split_documents;
       if (!goes_on) {
         const int64_t file = portion.block.file;
+        if (piece->follows_gap) batch_.after_gaps.push_back(std::ssize(batch_.origins));
         begin_piece(piece->row < 0 ? PieceOrigin{file}
                                    : PieceOrigin{file, portion.first_row + piece->row,
                                                  piece->start + used.begin});

@@ -39,6 +39,7 @@ struct TokenBatch final : Batch {
   // Over the flattened rows. A row's edge is a boundary, and padding is a piece of its own.
   std::vector<int32_t> boundaries;
   std::vector<PieceOrigin> origins;  // One for each piece.
+  std::vector<int64_t> after_gaps;   // The pieces whose first token is no label for the one before.
   // For each row.
   std::vector<int32_t> lengths;
   std::vector<int64_t> sequences;

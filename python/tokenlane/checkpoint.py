@@ -131,7 +131,7 @@ class Checkpoint:
         prints = [it.fingerprint for it in records]
         for it in self.exclusions:
             last = it.last_file
-            if not any(of.digest == it.dataset and last < of.files for of in prints):
+            if not any(it.dataset in (of.digest, of.key) and last < of.files for of in prints):
                 raise ValueError("an excluded file")
         edges = [edge for it in self.skipped for edge in (it.start, it.stop)]
         if edges != sorted(set(edges)) or any(self.step in it for it in self.skipped):

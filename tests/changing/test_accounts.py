@@ -206,6 +206,8 @@ def test_the_commands_prepare_forecast_and_account_for_a_change(corpus, tmp_path
     assert f"{whole['repeated']:,} are repeats" in shown(loader)
     trained = tokens_of(first) + tokens_in(loader, 9)
     Path("state").write_bytes(loader.checkpoint())
+    for other in ("state", "run.index", "run.json", "web/seen.parquet"):
+        assert "Name another" in command("seen", *change[:4], "-o", other).stderr
     totals = as_json("seen", *change[:4], "-o", "seen.parquet")["sources"]["default"]
     rows = pq.read_table("seen.parquet").filter(pa.compute.field("tokens_seen") > 0).to_pylist()
     assert {(it["_file"], it["_row"]): it["tokens_seen"] for it in rows} == corpus.seen(trained)

@@ -5,11 +5,13 @@ import os
 import shutil
 from collections import Counter
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
+import needs
 from changing.counting import Corpus, epoch_of, run, seen_of, tokens_of
-from making import spoil
+from making import spoil, write
 from tokenlane import CheckpointError, Loader, Source, StorageError
 from tokenlane.checkpoint import Checkpoint
 
@@ -210,3 +212,96 @@ def test_bins_of_documents_that_were_never_split_grow_with_no_choice(corpus):
     longer = Loader(corpus.paths, **JOB | {"seq_len": 160})
     longer.resume(state, allow_changes=True)
     assert next(longer.stream()).tokens.shape == (4, 160)
+
+
+def test_a_file_that_only_looks_like_a_removed_one_is_new(tmp_path):
+    def add(number):
+        ids = np.random.default_rng(number).permutation(1600).reshape(-1, 16) + 1
+        ids[ids > 1] += 1600 * number * (ids[ids > 1] < 1600)
+        ids[ids == 1600] = 10**6
+        write(
+            tmp_path / f"p{number}.parquet", ids.tolist(), compression="none", use_dictionary=False
+        )
+
+    add(0), add(1)
+    first, state = run(once(tmp_path), 1, 20, **JOB)
+    (tmp_path / "p0.parquet").unlink(), add(2)
+    loader = Loader(once(tmp_path), **JOB)
+    marks = (
+        Checkpoint.from_bytes(it).sources["default"].fingerprint
+        for it in (state, loader.checkpoint())
+    )
+    assert len({it.digest for it in marks}) == 1
+    with pytest.raises(CheckpointError, match="files were added"):
+        loader.resume(state)
+    rest, _ = run(once(tmp_path), 1, 10**6, state, **JOB)
+    left = epoch_of(Source(tmp_path)) - Counter(tokens_of(first))
+    assert {it for it in tokens_of(rest) if 1 < it < 10**6} == {it for it in left if 1 < it < 10**6}
+
+
+def test_a_rewritten_file_is_refused_after_a_move_or_an_absence(corpus, folder, tmp_path):
+    _, before = run(Source(folder), 1, 5, **JOB)
+    (folder / "part-1.parquet").unlink()
+    _, absent = run(Source(folder), 1, 5, before, **JOB)
+    shutil.copy(corpus.paths[2], folder / "part-1.parquet")
+    for path, state in (folder, absent), (shutil.copytree(folder, tmp_path / "moved"), before):
+        with pytest.raises(CheckpointError, match=r"part-1.parquet: has been rewritten"):
+            Loader(path, **JOB).resume(state, allow_changes=True)
+
+
+@pytest.mark.filterwarnings("ignore:.*is in both source")
+def test_a_holdout_cannot_grow_over_what_another_source_has_trained_on(corpus):
+    def sources(*files):
+        return {
+            "web": corpus.paths[:2],
+            "good": Source([corpus.paths[it] for it in files], holdout=0.2),
+        }
+
+    _, state = run(sources(2), 1, 5, **JOB)
+    Loader(sources(2, 3), **JOB).resume(state, allow_changes=True)
+    with pytest.raises(CheckpointError, match="'web' may have trained on"):
+        Loader(sources(1, 2), **JOB).resume(state, allow_changes=True)
+
+
+def test_a_grown_source_under_a_new_name_is_refused(corpus, folder):
+    _, state = run(Source(folder), 1, 5, **JOB)
+    shutil.copy(corpus.paths[2], folder)
+    with pytest.raises(CheckpointError, match="call it 'default'"):
+        Loader({"web": folder, "code": corpus.paths[3]}, **JOB).resume(state, allow_changes=True)
+
+
+def test_a_list_still_counts_its_matches_when_files_are_added(corpus, folder):
+    source = Source(folder, without=pa.table({"id": [1, 2, 1003]}))
+    Loader(source, **JOB)
+    shutil.copy(corpus.paths[2], folder)
+    opened = Loader(source, **JOB)._run.sources["default"]
+    assert opened.selections.left_out(opened.selection) == 3
+
+
+def test_a_size_of_blocks_that_was_only_picked_holds_through_a_change(corpus):
+    job = {"seq_len": 16, "global_batch_size": 4}
+    first, state = run(once(corpus.paths[:2]), 1, 9, **job)
+    job |= {"block_tokens": 2**20, "lanes": 1}
+    second, state = run(once(corpus.paths, times=1), 1, 9, state, **job)
+    Loader(once(corpus.paths, times=1), **job).resume(state)
+    rest, _ = run(once(corpus.paths, times=1), 1, 10**6, state, **job)
+    assert Counter(tokens_of(first + second + rest)) == epoch_of(Source(corpus.paths))
+
+
+@pytest.mark.parametrize("micro", [None, 2])
+def test_no_shifted_label_leaps_over_what_was_read(corpus, micro):
+    needs.module("torch")
+    from tokenlane.torch import Dataset
+
+    _, state = run(Source(corpus.paths[:2]), 1, 15, **JOB)
+    job = JOB | {"format": "shifted", "micro_batch_size": micro, "allow_changes": True}
+    dataset = Dataset(once(corpus.paths), **job)
+    dataset.resume(state)
+    stored = itertools.chain(*corpus.documents.values())
+    following, labels = dict(itertools.pairwise(stored)), []
+    for item in dataset.stream():
+        labels += zip(
+            item["input_ids"].ravel().tolist(), item["labels"].ravel().tolist(), strict=True
+        )
+    assert all(label in (-100, following.get(token)) for token, label in labels)
+    assert sum(label == -100 for token, label in labels if token) < 61

@@ -245,3 +245,18 @@ def test_answers_that_join_a_run_of_concat_need_that_packing_named(tmp_path):
     assert len(take(meant, 2)) == 2
     with pytest.raises(ConfigError, match='the run has packing="concat"'):
         take(loader, 1)
+
+
+@pytest.mark.parametrize(
+    ("ids", "mask", "values"),
+    [
+        ("chosen_input_ids", "chosen_labels", [-100, -100, 7, 8]),
+        ("input_ids", "assistant_mask", [0, 0, 1, 1]),
+        ("input_ids", "labels_mask", [0, 0, 1, 1]),
+    ],
+)
+def test_targets_count_under_their_other_names(tmp_path, ids, mask, values):
+    padding = ids.replace("input_ids", "attention_mask")
+    columns = {ids: [[5, 6, 7, 8, 1]], mask: [[*values, values[0]]], padding: [[1, 1, 1, 1, 0]]}
+    batch = next(iter(Loader(write(tmp_path / "a.parquet", columns), 6, 1, column=ids)))
+    assert (batch.lengths[0], batch.labels[0].tolist()) == (4, [-100, -100, 7, 8, -100, -100])

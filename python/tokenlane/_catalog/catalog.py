@@ -6,7 +6,7 @@ import hashlib
 import json
 import math
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -53,6 +53,7 @@ class Catalog:
         self.where = paths[0] if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1} more"
         self.access, self.indexing, self._earlier = access, indexing, earlier
         self.columns = columns
+        self.recorded_paths: list[str] = []  # Where its files were, if they are of an earlier time.
         self.key = key or catalog_key(paths, columns, hints)
         self.cache = CachedIndex(access.cache_dir, self.key)
         listing: list[Found] | _core.Index | None = saved
@@ -97,11 +98,11 @@ class Catalog:
         self.index = _core.Index(names, found.data + found.others)
         self.store = _core.PinnedStore(storage, self.index)
         if not self.index.same_as(known) or known is self._earlier:
-            if (data := _data_of(known)) and fingerprint_of(data).digest != self.fingerprint.digest:
+            if (data := _data_of(known)) and fingerprint_of(data).key != self.fingerprint.key:
                 self.cache.keep(known)
             self.cache.save(self.index)
         if saved is None:
-            self.cache.note(self.fingerprint.digest, self.key)
+            self.cache.note(self.fingerprint.key, self.key)
 
     @property
     def files(self) -> list[_core.IndexedFile]:
@@ -205,7 +206,8 @@ def matches(
     """Each file's number among the others, if it is there. It may have moved, or been renamed."""
     found: dict[int, int] = {}
     named = [[(mark_of(it), it.info.path.split("/")) for it in all] for all in (files, others)]
-    if [it for it, _ in named[0]] == [it for it, _ in named[1]]:
+    counts = [Counter(mark for mark, _ in it) for it in named]
+    if fingerprint_of(files).key == fingerprint_of(others).key:
         return list(range(len(files)))
     # Files of one shape may have one mark. Then as much of the path as they share tells them apart.
     for parts in range(max(len(path) for _, path in named[0]), -1, -1):
@@ -214,7 +216,7 @@ def matches(
             (ours, theirs), named, (found, {*found.values()}), strict=True
         ):
             for number, (mark, path) in enumerate(all_named):
-                if number not in done:
+                if number not in done and (parts or counts[0][mark] == counts[1][mark] == 1):
                     by_end[mark, *path[::-1][:parts]].append(number)
         found |= {
             it[0]: theirs[end][0] for end, it in ours.items() if len(it) == 1 == len(theirs[end])
@@ -292,7 +294,7 @@ class CachedIndex:
         """Its own, the latest first. Or those of any paths that may have that fingerprint."""
         if digest and (key := self.noted(digest)):  # Where such files were last opened.
             yield from filter(None, [CachedIndex(self.path.parent, key).load()])
-        pattern = f"*.{digest[:16]}.kept" if digest else f"{self._key}.*.kept"
+        pattern = f"*.{digest[:16]}*.kept" if digest else f"{self._key}.*.kept"
         storage = _core.Storage()
         with contextlib.suppress(OSError):
             for path in sorted(self.path.parent.glob(pattern), key=lambda it: -it.stat().st_mtime):
@@ -303,12 +305,12 @@ class CachedIndex:
 
     def kept(self, digest: str) -> Path:
         """Where the index of the files with that fingerprint is, if it was kept."""
-        return self.path.with_suffix(f".{digest[:16]}.kept")
+        return self.path.with_suffix(f".{digest}.kept")
 
     def keep(self, index: _core.Index) -> Path | None:
         """A run on these files can go on only with their counts."""
         data = _core.Index(index.columns, _data_of(index))
-        path = self.kept(fingerprint_of(data.files).digest)
+        path = self.kept(fingerprint_of(data.files).key)
         with contextlib.suppress(OSError):
             write_run_index(path, {}, {self._key: data}, {})
             return path
@@ -318,7 +320,8 @@ class CachedIndex:
 def fingerprint_of(files: Sequence[_core.IndexedFile]) -> Fingerprint:
     # Rows that a delimiter parts may be counted on one rank and not on another.
     rows = sum(1 if file.is_delimited else file.rows for file in files)
-    return Fingerprint.of(list(map(mark_of, files)), rows=rows)
+    names = (it.info.path.rpartition("/")[2] for it in files)
+    return Fingerprint.of(list(map(mark_of, files)), rows, names)
 
 
 def way_on(indexes: Sequence[Path], lost: Sequence[str]) -> str:

@@ -112,14 +112,16 @@ class Catalogs:
                 if self._indexing.lists_anew and not self._places[name].saved:
                     before, saved = saved or self._last_read(name), None
                 catalog = Catalog(access, paths, columns, hints, saved, key, self._indexing, before)
+                if before and fingerprint_of(before.files).key != catalog.fingerprint.key:
+                    earlier = None  # Its selections are for other files.
                 self._opened[key] = Selections(catalog, list(self._saved.values()), earlier)
         return self._opened[key]
 
     def recall(self, fingerprint: Fingerprint, now: Selections | None) -> Selections | None:
         """The files that a source once had, if any index knows them. `now` has those of today."""
-        if now and now.catalog.fingerprint.digest == fingerprint.digest:
+        if now and now.catalog.fingerprint.is_same(fingerprint):
             return now
-        key = key_of("recalled", fingerprint.digest, now and now.catalog.key)
+        key = key_of("recalled", fingerprint.key, now and now.catalog.key)
         if key not in self._opened and (index := self._index_of(fingerprint, now)):
             files = index.files
             if now and now.catalog.index.columns == index.columns:  # They may have moved since.
@@ -135,13 +137,14 @@ class Catalogs:
             columns = now.catalog.columns if now else [(index.columns[0], _core.Role.TOKENS)]
             saved = _core.Index(index.columns, files)
             catalog = Catalog(access, paths, columns, NO_HINTS, saved, key, self._indexing)
+            catalog.recorded_paths = [it.info.path for it in index.files]
             self._opened[key] = Selections(catalog, list(self._saved.values()))
         return self._opened.get(key)
 
     def _index_of(self, fingerprint: Fingerprint, now: Selections | None) -> _core.Index | None:
         def candidates() -> Iterator[tuple[list[str], list[_core.IndexedFile]]]:
             indexes = (it.index(key) for it in self._saved.values() for key in it.keys)
-            cached = CachedIndex(self._access.cache_dir, "").all_kept(fingerprint.digest)
+            cached = CachedIndex(self._access.cache_dir, "").all_kept(fingerprint.key)
             for index in filter(None, chain(indexes, cached)):
                 yield index.columns, [it for it in index.files if it.is_data]
             if now:  # It may only have grown: at either end, or by files that are newer.
@@ -150,7 +153,7 @@ class Catalogs:
                 for some in (files[:count], files[-count:], [files[it] for it in sorted(oldest)]):
                     yield now.catalog.index.columns, some
 
-        found = (it for it in candidates() if fingerprint_of(it[1]).digest == fingerprint.digest)
+        found = (it for it in candidates() if fingerprint_of(it[1]).is_same(fingerprint))
         return next((_core.Index(*it) for it in found), None)
 
     def _last_read(self, name: str) -> _core.Index | None:
@@ -164,7 +167,7 @@ class Catalogs:
         """
         for name, key in self._keys.items():
             catalog = self._opened[key].catalog
-            alias, digest = key_of(key, sequence, ranks.world_size), catalog.fingerprint.digest
+            alias, digest = key_of(key, sequence, ranks.world_size), catalog.fingerprint.key
             theirs, _, rank = (catalog.cache.noted(alias, _STARTING_SECONDS) or "").partition("by")
             if key in self._known or theirs == digest:
                 continue
@@ -214,14 +217,14 @@ class Catalogs:
         }
         chosen = {key: it for of in indexes for key, it in self._opened[of].chosen.items()}
         aliases = {key: it for of in self._opened.values() for key, it in of.aliases.items()}
-        digests = {fingerprint_of(it.files).digest for it in indexes.values()}
+        digests = {fingerprint_of(it.files).key for it in indexes.values()}
         moved = {key for of in self._opened.values() for key in of.moved}
         for given in self._saved:  # A run that has changed course needs what came before.
             if not (info := find_file(self.storage, given)):  # It may have been written anew, too.
                 continue
             saved = RunIndex(self.storage, info)
             for index in filter(None, map(saved.index, saved.keys)):
-                if (digest := fingerprint_of(index.files).digest) not in digests:
+                if (digest := fingerprint_of(index.files).key) not in digests:
                     indexes.setdefault(key_of("recalled", digest), index)
             for alias, key in saved.aliases.items():
                 if key not in moved and (place := saved.selection(key)):
@@ -240,19 +243,26 @@ class Catalogs:
                 "this user may write to."
             ) from None
 
-    def way_back(self, digests: Iterable[str]) -> str:
+    def way_back(self, fingerprints: Iterable[Fingerprint]) -> str:
         """How to get back the files that had those fingerprints, if the cache has kept them."""
         kept: list[Path] = []
         lost: dict[str, None] = {}
-        for digest in digests:
+        for fingerprint in fingerprints:
             for key, opened in self._opened.items():
-                catalog, path = opened.catalog, opened.catalog.cache.kept(digest)
-                if digest != catalog.fingerprint.digest and path not in kept and path.exists():
+                catalog, cached = opened.catalog, opened.catalog.cache.path
+                path = next(
+                    cached.parent.glob(f"{cached.stem}.{fingerprint.digest[:16]}*.kept"), None
+                )
+                if path and path not in kept and not fingerprint.is_same(catalog.fingerprint):
                     kept.append(path)
                     earlier = open_run_index(self._access, str(path)).index(key) or _core.Index()
                     lost |= dict.fromkeys(catalog.lacks(earlier))
         if kept:
             return way_on(kept, list(lost))
+        if self._indexes:
+            return (
+                "Or give a copy of the index from the checkpoint's time: this one has other files."
+            )
         return (
             "If files are lost for good, give the loader index=, with what save_index() wrote, "
             "and exclude() them."
@@ -285,7 +295,7 @@ class Catalogs:
             found = {path: self._saved[path].index(key) for path in knowing}
         indexes = {path: it for path, it in found.items() if it}
         pairs = pairwise(it.files for it in indexes.values())
-        if any(fingerprint_of(one).digest != fingerprint_of(other).digest for one, other in pairs):
+        if any(fingerprint_of(one).key != fingerprint_of(other).key for one, other in pairs):
             raise ConfigError(
                 f"{' and '.join(indexes)} each know source {name!r}, with other files. Give only "
                 "the index that the run began with."

@@ -211,7 +211,10 @@ class Selections:
             results = done.results()
             for number in range(len(files)):
                 if number in known:
-                    yield [before[key].choices(known[number]) for key in some]
+                    yield [
+                        before[key].choices(known[number], with_count=number == min(known))
+                        for key in some
+                    ]
                 else:
                     _, read = next(results)
                     yield [from_names(key, read) for key in some]
@@ -244,6 +247,9 @@ class Selections:
                 continue
             numbers = {identity_of([it]): number for number, it in enumerate(earlier)}
             known = {now: numbers.get(identity_of([it]), -1) for now, it in enumerate(files)}
+            has_all = sum(it >= 0 for it in known.values()) == len(earlier)
+            if not has_all and any(it.left_out for it in before.values()):
+                continue  # It does not say in which files `without` matched.
             return before, {
                 now: then
                 for now, then in known.items()

@@ -4,6 +4,10 @@ IGNORED_LABEL = -100
 # The columns that decide the targets in transformers, TRL and Megatron. The last marks padding.
 ANSWER_COLUMNS = ("labels", "completion_mask", "assistant_masks", "loss_mask")
 TARGET_COLUMNS = (*ANSWER_COLUMNS, "attention_mask")
+OTHER_SPELLINGS = {
+    "assistant_masks": ("assistant_mask",),
+    "loss_mask": ("label_mask", "labels_mask", "loss_masks"),
+}
 
 
 def fill_of(column: str) -> int:

@@ -14,11 +14,12 @@ from tokenlane._run import holdouts, resume
 from tokenlane._run.data import Data
 from tokenlane._run.history import History
 from tokenlane._run.layout import Layout
+from tokenlane._run.overlaps import refuse_overlaps
 from tokenlane._run.places import blank_exclusions
 from tokenlane._run.sources import Corpus, OpenSource
 from tokenlane._spec.loader import LoaderSpec
 from tokenlane._state.omissions import Exclusion, Omissions
-from tokenlane._state.records import Shape, SourceRecord
+from tokenlane._state.records import Shape
 from tokenlane._state.sealed import damaged
 from tokenlane._state.timeline import Timeline, Weights
 from tokenlane.checkpoint import Checkpoint
@@ -52,10 +53,9 @@ class Course:
         for name, source in corpus.sources.items():
             if name in saved.sources and (differences := list(self._differences(source))):
                 self.changed[name] = differences
-            if name not in saved.weights.values[0] or name in self.changed:
-                self._refuse_leak(source)
-        for name in corpus.sources.keys() - saved.sources.keys():
-            self._refuse_late_holdout(corpus.sources[name])
+        for name, source in corpus.sources.items():
+            if name in self.changed or name not in saved.weights.values[0]:
+                refuse_overlaps(self._history, source)
         if self.changed and not allow_changes:
             raise CheckpointError(
                 f"this loader differs from the checkpoint: {'; '.join(self._told())}. {_ALLOW}"
@@ -81,20 +81,9 @@ class Course:
                 f"{name!r}. With another, documents would pass between training and validation, "
                 "so give that."
             )
-        if old.fingerprint.digest != catalog.fingerprint.digest:
+        if not old.fingerprint.is_same(catalog.fingerprint):
             then = self._history.selections_of(name, old).catalog.files
-            new = [
-                it
-                for it, at in zip(catalog.files, matches(catalog.files, then), strict=True)
-                if at is None
-            ]
-            if rewritten := {it.info.path for it in new} & {it.info.path for it in then}:
-                raise CheckpointError(
-                    f"{min(rewritten)}: has been rewritten since the checkpoint, so what the run "
-                    "has had of it cannot be told. Restore it, or remove it, or give it another "
-                    "name to have all of it as new."
-                )
-            added = len(new)
+            added = matches(catalog.files, then).count(None)
             removed = len(then) - (catalog.fingerprint.files - added)
             yield f"source {name!r} has other files: {added:,} added, {removed:,} removed"
         elif old.selection != source.digest:
@@ -110,38 +99,12 @@ class Course:
             if was != (value := getattr(self._shape, setting)) and not is_told_apart:
                 yield f"{setting} was {was} and is {value}"
 
-    def _refuse_leak(self, source: OpenSource) -> None:
-        """It must not train on what the run has held out of the same files, at any time."""
-        for holder in self._saved.sources if not source.selection.is_held_out else ():
-            for it in self._saved.versions_of(holder):
-                marks = {*source.catalog.file_marks()} if it.holdout else set()
-                if not it.holdout or it.holdout <= holdouts.least_share(source.selection, marks):
-                    continue
-                held = self._history.selections_of(holder, it, source).catalog.file_marks()
-                if it.holdout > holdouts.least_share(source.selection, marks & {*held}):
-                    raise CheckpointError(
-                        f"source {source.name!r} ({source.catalog.where}) would train on documents "
-                        f"that the checkpoint's source {holder!r} holds out. Give it "
-                        f"holdout={float(it.holdout)}."
-                    )
-
-    def _refuse_late_holdout(self, added: OpenSource) -> None:
-        """It must not hold out what a source that stays may have trained on."""
-        share = holdouts.share_withheld(added.selection)
-        for name in self.changed if share else ():
-            old, marks = self._saved.sources[name], self._corpus.sources[name].catalog.file_marks()
-            if share and share > (old.holdout or 0) and {*marks} & {*added.catalog.file_marks()}:
-                raise CheckpointError(
-                    f"source {added.name!r} holds out documents that source {name!r} may have "
-                    f"trained on. Give it a holdout of at most {float(old.holdout or 0):g}."
-                )
-
     def _advice_on_files(self) -> str:
-        digests = {it.fingerprint.digest for it in self._saved.sources.values()}
+        fingerprints = [it.fingerprint for it in self._saved.sources.values()]
         advice = "To go on with these files instead, resume with allow_changes=True."
         if not resume.can_change(self._saved):
             advice = "New files can be another source, with allow_changes=True."
-        return f"{advice} {self._corpus.catalogs.way_back(digests)}"
+        return f"{advice} {self._corpus.catalogs.way_back(fingerprints)}"
 
     def _choose_for_long_documents(self, name: str) -> None:
         """Unless the checkpoint was made after the choice for that source."""
@@ -217,13 +180,7 @@ class Course:
     def check(self, ours: Checkpoint) -> list[str]:
         """Gives all that changes. `ours` is what the resumed run would save at the same step."""
         saved, sources = self._saved, self._corpus.sources
-        gone = {_data_of(it): name for name, it in saved.sources.items() if name not in sources}
         for name, source in sources.items():
-            if name not in saved.sources and (old := gone.get(_data_of(ours.sources[name]))):
-                raise CheckpointError(
-                    f"source {name!r} is the data that the checkpoint calls {old!r}. Under a new "
-                    f"name its tokens would come again, so call it {old!r}."
-                )
             if name in saved.sources and name not in self.changed:
                 where = source.catalog.where
                 resume.refuse_other_counts(name, saved.sources[name], ours.sources[name], where)
@@ -281,14 +238,17 @@ class Course:
             for it in saved.exclusions
             for name in (saved.sources if it.dataset in alike and not it.source else [it.source])
             if name == it.source
-            or any(of.fingerprint.digest == it.dataset for of in saved.versions_of(name or ""))
+            or any(
+                it.dataset in (of.fingerprint.digest, of.fingerprint.key)
+                for of in saved.versions_of(name or "")
+            )
         )
 
     def _exclusions_for(self, name: str, catalog: Catalog, blank: Exclusion) -> Iterator[Exclusion]:
         """What was excluded of any source's files, for one that has not had all of them before."""
         saved = self._saved
         old = saved.sources.get(name)
-        if old and name in saved.weights.values[0] and old.fingerprint.digest == blank.dataset:
+        if old and name in saved.weights.values[0] and old.fingerprint.is_same(catalog.fingerprint):
             return
         excluded = Omissions(saved.exclusions)
         for holder in saved.sources:
@@ -307,10 +267,6 @@ def _refuse_other_parts(omissions: Omissions, name: str, catalog: Catalog) -> No
     files = catalog.files if any(it.row_groups for it in own) else []
     if any(group >= files[at].row_groups for it in own for at, group in it.row_groups):
         raise damaged("it excludes a part that the files do not have")
-
-
-def _data_of(record: SourceRecord) -> tuple[object, ...]:
-    return record.fingerprint, record.column, record.selection, record.eos
 
 
 def _changes(saved: Checkpoint, ours: Checkpoint) -> Iterator[str]:

@@ -71,8 +71,10 @@ class History:
         self, name: str, record: SourceRecord, heir: OpenSource | None = None
     ) -> Selections:
         """Those of the files that it had. If it was dropped, they may be among an `heir`'s."""
-        sources, digest = self.corpus.sources, record.fingerprint.digest
-        alike = (it for it in sources.values() if it.catalog.fingerprint.digest == digest)
+        sources = self.corpus.sources
+        alike = (
+            it for it in sources.values() if it.catalog.fingerprint.is_same(record.fingerprint)
+        )
         now = sources.get(name) or next((it for it in alike if it.column == record.column), None)
         for it in dict.fromkeys([now, now or heir]):
             if found := self.corpus.catalogs.recall(

@@ -64,6 +64,20 @@ class Layout(Generic[SpecT]):
         """For the checkpoint."""
         return order_settings(self.spec)
 
+    def with_given(self: "Layout[Any]", given: Any) -> "Layout[Any]":
+        """Settings that only agreed with what was picked must hold if it is picked anew."""
+        sizes = {it: getattr(given, it) for it in ("lanes", "block_tokens")}
+        lacking = {
+            name: it
+            for name, it in sizes.items()
+            if isinstance(it, int) and not getattr(self.spec, name)
+        }
+        if not lacking:
+            return self
+        layout = copy.copy(self)
+        layout.spec = replace(self.spec, **lacking)
+        return layout
+
     def anew(self, names: Collection[str]) -> Self:
         """It picks for those sources as for new ones."""
         layout = copy.copy(self)

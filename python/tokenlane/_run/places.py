@@ -86,8 +86,8 @@ def blank_exclusions(corpus: Corpus, step: int) -> dict[str, Exclusion]:
     """For each source, an empty one. It names the source if another's files only look the same."""
     places = defaultdict(set)
     for catalog in {it.catalog for it in corpus.sources.values()}:
-        places[catalog.fingerprint.digest].add(catalog.identity)
-    digests = {name: it.catalog.fingerprint.digest for name, it in corpus.sources.items()}
+        places[catalog.fingerprint.key].add(catalog.identity)
+    digests = {name: it.catalog.fingerprint.key for name, it in corpus.sources.items()}
     return {
         name: Exclusion(step, digest, source=name if len(places[digest]) > 1 else None)
         for name, digest in digests.items()

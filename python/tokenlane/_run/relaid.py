@@ -38,6 +38,7 @@ class Relaid:
     lengths: Int32s
     sequences: NDArray[np.int64]
     sources: list[int]
+    after_gaps: list[int]  # As the packed batch has them.
     mask: NDArray[np.bool_] | None  # Of the real tokens, unless those come first in each row.
 
     def aligned(self, number: int) -> Int32s:
@@ -60,6 +61,7 @@ class Relaid:
             packed.lengths[rows],
             packed.sequences[rows],
             [sources[it] for it in rows],
+            np.flatnonzero(np.isin(taken, packed.after_gaps)).tolist() if packed.after_gaps else [],
             None if mask is None else mask[rows],
         )
 
@@ -97,6 +99,7 @@ class Relaid:
             packed.lengths,
             packed.sequences,
             packed.sources,
+            [],
             mask,
         )
 

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from fractions import Fraction
 
 from tokenlane._catalog.catalog import Catalog
+from tokenlane._config.schedule import Schedule
 from tokenlane._run import holdouts
 from tokenlane._run.orders import has_running_epochs
 from tokenlane._run.sources import Corpus
@@ -11,6 +13,7 @@ from tokenlane._run.weights import digest_of
 from tokenlane._spec.loader import LoaderSpec
 from tokenlane._state.fingerprint import Fingerprint
 from tokenlane._state.records import Shape
+from tokenlane._state.sealed import damaged
 from tokenlane.checkpoint import NO_EOS, Checkpoint, SourceRecord
 from tokenlane.errors import CheckpointError
 from tokenlane.source import LONE_NAME
@@ -45,7 +48,7 @@ def refuse_other_data(
     name: str, saved: SourceRecord, column: str, catalog: Catalog, advice: Callable[[], str] = str
 ) -> None:
     old, new = saved.fingerprint, catalog.fingerprint
-    if old.digest != new.digest:
+    if not old.is_same(new):
         may_be_delimited = any(it.is_delimited or it.is_one_document for it in catalog.files)
         or_setting = ", or ends_with or starts_with is another" * may_be_delimited
         raise CheckpointError(
@@ -143,6 +146,11 @@ def going_on(past: Checkpoint, new: Checkpoint, spec: LoaderSpec) -> Checkpoint:
         name: replace(it, since=past.sources[name].since) if name in past.sources else it
         for name, it in new.sources.items()
     }
+    if any(
+        it.since and it.block_tokens != past.sources[name].block_tokens
+        for name, it in records.items()
+    ):
+        raise damaged("a source's blocks are not those of its settings")
     records = dict(sorted({**past.sources, **records}.items()))
     spent = {
         name: sequence
@@ -150,6 +158,11 @@ def going_on(past: Checkpoint, new: Checkpoint, spec: LoaderSpec) -> Checkpoint:
         if records[name].max_epochs == past.sources[name].max_epochs
     }
     start = replace(new, sources=records, phases=past.phases, spent=spent, earlier=past.earlier)
-    if past.set_over == digest_of(spec):
-        return replace(start, weights=past.weights, set_over=past.set_over)
+    weighted = {name for of in past.weights.values for name, it in of.items() if it}
+    if past.set_over == digest_of(spec) and weighted <= new.sources.keys():
+        points = (
+            (at, {name: it.get(name, Fraction()) for name in new.sources})
+            for at, it in past.weights.points()
+        )
+        return replace(start, weights=Schedule.of(points), set_over=past.set_over)
     return start

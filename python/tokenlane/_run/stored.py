@@ -12,7 +12,7 @@ from tokenlane import _core
 from tokenlane._catalog.catalog import Wanted
 from tokenlane._catalog.catalogs import Catalogs
 from tokenlane._catalog.manifests import indexes_beside
-from tokenlane._config.targets import ANSWER_COLUMNS, TARGET_COLUMNS, fill_of
+from tokenlane._config.targets import ANSWER_COLUMNS, OTHER_SPELLINGS, TARGET_COLUMNS, fill_of
 from tokenlane._run.layout import has_huge_pages
 from tokenlane._run.samples import Sample, is_shifted, marks_only_padding, spread, take_samples
 from tokenlane._spec.loader import LoaderSpec
@@ -56,8 +56,10 @@ class StoredSource:
         self.shifted: set[str] = set()
         self.conflict: str | None = None
         self._numbers_documents = False
+        self._spelt: dict[str, str] = {}
         self._open(catalogs)
-        self.stored_columns = self._list_columns()
+        self._spelt = self._spellings(listed := self._list_columns())
+        self.stored_columns = listed | self._spelt.keys()
         if spec.stored_targets is not False:
             if not literal:
                 self.find_padding()
@@ -137,7 +139,8 @@ class StoredSource:
         names = [*self._named, *self.stored_targets]
         self.aligned = {it: number for number, it in enumerate(names, 1)}  # In the index.
         columns: list[Wanted] = [(self.given.column or self._spec.column, _core.Role.TOKENS)]
-        columns += [(it, _core.Role.ALIGNED) for it in names]
+        columns += [(it, _core.Role.ALIGNED) for it in self._named]
+        columns += [(self._spelt.get(it, it), _core.Role.ALIGNED) for it in self.stored_targets]
         if self.boundaries:
             by_token = _kind_of(self.boundaries) == _core.Boundaries.POSITIONS
             columns.append((self.boundaries, _core.Role.ALIGNED if by_token else _core.Role.TOKENS))
@@ -153,13 +156,18 @@ class StoredSource:
 
     def _open_with_targets(self, catalogs: Catalogs) -> None:
         if self._spec.stored_targets or self._spec.transform is None:
-            found = self.stored_columns - {*self._named, self.unpad}
-            self.stored_targets = [it for it in TARGET_COLUMNS if it in found]
+            found = self.stored_columns - {*self._named}
+            self.stored_targets = [
+                it for it in TARGET_COLUMNS if it in found and self._spelt.get(it, it) != self.unpad
+            ]
         try:
             self._open(catalogs)
         except DataError as error:
             used = ", ".join(filter(None, [*self.stored_targets, self.boundaries]))
-            raise DataError(f"{error} Its ids are read with {used}. {AS_STORED}") from None
+            raise DataError(
+                f"{error} Its ids are read with {used}. If only some files have those, make them a "
+                f"source of their own. {AS_STORED}"
+            ) from None
 
     def _list_columns(self) -> set[str]:
         """The other lists in any of its files. An index before version 3 does not name them."""
@@ -173,6 +181,17 @@ class StoredSource:
                     found = {self.column, *again.list_columns}
         return set(filter(self.given._shows, found)) - {self.column}
 
+    def _spellings(self, listed: set[str]) -> dict[str, str]:
+        """The columns of targets that go by another name, such as `chosen_labels`."""
+        prefix = self.column.removesuffix("input_ids") if self.column.endswith("input_ids") else ""
+        spelt = {
+            name: prefix + it
+            for name in TARGET_COLUMNS
+            for it in reversed((name, *OTHER_SPELLINGS.get(name, ())))
+            if prefix + it in listed - {*self._named, self.unpad}
+        }
+        return {name: it for name, it in spelt.items() if it != name}
+
     # What the files mean
 
     def _sample_list(self, name: str) -> list[Sample]:
@@ -180,7 +199,10 @@ class StoredSource:
         if name not in self.stored_columns:
             return []
         store, files = self.catalog.store, self._files
-        columns = [(self.column, _core.Role.TOKENS), (name, _core.Role.ALIGNED)]
+        columns = [
+            (self.column, _core.Role.TOKENS),
+            (name := self._spelt.get(name, name), _core.Role.ALIGNED),
+        ]
         wanted = [_core.WantedColumn(*it) for it in columns]
         some = spread([it for it in files if name in it.list_columns] or files)
         try:
@@ -208,7 +230,7 @@ class StoredSource:
         is_searched = sum(it.tokens for it in files) <= _MOST_TOKENS_SEARCHED
         may_be_padded = is_searched or self._spec.transform or not all(it[1].all() for it in masks)
         if may_be_padded and all(map(marks_only_padding, masks)):
-            self.unpad = _MASK
+            self.unpad = self._spelt.get(_MASK, _MASK)
             self.inferred.append("unpad")
 
     def _find_boundaries(self) -> None:

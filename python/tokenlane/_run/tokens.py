@@ -130,7 +130,10 @@ class TokenRun(Run):
         layout = token_layout(self.corpus.spec, saved, list)
         resume.refuse_other_run(saved, self.corpus, layout.settings)
         corpus = self.corpus.as_read_by(saved)
-        course = Course(saved, corpus, layout, allow_changes=allow_changes, partly_read=partly_read)
+        choices: dict[str, Any] = {"allow_changes": allow_changes, "partly_read": partly_read}
+        course = Course(saved, corpus, layout, **choices)
+        if course.changed and (as_given := layout.with_given(corpus.spec)) is not layout:
+            layout, course = as_given, Course(saved, corpus, as_given, **choices)
         past, carried = saved, dict[str, _core.Tape | None]()
         if course.changed:
             new = type(self)(corpus, self.ranks, layout.anew(course.changed))

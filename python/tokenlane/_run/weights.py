@@ -37,8 +37,9 @@ def weights_of(spec: LoaderSpec, records: Mapping[str, SourceRecord]) -> Schedul
 
 
 def digest_of(spec: LoaderSpec) -> str:
-    """Of the weights as they were given."""
-    return key_of(to_json({name: it.weight for name, it in spec.source.items()}))
+    """Of the weights as they were given. A source whose weight is always 0 does not count."""
+    weights = {name: it.weight for name, it in spec.source.items()}
+    return key_of(to_json({name: it for name, it in weights.items() if not it or any(it.values)}))
 
 
 def check_weights(given: Any, names: Sequence[str]) -> Weights:

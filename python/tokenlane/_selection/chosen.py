@@ -4,7 +4,7 @@ import functools
 import hashlib
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, NamedTuple, Self
 
 import numpy as np
@@ -27,7 +27,7 @@ class Choice:
 
     sections: bytes | None
     runs: bytes = b""
-    left_out: int = 0  # Rows that `without` matched.
+    left_out: int = 0  # Rows that `without` matched. For the rest of an epoch, the repeats.
 
     @classmethod
     def of(cls, file: _core.IndexedFile, sections: bytes, runs: bytes, left_out: int = 0) -> Self:
@@ -170,13 +170,13 @@ class Chosen:
             file, layer.sections, self.runs, layer.runs.start, bins_suffix(layer.tag)
         )
 
-    def choices(self, file: int) -> list[Choice]:
-        """Raises DataError if they are not what was written."""
+    def choices(self, file: int, *, with_count: bool = False) -> list[Choice]:
+        """Raises DataError if they are not what was written. The count is that of all files."""
         layers = self.layers[file]
         choices = [Choice(it.sections, self._read(it.runs.start, it.runs.stop)) for it in layers]
         if [it.tag for it in choices] != [it.tag for it in layers]:
             raise self._damaged()
-        return choices
+        return [replace(choices[0], left_out=self.left_out * with_count), *choices[1:]]
 
     def pieces(self) -> Iterator[bytes]:
         """Its bytes, some at a time."""

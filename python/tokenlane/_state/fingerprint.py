@@ -2,7 +2,7 @@
 
 import hashlib
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -21,14 +21,23 @@ class Fingerprint:
     files: int
     rows: int
     groups: str  # A short digest for each run of files, only to say where a difference begins.
+    names: Digest | None = None  # Of the files' names, if some files have the same mark.
 
     @classmethod
-    def of(cls, marks: Sequence[FileMark], rows: int) -> Self:
+    def of(cls, marks: Sequence[FileMark], rows: int, names: Iterable[str]) -> Self:
         groups = _group_digests(marks, _group_size(len(marks)))
-        return cls(_digest(marks)[:32], len(marks), rows, "".join(groups))
+        listed = "/".join(names).encode(errors="replace") if len({*marks}) < len(marks) else None
+        by_name = hashlib.sha256(listed).hexdigest()[:32] if listed else None
+        return cls(_digest(marks)[:32], len(marks), rows, "".join(groups), by_name)
 
-    def is_of(self, marks: Sequence[FileMark]) -> bool:
-        return _digest(marks).startswith(self.digest)
+    @property
+    def key(self) -> str:
+        """It tells apart all that a fingerprint can. It begins as the digest does."""
+        return self.digest[:16] + self.names[:16] if self.names else self.digest
+
+    def is_same(self, other: Self) -> bool:
+        """One that 0.1.0 stored has no names."""
+        return self.key == other.key if self.names and other.names else self.digest == other.digest
 
     def first_difference(self, marks: Sequence[FileMark]) -> range:
         """The numbers of those other files among which the first change lies. May be empty."""

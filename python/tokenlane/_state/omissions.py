@@ -19,7 +19,7 @@ class Exclusion:
     """What batches leave out from `step` on. Files go by their numbers in storage order."""
 
     step: int
-    dataset: str  # Its fingerprint's digest. Sources with the same files share their exclusions.
+    dataset: str  # Its fingerprint's key. Sources with the same files share their exclusions.
     files: frozenset[int] = frozenset()
     row_groups: frozenset[Pair] = frozenset()
     documents: frozenset[Pair] = frozenset()
@@ -33,7 +33,7 @@ class Exclusion:
         return len(self.files) + len(self.row_groups) + len(self.documents)
 
     def is_for(self, name: str, fingerprint: Fingerprint) -> bool:
-        return self.dataset == fingerprint.digest and self.source in (None, name)
+        return self.dataset in (fingerprint.digest, fingerprint.key) and self.source in (None, name)
 
     def by_file(self) -> dict[int, Self]:
         parts: dict[int, dict[str, set[Any]]] = defaultdict(lambda: {it: set() for it in _EXCLUDED})

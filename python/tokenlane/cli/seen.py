@@ -5,6 +5,7 @@ It has a row for each row of each source's files, with `source`, `_file`, `_row`
 """
 
 import argparse
+import contextlib
 from pathlib import Path
 
 from tokenlane._catalog.passes import Indexing
@@ -12,7 +13,7 @@ from tokenlane._config import kinds
 from tokenlane._config.checks import check_int
 from tokenlane._config.paths import check_paths, is_remote
 from tokenlane._run.history import History
-from tokenlane._run.sources import open_corpus
+from tokenlane._run.sources import Corpus, open_corpus
 from tokenlane._support.atomic import written_whole
 from tokenlane.cli._loader_options import add_run_options, recipe_of, spec_of
 from tokenlane.cli._output import add_json_option, print_json, print_table, progress_bar, say
@@ -45,8 +46,7 @@ def run(args: argparse.Namespace) -> int:
     spec = spec_of(as_saved(args, recipe_of(args), saved, is_past=True), world_size=1, rank=0)
     with progress_bar("indexing") as progress:
         history = History(open_corpus(spec, Indexing(progress=progress)).as_read_by(saved), saved)
-    if any(output == it.info.path for of in history.corpus.sources.values() for it in of.files):
-        raise ConfigError(f"--output is {output}, which is a file of the run. Name another.")
+    _refuse_other_file(Path(output), history.corpus)
     readers = {name: seen_of(history, name, step) for name in saved.sources}
     totals = {name: dict.fromkeys(_TOTALS, 0) for name in readers}
     schema = SCHEMA.insert(0, pa.field("source", pa.string()))
@@ -71,5 +71,19 @@ def run(args: argparse.Namespace) -> int:
     print_table([("source", *_TOTALS), *((name, *it.values()) for name, it in totals.items())])
     if any(it["unknown"] for it in totals.values()):
         say("The unknown are in files that can no longer be read. Their counts are null.")
+        say("If those are of a source that was dropped and has moved, give that source again.")
     say(f"Wrote what was seen before step {step:,} to {output}.")
     return 0
+
+
+def _refuse_other_file(output: Path, corpus: Corpus) -> None:
+    """It may take the place of an earlier result, and must not become a file of a source."""
+    from pyarrow import ArrowException, parquet
+
+    folders = [Path(it) for source in corpus.spec.source.values() for it in source.paths]
+    if any(output.resolve().is_relative_to(it.resolve()) for it in folders):
+        raise ConfigError(f"--output is {output}, which lies among the run's data. Name another.")
+    with contextlib.suppress(ArrowException, OSError):
+        if not output.exists() or "tokens_seen" in parquet.read_schema(output).names:
+            return
+    raise ConfigError(f"--output is {output}, which is there and is something else. Name another.")

@@ -87,6 +87,8 @@ class _Inputs:
             labels[~self.batch.mask] = IGNORED_LABEL
         if not cross_documents:
             labels.reshape(-1)[self._starts] = IGNORED_LABEL
+        elif gaps := self.batch._packed.after_gaps:
+            labels.reshape(-1)[self.batch.cu_seqlens[gaps]] = IGNORED_LABEL
         return labels
 
 

@@ -24,7 +24,9 @@ def sample_loaders(folder):
     wounded.skip(1)
     first = tokenlane.Loader(mixture, batch_size=2, **shared)
     first.seek(3)
-    changed = tokenlane.Loader(mixture | {"b": tokenlane.Source([a, b], 1)}, batch_size=2, visits=2, **shared)
+    changed = tokenlane.Loader(
+        mixture | {"b": tokenlane.Source([a, b], 1)}, batch_size=2, visits=2, **shared
+    )
     changed.resume(first.checkpoint(), allow_changes=True)
     for step in range(4, 24):
         changed.seek(step)
