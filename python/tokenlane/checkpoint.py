@@ -144,6 +144,8 @@ class Checkpoint:
             starts = [it.since.sequence if it.since else -1 for it in later]
             if first.since or starts != sorted(starts) or not ends.issuperset(starts):
                 raise ValueError("the changes of a source")
+            if any(it.carried_end + it.units > MAX_COUNT // 2 for it in later):
+                raise ValueError("too many epochs")
             if later and (self.order == 1 or not all(it.shape for it in self.earlier[name])):
                 raise ValueError("what a source was before")
 

@@ -264,8 +264,9 @@ class Course:
 
 def _refuse_other_parts(omissions: Omissions, name: str, catalog: Catalog) -> None:
     own = omissions.excluded_at(MAX_COUNT, name, catalog.fingerprint)
-    files = catalog.files if any(it.row_groups for it in own) else []
-    if any(group >= files[at].row_groups for it in own for at, group in it.row_groups):
+    groups = [it for of in own for it in of.row_groups]
+    files = catalog.files if groups else []
+    if any(at >= len(files) or group >= files[at].row_groups for at, group in groups):
         raise damaged("it excludes a part that the files do not have")
 
 

@@ -62,8 +62,8 @@ class EpochPlan(abc.ABC):
         settings: Mapping[str, Any] = start.settings
         self._settings = settings
         self.records = [start.sources[name] for name in self.names]
-        self.seed: int = self._settings["seed"]
-        self.shuffles: bool = self._settings["shuffle"]
+        self.seed = int(settings["seed"])
+        self.shuffles = bool(settings["shuffle"])
         self.slots = [(name, it) for name in start.sources for it in start.versions_of(name)]
         self._first_slots = {name: slot for slot, (name, _) in reversed([*enumerate(self.slots)])}
         self._changes = {
