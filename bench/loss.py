@@ -45,6 +45,7 @@ REAL_SETTINGS = {
     "order-1": {"order": 1, "lanes": 256, "block_tokens": 2**21},
     "order-2": {"lanes": 5350, "block_tokens": 2**20},
     "order-2-unscaled": {},
+    "times": {"times": 1, "lanes": 4 * 5350, "block_tokens": 2**18},
 }
 ORDERS = [PERFECT, *REAL_SETTINGS]
 VALIDATION_SHARE, VALIDATION_TOKENS = 0.05, 2**19
@@ -162,8 +163,9 @@ def loader_steps(corpus: Path, sizes: Sizes, seed: int, order: str) -> Iterator[
     if settings:
         settings["lanes"] = max(1, round(settings["lanes"] * sizes.rows / REAL_ROWS))
         settings["block_tokens"] = settings["block_tokens"] * sizes.seq_len // REAL_SEQ_LEN
+    source = tokenlane.Source(corpus, times=settings.pop("times", None))
     with tokenlane.Loader(
-        corpus, sizes.seq_len, sizes.rows, seed=seed, extra_columns=["stored_row"], **settings
+        source, sizes.seq_len, sizes.rows, seed=seed, extra_columns=["stored_row"], **settings
     ) as loader:
         for batch in loader:
             yield Step(np.array(batch.tokens), np.array(batch.extra["stored_row"]))

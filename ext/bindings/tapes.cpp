@@ -1,3 +1,4 @@
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -103,12 +104,10 @@ void bind_tapes(nb::module_& module) {
              "given"_a.none(), "written"_a, "runs"_a, "store"_a, "counts_tokens"_a);
 
   nb::class_<order::SourceSettings>(module, "SourceSettings")
-      .def(nb::init<SharedTape, std::string, uint64_t, bool, int32_t, int32_t, SharedTape, int64_t,
-                    bool>(),
-           "tape"_a, "name"_a, "seed"_a, "shuffle"_a, "lanes"_a, "visits"_a, "carried"_a.none(),
-           "carried_end"_a, "is_over"_a);
+      .def(nb::init<SharedTape, std::string, uint64_t, bool, int32_t, int32_t, SharedTape>(),
+           "tape"_a, "name"_a, "seed"_a, "shuffle"_a, "lanes"_a, "visits"_a, "carried"_a.none());
   nb::class_<Source>(module, "SourceOrder")
-      .def(nb::init<order::SourceSettings, const order::Mixture&, int32_t>(),
+      .def(nb::init<order::SourceSettings, const std::vector<std::pair<int64_t, int64_t>>&>(),
            nb::call_guard<WithoutGil>())
       .def("tape_at", &Source::tape_at)
       .def("given_at", &Source::given_at, nb::call_guard<WithoutGil>())

@@ -9,6 +9,7 @@
 #include <optional>
 #include <vector>
 
+#include "order/mixture.h"
 #include "order/source.h"
 #include "prefetch/order.h"
 

@@ -9,23 +9,13 @@ constexpr int64_t kHomes = int64_t{1} << 32;
 
 }  // namespace
 
-Source::Source(SourceSettings settings, const Mixture& mixture, int32_t number)
+Source::Source(SourceSettings settings, const std::vector<std::pair<int64_t, int64_t>>& cuts)
     : settings_(std::move(settings)),
       key_(Key(settings_.seed).with(settings_.name)),
       point_(Random(key_.with(Purpose::kHome)).below(kHomes)) {
-  const std::vector<Mixture::Leg>& legs = mixture.legs();
-  for (auto leg = legs.begin(); leg != legs.end(); ++leg) {
-    const int64_t position = leg->positions[number];
-    const int64_t length = mixture.stage_of(*leg).length;
-    const bool is_idle = leg + 1 == legs.end() ? settings_.is_over && !cuttings_.empty()
-                                               : leg[1].positions[number] == position;
-    if (is_idle) continue;
-    if (cuttings_.empty() && settings_.carried) {
-      cuttings_.push_back(
-          {settings_.carried_end - settings_.carried->size(), length, settings_.carried});
-    } else if (cuttings_.empty()) {  // A mixture that begins in mid-epoch has the usual rows.
-      cuttings_.push_back({position % whole().size() == 0 ? position : 0, length, settings_.tape});
-    }
+  const auto& first_tape = settings_.carried ? settings_.carried : settings_.tape;
+  cuttings_.push_back({cuts.at(0).first, cuts.at(0).second, first_tape});
+  for (const auto& [position, length] : cuts) {
     const Cutting& last = cuttings_.back();
     if (last.length == length && (position - last.position) % length == 0) continue;
     cuttings_.push_back({position, length, rest_at(position)});

@@ -5,10 +5,10 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "order/epoch.h"
-#include "order/mixture.h"
 #include "order/rest.h"
 
 namespace tokenlane::order {
@@ -20,10 +20,8 @@ struct SourceSettings {
   bool shuffle = true;
   int32_t lanes = 1;
   int32_t visits = 1;
-  // If it goes on from what it was before a change: the rest of that epoch, and where it ends.
+  // If it goes on from what it was before a change: the rest of that epoch, which it begins with.
   std::shared_ptr<const Tape> carried = nullptr;
-  int64_t carried_end = 0;
-  bool is_over = false;  // Whether the source has since become another version.
 };
 
 // Epoch e lies at the positions from e times the source's size. Immutable.
@@ -36,8 +34,8 @@ class Source {
     std::shared_ptr<const Tape> tape;
   };
 
-  // `number` is its own in the mixture.
-  Source(SourceSettings settings, const Mixture& mixture, int32_t number);
+  // Each of the `cuts` is a position and a length. They rise, from the source's first position.
+  Source(SourceSettings settings, const std::vector<std::pair<int64_t, int64_t>>& cuts);
 
   [[nodiscard]] const SourceSettings& settings() const { return settings_; }
   [[nodiscard]] const Tape& whole() const { return *settings_.tape; }

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Self
 
-from tokenlane._config.checks import MAX_COUNT, MAX_ID, MAX_LANES
+from tokenlane._config.checks import MAX_COUNT, MAX_ID, MAX_LANES, MAX_VISITS
 from tokenlane._config.schedule import Schedule
 from tokenlane._state import sealed
 from tokenlane._state.omissions import Counts, Exclusion, gathered
@@ -71,6 +71,12 @@ class Checkpoint:
         """Those that the whole job has had."""
         return sum(phase.sequences for phase in self.phases)
 
+    @property
+    def epoch_of(self) -> tuple[str, ...] | None:
+        """The sources of which one pass is an epoch, if those are not all."""
+        names = self.settings.get("epoch_of")
+        return tuple(sorted(names)) if isinstance(names, list) else None
+
     def versions_of(self, name: str) -> tuple[SourceRecord, ...]:
         """All that a source has been, oldest first."""
         return *self.earlier.get(name, ()), self.sources[name]
@@ -113,11 +119,17 @@ class Checkpoint:
             lanes, block_tokens = own.lanes or 0, own.block_tokens or 0
             if not (own.group_units and 0 < lanes <= MAX_LANES and 0 < block_tokens <= MAX_ID):
                 raise ValueError("a source's lanes or blocks")
+            if max(own.visits or 1, self.shape_of(own).visits) > MAX_VISITS:
+                raise ValueError("a source's visits")
         if self.weights.keys[:1] != (0,) or sorted(self.weights.keys) != list(self.weights.keys):
             raise ValueError("the schedule of weights")
         for weights in (*self.weights.values, *(phase.weights for phase in self.phases)):
             if not weights or not weights.keys() <= self.sources.keys():
                 raise ValueError("the sources that have weights")
+        mixes = [(it.epoch_of, it.weights) for it in self.phases]
+        for named, weights in [*mixes, (None, self.weights.values[0])]:
+            if not all(map(weights.get, named or self.epoch_of or ())):
+                raise ValueError("the sources of an epoch")
         totals = {sum(it.weights.values()) for it in self.phases} - {0}  # 0 once all have run out.
         if totals | {sum(it.values()) for it in self.weights.values} != {1}:
             raise ValueError("weights that do not add up to 1")

@@ -88,9 +88,10 @@ class Oracle:
             self.given, self.left = Counter(), self.chosen.copy()
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("CHAINS", 24))))
+@pytest.mark.parametrize("whole_epochs", [False, True])
+@pytest.mark.parametrize("seed", range(int(os.environ.get("CHAINS", 18))))
 def test_no_token_is_lost_or_repeated_and_each_is_accounted_for(
-    corpus, seed, tmp_path, monkeypatch
+    corpus, seed, whole_epochs, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("tokenlane._run.seen._ROWS_AT_ONCE", 7 + seed)
     rng, oracle, state, sequences = random.Random(seed), Oracle(corpus), None, []
@@ -103,9 +104,12 @@ def test_no_token_is_lost_or_repeated_and_each_is_accounted_for(
     for link in chain_of(rng):
         own = {name: link[name] for name in OF_A_SOURCE if name != "files"}
         paths = [corpus.paths[it] for it in link["files"] if it != 3 or not other]
-        source = Source(paths, 3, holdout=holdout, **own)
+        source = Source(paths, 3 if other else None, holdout=holdout, **own)
         settings = fixed | {name: link[name] for name in OF_THE_LOADER}
         settings["global_batch_size"] = rng.choice([6, 12])
+        if whole_epochs:
+            named = rng.choice([["default"], ["other"], ["default", "other"]])
+            settings |= {"epoch_of": named} if other else {"whole_epochs": True}
         sources, steps = {"default": source, **other}, rng.choice([0, 1, 2, 3, 5, 9, 25])
         more, state = run(sources, rng.choice([1, 2, 3]), steps, state, choice, **settings)
 

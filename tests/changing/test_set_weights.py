@@ -118,7 +118,7 @@ def test_a_thousand_calls_leave_the_checkpoint_small(sources):
         ([1, 2], {}, "a weight for each of a, b"),
         ({"a": 0, "b": 0}, {}, "every weight is 0"),
         ({"a": 1, "b": float("nan")}, {}, "the weight of 'b' is nan"),
-        ({"a": 1, "b": 1}, {"whole_epochs": True}, "have a fixed mix"),
+        ({"a": 1, "b": 1}, {"whole_epochs": True}, "resume with allow_changes"),
     ],
 )
 def test_wrong_weights_change_nothing(sources, weights, settings, said):

@@ -51,6 +51,20 @@ def test_copies_lie_as_far_apart_as_in_a_perfect_shuffle(small):
     assert gaps.mean() > 0.3 and (gaps < 0.02).mean() < 0.06  # A shuffle has 1/3 and 0.04.
 
 
+def test_the_rows_of_long_documents_lie_as_far_apart_as_with_no_times(tmp_path):
+    path = numbered(tmp_path / "a.parquet", 200, 1024, row_group_size=8)
+
+    def spread(**more):
+        """The mean share of the epoch between a document's first row and its last."""
+        loader, steps = Loader(Source(path, **more), 16, 50, block_tokens=2048, lanes=4), {}
+        for batch in loader:
+            for number in np.asarray(batch.tokens)[:, 0].tolist():
+                steps.setdefault(number, []).append(batch.step)
+        return np.mean([np.ptp(it) for it in steps.values()]) / len(loader)
+
+    assert spread(times=1) > 0.95 * spread() > 0.7
+
+
 def test_copies_take_no_more_reads_than_visits_do(tmp_path):
     path = numbered(tmp_path / "a.parquet", 2**13, 64, row_group_size=256, use_dictionary=False)
 

@@ -44,14 +44,12 @@ def test_a_far_whole_epoch_takes_no_replay(two):
     assert sorted(piece for it in loader for piece in pieces_of(it)) == two[1]["a"]
 
 
-def test_whole_epochs_take_no_weights_and_no_change(two):
+def test_whole_epochs_take_no_weights_and_stay_whole(two):
     with pytest.raises(ConfigError, match="whole_epochs=True gives every token once"):
         Loader(Source(two[0] / "a", 1), 8, 1, whole_epochs=True)
     state = Loader({"a": two[0] / "a"}, 8, 1, whole_epochs=True).checkpoint()
     with pytest.raises(CheckpointError, match="has whole_epochs=True"):
         Loader({"a": two[0] / "a"}, 8, 1, whole_epochs=False).resume(state)
-    with pytest.raises(CheckpointError, match="Whole epochs cannot change course"):
-        Loader({it: two[0] / it for it in "ab"}, 8, 1, whole_epochs=True).resume(state, True)
 
 
 def test_a_limit_can_be_raised_at_a_resume(two):

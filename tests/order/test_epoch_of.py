@@ -91,12 +91,12 @@ def test_what_cannot_go_with_it_is_refused(mixture, settings, weights, match):
         Loader(mixture(**weights), batch_size=4, **{"epoch_of": NAMED, **JOB, **settings})
 
 
-def test_a_resume_changes_neither_the_names_nor_the_weights(mixture):
+def test_a_resume_changes_neither_the_names_nor_the_weights_unasked(mixture):
     _, state = run_job(mixture(), 1, 2, batch_size=4, epoch_of=NAMED, **JOB)
-    with pytest.raises(CheckpointError, match=r"has epoch_of=\['chats', 'tools'\]"):
-        run_job(mixture(), 1, 1, state, True, batch_size=4, epoch_of="chats", **JOB)
-    with pytest.raises(CheckpointError, match="Whole epochs cannot change course"):
-        run_job(mixture(web=2), 1, 1, state, True, batch_size=4, **JOB)
+    with pytest.raises(CheckpointError, match=r"epoch_of was \['chats', 'tools'\].*allow_changes"):
+        run_job(mixture(), 1, 1, state, batch_size=4, epoch_of="chats", **JOB)
+    with pytest.raises(CheckpointError, match=r"the weights were.*allow_changes"):
+        run_job(mixture(web=2), 1, 1, state, batch_size=4, **JOB)
     without = {name: it for name, it in mixture().items() if name != "tools"}
     with pytest.raises(CheckpointError, match="tools"):
         run_job(without, 1, 1, state, True, batch_size=4, **JOB)

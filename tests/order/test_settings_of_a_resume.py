@@ -45,7 +45,7 @@ def test_one_that_differs_is_refused_by_name(sources, name, saved):
     with pytest.raises(
         CheckpointError, match=f"checkpoint has {name}=.* loader {name}=|{name} was"
     ):
-        loader.resume(state, allow_changes=name not in ("visits", "lanes", "block_tokens"))
+        loader.resume(state, allow_changes=name in ("order", "whole_epochs"))
 
 
 def edited(sources, change):

@@ -287,12 +287,33 @@ def test_three_epochs_of_the_chats_with_replay(with_replay, tmp_path, train):
 
 
 @BOTH
-def test_a_change_of_course_is_told_where_the_whole_epochs_came_from(
+def test_epochs_stay_whole_when_replay_is_added_and_examples_go(
     examples, with_replay, tmp_path, train
 ):
-    train(data_of({"chats": examples}), tmp_path, epochs=1)
-    with pytest.raises(tokenlane.CheckpointError, match="as a trainer that counts epochs gives"):
-        train(data_of(with_replay, allow_changes=True), tmp_path, resume=1)
+    first = train(data_of({"chats": examples}), tmp_path, epochs=3).updates[0]
+    sources = with_replay | {"chats": tokenlane.Source(examples, 0.9, where="_row >= 5")}
+    data = data_of(sources, epoch_of="chats", allow_changes=True)
+    run = train(data, tmp_path, epochs=3, resume=1)
+    chats, left = [n for n in run.seen() if n < 100], sorted({*EXAMPLES[5:]} - {*first})
+    assert sorted(chats[: len(left)]) == left
+    assert list(map(sorted, itertools.batched(chats[len(left) :], 12))) == [EXAMPLES[5:]] * 2
+    assert list(Counter(n for n in run.seen() if n >= 100).values()) == [1] * 3
+    saved = "2-v1" if train is under_lightning else 2
+    assert train(data_of(sources), tmp_path, epochs=3, resume=saved).updates == run.updates[1:]
+
+
+@BOTH
+def test_an_epoch_whose_rest_has_more_steps_than_a_whole_one_is_finished(tmp_path, train):
+    path = making.write(tmp_path / "a.parquet", [list(range(1, 81))] * 2)
+
+    def data(seq_len, packing, **more):
+        settings = {"format": "transformers", "packing": packing, **more}
+        return tokenlane.torch.Dataset(path, seq_len, global_batch_size=1, **settings)
+
+    train(data(4, "concat"), tmp_path, epochs=1)
+    rest = data(80, "rows", allow_changes=True, partly_read="rest")
+    assert len(train(rest, tmp_path, epochs=2, resume=5).seen()) > 2 + 4
+    assert rest.seen().read_all()["tokens_seen"].to_pylist() == [160, 160]
 
 
 @pytest.mark.parametrize(("whole", "end"), [(None, 15), (True, 15), (False, 18)])

@@ -10,6 +10,7 @@ from tokenlane.errors import ConfigError
 MAX_ID = 2**31 - 1
 MAX_COUNT = 2**62
 MAX_LANES = 2**16
+MAX_VISITS = 256
 
 Choice = TypeVar("Choice", bound=str)
 

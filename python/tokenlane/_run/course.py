@@ -174,7 +174,8 @@ class Course:
             sources[name] = replace(record, since=since)
         if is_unfinished:
             raise Unfinished
-        reshaped = replace(saved, settings=new.settings, seq_len=new.seq_len)
+        phases = resume.phases_under(new, saved)
+        reshaped = replace(saved, settings=new.settings, seq_len=new.seq_len, phases=phases)
         return replace(reshaped, sources=sources, earlier=earlier), carried
 
     def check(self, ours: Checkpoint) -> list[str]:
@@ -191,8 +192,10 @@ class Course:
             raise CheckpointError(
                 f"{changes}. A single epoch cannot change course; start it again."
             )
-        if "whole_epochs" in saved.settings:
-            raise CheckpointError(f"{changes}. Whole epochs cannot change course; start a new run.")
+        if "whole_epochs" in saved.settings and not resume.can_change(saved):
+            raise CheckpointError(
+                f"{changes}. Whole epochs in order 1 cannot change course; start a new run."
+            )
         if not self._is_allowed:
             raise CheckpointError(f"this loader differs from the checkpoint: {changes}. {_ALLOW}")
         _log.warning("tokenlane: changing course at step %d: %s.", saved.step, changes)
@@ -273,6 +276,9 @@ def _refuse_other_parts(omissions: Omissions, name: str, catalog: Catalog) -> No
 def _changes(saved: Checkpoint, ours: Checkpoint) -> Iterator[str]:
     if saved.seq_len != ours.seq_len:
         yield f"seq_len was {saved.seq_len} and is {ours.seq_len}"
+    if saved.epoch_of != ours.epoch_of:
+        was, named = (it.settings.get("epoch_of") for it in (saved, ours))
+        yield f"epoch_of was {was} and is {named}"
     before, now = saved.weights.values[0], ours.weights.values[0]
     yield from (f"source {name!r} is added" for name in now if name not in before)
     yield from (f"source {name!r} is dropped" for name in before if name not in now)

@@ -7,7 +7,7 @@ import functools
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from typing import Any, NamedTuple, Self
@@ -34,6 +34,13 @@ class Account(NamedTuple):
     skipped: int
     excluded: int
     damaged: int
+
+
+class Cutting(NamedTuple):
+    """From those positions on, which are by slot, rows have so many units."""
+
+    positions: list[int]
+    length: int
 
 
 class EpochPlan(abc.ABC):
@@ -83,6 +90,10 @@ class EpochPlan(abc.ABC):
         """At most `end_step`."""
 
     @abc.abstractmethod
+    def steps_around(self, step: int) -> range:
+        """Those that have the same mixture and order."""
+
+    @abc.abstractmethod
     def order_at(self, step: int) -> tuple[_core.Order, range]:
         """With the steps that it is good for."""
 
@@ -97,15 +108,15 @@ class EpochPlan(abc.ABC):
         """Of each slot, before that step."""
         return self.mixture_at(step).positions(self.timeline.first_sequence(step))
 
-    def cuts_of(self, slot: int) -> list[tuple[int, int]]:
-        """Its positions from which rows have some length, or it has some limit."""
-        return [(positions[slot], seq_len) for positions, seq_len in self._cuts]
+    def cuts_of(self, slot: int, step: int) -> tuple[tuple[int, int], ...]:
+        """For its order at that step: the positions from which its rows have some length."""
+        cuts = [*{it.positions[slot]: it.length for it in self._cuttings(step)}.items()]
+        is_over = slot != self.slot_of(self.slots[slot][0])  # Then its last cut gives nothing.
+        return tuple(cuts[:-1] if is_over and len(cuts) > 1 else cuts)
 
-    @functools.cached_property
-    def _cuts(self) -> list[tuple[list[int], int]]:
-        alike = itertools.groupby(self.timeline.mixes(), lambda it: (it.seq_len, it.max_epochs))
-        firsts = (next(mixes) for _, mixes in alike)
-        return [(self.mixture_at(0).positions(it.start), it.seq_len) for it in firsts]
+    @abc.abstractmethod
+    def _cuttings(self, step: int) -> Sequence[Cutting]:
+        """In the order of time, with one at each change of course."""
 
     def version_at(self, name: str, sequence: int) -> int:
         return bisect.bisect_right(self._changes[name], sequence)
@@ -130,8 +141,7 @@ class EpochPlan(abc.ABC):
     ) -> _core.SourceSettings:
         name, it = self.slots[slot]
         order = self.seed, self.shuffles, it.lanes or 1, self._start.shape_of(it).visits_of(it)
-        is_over = slot != self.slot_of(name)
-        return _core.SourceSettings(tape, name, *order, carried, it.carried_end, is_over)
+        return _core.SourceSettings(tape, name, *order, carried)
 
     def with_holes(self, step: int) -> list[str]:
         """The sources whose epochs have cut rows out of more than a few unfinished documents."""
@@ -157,19 +167,25 @@ class EpochPlan(abc.ABC):
             for it in [lost.get(name, Lost())]
         }
 
-    def _units_before(self, epoch: int) -> list[int]:
-        """For an epoch in which an order begins."""
-        return [0] * len(self.names)
-
     def units_in_sequence(self, seq_len: int) -> int:
         return seq_len if self._settings["packing"] == "concat" else 1
 
-    def _order_by(self, mixture: _core.Mixture, sources: _Sources | None = None) -> _core.Order:
-        return _core.Order2(mixture, sources or self._sources_in(mixture))
+    def _length_in(self, phase: Phase | Mix, start: int) -> int:
+        """The units in a sequence."""
+        _, record = self.slots[self.slot_of(next(iter(phase.weights)), start)]
+        packing = record.shape.packing if record.shape else self._settings["packing"]
+        return phase.seq_len if packing == "concat" else 1
 
-    def _sources_in(self, mixture: _core.Mixture) -> _Sources:
-        settings = enumerate(map(self._source_settings.get, range(len(self.slots))))
-        return [_core.SourceOrder(it, mixture, slot) if it else None for slot, it in settings]
+    def _limited(self) -> Timeline:
+        """With the sources' `max_epochs`."""
+        live = self._start.weights.values[0]
+        limits = {name: it for name in live if (it := self._start.sources[name].max_epochs)}
+        schedules = replace(self.timeline.schedules, max_epochs=limits or None)
+        return Timeline(self._start.phases, schedules, self.timeline.changes)
+
+    def _sources_at(self, step: int) -> _Sources:
+        own = enumerate(map(self._source_settings.get, range(len(self.slots))))
+        return [_core.SourceOrder(it, self.cuts_of(slot, step)) if it else None for slot, it in own]
 
     @functools.cached_property
     def _source_settings(self) -> dict[int, _core.SourceSettings]:
@@ -209,8 +225,11 @@ class RunningEpochs(EpochPlan):
     def first_step_of(self, epoch: int) -> int:
         return min(self._epochs.first_step(epoch), self.end_step)
 
+    def steps_around(self, step: int) -> range:
+        return range(self.end_step)
+
     def order_at(self, step: int) -> tuple[_core.Order, range]:
-        return self._order, range(self.end_step)
+        return self._order, self.steps_around(step)
 
     def mixture_at(self, step: int) -> _core.Mixture:
         return self._mixture
@@ -235,24 +254,30 @@ class RunningEpochs(EpochPlan):
         plan._lay_out(Timeline(start.phases, schedules, self.timeline.changes))
         return plan
 
-    def _limited(self) -> Timeline:
-        """With the sources' `max_epochs`."""
-        live = self._start.weights.values[0]
-        limits = {name: it for name in live if (it := self._start.sources[name].max_epochs)}
-        schedules = replace(self.timeline.schedules, max_epochs=limits or None)
-        return Timeline(self._start.phases, schedules, self.timeline.changes)
-
     def _filler(self) -> list[tuple[int, int]]:
         """Where each run of sequences that has no source left begins and ends."""
         return self._mixture.filler()
 
     @functools.cached_property
     def _order(self) -> _core.Order:
-        return self._order_by(self._mixture, self._sources)
+        return _core.Order2(self._mixture, self._sources)
 
     @functools.cached_property
     def _sources(self) -> _Sources:
-        return self._sources_in(self._mixture)
+        return self._sources_at(0)
+
+    def _cuttings(self, step: int) -> Sequence[Cutting]:
+        return self._all_cuttings
+
+    @functools.cached_property
+    def _all_cuttings(self) -> list[Cutting]:
+        alike = itertools.groupby(self.timeline.mixes(), lambda it: (it.seq_len, it.max_epochs))
+        return [
+            Cutting(self._mixture.positions(it.start), self._length_in(it, it.start))
+            for _, mixes in alike
+            for number, it in enumerate(mixes)
+            if not number or it.start in self.timeline.changes
+        ]
 
     @functools.cached_property
     def _mixture(self) -> _core.Mixture:
@@ -273,106 +298,3 @@ class RunningEpochs(EpochPlan):
     def _share_of_epoch(self, phase: Phase, start: int) -> Fraction:
         units = sum(self.slots[self.slot_of(name, start)][1].units for name in phase.weights)
         return Fraction(self._length_in(phase, start), units)
-
-    def _length_in(self, phase: Phase | Mix, start: int) -> int:
-        """The units in a sequence."""
-        _, record = self.slots[self.slot_of(next(iter(phase.weights)), start)]
-        packing = record.shape.packing if record.shape else self._settings["packing"]
-        return phase.seq_len if packing == "concat" else 1
-
-
-class _Alike(NamedTuple):
-    """From `epoch` on, which begins at `step`, each has so many steps."""
-
-    epoch: int
-    step: int
-    steps: int
-
-
-class _Quota(NamedTuple):
-    """What a source gives to each whole epoch, until it has reached its limit."""
-
-    units: int
-    limit: int
-
-    @property
-    def epochs(self) -> int:
-        """Those that it has a part in."""
-        return -(-self.limit // self.units) if self.units else 0
-
-
-class WholeEpochs(EpochPlan):
-    """Each epoch begins on a fresh step, has each token once, and ends in filler.
-
-    With `epoch_of` that holds for those sources. The others go on from epoch to epoch.
-    """
-
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        timeline, named = self.timeline, self._settings.get("epoch_of") or self.names
-        self._length = self.units_in_sequence(self._start.seq_len)
-        self._quotas = self._plan_quotas(named)
-        epochs = max(self._quotas[self.names.index(name)].epochs for name in named)
-        # A source's last epoch may have less of it than the others.
-        changes = {it.epochs - last for it in self._quotas for last in (0, 1)}
-        self._spans: list[_Alike] = []
-        epoch = step = 0
-        while epoch < epochs and step < timeline.steps - 1:
-            end = timeline.first_sequence(step) + sum(self._rows_in(epoch))
-            steps = timeline.step_from(end) - step
-            self._spans.append(_Alike(epoch, step, steps))
-            resized = [it.first_step for it in timeline.step_sizes if it.first_step > step]
-            fit = (min(resized, default=timeline.steps) - step) // steps
-            alike = min(max(fit, 1), *(it - epoch for it in changes if it > epoch))
-            epoch, step = epoch + alike, step + alike * steps
-        self.end_step = min(step, timeline.steps - 1)
-        is_limited = all(self._start.sources[name].max_epochs for name in named)
-        self.runs_out = self._settings["repeat"] and is_limited
-
-    def epoch_of(self, step: int) -> int:
-        alike = self._spans[bisect.bisect_right(self._spans, step, key=lambda it: it.step) - 1]
-        return alike.epoch + (step - alike.step) // alike.steps if self._settings["repeat"] else 0
-
-    def first_step_of(self, epoch: int) -> int:
-        alike = self._spans[bisect.bisect_right(self._spans, epoch, key=lambda it: it.epoch) - 1]
-        return min(alike.step + (epoch - alike.epoch) * alike.steps, self.end_step)
-
-    def order_at(self, step: int) -> tuple[_core.Order, range]:
-        epoch = self.epoch_of(step)
-        steps = range(self.first_step_of(epoch), self.first_step_of(epoch + 1))
-        return self._order_of(epoch), steps
-
-    def mixture_at(self, step: int) -> _core.Mixture:
-        return self._mixture_of(self.epoch_of(min(step, self.end_step - 1)))
-
-    def last_steps(self) -> dict[str, int]:
-        quotas = zip(self.names, self._quotas, self.records, strict=True)
-        return {name: self.first_step_of(it.epochs) for name, it, of in quotas if of.max_epochs}
-
-    def _plan_quotas(self, named: list[str]) -> list[_Quota]:
-        weights, sources = self._start.weights.values[0], self._start.sources
-        rows = sum(-(-sources[name].units // self._length) for name in named)
-        rows_a_weight = rows / sum(weights[name] for name in named)
-        quotas = []
-        for name, it in zip(self.names, self.records, strict=True):
-            on_top = max(round(rows_a_weight * weights[name]), weights[name] > 0) * self._length
-            epochs = (it.max_epochs or MAX_COUNT) if self._settings["repeat"] else 1
-            quotas.append(_Quota(it.units if name in named else on_top, epochs * it.units))
-        return quotas
-
-    def _units_before(self, epoch: int) -> list[int]:
-        return [min(epoch * it.units, it.limit) for it in self._quotas]
-
-    def _rows_in(self, epoch: int) -> list[int]:
-        ends = zip(self._units_before(epoch), self._units_before(epoch + 1), strict=True)
-        return [-((begin - end) // self._length) for begin, end in ends]
-
-    def _order_of(self, epoch: int) -> _core.Order:
-        return self._order_by(self._mixture_of(epoch))
-
-    def _mixture_of(self, epoch: int) -> _core.Mixture:
-        first = self.timeline.first_sequence(self.first_step_of(epoch))
-        in_turn = not (self._settings["repeat"] and self._settings["shuffle"])
-        rows, limits = self._rows_in(epoch), self._units_before(epoch + 1)
-        stage = _core.Stage(first, self._length, rows, limits, in_turn)
-        return _core.Mixture(self._settings["seed"], epoch, [stage], self._units_before(epoch))

@@ -64,10 +64,9 @@ def _readers(run: TokenRun, end: int) -> Iterator[tuple[str, Data, _OrderAt]]:
         return order, source, steps.stop
 
     def as_it_was(version: Version, step: int) -> tuple[_core.Order, int, int]:
-        sources = [
-            version.order(0) if it == version.slot else None for it in range(len(plan.slots))
-        ]
-        return _core.Order2(plan.mixture_at(step), sources), 0, run.end_step
+        sources: list[_core.SourceOrder | None] = [None] * len(plan.slots)
+        sources[version.slot] = version.order(step)
+        return _core.Order2(plan.mixture_at(step), sources), 0, run.epochs.steps_around(step).stop
 
     history = run.versions_until(end)
     if can_change(saved := history.saved):

@@ -12,9 +12,10 @@ from tokenlane import _core
 from tokenlane._config.checks import MAX_LANES
 from tokenlane._config.schedule import Schedule
 from tokenlane._config.spec import order_settings
-from tokenlane._run.epochs import Blocks, EpochPlan, RunningEpochs, WholeEpochs
+from tokenlane._run.epochs import Blocks, EpochPlan, RunningEpochs
+from tokenlane._run.whole_epochs import WholeEpochs
+from tokenlane._selection.shares import DENSE_LAYERS
 from tokenlane._spec.stream import StreamSpec
-from tokenlane._state.records import DENSE_LAYERS
 from tokenlane._state.timeline import Weights
 from tokenlane.checkpoint import Checkpoint, SourceRecord
 
@@ -48,6 +49,7 @@ class Sized(NamedTuple):
     values: int  # Its tokens, or a table's values.
     block_values: int  # That a block should have.
     cost: int  # The memory that all its rows would take, in tokens.
+    visits: int | None = None  # If those are not the loader's.
 
 
 class Layout(Generic[SpecT]):
@@ -111,16 +113,17 @@ class Layout(Generic[SpecT]):
         if isinstance(self.spec.lanes, int):
             wanted, room = groups, self.spec.lanes
         else:
-            wanted = {name: it.cost for name, it in sizes.items()}
-            room = _HELD * (self.spec.visits or 1) * self.spec.shuffle
+            visits = self.spec.visits or 1
+            wanted = {name: it.cost * visits // (it.visits or visits) for name, it in sizes.items()}
+            room = _HELD * visits * self.spec.shuffle
         laid = {}
         for name, share in _shared_out(room, wanted, weights).items():
             lanes = min(max(groups[name] * share // wanted[name], 1), MAX_LANES)
-            size = sizes[name].block_values
-            picked = replace(records[name], lanes=lanes, group_units=units[name], block_tokens=size)
+            picked: dict[str, Any] = {"lanes": lanes, "group_units": units[name]}
+            picked["visits"] = sizes[name].visits
             if saved := self._saved.get(name):
-                picked = replace(picked, lanes=saved.lanes, group_units=saved.group_units)
-            laid[name] = picked
+                picked = {it: getattr(saved, it) for it in picked}
+            laid[name] = replace(records[name], block_tokens=sizes[name].block_values, **picked)
         return laid
 
     def count_lanes(self, records: Mapping[str, SourceRecord]) -> int:

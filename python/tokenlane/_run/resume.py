@@ -14,6 +14,7 @@ from tokenlane._spec.loader import LoaderSpec
 from tokenlane._state.fingerprint import Fingerprint
 from tokenlane._state.records import Shape
 from tokenlane._state.sealed import damaged
+from tokenlane._state.timeline import Phase
 from tokenlane.checkpoint import NO_EOS, Checkpoint, SourceRecord
 from tokenlane.errors import CheckpointError
 from tokenlane.source import LONE_NAME
@@ -86,8 +87,8 @@ def refuse_other_counts(name: str, saved: SourceRecord, ours: SourceRecord, wher
         raise CheckpointError(
             f"source {name!r} ({where}) has other rows than the checkpoint chose: {ours.tokens:,} "
             f"tokens against {saved.tokens:,}. Give the where, without, holdout and unpad that the "
-            "run began with, and the same holdouts on any other source of these files. Whole "
-            "epochs and order 1 can only leave out more with exclude(). Before 0.2.0, NaN met any "
+            "run began with, and the same holdouts on any other source of these files. A single "
+            "epoch and order 1 can only leave out more with exclude(). Before 0.2.0, NaN met any "
             "lower bound in where: if so, add `OR isnan(column)`."
         )
     if (saved.tokens, saved.units) != (ours.tokens, ours.units):
@@ -117,18 +118,18 @@ def _where_it_differs(old: Fingerprint, catalog: Catalog) -> str:
 
 def can_change(saved: Checkpoint) -> bool:
     """Whether a source can become another version."""
-    return saved.order == 2 and has_running_epochs(saved)
+    return saved.order == 2 and bool(saved.settings["repeat"])
 
 
 def refuse_other_run(saved: Checkpoint, corpus: Corpus, settings: Mapping[str, object]) -> None:
     """For what no change of course can bring about, as far as the settings show it."""
-    is_free = Shape.__annotations__.keys() if can_change(saved) else ()
+    is_free = {*Shape.__annotations__, "epoch_of"} if can_change(saved) else ()
     fixed = (
         {name: it for name, it in of.items() if name not in is_free}
         for of in (saved.settings, settings)
     )
     refuse_other_settings(*fixed)
-    is_fixed = not has_running_epochs(saved)
+    is_fixed = not (can_change(saved) or has_running_epochs(saved))
     has_bins = saved.order == 1 and saved.settings.get("packing") == "best_fit"
     if saved.seq_len != corpus.spec.seq_len and (has_bins or is_fixed):
         why = "the layout of whole epochs depends" if is_fixed else "order 1's bins depend"
@@ -157,7 +158,8 @@ def going_on(past: Checkpoint, new: Checkpoint, spec: LoaderSpec) -> Checkpoint:
         for name, sequence in past.spent.items()
         if records[name].max_epochs == past.sources[name].max_epochs
     }
-    start = replace(new, sources=records, phases=past.phases, spent=spent, earlier=past.earlier)
+    phases = phases_under(new, past)
+    start = replace(new, sources=records, phases=phases, spent=spent, earlier=past.earlier)
     weighted = {name for of in past.weights.values for name, it in of.items() if it}
     if past.set_over == digest_of(spec) and weighted <= new.sources.keys():
         points = (
@@ -166,3 +168,14 @@ def going_on(past: Checkpoint, new: Checkpoint, spec: LoaderSpec) -> Checkpoint:
         )
         return replace(start, weights=Schedule.of(points), set_over=past.set_over)
     return start
+
+
+def phases_under(new: Checkpoint, past: Checkpoint) -> tuple[Phase, ...]:
+    """Those of the `past`. Each says what its epochs were of, if the `new` settings do not."""
+
+    def restated(phase: Phase) -> Phase:
+        then, now = (it.epoch_of or tuple(sorted(phase.weights)) for it in (past, new))
+        own = phase.epoch_of or then
+        return replace(phase, epoch_of=None if own == now else own)
+
+    return tuple(map(restated, past.phases))

@@ -15,8 +15,8 @@ from tokenlane._run.holdouts import is_by_file, share_withheld, with_holdouts
 from tokenlane._run.layout import Cut, Layout, Sized
 from tokenlane._run.orders import token_layout
 from tokenlane._run.stored import StoredSource
+from tokenlane._selection.shares import DENSE_LAYERS
 from tokenlane._spec.loader import LoaderSpec, Packing
-from tokenlane._state.records import DENSE_LAYERS
 from tokenlane._storage.access import Access
 from tokenlane._support.side_by_side import side_by_side
 from tokenlane.checkpoint import Checkpoint, SourceRecord
@@ -178,8 +178,12 @@ class OpenSource(StoredSource):
         spec = layout.spec
         rows = blocks.units // spec.seq_len if spec.packing == "concat" else blocks.units
         cost = self.tokens + _PIECE_COST * (rows + self._stored_documents)
-        cost *= DENSE_LAYERS if self.given.times else 1  # It has so many times fewer visits.
-        return Sized(blocks, self.tokens, self.cut(layout).block_tokens, cost)
+        visits = None
+        if self.given.times and spec.visits:
+            # The layers spread the documents as visits do, but only visits spread one's rows.
+            for_rows = min(rows // self.count_documents(), spec.visits)
+            visits = max(-(-spec.visits // DENSE_LAYERS), for_rows)
+        return Sized(blocks, self.tokens, self.cut(layout).block_tokens, cost, visits)
 
     def count_documents(self) -> int:
         """Where a delimiter parts them, the first count takes a pass over the tokens."""

@@ -160,8 +160,8 @@ class TokenRun(Run):
         """With those weights from that step on."""
         if not isinstance(self.epochs, RunningEpochs) or self.spec.order == 1:
             raise ConfigError(
-                "set_weights needs epochs that run into each other, in order 2. Whole epochs and "
-                "repeat=False have a fixed mix. In order 1, resume with allow_changes=True."
+                "set_weights needs epochs that run into each other, in order 2. Otherwise give the "
+                "sources other weights, and resume with allow_changes=True."
             )
         now, shares = count_tokens(self.timeline.before(step)), check_weights(weights, self.names)
         before = [it for it in self._start.weights.points() if it[0] < now]
@@ -350,8 +350,12 @@ class TokenRun(Run):
         spec, records = self.spec, [self.records[name] for name in self.names]
         if (not spec.shuffle or spec.visits == 1) and self.world_size <= self.lanes:
             return {}
-        in_lanes = sum(min((it.lanes or 0) * (it.block_tokens or 0), it.tokens) for it in records)
-        held = _BYTES_A_TOKEN_HELD * in_lanes * (1 + len(self.columns)) // (spec.visits or 1)
+        visits = spec.visits or 1
+        in_lanes = sum(
+            min((it.lanes or 0) * (it.block_tokens or 0), it.tokens) // (it.visits or visits)
+            for it in records
+        )
+        held = _BYTES_A_TOKEN_HELD * in_lanes * (1 + len(self.columns))
         kept, quarter = {}, spec.memory_budget // 4
         room = min(quarter, 3 * quarter - held // self.world_size)
         for record, name, blocks in sorted(

@@ -40,7 +40,7 @@ class Version:
     ) -> None:
         self.name, self.record, self.shape = name, record, shape
         self._plan, self.slot, self.data_for, self._carry = plan, slot, open_data, carry
-        self._orders: dict[tuple[_core.Mixture, bool, bool], _core.SourceOrder] = {}
+        self._orders: dict[object, _core.SourceOrder] = {}
         self._positions: dict[int, int] = {}
         self._left: dict[int, _core.Tape | _core.Given] = {}
 
@@ -86,21 +86,21 @@ class Version:
             sizes: Those of its blocks, which spares opening it. With none in it, the order holds
                 only for the rest that it took over.
         """
-        position, mixture = self.position(step), self._plan.mixture_at(step)
-        key = mixture, position < self.record.carried_end, sizes is None
+        position, cuts = self.position(step), self._plan.cuts_of(self.slot, step)
+        key = cuts, position < self.record.carried_end, sizes is None
         if key not in self._orders:
             whole = self.whole if sizes is None else self.stand_in
             if sizes is not None and len(sizes):
                 whole = _core.Tape(sizes, self.record.group_units or 1)
             settings = self._plan.settings_of(self.slot, whole, self.first_tape(position))
-            self._orders[key] = _core.SourceOrder(settings, mixture, self.slot)
+            self._orders[key] = _core.SourceOrder(settings, cuts)
         return self._orders[key]
 
     def order_until(self, step: int) -> object:
         """All that decides which units it has given by then, but for its data."""
         it, plan, end = self.record, self._plan, self.position(step)
-        cuts = [(at, length) for at, length in plan.cuts_of(self.slot) if at < end]
-        picked = it.lanes, it.group_units, self.shape.visits, to_json(it.since)
+        cuts = [(at, length) for at, length in plan.cuts_of(self.slot, step) if at < end]
+        picked = it.lanes, it.group_units, self.shape.visits_of(it), to_json(it.since)
         return self.name, plan.seed, plan.shuffles, picked, cuts, end
 
     def placements(self, file: int, rows: Rows) -> list[Placement]:

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 
 from tokenlane import _core
 from tokenlane._state.fingerprint import FileMark
-from tokenlane._state.records import DENSE_LAYERS
 from tokenlane._support import splitmix
 
 Numbers = NDArray[np.int64]
+DENSE_LAYERS = 4  # With `times`, each document's first copies go round so many.
 _MOST_RUNS = 2**14
 _SAMPLED_TOKENS = 2**20  # In a row. Reading them takes about a page more.
 _FINE_SAMPLE = 2**27  # A small file, which is cheap to read, has this over its tokens as runs.

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tokenlane._config import kinds
-from tokenlane._config.checks import MAX_ID, MAX_LANES, check_int
+from tokenlane._config.checks import MAX_ID, MAX_LANES, MAX_VISITS, check_int
 from tokenlane._config.paths import PathName
 from tokenlane._config.schedule import Schedule
 from tokenlane._config.spec import Converted, Kind, Spec, setting
@@ -21,7 +21,6 @@ ORDER = "The order"
 BATCH = "What a batch holds"
 RESOURCES = "Resources, which never change a batch"
 
-MAX_VISITS = 256
 MAX_THREADS = 256
 ORDERS = kinds.integer(1, 2)
 

@@ -12,9 +12,6 @@ from tokenlane._state.sealed import Digest, Positive
 
 NO_EOS = -1
 """The `eos` of a `SourceRecord` whose source has `eos=False`."""
-DENSE_LAYERS = (
-    4  # With `times`, an epoch reads the files so often for each document's first copies.
-)
 
 
 def _read_packing(name: str) -> str:
@@ -47,10 +44,7 @@ class Shape:
         return self.packing, self.truncate, self.piece_multiple, self.seq_len
 
     def visits_of(self, record: "SourceRecord") -> int:
-        """Each layer of a source with `times` counts as a visit."""
-        return (
-            -(-self.visits // DENSE_LAYERS) if "times" in (record.chosen_by or {}) else self.visits
-        )
+        return record.visits or self.visits
 
 
 @dataclass(frozen=True)
@@ -82,6 +76,7 @@ class SourceRecord:
     block_tokens: Positive | None = None
     group_units: Positive | None = None
     lanes: Positive | None = None
+    visits: Positive | None = None  # Only with `times`, for each of its layers.
     chosen_by: Mapping[str, str] | None = None  # Its where and so on. For without, a digest.
     since: Since | None = None
     shape: Shape | None = None  # Once that is no longer the loader's.

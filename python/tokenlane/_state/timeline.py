@@ -26,6 +26,7 @@ class Phase:
     seq_len: Positive
     weights: Weights
     max_epochs: Mapping[str, Positive] | None = None  # Of the sources that have one.
+    epoch_of: tuple[str, ...] | None = None  # If the loader's settings now name others.
 
 
 class Mix(NamedTuple):
@@ -35,6 +36,7 @@ class Mix(NamedTuple):
     seq_len: int
     weights: Weights
     max_epochs: Mapping[str, int] | None
+    epoch_of: tuple[str, ...] | None
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,7 @@ class Timeline:
         """Those that start before sequence `end`."""
         mixes: list[Mix] = []
         for start, it in zip(self.starts, self.phases, strict=False):
-            mix = Mix(start, it.seq_len, it.weights, it.max_epochs)
+            mix = Mix(start, it.seq_len, it.weights, it.max_epochs, it.epoch_of)
             if start < end and (not mixes or start in self.changes or mix[1:] != mixes[-1][1:]):
                 mixes.append(mix)
         return mixes
@@ -179,7 +181,7 @@ def _leave_out(phases: Iterable[Phase], start: int, spent: Mapping[str, int]) ->
 
 def _joined(phases: Iterable[Phase], changes: Collection[int]) -> list[Phase]:
     def settings(it: Phase) -> tuple[object, ...]:
-        return it.step_size, it.seq_len, it.weights, it.max_epochs
+        return it.step_size, it.seq_len, it.weights, it.max_epochs, it.epoch_of
 
     joined: list[Phase] = []
     start = 0

@@ -17,8 +17,7 @@ from tokenlane._spec.dataset import DatasetSpec
 from tokenlane._spec.loader import PartlyRead
 from tokenlane._support import frameworks
 from tokenlane.batch import Batch
-from tokenlane.checkpoint import Checkpoint
-from tokenlane.errors import CheckpointError, ConfigError
+from tokenlane.errors import ConfigError
 from tokenlane.loader import TokenLoader
 from tokenlane.torch._base import BaseDataset
 from tokenlane.torch._items import Item
@@ -51,17 +50,7 @@ class Dataset(BaseDataset[TokenRun], TokenLoader[Item]):
     ) -> None:
         """As `Loader.resume`. The dataset's own `allow_changes` and `partly_read` hold too."""
         spec = self._spec
-        allowed = allow_changes or spec.allow_changes
-        try:
-            super().resume(state, allowed, partly_read or spec.partly_read)
-        except CheckpointError as error:
-            if allowed and "whole_epochs" in Checkpoint.from_bytes(state).settings:
-                error.add_note(
-                    "The checkpoint has whole epochs, as a trainer that counts epochs gives, and "
-                    "allow_changes does not hold for those. For other data, load the model's "
-                    "weights and start a new run. One that counts steps can change course."
-                )
-            raise
+        super().resume(state, allow_changes or spec.allow_changes, partly_read or spec.partly_read)
 
     def set_weights(self, weights: Mapping[str, float]) -> None:
         """As `Loader.set_weights`, from the first step that has not been handed out."""

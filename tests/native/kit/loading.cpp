@@ -20,7 +20,7 @@ std::shared_ptr<Batch> wait_for_batch(Prefetcher& prefetcher) {
 std::shared_ptr<Order> order_of(std::shared_ptr<const BlockStarts> starts, int64_t length,
                                 int32_t lanes, bool shuffle, int32_t sources = 1) {
   const order::Stage stage{0, length, std::vector<int64_t>(sources, 1),
- std::vector<int64_t>(sources, order::Spread::kNever)};
+                           std::vector<int64_t>(sources, order::Spread::kNever)};
   const order::SourceSettings source{.tape = std::make_shared<order::Tape>(std::move(starts), 1),
                                      .shuffle = shuffle,
                                      .lanes = lanes,
@@ -28,7 +28,7 @@ std::shared_ptr<Order> order_of(std::shared_ptr<const BlockStarts> starts, int64
   const auto mixture =
       std::make_shared<order::Mixture>(Key(0), std::vector{stage}, std::vector<int64_t>(sources));
   return std::make_shared<order::Order>(
-      mixture, std::vector(sources, std::optional(order::Source(source, *mixture, 0))));
+      mixture, std::vector(sources, std::optional(order::Source(source, {{0, length}}))));
 }
 
 }  // namespace
@@ -85,7 +85,9 @@ Loading::Loading(std::shared_ptr<Store> store, const Index& index, Settings sett
   }
   settings.options.fills.resize(reading.aligned.size());
   steps_ = steps;
-  new_order_ = [=] { return order_of(source->starts(), length, settings.lanes, settings.shuffle, settings.sources); };
+  new_order_ = [=] {
+    return order_of(source->starts(), length, settings.lanes, settings.shuffle, settings.sources);
+  };
   prefetcher_ = std::make_unique<Prefetcher>(
       new_order_(),
       std::make_shared<TokenPacker>(std::vector(settings.sources, reading), settings.options),

@@ -3,13 +3,14 @@
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from typing import NamedTuple
 
 from tokenlane import _core
-from tokenlane._run.epochs import EpochPlan, RunningEpochs, WholeEpochs
+from tokenlane._run.epochs import EpochPlan, RunningEpochs
+from tokenlane._run.whole_epochs import WholeEpochs
 from tokenlane._state.timeline import Mix, Timeline, Weights, without
 
 _EARLY_STOP = 0.9
@@ -44,6 +45,10 @@ class _Rings(EpochPlan):
     def tokens_taken(self, step: int) -> Counter[str]:
         taken = zip(self.names, self.units_taken(step), self.records, strict=True)
         return Counter({name: units * it.tokens // it.units for name, units, it in taken})
+
+    def _units_before(self, epoch: int) -> list[int]:
+        """For an epoch in which an order begins."""
+        return [0] * len(self.names)
 
     def with_holes(self, step: int) -> list[str]:
         return []
@@ -116,12 +121,23 @@ class RunningRings(_Rings, RunningEpochs):
 
 
 class WholeRings(_Rings, WholeEpochs):
-    def _order_of(self, epoch: int) -> _core.Order:
-        arcs = [_core.Range(0, int(it > 0)) for it in self._rows_in(epoch)]
-        first = self.timeline.first_sequence(self.first_step_of(epoch))
-        interleaved = self._settings["repeat"] and self._settings["shuffle"]
-        stage = _core.Arcs(first, self._length, arcs)
-        return _core.Order1(*self._rings(epoch), [stage], True, interleaved)
+    def order_at(self, step: int) -> tuple[_core.Order, range]:
+        (part,) = self._parts_of(epoch := self.epoch_of(step))
+        arcs = [_core.Range(0, int(it > 0)) for it in part.rows]
+        interleaved = self._settings["repeat"] and self.shuffles
+        stage = _core.Arcs(part.sequence, part.length, arcs)
+        order = _core.Order1(*self._rings(epoch), [stage], True, interleaved)
+        return order, self.steps_around(step)
+
+    def _units_before(self, epoch: int) -> list[int]:
+        return self._parts_of(epoch)[0].positions
+
+    def _limited(self) -> Timeline:
+        """Its phases do not say what the limits are."""
+        return self.timeline
+
+    def _max_epochs_in(self, mix: Mix) -> Mapping[str, int]:
+        return {name: it.max_epochs for name, it in self.slots if it.max_epochs}
 
 
 def _arcs_of(weights: Weights, names: Sequence[str]) -> list[_core.Range]:
