@@ -45,6 +45,16 @@ def test_a_grown_folder_is_taken_in_only_when_that_is_asked_for(corpus, folder):
     assert Counter(tokens_of(first + rest)) == epoch_of(Source(folder))
 
 
+def test_runs_that_differ_in_their_eos_alone_keep_their_rests_apart(corpus, tmp_path):
+    for eos in 0, None:
+        job = JOB | {"eos": eos, "packing": "rows", "seq_len": 80, "cache_dir": tmp_path}
+        first, state = run(once(corpus.paths[0]), 1, 3, **job)
+        chosen = once(corpus.paths[0], where="_row >= 5")
+        rest, _ = run(chosen, 1, 10**6, state, **job)
+        given = Counter(tokens_of(first))
+        assert Counter(tokens_of(rest)) == epoch_of(chosen) - given
+
+
 def test_a_source_that_has_run_out_gives_only_what_is_new(corpus, folder):
     first, state = run(
         {"default": once(folder, weight=1), "b": Source(corpus.paths[3], 1)}, 1, 90, **JOB

@@ -71,7 +71,8 @@ class Rest:
     def _key(self) -> str:
         def rows_of(version: Version) -> object:
             it = version.record
-            return it.fingerprint.key, it.selection, it.block_tokens, version.shape.of_blocks
+            counts = it.tokens, it.units, it.block_tokens  # They differ with an added EOS.
+            return it.fingerprint.key, it.selection, counts, version.shape.of_blocks
 
         turns = [[rows_of(it), since, it.order_until(step)] for it, since, step in self._turns]
         return key_of("rest", rows_of(self._new), self._whole_over, self._is_spent, turns)
