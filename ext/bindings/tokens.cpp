@@ -1,3 +1,4 @@
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
@@ -65,12 +66,20 @@ void bind_reading(nb::module_& module) {
   nb::class_<Aligned>(module, "Aligned").def(nb::init<int32_t, int32_t>());
   module.attr("ONES") = Aligned::kOnes;
   nb::class_<Reading>(module, "Reading")
-      .def("__init__", [](Reading* self, std::shared_ptr<const Blocks> blocks,
-                          std::vector<Aligned> aligned, Boundaries boundaries,
-                          std::shared_ptr<const Exclusions> exclusions, bool keeps_chunks) {
-        new (self) Reading{std::move(blocks), std::move(aligned), boundaries, std::move(exclusions),
-                           keeps_chunks ? std::make_shared<ChunkCache>() : nullptr};
-      });
+      .def(
+          "__init__",
+          [](Reading* self, std::shared_ptr<const Blocks> blocks, std::vector<Aligned> aligned,
+             Boundaries boundaries, std::shared_ptr<const Exclusions> exclusions, bool keeps_chunks,
+             std::optional<int32_t> sampled_eos) {
+            new (self) Reading{std::move(blocks),
+                               std::move(aligned),
+                               boundaries,
+                               std::move(exclusions),
+                               keeps_chunks ? std::make_shared<ChunkCache>() : nullptr,
+                               sampled_eos};
+          },
+          "blocks"_a, "aligned"_a, "boundaries"_a, "exclusions"_a, "keeps_chunks"_a,
+          "sampled_eos"_a.none());
 }
 
 }  // namespace

@@ -44,10 +44,12 @@ void check_sums(const Pieces& rows, const Slice& lengths, const ChunkRef& chunk,
   for (int64_t i = 0; i < rows.size(); ++i) {
     const Piece row = rows[i];
     const Range own = lengths_of(lengths, row.row);
-    int64_t sum = 0;
-    for (int64_t at = own.begin; at < own.end; ++at) sum += value_at(lengths.values, at);
-    const bool may_go_on = cut.packing == Packing::kConcat && i + 1 == rows.size();
     const int64_t tokens = row.start + row.tokens;
+    int64_t sum = 0;
+    for (int64_t at = own.begin; at < own.end && sum != tokens; ++at) {
+      sum += value_at(lengths.values, at);
+    }
+    const bool may_go_on = cut.packing == Packing::kConcat && i + 1 == rows.size();
     if (sum == tokens || (may_go_on && sum > tokens)) continue;
     throw ConfigError(text(
         chunk.name(), ", row ", chunk.first_row() + row.row, " of the file: its lengths add up to ",

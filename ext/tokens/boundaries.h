@@ -15,7 +15,8 @@ void cut_at_lengths(LargeVector<Piece>& line, const Slice& lengths, const Cut& c
 // The same with where each of a row's documents starts in it.
 void cut_at_starts(LargeVector<Piece>& line, const Slice& starts, const Cut& cut);
 
-// Throws ConfigError, naming `chunk`, if the lengths do not add up to those of the rows.
+// Throws ConfigError, naming `chunk`, if the lengths do not add up to those of the rows. Further
+// lengths may follow, as of padding that was dropped.
 void check_sums(const Pieces& rows, const Slice& lengths, const ChunkRef& chunk, const Cut& cut);
 
 }  // namespace tokenlane

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <utility>
 #include <vector>
@@ -61,6 +62,7 @@ struct Reading {
   std::shared_ptr<const Exclusions> exclusions = std::make_shared<Exclusions>();
   // Null unless it keeps chunks: see kept_chunk.h. Its own, since what is kept depends on the cut.
   std::shared_ptr<const ChunkCache> kept = nullptr;
+  std::optional<int32_t> sampled_eos = std::nullopt;  // To be checked: see eos_count.h.
 };
 
 }  // namespace tokenlane

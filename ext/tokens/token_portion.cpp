@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "tokens/boundaries.h"
+#include "tokens/eos_count.h"
 #include "tokens/kept_chunk.h"
 #include "tokens/line.h"
 
@@ -184,6 +185,7 @@ class FetchedTokens final : public Fetched {
                         has_fit ? &kept_->fits.at(portion_.block) : nullptr, fragments_);
 
     std::vector<std::unique_ptr<Contents>> lots;
+    EosCount ends(reading_.sampled_eos.value_or(0), cut);
     for (const Lot& takes : portion_.lots(layout.edges())) {
       auto lot = std::make_unique<TokenLot>();
       lot->block = block_;
@@ -191,6 +193,7 @@ class FetchedTokens final : public Fetched {
       lot->line = layout.line_of(takes);
       for (Piece& piece : lot->line) piece.first_value += first_value;
       const std::span<const Values> columns = mark(lot->line, decoded);
+      if (reading_.sampled_eos) ends.add(lot->line, columns[0]);
       const int64_t used_bytes = tokens_used(lot->line, cut) * columns[0].item_bytes();
       if (reads_ && portion_.lot_count == 1 &&
           BufferPool::capacity_for(used_bytes) * 8 >= columns[0].buffer.capacity() * 7) {
@@ -204,6 +207,7 @@ class FetchedTokens final : public Fetched {
       for (const Values& column : lot->columns) lot->bytes += column.buffer.capacity();
       lots.push_back(std::move(lot));
     }
+    ends.check(block_.chunk);
     return lots;
   }
 

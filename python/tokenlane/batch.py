@@ -69,6 +69,13 @@ class Batch:
     @cached_property
     def mask(self) -> NDArray[np.bool_]:
         """In the shape of `tokens`: True at real tokens, and False at padding."""
+        if self._has_stored_mask:
+            return np.where(self._stored["attention_mask"], self._filled, False)
+        return self._filled
+
+    @cached_property
+    def _filled(self) -> NDArray[np.bool_]:
+        """Where the tokens come from the files, whose own padding may be among them."""
         if isinstance(self._packed, Relaid) and self._packed.mask is not None:
             return self._packed.mask
         return np.arange(self.tokens.shape[1]) < self.lengths[:, None]
@@ -84,7 +91,7 @@ class Batch:
         if not self._has_stored_mask:
             return edges
         changes = np.flatnonzero(np.diff(self._stored["attention_mask"].ravel())) + 1
-        finer = np.union1d(edges, changes[self.mask.ravel()[changes]]).astype(np.int32)
+        finer = np.union1d(edges, changes[self._filled.ravel()[changes]]).astype(np.int32)
         if run.spec.piece_multiple > 1 and len(finer) > len(edges):
             raise ConfigError(
                 "piece_multiple cannot pad pieces that an attention_mask marks inside rows. "
@@ -144,7 +151,7 @@ class Batch:
             return self._packed.labels
         targets = np.logical_and.reduce([self.mask, *(columns[it] != fill_of(it) for it in names)])
         labels = np.asarray(columns.get("labels", self.tokens), np.int32)
-        return np.where(targets, labels, np.int32(IGNORED_LABEL))
+        return np.where(targets & (labels >= 0), labels, np.int32(IGNORED_LABEL))
 
     @cached_property
     def _stored(self) -> dict[str, NDArray[Any]]:
@@ -157,15 +164,32 @@ class Batch:
 
     @cached_property
     def _unshifted(self) -> dict[str, NDArray[Any]]:
-        """With each value at its own token, where a source stores it at the one before."""
-        arrays = dict(self._stored)
-        for source in self._run.sources.values():
-            for name in source.shifted:
-                is_its = np.array([it == source.name for it in self.sources])[:, None]
-                moved = np.roll(arrays[name], 1, axis=1)
-                moved[(self.position_ids == 0) | ~self.mask] = fill_of(name)
-                arrays[name] = np.where(is_its, moved, arrays[name])
+        """With each value at its own token, and -100 for an id that stands for no label."""
+        arrays, ids = dict(self._stored), np.asarray(self.tokens)
+        for source in (it for it in self._run.sources.values() if it.answer_columns):
+            is_its = np.array([it == source.name for it in self.sources])[:, None]
+            shifted = dict.fromkeys(source.shifted, is_its)
+            if "labels" in source.answer_columns:
+                flat = ids.ravel(), arrays["labels"].ravel(), self.cu_seqlens[:-1]
+                if (at := source.labels.shifted_at(*flat)).any() or source.labels.are_shifted:
+                    shifted = dict.fromkeys(source.answer_columns, is_its & at.reshape(ids.shape))
+            for name, where in shifted.items():
+                moved = self._moved(arrays[name], fill_of(name), source.added_eos)
+                arrays[name] = np.where(where, moved, arrays[name])
+            if (ignored := source.labels.ignored_id) is not None:
+                is_ignored = is_its & (arrays["labels"] == ignored) & (ids != ignored)
+                arrays["labels"] = np.where(is_ignored, np.int32(IGNORED_LABEL), arrays["labels"])
         return arrays
+
+    def _moved(self, values: NDArray[Any], fill: int, added_eos: int | None) -> NDArray[Any]:
+        """One place to the right in each piece. An added EOS that is a target stays one."""
+        moved = np.roll(values, 1, axis=1)
+        if added_eos is not None:
+            lasts = self.cu_seqlens[1:] - 1
+            own = lasts[(np.ravel(self.tokens)[lasts] == added_eos) & (moved.flat[lasts] == fill)]
+            moved.flat[own] = values.flat[own]
+        moved[(self.position_ids == 0) | ~self.mask] = fill
+        return moved
 
     def checkpoint(self) -> bytes:
         """Resumes right after this batch, whatever the loader has handed out since."""

@@ -153,7 +153,7 @@ class Documents:
         if finds_targets:
             spec = LoaderSpec(self._source, 1, 1, column=self._column, stored_targets=False)
             stored = StoredSource(LONE_NAME, spec, catalogs, literal=True)
-            stored.find_padding()
+            stored.find_padding(must_drop=True)
             self._source = self._source._with(unpad=stored.unpad)
             self._column_of_prompts = stored.column_of_prompts()
         access.check_idle_options()

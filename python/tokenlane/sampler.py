@@ -54,7 +54,8 @@ class LengthSampler:
         bucket_steps: How many steps are sorted together. More pads less, and mixes less.
         drop_last: Leave out the items that do not fill a step, others in each epoch. If not, they
             are a short last step, which takes from the step before so that each rank has an item.
-            With `batch_size=1` it cannot: see `real_steps`.
+            With `batch_size=1` it cannot, and you must choose: False then repeats items, which
+            `real_steps` tells.
         rank: With `world_size`, found as `Loader` finds them. If you leave them out, make the
             sampler after `init_process_group`.
     """
@@ -68,7 +69,7 @@ class LengthSampler:
         *,
         seed: int = 0,
         bucket_steps: int = 100,
-        drop_last: bool = False,
+        drop_last: bool | None = None,
         rank: int | None = None,
         world_size: int | None = None,
     ) -> None:
@@ -81,7 +82,8 @@ class LengthSampler:
                 "whole dataset, or world_size=1."
             )
         self.batch_size = check_int("batch_size", batch_size, 1, MAX_ID)
-        self.drop_last = check_bool("drop_last", drop_last)
+        self.drop_last = drop_last is not None and check_bool("drop_last", drop_last)
+        self._may_repeat = drop_last is not None
         self._seed = check_int("seed", seed, 0, MAX_SEED)
         self._bucket_steps = check_int("bucket_steps", bucket_steps, 1, MAX_ID)
         self._step_size = self.batch_size * self.world_size
@@ -195,7 +197,7 @@ class LengthSampler:
                 )
         if type(lent) is not int or not 0 <= lent < self._step_size:
             raise damaged("its last step has items that cannot be")
-        self._lent = lent
+        self._lent, self._may_repeat = lent, True
         self.seek(step)
         if self._restore is _Restore.ASKED:
             self._restore = _Restore.LOADED
@@ -220,6 +222,13 @@ class LengthSampler:
             )
         if fault := frameworks.split_replica(self.rank, self.world_size):
             raise ConfigError(fault)
+        if self._last_items + self._lent < self.world_size and not self._may_repeat:
+            raise ConfigError(
+                f"an epoch's last step has {self._last_items} of the {self._items:,} items for "
+                f"{self.world_size} ranks. To leave it out, give drop_last=True. With "
+                "drop_last=False the other ranks repeat an item: then leave the steps from the "
+                "sampler's real_steps on out of any mean."
+            )
         if self._is_ahead:
             raise ConfigError(
                 "an earlier loop fetched batches ahead and ended before it used them, so this one "

@@ -57,6 +57,10 @@ def _check_eos(name: str, eos: Any) -> Any:
     return eos if eos is False else kinds.TOKEN_ID.check(name, eos)
 
 
+def _check_unpad(name: str, unpad: Any) -> str:
+    return str((kinds.COLUMN if isinstance(unpad, str) else kinds.TOKEN_ID).check(name, unpad))
+
+
 def id_or_none(text: str) -> int:
     return False if text.lower() in ("none", "false") else kinds.count(text)
 
@@ -152,9 +156,11 @@ class Source(Spec):
     `starts_with`, such a file is one document."""
     starts_with: int | None = setting(_READING, kinds.TOKEN_ID, default=None)
     """The same for an id that begins each document, as in llm.c's files."""
-    unpad: str | None = setting(_READING, kinds.COLUMN, default=None)
+    unpad: Converted[str | int | None, str | None] = setting(
+        _READING, Kind(_check_unpad, {"metavar": "COLUMN|ID"}), default=None
+    )
     """A column such as "attention_mask". Tokens at which it is 0 are dropped. By default that one,
-    if the files have it."""
+    if the files have it. Or an id, which is dropped from both ends of each row."""
     boundaries: str | None = setting(_READING, kinds.COLUMN, default=None)
     """For rows that are packed already: a column with the lengths of the documents in each, or with
     "start" in its name and their starts, or with "position" in its name and each token's position.

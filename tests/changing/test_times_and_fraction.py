@@ -119,7 +119,8 @@ def test_a_fraction_reads_about_its_share(tmp_path):
     path = numbered(tmp_path / "a.parquet", 2**15, 512, row_group_size=256, use_dictionary=False)
 
     def bytes_read(**more):
-        loader = Loader(Source(path, **more), 512, 64, repeat=False, visits=1, cache_dir=tmp_path)
+        job = {"repeat": False, "visits": 1, "stored_targets": False}  # It then takes no samples.
+        loader = Loader(Source(path, **more), 512, 64, cache_dir=tmp_path, **job)
         assert sum(1 for _ in loader)
         return loader.stats.bytes_read
 

@@ -62,7 +62,7 @@ def test_a_selection_is_the_files_with_the_other_rows_emptied(
                 "where": st.just("score >= 3 OR _tokens = 2"),
                 "without": st.sets(st.integers(0, 40), min_size=1),
                 "holdout": st.sampled_from([0.01, 0.25, 0.9]),
-                "unpad": st.just("mask"),
+                "unpad": st.just("real"),
             },
         ).filter(bool)
     )
@@ -76,7 +76,7 @@ def test_a_selection_is_the_files_with_the_other_rows_emptied(
         dataset.options | {"data_page_size": 64},  # With 1, pyarrow misreads its own empty lists.
         score=(pa.int8(), lambda number, _: scores[number]),
         id=(pa.string(), lambda number, _: f"doc {number}"),
-        mask=(pa.list_(pa.int8()), mask),
+        real=(pa.list_(pa.int8()), mask),
     )
     held, first = set(), 0
     for number, file in enumerate(itertools.batched(groups, 2)):

@@ -50,9 +50,8 @@ def test_inspects_forecast_is_near_what_streaming_takes(run, tmp_path):
     write(tmp_path / "a.parquet", rows, row_group_size=50)
     flags = "--seq-len", 128, "--batch-size", 4, "--lanes", 8, "--world-size", 2, "--json"
     cost = as_json(run("inspect", tmp_path, *flags, "--block-tokens", 5000, "--no-repeat"))["cost"]
-    loader = Loader(
-        tmp_path, 128, 4, lanes=8, block_tokens=5000, rank=0, world_size=2, repeat=False
-    )
+    job = {"lanes": 8, "block_tokens": 5000, "rank": 0, "world_size": 2, "repeat": False}
+    loader = Loader(tmp_path, 128, 4, stored_targets=False, **job)  # It then takes no samples.
     list(loader)
     assert cost["lanes"] == 8
     assert 0.8 < loader.stats.bytes_read / cost["epoch_bytes"] < 1.1

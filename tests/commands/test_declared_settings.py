@@ -88,6 +88,7 @@ BESIDE = {
     "global_batch_size": {"batch_size": None},
     "truncate": {"packing": "rows"},
     "piece_multiple": {"packing": "best_fit"},
+    "boundaries": {"seq_len": 24},
     **{name: {"extra_columns": None} for name in ("dtype", "ends_with", "starts_with")},
 }
 

@@ -2,10 +2,12 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from making import command, pieces_of, run_job, take, write
 from tokenlane import CheckpointError, ConfigError, Loader, Source
+from tokenlane._run import samples
 
 
 def mixture(folder, **own):
@@ -86,3 +88,67 @@ def test_an_eos_that_only_some_documents_have_is_refused(tmp_path, in_one_file):
     sources = {"ended": ended, "open": Source(tmp_path, where="input_ids[-1] != 9")}
     loader = Loader(sources, 8, 1, eos=9, packing="rows", repeat=False)
     assert {tuple(it) for batch in loader for it in pieces_of(batch)} == {(5, 9), (5, 6, 9)}
+
+
+def one_odd_file(folder, usual, odd):
+    """Eight samples miss it."""
+    for number in range(30):
+        write(folder / f"{number:02}.parquet", [odd if number == 2 else usual] * 40)
+    return folder
+
+
+ODD_ONES = pytest.mark.parametrize(
+    ("usual", "odd", "fate"), [([5, 6, 7], [5, 6, 9], "two"), ([5, 6, 9], [5, 6, 7], "none")]
+)
+
+
+@ODD_ONES
+def test_all_of_a_small_source_is_checked_at_the_start(tmp_path, usual, odd, fate):
+    with pytest.raises(ConfigError, match=rf"02\.parquet {fate}"):
+        take(Loader(one_odd_file(tmp_path, usual, odd), 8, 1, eos=9, shuffle=False), 1)
+
+
+@ODD_ONES
+@pytest.mark.parametrize("packing", ["concat", "best_fit", "rows"])
+def test_a_large_source_is_checked_as_it_is_read(tmp_path, monkeypatch, usual, odd, fate, packing):
+    monkeypatch.setattr(samples, "_THOROUGH_TOKENS", 0)
+    job = {"source": one_odd_file(tmp_path, usual, odd), "seq_len": 16, "batch_size": 1}
+    job |= {"eos": 9, "packing": packing, "repeat": False, "shuffle": False}
+    loader, given = Loader(**job), []
+    with pytest.raises(ConfigError, match=rf"02\.parquet.*would give them {fate}"):
+        given.extend(loader)
+    resumed = Loader(**job)
+    resumed.resume(loader.checkpoint())
+    assert sum(it.lengths.sum() for it in [*given, *resumed]) == loader.num_tokens
+
+
+@pytest.mark.parametrize(("row", "pad"), [([5, 6], 9), ([5, 6, 9], 9), ([5, 6, 9], 0)])
+def test_the_eos_is_looked_for_before_the_padding(tmp_path, row, pad):
+    columns = {"input_ids": [[*row, pad, pad]] * 3, "attention_mask": [[1] * len(row) + [0, 0]] * 3}
+    loader = Loader(write(tmp_path / "a.parquet", columns), 9, 1, eos=9, repeat=False)
+    assert [it for batch in loader for it in pieces_of(batch)] == [[5, 6, 9]] * 3
+
+
+@pytest.mark.parametrize("column", ["seq_lengths", "position_ids"])
+def test_packed_rows_get_no_eos_for_their_last_document_alone(tmp_path, column):
+    def pieces(row):
+        edges = [[3, 3]] if column == "seq_lengths" else [[0, 1, 2] * 2]
+        path = write(tmp_path / f"{row[-1]}.parquet", {"input_ids": [row * 2], column: edges})
+        return pieces_of(next(iter(Loader(path, 8, 1, eos=9))))
+
+    assert pieces([5, 6, 9]) == [[5, 6, 9]] * 2
+    with pytest.raises(ConfigError, match=f"by its {column}.*only the last document"):
+        pieces([5, 6, 7])
+
+
+def test_positions_that_only_count_a_rows_tokens_do_not_make_it_packed(tmp_path):
+    path = write(tmp_path / "a.parquet", {"input_ids": [[5, 6, 7]], "position_ids": [[0, 1, 2]]})
+    loader = Loader(path, 2, 2, eos=9, repeat=False)
+    assert sorted(pieces_of(next(iter(loader)))) == [[5, 6], [7, 9]]
+
+
+def test_rows_cut_from_running_text_get_no_eos_in_the_middle_of_a_document(tmp_path):
+    text = np.random.default_rng(0).integers(10, 100, 640)
+    text[7::10] = 9
+    with pytest.raises(ConfigError, match=r"packed already.*eos=False"):
+        take(Loader(write(tmp_path / "a.parquet", text.reshape(-1, 32).tolist()), 8, 1, eos=9), 1)

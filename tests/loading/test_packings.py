@@ -73,7 +73,7 @@ def test_aligned_columns_are_cut_and_packed_with_the_tokens(small, tmp_path, pac
     rows = [[token + 1 for token in it] for it in small.documents]
     columns = {
         "input_ids": rows,
-        "labels": [[-token for token in it] for it in rows],
+        "labels": [[2 * token for token in it] for it in rows],
         "mask": [[token % 3 == 1 for token in it] for it in rows],
     }
     write(tmp_path / "a.parquet", columns, row_group_size=40, data_page_size=99, write_batch_size=7)
@@ -83,7 +83,7 @@ def test_aligned_columns_are_cut_and_packed_with_the_tokens(small, tmp_path, pac
         batches = list(loader)
     for batch in batches:
         tokens = np.from_dlpack(batch.tokens)
-        assert np.array_equal(batch.extra["labels"], np.where(tokens, -tokens, -100))
+        assert np.array_equal(batch.extra["labels"], np.where(tokens, 2 * tokens, -100))
         assert np.array_equal(batch.extra["mask"], tokens % 3 == 1)
         assert batch.extra["mask"].dtype == bool
 

@@ -46,7 +46,7 @@ def test_kept_chunks_give_what_reads_of_parts_give(tmp_path_factory, data, datas
 @pytest.mark.parametrize("packing", ["concat", "best_fit", "rows"])
 @pytest.mark.parametrize("where", [None, "_row % 3 > 0"])
 def test_one_row_group_is_read_once_in_a_pass(tmp_path, packing, where):
-    rows = documents([100] * 3000)
+    rows = documents([100] * 2999 + [99])  # Rows of one length would be sampled for padding.
     path = write(tmp_path / "a.parquet", rows)
     with Loader(Source(path, where=where), 128, 8, packing=packing, repeat=False) as loader:
         before = loader.stats.bytes_read

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import strategies
 from making import documents, pieces_of, quiet_loader, rows_of, take, write
-from tokenlane import ConfigError, DataError, Loader, Source
+from tokenlane import ConfigError, DataError, Documents, Loader, Source
 from tokenlane._run import answers, stored
 
 ROWS = documents([6, 4, 5], first=1)
@@ -40,6 +40,8 @@ def test_boundaries_part_the_pieces_and_move_no_token(
     job = {"seq_len": 37 if packing == "rows" else 13, "packing": packing, **order, **resources}
     ours = quiet_loader(Source(path, boundaries=column, where=where), batch_size=2, **job)
     plain = quiet_loader(Source(path, where=where), batch_size=2, stored_targets=False, **job)
+    take(plain, 1)
+    ours.resume(plain.checkpoint())  # A new run would refuse an eos.
     for batch, other in itertools.islice(zip(ours.stream(), plain.stream(), strict=True), 12):
         assert rows_of(batch) == rows_of(other)
         expected = []
@@ -95,13 +97,6 @@ def test_targets_that_only_some_files_have_are_refused(tmp_path):
         Loader(tmp_path, 8, 1)
 
 
-def test_labels_that_are_shifted_in_only_some_files_are_refused(tmp_path):
-    write(tmp_path / "a.parquet", {"input_ids": ROWS, "labels": ROWS})
-    write(tmp_path / "b.parquet", {"input_ids": ROWS, "labels": [[*it[1:], -100] for it in ROWS]})
-    with pytest.raises(DataError, match=r"b\.parquet has labels that are shifted.*a\.parquet"):
-        take(Loader(tmp_path, 8, 1), 1)
-
-
 def one_pass(source, seq_len=8, **settings):
     with Loader(source, seq_len, 1, repeat=False, **settings) as loader:
         return sorted(piece for batch in loader for piece in pieces_of(batch))
@@ -134,8 +129,10 @@ def test_padding_is_dropped_wherever_it_begins(padded_late):
 def test_a_large_source_is_not_searched_for_padding_and_masks_it(padded_late, monkeypatch):
     monkeypatch.setattr(stored, "_MOST_TOKENS_SEARCHED", 1000)
     *_, last = Loader(padded_late, 1000, 1, repeat=False, shuffle=False)
-    assert pieces_of(last) == [[6, 7], [1, 1]]
+    assert last.cu_seqlens.tolist() == [0, 2, 4, 1000]
+    assert last.mask[0, :5].tolist() == [True, True, False, False, False]
     assert last.labels[0, :5].tolist() == [6, 7, -100, -100, -100]
+    assert Documents(padded_late)[-1].tolist() == [6, 7]
 
 
 PROMPTED = {"input_ids": ROWS, "labels": [[-100] * 3 + row[3:] for row in ROWS]}

@@ -138,3 +138,15 @@ def test_any_dataset_of_ids_is_sampled_by_its_indices(make, shards):
 def test_items_with_no_length_in_tokens_are_refused(item):
     with pytest.raises(ConfigError, match="item 1 of the dataset"):
         LengthSampler(Shard([[1], item], 1, 2), 1)
+
+
+def test_no_item_is_repeated_unless_that_is_chosen():
+    items = [[1]] * 9
+    with pytest.raises(ConfigError, match=r"1 of the 9 items for 4 ranks.*drop_last=True"):
+        list(LengthSampler(items, 1, rank=0, world_size=4))
+    assert len(list(LengthSampler(items[:8], 1, rank=0, world_size=4))) == 2
+    stored, resumed = (
+        LengthSampler(items, 1, rank=3, world_size=4, drop_last=it) for it in (False, None)
+    )
+    resumed.load_state_dict(stored.state_dict())
+    assert list(resumed) == list(stored)

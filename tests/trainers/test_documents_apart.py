@@ -143,12 +143,15 @@ def test_evaluation_alone_is_refused_for_rows_that_are_packed_already(tmp_path, 
     assert ["each other" in it for it in messages] == [True] * (2 in mask)
 
 
-def test_a_model_that_cannot_be_tried_still_trains(corpus, tmp_path):
+def test_a_model_that_cannot_be_tried_needs_its_packing_named(corpus, tmp_path):
     model = tiny("llama")
     forward = model.forward
     model.forward = lambda labels, **inputs: forward(labels=labels, **inputs)
+    with pytest.raises(tokenlane.ConfigError, match=r'may be that packed.*apart, give packing="'):
+        trainer_for(model, dataset(corpus, format="transformers", packing=None), tmp_path).train()
+    named = dataset(corpus, format="transformers", packing="best_fit")
     with pytest.warns(tokenlane.TokenlaneWarning, match="labels.*may be that packed"):
-        trainer_for(model, dataset(corpus, format="transformers"), tmp_path).train()
+        trainer_for(model, named, tmp_path).train()
     assert all(it.training for it in model.modules())
 
 
@@ -222,3 +225,14 @@ def test_the_trial_works_under_ddp_and_fsdp(corpus):
     for ddp, fsdp, out_of_reach, opt in on_ranks(2, fit_in_parallel, corpus):
         assert [ddp[0], fsdp[0], out_of_reach[0], opt[0]] == [0, 0, 0, 1]
         assert [fsdp[1], out_of_reach[1]] == pytest.approx([ddp[1]] * 2, rel=1e-5)
+
+
+def test_next_token_training_refuses_labels_that_are_no_ids(tmp_path):
+    tags = {"input_ids": [[11, 12, 13, 14]], "labels": [[-100, 0, 1, 2]]}
+    path = write(tmp_path / "a.parquet", tags)
+    with pytest.raises(tokenlane.ConfigError, match="neither their tokens' ids"):
+        next(iter(tokenlane.torch.Dataset(path, 4, 1, format="shifted")))
+    data = tokenlane.torch.Dataset(path, 4, 1, format="transformers")
+    with pytest.raises(tokenlane.ConfigError, match="predicts the next token"):
+        trainer_for(tiny("llama"), data, tmp_path).train()
+    assert next(iter(data))["labels"].tolist() == tags["labels"]

@@ -121,7 +121,7 @@ FINE_TUNING = {
         ("transformers", ["labels"], [[X, X, 30, X], [X, 50, X, 70]]),
         ("transformers", {"labels": 9}, [[X, X, 30, X], [X, 50, X, 70]]),
         ("transformers", ["loss_mask"], [[X, X, 30, X], [X, 50, X, 70]]),
-        ("shifted", None, [[X, 30, X, X], [50, X, 70, X]]),
+        ("shifted", ["labels"], [[X, 30, X, X], [50, X, 70, X]]),
         ("shifted", ["labels", "loss_mask"], [[X, 30, X, X], [50, X, 70, X]]),
     ],
 )

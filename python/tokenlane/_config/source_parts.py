@@ -74,7 +74,7 @@ class Selection:
     without: "str | pyarrow.Table | None" = None
     holdout: Fraction | None = None
     is_held_out: bool = False  # Whether it is the `holdout`, and not the rest.
-    unpad: str | None = None
+    unpad: str | None = None  # A column, or the digits of an id.
     rule: HoldoutRule | None = None  # The run sets it, from the `holdout` of each of its sources.
     times: Fraction | str | None = None
     fraction: Fraction | None = None

@@ -5,6 +5,7 @@ IGNORED_LABEL = -100
 ANSWER_COLUMNS = ("labels", "completion_mask", "assistant_masks", "loss_mask")
 TARGET_COLUMNS = (*ANSWER_COLUMNS, "attention_mask")
 OTHER_SPELLINGS = {
+    "labels": ("label_ids", "label", "target_ids", "targets"),
     "assistant_masks": ("assistant_mask",),
     "loss_mask": ("label_mask", "labels_mask", "loss_masks"),
 }

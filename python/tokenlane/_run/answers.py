@@ -7,7 +7,6 @@ import numpy as np
 
 from tokenlane import _core
 from tokenlane._config.source_parts import Selection
-from tokenlane._config.targets import fill_of
 from tokenlane._run.stored import StoredSource
 from tokenlane._support.side_by_side import side_by_side
 from tokenlane.errors import DataError
@@ -61,7 +60,7 @@ def _count(source: StoredSource, blocks: _core.Blocks, block: int, seq_len: int)
         masks = []
         for name in source.answer_columns:
             values, ends = blocks.read_front(block, source.aligned[name], 2**62)
-            masks.append(np.roll(values != fill_of(name), name in source.shifted))
+            masks.append(source.targets_by(name, values))
         targets = np.logical_and.reduce(masks)
         starts, sizes = np.append(0, ends[:-1]), np.diff(ends, prepend=0)
         targets[starts] = False  # Nothing predicts a first token.

@@ -7,14 +7,16 @@ import re
 from collections.abc import Mapping, Sequence, Set
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokenlane import _core
 from tokenlane._catalog.catalog import Wanted
 from tokenlane._catalog.catalogs import Catalogs
 from tokenlane._catalog.manifests import indexes_beside
-from tokenlane._config.targets import ANSWER_COLUMNS, OTHER_SPELLINGS, TARGET_COLUMNS, fill_of
+from tokenlane._config.targets import ANSWER_COLUMNS, OTHER_SPELLINGS, TARGET_COLUMNS
+from tokenlane._run.labels import StoredLabels
 from tokenlane._run.layout import has_huge_pages
-from tokenlane._run.samples import Sample, is_shifted, marks_only_padding, spread, take_samples
+from tokenlane._run.samples import Sample, joined, marks_only_padding, spread, take_samples
 from tokenlane._spec.loader import LoaderSpec
 from tokenlane.checkpoint import NO_EOS
 from tokenlane.errors import ConfigError, DataError, StorageError
@@ -23,6 +25,7 @@ AS_STORED = "To take the ids as they are and train on each, give stored_targets=
 
 _SHARD = re.compile(r"/shard-\d+\.parquet$")
 _MASK = "attention_mask"
+_MASKS_OF_NO_TARGETS = (_MASK, "special_tokens_mask")
 _NEMO_STARTS = "seq_start_id"  # Beside it, NeMo and Megatron-Bridge store a shifted loss_mask.
 _BOUNDARIES = ("seq_lengths", "seq_lens", _NEMO_STARTS, "cu_seqlens", "position_ids")
 # Up to so many tokens, a pass looks for padding that the samples do not show.
@@ -42,8 +45,9 @@ class StoredSource:
         inferred: The names of the settings that it has taken from the files. None if `literal`.
         spared: The ids between its documents, which a masking kernel must leave.
         stored_targets: The columns that it reads without being named.
-        shifted: Those of its columns that hold each token's value one place early.
-        conflict: What its files contradict each other in. A new run refuses that.
+        labels: What its column of that name holds.
+        shifted: Those of its columns that mostly hold each token's value one place early.
+        sampled_eos: The `eos`, if only samples say whether its documents end with it.
     """
 
     def __init__(self, name: str, spec: LoaderSpec, catalogs: Catalogs, literal: bool) -> None:
@@ -54,15 +58,16 @@ class StoredSource:
         self.inferred: list[str] = []
         self.stored_targets: list[str] = []
         self.shifted: set[str] = set()
-        self.conflict: str | None = None
+        self.labels = StoredLabels()
         self._numbers_documents = False
         self._spelt: dict[str, str] = {}
         self._open(catalogs)
-        self._spelt = self._spellings(listed := self._list_columns())
-        self.stored_columns = listed | self._spelt.keys()
+        self.stored_columns = self._list_columns()
+        self._spelt = self._spellings()
+        self.stored_columns |= self._spelt.keys()
         if spec.stored_targets is not False:
             if not literal:
-                self.find_padding()
+                self.find_padding(must_drop=spec.transform is not None)
                 self._find_boundaries()
             self._open_with_targets(catalogs)
             self._find_shift()
@@ -70,7 +75,8 @@ class StoredSource:
         eos = spec.eos if source.eos is None else None if source.eos is False else source.eos
         self.own_eos = None if eos == spec.eos else NO_EOS if eos is None else eos
         self.added_eos, self.has_huge_pages = eos_to_add(files, eos), has_huge_pages(files)
-        if self.added_eos is not None and not literal and self._has_eos(self.added_eos):
+        self.sampled_eos = None if literal else self.added_eos
+        if self.sampled_eos is not None and self._has_eos(self.sampled_eos):
             self.added_eos = None
             self.inferred.append("eos")
         self.spared: Set[int] = set()
@@ -96,6 +102,13 @@ class StoredSource:
         """Whether a stored row may hold several documents."""
         return bool(self.boundaries or self._numbers_documents)
 
+    def joins_documents(self, files: Sequence[_core.IndexedFile]) -> bool:
+        """Whether its rows do hold several. Positions may only count each row's tokens."""
+        if _kind_of(self.boundaries) != _core.Boundaries.POSITIONS:
+            return self.is_packed
+        samples = self.samples(files, len(self.aligned) + 1)
+        return any(np.sum(np.diff(it.values) < 0) >= len(it.edges) - 1 for _, it in samples)
+
     @functools.cached_property
     def vocabularies(self) -> dict[str, str]:
         """The marks of the tokenizers that made its shards, each with the file that records it."""
@@ -113,6 +126,7 @@ class StoredSource:
         columns: Mapping[str, int],
         exclusions: _core.Exclusions,
         keeps: bool,
+        checks_eos: bool,
     ) -> _core.Reading:
         """Where its files do not say otherwise, each token is a target, and so is an added EOS."""
         aligned = []
@@ -123,11 +137,20 @@ class StoredSource:
                 aligned.append(_core.Aligned(self.aligned.get(name, 0), self.added_eos or 0))
             else:
                 aligned.append(_core.Aligned(self.aligned.get(name, _core.ONES), 1))
-        return _core.Reading(blocks, aligned, _kind_of(self.boundaries), exclusions, keeps)
+        eos = self.sampled_eos if checks_eos else None
+        return _core.Reading(blocks, aligned, _kind_of(self.boundaries), exclusions, keeps, eos)
 
-    def samples(self, files: Sequence[_core.IndexedFile], column: int = 0) -> list[Sample | None]:
-        """Of its catalog's files, or of a selection's."""
-        return take_samples(self.catalog.store, self.catalog.index.columns, files, column)
+    def targets_by(self, name: str, values: NDArray[np.int32]) -> NDArray[np.bool_]:
+        """The tokens that one of its columns leaves as targets, if it is stored as most is."""
+        allowed = _allowed_by(name, values, self.labels)
+        return np.roll(allowed, name in self.shifted)
+
+    def samples(self, files: Sequence[_core.IndexedFile], *columns: int) -> list[list[Sample]]:
+        """Of its catalog's files, or of a selection's: at each place the ids, then the columns."""
+        return _sample(self.catalog.store, self.catalog.index.columns, files, columns)
+
+    def labels_in(self, files: Sequence[_core.IndexedFile]) -> StoredLabels:
+        return _labels_in(self.samples(files, *map(self.aligned.__getitem__, self.answer_columns)))
 
     # Opening
 
@@ -166,7 +189,8 @@ class StoredSource:
             used = ", ".join(filter(None, [*self.stored_targets, self.boundaries]))
             raise DataError(
                 f"{error} Its ids are read with {used}. If only some files have those, make them a "
-                f"source of their own. {AS_STORED}"
+                "source of their own. For labels that are a text of their own, as a "
+                f"sequence-to-sequence model takes them, use a TableLoader. {AS_STORED}"
             ) from None
 
     def _list_columns(self) -> set[str]:
@@ -181,21 +205,25 @@ class StoredSource:
                     found = {self.column, *again.list_columns}
         return set(filter(self.given._shows, found)) - {self.column}
 
-    def _spellings(self, listed: set[str]) -> dict[str, str]:
+    def _spellings(self) -> dict[str, str]:
         """The columns of targets that go by another name, such as `chosen_labels`."""
-        prefix = self.column.removesuffix("input_ids") if self.column.endswith("input_ids") else ""
         spelt = {
-            name: prefix + it
+            name: self._prefix + it
             for name in TARGET_COLUMNS
             for it in reversed((name, *OTHER_SPELLINGS.get(name, ())))
-            if prefix + it in listed - {*self._named, self.unpad}
+            if self._prefix + it in self.stored_columns - {*self._named, self.unpad}
+            if name != "labels" or it == name or self._repeats_ids(self._prefix + it)
         }
         return {name: it for name, it in spelt.items() if it != name}
 
+    @property
+    def _prefix(self) -> str:
+        return self.column.removesuffix("input_ids") if self.column.endswith("input_ids") else ""
+
     # What the files mean
 
-    def _sample_list(self, name: str) -> list[Sample]:
-        """Of a column that it is not opened for. None at all if it lacks or cannot read that."""
+    def _sample_list(self, name: str) -> list[list[Sample]]:
+        """The ids, and a column that it is not opened for. None if it lacks or cannot read that."""
         if name not in self.stored_columns:
             return []
         store, files = self.catalog.store, self._files
@@ -209,26 +237,41 @@ class StoredSource:
             index = _core.build_index(store, some, wanted, _core.Index(), None)
         except (DataError, StorageError):  # Reading it with the tokens raises that again.
             return []
-        return list(filter(None, take_samples(store, index.columns, index.files, 1)))
+        return _sample(store, index.columns, index.files, [1])
+
+    def _repeats_ids(self, name: str) -> bool:
+        """Whether that list holds labels of the tokens, and not the classes of a row, say."""
+        return bool((samples := self._sample_list(name)) and _labels_in(samples).are_ids)
 
     def column_of_prompts(self) -> str | None:
         """One by which, in samples, more tokens are no targets than padding and one for a row."""
-        padding = sum(np.count_nonzero(it.values == 0) for it in self._sample_list(_MASK))
+        padding = sum(np.count_nonzero(it.values == 0) for _, it in self._sample_list(_MASK))
         for name in ANSWER_COLUMNS:
-            samples = self._sample_list(name)
-            left_out = sum(np.count_nonzero(it.values == fill_of(name)) for it in samples)
-            if samples and left_out > padding + sum(len(it.ends) + 1 for it in samples):
-                return name
+            if samples := self._sample_list(name):
+                found = joined([it for _, it in samples])
+                left_out = ~_allowed_by(name, found.values, _labels_in(samples))
+                if left_out.sum() > padding + len(found.ends):
+                    return name
         return None
 
-    def find_padding(self) -> None:
+    def unknown_mask(self) -> str | None:
+        """A column that leaves some tokens out, and whose name does not say what for."""
+        for name in sorted(self.stored_columns - {*self._named, self.unpad}):
+            is_mask = name.startswith(self._prefix) and name.endswith(("mask", "masks"))
+            if is_mask and name not in TARGET_COLUMNS and not name.endswith(_MASKS_OF_NO_TARGETS):
+                masks = [it.values for _, it in self._sample_list(name)]
+                if any(it.any() and not it.all() for it in masks):
+                    return name
+        return None
+
+    def find_padding(self, *, must_drop: bool = False) -> None:
         """A mask that is not used to drop padding is read with the tokens, as a stored target."""
-        if self.unpad or _MASK in self._named or not (masks := self._sample_list(_MASK)):
+        if self.unpad or _MASK in self._named or not (samples := self._sample_list(_MASK)):
             return
-        files = self._files
+        masks = [it for _, it in samples]
         self._numbers_documents = any(it.values.max() > 1 for it in masks)
-        is_searched = sum(it.tokens for it in files) <= _MOST_TOKENS_SEARCHED
-        may_be_padded = is_searched or self._spec.transform or not all(it[1].all() for it in masks)
+        is_searched = must_drop or sum(it.tokens for it in self._files) <= _MOST_TOKENS_SEARCHED
+        may_be_padded = is_searched or not all(it.values.all() for it in masks)
         if may_be_padded and all(map(marks_only_padding, masks)):
             self.unpad = self._spelt.get(_MASK, _MASK)
             self.inferred.append("unpad")
@@ -243,35 +286,61 @@ class StoredSource:
         """The masks that are stored beside shifted labels go with those."""
         if _NEMO_STARTS in self.stored_columns:
             self.shifted = {"loss_mask"} & self.aligned.keys()
-        if "labels" not in self.aligned or not (files := self._files):
-            return
-        pairs = zip(self.samples(files, self.aligned["labels"]), self.samples(files), strict=True)
-        paths = {is_shifted(labels, ids): ids.path for labels, ids in pairs if labels and ids}
-        if True in paths and False in paths:
-            self.conflict = (
-                f"{paths[True]} has labels that are shifted already, and {paths[False]} has some "
-                "that are not. Make them two sources."
-            )
-        elif True in paths:
+        if "labels" in self.answer_columns:
+            self.labels = self.labels_in(self._files)
+        if self.labels.are_shifted:
             self.shifted = set(self.answer_columns)
 
     def _has_eos(self, eos: int) -> bool:
         """Whether it stands between the documents already, as far as samples show."""
         files = self._files
         if files and all(eos in (it.hints.ends_with, it.hints.starts_with) for it in files):
+            self.sampled_eos = None
             return files[0].hints.ends_with == eos or self._runs_on
-        samples = list(filter(None, self.samples(files))) if files else []
+        samples = self._sample_unpadded()
         if not any(len(it.ends) for it in samples):
             return False
-        at_ends = all(np.all(it.values[it.ends - 1] == eos) for it in samples)
-        at_starts = all(np.all(it.values[it.starts] == eos) for it in samples)
-        return at_ends or (at_starts and self._runs_on)
+        if all(np.all(it.values[it.ends - 1] == eos) for it in samples):
+            return True
+        if self._runs_on and all(np.all(it.values[it.starts] == eos) for it in samples):
+            self.sampled_eos = None
+            return True
+        return False
+
+    def _sample_unpadded(self) -> list[Sample]:
+        if self.unpad and not self.unpad.isdecimal():
+            return [ids.only(mask.values != 0) for ids, mask in self._sample_list(self.unpad)]
+        samples = [ids for (ids,) in self.samples(self._files)]
+        return [it.only(it.values != int(self.unpad)) for it in samples] if self.unpad else samples
 
     @property
     def _runs_on(self) -> bool:
         """Whether each document's last token is followed by the first of the next."""
         is_whole = self.answer_columns or self.is_packed
         return self._spec.packing == "concat" or not (self._spec.packing or is_whole)
+
+
+def _sample(
+    store: _core.Store, names: list[str], files: Sequence[_core.IndexedFile], columns: Sequence[int]
+) -> list[list[Sample]]:
+    """Without the places at which a column cannot be read, or has other rows than the ids."""
+    places = zip(*(take_samples(store, names, files, it) for it in (0, *columns)), strict=True)
+    read = [list(filter(None, it)) for it in places if all(it)]
+    return [of for of in read if all(np.array_equal(it.edges, of[0].edges) for it in of)]
+
+
+def _labels_in(samples: list[list[Sample]]) -> StoredLabels:
+    """Each place has the ids, the labels, and any masks that go with those."""
+    if not samples:
+        return StoredLabels()
+    ids, labels, *masks = map(joined, zip(*samples, strict=True))
+    is_kept = np.all([it.values for it in masks], axis=0)
+    return StoredLabels.shown_by(ids.values, np.where(is_kept, labels.values, -1), ids.starts)
+
+
+def _allowed_by(name: str, values: NDArray[np.int32], labels: StoredLabels) -> NDArray[np.bool_]:
+    allowed: NDArray[np.bool_] = values != (labels.ignored_id if name == "labels" else 0)
+    return allowed & (values >= 0)
 
 
 def _kind_of(boundaries: str | None) -> _core.Boundaries:

@@ -87,6 +87,7 @@ class TokenRun(Run):
         self.records = self._start.sources
         self._follow(plan_epochs(self._start, self.step_sizes, blocks, tapes))
         read = {name for it in (past.phases if past else ()) for name in it.weights}
+        self._begun = frozenset(read)
         read -= {*carried}
         self._unchecked = [name for name in self.names if name not in read]
         # The batches' aligned arrays, each with what it holds at padding.
@@ -385,9 +386,8 @@ class TokenRun(Run):
             excluded = data.exclusions(
                 self.omissions.excluded_at(step, name, data.catalog.fingerprint)
             )
-            readings.append(
-                self.sources[name].reading(data.blocks, self.columns, excluded, name in kept)
-            )
+            how = name in kept, name not in self._begun
+            readings.append(self.sources[name].reading(data.blocks, self.columns, excluded, *how))
         return _core.TokenPacker(readings, options)
 
     def _data_for(self, seq_len: int) -> list[Data]:

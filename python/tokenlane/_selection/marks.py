@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tokenlane import _core
 from tokenlane._config.source_parts import MOST_COPIES, Selection
 from tokenlane._selection.columns import FileColumns, partitions_of
+from tokenlane._selection.padding import find_unpadded
 from tokenlane._selection.where import Conditions
 from tokenlane._selection.without import Keys
 from tokenlane._support.quoting import quoted
@@ -49,19 +50,21 @@ class Marker:
         self._lists = {it.identity: it for it in keys.values()}
         for keys_of_one in self._lists.values():
             keys_of_one.check_files([file.info.path for file in files])
-        self._masks = {it.unpad for it in selections.values() if it.unpad}
+        unpads = {it.unpad for it in selections.values() if it.unpad}
+        self._pads = set(filter(str.isdecimal, unpads))
+        self._masks = unpads - self._pads
         self._needed(self._open(next(number for number, it in enumerate(files) if it.tokens)))
 
     def leaves_whole(self, number: int) -> bool:
         """Whether that is clear with no look at the file."""
         path = self._files[number].info.path
-        has_rules = (
-            self._conditions or self._masks or any(it.times for it in self._selections.values())
+        has_rules = self._conditions or any(
+            it.times or it.unpad for it in self._selections.values()
         )
         return not has_rules and not any(it.may_match(path) for it in self._lists.values())
 
     def needs_lengths(self, number: int) -> bool:
-        return bool(self._masks) or "_tokens" in self._needed(self._open(number))
+        return bool(self._masks or self._pads) or "_tokens" in self._needed(self._open(number))
 
     def mark(self, number: int, lengths: Numbers) -> Callable[[str], Marks]:
         """Read a file's columns. The result gives a selection's marks, by its name."""
@@ -75,6 +78,8 @@ class Marker:
                 matched[identity].append(keys.matches(table, file))
             for name in self._masks:
                 real[name].append(_find_real_tokens(table, name, file))
+        for pad in self._pads:
+            real[pad].append(find_unpadded(self._store, self._files[number], int(pad), lengths))
 
         def marks_of(name: str) -> Marks:
             selection, marks = self._selections[name], Marks(np.ones(len(lengths), bool))

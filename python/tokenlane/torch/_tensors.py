@@ -57,7 +57,7 @@ class _Inputs:
         return positions_in(self.cu_seqlens, np.int64).reshape(-1, self.width)
 
     def attention_mask(self) -> Array:
-        return self.cut(self.batch.mask & (self.stored.get("attention_mask", 1) != 0))
+        return self.cut(self.batch.mask)
 
     def cu_seqlens_unpadded(self) -> Array:
         return count_before(self.cu_seqlens, self.attention_mask())

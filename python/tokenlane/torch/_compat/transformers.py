@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from tokenlane._config.targets import IGNORED_LABEL
+from tokenlane._run.stored import AS_STORED
 from tokenlane._spec.dataset import SHIFTING
 from tokenlane._support import vocabulary
 from tokenlane._support.extras import require
@@ -18,7 +19,7 @@ from tokenlane.errors import ConfigError
 from tokenlane.provenance import Pieces
 from tokenlane.torch._base import BaseDataset, refuse_in_new_run, single_pass
 from tokenlane.torch._epochs import TrainerEpochs
-from tokenlane.torch._isolation import refuse_documents_that_meet
+from tokenlane.torch._isolation import is_causal, refuse_documents_that_meet, takes_tokens
 from tokenlane.torch._items import Item
 from tokenlane.torch._keeper import KeepPosition, transformers
 from tokenlane.torch.dataset import Dataset
@@ -104,8 +105,20 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     def _check_against_model(self, dataset: BaseDataset[Any]) -> None:
         if isinstance(dataset, Dataset):
             self._refuse_other_tokenizer(dataset)
+            self._refuse_other_labels(dataset)
         model = self.model_wrapped if self.is_deepspeed_enabled else self.model
         refuse_documents_that_meet(dataset, model, self.train_dataset)
+
+    def _refuse_other_labels(self, dataset: Dataset) -> None:
+        for it in dataset._run.sources.values():
+            is_other = "labels" in it.stored_targets and not it.labels.are_ids
+            if is_other and takes_tokens(self.model) and is_causal(self.model):
+                refuse_in_new_run(
+                    self.train_dataset,
+                    f"{it.catalog.where}: its labels are not its tokens' ids, and the model "
+                    'predicts the next token. If that is meant, give extra_columns=["labels"]. '
+                    f"{AS_STORED}",
+                )
 
     def _refuse_other_tokenizer(self, dataset: Dataset) -> None:
         tokenizer: Any = getattr(self.processing_class, "tokenizer", self.processing_class)
