@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tokenlane import _core
+from tokenlane._config.paths import is_remote
 from tokenlane._config.source_parts import Selection
 from tokenlane._run.stored import StoredSource
 from tokenlane._support.side_by_side import side_by_side
@@ -43,8 +44,8 @@ def count_answers(source: StoredSource, selection: Selection, seq_len: int) -> A
         layers = [(entry.file, it) for entry, it in chosen if entry.file not in counts]
         index = _core.Index(catalog.index.columns, [it for _, it in layers])
         blocks = _core.Blocks(catalog.store, index, _BY_DOCUMENT)
-        numbers = range(blocks.blocks)
-        found = side_by_side(lambda it: _count(source, blocks, it, seq_len), numbers, True)
+        numbers, is_far = range(blocks.blocks), is_remote(files[0].info.path)
+        found = side_by_side(lambda it: _count(source, blocks, it, seq_len), numbers, is_far)
         counts |= dict.fromkeys(lacking, Answers())
         for block, it in enumerate(found):
             number, _ = layers[blocks.file_of(block)]
