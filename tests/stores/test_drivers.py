@@ -15,7 +15,8 @@ import pytest
 from store_kit import STEPS, open_loader, rows_until_error
 
 import needs
-from making import python, take
+from formats.format_kit import write_megatron
+from making import python, read_documents, take
 from tokenlane import ConfigError, StorageError
 from tokenlane._storage.access import Access
 from tokenlane._storage.bridge.failures import Retry, explained
@@ -175,12 +176,43 @@ def test_the_process_ends_in_silence(site, folder):
     assert (done.stdout, done.stderr) == ("0\n", "")
 
 
+class SMBOSError(OSError):
+    """As smbprotocol's, which is neither a PermissionError nor a FileNotFoundError."""
+
+
+NO_ACCESS = SMBOSError(0, "Unknown NtStatus error returned 'STATUS_ACCESS_DENIED'")
+
+
+@pytest.mark.parametrize("absent", [SMBOSError(errno.ENOENT, "No such file"), NO_ACCESS], ids=str)
+def test_a_share_need_not_have_the_optional_partners(memory, tmp_path, absent):
+    """Samba denies the names that it lacks, if their folder may not be listed."""
+
+    class Share(type(memory)):
+        @classmethod
+        def _strip_protocol(cls, path):
+            return super()._strip_protocol(path.removeprefix("share://"))
+
+        def info(self, path):
+            if path not in self.store:
+                raise absent
+            return super().info(path)
+
+    write_megatron(tmp_path / "web_text_document", [[1, 2], [3]])
+    for path in tmp_path.glob("web*"):
+        memory.pipe(f"/corpus/{path.name}", path.read_bytes())
+    fsspec.register_implementation("share", Share, clobber=True)
+    assert read_documents("share://corpus/web_text_document") == [[1, 2], [3]]
+
+
 @pytest.mark.parametrize(
     ("error", "is_denial"),
     [
         (ftplib.error_perm("530 Login incorrect."), True),
         (type("AuthenticationException", (Exception,), {})("Authentication failed."), True),
-        (type("SMBOSError", (OSError,), {})(errno.EACCES, "No."), True),
+        (Exception("No authentication methods available"), True),
+        (Exception("Server '[127.0.0.1]:22' not found in known_hosts"), True),
+        (SMBOSError(errno.EACCES, "No."), True),
+        (NO_ACCESS, True),
         (ftplib.error_temp("421 Too many connections."), False),
         (OSError("Cannot connect to forbidden-books.example"), False),
     ],

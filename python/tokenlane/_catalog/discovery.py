@@ -27,6 +27,7 @@ _UNFINISHED = re.compile(
     r"|(.*\.parquet)\.[0-9a-f]{8}",  # The AWS CLI downloads to such a name.
     re.IGNORECASE | re.DOTALL,
 )
+_DENIAL = "HTTP 403|PermissionError|STATUS_ACCESS_DENIED"
 _BACKUP = re.compile(r".*(~|\.parquet\.(bak|orig|old))", re.IGNORECASE | re.DOTALL)
 _SIDE = re.compile(
     r".*\.(md|rst|txt|html|pdf|png|jpg|json|jsonl|csv|tsv|yaml|yml|toml|py|sh|sbatch|ipynb"
@@ -185,7 +186,7 @@ def _file_at(storage: _core.Storage, path: str) -> _core.FileInfo | None:
 
 
 def _is_denial(error: StorageError, path: str) -> bool:
-    return bool(re.search(r"HTTP 403|PermissionError", str(error).replace(path, "")))
+    return bool(re.search(_DENIAL, str(error).replace(path, "")))
 
 
 def _split(storage: _core.Storage, path: str) -> tuple[str, str]:

@@ -3,6 +3,7 @@
 import asyncio
 import collections
 import datetime
+import errno
 from collections.abc import AsyncGenerator, Mapping
 from typing import Any
 
@@ -103,8 +104,14 @@ class AnyStore(Driver):
         idle = self._idle[_host_of(url)]
         idle.pop()
         fs.invalidate_cache()
-        result = await in_thread(lambda: getattr(fs, method)(path, **arguments))
-        idle.append(fs)  # After a failure, the next call connects anew.
+        try:
+            result = await in_thread(lambda: getattr(fs, method)(path, **arguments))
+        except OSError as error:
+            if error.errno != errno.ENOENT:
+                raise
+            idle.append(fs)
+            raise FileNotFoundError(str(error)) from None  # smbprotocol has a class of its own.
+        idle.append(fs)  # After any other failure, the next call connects anew.
         return result
 
     def _open(self, url: str) -> Any:

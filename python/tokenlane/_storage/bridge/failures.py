@@ -19,10 +19,12 @@ _START_AGAIN = (
 _CHECK_ACCESS = "Check the credentials, and that they may list and read here."
 _CHECK_SETTINGS = "Check the URL, storage_options, the network and any proxy variables."
 # A driver with no HTTP status to show tells of a denial in the name of an exception's class, as
-# paramiko, smbprotocol and ftplib do, or in the first word of its message, as gcsfs does.
+# paramiko, smbprotocol and ftplib do, or in the first words of its message, as gcsfs does.
 _DENIED = re.compile(
     r"Forbidden|Unauthori[sz]ed|(Access|Permission) ?Denied|(SMB)?Authentication|LogonFailure"
-    r"|BadHostKey|error_perm",
+    r"|BadHostKey|error_perm|(Wrong)?Password|No authentication methods"
+    # These have no errno, and no class of their own.
+    r"|.*('STATUS_ACCESS_DENIED'|not found in known_hosts)",
     re.IGNORECASE,
 )
 
