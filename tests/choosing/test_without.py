@@ -167,9 +167,13 @@ def test_one_list_serves_several_sources_and_a_part_of_one(corpus):
 def test_rows_that_cannot_match_are_told_of(corpus):
     with pytest.warns(TokenlaneWarning, match="_file 'web/c.parquet' names no file"):
         assert left_of(corpus / "web", "web/a.parquet", "web/c.parquet") == [0, 2, 3]
+
+
+def test_a_list_that_counts_rows_from_1_is_refused(corpus):
     keys = pa.table({"_file": ["a.parquet"] * 2, "_row": [1, 2]})
-    with pytest.warns(TokenlaneWarning, match="_row 2 of a.parquet, whose rows are 0 to 1"):
-        assert numbers_in(Source(corpus / "web", without=keys)) == [0, 2, 3]
+    with pytest.raises(ConfigError, match=r"_row 2 of a\.parquet, whose rows are 0 to 1"):
+        numbers_in(Source(corpus / "web", without=keys))
+    assert numbers_in(Source(corpus / "web", without=keys[:1])) == [0, 2, 3]
 
 
 @pytest.mark.parametrize("carry", [shutil.move, shutil.copytree])

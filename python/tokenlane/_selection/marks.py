@@ -105,11 +105,10 @@ class Marker:
 
     def _needed(self, file: FileColumns) -> set[str]:
         """The columns that the selections read."""
-        for name in self._masks:
-            _check_mask(name, file)
+        of_masks = [_column_with_mask(name, file) for name in self._masks]
         of_lists = [name for keys in self._lists.values() for name in keys.columns(file)]
         of_conditions = self._conditions.columns(file) if self._conditions else []
-        return {*self._masks, *of_lists, *of_conditions}
+        return {*of_masks, *of_lists, *of_conditions}
 
 
 def _checked_times(times: NDArray[np.float64], file: FileColumns) -> NDArray[np.float64]:
@@ -122,8 +121,16 @@ def _checked_times(times: NDArray[np.float64], file: FileColumns) -> NDArray[np.
     return times
 
 
-def _check_mask(name: str, file: FileColumns) -> None:
-    kind = file.schema.field(name).type if name in file.schema.names else None
+def _with_fields(table: pa.Table) -> pa.Table:
+    """Each field of a struct becomes a column, as `a.b`."""
+    has_structs = any(map(pa.types.is_struct, table.schema.types))
+    return _with_fields(table.flatten()) if has_structs else table
+
+
+def _column_with_mask(name: str, file: FileColumns) -> str:
+    own = [it for it in file.schema if f"{name}.".startswith(f"{it.name}.")]
+    fields = _with_fields(pa.schema(own).empty_table()).schema
+    kind = fields.field(name).type if name in fields.names else None
     item = getattr(kind, "value_type", pa.string())
     kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_null
     if not any(is_of_kind(item) for is_of_kind in kinds):
@@ -131,11 +138,12 @@ def _check_mask(name: str, file: FileColumns) -> None:
             f"{file.path}: unpad={quoted(name)} must name a list with a 0 for each token of "
             f"padding and a 1 for each other. {file.describe()}"
         )
+    return str(max((it.name for it in own), key=len))
 
 
 def _find_real_tokens(table: pa.Table, name: str, file: FileColumns) -> tuple[Numbers, Numbers]:
     """For each row, how much padding comes first, and how many real tokens follow."""
-    masks, lengths = table[name].combine_chunks(), table["_tokens"].to_numpy()
+    masks, lengths = _with_fields(table)[name].combine_chunks(), table["_tokens"].to_numpy()
 
     def refuse(wrong: NDArray[np.bool_], cause: str) -> None:
         if wrong.any():

@@ -82,7 +82,11 @@ class Keys:
         for name in self._files.keys() & ends_of(file.path):
             for row in lookup.extreme_rows.get(self._files[name], ()):
                 if not 0 <= row < file.rows:
-                    self._tell(f"has _row {row} of {name}, whose rows are 0 to {file.rows - 1}")
+                    raise ConfigError(
+                        f"{self._list.name}: has _row {row} of {name}, whose rows are 0 to "
+                        f"{file.rows - 1}, so it may number them otherwise, or be for another "
+                        "version of that file. Correct it. If the rest is right, remove such rows."
+                    )
             number = pa.repeat(pa.scalar(self._files[name], pa.int32()), table.num_rows)
             found[lookup.find(pa.table(columns | {"_file": number}))] = True
         return found
