@@ -4,7 +4,6 @@ import argparse
 import functools
 import itertools
 import time
-import warnings
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,6 @@ def mixture(sources: int) -> Loader:
     """One rank of eight, over sources of a billion tokens each."""
     billion = corpora.linked(corpora.web(), 4)
     named = {f"source-{number}": Source(billion, 1 + number % 3) for number in range(sources)}
-    warnings.filterwarnings("ignore", ".*in both source")  # Each is still read by itself.
     return Loader(named, SEQ_LEN, BATCH_SIZE, rank=3, world_size=RANKS)
 
 

@@ -215,7 +215,6 @@ def set_warnings() -> None:
     warnings.simplefilter("error", TokenlaneWarning)
     warnings.filterwarnings("ignore", ".*has waited for batches")  # Nothing trains here.
     warnings.filterwarnings("ignore", ".*has a page of")  # In order 1.
-    warnings.filterwarnings("ignore", ".*in both source")  # Each is still read by itself.
 
 
 if __name__ == "__main__":

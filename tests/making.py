@@ -24,7 +24,6 @@ SHARED_LANES = r"ignore:\d+ ranks share lanes"
 TIGHT_BUDGET = "ignore:memory_budget has room for only"
 WASTEFUL = (SHARED_LANES, TIGHT_BUDGET)
 # What a test may provoke on purpose.
-IN_TWO_SOURCES = "ignore:.*is in both source"
 PADDED_DAMAGE = "ignore:.*what cannot be read becomes padding"
 
 

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 from tokenlane import _core
 from tokenlane._catalog.catalogs import Catalogs
 from tokenlane._catalog.selections import Need, Selections
-from tokenlane._checks.files import warn_of_files
 from tokenlane._config.checks import check_bool, check_column
 from tokenlane._config.paths import PathName, Paths, check_cache_dir, check_paths, is_remote
 from tokenlane._config.ranks import default_threads
 from tokenlane._config.source_parts import Selection
 from tokenlane._map.keys import Indices, Int64s, check_index, check_indices
 from tokenlane._map.lru import Lru
+from tokenlane._run.file_refusals import refuse_files
 from tokenlane._run.holdouts import is_by_file, with_holdouts
 from tokenlane._run.stored import StoredSource
 from tokenlane._spec.loader import LoaderSpec
@@ -44,7 +44,8 @@ class Documents:
         source: As a `Source` takes it, or a `Source`, whose selection then holds.
         column: By default `input_ids`, else `tokens`, else the only list of integers.
         index: What a loader's `save_index()` wrote.
-        order: 1 gives the holdout of a run that began before 0.2.0, as for a loader.
+        order: 1 is for a run that began before 0.2.0, as for a loader. It gives that run's holdout,
+            and takes a list of files that repeats data.
         stored_targets: False takes the ids as they are. Otherwise padding that an `attention_mask`
             marks is dropped, and `Windows` refuses files whose labels or masks mark prompts.
         cache_bytes: A cap on the decoded tokens and lengths that each process keeps.
@@ -157,7 +158,8 @@ class Documents:
             self._source = self._source._with(unpad=stored.unpad)
             self._column_of_prompts = stored.column_of_prompts()
         access.check_idle_options()
-        warn_of_files(selections.catalog.survey, selections.catalog.where)
+        if self._order != 1:
+            refuse_files(selections.catalog)
         (selection,) = with_holdouts([(self._source, selections)], self._order)
         return _Blocks(selections, selection)
 

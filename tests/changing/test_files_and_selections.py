@@ -189,7 +189,7 @@ def test_an_index_that_is_written_again_keeps_what_it_had(corpus, tmp_path):
 def test_what_was_trained_on_cannot_be_held_out_by_a_new_source(corpus):
     _, state = run(Source(corpus.paths), 1, 9, **JOB)
     sources = {"default": corpus.paths, "new": Source(corpus.paths[0], holdout=0.2)}
-    with pytest.warns(match="in both"), pytest.raises(CheckpointError, match="may have trained on"):
+    with pytest.raises(CheckpointError, match="may have trained on"):
         Loader(sources, **JOB).resume(state, allow_changes=True)
 
 
@@ -259,7 +259,6 @@ def test_a_rewritten_file_is_refused_after_a_move_or_an_absence(corpus, folder, 
             Loader(path, **JOB).resume(state, allow_changes=True)
 
 
-@pytest.mark.filterwarnings("ignore:.*is in both source")
 def test_a_holdout_cannot_grow_over_what_another_source_has_trained_on(corpus):
     def sources(*files):
         return {

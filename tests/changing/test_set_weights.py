@@ -69,8 +69,7 @@ def test_the_checkpoint_keeps_them_until_the_sources_own_change(sources):
     again.resume(before.checkpoint())
     assert take(again, 7)[-30:] == wanted
 
-    with pytest.warns(match="is in both source"):
-        more = Loader(sources | {"d": sources["c"]._with(weight=0)}, **JOB)
+    more = Loader(sources | {"d": sources["c"]._with(weight=0)}, **JOB)
     more.resume(state, allow_changes=True)
     assert take(more, 5) == wanted
 

@@ -15,7 +15,6 @@ from hypothesis import strategies as st
 
 import strategies
 from making import (
-    IN_TWO_SOURCES,
     PADDED_DAMAGE,
     SHARED_LANES,
     TIGHT_BUDGET,
@@ -173,12 +172,11 @@ def test_exclusions_outlive_a_resume_from_an_earlier_checkpoint(data):
     assert take(loader, 20) == take(plain, 20)
 
 
-@pytest.mark.filterwarnings(IN_TWO_SOURCES)
 def test_exclusions_reach_a_source_that_is_added_with_the_same_file(data):
     first = open_loader({"all": data}, data.parent)
     first.seek(3)
     first.exclude([("part-1.parquet", 2)], files=["part-0.parquet"])
-    more = Source([data / "part-1.parquet", data / "part-0.parquet"])
+    more = Source([data / "part-1.parquet", data / "part-0.parquet"], times=1)
     later = open_loader({"all": data, "more": more}, data.parent)
     later.resume(first.checkpoint(), allow_changes=True)
     assert numbers_in([*later, *later, *later]) == set(range(31, 93)) - {33}

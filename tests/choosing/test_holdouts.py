@@ -175,7 +175,7 @@ def test_a_share_that_rounds_to_nothing_says_what_to_do(web):
 def test_no_source_trains_on_what_any_holds_out(web, tmp_path, other):
     """Each file goes by the largest share of the sources that have it, under any path."""
     copy = shutil.copy(web / "1.parquet", tmp_path)
-    sources = {"web": Source(web, **other), "best": Source(copy, holdout=0.3)}
+    sources = {"web": Source(web, **other), "best": Source(copy, holdout=0.3, times=1)}
     held = {n for it in sources.values() if it.holdout for n in numbers_in(it.held_out())}
     given = {n for it in sources.values() for n in numbers_in(Source(it.path, where=it.where))}
     assert once(sources) == given - held
@@ -194,7 +194,8 @@ def test_a_source_that_is_all_held_out_is_told_why(web):
 
 
 def test_a_runs_index_spares_training_and_validation_the_pass(web, tmp_path, monkeypatch):
-    sources = {"a": Source(web, holdout=0.1), "b": Source(web, holdout=0.3), "c": web / "0.parquet"}
+    sources = {"a": Source(web, holdout=0.1), "b": Source(web, holdout=0.3, times=1)}
+    sources["c"] = Source(web / "0.parquet", times=1)
     loaders = [sources, {"a": sources["a"].held_out()}, {"b": sources["b"].held_out()}]
     before = list(map(once, loaders))
     with open_loader(sources) as loader:

@@ -14,9 +14,17 @@ from scored_rows import numbers_in, scored  # noqa: F401
 
 import needs
 import strategies
-from making import documents, model_of, pieces_of, quiet_loader, run_job, seen, write
-from tokenlane import CheckpointError, DataError, Documents, Loader, Source
-from tokenlane.errors import TokenlaneWarning
+from making import (
+    documents,
+    model_of,
+    pieces_of,
+    quiet_loader,
+    read_documents,
+    run_job,
+    seen,
+    write,
+)
+from tokenlane import CheckpointError, ConfigError, DataError, Documents, Loader, Source
 
 # ruff: noqa: F811
 
@@ -161,14 +169,15 @@ def test_any_number_of_selections_share_one_pass_which_is_paid_once(scored, tmp_
     assert bytes_to_open(200, "many") == bytes_to_open(3, "many") == 0
 
 
-def test_selections_warn_only_if_they_overlap(scored, recwarn):
-    def open_with(*conditions):
-        Loader({it: Source(scored, where=it) for it in conditions}, 1000, 1)
+def test_selections_that_overlap_need_weights(scored):
+    def first_batch(*conditions, weight=None):
+        sources = {it: Source(scored, weight, where=it) for it in conditions}
+        return next(iter(Loader(sources, 1000, 1)))
 
-    open_with("score < 50", "score >= 50")
-    assert not recwarn
-    with pytest.warns(TokenlaneWarning, match="its tokens come twice"):
-        open_with("score < 150", "score >= 50")
+    first_batch("score < 50", "score >= 50")
+    first_batch("score < 150", "score >= 50", weight=1)
+    with pytest.raises(ConfigError, match=r"its tokens come twice.*give each source a weight"):
+        first_batch("score < 150", "score >= 50")
 
 
 def test_a_checkpoint_goes_by_the_chosen_rows_and_holds_no_text(scored):
@@ -196,3 +205,9 @@ def test_a_cache_that_is_damaged_or_cannot_be_written_changes_nothing(scored, tm
     saved.write_bytes(saved.read_bytes()[:-9])
     for cache in (tmp_path, saved / "no folder"):
         assert numbers_in(source, cache_dir=cache) == list(range(0, 600, 2))
+
+
+def test_padding_is_dropped_by_a_mask_inside_a_struct(tmp_path):
+    rows = [{"input_ids": [5, 6, 0], "attention_mask": [1, 1, 0]}] * 2
+    path = write(tmp_path / "a.parquet", {"encoding": rows})
+    assert read_documents(path, extra_columns=None) == [[5, 6], [5, 6]]

@@ -8,7 +8,7 @@ import pytest
 from command_kit import as_json, refusal
 
 import needs
-from making import IN_TWO_SOURCES, SHARED_LANES, take, write, write_folder
+from making import SHARED_LANES, take, write, write_folder
 from tokenlane import Loader, Source
 
 RECIPE = """
@@ -64,7 +64,7 @@ def test_bench_counts_by_the_recipe(run):
     assert as_json(run("bench", *flags, "--batch-size", 5))["tokens"] == 3 * 5 * 8
 
 
-@pytest.mark.filterwarnings("always:--source adds", IN_TWO_SOURCES)
+@pytest.mark.filterwarnings("always:--source adds")
 def test_flags_move_a_source_and_keep_its_other_keys(run):
     def inspect(*flags):
         return run("inspect", "--recipe", "run.yaml", *flags, "--json")
@@ -109,7 +109,7 @@ def test_explain_guesses_no_size(run):
     assert as_json(run(*flags, "--world-size", 3)) == pieces(loader, 4)
 
 
-@pytest.mark.filterwarnings("always:--source adds", IN_TWO_SOURCES)
+@pytest.mark.filterwarnings("always:--source adds")
 def test_explain_follows_a_change_of_course(run):
     sources = {"web": Source("data/web"), "old": Source("data/code/part-0.parquet")}
     first = Loader.from_recipe("run.yaml", source=sources, seq_len=10, batch_size=3)

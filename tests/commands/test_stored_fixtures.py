@@ -15,7 +15,7 @@ import pytest
 from command_kit import as_json, refusal
 
 import needs
-from making import IN_TWO_SOURCES, WASTEFUL, quiet_loader, rows_of
+from making import WASTEFUL, quiet_loader, rows_of
 from tokenizing.text_kit import EOS, byte_tokenizer, ids_of
 from tokenlane import Source
 
@@ -97,7 +97,7 @@ PICKLES = ["pickles/0.1.0.pickle", "pickles/0.2.0.pickle"]
 FIRST_PICKLE, SAMPLED = "tokens/mixture.pickle", "pickles/0.2.0-sampled.pickle"
 LOADERS = ["pickles/0.1.0-loaders.pickle", "pickles/0.2.0-loaders.pickle"]
 
-pytestmark = pytest.mark.filterwarnings(*WASTEFUL, IN_TWO_SOURCES)
+pytestmark = pytest.mark.filterwarnings(*WASTEFUL)
 
 
 def test_no_fixture_is_left_out():

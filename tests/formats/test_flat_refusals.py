@@ -22,14 +22,14 @@ from format_kit import (
     write_npy_shard,
 )
 
-from making import command, read_documents
+from making import command, read_documents, take
 from tokenlane import (
     ConfigError,
     DataError,
+    Documents,
     Loader,
     Source,
     TableLoader,
-    TokenlaneWarning,
 )
 
 ROWS = [[11, 12, 13], [21], [31, 32, 33, 34, 35]]
@@ -194,8 +194,6 @@ def test_settings_that_do_not_suit_the_files(tmp_path):
             Loader(Source(path, **settings), 4, 1)
     with pytest.raises(DataError, match="only Parquet"):
         TableLoader(megatron, ["input_ids"], 1)
-    with pytest.warns(TokenlaneWarning, match="does not occur"):
-        Loader(Source(write_npy(tmp_path / "c", [[5] * 300_000]), ends_with=6), 4, 1)
 
 
 EVEN_ROWS = [list(range(300 + row, 400 + row)) for row in range(8)]
@@ -222,8 +220,27 @@ def test_half_of_the_boundaries_do_not_pass_for_wider_ids(tmp_path, writer):
         Loader(tmp_path, 4, 1)
 
 
-def test_a_delimiter_that_never_occurs_is_a_warning(tmp_path):
-    path = write_bare(tmp_path / "a", [[5, 6, 7, 9]] * 3000)
-    with pytest.warns(TokenlaneWarning, match="does not occur"):
-        Loader(Source(path, dtype="uint32", ends_with=8), 4, 1)
-    assert "does not occur" in command("verify", path, "--dtype=uint32", "--ends-with=8").stderr
+@pytest.mark.parametrize("name", ["ends_with", "starts_with"])
+def test_a_delimiter_that_never_occurs_is_refused_in_a_new_run(tmp_path, name):
+    path = write_bare(tmp_path / "a", [[5, 6, 7, 9]] * 30)
+    source = Source(path, dtype="uint32", **{name: 8})
+    for read in Documents, read_documents:
+        with pytest.raises(ConfigError, match=f"{name} is 8, which does not occur"):
+            read(source)
+    flags = "--dtype=uint32", f"--{name.replace('_', '-')}=8"
+    assert "does not occur" in command("verify", path, *flags).stdout
+    stored = Loader(source, 4, 1, order=1)
+    take(stored, 3)
+    again = Loader(source, 4, 1)
+    again.resume(stored.checkpoint())
+    assert take(again, 2) == take(stored, 2)
+
+
+def test_a_delimiter_may_be_rare_but_no_long_file_may_lack_it(tmp_path):
+    book, source = [5] * 300_000 + [8], Source(tmp_path, dtype="uint32", ends_with=8)
+    write_bare(tmp_path / "a-0", [book, book])
+    write_bare(tmp_path / "a-1", [[6, 7]])
+    assert Documents(source).lengths().tolist() == [len(book), len(book), 2]
+    np.full(2**22, 5, np.uint32).tofile(tmp_path / "a-2.bin")
+    with pytest.raises(ConfigError, match=r"a-2\.bin: ends_with is 8"):
+        Documents(source)

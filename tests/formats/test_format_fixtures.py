@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from making import IN_TWO_SOURCES, quiet_loader, take
+from making import quiet_loader, take
 from tokenlane import Source
 
 FOLDER = Path(__file__).parent.parent / "fixtures/formats"
@@ -30,7 +30,6 @@ def open_mixture(scratch, packing, **more):
 
 
 @pytest.mark.parametrize("packing", PACKINGS)
-@pytest.mark.filterwarnings(IN_TWO_SOURCES)
 def test_a_stored_checkpoint_is_the_same_and_resumes_with_the_same_tokens(tmp_path, packing):
     stored = (FOLDER / f"{packing}.checkpoint").read_bytes()
     fresh = open_mixture(tmp_path, packing, order=1)

@@ -13,7 +13,7 @@ from tokenlane._checks import watch
 
 def test_stats_are_a_flat_dict_of_numbers(tmp_path):
     write_folder(tmp_path / "web")
-    write_folder(tmp_path / "code")
+    write_folder(tmp_path / "code", first=100)
     loader = Loader({"web": tmp_path / "web", "code": tmp_path / "code"}, 16, 4, lanes=2)
     take(loader, 3)
     stats = loader.stats

@@ -9,7 +9,6 @@ import pytest
 
 import needs
 from making import (
-    IN_TWO_SOURCES,
     TIGHT_BUDGET,
     documents,
     filtered,
@@ -20,7 +19,7 @@ from making import (
     take,
     write,
 )
-from tokenlane import ConfigError, DataError, Loader, Source, TokenlaneWarning
+from tokenlane import ConfigError, DataError, Loader, Source
 from tokenlane._synthetic import write_web_like
 
 PACKINGS = ["concat", "best_fit", "rows"]
@@ -119,13 +118,9 @@ def test_real_fine_tuning_files_keep_their_labels():
             assert values[0, : batch.lengths[0]].tolist() == row[name]
 
 
-@pytest.mark.filterwarnings(IN_TWO_SOURCES)
 def test_lookahead_adds_the_next_stored_token(small):
     sources = {"a": Source(small.folder, 2), "b": Source(small.folder, 1)}
-    with pytest.warns(TokenlaneWarning, match="both source 'a' and source 'b'"):
-        plain, ahead = (
-            Loader(sources, 8, 3, block_tokens=200, lookahead=it) for it in (False, True)
-        )
+    plain, ahead = (Loader(sources, 8, 3, block_tokens=200, lookahead=it) for it in (False, True))
     stored = list(itertools.chain(*small.documents))
     following = dict(itertools.pairwise(stored + stored[:1]))
     assert take(ahead, 400) == [[*row, following[row[-1]]] for row in take(plain, 400)]

@@ -8,7 +8,6 @@ import pytest
 
 import making
 import needs
-from making import IN_TWO_SOURCES
 from tokenlane import ConfigError
 from tokenlane._config.targets import TARGET_COLUMNS
 from tokenlane._show import Shown
@@ -76,11 +75,10 @@ def test_stored_padding_and_ids_that_the_tokenizer_lacks_show(tmp_path, tokenize
 @pytest.fixture
 def hostile(tmp_path):
     path = making.write(tmp_path / "t.parquet", [[6]])
-    return batch_of({HOSTILE: path, "other": path}, 1)
+    return batch_of({HOSTILE: path, "other": making.write(tmp_path / "u.parquet", [[6]])}, 1)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "ascii"])
-@pytest.mark.filterwarnings(IN_TWO_SOURCES)
 def test_nothing_in_the_data_acts_in_a_terminal(hostile, tokenizer, monkeypatch, encoding):
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), encoding, write_through=True))
     hostile.show(tokenizer)
@@ -89,7 +87,6 @@ def test_nothing_in_the_data_acts_in_a_terminal(hostile, tokenizer, monkeypatch,
     assert lines[1] == f"  + 0:1  text     {(ascii if encoding == 'ascii' else repr)(HOSTILE)}"
 
 
-@pytest.mark.filterwarnings(IN_TWO_SOURCES)
 def test_a_notebook_gets_text_as_text(hostile, chat, tokenizer):
     tags, texts, parser = [], [], HTMLParser()
     parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))

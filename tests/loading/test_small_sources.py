@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 import strategies
 from making import (
-    IN_TWO_SOURCES,
     PADDED_DAMAGE,
     TIGHT_BUDGET,
     documents,
@@ -56,10 +55,10 @@ def test_one_row_group_is_read_once_in_a_pass(tmp_path, packing, where):
 
 
 @pytest.mark.parametrize("packing", ["concat", "best_fit", "rows"])
-@pytest.mark.filterwarnings(IN_TWO_SOURCES)
 def test_sources_that_cut_one_file_differently_keep_it_apart(tmp_path, packing):
     path = write(tmp_path / "a.parquet", documents([1 + it % 64 for it in range(3000)]))
-    sources = {"a": path, "b": Source(path, eos=7), "c": Source(path, where="_row % 9 > 0")}
+    sources = {"a": {}, "b": {"eos": 7}, "c": {"where": "_row % 9 > 0"}}
+    sources = {name: Source(path, 1, **it) for name, it in sources.items()}
     with Loader(sources, 128, 64, packing=packing) as loader:
         assert len(loader._run.kept) == 3
         for batch in itertools.islice(loader.stream(), 5):

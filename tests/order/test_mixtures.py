@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from making import (
-    IN_TWO_SOURCES,
     documents,
     pieces_of,
     quiet_loader,
@@ -51,7 +50,6 @@ def test_weights_are_shares_of_tokens_in_every_step(data):
     assert loader.stats.epochs == {"short": 12_800 / 6000, "long": 12_800 / 12_000}
 
 
-@pytest.mark.filterwarnings(IN_TWO_SOURCES)
 @pytest.mark.parametrize("count", [2, 3, 10, 50, 200])
 @pytest.mark.parametrize("skew", [0, 1, 4])
 def test_any_run_of_sequences_has_each_source_within_4_of_its_weight(data, count, skew):
@@ -90,7 +88,6 @@ def test_without_weights_sources_count_by_their_size(data):
     assert Counter(name for batch in loader for name in batch.sources)["short"] == 600
 
 
-@pytest.mark.filterwarnings(IN_TWO_SOURCES)
 def test_extreme_weights_and_a_source_shorter_than_a_sequence(data):
     sources = mixture(data, short=0.999, tiny=0.001, long=1e-9) | {"off": Source(data["long"], 0)}
     loader = quiet_loader(sources, seq_len=8, batch_size=50)

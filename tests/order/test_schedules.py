@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from making import IN_TWO_SOURCES, quiet_loader, take
+from making import quiet_loader, take
 from tokenlane import ConfigError, Source
 
 
@@ -46,7 +46,6 @@ def test_a_ramp_climbs_a_straight_line_in_equal_steps(start, span, steps, hundre
         assert [weight.at(key - 1), weight.at(key)] == line
 
 
-@pytest.mark.filterwarnings(IN_TWO_SOURCES)
 def test_ramps_give_the_stream_of_their_steps_written_out(small):
     def open_loader(weight, sizes):
         sources = {"a": Source(small.folder, weight), "b": Source(small.folder, 0.3)}

@@ -5,12 +5,11 @@ from fractions import Fraction
 import pytest
 import ring_model
 
-from making import IN_TWO_SOURCES, documents, pieces_of, write
+from making import documents, pieces_of, write
 from tokenlane import Documents, Loader, Source
 from tokenlane._selection import chooser
 
 
-@pytest.mark.filterwarnings(IN_TWO_SOURCES)
 @pytest.mark.parametrize("edge_tokens", [2**40, 0], ids=["by row", "by range"])
 @pytest.mark.parametrize("share", ["0.01", "0.1", "0.9"])
 def test_it_has_its_own_rule_and_shares_nothing(tmp_path, monkeypatch, edge_tokens, share):

@@ -5,12 +5,14 @@ import os
 import re
 import shutil
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import needs
 from formats.format_kit import write_megatron, write_npy, write_parquet
 from making import command, documents, random_lengths, read_documents, take, ways_on, write
-from tokenlane import DataError, Documents, Loader, Source, TableLoader
+from tokenlane import Column, ConfigError, DataError, Documents, Loader, Source, TableLoader
 from tokenlane.cli import main
 
 UUID = "0f8fad5b-d9cb-469f-a165-70867728950e"
@@ -36,6 +38,10 @@ def refused(source, cause):
     with pytest.raises(DataError, match=cause) as caught:
         Loader(source, 2, 1)
     return ways_on(caught.value)
+
+
+def as_a_stored_run(source):
+    return read_documents(source, order=1)
 
 
 MISSING = {
@@ -78,6 +84,21 @@ MIXED = {  # What is kept, what is left out, and why.
     "split last": (["pretrain_train.pq", "sft_train.pq"], ["pretrain_a_test.pq"], "several splits"),
     "both words": (["b/train/x.pq", "b/train/y.pq"], ["a/train_val/x.pq"], "several splits"),
     "partitions": (["split=train/a.pq"], ["split=holdout/a.pq"], "several splits"),
+    "camel case": (["trainData.pq"], ["valData.pq"], "several splits"),
+    "glued before": (["owttrain_0.pq", "owttrain_1.pq"], ["owtdev_0.pq"], "several splits"),
+    "glued folders": (["trainingset/a.pq"], ["TestData/a.pq"], "several splits"),
+    "folders of other files": (["myTrainSplit/a.pq"], ["myEvalSplit/b.pq"], "several splits"),
+    "a plural": (["train.pq"], ["tests.pq"], "several splits"),
+    "glued, in a word": (["retrievalTrain.pq"], ["retrievalEval.pq"], "several splits"),
+    "glued series": (
+        of(2, [0, 1], "trainsft-{0}-of-{1}-{0}a1b2c3d4e5f6a7b.pq"),
+        ["testsft-0-of-1-ffa1b2c3d4e5f6a7.pq"],
+        "several splits",
+    ),
+    "numbered splits": (["train0.pq", "train1.pq"], ["valid0.pq"], "several splits"),
+    "named splits": (["train_gen.pq", "train_sft.pq"], ["test_sft.pq"], "several splits"),
+    "beside its plain name": (["corpus.pq"], ["corpus_val.pq"], "several splits"),
+    "a test set": (["books.pq", "web.pq"], ["testset.pq"], "several splits"),
     "no training name": (["books.pq", "web.pq"], ["validation.pq"], "several splits"),
     "many languages": (plain(range(7), "{}/train.pq"), plain(range(7), "{}/val.pq"), "splits"),
 }
@@ -89,13 +110,43 @@ def test_what_does_not_belong_is_left_out_by_the_first_way_on(tmp_path, case):
     held = make(tmp_path / "run[1]", kept + stale)
     right, as_they_are = refused(tmp_path / "run[1]", cause)
     assert read_documents(right) == [held[it] for it in kept]
-    assert read_documents(as_they_are) == list(held.values())
+    assert as_a_stored_run(as_they_are) == list(held.values())
 
 
 def test_a_way_on_reads_nothing_that_the_glob_left_out(tmp_path):
     held = make(tmp_path, ["train-0.pq", "train-1.pq", "train_old/a.pq", "train.parq", "test.pq"])
     right, _ = refused(tmp_path / "*.pq", "several splits")
     assert read_documents(right) == [held["train-0.pq"], held["train-1.pq"]]
+
+
+CARDS = {  # A card's configs, and the files that are for training.
+    "splits": (
+        "- {config_name: x, data_files: [{split: train, path: [a/*, b/*]}, {split: b, path: c/*}]}",
+        "ab",
+    ),
+    "a sample": (
+        "- {config_name: default, data_files: '[ab]/*'}\n- {config_name: 1, data_files: c/1.pq}",
+        "ab",
+    ),
+    "a folder": (
+        "- {config_name: x, data_dir: b, data_files: ['*.pq'], default: true}\n"
+        "- {config_name: no, data_files: '**/*.pq'}",
+        "b",
+    ),
+    "languages": ("\n".join(f"- {{config_name: {it}, data_files: {it}/*}}" for it in "abc"), "abc"),
+    "topics": ("- {config_name: default, data_files: [{split: math, path: a/*}]}", "abc"),
+    "nonsense": ("- data_files: [", "abc"),
+}
+
+
+@pytest.mark.parametrize("case", CARDS)
+def test_a_downloaded_dataset_goes_by_its_card(tmp_path, case):
+    configs, wanted = CARDS[case]
+    held = make(tmp_path, ["a/1.pq", "b/1.pq", "c/1.pq"])
+    (tmp_path / "README.md").write_text(f"---\nlicense: mit\nconfigs:\n{configs}\n---\n# Words")
+    right, as_they_are = 2 * [tmp_path] if wanted == "abc" else refused(tmp_path, "README.md puts")
+    assert read_documents(right) == [held[f"{it}/1.pq"] for it in wanted]
+    assert read_documents(as_they_are) == list(held.values())
 
 
 def test_a_shard_that_the_index_of_its_folder_does_not_list_is_refused(tmp_path):
@@ -118,7 +169,7 @@ def test_data_that_is_not_read_is_not_passed_over_among_parquet(tmp_path):
 def test_two_uploads_of_one_shard_are_refused(tmp_path):
     make(tmp_path, ["t-0-of-1-0123456789ab.pq", "t-0-of-1-ba9876543210.pq"])
     [as_they_are] = refused(tmp_path, "same number")
-    assert read_documents(as_they_are) == [[0], [1]]
+    assert as_a_stored_run(as_they_are) == [[0], [1]]
 
 
 @pytest.mark.parametrize(
@@ -128,7 +179,7 @@ def test_two_uploads_of_one_shard_are_refused(tmp_path):
 def test_a_file_that_is_named_as_a_copy_is_refused_if_it_is_one(tmp_path, copy):
     shutil.copy(write(tmp_path / "x.pq", [[1]]), tmp_path / copy)
     right, as_they_are = refused(tmp_path, f"{re.escape(copy)} is a copy of x.pq")
-    assert (read_documents(right), read_documents(as_they_are)) == ([[1]], [[1], [1]])
+    assert (read_documents(right), as_a_stored_run(as_they_are)) == ([[1]], [[1], [1]])
     write(tmp_path / copy, [[2]])
     assert sorted(read_documents(tmp_path)) == [[1], [2]]
 
@@ -159,7 +210,74 @@ def test_parts_beside_their_join_are_refused(tmp_path, writer, whole, part):
     writer(tmp_path / whole, rows)
     right, as_they_are = refused(tmp_path, f"{whole}.* is the join of 3 files")
     assert read_documents(right) == rows
-    assert sorted(read_documents(as_they_are)) == sorted(2 * rows)
+    assert sorted(as_a_stored_run(as_they_are)) == sorted(2 * rows)
+    with pytest.raises(DataError, match=f"{whole}.* is the join of 3 files"):
+        read_documents(as_they_are)
+
+
+def test_the_same_rows_in_other_shards_are_refused(tmp_path):
+    rows = documents(random_lengths(300))
+    for folder, count in ("merged", 2), ("raw", 5):
+        for number in range(count):
+            write(tmp_path / f"{folder}/part-{number}.pq", rows[number::count])
+    right, _ = refused(tmp_path, "series of merged/part-0.pq is the join of 5 files")
+    assert sorted(read_documents(right)) == rows
+
+
+def test_a_writer_that_ran_twice_is_refused(tmp_path):
+    table = pa.table({"input_ids": documents([70] * 4), "day": [1, 1, 2, 2]})
+    for _ in range(2):
+        pq.write_to_dataset(table, tmp_path, partition_cols=["day"])
+    right, _ = refused(tmp_path, "is a copy of day=1/")
+    assert read_documents(right) == documents([70] * 4)
+
+
+@pytest.mark.parametrize("make_second", [os.symlink, os.link, shutil.copy])
+def test_a_list_that_has_a_file_twice_is_refused_unless_the_run_is_under_way(tmp_path, make_second):
+    write(tmp_path / "a/web.pq", documents([100, 100]))
+    write(tmp_path / "b/code.pq", documents([50], 2))
+    make_second(tmp_path / "a/web.pq", tmp_path / "b/latest.pq")
+    table = {"input_ids": Column(length=8)}
+    for paths in [tmp_path / "a", tmp_path / "b/*.pq"], sorted(tmp_path.glob("*/*")):
+        for read in read_documents, Documents, lambda it: [*TableLoader(it, table, 1)]:
+            with pytest.raises(DataError, match=r"latest\.pq is a copy of .*web\.pq"):
+                read(paths)
+    stored, again = Loader(paths, 8, 2, order=1), Loader(paths, 8, 2)
+    take(stored, 3)
+    again.resume(stored.checkpoint())
+    assert take(again, 20) == take(stored, 20)
+    assert len(Documents(paths, order=1)) == 5
+    assert "is a copy of" in command("verify", *paths).stdout
+
+
+def test_a_list_of_two_series_is_refused_and_two_sources_read_both(tmp_path):
+    make(tmp_path, of(2, range(2)) + of(3, range(3)))
+    with pytest.raises(DataError, match=r"two series.*two sources"):
+        read_documents(sorted(tmp_path.iterdir()))
+    both = {f"{it}": tmp_path / f"*-of-0000{it}.parquet" for it in (2, 3)}
+    assert sorted(read_documents(both)) == [[it] for it in range(5)]
+
+
+@pytest.mark.parametrize("second", ["all/code", "link.pq", "copy.pq"])
+def test_a_file_in_two_sources_needs_weights(tmp_path, capsys, second):
+    write(tmp_path / "all/web.pq", documents([100]))
+    code = write(tmp_path / "all/code/a.pq", documents([100, 100], 1))
+    os.symlink(code, tmp_path / "link.pq")
+    shutil.copy(code, tmp_path / "copy.pq")
+    paths = {"all": tmp_path / "all", "code": tmp_path / second}
+    with pytest.raises(ConfigError, match="is in both source 'all' and source 'code'"):
+        read_documents(paths)
+    weighted = Loader({name: Source(it, 1) for name, it in paths.items()}, 10, 2)
+    assert sorted(next(iter(weighted)).sources) == ["all", "code"]
+    twice = read_documents(paths | {"code": Source(paths["code"], times=1)})
+    assert sorted(it[0] for it in twice) == [0, 1000, 1000, 2000, 2000]
+    held = {name: Source(it, holdout=0.999).held_out() for name, it in paths.items()}
+    assert sorted(read_documents(held)) == sorted(twice)
+    flags = [f"--source={name}={it}" for name, it in paths.items()]
+    assert main(["plan", *flags, "--weight=all=1", "--weight=code=1", "--seq-len=10"]) == 0
+    assert "its tokens come twice" in capsys.readouterr().out
+    assert main(["inspect", *flags, "--seq-len=10"]) == 0
+    assert "A new run is refused" in capsys.readouterr().out
 
 
 def test_counts_that_add_up_by_chance_are_no_join(tmp_path):
@@ -215,9 +333,36 @@ TABLES = {
     "Iceberg": (DATA_FILE, f"metadata/00001-{UUID}.metadata.json"),
     "Hudi": ("day=1/a.parquet", ".hoodie/hoodie.properties"),
     "Paimon": ("bucket-0/a.parquet", "snapshot/snapshot-1"),
-    "Spark stream": ("a/a.parquet", "_spark_metadata/0"),
+    "Spark stream": ("day=1/a.parquet", "_spark_metadata/0"),
     "Hive": ("base_0000005/bucket_0", "delete_delta_0000006_0000006_0000/bucket_0"),
 }
+# Parts of a table, and tables whose log lies elsewhere.
+TOLD_BY_NAME = {
+    "Hudi": ["2024/a.parquet", "2024/.hoodie_partition_metadata"],
+    "Paimon": [f"day=1/bucket-0/data-{UUID}-0.parquet"],
+    "DuckLake": [f"ducklake-{UUID}.parquet"],
+    "Hive.* table,": ["delta_0000001_0000004_v0000042/000000_0"],
+    "Hive": ["base_0000001/000000_0", "base_0000002/000000_0"],
+}
+
+
+@pytest.mark.parametrize("kind", TOLD_BY_NAME)
+def test_a_table_is_told_without_its_log(tmp_path, kind):
+    make(tmp_path, TOLD_BY_NAME[kind])
+    for source in tmp_path, (tmp_path / TOLD_BY_NAME[kind][0]).parent:
+        refused(source, kind)
+
+
+@pytest.mark.parametrize(
+    ("start", "end"), [("_temporary/0/a.parquet", "_SUCCESS"), ("_started_42", "_committed_42")]
+)
+def test_a_spark_job_is_refused_until_it_has_committed(tmp_path, start, end):
+    held = make(tmp_path, ["out/part-0.parquet", f"out/{start}", "web/a.parquet"])
+    for source in tmp_path, tmp_path / "out/*.parquet":
+        refused(source, f"/out: has .* and no {end}")
+    assert read_documents(tmp_path / "w*") == [held["web/a.parquet"]]
+    (tmp_path / "out" / end).touch()
+    assert read_documents(tmp_path / "out") == [held["out/part-0.parquet"]]
 
 
 @pytest.mark.parametrize("kind", TABLES)
@@ -227,7 +372,7 @@ def test_a_table_with_a_log_is_read_only_as_a_list_of_files(tmp_path, kind):
     log.parent.mkdir()
     log.write_text("{}")
     sources = [tmp_path, tmp_path / "t", tmp_path / "t/**/*"]
-    for source in sources + [data.parent] * (kind in ("Delta", "Iceberg", "Hudi")):
+    for source in sources + [data.parent] * (kind in ("Delta", "Iceberg", "Hudi", "Spark stream")):
         refused(source, f"/t: is .*{kind}")
     assert read_documents([data]) == [[1]]
     write(tmp_path / "web/a.parquet", [[2]])
@@ -256,6 +401,9 @@ ORDINARY = {
     "one name in two folders": ["a/x.parquet", "b/x.parquet"],
     "one held-out split": of(2, range(2), "test-{}-of-{}.pq"),
     "topics": ["dev/a.pq", "test-prep/a.pq", "latest.pq", "web.pq"],
+    "words that end so": ["la.pq", "latest.pq", "medi.pq", "medieval.pq", "train.pq", "values.pq"],
+    "mailing lists": ["python.pq", "python-dev.pq"],
+    "topics in camel case": ["DevOps/train.pq", "UnitTest/train.pq", "Web/train.pq"],
     "topics in training": ["train/unit-test.pq", "train/web.pq"],
 }
 

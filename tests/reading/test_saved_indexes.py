@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from making import documents, quiet_loader, random_lengths, take, write, write_folder
-from tokenlane import Column, ConfigError, Documents, Source, TableLoader, TokenlaneWarning, _core
+from tokenlane import Column, ConfigError, Documents, Source, TableLoader, _core
 from tokenlane.cli import main
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -119,8 +119,7 @@ def test_two_indexes_of_one_folder_each_keep_their_files(data, grow, tmp_path):
     late = save(data, tmp_path / "late.index")
     expected = open_loader({"a": before, "b": data})
     for other in (late, data):
-        with pytest.warns(TokenlaneWarning, match="is in both source 'a' and source 'b'"):
-            loader = open_loader({"a": early, "b": other})
+        loader = open_loader({"a": early, "b": other})
         assert loader.checkpoint() == expected.checkpoint()
 
 

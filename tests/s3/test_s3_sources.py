@@ -125,7 +125,6 @@ def test_no_secret_is_shown_or_saved(url, options, tmp_path):
     assert SECRET_KEY not in repr([*shown, *cached])
 
 
-@pytest.mark.filterwarnings("ignore:.*is in both source 'a' and source 'b'")
 def test_the_same_url_on_two_servers_is_two_sources(minio, tmp_path):
     with MinioServer() as other:
         local, remote = {}, {}

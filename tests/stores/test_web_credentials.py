@@ -120,8 +120,8 @@ def test_two_servers_are_refused_before_any_request(
 def test_a_sources_own_options_replace_the_others(private, public, path, by_fsspec, configure):
     configure(KEY if by_fsspec else {})
     sources = {
-        "a": private.endpoint + path,
-        "b": Source(public.endpoint + path, storage_options={}),
+        "a": Source(private.endpoint + path, 1),
+        "b": Source(public.endpoint + path, 1, storage_options={}),
     }
     with open_loader(sources, None if by_fsspec else KEY) as loader:
         assert take(loader, 5) and public.calls
@@ -262,7 +262,7 @@ def test_fsspecs_password_is_for_one_host_too(logins, monkeypatch, first, second
         with pytest.raises(ConfigError, match=r"FSSPEC_.*:8 and to .*:9\. Give each") as caught:
             open_loader(source)
         assert SECRET not in str(caught.value) and not logins
-    with open_loader({"a": one, "b": Source(other, storage_options={})}) as loader:
+    with open_loader({"a": Source(one, 1), "b": Source(other, 1, storage_options={})}) as loader:
         assert take(loader, 5)
     assert logins == {("127.0.0.1:8", SECRET), ("127.0.0.1:9", None)}
 

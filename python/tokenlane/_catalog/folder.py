@@ -7,36 +7,32 @@ import itertools
 import json
 import os
 import re
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from tokenlane._catalog import series
-from tokenlane._catalog.discovery import finished_name, series_of, shape_of
+from tokenlane._catalog import repeats, series
+from tokenlane._catalog.discovery import finished_name, shape_of
+from tokenlane._catalog.repeats import Read, Shard
 from tokenlane._catalog.series import grouped
 from tokenlane._storage.globs import globs_for, matches
 from tokenlane.errors import DataError
 
 _MOST_GLOBS = 16
-_SAMPLE_BYTES = 2**16
-_TOO_LARGE_FOR_CHANCE = 128  # Tokens, or bytes of text, in files that are alike.
-_HELD_OUT_WORDS = "test|testing|validation|valid|val|eval|evaluation|hold.?out|held.?out"
+_HELD_OUT_WORDS = "testing|test|validation|validate|valid|val|evaluation|eval|hold.?out|held.?out"
 _TRAIN = re.compile(r"(?<![a-z])train(ing)?(?![a-z])", re.I)
 _HELD_OUT = re.compile(rf"(?<![a-z])({_HELD_OUT_WORDS}|dev)(?![a-z])", re.I)
+_MAY_BE_HELD_OUT = re.compile(f"{_HELD_OUT_WORDS}|dev", re.I)  # Also inside a word.
+_FILLER = "data|set|split"
 # A file or a folder that is named for nothing else.
-_ONLY_HELD_OUT = re.compile(rf"(^|/)(split=)?({_HELD_OUT_WORDS})(/|([-_]\d[^/]*|\.[^/]*)?$)", re.I)
-_OF_A_PART_OR_JOIN = re.compile(r"[\W\d_]+|part|shard|chunk|merged|combined|joined|all|full", re.I)
-
-
-class Shard(NamedTuple):
-    """A data file. One of text has bytes in place of tokens, and no count of rows."""
-
-    size: int
-    tokens: int
-    rows: int = 0
-    mark: Hashable = None  # The same for any two files with the same bytes.
-    # If nothing but its ending says that it holds tokens. Empty if its name says that it does not.
-    array_type: str | None = None
+_ONLY_HELD_OUT = re.compile(
+    rf"(^|/)(split=)?({_HELD_OUT_WORDS})([-_ ]?({_FILLER}))*\d*(/|([-_]\d[^/]*|\.[^/]*)?$)", re.I
+)
+# A split's word, and what else differs between the names of two splits.
+_NOT_OF_A_TOPIC = re.compile(
+    rf"training|train|({_HELD_OUT_WORDS})(s(?![a-z]))?|dev|{_FILLER}"
+    r"|\b[0-9a-f]{8,}\b|\bof\b|[\W\d_]"
+)
 
 
 class _Fault(NamedTuple):
@@ -44,6 +40,7 @@ class _Fault(NamedTuple):
     purpose: str = ""  # Of reading only `kept`.
     kept: Sequence[str] = ()
     globs: Sequence[str] = ()  # One of these may name just those.
+    is_repeat: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,9 +53,9 @@ class Folder:
         picks: Whether a file of that name would be read too.
         seen: The names of all the files that were listed.
         rivals: Those that some glob would read, and each folder that was not listed, as `name/`.
-        read: Gives a range of a shard's bytes, by its offset and size.
         splits: The folders that a manifest names as splits. None if one split was chosen.
         unlisted: The shards that the index.json beside them does not know.
+        set_aside: Those that the dataset's card has in another split or config, and in which.
     """
 
     where: str
@@ -67,28 +64,32 @@ class Folder:
     picks: Callable[[str], bool]
     seen: Collection[str]
     rivals: Collection[str]
-    read: Callable[[str, int, int], Hashable]
+    read: Read
     splits: Sequence[str] | None = ()
     unlisted: Sequence[str] = ()
+    set_aside: Mapping[str, str] = field(default_factory=dict)
 
-    def check(self) -> None:
+    def check(self, *, for_loader: bool = False) -> None:
+        """A loader's new run refuses repeats in a list too."""
         if fault := next(self._faults(), None):
-            cure = ""
+            cure, purpose = "", "To read the files just as they are"
+            if for_loader and fault.is_repeat:
+                purpose = "To resume a run that began on all of them"
             if fault.kept:
                 cure = f" {fault.purpose}, give {self.source_of(fault.kept, globs=fault.globs)}."
             raise DataError(
-                f"{self.where}: {fault.cause}.{cure} To read the files just "
-                f"as they are, give {self._worded(self._globs(self.shards, self._passes))}."
+                f"{self.where}: {fault.cause}.{cure} {purpose}, give "
+                f"{self._worded(self._globs(self.shards, self._passes))}."
             )
 
     def doubts(self) -> Iterator[str]:
         unindexed = [it for it in self.shards if _beside(it, "index.json") not in self.seen]
-        twins = [it for it in self._alike() if self._are_equal(*it[:2])]
+        twins = list(repeats.equal_files(self.shards, self.read))
         for found, advice in [
             (series.gaps(unindexed, self._is_lost), "Check that no shard is missing"),
             (
                 [f"{it} is named as a copy of {of}" for it, of in series.copies(self.shards)]
-                + [f"{one} and {other} are the same" for one, other, *_ in twins],
+                + [f"{one} and {other} are the same" for one, other in twins],
                 "Both are read. If that is not meant, leave one out with a glob",
             ),
         ]:
@@ -137,11 +138,15 @@ class Folder:
     def _faults(self) -> Iterator[_Fault]:
         yield from self._strays()
         yield from self._several_splits()
+        if self.picks("README.md") and (aside := self.set_aside.keys() & self.shards.keys()):
+            cause = f"README.md puts {min(aside)} in the {self.set_aside[min(aside)]}"
+            yield self._without(cause, aside, "For the training data alone")
         unlisted = [it for it in self.unlisted if self.picks(_beside(it, "index.json"))]
         if unlisted := [it for it in unlisted if it in self.shards]:
             yield self._without(f"index.json does not list {unlisted[0]}, so it is stale", unlisted)
-        for cause, stale in (*series.doubled(self.shards), *self._copies(), *self._joins()):
-            yield self._without(f"{cause}, so data would repeat. Remove what is stale", stale)
+        for cause, stale in repeats.among(self.shards, self.read):
+            fault = self._without(f"{cause}, so data would repeat. Remove what is stale", stale)
+            yield fault._replace(is_repeat=True)
         yield from (_Fault(f"{it}. Finish the copy or download") for it in self._lacks())
 
     def _lacks(self) -> Iterator[str]:
@@ -169,12 +174,14 @@ class Folder:
             return
         names = list(self.shards)
         splits = [it for it in self.splits if any(name.startswith(f"{it}/") for name in names)]
-        suspects = list(filter(_HELD_OUT.search, names))
+        suspects = list(filter(_MAY_BE_HELD_OUT.search, names))
         held_out = list(filter(_is_held_out, suspects))
-        train = next(filter(_TRAIN.search, sorted({*names} - {*held_out})), None)
-        if not train:
+        if not any(map(_TRAIN.search, {*names} - {*held_out})):
             held_out = list(filter(_ONLY_HELD_OUT.search, suspects))
-        kinds = {it[0].lower() for name in held_out if (it := _HELD_OUT.search(name))}
+        twins = tuple(_held_out_twins({*names, *_folders_of(names)} if suspects else ()))
+        held_out = sorted({*held_out, *(it for it in suspects if it.startswith(twins))})
+        train = min((it for it in {*names} - {*held_out} if "train" in it.lower()), default=None)
+        kinds = {_MAY_BE_HELD_OUT.findall(name.lower())[0] for name in held_out}
         if splits[1:]:
             chosen = next(filter(_TRAIN.search, splits), splits[0])
             cause = f"has the splits {', '.join(splits)}"
@@ -184,47 +191,15 @@ class Folder:
             fault = self._without(cause, set(held_out), "For the training split alone")
             yield fault._replace(globs=_globs_of_training(train) if train else ())
 
-    def _alike(self) -> list[list[str]]:
-        groups = grouped((name for name, it in self.shards.items() if it.tokens), self.shards.get)
-        return [it for it in groups if it[1:]]
-
-    def _copies(self) -> Iterator[tuple[str, set[str]]]:
-        """Within one series, equal files are taken to be meant, as links that upsample are."""
-        pairs = list(series.copies(self.shards))
-        for alike in self._alike():
-            first = min(alike, key=len)
-            if self.shards[first].tokens >= _TOO_LARGE_FOR_CHANCE:
-                pairs += [(it, first) for it in alike if series_of(it) != series_of(first)]
-        if same := [it for it in pairs if self._are_equal(*it)]:
-            yield "{} is a copy of {}".format(*same[0]), {copy for copy, _ in same}
-
-    def _are_equal(self, *names: str) -> bool:
-        one, other = (self.shards[it] for it in names)
-        count = min(one.size, _SAMPLE_BYTES)
-        samples = (self.read(it, (one.size - count) // 2, count) for it in names)
-        return one == other and one.tokens > 0 and len(set(samples)) == 1
-
-    def _joins(self) -> Iterator[tuple[str, set[str]]]:
-        """A file with just the rows and tokens of a series, or of all the other files."""
-        counts = {name: (it.rows * (it.rows > 1), it.tokens) for name, it in self.shards.items()}
-        by_tokens = {tokens: name for name, (_, tokens) in counts.items()}
-        largest = by_tokens[max(by_tokens)]
-        for parts in (*grouped(counts, series_of), [it for it in counts if it != largest]):
-            whole = by_tokens.get(tokens := sum(counts[it][1] for it in parts))
-            if whole is None or whole in parts or not parts[1:] or not tokens:
-                continue
-            rows = counts[whole][0]
-            if rows and rows != sum(self.shards[it].rows for it in parts):
-                continue
-            # Rows of one length, and small numbers, add up by chance.
-            is_irregular = rows >= _TOO_LARGE_FOR_CHANCE and tokens % rows != 0
-            words = {_OF_A_PART_OR_JOIN.sub("", os.path.basename(it)) for it in (whole, *parts)}
-            if is_irregular or (len(words) == 1 and shape_of(whole) != shape_of(parts[0])):
-                yield f"{whole} is the join of {len(parts):,} files such as {parts[0]}", {*parts}
-
 
 def _beside(path: str, name: str) -> str:
     return path[: path.rfind("/") + 1] + name
+
+
+def _folders_of(paths: Iterable[str]) -> set[str]:
+    """Each ends with `/`."""
+    folders = {_beside(it, "") for it in paths}
+    return {it[: slash.end()] for it in folders for slash in re.finditer("/", it)}
 
 
 def _is_held_out(path: str) -> bool:
@@ -233,7 +208,24 @@ def _is_held_out(path: str) -> bool:
     return bool(_HELD_OUT.search(next(named, "")) or _ONLY_HELD_OUT.search(path))
 
 
+def _held_out_twins(paths: Iterable[str]) -> Iterator[str]:
+    """Those that differ from another in just the split, however that is joined to the rest.
+
+    So it has `owtval` beside `owttrain`, and `web_val` beside `web`, but not `latest` beside `la`.
+    """
+
+    def words(path: str) -> list[str]:
+        return _MAY_BE_HELD_OUT.findall(path.lower())
+
+    for twins in grouped(paths, lambda it: _NOT_OF_A_TOPIC.sub("", it.lower())):
+        plain = min(twins, key=lambda it: len(words(it)))
+        for path in (it for it in twins if len(words(it)) > len(words(plain))):
+            has_train = plain.lower().count("train") > path.lower().count("train")
+            if has_train or {*_HELD_OUT.findall(path.lower())} - {*words(plain), "dev"}:
+                yield path
+
+
 def _globs_of_training(path: str) -> list[str]:
-    start, end = next(_TRAIN.finditer(path)).span()
+    start, end = next(itertools.chain(_TRAIN.finditer(path), re.finditer("(?i)train", path))).span()
     begins, stops = (start, max(start - 1, 0)), (end, end + 1)
     return [f"**/*{path[begin:stop]}*" for begin in begins for stop in stops]

@@ -15,6 +15,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tokenlane import _core
+from tokenlane._catalog.card import not_for_training
 from tokenlane._catalog.discovery import (
     Found,
     claims_parquet,
@@ -24,15 +25,17 @@ from tokenlane._catalog.discovery import (
     no_data,
     shape_of,
 )
-from tokenlane._catalog.folder import Folder, Shard
+from tokenlane._catalog.folder import Folder
 from tokenlane._catalog.logged_tables import refuse_logged_table
 from tokenlane._catalog.manifests import (
     ShardIndex,
     as_saved_by_datasets,
+    indexes_beside,
     saved_splits,
     shard_indexes,
 )
 from tokenlane._catalog.members import ANY_ARRAY, BY_NAME, PARQUET, Member, members, other_data
+from tokenlane._catalog.repeats import Shard
 from tokenlane._config.paths import is_remote
 from tokenlane._config.source_parts import Hints
 from tokenlane._storage.globs import matches
@@ -40,6 +43,7 @@ from tokenlane._support.side_by_side import side_by_side
 from tokenlane.errors import ConfigError, DataError
 
 _LONG_SERIES = 8
+_SHARD = re.compile(r"/shard-\d+\.parquet$")
 # A pair of Megatron's is named for the key that it was made from.
 _KEY_OF_NO_TOKENS = re.compile(r"_(masks?|labels?|rewards?|position_ids)_document\.bin$")
 
@@ -118,6 +122,14 @@ class Survey:
     data: list[_core.IndexedFile] = field(default_factory=list)  # In storage order.
     others: list[_core.IndexedFile] = field(default_factory=list)  # Looked at, and not data.
     taken: list[Taken] = field(default_factory=list)
+
+    @functools.cached_property
+    def shard_indexes(self) -> list[ShardIndex]:
+        """Also those beside shards that were named one by one."""
+        named = (it.found for it in self.taken if it.found.is_one_file)
+        folders = {it.where.rpartition("/")[0]: it for it in named if _SHARD.search(it.where)}
+        indexes = [it for of in self.taken for it in of.shard_indexes]
+        return indexes + [it for found in folders.values() for it in indexes_beside(found)]
 
 
 def survey(
@@ -206,7 +218,7 @@ class _Surveyor:
             rest = replace(found, files=[it for it in found.files if it.path not in read])
             if others := other_data(rest, read, has_dtype=bool(self._hints.dtype)):
                 raise _two_formats(folder, found, others)
-            folder.check()
+            folder.check(for_loader=True)
         return taken
 
     def _folder_of(self, taken: Taken) -> Folder:
@@ -229,6 +241,7 @@ class _Surveyor:
                 for index in taken.shard_indexes
                 for it in index.unlisted(taken.paths)
             ],
+            set_aside=not_for_training(found, list(shards)),
         )
 
     def _shard(self, path: str) -> Shard:
@@ -236,9 +249,7 @@ class _Surveyor:
             return Shard(self._strays[path].size, 0, array_type="")
         if not (file := self._entries.get(path)) or not file.rows:
             return Shard(0, 0)
-        rows = 0 if file.is_delimited else file.rows
-        array_type = file.dtype if file.reader is ANY_ARRAY else None
-        return Shard(file.info.size, file.tokens, rows, file.content_hash, array_type)
+        return Shard.of(file)._replace(array_type=file.dtype if file.reader is ANY_ARRAY else None)
 
     def _is_parquet(self, found: Found, file: _core.FileInfo) -> bool:
         if file.path not in self._entries:

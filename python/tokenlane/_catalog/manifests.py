@@ -23,7 +23,6 @@ class ShardIndex:
     sizes: dict[str, int]  # Of each file that it lists, by path.
     eos: int | None
     tokenizer_name: str
-    tokenizer_sha256: str
     tokenizer_mark: str  # Empty if 0.1.0 wrote it.
 
     def unlisted(self, paths: Iterable[str]) -> list[str]:
@@ -70,9 +69,7 @@ def _parse_shard_index(path: str, content: dict[str, Any]) -> ShardIndex:
             sizes[f"{folder}/{shard['offsets']}"] = int(shard["offsets_bytes"])
     eos, tokenizer = content.get("eos"), content.get("tokenizer", {})
     eos = None if eos is None else int(eos)
-    return ShardIndex(
-        path, sizes, eos, *(str(tokenizer.get(it, "")) for it in ("name", "sha256", "mark"))
-    )
+    return ShardIndex(path, sizes, eos, *(str(tokenizer.get(it, "")) for it in ("name", "mark")))
 
 
 def as_saved_by_datasets(found: Found) -> Found:

@@ -1,27 +1,12 @@
-"""What a source's files suggest, and do not prove."""
+"""What a run's files suggest, and do not prove. It is for `inspect` and `plan`."""
 
-from tokenlane._catalog.formats import Survey
-from tokenlane._support.warn import warn
+import itertools
 
-_LONG_DOCUMENT = 2**13
-
-
-def doubts_of_files(survey: Survey, where: str) -> list[str]:
-    """For `inspect` and `plan`."""
-    folders = [it.folder for it in survey.taken if it.folder]
-    return [doubt for it in folders for doubt in it.doubts()] + _absent_delimiter(survey, where)
+from tokenlane._run.file_refusals import shared_files
+from tokenlane._run.tokens import TokenRun
 
 
-def warn_of_files(survey: Survey, where: str) -> None:
-    for doubt in _absent_delimiter(survey, where):
-        warn(doubt)
-
-
-def _absent_delimiter(survey: Survey, where: str) -> list[str]:
-    delimited = [file for file in survey.data if file.is_delimited]
-    if delimited and all(file.rows == 1 and file.tokens > _LONG_DOCUMENT for file in delimited):
-        return [
-            f"{where}: the id that should part its documents does not occur early in any file. "
-            "Check ends_with or starts_with, and dtype."
-        ]
-    return []
+def doubts_of_files(run: TokenRun) -> list[str]:
+    folders = [it.folder for of in run.catalogs for it in of.survey.taken if it.folder]
+    shared = [cause for cause, _ in itertools.islice(shared_files(run.sources), 1)]
+    return [doubt for it in folders for doubt in it.doubts()] + shared

@@ -3,19 +3,18 @@
 A new loader cannot know whether a resume will follow, and a stored run must go on as it was.
 """
 
-import itertools
-
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenlane._config.targets import TARGET_COLUMNS
 from tokenlane._run.answers import count_answers
+from tokenlane._run.file_refusals import refuse_files, refuse_shared_files
 from tokenlane._run.samples import Sample, find_padding_id, joined, take_samples
 from tokenlane._run.sources import Corpus, OpenSource
 from tokenlane._run.stored import AS_STORED
+from tokenlane._run.vocabularies import refuse_two_vocabularies
 from tokenlane._spec.dataset import SHIFTING
 from tokenlane._spec.loader import LoaderSpec
-from tokenlane._support import vocabulary
 from tokenlane.errors import ConfigError, DataError
 
 
@@ -23,7 +22,10 @@ def refuse_new_sources(corpus: Corpus, spec: LoaderSpec, names: list[str]) -> No
     """`spec` is the run's, with its packing filled in. Order 1 is only for stored runs."""
     if not names or spec.order == 1:
         return
-    _refuse_two_vocabularies(corpus)
+    refuse_two_vocabularies(dict.fromkeys(it.catalog for it in corpus.sources.values()))
+    for catalog in dict.fromkeys(corpus.sources[it].catalog for it in names):
+        refuse_files(catalog)
+    refuse_shared_files(corpus.sources, names)
     for source in (corpus.sources[it] for it in names):
         if spec.stored_targets is not False:
             _refuse_unclear_targets(source, spec)
@@ -33,16 +35,6 @@ def refuse_new_sources(corpus: Corpus, spec: LoaderSpec, names: list[str]) -> No
         _refuse_packing(source, spec, is_given=corpus.spec.packing is not None)
         if source.answer_columns and spec.packing != "concat":
             _refuse_lost_answers(source, spec)
-
-
-def _refuse_two_vocabularies(corpus: Corpus) -> None:
-    paths = {mark: path for it in corpus.sources.values() for mark, path in it.vocabularies.items()}
-    for one, other in itertools.combinations(paths, 2):
-        if vocabulary.differ(one, other):
-            raise DataError(
-                f"{paths[one]} and {paths[other]} are of two tokenizers, in which the same ids "
-                "mean other tokens. Tokenize one of them again, with the model's."
-            )
 
 
 def _refuse_unclear_targets(source: OpenSource, spec: LoaderSpec) -> None:

@@ -47,6 +47,7 @@ def take_samples(
     files: Sequence[_core.IndexedFile],
     column: int = 0,
     *,
+    tokens: int = _TOKENS,
     thorough: bool = False,
 ) -> list[Sample | None]:
     """Of one of the `columns` that the files are indexed for. None where the read fails.
@@ -56,7 +57,7 @@ def take_samples(
     if not files:
         return []
     is_whole = thorough and sum(it.tokens for it in files) < _THOROUGH_TOKENS
-    places, most = (_THOROUGH_PLACES, _THOROUGH_TOKENS) if is_whole else (_PLACES, _TOKENS)
+    places, most = (_THOROUGH_PLACES, _THOROUGH_TOKENS) if is_whole else (_PLACES, tokens)
     blocks = _core.Blocks(store, _core.Index(columns, files), _BY_ROW_GROUP)
 
     def read(block: int) -> Sample | None:

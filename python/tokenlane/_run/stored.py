@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import itertools
-import re
 from collections.abc import Mapping, Sequence, Set
 
 import numpy as np
@@ -12,7 +11,6 @@ from numpy.typing import NDArray
 from tokenlane import _core
 from tokenlane._catalog.catalog import Wanted
 from tokenlane._catalog.catalogs import Catalogs
-from tokenlane._catalog.manifests import indexes_beside
 from tokenlane._config.targets import ANSWER_COLUMNS, OTHER_SPELLINGS, TARGET_COLUMNS
 from tokenlane._run.labels import StoredLabels
 from tokenlane._run.layout import has_huge_pages
@@ -23,7 +21,6 @@ from tokenlane.errors import ConfigError, DataError, StorageError
 
 AS_STORED = "To take the ids as they are and train on each, give stored_targets=False."
 
-_SHARD = re.compile(r"/shard-\d+\.parquet$")
 _MASK = "attention_mask"
 _MASKS_OF_NO_TARGETS = (_MASK, "special_tokens_mask")
 _NEMO_STARTS = "seq_start_id"  # Beside it, NeMo and Megatron-Bridge store a shifted loss_mask.
@@ -112,12 +109,7 @@ class StoredSource:
     @functools.cached_property
     def vocabularies(self) -> dict[str, str]:
         """The marks of the tokenizers that made its shards, each with the file that records it."""
-        taken = self.catalog.survey.taken
-        named = [it.found for it in taken if it.found.is_one_file and _SHARD.search(it.found.where)]
-        folders = {it.where.rpartition("/")[0]: it for it in named}
-        indexes = [it for of in taken for it in of.shard_indexes]
-        indexes += [it for found in folders.values() for it in indexes_beside(found)]
-        marked = (it for it in indexes if it.tokenizer_mark)
+        marked = (it for it in self.catalog.survey.shard_indexes if it.tokenizer_mark)
         return {it.tokenizer_mark: f"{it.path} ({it.tokenizer_name})" for it in marked}
 
     def reading(

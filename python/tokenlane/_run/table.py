@@ -21,6 +21,7 @@ from tokenlane._config.checks import MAX_COUNT
 from tokenlane._config.ranks import Ranks
 from tokenlane._config.schedule import Schedule
 from tokenlane._run import resume
+from tokenlane._run.file_refusals import refuse_files
 from tokenlane._run.layout import Layout, Sized
 from tokenlane._run.orders import table_layout
 from tokenlane._run.run import Run
@@ -204,6 +205,8 @@ class TableRun(Run):
         return {LONE_NAME: (epoch + Fraction(rows, self.steps.rows), self.steps.rows)}
 
     def prefetch(self, meter: _core.Meter, step: int) -> tuple[_core.Prefetcher, int]:
+        if not self.first_new_step and self.spec.order != 1:
+            refuse_files(self.catalog)
         end_epoch = self.epoch_of(step) + (_EPOCHS_AT_ONCE if self.spec.repeat else 1)
         end = self.first_step_of(end_epoch)
         step_sizes = [_core.StepsFrom(*it) for it in self.steps.step_sizes(step, end_epoch)]

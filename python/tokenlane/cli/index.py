@@ -13,12 +13,12 @@ from pathlib import Path
 
 from tokenlane._catalog.passes import Indexing, Unfinished
 from tokenlane._catalog.run_index import refuse_other_file
-from tokenlane._checks.files import warn_of_files
 from tokenlane._config import kinds
 from tokenlane._config.paths import check_paths, is_remote
 from tokenlane._config.ranks import choose_part, find_ranks
 from tokenlane._run.sources import open_corpus
 from tokenlane._run.tokens import open_run
+from tokenlane._run.vocabularies import refuse_two_vocabularies
 from tokenlane._support.units import format_bytes
 from tokenlane.cli._loader_options import add_run_options, recipe_of, spec_of
 from tokenlane.cli._output import add_json_option, print_json, progress_bar, say
@@ -59,6 +59,8 @@ def run(args: argparse.Namespace) -> int:
         else:
             say(f"Part {part.number} of {part.parts} is done. Once all are, run it without --part.")
         return 0
+    if not saved and spec.order != 1:  # A loader that is given the index lists no folder.
+        refuse_two_vocabularies(it.catalog for it in corpus.sources.values())
     if output:
         (after.save_index if after else corpus.catalogs.save)(Path(output))
     for change in after.changes if after and not args.json else ():
@@ -66,7 +68,6 @@ def run(args: argparse.Namespace) -> int:
 
     written = []
     for (name, source), count in zip(corpus.sources.items(), documents, strict=True):
-        warn_of_files(source.catalog.survey, source.catalog.where)
         source.data(corpus.layout, spec.seq_len)  # Which refuses a selection of nothing.
         path, files = output or str(source.catalog.cache.path), len(source.catalog.files)
         if not output and not source.catalog.cache.save(source.catalog.index):

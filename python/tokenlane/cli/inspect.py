@@ -20,7 +20,7 @@ from tokenlane._support.units import format_bytes
 from tokenlane.cli._loader_options import add_run_options, open_checked, recipe_of, spec_of
 from tokenlane.cli._output import add_json_option, add_legend, drawing, print_json, print_table, say
 from tokenlane.documents import Documents
-from tokenlane.errors import DataError, TokenlaneWarning
+from tokenlane.errors import ConfigError, DataError, TokenlaneWarning
 from tokenlane.loader import Loader
 from tokenlane.source import LONE_NAME, Source
 
@@ -62,7 +62,11 @@ def run(args: argparse.Namespace) -> int:
         _plot_lengths(lengths, spec.seq_len, args.plot)
     cost, steps = forecast_cost(opened), len(opened.epoch_around(0))
     advice = [line for it in sources.values() for line in layout_advice(it)]
-    advice += [line for it in opened.catalogs for line in doubts_of_files(it.survey, it.where)]
+    advice += doubts_of_files(opened)
+    try:
+        opened.check_sources()
+    except (ConfigError, DataError) as error:
+        advice.append(f"A new run is refused. {error}")
     advice = list(dict.fromkeys(advice + cost_advice(opened, cost)))
     if args.json:
         counts = ("files", "documents", "tokens")

@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
     if args.plot:
         _plot(mixing, args.plot)
     advice, spans = cost_advice(planned, cost), forecast_spans(planned, steps)
-    advice += [line for it in planned.catalogs for line in doubts_of_files(it.survey, it.where)]
+    advice += doubts_of_files(planned)
     neighbours = forecast_neighbours(planned)
     if args.json:
         for name, step in last_steps.items():

@@ -9,17 +9,17 @@ from tokenlane import _core
 from tokenlane._catalog.catalogs import Catalogs
 from tokenlane._catalog.discovery import Found, list_files
 from tokenlane._catalog.formats import survey
-from tokenlane._checks.files import warn_of_files
 from tokenlane._config.checks import MAX_ID, check_int
 from tokenlane._config.kinds import count
 from tokenlane._config.paths import is_remote
+from tokenlane._run.file_refusals import refuse_files
 from tokenlane._run.stored import StoredSource
 from tokenlane._spec.loader import LoaderSpec
 from tokenlane._storage.access import Access
 from tokenlane.cli._loader_options import add_run_options, recipe_of, spec_of
 from tokenlane.cli._output import add_json_option, print_json, progress_bar, say
 from tokenlane.cli._whole_files import index_fault, list_fault, shard_faults
-from tokenlane.errors import DataError, StorageError, TokenlaneError
+from tokenlane.errors import ConfigError, DataError, StorageError, TokenlaneError
 from tokenlane.source import Source
 
 
@@ -138,9 +138,11 @@ def _verify(
 
     of_the_source: list[Any] = []
     found = survey(listing, source.paths[0], source.hints, examine, of_the_source)
-    warn_of_files(
-        opened.catalog.survey if isinstance(opened, StoredSource) else found, source.paths[0]
-    )
+    if isinstance(opened, StoredSource) and not faults:
+        try:
+            refuse_files(opened.catalog)
+        except (ConfigError, DataError) as refusal:
+            of_the_source.append(refusal)
     files = found.data
     if not (faults or of_the_source) and isinstance(opened, TokenlaneError):
         of_the_source.append(opened)

@@ -14,7 +14,8 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from tokenlane._catalog.discovery import claims_parquet, is_visible
-from tokenlane._catalog.folder import Folder, Shard
+from tokenlane._catalog.folder import Folder
+from tokenlane._catalog.repeats import Shard
 from tokenlane._catalog.series import short_series
 from tokenlane._config.paths import is_on_hub
 from tokenlane._support.quoting import quoted
