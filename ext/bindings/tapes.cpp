@@ -49,24 +49,45 @@ Array<uint32_t> sizes_of(const Tape& tape) {
   return array_of(std::move(sizes));
 }
 
-// `written` has two numbers for each entry: its bytes, and their checksum.
-SharedTape carry(const Sizes& sizes, const Tape& whole, int32_t visits, const Numbers& stretches,
-                 SharedTape earlier, std::optional<Given> given, const Sizes& written,
-                 std::shared_ptr<const RunStore> runs, std::shared_ptr<Store> store,
-                 bool counts_tokens) {
+// `entries` has two numbers for each list: its bytes, and their checksum.
+void make_lists(order::KeptLists* self, int64_t start, const Sizes& entries,
+                std::shared_ptr<const RunStore> runs, std::shared_ptr<Store> store) {
+  new (self) order::KeptLists{{start}, {}, std::move(runs), std::move(store)};
+  for (size_t i = 0; i + 1 < entries.size(); i += 2) {
+    self->starts.push_back(self->starts.back() + entries(i));
+    self->checksums.push_back(entries(i + 1));
+  }
+}
+
+Array<int64_t> headings_of(const Tape& tape) {
+  std::vector<int64_t> all;
+  for (const auto& it : tape.headings()) all.insert(all.end(), {it.unit, it.group, it.group_start});
+  return array_of(std::move(all));
+}
+
+Array<int64_t> lane_edges_of(const Given& given) {
+  const order::Spread& lanes = given.epoch().lanes();
+  std::vector<int64_t> edges{0};
+  for (int32_t lane = 0; lane < lanes.parts(); ++lane) edges.push_back(lanes.range_of(lane).end);
+  return array_of(std::move(edges));
+}
+
+// `headings` and `stretches` have three numbers for each.
+SharedTape carry(int64_t blocks, int64_t group_units, const Numbers& headings,
+                 order::KeptLists sizes, const Numbers& stretches, SharedTape earlier,
+                 std::optional<Given> given, order::KeptLists written, bool counts_tokens) {
+  std::vector<Tape::Heading> pages;
+  for (size_t i = 0; i + 2 < headings.size(); i += 3) {
+    pages.push_back({headings(i), headings(i + 1), headings(i + 2)});
+  }
   std::vector<Stretch> each;
   for (size_t i = 0; i + 2 < stretches.size(); i += 3) {
     each.push_back({stretches(i), static_cast<Stretch::Kind>(stretches(i + 1)), stretches(i + 2)});
   }
-  order::WrittenRest rest{{0}, {}, std::move(runs), std::move(store), counts_tokens};
-  for (size_t i = 0; i + 1 < written.size(); i += 2) {
-    rest.starts.push_back(rest.starts.back() + written(i));
-    rest.checksums.push_back(written(i + 1));
-  }
-  const auto starts = starts_of(sizes);
-  return std::make_shared<order::Carried>(
-      starts, order::group_units_for(starts->back(), whole, visits), std::move(each),
-      order::Earlier{std::move(earlier), std::move(given)}, std::move(rest));
+  return std::make_shared<order::Carried>(blocks, group_units, std::move(pages), std::move(sizes),
+                                          std::move(each),
+                                          order::Earlier{std::move(earlier), std::move(given)},
+                                          order::WrittenRest{std::move(written), counts_tokens});
 }
 
 }  // namespace
@@ -82,8 +103,9 @@ void bind_tapes(nb::module_& module) {
       .def("__init__", [](Tape* self, const Sizes& sizes,
                           int64_t group_units) { new (self) Tape(starts_of(sizes), group_units); })
       .def("sizes", sizes_of)
-      .def_prop_ro("groups", &Tape::groups)
-      .def_prop_ro("size", &Tape::size)
+      .def("headings", headings_of)
+      .def_prop_ro("groups", [](const Tape& it) { return it.groups(); })
+      .def_prop_ro("size", [](const Tape& it) { return it.size(); })
       .def("runs_in",
            [](const Tape& tape, int64_t first, int64_t end) {
              return runs_in(first, end, [&](int64_t block) { return tape.runs_of(block); });
@@ -92,6 +114,7 @@ void bind_tapes(nb::module_& module) {
         return runs_in(first, end, [&](int64_t block) { return tape.fragments_of(block).tokens; });
       });
   nb::class_<Given>(module, "Given")
+      .def("lane_edges", lane_edges_of)
       .def("runs_in", [](const Given& it, int64_t first, int64_t end) {
         return runs_in(first, end, [&](int64_t block) { return it.runs_left(block); });
       });
@@ -100,8 +123,11 @@ void bind_tapes(nb::module_& module) {
       .value("NEW", Stretch::Kind::kNew)
       .value("EARLIER", Stretch::Kind::kEarlier)
       .value("WRITTEN", Stretch::Kind::kWritten);
-  module.def("carry", carry, "sizes"_a, "whole"_a, "visits"_a, "stretches"_a, "earlier"_a.none(),
-             "given"_a.none(), "written"_a, "runs"_a, "store"_a, "counts_tokens"_a);
+  nb::class_<order::KeptLists>(module, "KeptLists").def("__init__", make_lists);
+  module.attr("PAGE_BLOCKS") = Tape::kPageBlocks;
+  module.def("group_units_for", order::group_units_for);
+  module.def("carry", carry, "blocks"_a, "group_units"_a, "headings"_a, "sizes"_a, "stretches"_a,
+             "earlier"_a.none(), "given"_a.none(), "written"_a, "counts_tokens"_a);
 
   nb::class_<order::SourceSettings>(module, "SourceSettings")
       .def(nb::init<SharedTape, std::string, uint64_t, bool, int32_t, int32_t, SharedTape>(),
@@ -110,7 +136,8 @@ void bind_tapes(nb::module_& module) {
       .def(nb::init<order::SourceSettings, const std::vector<std::pair<int64_t, int64_t>>&>(),
            nb::call_guard<WithoutGil>())
       .def("tape_at", &Source::tape_at)
-      .def("given_at", &Source::given_at, nb::call_guard<WithoutGil>())
+      .def("given_at", &Source::given_at, "position"_a, "lane_edges"_a = std::vector<int64_t>(),
+           nb::call_guard<WithoutGil>())
       .def("rest_at", &Source::rest_at, nb::call_guard<WithoutGil>());
 }
 

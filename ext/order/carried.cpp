@@ -6,9 +6,26 @@
 
 namespace tokenlane::order {
 
-Carried::Carried(std::shared_ptr<const BlockStarts> starts, int64_t group_units,
-                 std::vector<Stretch> stretches, Earlier earlier, WrittenRest written)
-    : Tape(std::move(starts), group_units),
+std::vector<int64_t> KeptLists::read(int64_t number) const try {
+  const Range range{starts.at(number), starts.at(number + 1)};
+  if (range.empty()) return {};
+  const std::vector<uint8_t> bytes = runs->read(*store, range, {});
+  if (crc32_of(bytes) != checksums.at(number)) throw Malformed("a checksum does not match");
+  std::vector<int64_t> numbers(bytes.size() / sizeof(uint32_t));
+  for (size_t i = 0; i < numbers.size(); ++i) {
+    numbers[i] = load_unaligned<uint32_t>(&bytes[i * sizeof(uint32_t)]);
+  }
+  return numbers;
+} catch (const Malformed& cause) {
+  throw SelectionLost(text(runs->path(), ": the rest of the epoch cannot be read: ", cause.what(),
+                           ". Delete that file, and start the job again."));
+}
+
+Carried::Carried(int64_t blocks, int64_t group_units, std::vector<Heading> headings,
+                 KeptLists sizes, std::vector<Stretch> stretches, Earlier earlier,
+                 WrittenRest written)
+    : Tape(blocks, group_units, std::move(headings),
+           [sizes = std::move(sizes)](Range page) { return sizes.read(page.begin / kPageBlocks); }),
       stretches_(std::move(stretches)),
       earlier_(std::move(earlier)),
       written_(std::move(written)) {}
@@ -37,21 +54,11 @@ Stretch Carried::stretch_of(int64_t number) const {
   return {number, all.kind, all.first + number - all.first_block};
 }
 
-std::vector<Range> Carried::read(int64_t entry) const try {
-  constexpr int64_t kRunBytes = 2 * sizeof(uint32_t);
-  const Range range{written_.starts.at(entry), written_.starts.at(entry + 1)};
-  if (range.empty()) return {};
-  const std::vector<uint8_t> bytes = written_.runs->read(*written_.store, range, {});
-  if (crc32_of(bytes) != written_.checksums.at(entry)) throw Malformed("a checksum does not match");
+std::vector<Range> Carried::read(int64_t entry) const {
+  const std::vector<int64_t> edges = written_.edges.read(entry);
   std::vector<Range> runs;
-  for (const uint8_t* at = bytes.data(); std::ssize(runs) < range.size() / kRunBytes;
-       at += kRunBytes) {
-    runs.push_back({load_unaligned<uint32_t>(at), load_unaligned<uint32_t>(at + sizeof(uint32_t))});
-  }
+  for (size_t i = 0; i + 1 < edges.size(); i += 2) runs.push_back({edges[i], edges[i + 1]});
   return runs;
-} catch (const Malformed& cause) {
-  throw SelectionLost(text(written_.runs->path(), ": the rest of the epoch cannot be read: ",
-                           cause.what(), ". Delete that file, and start the job again."));
 }
 
 }  // namespace tokenlane::order

@@ -24,13 +24,19 @@ struct Stretch {
   int64_t first = 0;
 };
 
-// What a pass found to be left of some blocks.
-struct WrittenRest {
-  // For each entry, where its bytes begin among the runs, which are edges in the block's tokens.
-  std::vector<int64_t> starts;
+// Lists of 32-bit numbers among a selection's runs.
+struct KeptLists {
+  std::vector<int64_t> starts;  // Of each one's bytes, and then the end of the last.
   std::vector<int64_t> checksums;
   std::shared_ptr<const RunStore> runs;
   std::shared_ptr<Store> store;
+
+  [[nodiscard]] std::vector<int64_t> read(int64_t number) const;
+};
+
+// What a pass found to be left of some blocks.
+struct WrittenRest {
+  KeptLists edges;            // For each entry, those of its runs among the block's tokens.
   bool counts_tokens = true;  // If not, the runs are fragments, and its units their rows or bins.
 };
 
@@ -42,7 +48,8 @@ struct Earlier {
 
 class Carried final : public Tape {
  public:
-  Carried(std::shared_ptr<const BlockStarts> starts, int64_t group_units,
+  // `sizes` has a list for each page of blocks.
+  Carried(int64_t blocks, int64_t group_units, std::vector<Heading> headings, KeptLists sizes,
           std::vector<Stretch> stretches, Earlier earlier, WrittenRest written);
 
   [[nodiscard]] std::vector<Range> runs_of(int64_t number) const override;

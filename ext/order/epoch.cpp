@@ -14,14 +14,15 @@ constexpr int64_t kLeastGroupsInStretch = 8;
 }  // namespace
 
 Epoch::Epoch(std::shared_ptr<const Tape> tape, int64_t position, int64_t offset, int64_t length,
-             const Shuffle& shuffle)
+             Shuffle shuffle)
     : tape_(std::move(tape)),
       position_(position),
       offset_(offset),
       length_(length),
       rows_(std::max<int64_t>(tape_->size() - offset, 0) / length),
-      shuffle_(shuffle),
-      lanes_(lane_edges(), key(Purpose::kTurns)) {}
+      shuffle_(std::move(shuffle)),
+      lanes_(shuffle_.lane_edges.empty() ? lane_edges() : shuffle_.lane_edges,
+             key(Purpose::kTurns)) {}
 
 int64_t Epoch::position_of(int64_t row) const {
   if (row < rows_) {

@@ -16,6 +16,7 @@ struct Shuffle {
   std::optional<Key> key;  // With none, a lane gives its rows as they are stored.
   int32_t lanes = 1;       // The most that there may be.
   int32_t visits = 1;
+  std::vector<int64_t> lane_edges;  // If they are known. Finding them looks at all of the tape.
 };
 
 // Its rows are those that lie whole on its tape, numbered as they lie. Its draws count them as they
@@ -25,7 +26,7 @@ class Epoch {
  public:
   // The tape lies at the source's `position`, and the first row `offset` units into it.
   Epoch(std::shared_ptr<const Tape> tape, int64_t position, int64_t offset, int64_t length,
-        const Shuffle& shuffle);
+        Shuffle shuffle);
 
   [[nodiscard]] const Tape& tape() const { return *tape_; }
   [[nodiscard]] const std::shared_ptr<const Tape>& shared_tape() const { return tape_; }

@@ -26,17 +26,18 @@ const Source::Cutting& Source::cutting_at(int64_t position) const {
   return *(std::ranges::upper_bound(cuttings_, position, {}, &Cutting::position) - 1);
 }
 
-std::shared_ptr<const Epoch> Source::epoch_at(const Cutting& cutting, int64_t position) const {
+std::shared_ptr<const Epoch> Source::epoch_at(const Cutting& cutting, int64_t position,
+                                              std::vector<int64_t> lane_edges) const {
   const int64_t start = tape_start(cutting, position);
   const int64_t length = cutting.length;
   const int64_t offset = (length - ((start - cutting.position) % length)) % length;
   const auto& tape = start == cutting.position ? cutting.tape : settings_.tape;
-  Shuffle shuffle{.lanes = settings_.lanes};
+  Shuffle shuffle{.lanes = settings_.lanes, .lane_edges = std::move(lane_edges)};
   if (settings_.shuffle) {
     shuffle.key = key_.with(start / whole().size()).with(start % whole().size());
     shuffle.visits = visits_for(tape->size(), whole(), settings_.visits);
   }
-  return std::make_shared<Epoch>(tape, start, offset, length, shuffle);
+  return std::make_shared<Epoch>(tape, start, offset, length, std::move(shuffle));
 }
 
 const std::shared_ptr<const Tape>& Source::tape_at(int64_t position) const {
@@ -44,10 +45,10 @@ const std::shared_ptr<const Tape>& Source::tape_at(int64_t position) const {
   return tape_start(cutting, position) == cutting.position ? cutting.tape : settings_.tape;
 }
 
-std::optional<Given> Source::given_at(int64_t position) const {
+std::optional<Given> Source::given_at(int64_t position, std::vector<int64_t> lane_edges) const {
   const Cutting& cutting = cutting_at(position);
   if (position == tape_start(cutting, position)) return std::nullopt;
-  const auto epoch = epoch_at(cutting, position);
+  const auto epoch = epoch_at(cutting, position, std::move(lane_edges));
   return Given(epoch, epoch->draws_before(position));
 }
 

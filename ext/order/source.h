@@ -47,11 +47,12 @@ class Source {
     const bool is_first = position < cutting.position + cutting.tape->size();
     return is_first ? cutting.position : position - (position % whole().size());
   }
-  [[nodiscard]] std::shared_ptr<const Epoch> epoch_at(const Cutting& cutting,
-                                                      int64_t position) const;
+  [[nodiscard]] std::shared_ptr<const Epoch> epoch_at(const Cutting& cutting, int64_t position,
+                                                      std::vector<int64_t> lane_edges = {}) const;
   // The tape that holds `position`, and what has been given of it. Nothing at its start.
   [[nodiscard]] const std::shared_ptr<const Tape>& tape_at(int64_t position) const;
-  [[nodiscard]] std::optional<Given> given_at(int64_t position) const;
+  [[nodiscard]] std::optional<Given> given_at(int64_t position,
+                                              std::vector<int64_t> lane_edges = {}) const;
   // What that leaves.
   [[nodiscard]] std::shared_ptr<const Tape> rest_at(int64_t position) const;
   // Where a lane lies in the source, out of 2^32. Each source has its own point in its lanes.

@@ -3,36 +3,17 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <memory>
 #include <vector>
 
-#include "prefetch/packer.h"
+#include "order/edges.h"
 
 namespace tokenlane::order {
 
-// This one has all of a source's units, and the other kinds have some. Immutable.
-class Tape {
+// This one has all of a source's units, and the other kinds have some, so that a block may be
+// empty. A lane visits a group of blocks as one. Immutable.
+class Tape : public Edges {
  public:
-  // Blocks are joined into groups of about `group_units`, which a lane visits as one.
-  Tape(std::shared_ptr<const BlockStarts> starts, int64_t group_units);
-  virtual ~Tape() = default;
-
-  [[nodiscard]] int64_t size() const { return starts_->back(); }
-  [[nodiscard]] int64_t group_units() const { return group_units_; }
-
-  // The source's blocks, as they lie on the tape. On the other kinds, one may be empty.
-  [[nodiscard]] Range blocks() const { return {0, std::ssize(*starts_) - 1}; }
-  [[nodiscard]] Range block(int64_t number) const {
-    return {(*starts_)[number], (*starts_)[number + 1]};
-  }
-  // It looks `among` those blocks.
-  [[nodiscard]] int64_t block_at(int64_t unit, Range among) const;
-
-  [[nodiscard]] int64_t groups() const { return std::ssize(*group_starts_) - 1; }
-  [[nodiscard]] Range group(int64_t number) const {
-    return {(*group_starts_)[number], (*group_starts_)[number + 1]};
-  }
-  [[nodiscard]] int64_t group_at(int64_t unit) const;
+  using Edges::Edges;
 
   // What the tape has of a block, in the block's stored units. No two of the runs touch.
   [[nodiscard]] virtual std::vector<Range> runs_of(int64_t number) const {
@@ -40,11 +21,6 @@ class Tape {
   }
   // If there are any, those units are not the block's own but what these make.
   [[nodiscard]] virtual Fragments fragments_of(int64_t /*number*/) const { return {}; }
-
- private:
-  std::shared_ptr<const BlockStarts> starts_;
-  std::shared_ptr<const BlockStarts> group_starts_;
-  int64_t group_units_;
 };
 
 // Runs of stored units, as if there were no gaps between them.

@@ -55,6 +55,17 @@ def test_runs_that_differ_in_their_eos_alone_keep_their_rests_apart(corpus, tmp_
         assert Counter(tokens_of(rest)) == epoch_of(chosen) - given
 
 
+def test_rests_with_several_pages_of_blocks_lose_no_token(tmp_path):
+    tokens = np.arange(1, 400_001, dtype=np.int32).reshape(4, 100, -1)
+    paths = [write(tmp_path / f"{n}.parquet", it.tolist()) for n, it in enumerate(tokens)]
+    job = {"seq_len": 50, "global_batch_size": 100, "block_tokens": 2, "lanes": 7}
+    found, state = [], None
+    for files, steps in (2, 9), (3, 9), (4, 9), (4, 10**6):
+        rows, state = run(once(paths[:files]), 1, steps, state, **job)
+        found += tokens_of(rows)
+    assert sorted(found) == tokens.ravel().tolist()
+
+
 def test_a_source_that_has_run_out_gives_only_what_is_new(corpus, folder):
     first, state = run(
         {"default": once(folder, weight=1), "b": Source(corpus.paths[3], 1)}, 1, 90, **JOB

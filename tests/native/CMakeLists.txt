@@ -38,7 +38,7 @@ if(TOKENLANE_SANITIZER STREQUAL "thread")
   return()
 endif()
 
-add_program(native_tests test_simd.cpp test_damage.cpp test_store.cpp test_tables.cpp)
+add_program(native_tests test_edges.cpp test_simd.cpp test_damage.cpp test_store.cpp test_tables.cpp)
 target_link_libraries(native_tests PRIVATE doctest_main)
 
 add_program(derive_seeds fuzz/derive_seeds.cpp)

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 BY_DOCUMENT = _core.Cut(_core.Packing.ROWS, 2**21, None, 1)
 _HELD_BYTES = 2**17  # A selection up to this size is in memory.
-_CHECKED_BYTES = 2**26  # A larger one is checked as it is used, and by `tokenlane index`.
+_CHECKED_BYTES = 2**26  # In all. Others are checked as they are used, and by `tokenlane index`.
 _MOST_FILES_OPEN = 64
 
 
@@ -52,7 +52,7 @@ class Selections:
         self.chosen: dict[str, Chosen] = {}  # By key.
         self.rests: set[str] = set()  # The keys of those that are the rest of an epoch.
         self.moved: set[str] = set()  # The keys that some of those had before a move.
-        self._saved, self._earlier = saved, earlier
+        self._saved, self._earlier, self._to_check = saved, earlier, _CHECKED_BYTES
         self._keys: dict[str | int, Keys] = {}
 
     @property
@@ -193,8 +193,9 @@ class Selections:
             with contextlib.suppress(TokenlaneError):
                 if entry := storage.find(str(self._cached(own))):
                     chosen = _open(storage, entry.info, range(entry.info.size))
-                    if chosen.size <= _CHECKED_BYTES or catalog.indexing.part is not None:
+                    if chosen.size <= self._to_check or catalog.indexing.part is not None:
                         all(map(chosen.choices, range(len(chosen.layers))))
+                        self._to_check -= chosen.size
                     return chosen
         return None
 

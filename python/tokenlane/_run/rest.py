@@ -6,8 +6,9 @@ others is there a pass. The result is kept as a selection is: see docs/formats.m
 
 import functools
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,8 +19,8 @@ from tokenlane._catalog.passes import Pass
 from tokenlane._catalog.selections import Selections
 from tokenlane._run.placement import Placement
 from tokenlane._run.versions import Rows, Version
-from tokenlane._selection.chosen import Choice, Chosen
-from tokenlane._support.cover import NOTHING, Cover, distinct, running
+from tokenlane._selection.chosen import Choice, Chosen, Layer
+from tokenlane._support.cover import NOTHING, Cover, Numbers, distinct, running
 from tokenlane.errors import CheckpointError
 
 
@@ -29,6 +30,15 @@ class Turn(NamedTuple):
     version: Version
     since: int
     step: int
+
+
+class _Tables(NamedTuple):
+    """What a kept rest ends with."""
+
+    headings: bytes  # Of its tape's pages.
+    stretches: bytes
+    lanes: bytes  # The edges of those that the last version had.
+    before: bytes  # The sizes of that version's blocks, if it was in a whole epoch.
 
 
 class Rest:
@@ -57,16 +67,29 @@ class Rest:
     def tape(self, kept: Chosen) -> _core.Tape:
         """It opens none of the files or selections that the source has had."""
         new, (last, _, step) = self._new, self._turns[-1]
-        *files, sizes, stretches, before = (it.sections or b"" for (it,) in kept.layers)
-        written = np.frombuffer(b"".join(files), "<u4").reshape(-1, 3)[:, 1:].ravel()
-        table, earlier, given = np.frombuffer(stretches, "<i8"), None, None
-        if _core.Stretch.EARLIER in table[1::3]:
-            order, position = last.order(step, np.frombuffer(before, "<u4")), last.position(step)
-            earlier, given = order.tape_at(position), order.given_at(position)
+        *files, sizes = (it for (it,) in kept.layers[: -len(_Tables._fields)])
+        tables = _Tables(*(it.sections or b"" for (it,) in kept.layers[len(files) + 1 :]))
+        headings, stretches, lanes = (np.frombuffer(it, "<i8") for it in tables[:3])
+        earlier = given = None
+        if _core.Stretch.EARLIER in stretches[1::3]:
+            order = last.order(step, np.frombuffer(tables.before, "<u4"))
+            position = last.position(step)
+            earlier, given = order.tape_at(position), order.given_at(position, lanes.tolist())
+
+        def lists_in(layers: Sequence[Layer], start: int) -> _core.KeptLists:
+            entries = np.frombuffer(b"".join(it.sections or b"" for it in layers), "<u4")
+            entries = entries.reshape(-1, 3)[:, 1:].ravel()
+            return _core.KeptLists(start, entries, kept.runs, kept.store)
+
         return _core.carry(
-            np.frombuffer(sizes, "<u4"), new.stand_in, new.shape.visits_of(new.record), table,
-            earlier, given, written, kept.runs, kept.store, new.shape.packing == "concat",
+            len(sizes.runs) // 4, self._group_units(int(headings[-3])), headings,
+            lists_in([sizes], sizes.runs.start), stretches, earlier, given, lists_in(files, 0),
+            new.shape.packing == "concat",
         )  # fmt: skip
+
+    def _group_units(self, size: int) -> int:
+        new = self._new
+        return _core.group_units_for(size, new.stand_in, new.shape.visits_of(new.record))
 
     def _key(self) -> str:
         def rows_of(version: Version) -> object:
@@ -75,7 +98,8 @@ class Rest:
             return it.fingerprint.key, it.selection, counts, version.shape.of_blocks
 
         turns = [[rows_of(it), since, it.order_until(step)] for it, since, step in self._turns]
-        return key_of("rest", rows_of(self._new), self._whole_over, self._is_spent, turns)
+        new = self._new.record.group_units, self._new.shape.visits_of(self._new.record)
+        return key_of("rest", rows_of(self._new), new, self._whole_over, self._is_spent, turns)
 
     def _make(self, selections: Selections, key: str) -> None:
         new, last, files = self._new, self._turns[-1].version, self._new.data.catalog.files
@@ -97,7 +121,10 @@ class Rest:
             for file, read in done.results():
                 yield [[choice := Choice.from_bytes(read(""))]]
                 units[file] = np.frombuffer(choice.sections or b"", "<u4")[::3]
-            yield from ([[Choice(it.tobytes())]] for it in self._laid_out(units))
+            sizes, stretches = self._laid_out(units)
+            pages = np.split(sizes, range(_core.PAGE_BLOCKS, len(sizes), _core.PAGE_BLOCKS))
+            yield [[_listing(map(len, pages), pages)]]
+            yield from ([[Choice(it)]] for it in self._tables(sizes, stretches))
 
         new.data.catalog.make_pass(
             key, written, self._work, lambda done: selections.keep([key], lambda: layers(done)),
@@ -125,9 +152,9 @@ class Rest:
             and blocks_of(new, file) == blocks_of(last, then)
         )
 
-    def _laid_out(self, written: Mapping[int, NDArray[np.uint32]]) -> list[NDArray[Any]]:
-        """Each block's units, the stretches, and the last version's blocks if they are needed."""
-        new, (last, since, step) = self._new, self._turns[-1]
+    def _laid_out(self, written: Mapping[int, NDArray[np.uint32]]) -> tuple[NDArray[np.uint32], Numbers]:
+        """Each block's units, and the stretches."""
+        new, (last, _, step) = self._new, self._turns[-1]
         sizes, firsts, stretches, entries = new.whole.sizes(), new.first_blocks, {}, 0
         left = functools.cache(lambda: last.order(step).rest_at(last.position(step)).sizes())
         for file, own in new.data.entries_of.items():
@@ -147,9 +174,18 @@ class Rest:
                     blocks[:] = left()[first : first + len(blocks)]
                 stretches[entry] = firsts[entry], kind, first
             entries += done
-        table = np.array([stretches[it] for it in range(len(stretches))], "<i8")
-        is_in_whole = since >= last.record.carried_end
-        return [sizes, table, last.whole.sizes() if is_in_whole else sizes[:0]]
+        return sizes, np.array([stretches[it] for it in range(len(stretches))], "<i8")
+
+    def _tables(self, sizes: NDArray[np.uint32], stretches: Numbers) -> _Tables:
+        last, since, step = self._turns[-1]
+        tape = _core.Tape(sizes, self._group_units(int(sizes.sum(dtype=np.int64))))
+        given = last.order(step).given_at(last.position(step))
+        return _Tables(
+            tape.headings().tobytes(),
+            stretches.tobytes(),
+            given.lane_edges().tobytes() if given else b"",
+            last.whole.sizes().tobytes() if since >= last.record.carried_end else b"",
+        )
 
     # The pass
 
@@ -171,18 +207,23 @@ class Rest:
             given = Cover.sum([given, *more])
         placements = self._new.placements(file, rows)
         counted = _forgetting(given, placements, self._whole_over)
-        repeats, sections, runs = 0, [], []
+        repeats, sizes, runs = 0, [], []
         if self._whole_over:
             repeats = _count_left(placements, counted) - _count_left(placements, given)
         for placement in placements:  # What was given counts against the first layers that have it.
             own, units = placement.runs_of(placement.chosen.minus(counted).positive())
             counted = counted.minus(placement.chosen).positive()
             counts, edges = np.bincount(own[:, 0], minlength=len(units)), own[:, 1:].astype("<u4")
-            by_block = [it.tobytes() for it in np.split(edges, running(counts)[1:-1])]
-            entries = zip(units, map(len, by_block), map(zlib.crc32, by_block), strict=True)
-            sections.append(np.array(list(entries), "<u4").tobytes())
-            runs.append(edges.tobytes())
-        return Choice(b"".join(sections), b"".join(runs), repeats)
+            sizes += units.tolist()
+            runs += np.split(edges, running(counts)[1:-1])
+        return replace(_listing(sizes, runs), left_out=repeats)
+
+
+def _listing(counts: Iterable[int], lists: Iterable[NDArray[np.uint32]]) -> Choice:
+    """Lists that are read one at a time, each with a count of the caller's."""
+    each = [it.tobytes() for it in lists]
+    entries = zip(counts, map(len, each), map(zlib.crc32, each), strict=True)
+    return Choice(np.array(list(entries), "<u4").tobytes(), b"".join(each))
 
 
 def _forgetting(given: Cover, placements: Sequence[Placement], longer_than: int | None) -> Cover:
