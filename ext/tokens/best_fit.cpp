@@ -1,13 +1,33 @@
 #include "tokens/best_fit.h"
 
 #include <algorithm>
-#include <set>
-#include <tuple>
-#include <utility>
+#include <array>
+#include <numeric>
+#include <queue>
+#include <vector>
+
+#include "support/limits.h"
 
 namespace tokenlane {
+namespace {
+
+// A stable radix sort, by each byte of the room that an item would leave.
+void sort_longest_first(LargeVector<Fitted>& items, int64_t capacity) {
+  LargeVector<Fitted> sorted(items.size());
+  for (int shift = 0; (capacity - 1) >> shift > 0; shift += 8) {
+    const auto byte_of = [&](const Fitted& it) { return ((capacity - it.size) >> shift) & 0xFF; };
+    std::array<size_t, 256> places{};
+    for (const Fitted& it : items) ++places[byte_of(it)];
+    std::exclusive_scan(places.begin(), places.end(), places.begin(), size_t{0});
+    for (const Fitted& it : items) sorted[places[byte_of(it)]++] = it;
+    items.swap(sorted);
+  }
+}
+
+}  // namespace
 
 Fit fit_documents(std::span<const int32_t> lengths, int64_t capacity) {
+  capacity = std::min(capacity, kMaxSliceTokens);
   Fit fit;
   int64_t items = 0;
   for (const int32_t length : lengths) items += divide_up(length, capacity);
@@ -18,24 +38,25 @@ Fit fit_documents(std::span<const int32_t> lengths, int64_t capacity) {
       fit.items.push_back({document, static_cast<int32_t>(start), size});
     }
   }
-  std::ranges::sort(fit.items, {}, [](const Fitted& item) {
-    return std::tuple(-item.size, item.document, item.start);
-  });
+  sort_longest_first(fit.items, capacity);
 
-  std::set<std::pair<int64_t, int32_t>> open;  // Room left, and bin.
+  // A bin is its room, and then its number. Items only get shorter, so one that comes to hold them
+  // has less room than all that do already, and those stay in order, with the best last.
+  std::vector<int64_t> holding;
+  std::priority_queue<int64_t> too_full;
   for (Fitted& item : fit.items) {
-    const auto best = open.lower_bound({item.size, 0});
-    if (best == open.end()) {
-      item.bin = fit.bins++;
-      if (item.size < capacity) open.emplace(capacity - item.size, item.bin);
-      continue;
+    const int64_t needed = int64_t{item.size} << 32;
+    for (; !too_full.empty() && too_full.top() >= needed; too_full.pop()) {
+      holding.push_back(too_full.top());
     }
-    auto node = open.extract(best);
-    auto& [room, bin] = node.value();
-    item.bin = bin;
-    item.offset = static_cast<int32_t>(capacity - room);
-    room -= item.size;
-    if (room > 0) open.insert(std::move(node));
+    if (holding.empty()) holding.push_back((capacity << 32) + fit.bins++);
+    int64_t& bin = holding.back();
+    item.bin = static_cast<int32_t>(bin);
+    item.offset = static_cast<int32_t>(capacity - (bin >> 32));
+    bin -= needed;
+    if (bin >= needed) continue;
+    if (bin >> 32 > 0) too_full.push(bin);
+    holding.pop_back();
   }
   return fit;
 }

@@ -143,15 +143,12 @@ def test_evaluation_alone_is_refused_for_rows_that_are_packed_already(tmp_path, 
     assert ["each other" in it for it in messages] == [True] * (2 in mask)
 
 
-def test_a_model_that_cannot_be_tried_needs_its_packing_named(corpus, tmp_path):
+def test_a_model_that_cannot_be_tried_still_trains(corpus, tmp_path):
     model = tiny("llama")
     forward = model.forward
     model.forward = lambda labels, **inputs: forward(labels=labels, **inputs)
-    with pytest.raises(tokenlane.ConfigError, match=r'may be that packed.*apart, give packing="'):
-        trainer_for(model, dataset(corpus, format="transformers", packing=None), tmp_path).train()
-    named = dataset(corpus, format="transformers", packing="best_fit")
     with pytest.warns(tokenlane.TokenlaneWarning, match="labels.*may be that packed"):
-        trainer_for(model, named, tmp_path).train()
+        trainer_for(model, dataset(corpus, format="transformers"), tmp_path).train()
     assert all(it.training for it in model.modules())
 
 

@@ -24,7 +24,6 @@ class _Parts(NamedTuple):
     begins: Numbers
     ends: Numbers
     units: Numbers  # As `Placement.units` counts them.
-    counts: Numbers  # Of the units in each block.
 
 
 class Placement:
@@ -82,9 +81,12 @@ class Placement:
         With `cut_at`, without what a truncated document has past so many tokens.
         """
         if not self._is_concat:
-            parts = self._parts(self._with_whole(fragments)) if len(fragments) else self._all_parts
+            parts = self._parts_with(fragments) if len(fragments) else self._all_parts
             ends = np.minimum(parts.ends, parts.begins + cut_at) if cut_at else parts.ends
-            units = Cover.of(parts.begins, ends, units.at(parts.units))
+            given = np.flatnonzero(levels := units.at(parts.units))
+            units = Cover.of(parts.begins[given], ends[given], levels[given])
+        if np.array_equal(self._begins, [0]):  # Chosen tokens then count as stored ones do.
+            return units
         begins, ends, levels = units.ranges(self._starts)
         run = np.searchsorted(self._starts, begins, "right") - 1
         shift = self._begins[run] - self._starts[run]
@@ -95,7 +97,10 @@ class Placement:
         chosen = Cover.of(*map(self.chosen.before, tokens.ranges()[:2]))
         begins, ends, _ = chosen.ranges(edges := self._block_edges)
         block = np.searchsorted(edges, begins, "right") - 1
-        counts = np.diff(chosen.before(edges)) if self._is_concat else self._parts(chosen).counts
+        counts = np.diff(chosen.before(edges))
+        if not self._is_concat:
+            blocks, units = np.divmod(self._parts_of(chosen).units, _UNITS_IN_A_BLOCK)
+            np.maximum.at(counts := np.zeros_like(counts), blocks, units + 1)
         return np.stack([block, begins - edges[block], ends - edges[block]], 1), counts
 
     @functools.cached_property
@@ -112,18 +117,22 @@ class Placement:
 
     @functools.cached_property
     def _all_parts(self) -> _Parts:
-        return self._parts(Cover.of(self._block_edges[:1], self._block_edges[-1:]))
+        first, last = np.searchsorted(self._document_edges, self._block_edges[[0, -1]])
+        edges = self._document_edges[first : last + 1]
+        return self._parts(edges[:-1], edges[1:])
 
-    def _with_whole(self, fragments: Numbers) -> Cover:
+    def _parts_with(self, fragments: Numbers) -> _Parts:
         """Those, and all of each block that has none."""
         (block, begins, ends), edges = fragments.reshape(-1, 3).T, self._block_edges
         whole = np.flatnonzero(np.bincount(block, minlength=len(edges) - 1) == 0)
         some = Cover.of(edges[block] + begins, edges[block] + ends)
-        return some.plus(Cover.of(edges[whole], edges[whole + 1]))
+        return self._parts_of(some.plus(Cover.of(edges[whole], edges[whole + 1])))
 
-    def _parts(self, chosen: Cover) -> _Parts:
-        """As the packer makes them: see line.cpp."""
-        begins, ends, _ = chosen.ranges(self._document_edges)
+    def _parts_of(self, chosen: Cover) -> _Parts:
+        return self._parts(*chosen.ranges(self._document_edges)[:2])
+
+    def _parts(self, begins: Numbers, ends: Numbers) -> _Parts:
+        """As the packer makes them of those documents: see line.cpp."""
         firsts, seq_len = np.searchsorted(begins, self._block_edges), self._shape.seq_len or 1
         block = np.repeat(np.arange(len(firsts) - 1), np.diff(firsts))
         if self._shape.packing == "rows":
@@ -136,6 +145,4 @@ class Placement:
             block, begins, ends = (np.repeat(it, splits) for it in (block, begins, ends))
             begins += within * seq_len
             ends = np.minimum(ends, begins + seq_len)
-        counts = np.zeros(len(firsts) - 1, np.int64)
-        np.maximum.at(counts, block, unit + 1)
-        return _Parts(begins, ends, block * _UNITS_IN_A_BLOCK + unit, counts)
+        return _Parts(begins, ends, block * _UNITS_IN_A_BLOCK + unit)

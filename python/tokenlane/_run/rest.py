@@ -152,7 +152,9 @@ class Rest:
             and blocks_of(new, file) == blocks_of(last, then)
         )
 
-    def _laid_out(self, written: Mapping[int, NDArray[np.uint32]]) -> tuple[NDArray[np.uint32], Numbers]:
+    def _laid_out(
+        self, written: Mapping[int, NDArray[np.uint32]]
+    ) -> tuple[NDArray[np.uint32], Numbers]:
         """Each block's units, and the stretches."""
         new, (last, _, step) = self._new, self._turns[-1]
         sizes, firsts, stretches, entries = new.whole.sizes(), new.first_blocks, {}, 0

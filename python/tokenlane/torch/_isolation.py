@@ -31,13 +31,9 @@ def refuse_documents_that_meet(dataset: object, model: Any, training: object) ->
     name = f"the {model.config.model_type} model"
     try:
         meet = leaks_untried(model) or _Trial(dataset, model).documents_meet()
-    except Exception as error:  # A model may need more inputs than the dataset gives.
-        doubt = f"trying {name} on two documents raised {error!r}, so it may be that {fault}"
-        if dataset._spec.packing is None:
-            way_on = f'If it keeps them apart, give packing="{dataset._run.spec.packing}".'
-            refuse_in_new_run(training, f"{doubt} {way_on}")
-        elif not dataset.rank:
-            warn(doubt)
+    except Exception as error:  # A model may need more inputs, which is no reason not to train.
+        if not dataset.rank:
+            warn(f"trying {name} on two documents raised {error!r}, so it may be that {fault}")
         return
     if meet:
         refuse_in_new_run(training, f"in {name}, {fault}")

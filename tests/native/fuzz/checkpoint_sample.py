@@ -31,9 +31,15 @@ def sample_loaders(folder):
     for step in range(4, 24):
         changed.seek(step)
         changed.set_weights({"a": step, "b": 1})
+    whole = tokenlane.Loader(capped, batch_size=2, epoch_of="b", **shared)
+    whole.seek(1)
+    state = whole.checkpoint()
+    whole = tokenlane.Loader(capped, batch_size=2, epoch_of="a", visits=3, **shared)
+    whole.resume(state, allow_changes=True)
     return [
         wounded,
         changed,
+        whole,
         tokenlane.Loader(
             a, batch_size=3, packing="rows", truncate=True, whole_epochs=True, **shared
         ),
