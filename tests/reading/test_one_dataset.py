@@ -88,6 +88,7 @@ MIXED = {  # What is kept, what is left out, and why.
     "glued before": (["owttrain_0.pq", "owttrain_1.pq"], ["owtdev_0.pq"], "several splits"),
     "glued folders": (["trainingset/a.pq"], ["TestData/a.pq"], "several splits"),
     "folders of other files": (["myTrainSplit/a.pq"], ["myEvalSplit/b.pq"], "several splits"),
+    "a folder of evaluations": (["train.pq"], ["evals/a.pq"], "several splits"),
     "a plural": (["train.pq"], ["tests.pq"], "several splits"),
     "glued, in a word": (["retrievalTrain.pq"], ["retrievalEval.pq"], "several splits"),
     "glued series": (
@@ -248,6 +249,18 @@ def test_a_list_that_has_a_file_twice_is_refused_unless_the_run_is_under_way(tmp
     assert take(again, 20) == take(stored, 20)
     assert len(Documents(paths, order=1)) == 5
     assert "is a copy of" in command("verify", *paths).stdout
+
+
+def test_a_file_that_was_written_again_in_another_way_is_refused(tmp_path):
+    rows = documents(random_lengths(40))
+    write(tmp_path / "web/a.pq", rows)
+    write(tmp_path / "web/b.pq", documents(random_lengths(40), 40))
+    assert len(read_documents(tmp_path / "web")) == 80
+    write(tmp_path / "web/b.pq", rows, compression="zstd", row_group_size=20)
+    write_megatron(tmp_path / "b", rows)
+    for source in tmp_path / "web", [tmp_path / "web/a.pq", tmp_path / "b"]:
+        with pytest.raises(DataError, match=r"/b\.\w+ has the counts and the first tokens of"):
+            read_documents(source)
 
 
 def test_a_list_of_two_series_is_refused_and_two_sources_read_both(tmp_path):

@@ -19,7 +19,9 @@ from tokenlane._storage.globs import globs_for, matches
 from tokenlane.errors import DataError
 
 _MOST_GLOBS = 16
-_HELD_OUT_WORDS = "testing|test|validation|validate|valid|val|evaluation|eval|hold.?out|held.?out"
+_HELD_OUT_WORDS = (
+    "testing|test|validation|validate|valid|val|evaluation|evals(?![a-z])|eval|hold.?out|held.?out"
+)
 _TRAIN = re.compile(r"(?<![a-z])train(ing)?(?![a-z])", re.I)
 _HELD_OUT = re.compile(rf"(?<![a-z])({_HELD_OUT_WORDS}|dev)(?![a-z])", re.I)
 _MAY_BE_HELD_OUT = re.compile(f"{_HELD_OUT_WORDS}|dev", re.I)  # Also inside a word.

@@ -3,16 +3,19 @@
 A stored run has no other way to name them, so it is not held to this.
 """
 
+import itertools
 import os
 from collections.abc import Container, Hashable, Iterator, Mapping
 from typing import NamedTuple
+
+import numpy as np
 
 from tokenlane import _core
 from tokenlane._catalog import repeats
 from tokenlane._catalog.catalog import Catalog
 from tokenlane._catalog.repeats import Shard
 from tokenlane._catalog.series import grouped
-from tokenlane._run.samples import take_samples
+from tokenlane._run.samples import spread, take_samples
 from tokenlane._run.sources import OpenSource
 from tokenlane.errors import ConfigError, DataError
 
@@ -20,24 +23,40 @@ _LONGEST_DOCUMENT = 2**22
 
 
 def refuse_files(catalog: Catalog) -> None:
-    if len(catalog.survey.taken) != 1:  # A lone folder has been checked.
-        _refuse_repeats(catalog)
+    for cause, stale in itertools.chain(_repeats(catalog), _rewritten(catalog)):
+        more = f" and {len(stale) - 1:,} more" if len(stale) > 1 else ""
+        raise DataError(
+            f"{cause}, so data would repeat. Leave out {min(stale, default='one')}{more}. If both "
+            "are meant, read them as two sources."
+        )
     _refuse_absent_delimiter(catalog)
 
 
-def _refuse_repeats(catalog: Catalog) -> None:
+def _repeats(catalog: Catalog) -> Iterator[tuple[str, set[str]]]:
     infos = {it.info.path: it.info for it in catalog.files}
     shards = {it.info.path: Shard.of(it) for it in catalog.files if it.tokens}
 
     def read(path: str, offset: int, size: int) -> bytes:
         return catalog.access.storage.read(infos[path], offset, size)
 
-    for cause, stale in repeats.among(shards, read) if len(shards) > 1 else ():
-        more = f" and {len(stale) - 1:,} more" if len(stale) > 1 else ""
-        raise DataError(
-            f"{cause}, so data would repeat. Leave out {min(stale, default='one')}{more}. If both "
-            "are meant, read them as two sources."
-        )
+    if len(shards) > 1 and len(catalog.survey.taken) != 1:  # A lone folder has been checked.
+        yield from repeats.among(shards, read)
+
+
+def _rewritten(catalog: Catalog) -> Iterator[tuple[str, set[str]]]:
+    """The same tokens in other bytes. Counts that many files have suggest nothing."""
+    if catalog.columns[0][1] != _core.Role.TOKENS:
+        return
+    files = (it for it in catalog.files if it.tokens >= repeats.TOO_LARGE_FOR_CHANCE)
+    groups = grouped(files, lambda it: (Shard.of(it).rows, it.tokens))
+    pairs = [it for it in groups if len(it) == 2 and Shard.of(it[0]) != Shard.of(it[1])]
+    for pair in spread(pairs):
+        samples = [take_samples(catalog.store, catalog.index.columns, [it])[0] for it in pair]
+        one, other = (it.values if it else np.empty(0) for it in samples)
+        count = min(len(one), len(other))
+        if count >= repeats.TOO_LARGE_FOR_CHANCE and np.array_equal(one[:count], other[:count]):
+            first, second = (it.info.path for it in pair)
+            yield f"{second} has the counts and the first tokens of {first}", {second}
 
 
 def _refuse_absent_delimiter(catalog: Catalog) -> None:
