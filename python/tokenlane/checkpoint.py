@@ -128,7 +128,8 @@ class Checkpoint:
                 raise ValueError("the sources that have weights")
         mixes = [(it.epoch_of, it.weights) for it in self.phases]
         for named, weights in [*mixes, (None, self.weights.values[0])]:
-            if not all(map(weights.get, named or self.epoch_of or ())):
+            shares = [weights[name] for name in named or self.epoch_of or ()]
+            if shares and not any(shares):
                 raise ValueError("the sources of an epoch")
         totals = {sum(it.weights.values()) for it in self.phases} - {0}  # 0 once all have run out.
         if totals | {sum(it.values()) for it in self.weights.values} != {1}:

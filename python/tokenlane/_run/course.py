@@ -176,7 +176,9 @@ class Course:
             raise Unfinished
         phases = resume.phases_under(new, saved)
         reshaped = replace(saved, settings=new.settings, seq_len=new.seq_len, phases=phases)
-        return replace(reshaped, sources=sources, earlier=earlier), carried
+        changed = replace(reshaped, sources=sources, earlier=earlier)
+        Checkpoint.from_bytes(changed.to_bytes())  # No run may begin that could not be resumed.
+        return changed, carried
 
     def check(self, ours: Checkpoint) -> list[str]:
         """Gives all that changes. `ours` is what the resumed run would save at the same step."""

@@ -118,7 +118,7 @@ def _where_it_differs(old: Fingerprint, catalog: Catalog) -> str:
 
 def can_change(saved: Checkpoint) -> bool:
     """Whether a source can become another version."""
-    return saved.order == 2 and bool(saved.settings["repeat"])
+    return saved.order == 2 and bool(saved.settings.get("repeat"))
 
 
 def refuse_other_run(saved: Checkpoint, corpus: Corpus, settings: Mapping[str, object]) -> None:
