@@ -5,7 +5,7 @@
 
 namespace tokenlane::order {
 
-Edges::Edges(std::shared_ptr<const BlockStarts> starts, int64_t group_units)
+Edges::Edges(const std::shared_ptr<const BlockStarts>& starts, int64_t group_units)
     : Edges(std::ssize(*starts) - 1, group_units, {}, [starts](Range blocks) {
         std::vector<int64_t> sizes(blocks.size());
         const auto own = std::span(*starts).subspan(blocks.begin, blocks.size() + 1);

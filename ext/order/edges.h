@@ -29,7 +29,7 @@ class Edges {
   using SizesOf = std::function<std::vector<int64_t>(Range blocks)>;
 
   // Blocks are joined into groups of about `group_units`.
-  Edges(std::shared_ptr<const BlockStarts> starts, int64_t group_units);
+  Edges(const std::shared_ptr<const BlockStarts>& starts, int64_t group_units);
   // With the `headings()` of one that had the same blocks and groups.
   Edges(int64_t blocks, int64_t group_units, std::vector<Heading> headings, SizesOf sizes_of);
   Edges(const Edges&) = delete;

@@ -131,7 +131,8 @@ class Checkpoint:
             shares = [weights[name] for name in named or self.epoch_of or ()]
             if shares and not any(shares):
                 raise ValueError("the sources of an epoch")
-        totals = {sum(it.weights.values()) for it in self.phases} - {0}  # 0 once all have run out.
+        totals = {sum(it.weights.values()) for it in self.phases}
+        totals -= {0} if self.order == 1 else set()  # Its sources lose their weights as they end.
         if totals | {sum(it.values()) for it in self.weights.values} != {1}:
             raise ValueError("weights that do not add up to 1")
         for _, alike in itertools.groupby(self.phases, lambda phase: phase.step_size):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 from tokenlane import _core
 from tokenlane._config.checks import MAX_COUNT
 from tokenlane._run.epochs import Cutting, EpochPlan
+from tokenlane._state.sealed import damaged
 from tokenlane._state.timeline import Mix
 
 
@@ -54,6 +55,8 @@ class WholeEpochs(EpochPlan):
             alike = self._count_alike(span)
             epoch, step = epoch + alike, step + alike * steps
             positions = parts[-1].after(alike, 0).positions
+        if not self._spans:
+            raise damaged("its sources have no first epoch")
         self.end_step = min(step, timeline.steps - 1)
         self.runs_out = self._settings["repeat"] and step < timeline.steps - 1
         self._last_positions = positions
