@@ -58,6 +58,7 @@ class Oracle:
 
     def __init__(self, corpus):
         self.corpus, self.given, self.repeats = corpus, Counter(), 0
+        self.ended = Counter()
 
     def change(self, chosen):
         self.chosen = chosen
@@ -85,7 +86,7 @@ class Oracle:
 
     def go_on(self):
         if not self.left:
-            self.given, self.left = Counter(), self.chosen.copy()
+            self.ended, self.given, self.left = self.given, Counter(), self.chosen.copy()
 
 
 @pytest.mark.parametrize("whole_epochs", [False, True])
@@ -113,9 +114,12 @@ def test_no_token_is_lost_or_repeated_and_each_is_accounted_for(
         sources, steps = {"default": source, **other}, rng.choice([0, 1, 2, 3, 5, 9, 25])
         more, state = run(sources, rng.choice([1, 2, 3]), steps, state, choice, **settings)
 
-        oracle.change(epoch_of(source, cache_dir=tmp_path))
         since = Checkpoint.from_bytes(state).sources["default"].since
-        if since and since.whole_over and since.sequence == len(sequences):
+        is_new = since and since.sequence == len(sequences)
+        if whole_epochs and other and is_new and since.left is not None and not oracle.given:
+            oracle.given = oracle.ended  # It waited for the other source to end the epoch.
+        oracle.change(epoch_of(source, cache_dir=tmp_path))
+        if is_new and since.whole_over:
             oracle.again_whole(since.whole_over, False)
             assert (since.repeats or 0) == oracle.repeats or not steps or not oracle.repeats
         oracle.take(tokens_of(more))

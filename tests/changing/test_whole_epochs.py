@@ -65,12 +65,33 @@ def test_a_run_that_has_ended_goes_on_with_more_epochs_or_more_files(corpus):
     assert [next_epoch(loader) for _ in range(2)] == [epoch_of(grown), Counter()]
 
 
-def test_a_lowered_limit_ends_the_run_at_once(corpus):
+def test_a_lowered_limit_ends_the_run_with_a_step_of_filler(corpus):
     steps = len(Loader(corpus.paths[0], **JOB))
     rows, state = run(Source(corpus.paths[0]), 1, steps + 3, **JOB)
     loader = resumed(Source(corpus.paths[0], max_epochs=1, where="score > 0"), state)
-    assert not list(loader.stream())
+    assert [it.lengths.sum() for it in loader.stream()] == [0]
     assert seen_of(loader) == corpus.seen(tokens_of(rows))
+
+
+def test_a_source_that_has_ended_its_pass_gives_its_new_files_in_that_epoch(corpus):
+    old = {"a": Source(corpus.paths[0]), "b": Source(corpus.paths[2])}
+    rows, state = run(old, 1, len(Loader(old, **JOB)) - 2, shuffle=False, **JOB)
+    new = old | {"a": Source(corpus.paths[:2])}
+    loader, given = resumed(new, state, shuffle=False), Counter(tokens_of(rows, "a"))
+    assert given == epoch_of(old["a"])
+    again = resumed(new, loader.checkpoint(), shuffle=False)
+    for it in loader, again:
+        assert next_epoch(it) == all_of(new) - given - Counter(tokens_of(rows, "b"))
+        assert next_epoch(it) == all_of(new)
+
+
+def test_a_source_with_no_weight_is_never_put_on_top_unasked(corpus):
+    sources = {"a": corpus.paths[0], "b": corpus.paths[1]}
+    _, state = run({"a": corpus.paths[0]}, 1, 2, epoch_of="a", **JOB)
+    with pytest.raises(CheckpointError, match=r"'b' would be mixed in on top.*Give epoch_of"):
+        resumed(sources, state)
+    counts = next_epoch(resumed(sources, state, epoch_of=["a", "b"]))
+    assert counts >= epoch_of(Source(corpus.paths[1])) and set(counts.values()) == {1}
 
 
 def test_the_sources_on_top_follow_their_new_weights(corpus):

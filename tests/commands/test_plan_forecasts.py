@@ -50,6 +50,7 @@ def test_the_reads_are_within_a_quarter(run, folder, wheres, settings):
     sources, read = {name: Source(folder, where=it) for name, it in wheres.items()}, []
     for rank in range(settings["world_size"]):
         with Loader(sources, rank=rank, whole_epochs=True, **JOB, **settings) as loader:
+            loader._run.check_sources()  # Else its samples are read with the first batch.
             before = loader.stats.bytes_read
             read.append(max(loader.stats.bytes_read for _ in loader) - before)
     stored = sum(it.stat().st_size for it in folder.iterdir())

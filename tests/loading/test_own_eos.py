@@ -147,6 +147,16 @@ def test_positions_that_only_count_a_rows_tokens_do_not_make_it_packed(tmp_path)
     assert sorted(pieces_of(next(iter(loader)))) == [[5, 6], [7, 9]]
 
 
+def test_only_an_eos_inside_rows_of_one_length_shows_that_they_are_packed(tmp_path):
+    rows = (np.random.default_rng(0).zipf(1.3, (60, 512)) % 20_000 + 10).astype(np.int32)
+    rows[:, 0] = 9
+    loader = Loader(write(tmp_path / "a.parquet", rows.tolist()), 513, 1, eos=9, packing="rows")
+    assert take(loader, 1)[0][-1] == 9
+    rows[::8, 100] = 9  # Documents of 4,096 tokens.
+    with pytest.raises(ConfigError, match="packed already"):
+        take(Loader(write(tmp_path / "b.parquet", rows.tolist()), 513, 1, eos=9, packing="rows"), 1)
+
+
 def test_rows_cut_from_running_text_get_no_eos_in_the_middle_of_a_document(tmp_path):
     text = np.random.default_rng(0).integers(10, 100, 640)
     text[7::10] = 9

@@ -303,6 +303,14 @@ def test_epochs_stay_whole_when_replay_is_added_and_examples_go(
 
 
 @BOTH
+def test_an_epoch_whose_rest_is_all_left_out_counts_once(examples, tmp_path, train):
+    last = train(data_of(examples), tmp_path).updates[1]
+    source = tokenlane.Source(examples, where=f"_row + 1 not in {tuple(last)}")
+    run = train(data_of(source, allow_changes=True), tmp_path, resume=1)
+    assert sorted(run.seen()) == sorted({*EXAMPLES} - {*last})
+
+
+@BOTH
 def test_an_epoch_whose_rest_has_more_steps_than_a_whole_one_is_finished(tmp_path, train):
     path = making.write(tmp_path / "a.parquet", [list(range(1, 81))] * 2)
 

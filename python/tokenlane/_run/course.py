@@ -200,6 +200,14 @@ class Course:
             )
         if not self._is_allowed:
             raise CheckpointError(f"this loader differs from the checkpoint: {changes}. {_ALLOW}")
+        given, on_top = self._corpus.spec, sources.keys() - {*(ours.epoch_of or sources)}
+        has_weights = any(it.weight for it in given.source.values())
+        if on_top and not (given.epoch_of or has_weights) and ours.weights != saved.weights:
+            raise CheckpointError(
+                f"{changes}. By the checkpoint's epoch_of, source {min(on_top)!r} would be mixed "
+                "in on top, and it has no weight. Give epoch_of=[...], with each source of which "
+                "one pass is an epoch."
+            )
         _log.warning("tokenlane: changing course at step %d: %s.", saved.step, changes)
         return told
 

@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import replace
+from fractions import Fraction
 from typing import Any
 
 from tokenlane import _core
@@ -10,7 +11,7 @@ from tokenlane._config.checks import MAX_COUNT
 from tokenlane._config.schedule import Schedule
 from tokenlane._config.source_parts import Selection
 from tokenlane._run.data import Data
-from tokenlane._run.orders import plan_epochs
+from tokenlane._run.orders import has_running_epochs, plan_epochs
 from tokenlane._run.rest import Rest, Turn
 from tokenlane._run.sources import Corpus, OpenSource
 from tokenlane._run.stored import eos_to_add
@@ -88,10 +89,11 @@ class History:
         """The epoch that the first so many versions end in, and their parts in it."""
         turns: list[Turn] = []
         last = self.versions[name][count - 1]
-        position = last.position(self.end_of(name, count - 1))
+        position = last.position(end := self.end_of(name, count - 1))
         # A source that has run out stays in its last epoch, for what a change may add to that.
         is_spent = position == last.record.position_of(last.record.max_epochs or MAX_COUNT)
-        epoch = last.record.epochs_at(position) // 1 - is_spent
+        reached = last.record.epochs_at(position)
+        epoch = reached // 1 - (is_spent or self._waits(name, reached, end))
         for number in reversed(range(count)):
             version, step = self.versions[name][number], self.end_of(name, number)
             record, since = version.record, version.record.since
@@ -102,6 +104,14 @@ class History:
                 turns.append(Turn(version, start, step))
             break
         return epoch, turns[::-1]
+
+    def _waits(self, name: str, reached: Fraction, step: int) -> bool:
+        """Whether it has just ended its pass in a whole epoch, which other sources go on with."""
+        start = self.plan.steps_around(step).start
+        if has_running_epochs(self.saved) or reached % 1 or start == step:
+            return False
+        then = self.at(name, start)
+        return then.record.epochs_at(then.position(start)) < reached
 
     def _carry(self, name: str, number: int) -> _core.Tape:
         version = self.versions[name][number]

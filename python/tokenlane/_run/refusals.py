@@ -96,17 +96,18 @@ def _refuse_wrong_eos(source: OpenSource) -> None:
     taken = take_samples(catalog.store, catalog.index.columns, source.files, thorough=True)
     for sample in filter(None, taken):
         documents, ended = len(sample.ends), np.sum(sample.values[sample.ends - 1] == eos)
-        count = int(np.sum(sample.values == eos))
+        count = np.sum(sample.values == eos)
         # An id that is common in the text ends some documents by chance, and any id may end a few.
         some_have_it = 2 * ended > max(min(count, documents / 2), documents / 5)
         if some_have_it if is_added else ended < documents:
             raise ConfigError(
-                f"{catalog.where}: some documents end with the id {eos} already and others do not, "
-                f"so eos would give some in {sample.path} {'two' if is_added else 'none'}. To add "
-                "none, give Source(..., eos=False). Or make two sources, each with a glob or a "
-                "where=."
+                f"{catalog.where}: in its files, some documents end with the id {eos} already and "
+                f"others do not, so eos would give some in {sample.path} "
+                f"{'two' if is_added else 'none'}. To add none, give Source(..., eos=False). Or "
+                "part them into two sources, by globs or by where=, and give that to the one whose "
+                "documents have it."
             )
-        if is_added and _is_cut_from_running_text(sample, count):
+        if is_added and _is_cut_from_running_text(sample, eos):
             raise ConfigError(
                 f"{sample.path}: its rows have one length and the id {eos} inside, so they are "
                 "packed already, and eos would add it in the middle of documents. Give "
@@ -194,9 +195,11 @@ def _may_have_one_length(source: OpenSource) -> bool:
     return 2 * sum(it.tokens % it.rows == 0 for it in files) > len(files)
 
 
-def _is_cut_from_running_text(rows: Sample, eos_count: int) -> bool:
-    """Whether they have one length, and the EOS far more often than the average id."""
-    return _has_one_length(rows) and eos_count > 3 * len(rows.values) / len(np.unique(rows.values))
+def _is_cut_from_running_text(rows: Sample, eos: int) -> bool:
+    """Whether they have one length, and the EOS inside them far more often than most ids."""
+    inside = np.delete(rows.values, rows.edges[:-1])  # Some tokenizers begin a text with it.
+    usual = np.median(np.unique(rows.values, return_counts=True)[1])
+    return _has_one_length(rows) and bool(np.sum(inside == eos) > 3 * usual)
 
 
 def _has_one_length(rows: Sample) -> bool:

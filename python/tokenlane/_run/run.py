@@ -112,6 +112,10 @@ class Run(abc.ABC):
     def _steps_before(self, step: int) -> Checkpoint:
         """Without what the run has left out."""
 
+    def size_until(self, step: int) -> int:
+        """A measure of the steps before that one, by which parts of an epoch compare."""
+        return step
+
     def history(self, step: int) -> Checkpoint:
         """The run up to `step`, with all that it leaves out, now or later."""
         left_out = {**vars(self.omissions), "lost": self._lost_before}

@@ -212,6 +212,9 @@ class TokenRun(Run):
     def first_step_of(self, epoch: int) -> int:
         return self.epochs.first_step_of(epoch)
 
+    def size_until(self, step: int) -> int:
+        return self.timeline.first_sequence(step)
+
     def progress(self, step: int) -> dict[str, tuple[Fraction, int]]:
         taken = zip(self.names, self.epochs.units_taken(step), self.epochs.records, strict=True)
         return {name: (it.epochs_at(position), it.tokens) for name, position, it in taken}

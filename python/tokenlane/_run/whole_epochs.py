@@ -164,7 +164,8 @@ class WholeEpochs(EpochPlan):
         return 1 if others else max(min(counts), 1)
 
     def _end_of(self, part: _Part) -> int:
-        return self.timeline.step_from(part.sequence + sum(part.rows))
+        """One with no rows has a step of filler, since a trainer is still in that epoch."""
+        return self.timeline.step_from(part.sequence + max(sum(part.rows), 1))
 
     def _mix_at(self, sequence: int) -> Mix:
         return self._mixes[bisect.bisect_right(self._mixes, sequence, key=lambda it: it.start) - 1]

@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
     if rank and world_size is None:
         raise ConfigError(f"--rank is {rank}, so give the run's --world-size too.")
     decode = open_decoder(args.tokenizer) if args.tokenizer else None
-    opened = _open(recipe) if args.checkpoint is None else _reopen(args, recipe)
+    opened = _open(recipe, args.step) if args.checkpoint is None else _reopen(args, recipe)
     ranks = 1 if rank is None or world_size is None else world_size
     opened = opened.as_of(args.step)
     traced, lost = _traced(opened, args.step, rank, ranks)
@@ -72,13 +72,18 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _open(recipe: Recipe) -> TokenRun:
+def _open(recipe: Recipe, step: int) -> TokenRun:
     if "seq_len" not in recipe.settings or BATCH_SIZES.isdisjoint(recipe.settings):
         raise ConfigError(
             "give a --checkpoint of the run, or all of its settings, with seq_len and the batch "
             "size, as a --recipe or as flags."
         )
-    return open_checked(spec_of(recipe))
+    run = open_checked(spec := spec_of(recipe))
+    has_weights = any(it.weight for it in spec.source.values())
+    may_differ = len(run.names) > 1 or step + 1 >= run.first_step_of(1)
+    if may_differ and spec.whole_epochs is None and spec.repeat and not has_weights:
+        warn("if a trainer counted this run's epochs, give --whole-epochs or a --checkpoint.")
+    return run
 
 
 def _reopen(args: argparse.Namespace, recipe: Recipe) -> TokenRun:

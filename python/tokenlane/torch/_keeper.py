@@ -102,7 +102,8 @@ class KeepPosition(transformers.TrainerCallback):  # type: ignore[misc]
             step = run.omissions.unskipped(trained.step)
             steps = run.epoch_around(step)
             whole = run.epoch_of(steps.start) - self._first_epoch
-            self._state.epoch = whole + (step - steps.start) / len(steps)
+            start, now, end = map(run.size_until, (steps.start, step, steps.stop))
+            self._state.epoch = whole + (now - start) / (end - start)
 
     # The Trainer's hooks
 
