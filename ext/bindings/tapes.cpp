@@ -41,7 +41,7 @@ std::shared_ptr<const BlockStarts> starts_of(const Sizes& sizes) {
   return starts;
 }
 
-Array<uint32_t> sizes_of(const Tape& tape) {
+Array<uint32_t> units_by_block(const Tape& tape) {
   std::vector<uint32_t> sizes(tape.blocks().end);
   for (int64_t block = 0; block < tape.blocks().end; ++block) {
     sizes[block] = static_cast<uint32_t>(tape.block(block).size());
@@ -102,7 +102,7 @@ void bind_tapes(nb::module_& module) {
            })
       .def("__init__", [](Tape* self, const Sizes& sizes,
                           int64_t group_units) { new (self) Tape(starts_of(sizes), group_units); })
-      .def("sizes", sizes_of)
+      .def("sizes", units_by_block)
       .def("headings", headings_of)
       .def_prop_ro("groups", [](const Tape& it) { return it.groups(); })
       .def_prop_ro("size", [](const Tape& it) { return it.size(); })
