@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import gc
 import itertools
 import logging
 import pickle
@@ -74,6 +75,7 @@ def change_fifty_times(count: int, out: Path) -> None:
         else:
             source["weight"] = rng.uniform(0.9, 1.1)
         del loader
+        gc.collect()
         start = time.perf_counter()
         loader = loader_of(sources, seq_len, out)
         loader.resume(state, allow_changes=True, partly_read="rest")

@@ -128,7 +128,8 @@ class Catalogs:
                 present = now.catalog.files
                 for then, at in enumerate(matches(files, present)):
                     if at is not None:
-                        files[then] = _core.with_bins(present[at], files[then].bins)
+                        bins = files[then].bins  # With none to add, the two share their memory.
+                        files[then] = _core.with_bins(present[at], bins) if bins else present[at]
             access, paths = (
                 now.catalog.access if now else self._access,
                 [it.info.path for it in files],

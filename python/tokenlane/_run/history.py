@@ -6,6 +6,7 @@ from fractions import Fraction
 from typing import Any
 
 from tokenlane import _core
+from tokenlane._catalog.catalog import Catalog
 from tokenlane._catalog.selections import Need, Selections
 from tokenlane._config.checks import MAX_COUNT
 from tokenlane._config.schedule import Schedule
@@ -33,8 +34,9 @@ class History:
         for slot, (name, record) in enumerate(self.plan.slots):
             shape, own = saved.shape_of(record), self.versions[name]
             open_data = functools.partial(self._recall, name, record, shape)
+            catalog = functools.partial(self._catalog_of, name, record)
             carry = functools.partial(self._carry, name, len(own))
-            own.append(Version(name, record, shape, self.plan, slot, open_data, carry))
+            own.append(Version(name, record, shape, self.plan, slot, catalog, open_data, carry))
 
     def at(self, name: str, step: int) -> Version:
         return self.versions[name][
@@ -62,7 +64,9 @@ class History:
         epoch, turns = self._turns(name, len(self.versions[name]))
         if not turns:
             return Since(self.saved.sequences, epoch), None
-        new = Version(name, record, shape, self.plan, -1, lambda _: data, lambda: tape)
+        new = Version(
+            name, record, shape, self.plan, -1, lambda: data.catalog, lambda _: data, lambda: tape
+        )
         rest = Rest(new, epoch, turns, whole_over)
         tape = rest.tape(kept := rest.kept(self.corpus.sources[name].selections))
         since = Since(self.saved.sequences, epoch, tape.size, whole_over, kept.left_out or None)
@@ -84,6 +88,9 @@ class History:
                 return found
         advice = "" if now else " Or give the loader that source again, with weight=0."
         raise _unknown(f"which {record.fingerprint.files:,} files source {name!r} had", advice)
+
+    def _catalog_of(self, name: str, record: SourceRecord) -> Catalog:
+        return self.selections_of(name, record).catalog
 
     def _turns(self, name: str, count: int) -> tuple[int, list[Turn]]:
         """The epoch that the first so many versions end in, and their parts in it."""

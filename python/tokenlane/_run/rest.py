@@ -102,7 +102,7 @@ class Rest:
         return key_of("rest", rows_of(self._new), new, self._whole_over, self._is_spent, turns)
 
     def _make(self, selections: Selections, key: str) -> None:
-        new, last, files = self._new, self._turns[-1].version, self._new.data.catalog.files
+        new, last, files = self._new, self._turns[-1].version, self._new.catalog.files
         if last.data.eos != new.data.eos:
             raise CheckpointError(
                 f"the files of source {new.name!r} store their EOS only before or only after the "
@@ -126,7 +126,7 @@ class Rest:
             yield [[_listing(map(len, pages), pages)]]
             yield from ([[Choice(it)]] for it in self._tables(sizes, stretches))
 
-        new.data.catalog.make_pass(
+        new.catalog.make_pass(
             key, written, self._work, lambda done: selections.keep([key], lambda: layers(done)),
             reads_all=bool(self._whole_over) or new.shape.packing != "concat",
         )  # fmt: skip
@@ -134,9 +134,9 @@ class Rest:
     @functools.cached_property
     def _numbers(self) -> list[list[int | None]]:
         """Those that its files had in each turn."""
-        files = self._new.data.catalog.files
+        files = self._new.catalog.files
         matched = functools.cache(lambda catalog: matches(files, catalog.files))
-        return [matched(it.version.data.catalog) for it in self._turns]
+        return [matched(it.version.catalog) for it in self._turns]
 
     def _is_same(self, file: int) -> bool:
         """Whether the last version had the very blocks of it."""

@@ -47,7 +47,7 @@ def seen_of(history: History, name: str | None, step: int) -> pa.RecordBatchRead
     files: list[_core.IndexedFile] = []
     holders: list[Holders] = []
     for version in reversed(versions):
-        own = version.data.catalog.files
+        own = version.catalog.files
         for number, known in enumerate(matches(own, files) if files else [None] * len(own)):
             if known is None:
                 files.append(own[number])

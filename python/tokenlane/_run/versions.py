@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenlane import _core
+from tokenlane._catalog.catalog import Catalog
 from tokenlane._catalog.selections import BY_DOCUMENT
 from tokenlane._run.data import Data
 from tokenlane._run.epochs import EpochPlan
@@ -24,6 +25,7 @@ class Version:
 
     Args:
         plan: Of a run that it is part of, and `slot` its number there.
+        open_catalog: Gives its files, which costs far less than its data.
         open_data: Gives what it reads, for rows of some length.
         carry: Gives what it took over of the epoch that it began in.
     """
@@ -35,14 +37,20 @@ class Version:
         shape: Shape,
         plan: EpochPlan,
         slot: int,
+        open_catalog: Callable[[], Catalog],
         open_data: Callable[[int], Data],
         carry: Callable[[], _core.Tape],
     ) -> None:
         self.name, self.record, self.shape = name, record, shape
-        self._plan, self.slot, self.data_for, self._carry = plan, slot, open_data, carry
+        self._plan, self.slot = plan, slot
+        self._open_catalog, self.data_for, self._carry = open_catalog, open_data, carry
         self._orders: dict[object, _core.SourceOrder] = {}
         self._positions: dict[int, int] = {}
         self._left: dict[int, _core.Tape | _core.Given] = {}
+
+    @functools.cached_property
+    def catalog(self) -> Catalog:
+        return self._open_catalog()
 
     @functools.cached_property
     def data(self) -> Data:
@@ -117,9 +125,8 @@ class Version:
         return running(lengths)
 
     def read_lengths(self, files: list[int]) -> list[Numbers]:
-        catalog = self.data.catalog
-        stored = catalog.prepare(BY_DOCUMENT).files
-        return _core.read_row_lengths(catalog.store, [stored[it] for it in files])
+        stored = self.catalog.prepare(BY_DOCUMENT).files
+        return _core.read_row_lengths(self.catalog.store, [stored[it] for it in files])
 
     def given(
         self, placement: Placement, step: int, *, since: int, cut_at: int | None = None
