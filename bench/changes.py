@@ -1,7 +1,6 @@
 """Changes of course at scale: opening after fifty, a thousand set_weights, and what was seen."""
 
 import argparse
-import functools
 import gc
 import itertools
 import logging
@@ -23,7 +22,7 @@ from timing import in_new_process, medians, peak_memory, report
 from tokenlane import Loader, Source
 from tokenlane._synthetic import web_like_rows
 
-CHANGES = 50
+CHANGES, SOURCES = 50, 10
 FILES = 10_000  # Of a billion tokens each.
 KINDS = ("files added", "without", "weights", "files added", "files removed")
 
@@ -44,11 +43,11 @@ def open_after(sources: dict[str, Any], seq_len: int, cache: Path, state: bytes)
     return [opened - start, time.perf_counter() - opened, peak_memory() - before]
 
 
-def change_fifty_times(count: int, out: Path) -> None:
+def change_fifty_times(out: Path) -> None:
     """All in the first epoch, of which they go through 60%. Two of them double `seq_len`."""
     folder = corpora.linked(corpora.made("thousand-row-groups", thousand_row_groups), FILES + 1000)
     files, rng = iter(sorted(map(str, corpora.files_in(folder)))), random.Random(0)
-    sizes = [(FILES // count) + 41 * (2 * it - count + 1) // 2 for it in range(count)]
+    sizes = [FILES // SOURCES + 41 * (2 * it - SOURCES + 1) // 2 for it in range(SOURCES)]
     sources: dict[str, dict[str, Any]] = {
         f"s{number}": {"path": list(itertools.islice(files, size)), "weight": 1}
         for number, size in enumerate(sizes)
@@ -83,11 +82,11 @@ def change_fifty_times(count: int, out: Path) -> None:
     (out / "run.pickle").write_bytes(pickle.dumps((sources, seq_len, loader.checkpoint(), seconds)))
 
 
-def fifty_changes(count: int) -> None:
-    cache = corpora.made(f"fifty-changes-{count}", functools.partial(change_fifty_times, count))
+def fifty_changes() -> None:
+    cache = corpora.made("fifty-changes", change_fifty_times)
     sources, seq_len, state, seconds = pickle.loads((cache / "run.pickle").read_bytes())
     opened, resumed, memory = medians(in_new_process, open_after, sources, seq_len, cache, state)
-    print(f"\nTen trillion tokens in {count} source(s), after {CHANGES} changes")
+    print(f"\nTen trillion tokens in {SOURCES} sources, after {CHANGES} changes")
     print(f"  seconds for a change: median {np.median(seconds):.1f}, most {max(seconds):.1f}")
     print(f"  checkpoint {len(state) / 1e3:.0f} kB, memory {memory / 1e6:,.0f} MB")
     print(f"  seconds to open with no resume: {opened:.1f}")
@@ -151,8 +150,7 @@ logging.getLogger("tokenlane").addHandler(logging.NullHandler())
 
 if __name__ == "__main__":
     parts: dict[str, Callable[[], None]] = {
-        "one-source": functools.partial(fifty_changes, 1),
-        "ten-sources": functools.partial(fifty_changes, 10),
+        "fifty": fifty_changes,
         "weights": thousand_weights,
         "seen": seen,
     }
