@@ -10,7 +10,7 @@ import pytest
 from chat_kit import TEMPLATES, assistant, calling, lines, system, tool, user
 from text_kit import index_of, table_of
 
-from tokenlane import ConfigError, DataError, TokenlaneWarning
+from tokenlane import ConfigError, DataError
 
 pytestmark = pytest.mark.filterwarnings("error::tokenlane.TokenlaneWarning")
 
@@ -105,14 +105,17 @@ def test_a_prompt_and_an_answer_of_no_weight_are_no_targets_but_a_history_is(cha
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize("field", [{"context": "c"}, {"input": "i"}, {"label": False}], ids=str)
 def test_a_field_that_changes_the_meaning_is_not_dropped_in_silence(desk, chat, field, format):
-    with pytest.warns(TokenlaneWarning, match=f'its "{next(iter(field))}" is'):
-        chat(save(desk, format, {"prompt": "q", "completion": "a", **field}))
+    source = save(desk, format, {"prompt": "q", "completion": "a", **field})
+    with pytest.raises(DataError, match=f'its "{next(iter(field))}" is.*--lenient'):
+        chat(source)
+    assert chat(source, lenient=True) == chat(lines([user("q"), assistant("a")]))
 
 
 def test_a_tools_object_is_neither_left_out_nor_garbled_in_silence(chat):
     talk = lines([*USE[:2], tool({"found": None}), assistant("a")])
-    with pytest.warns(TokenlaneWarning, match="with their quotes"):
-        chat(talk)
+    assert 'tool\n{"found": null}<|end|>' in chat(talk)[0]
+    hits = [{"title": "T", "text": "x"}]
+    assert json.dumps(hits) in chat(lines([*USE[:2], tool(hits), assistant("a")]))[0]
     silent = TEMPLATES["chatml"].replace("or ''", "if message.role != 'tool' else ''")
     with pytest.raises(DataError, match=r"leaves out message 3 \(tool\)"):
         chat(talk, silent)

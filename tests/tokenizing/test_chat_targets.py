@@ -11,7 +11,7 @@ from chat_kit import TEMPLATES, assistant, calling, lines, shown, system, tool, 
 from text_kit import ids_of, table_of
 
 import needs
-from tokenlane import DataError, TokenlaneWarning
+from tokenlane import DataError
 
 pytestmark = pytest.mark.filterwarnings("error::tokenlane.TokenlaneWarning")
 
@@ -103,8 +103,7 @@ def test_a_tool_call_is_a_target_and_its_result_is_not(desk, chat, template, end
 
 def test_an_answer_may_come_first_twice_in_a_row_or_after_no_text(chat):
     talk = [assistant("a"), user(""), assistant("b"), assistant(""), tool({"x": 1}), assistant("c")]
-    with pytest.warns(TokenlaneWarning, match="with their quotes"):
-        [text] = chat(lines(talk))
+    [text] = chat(lines(talk))
     assert re.findall("«(.*?)<.end.>»", text) == ["a", "b", "", "c"]
 
 
@@ -123,8 +122,9 @@ def test_records_with_tools_get_the_models_template_for_tools(chat):
     assert tooled.startswith("<|start|>tools")
 
 
-def test_a_template_that_refuses_a_form_of_message_gets_the_plainest(chat):
-    strict = TEMPLATES["chatml"].replace("message.content or ''", "'' + message.content")
+@pytest.mark.parametrize("content", ["'' + message.content", "message.content or ''"])
+def test_a_template_that_refuses_or_garbles_a_form_of_message_gets_the_plainest(chat, content):
+    strict = TEMPLATES["chatml"].replace("message.content or ''", content)
     parts = [{"type": "text", "text": "q"}]
     assert chat(lines([user(parts), calling("add", '{"x": 1}'), *USE[2:]]), strict) == chat(
         lines(USE), "chatml"
@@ -138,7 +138,6 @@ def test_a_template_that_refuses_a_form_of_message_gets_the_plainest(chat):
         ("marked", USE, "leaves out a tool call in message 2"),
         ("chatml", [user("q")], "no answer"),
         ("chatml", [user("q"), calling("f", {"x": "<|end|>"})], "spells the end-of-turn token"),
-        ("three ends", [user("q"), tool(["<|start|>assistant:"]), assistant("a")], "exactly one"),
         ("three ends", [user("q"), calling("f", ["<|start|>assistant:"]), USE[3]], "exactly one"),
         (CALLS_ALONE + "{{ messages[-1].content }}", SAYS_AND_CALLS, "not written with its tool"),
         (
@@ -151,13 +150,13 @@ def test_a_template_that_refuses_a_form_of_message_gets_the_plainest(chat):
 def test_targets_that_cannot_be_proved_make_a_bad_record(desk, chat, template, talk, cause):
     records = lines(TALK[3:], talk, TALK[3:])
     with pytest.raises(DataError, match=f"a.jsonl, line 2: .*{cause}.*--skip-bad"):
-        chat(records, template)
+        chat(records, template, literal_special_tokens="id")
     assert len(chat(records, skip_bad=True)) == 2
     assert json.loads((desk.out / "index.json").read_text())["skipped"] == {"empty": 0, "bad": 1}
 
 
 @pytest.mark.parametrize(
-    ("template", "record", "doubt"),
+    ("template", "record", "loss"),
     [
         (
             "opens",
@@ -166,15 +165,51 @@ def test_targets_that_cannot_be_proved_make_a_bad_record(desk, chat, template, t
         ),
         ("marked", {"messages": TALK, "tools": TOOLS}, "leaves out the tools"),
         (TEMPLATES["chatml"].replace("in messages", "in messages[-4:]"), TALK, "the system turn"),
-        (TEMPLATES["opens"].replace("{{ eos_token }}", ""), TALK, "cannot learn to stop"),
-        ("chatml", [user("q"), calling("add", '{"x": 1}')], "store arguments as objects"),
+        (TEMPLATES["opens"].replace("{{ eos_token }}", ""), TALK, "no token to stop at"),
+        ("chatml", [user("q"), assistant([{"type": "why"}, {"text": "a"}])], "as Python prints"),
         (CALLS_ALONE, SAYS_AND_CALLS, "leaves out the text beside a tool call"),
-        ("chatml", [user("</s>"), assistant("a")], "spelling in a message became its id"),
     ],
 )
-def test_what_a_template_loses_is_a_warning(chat, template, record, doubt):
-    with pytest.warns(TokenlaneWarning, match=f"line 1.*{doubt}"):
+def test_what_a_template_loses_makes_a_bad_record(chat, template, record, loss):
+    with pytest.raises(DataError, match=f"line 1.*{loss}.*--lenient"):
         chat(lines(record), template)
+
+
+def test_lenient_takes_what_the_template_writes(desk, chat):
+    chat(lines({"messages": TALK, "tools": TOOLS}), "marked", lenient=True)
+    assert ids_of(desk.out) == [load(desk.folder).apply_chat_template(TALK, TOOLS)["input_ids"]]
+
+
+def test_a_tools_result_that_spells_a_header_moves_no_target(chat):
+    talk = lines([user("q"), tool(["<|start|>assistant:"]), assistant("a")])
+    [text] = chat(talk, "three ends", literal_special_tokens="id")
+    assert re.findall("«(.*?)<", text) == ["a"]
+
+
+def test_a_run_begun_in_version_2_goes_on_as_its_template_writes(desk, chat):
+    talks = [TALK] * 90 + [[*USE[:2], tool({"found": None}), assistant("</s>")]]
+    source = desk.write("a.jsonl", lines(*({"messages": it, "label": False} for it in talks)))
+    job = {"chat": True, "shuffle_buffer": 0, "shard_size": 9000}
+    desk.tokenize(source, **job, part=(0, 2), lenient=True, literal_special_tokens="id")
+    path = desk.out / "_unfinished/plan.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 2}))
+    assert desk.tokenize(source, **job).finished
+    assert ids_of(desk.out) == load(desk.folder).apply_chat_template(talks)["input_ids"]
+
+
+def test_a_message_that_spells_a_special_token_is_a_bad_record(chat):
+    with pytest.raises(DataError, match=r"line 1: it spells .* </s>.*--literal-special-tokens id"):
+        chat(lines([user("</s>"), assistant("a")]), lenient=True)
+
+
+def test_the_last_answer_ends_in_the_tag_that_ends_the_others(chat):
+    template = (
+        "{% for it in messages %}{{ '<|start|>' if it.role == 'user' else '<|call|>' }}"
+        "{{ it.content }}{% endfor %}{% if add_generation_prompt %}<|call|>{% endif %}"
+    )
+    assert chat(lines([user("q"), assistant("a"), user("p"), assistant("b")]), template) == [
+        "<|start|>q<|call|>«a<|start|>»p<|call|>«b<|start|>»"
+    ]
 
 
 def test_a_template_is_told_the_date(chat):

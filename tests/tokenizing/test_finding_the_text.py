@@ -1,16 +1,16 @@
 """The text is found where it is, and is never changed or passed over without a word."""
 
+import csv
 import gzip
 import io
 import json
-import warnings
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from text_kit import index_of, jsonl, numbered_texts, table_of, texts_of
 
-from tokenlane import ConfigError, DataError, TokenlaneWarning
+from tokenlane import ConfigError, DataError
 from tokenlane.cli import main
 
 pytestmark = pytest.mark.filterwarnings("error::tokenlane.TokenlaneWarning")
@@ -57,10 +57,8 @@ def test_a_column_with_a_dot_in_its_name_wins_over_a_field(desk, name):
         "Corpus, third version\nExported,2024-01-02\n\nid,text\n1,a\n2,b\n",
     ],
 )
-def test_a_title_above_the_header_is_passed_over_with_a_warning(desk, content):
-    first_record = content.count("\n") - 1
-    with pytest.warns(TokenlaneWarning, match=f"a.csv, line {first_record}.* taken for a title"):
-        assert desk.read(desk.write("a.csv", content)) == ["a", "b"]
+def test_a_title_above_the_header_is_passed_over(desk, content):
+    assert desk.read(desk.write("a.csv", content)) == ["a", "b"]
 
 
 @pytest.mark.parametrize("inside", [";", "|", "\t"])
@@ -77,12 +75,25 @@ def unquoted(texts, separator="\t"):
 
 
 @pytest.mark.parametrize(("name", "separator"), [("a.tsv", "\t"), ("a.csv", "|")])
-def test_quotes_that_join_rows_get_a_warning_and_can_be_kept(desk, name, separator):
+@pytest.mark.parametrize("texts", [SPEECH, ["plain", '"Quoted whole"']])
+def test_quotes_with_two_meanings_are_refused(desk, name, separator, texts):
+    source = desk.write(name, unquoted(texts, separator))
+    with pytest.raises(DataError, match=f"{name} has quotes in line 3.*--csv-quotes keep"):
+        desk.tokenize(source, skip_bad=True, lenient=True)
+
+
+@pytest.mark.parametrize("first", ['say "so"', "two\nlines", "a\tb"])
+def test_a_tsv_from_a_csv_writer_needs_no_setting(desk, first):
+    texts = ["plain", first, "a\n2\tb"]
+    csv.writer(written := io.StringIO(), delimiter="\t").writerows(
+        [("id", "text"), *enumerate(texts)]
+    )
+    assert desk.read(desk.write("a.tsv", written.getvalue())) == texts
+
+
+@pytest.mark.parametrize(("name", "separator"), [("a.tsv", "\t"), ("a.csv", "|")])
+def test_quotes_can_be_parsed_or_kept(desk, name, separator):
     source = desk.write(name, unquoted(SPEECH, separator))
-    with pytest.warns(TokenlaneWarning, match=f"{name}, line 3.*--csv-quotes keep") as seen:
-        assert desk.tokenize(source, desk.folder / "default").documents == 4
-    assert len(seen) == 1
-    assert desk.tokenize(source, desk.folder / "default", csv_quotes="parse").already_finished
     assert desk.tokenize(source, desk.folder / "parsed", csv_quotes="parse").documents == 4
     assert desk.read(source, csv_quotes="keep") == SPEECH
 
@@ -95,15 +106,8 @@ def test_an_open_quote_names_the_switch(desk):
 @pytest.mark.parametrize(
     "content", [unquoted(['say "so"']), '"id"\t"text"\n1\t"say ""so"""\n', 'text\n"say ""so"""\n']
 )
-def test_quotes_that_are_in_no_doubt_get_no_warning(desk, content):
+def test_quotes_that_are_in_no_doubt_need_no_setting(desk, content):
     assert desk.read(desk.write("a.csv", content)) == ['say "so"']
-
-
-def test_the_workers_warnings_reach_the_caller_once(desk):
-    source = desk.write("a.jsonl", jsonl([f"{it}</s>." for it in numbered_texts(600)]))
-    with pytest.warns(TokenlaneWarning, match="a.jsonl, line .*special token") as seen:
-        desk.tokenize(source, workers=2)
-    assert len(seen) == 1
 
 
 @pytest.mark.parametrize(
@@ -115,24 +119,24 @@ def test_the_workers_warnings_reach_the_caller_once(desk):
         ("a.parquet", {"encoding": "cp1252"}),
     ],
 )
-def test_a_setting_that_no_input_heeds_gets_a_warning(desk, name, setting):
+def test_a_setting_that_no_input_heeds_is_refused(desk, name, setting):
     source = desk.write(name, saved(name, [{"text": "a"}]))
-    with pytest.warns(TokenlaneWarning, match=f"--{next(iter(setting)).replace('_', '-')} has no"):
+    with pytest.raises(ConfigError, match=f"--{next(iter(setting)).replace('_', '-')} has no"):
         desk.read(source, **setting)
 
 
-def test_a_setting_that_one_input_heeds_gets_none(desk):
+def test_a_setting_that_one_input_heeds_is_taken(desk):
     sources = [desk.write("a.txt", "a"), desk.write("b.csv", "body\nb")]
     assert desk.read(sources, text_column="body", text_unit="file") == ["a", "b"]
 
 
-def test_an_option_given_twice_says_which_value_is_used(desk, capsys):
+def test_an_option_with_two_values_is_refused(desk, capsys):
     source = desk.write("a.csv", "title,body\na,b\n")
-    twice = ["--text-column", "title", "--text-column=body", "--seed=1", "--seed=1", "--quiet"]
-    warnings.simplefilter("always")
-    assert main(desk.command(source, desk.out, *twice)[3:]) == 0
-    [said] = capsys.readouterr().err.splitlines()
-    assert "--text-column takes one value, so 'body' is used and 'title' is not" in said
+    command = desk.command(source, desk.out, "--text-column=body", "--quiet")[3:]
+    with pytest.raises(SystemExit):
+        main([*command, "--text-column", "title"])
+    assert "--text-column takes one value, not both 'body' and 'title'" in capsys.readouterr().err
+    assert main([*command, "--text-column", "body"]) == 0
     assert texts_of(desk.out) == ["b"]
     with pytest.raises(ConfigError, match="give one column's name"):
         desk.read(source, text_column=["title", "body"])

@@ -9,7 +9,7 @@ from text_kit import ids_of, jsonl, numbered_texts, texts_of
 import needs
 from fault_proxy import FaultProxy
 from hub_stand_in import Hub
-from tokenlane import ConfigError, DataError, StorageError, TokenlaneWarning
+from tokenlane import ConfigError, DataError, StorageError
 
 URL = "hf://datasets/org/web"
 REPO = "datasets/org/web"
@@ -191,12 +191,14 @@ def test_a_tokenizer_comes_with_its_config_offline_too(desk, hub, monkeypatch, c
         go_offline(monkeypatch)
 
 
-def test_offline_a_tokenizer_cached_without_its_config_gets_a_warning(desk, hub, monkeypatch):
+def test_offline_a_tokenizer_cached_without_its_config_is_refused(desk, hub, monkeypatch):
     hub.commit("org/model", {"tokenizer.json": desk.tokenizer.read_text()})
-    needs.module("huggingface_hub").hf_hub_download("org/model", "tokenizer.json")
+    file = needs.module("huggingface_hub").hf_hub_download("org/model", "tokenizer.json")
     go_offline(monkeypatch)
-    with pytest.warns(TokenlaneWarning, match="tokenizer_config.json of org/model is not in"):
-        assert desk.read(desk.write("a.txt", "a"), tokenizer="org/model") == ["a"]
+    source = desk.write("a.txt", "a")
+    with pytest.raises(StorageError, match=r"tokenizer_config.json of org/model.*hf download"):
+        desk.read(source, tokenizer="org/model")
+    assert desk.read(source, tokenizer=file) == ["a"]
 
 
 @pytest.mark.parametrize(

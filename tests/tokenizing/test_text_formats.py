@@ -151,7 +151,6 @@ LAYOUTS = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:.*quotes were read as in CSV")
 @pytest.mark.parametrize("name", LAYOUTS)
 def test_separators_letter_case_and_other_fields_do_not_matter(desk, name):
     assert desk.read(desk.write(name, LAYOUTS[name])) == TEXTS
@@ -334,13 +333,13 @@ UNREADABLE = {
     "cut-utf-16.txt": ("abc".encode("utf-16")[:-1], "not in the encoding"),
     "sheet.csv": (zipped({"workbook.xml": "", "sheet1.xml": ""}), "zip archive or a spreadsheet"),
     "pointer.jsonl": (POINTER, "git lfs pull"),
-    "nothing.jsonl": ("", "has no text"),
+    "nothing.jsonl": ("", "is empty"),
+    "blank.jsonl": ("\n", "has no text"),
     "header.csv": ("text\n", "has no text"),
     "rowless.parquet": (as_parquet(pa.array([], pa.string())), "has no text"),
 }
 
 
-@pytest.mark.filterwarnings("ignore:.*is empty")
 @pytest.mark.parametrize("name", UNREADABLE)
 def test_a_file_that_cannot_be_used_is_named_with_the_cause(desk, name):
     content, cause = UNREADABLE[name]

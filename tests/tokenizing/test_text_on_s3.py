@@ -16,7 +16,6 @@ from tokenlane.pretokenize._read.inputs import list_inputs
 from tokenlane.pretokenize._settings import TokenizeSpec
 
 TEXTS = numbered_texts(300)
-OF_THE_EMPTY_FILE = pytest.mark.filterwarnings("ignore:.*empty.jsonl is empty")
 
 
 def shards_of(out):
@@ -38,7 +37,6 @@ def url(desk, minio):
     return minio.upload(desk.folder / "in")
 
 
-@OF_THE_EMPTY_FILE
 @pytest.mark.parametrize(
     "below", ["lines", "lines/", "**/*.gz", "lines/a +%é.jsonl", "a.csv", "a.parquet", "*.zip"]
 )
@@ -57,12 +55,10 @@ def test_the_commands_workers_get_its_options_and_variables_and_no_key_is_saved(
     assert "dummy" not in str(index_of(desk.out)).replace(str(desk.folder), "")
 
 
-@OF_THE_EMPTY_FILE
 def test_workers_get_the_keys_in_storage_options(desk, minio, url):
     assert desk.read(f"{url}/lines", workers=2, storage_options=minio.storage_options) == TEXTS
 
 
-@OF_THE_EMPTY_FILE
 def test_an_unfinished_run_holds_no_key(desk, minio, url):
     options = minio.storage_options
     desk.tokenize(f"{url}/lines", shard_size="20KB", part=(0, 2), storage_options=options)
@@ -75,7 +71,6 @@ def test_a_bad_object_is_explained_as_a_bad_file_is(desk, minio, url):
         desk.read(f"{url}/cut.parquet", storage_options=minio.storage_options)
 
 
-@OF_THE_EMPTY_FILE
 def test_a_store_that_often_refuses_loses_nothing(desk, minio, url):
     with FaultProxy(minio.port) as proxy:
         proxy.rule = sometimes(0.3, refuse(503))

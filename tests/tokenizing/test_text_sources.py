@@ -73,8 +73,10 @@ def test_what_files_leaves_out_is_not_missing_and_a_guess_is_a_warning(desk):
     assert desk.read(desk.folder / "in", files="a-[01]-*") == ["a-0-of-4", "a-1-of-4"]
     with pytest.warns(TokenlaneWarning, match="skip b-2.txt"):
         desk.tokenize(desk.folder / "in", desk.folder / "b", files="b*")
-    with pytest.warns(TokenlaneWarning, match="lacks .*a-2-of-4.txt"):  # As a shell gives a glob.
-        desk.tokenize(sorted(desk.folder.glob("in/a*")), desk.folder / "a")
+    expanded = sorted(desk.folder.glob("in/a*"))  # As a shell gives a glob.
+    with pytest.raises(DataError, match=r"lacks .*a-2-of-4.txt.*--lenient"):
+        desk.tokenize(expanded, desk.folder / "a")
+    assert desk.tokenize(expanded, desk.folder / "a", lenient=True).documents == 3
 
 
 def test_a_table_with_a_log_is_refused_unless_its_output_was_begun(desk, folder):
@@ -85,10 +87,31 @@ def test_a_table_with_a_log_is_refused_unless_its_output_was_begun(desk, folder)
     assert desk.tokenize(folder, desk.folder / "begun").already_finished
 
 
-def test_an_empty_file_gets_a_warning(desk, folder):
-    desk.write("in/c.jsonl.gz", "")
-    with pytest.warns(TokenlaneWarning, match=r"c\.jsonl\.gz is empty \(0 bytes\)"):
-        assert desk.read(folder) == NAMES
+def test_an_empty_file_is_refused_unless_its_writer_marked_success(desk, folder):
+    desk.write("in/a/c.jsonl.gz", "")
+    with pytest.raises(DataError, match=r"c\.jsonl\.gz is empty \(0 bytes\).*--lenient"):
+        desk.read(folder)
+    assert desk.tokenize(folder, desk.folder / "lenient", lenient=True).documents == len(NAMES)
+    desk.write("in/a/_SUCCESS", "")
+    assert desk.read(folder) == NAMES
+
+
+def test_an_empty_file_that_is_a_document_is_an_empty_one(desk):
+    desk.write("in/a.txt", "a")
+    assert desk.read(desk.write("in/b.txt", "").parent, text_unit="file") == ["a"]
+
+
+def test_what_describes_the_data_is_passed_over(desk, folder):
+    for name in ("README.md", "LICENSE", "make.py", "a/plot.png"):
+        desk.write(f"in/{name}", "x")
+    assert desk.read(folder) == NAMES
+
+
+def test_beside_plain_text_a_page_may_be_a_document(desk):
+    for name in ("README.md", "a.txt", "b.md"):
+        desk.write(f"in/{name}", name)
+    with pytest.raises(ConfigError, match=r"the name b\.md does not tell"):
+        desk.read(desk.folder / "in")
 
 
 def test_links_are_followed_but_not_in_circles(desk, folder):
@@ -108,10 +131,11 @@ def test_the_output_may_lie_inside_the_input(desk, folder):
     assert desk.tokenize(folder, folder / "tokens").already_finished
 
 
-def test_files_of_no_known_format_are_left_out_with_a_warning_or_read_as_told(desk, folder):
+def test_files_of_no_known_format_are_refused_or_read_as_told(desk, folder):
     desk.write("in/c.dat", jsonl(["c.dat"]))
-    with pytest.warns(TokenlaneWarning, match="left out 1 of 6 files, such as c.dat"):
-        assert desk.tokenize(folder, desk.folder / "first").documents == 5
+    with pytest.raises(ConfigError, match=r"the name c\.dat .*--files '\*\.jsonl\*'"):
+        desk.read(folder)
+    assert desk.tokenize(folder, desk.folder / "first", files="*.jsonl*").documents == 5
     with pytest.raises(ConfigError, match="--input-format"):
         desk.read(folder / "c.dat")
     assert desk.read(folder, input_format="jsonl") == [*NAMES, "c.dat"]

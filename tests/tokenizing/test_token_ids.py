@@ -6,7 +6,7 @@ import pytest
 from text_kit import BOS, EOS, byte_tokenizer, ids_of, index_of, jsonl, word_tokenizer
 
 import needs
-from tokenlane import ConfigError, DataError, TokenlaneError, TokenlaneWarning
+from tokenlane import ConfigError, DataError, TokenlaneError
 from tokenlane.pretokenize._encode.encoder import open_decoder
 
 A = ord("a")
@@ -42,11 +42,26 @@ def test_a_text_that_has_its_special_tokens_gets_no_second_ones(desk):
     assert ids_of(desk.out) == [*[[BOS, A, EOS]] * 3, [BOS, A, EOS, A, EOS], [BOS, EOS]]
 
 
-def test_a_spelling_that_becomes_an_id_gets_a_warning_unless_it_is_the_documents_own_end(desk):
-    source = desk.write("a.txt", "<s>a</s>\na\na</s>a\n")
-    with pytest.warns(TokenlaneWarning, match="a.txt, line 3.*--literal-special-tokens text"):
-        desk.tokenize(source, bos=BOS, eos=EOS, shuffle_buffer=0)
-    assert ids_of(desk.out)[2] == [BOS, A, EOS, A, EOS]
+def test_a_spelling_stays_text_unless_it_is_the_documents_own_end(desk):
+    source = desk.write("a.txt", "<s>a</s>\na\na</s>a\n<s></s>a<s></s>\n")
+    desk.tokenize(source, bos=BOS, eos=EOS, shuffle_buffer=0)
+    inside = [[A], [A], b"a</s>a", b"</s>a<s>"]
+    assert ids_of(desk.out) == [[BOS, *it, EOS] for it in inside]
+
+
+def test_text_that_may_be_formatted_needs_a_choice(desk):
+    source = desk.write("a.txt", "a\n" + "<s>a</s>a\n" * 4)
+    with pytest.raises(ConfigError, match=r"a.txt, line 2: 4 of the first 5 .*special-tokens id"):
+        desk.tokenize(source)
+    desk.tokenize(source, literal_special_tokens="id", shuffle_buffer=0)
+    assert ids_of(desk.out)[1] == [BOS, A, EOS, A]
+    assert desk.tokenize(source, shuffle_buffer=0).already_finished
+
+
+@pytest.mark.parametrize("content", ["a</s>\n" * 50, "a\n" * 500 + "a</s>a\n" * 20])
+def test_spellings_that_are_ends_or_are_rare_need_no_choice(desk, content):
+    desk.tokenize(desk.write("a.txt", content), eos=EOS)
+    assert [it.count(EOS) for it in ids_of(desk.out)] == [1] * content.count("\n")
 
 
 def test_a_spelling_can_stay_text(desk):
@@ -58,12 +73,17 @@ def test_a_spelling_can_stay_text(desk):
     assert ids_of(desk.folder / "ids") == [[BOS, A, EOS]]
 
 
-def test_a_spelling_that_the_vocabulary_will_not_keep_as_text_gets_a_warning(desk):
+def test_a_spelling_that_the_vocabulary_cannot_keep_as_text_is_a_bad_record(desk):
     word_tokenizer(desk.tokenizer, [1])
     desk.write("tokenizer_config.json", '{"unk_token": "?"}')
     desk.tokenize(desk.write("a.txt", "1 unknown 1"), desk.folder / "unknown")
-    with pytest.warns(TokenlaneWarning, match="its id all the same"):
-        desk.tokenize(desk.write("b.txt", "1 ? 1"), literal_special_tokens="text")
+    source = desk.write("b.txt", "1\n1 ? 1")
+    with pytest.raises(DataError, match=r"b.txt, line 2: .*cannot give as text.*--lenient"):
+        desk.tokenize(source, shuffle_buffer=0)
+    assert desk.tokenize(source, desk.folder / "skipped", skip_bad=True).bad == 1
+    assert ids_of(desk.folder / "skipped") == [[1]]
+    desk.tokenize(source, shuffle_buffer=0, lenient=True)
+    assert ids_of(desk.out) == [[1], [1, 0, 1]]
 
 
 CONFIG = {
@@ -99,10 +119,10 @@ def test_the_configs_tokens_get_the_ids_that_transformers_gives(desk):
     assert ids_of(desk.out) == [theirs.encode(CONFIG_TEXT + "<end>")]
 
 
-def test_a_damaged_config_gets_a_warning(desk):
+def test_a_damaged_config_is_refused(desk):
     desk.write("tokenizer_config.json", json.dumps(CONFIG)[:-9])
-    with pytest.warns(TokenlaneWarning, match="tokenizer_config.json cannot be read"):
-        assert desk.read(desk.write("a.txt", "a")) == ["a"]
+    with pytest.raises(ConfigError, match=r"tokenizer_config.json cannot be read"):
+        desk.read(desk.write("a.txt", "a"))
 
 
 def test_truncation_padding_and_dropout_saved_in_the_tokenizer_are_off(desk):

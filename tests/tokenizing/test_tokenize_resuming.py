@@ -228,7 +228,7 @@ def test_a_run_goes_on_after_its_input_tokenizer_and_output_have_moved(desk, sma
 
 
 def test_a_run_recorded_without_the_newer_keys_goes_on_as_it_began(desk, small):
-    small(out=desk.folder / "unbroken")
+    small(out=desk.folder / "unbroken", literal_special_tokens="id")
     small(part=(0, 2))
     path = desk.out / "_unfinished/plan.json"
     plan = json.loads(path.read_text())
@@ -239,8 +239,7 @@ def test_a_run_recorded_without_the_newer_keys_goes_on_as_it_began(desk, small):
         small(literal_special_tokens="text")
     desk.write("tokenizer_config.json", '{"pad_token": "lane"}')
     for already_finished in (False, True):
-        with pytest.warns(TokenlaneWarning, match="begun without the tokens.* such as lane"):
-            assert small().already_finished == already_finished
+        assert small().already_finished == already_finished
     assert contents(desk.out) == contents(desk.folder / "unbroken")
 
 

@@ -9,27 +9,27 @@ from typing import Any
 
 from tokenlane._config.kinds import add_flags, given_flags
 from tokenlane._support.quoting import quoted
-from tokenlane._support.warn import warn
 from tokenlane.cli._output import say
 from tokenlane.pretokenize import Summary, tokenize
 from tokenlane.pretokenize._settings import TokenizeSpec
 
 
 class _OneValue(argparse.Action):
-    """Keeps the last value, as argparse does, and notes those that it replaces."""
+    """argparse would keep the last of several, so `--files A --files B` would lose files."""
 
     def __call__(
         self, parser: Any, args: argparse.Namespace, value: Any, option: str | None = None
     ) -> None:
         earlier = getattr(args, self.dest, value)
         if option and earlier != value:
-            args.replaced = [*args.replaced, (option, quoted(earlier), quoted(value))]
+            parser.error(
+                f"{option} takes one value, not both {quoted(earlier)} and {quoted(value)}."
+            )
         setattr(args, self.dest, value)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.register("action", None, _OneValue)
-    parser.set_defaults(replaced=[])
     settings = TokenizeSpec.settings
     parser.add_argument("source", nargs="+", metavar="INPUT", help=settings["source"].help)
     parser.add_argument("out", metavar="OUT", help=settings["out"].help)
@@ -37,8 +37,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    for option, earlier, later in args.replaced:
-        warn(f"{option} takes one value, so {later} is used and {earlier} is not. Give it once.")
     try:
         summary = tokenize(**given_flags(args, TokenizeSpec))
     except KeyboardInterrupt:

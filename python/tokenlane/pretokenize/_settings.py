@@ -28,13 +28,9 @@ Dtype = Literal["uint8", "uint16", "uint32", "int16", "int32", "int64"]
 IDS_COLUMN = "input_ids"
 LABELS_COLUMN = "labels"
 AS_STRING = ":string"
-# What these settings mean if they are not given, or if an older run did not record them.
-IMPLIED = {
-    "text_unit": "line",
-    "csv_quotes": "parse",
-    "literal_special_tokens": "id",
-    "train_on": "assistant",
-}
+_IMPLIED = {"text_unit": "line", "csv_quotes": "parse", "train_on": "assistant"}
+# What these settings were in a run that did not record them.
+UNRECORDED = _IMPLIED | {"literal_special_tokens": "id"}
 _LEAST_RECORD_LIMIT = 256_000_000
 
 
@@ -116,7 +112,7 @@ class TokenizeSpec(Spec):
         "Tokenizer", kinds.choice(LiteralSpecialTokens), default=None, fixes_order=True
     )
     """What a special token's spelling in a text becomes: its "id", or ordinary "text". By default
-    its id, with a warning."""
+    it is text, but for a document's own BOS and EOS. In a conversation it makes a bad record."""
 
     chat: bool = setting("Conversations", kinds.BOOLEAN, default=False)
     """Whether the records are conversations, to be tokenized as transformers' `apply_chat_template`
@@ -142,8 +138,8 @@ class TokenizeSpec(Spec):
     csv_quotes: CsvQuotes | None = setting(
         "Input", kinds.choice(CsvQuotes), default=None, fixes_order=True
     )
-    """ "parse" reads quotes as CSV does, and "keep" as text. By default they are parsed, with a
-    warning if that changes a row parted by tabs or bars."""
+    """ "parse" reads quotes as CSV does, and "keep" as text. By default they are parsed,
+    and a file parted by tabs or bars that may mean either is refused."""
     input_format: InputFormat | None = setting("Input", kinds.choice(InputFormat), default=None)
     """By default each file's name tells it."""
     encoding: str | None = setting(
@@ -154,6 +150,9 @@ class TokenizeSpec(Spec):
     """A glob that picks among the files of each folder or Hub dataset."""
     skip_bad: bool = setting("Input", kinds.BOOLEAN, default=False)
     """Count bad records and go on, instead of stopping."""
+    lenient: bool = setting("Input", kinds.BOOLEAN, default=False)
+    """Go on though a file is empty or missing from a list of shards, and take a record though its
+    tokens leave out or garble a part of it."""
     max_document_size: Converted[int | str, int] = setting("Input", kinds.BYTES, default="64MB")
     """A longer text, in UTF-8, is a bad record."""
     storage_options: Mapping[str, object] | None = setting(
@@ -271,4 +270,4 @@ class TokenizeSpec(Spec):
     def recorded(self) -> dict[str, object]:
         """The `settings` of index.json."""
         given = order_settings(self) | {"text_column": self.column}
-        return {name: IMPLIED.get(name) if it is None else it for name, it in given.items()}
+        return {name: _IMPLIED.get(name) if it is None else it for name, it in given.items()}

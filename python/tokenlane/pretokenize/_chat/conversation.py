@@ -59,15 +59,15 @@ def read_conversation(record: dict[str, Any]) -> Conversation | None:
 
 
 def unread_in(record: dict[str, Any], conversation: Conversation) -> Iterator[str]:
-    """Warnings of fields that would change a record's meaning, and are not in its messages."""
+    """The faults of fields that would change a record's meaning, and are not in its messages."""
     for name in ("context", "input"):
         value = record.get(name)
         if isinstance(value, str) and not any(
             value.strip() in str(it.get("content")) for it in conversation.messages
         ):
-            yield f'its "{name}" is in no message, and is left out. If it belongs, put it into one.'
+            yield f'its "{name}" is in no message, and would be left out; put it into one'
     if str(record.get("label")).lower() == "false":
-        yield 'its "label" is false, yet its answer is a target. If that is a bad one, drop it.'
+        yield 'its "label" is false, yet its answer would be a target; drop the record'
 
 
 def _turns(record: dict[str, Any]) -> tuple[list[Any], list[Any]]:
@@ -206,3 +206,13 @@ def in_plainest_form(message: Message) -> Message:
         for function in map(function_of, plain["tool_calls"]):
             function["arguments"] = _parsed(function.get("arguments") or {}, '"arguments"', dict)
     return plain
+
+
+def mended(message: Message) -> Message:
+    """For templates that would print an object as Python does, or put JSON text in quotes."""
+    match message:
+        case {"content": None | str() | [{"type": "text"}, *_]}:
+            pass
+        case {"role": "tool", "content": result}:
+            message = message | {"content": json.dumps(result, ensure_ascii=False)}
+    return in_plainest_form(message)

@@ -8,29 +8,29 @@ end-of-turn token after its own mark. So nothing that a message spells can pass 
 
 import json
 import re
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from tokenlane.pretokenize._chat.conversation import Conversation, function_of, in_plainest_form
+from tokenlane.pretokenize._chat.conversation import (
+    Conversation,
+    function_of,
+    in_plainest_form,
+    mended,
+)
 from tokenlane.pretokenize._chat.template import Message, Template
 from tokenlane.pretokenize._read.records import BadRecordError
 from tokenlane.pretokenize._settings import TrainOn
 
 _MARK = "7~0~3~{}~9~1"  # No filter changes these characters.
 _MARKS = re.compile(_MARK.format(r"(\d{1,9})"))
-_ANOTHER = "If that is not meant, tokenize into a new folder with another --chat-template."
-_NO_END = "the chat template ends an answer with no token, so the model cannot learn to stop there."
-_AS_REPR = (
-    "the chat template writes arguments that are JSON text, or content that is no string, with "
-    "their quotes. To avoid that, store arguments as objects and content as a string."
-)
 
 
 class Rendered(NamedTuple):
-    """`targets` are ranges of the text's characters. `warnings` are as in `Records`."""
+    """`targets` are ranges of the text's characters. `losses` say what the template spoilt."""
 
     text: str
     targets: list[tuple[int, int]]
-    warnings: list[str]
+    losses: list[str]
 
 
 class _Mark(NamedTuple):
@@ -38,13 +38,18 @@ class _Mark(NamedTuple):
     at: int
 
 
-def render(conversation: Conversation, template: Template, train_on: TrainOn | None) -> Rendered:
+def render(
+    conversation: Conversation, template: Template, train_on: TrainOn | None, *, mends: bool
+) -> Rendered:
     """Raises `BadRecordError` if the template refuses it or the targets cannot be proved."""
     messages, answers, tools, _ = conversation
     try:
         text = template.render(messages, tools)
     except BadRecordError:
         messages = list(map(in_plainest_form, messages))
+        text = template.render(messages, tools)
+    if mends and _is_garbled(messages, text):
+        messages = list(map(mended, messages))
         text = template.render(messages, tools)
     marked = [_marked(message, _MARK.format(number)) for number, message in enumerate(messages)]
     parts = _MARKS.split(template.render(marked, tools))
@@ -60,7 +65,7 @@ def render(conversation: Conversation, template: Template, train_on: TrainOn | N
         other = [*messages[:number], messages[number] | {"content": _MARK}, *messages[number + 1 :]]
         return template.render(other, tools) == text
 
-    warnings = _warnings(messages, tools, text)
+    losses = list(_left_out(messages, tools, text))
     shown = {mark.message for mark in marks}
     for number, message in enumerate(messages):
         if number not in shown and (marked[number] is not message or is_ignored(number)):
@@ -70,9 +75,9 @@ def render(conversation: Conversation, template: Template, train_on: TrainOn | N
                     f"the chat template leaves out {what}message {number + 1} "
                     f"({message['role']}); pass one that writes it as --chat-template"
                 )
-            warnings.append(f"the chat template leaves out the system turn. {_ANOTHER}")
+            losses.append(_loss("leaves out the system turn"))
     if train_on == "all":
-        return Rendered(text, [(0, len(text))], warnings)
+        return Rendered(text, [(0, len(text))], losses)
 
     if not answers:
         raise BadRecordError("it has no answer of the assistant's to train on")
@@ -85,13 +90,18 @@ def render(conversation: Conversation, template: Template, train_on: TrainOn | N
         own = next(place for place, mark in enumerate(marks) if mark.message == number)
         start = _start(text, messages, marks, own, template)
         if (end := _end(text, messages, marks, own, template)) is None:
-            warnings.append(f"{_NO_END} {_ANOTHER}")
             end = marks[own].at
+            # In GLM's, only the next turn's tag ends an answer, and the model stops at that.
+            if mends and len(template.ends) == 1 and not text[end:].strip():
+                text += min(template.ends)
+                end = len(text)
+            else:
+                losses.append(_loss("ends an answer with no token to stop at"))
         said = _beside_calls(messages[number])
         if said not in text[start:end] and said in text:
             raise _unproved(f"the text of message {number + 1} is not written with its tool call")
         targets.append((start, end))
-    return Rendered(text, targets, warnings)
+    return Rendered(text, targets, losses)
 
 
 def _unproved(cause: str) -> BadRecordError:
@@ -156,24 +166,33 @@ def _end(
     return min(found, default=None)
 
 
-def _warnings(messages: list[Message], tools: list[dict[str, Any]] | None, text: str) -> list[str]:
-    """What the template left out or garbled, just as it does in transformers."""
-    warnings = []
+def _loss(what: str) -> str:
+    return f"the chat template {what}; pass another as --chat-template"
+
+
+def _left_out(
+    messages: list[Message], tools: list[dict[str, Any]] | None, text: str
+) -> Iterator[str]:
     if tools and function_of(tools[0])["name"] not in text:
-        warnings.append(f"the chat template leaves out the tools. {_ANOTHER}")
+        yield _loss("leaves out the tools")
     if _reasoning(messages[-1]) not in text:
-        warnings.append(f"the chat template leaves out the last answer's reasoning. {_ANOTHER}")
+        yield _loss("leaves out the last answer's reasoning")
+    if any(_beside_calls(it) not in text for it in messages):
+        yield _loss("leaves out the text beside a tool call")
+    if _is_garbled(messages, text):
+        yield _loss("writes a message's parts as Python prints them")
+
+
+def _is_garbled(messages: list[Message], text: str) -> bool:
+    """Whether it has arguments that are JSON text in quotes, or content as Python prints it."""
+    quoted = []
     for message in messages:
-        if _beside_calls(message) not in text:
-            warnings.append(f"the chat template leaves out the text beside a tool call. {_ANOTHER}")
-        content = message.get("content")
         arguments = [function_of(call).get("arguments") for call in message.get("tool_calls", ())]
-        quoted = [json.dumps(it, ensure_ascii=False) for it in arguments if isinstance(it, str)]
+        quoted += [json.dumps(it, ensure_ascii=False) for it in arguments if isinstance(it, str)]
+        content = message.get("content")
         if isinstance(content, list | dict) and str(content) != json.dumps(content):
             quoted.append(str(content))
-        if any(it in text for it in quoted):
-            warnings.append(_AS_REPR)
-    return warnings
+    return any(it in text for it in quoted)
 
 
 def _beside_calls(message: Message) -> str:

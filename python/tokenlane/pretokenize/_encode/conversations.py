@@ -25,10 +25,6 @@ from tokenlane.pretokenize._read.json import refuse_lone_surrogates
 from tokenlane.pretokenize._read.records import BadRecordError, Records
 
 _NOTHING = Rendered("", [], [])
-_BECAME_ID = (
-    "a special token's spelling in a message became its id, as it does in transformers. Take it "
-    "out, or if it is meant, pass --literal-special-tokens id."
-)
 _WORD = re.compile(r"\s*+\S*+(?:[^\S ]\s*+\S*+)*+")
 _MOST_WORDS, _LONGEST_WORD = 400_000, 32  # About 70 MB.
 _ID_BYTES = 4
@@ -61,7 +57,7 @@ def encode_conversations(records: Records, encoder: Encoder) -> tuple[Integers, 
 
 
 def _rendered(records: Records, encoder: Encoder) -> Iterator[Rendered]:
-    """One for each record. Adds to their warnings and bad ones."""
+    """One for each record. Adds to their bad ones."""
     model, spec = encoder.chat, encoder.spec
     assert model
     special = model.special_tokens if spec.literal_special_tokens is None else []
@@ -75,17 +71,20 @@ def _rendered(records: Records, encoder: Encoder) -> Iterator[Rendered]:
                 name = "tool_use" if tools and "tool_use" in model.templates else "default"
                 if (key := (name, repr(options))) not in learned:
                     learned[key] = Template(model, name, options)
-                rendered = render(conversation, learned[key], spec.train_on)
-                rendered.warnings.extend(unread_in(record, conversation))
+                rendered = render(conversation, learned[key], spec.train_on, mends=encoder.mends)
                 if "\\ud" in text or "\\uD" in text:  # From JSON text inside the record.
                     refuse_lone_surrogates(rendered.text)
-                if special and spelled.search(text):
-                    rendered.warnings.append(_BECAME_ID)
+                if special and (found := spelled.search(text)):
+                    raise BadRecordError(
+                        f"it spells the special token {found[0]}; if that token is meant, tokenize "
+                        "into a new folder with --literal-special-tokens id"
+                    )
+                losses = [*rendered.losses, *unread_in(record, conversation)]
+                if losses and not spec.lenient:
+                    raise BadRecordError(f"{losses[0]}, or take it so with --lenient")
         except BadRecordError as fault:
             rendered = _NOTHING
             records.bad.append((position, str(fault)))
-        for warning in rendered.warnings:
-            records.warnings.setdefault(warning, position)
         yield rendered
 
 

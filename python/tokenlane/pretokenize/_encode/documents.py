@@ -12,18 +12,10 @@ import pyarrow as pa
 
 from tokenlane.errors import DataError
 from tokenlane.pretokenize._encode.encoder import Encoder, Integers
+from tokenlane.pretokenize._encode.texts import encode_texts
 from tokenlane.pretokenize._read.records import Records
 from tokenlane.pretokenize._settings import AS_STRING, IDS_COLUMN, LABELS_COLUMN, TokenizeSpec
 
-_BECAME_ID = (
-    "a special token's spelling in the text became its id. To keep such text as text, tokenize "
-    "into a new folder with --literal-special-tokens text. If it is meant, pass "
-    "--literal-special-tokens id."
-)
-_STILL_AN_ID = (
-    "a special token's spelling in the text became its id all the same, since the tokenizer's "
-    "vocabulary has it as an ordinary piece too. Take it out of the text if it must not."
-)
 # What else is found in JSON is stored as text: a struct would drop the fields that come later.
 _JSON_TYPES = {
     frozenset([bool]): pa.bool_(),
@@ -34,7 +26,7 @@ _JSON_TYPES = {
 
 
 def encode_records(records: Records, encoder: Encoder, kept: pa.Schema) -> pa.Table:
-    """A row for each text that gives a token. Adds to the records' warnings and bad ones."""
+    """A row for each text that gives a token. Adds to the bad records."""
     try:
         columns, lengths = _encode(records, encoder)
     except DataError as error:
@@ -48,19 +40,13 @@ def encode_records(records: Records, encoder: Encoder, kept: pa.Schema) -> pa.Ta
 
 def _encode(records: Records, encoder: Encoder) -> tuple[dict[str, Integers], Integers]:
     """Columns end to end, and each record's length."""
-    spec = encoder.spec
-    if spec.chat:
+    if encoder.chat:
         # This brings in jinja2, which plain text does without.
         from tokenlane.pretokenize._encode.conversations import encode_conversations
 
         ids, labels, lengths = encode_conversations(records, encoder)
         return {IDS_COLUMN: ids, LABELS_COLUMN: labels}, lengths
-    ids, lengths = encoder.encode(records.texts)
-    if spec.literal_special_tokens != "id":
-        row = encoder.first_with_special_id(records.texts, ids, lengths)
-        if row is not None:
-            warning = _STILL_AN_ID if spec.spellings_as_text else _BECAME_ID
-            records.warnings[warning] = records.positions[row]
+    ids, lengths = encode_texts(records, encoder)
     return {IDS_COLUMN: ids}, lengths
 
 

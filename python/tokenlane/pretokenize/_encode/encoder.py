@@ -10,6 +10,7 @@ import hashlib
 import json
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
@@ -22,7 +23,6 @@ from tokenlane._config.checks import MAX_ID
 from tokenlane._support.extras import require
 from tokenlane._support.quoting import quoted
 from tokenlane._support.vocabulary import mark_of
-from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError, DataError
 from tokenlane.pretokenize._chat.model import open_chat_model
 from tokenlane.pretokenize._encode.gigatoken import gigatoken_of
@@ -47,12 +47,15 @@ class Encoder:
         config_tokens: The ids of the tokens that only tokenizer_config.json has.
         spellings: The text of each special token, by its id.
         chat: What turns conversations into texts, if the records are such.
+        mends: Whether a conversation that the template would spoil is put right.
     """
 
-    def __init__(self, spec: TokenizeSpec, *, with_config_tokens: bool, date: str) -> None:
+    def __init__(
+        self, spec: TokenizeSpec, *, with_config_tokens: bool, date: str, mends: bool
+    ) -> None:
         """Load the tokenizer, and check the settings against it. `date` is for a chat template."""
-        path = _find_file(spec.tokenizer)
-        self.spec = spec
+        path = _find_file(spec.tokenizer, with_config_tokens)
+        self.spec, self.mends = spec, mends
         self.chat = open_chat_model(spec, path, date) if spec.chat else None
         if self.chat:
             self.definition, from_config = _lossless(self.chat.definition), list[str]()
@@ -90,12 +93,15 @@ class Encoder:
                 "Give it a token for unknown words, or choose another."
             ) from None
 
-    def encode(self, texts: list[str]) -> tuple[Integers, Integers]:
-        """The ids of all texts end to end, and each one's count. No token gives a count of 0."""
-        if self.spec.engine == "gigatoken":
+    def encode(self, texts: list[str], *, as_text: bool) -> tuple[Integers, Integers]:
+        """The ids of all texts end to end, and each one's count. No token gives a count of 0.
+
+        With `as_text`, a special token's spelling gives ordinary tokens.
+        """
+        if self.spec.engine == "gigatoken" and not as_text:
             ids, lengths = gigatoken_of(self.definition, self._bare_ids).encode(texts)
         else:
-            ids, lengths = self._bare_ids(texts)
+            ids, lengths = self._bare_ids(texts, as_text)
         ids = ids.astype(self.dtype)
         if self.suffix:
             ends = np.cumsum(lengths)
@@ -111,8 +117,7 @@ class Encoder:
             lengths += lacking * len(self.prefix)
         return ids, lengths
 
-    def _bare_ids(self, texts: list[str]) -> tuple[Integers, Integers]:
-        as_text = self.spec.spellings_as_text
+    def _bare_ids(self, texts: list[str], as_text: bool = False) -> tuple[Integers, Integers]:
         arrays: list[Integers] = [np.empty(0, np.uint32)]
         lengths: list[int] = []
         with self.tokenizer() as tokenizer:
@@ -135,18 +140,26 @@ class Encoder:
                     arrays.append(np.asarray(ids))
         return np.concatenate(arrays), np.array(lengths, np.int64)
 
-    def first_with_special_id(
-        self, texts: list[str], ids: Integers, lengths: Integers
-    ) -> int | None:
-        """The first text in which a spelling became a special id, between the two ends' own."""
+    def spelled_in(self, texts: list[str], ids: Integers, lengths: Integers) -> Counter[int]:
+        """For each text by its number, the spellings that became special ids, but for its ends."""
         found = np.flatnonzero(np.isin(ids, list(self.spellings)))
         ends = np.cumsum(lengths)
         rows = np.searchsorted(ends, found, side="right")
         inside = found >= (ends - lengths)[rows] + len(self.prefix)
         inside &= found < ends[rows] - len(self.suffix)
-        pairs = dict.fromkeys(zip(rows[inside].tolist(), ids[found[inside]].tolist(), strict=True))
-        # The id for unknown words is special too, but comes without its spelling.
-        return next((row for row, token in pairs if self.spellings[token] in texts[row]), None)
+        pairs = Counter(zip(rows[inside].tolist(), ids[found[inside]].tolist(), strict=True))
+        spelled = Counter[int]()
+        for (row, token), count in pairs.items():
+            if self.spellings[token] in texts[row]:  # The id for unknown words comes without it.
+                spelled[row] += count
+        return spelled
+
+    def without_ends(self, text: str) -> str:
+        """Without the spellings of what goes round every document."""
+        before, after = (
+            "".join(self.spellings.get(it, "") for it in ids) for ids in (self.prefix, self.suffix)
+        )
+        return text.removeprefix(before).removesuffix(after)
 
 
 def _found_at(ids: Integers, positions: Integers, wanted: list[int]) -> NDArray[np.bool_]:
@@ -194,11 +207,11 @@ def one_thread() -> Iterator[None]:
 
 def open_decoder(name: str) -> Callable[[list[int]], str]:
     """From ids back to text, with the special tokens shown. `name` is as for `--tokenizer`."""
-    definition, _ = _load(name, _find_file(name), with_config_tokens=True)
+    definition, _ = _load(name, _find_file(name, True), with_config_tokens=True)
     return functools.partial(_compile(definition).decode, skip_special_tokens=False)
 
 
-def _find_file(name: str) -> Path:
+def _find_file(name: str, with_config: bool) -> Path:
     """The tokenizer.json of a path or a Hub name."""
     _library()  # So that nothing is downloaded that could not be used.
     if re.match(r"[\w+-]+:/", name):  # It may hold a password, so it is not shown.
@@ -207,7 +220,7 @@ def _find_file(name: str) -> Path:
     if os.path.isdir(path):
         path = os.path.join(path, "tokenizer.json")
     elif not (os.path.exists(path) or name.endswith(".json") or name.startswith((".", "/", "~"))):
-        return download_tokenizer(name)
+        return download_tokenizer(name, with_config)
     if not os.path.isfile(path):
         raise ConfigError(f"{quoted(path)} does not exist. {_TOKENIZER_WANTED}")
     return Path(path)
@@ -224,17 +237,12 @@ def _load(name: str, path: Path, with_config_tokens: bool) -> tuple[str, list[st
             "Give the file that a fast tokenizer's save_pretrained() writes."
         ) from None
     known = {token["content"] for token in _added_tokens(definition)}
-    more = [token for token in _read_config_tokens(path) if token["content"] not in known]
-    if more and with_config_tokens:
+    from_config = _read_config_tokens(path) if with_config_tokens else []
+    if more := [token for token in from_config if token["content"] not in known]:
         # As in transformers, each token that the vocabulary lacks gets the next free id.
         tokenizer = _library().Tokenizer.from_str(definition)
         tokenizer.add_tokens([_library().AddedToken(**token) for token in more])
         return tokenizer.to_str(), [token["content"] for token in more]
-    if more:
-        warn(
-            f"the output was begun without the tokens that only tokenizer_config.json has, such as "
-            f"{more[0]['content']}, and stays so. To use them, tokenize into a new folder."
-        )
     return definition, []
 
 
@@ -334,8 +342,9 @@ def _read_config_tokens(tokenizer_file: Path) -> list[dict[str, Any]]:
     try:
         return _tokens_in(json.loads(path.read_bytes()))
     except (OSError, ValueError, AttributeError, KeyError, TypeError) as error:
-        warn(f"{path} cannot be read ({error!r}), so its tokens are not added. Restore it.")
-        return []
+        raise ConfigError(
+            f"{path} cannot be read ({error!r}), and it may add tokens. Restore it, or remove it."
+        ) from None
 
 
 def _tokens_in(config: dict[str, Any]) -> list[dict[str, Any]]:

@@ -5,6 +5,7 @@ import datetime
 import errno
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from tqdm import tqdm
@@ -18,7 +19,7 @@ from tokenlane.pretokenize._job.folder import Folder, Json, list_files, make_man
 from tokenlane.pretokenize._job.plan import CHUNK_BYTES, Plan, make_plan
 from tokenlane.pretokenize._job.workers import Job, Task, work
 from tokenlane.pretokenize._read.inputs import list_inputs
-from tokenlane.pretokenize._settings import TokenizeSpec
+from tokenlane.pretokenize._settings import UNRECORDED, TokenizeSpec
 from tokenlane.pretokenize._summary import Summary
 
 _LARGE_INPUT = 10**9  # Bytes of text: some minutes of a core with the slow engine.
@@ -29,6 +30,7 @@ def run(spec: TokenizeSpec) -> Summary:
     with _writing(spec.out):
         begun = folder.read_manifest() or {}
     encoder = _open_encoder(spec, begun)
+    spec = encoder.spec
     inputs = list_inputs(spec, is_new=not begun)
     manifest, files = make_manifest(inputs, encoder), list_files(inputs)
     with _writing(spec.out), one_thread():
@@ -46,11 +48,18 @@ def run(spec: TokenizeSpec) -> Summary:
 
 
 def _open_encoder(spec: TokenizeSpec, begun: Json) -> Encoder:
-    """A run that has begun keeps its chat template's date, and any lack of the config's tokens."""
+    """A run that has begun keeps its chat template's date, and the rules that it began under."""
+    is_early = bool(begun) and begun["version"] < 3  # Its records were taken as they came.
+    if begun and not spec.literal_special_tokens:
+        recorded = UNRECORDED | begun.get("settings", {})
+        spec = replace(spec, literal_special_tokens=recorded["literal_special_tokens"])
+    if is_early:
+        spec = replace(spec, lenient=True, csv_quotes=spec.csv_quotes or "parse")
     return Encoder(
         spec,
         with_config_tokens=not begun or bool(begun.get("config_tokens")) or "chat" in begun,
         date=begun.get("chat", {}).get("date") or datetime.date.today().isoformat(),
+        mends=not is_early,
     )
 
 
@@ -173,7 +182,6 @@ class Progress:
         self._logged = shown and not sys.stderr.isatty()
         self._tokens = sum(complete.values())
         self.new_tokens = 0
-        self._told: set[str] = set()
         hidden = self._logged or not shown
         self._input_bar = tqdm(
             desc=self._describe(),
@@ -208,10 +216,6 @@ class Progress:
         self._token_bar.update(done.tokens)
         if chunk is None and self._logged:
             print(f"{self._describe()}, tokens {self._tokens:,}", file=sys.stderr, flush=True)
-        for warning, where in done.warnings:
-            if warning not in self._told:
-                self._told.add(warning)
-                warn(f"{where}, and perhaps elsewhere: {warning}")
 
     def close(self) -> None:
         self._input_bar.close()

@@ -26,7 +26,7 @@ from tokenlane.errors import ConfigError, DataError
 from tokenlane.pretokenize._encode.encoder import Encoder, library_version
 from tokenlane.pretokenize._job.plan import InputOffset, Plan
 from tokenlane.pretokenize._read.inputs import Input
-from tokenlane.pretokenize._settings import IMPLIED, option
+from tokenlane.pretokenize._settings import UNRECORDED, option
 
 _UNFINISHED = "_unfinished"
 _DISCARDED = ".discarded-"
@@ -36,7 +36,7 @@ Json = dict[str, Any]
 
 FORMAT = "tokenlane-shards"
 INDEX_VERSION = 1
-PLAN_VERSION = 2
+PLAN_VERSION = 3
 
 
 class Save(NamedTuple):
@@ -296,7 +296,7 @@ def _choices(manifest: Json) -> Json:
         "what tokenizer_config.json adds": manifest.get("config_tokens", {}),
         "--engine": manifest["tokenizer"].get("engine", "tokenizers"),
         "--dtype": manifest["dtype"],
-        **{option(name): value for name, value in (IMPLIED | manifest["settings"]).items()},
+        **{option(name): value for name, value in (UNRECORDED | manifest["settings"]).items()},
     }
 
 

@@ -17,6 +17,7 @@ import pyarrow as pa
 
 from tokenlane.pretokenize._encode.documents import encode_records, infer_schema
 from tokenlane.pretokenize._encode.encoder import Encoder
+from tokenlane.pretokenize._encode.texts import refuse_formatted
 from tokenlane.pretokenize._read.inputs import Input, open_reader, reading
 from tokenlane.pretokenize._read.records import Records
 from tokenlane.pretokenize._settings import TokenizeSpec
@@ -88,6 +89,8 @@ def make_plan(inputs: list[Input], encoder: Encoder) -> Plan:
             sizes[number] = max(1, sampled[number].unpacked_size if number in sampled else estimate)
         samples += sampled.values()
 
+    for sample in samples:
+        refuse_formatted(sample.records, encoder)
     kept = infer_schema([sample.records for sample in samples], spec)
     written = sum(_bytes_from(it.records, encoder, kept) for it in samples)
     rate = written / sum(sample.bytes_read for sample in samples) if written else 0.5

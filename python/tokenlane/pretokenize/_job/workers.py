@@ -51,8 +51,6 @@ class Task:
     chunk: int | None
     tokens: int = 0  # Those that it made, and those that it found saved.
     new_tokens: int = 0
-    # Its worker's warnings so far, each with the file and line where it first arose.
-    warnings: tuple[tuple[str, str], ...] = ()
 
 
 class Worker:
@@ -62,7 +60,6 @@ class Worker:
         self._job = job
         self._reader: Reader | None = None
         self._reached = InputOffset(-1, 0)
-        self._warnings: dict[str, str] = {}
 
     def do(self, task: Task) -> Task:
         folder = self._job.folder
@@ -76,7 +73,6 @@ class Worker:
             # Another run that finishes the shard first deletes the saves.
             if not (folder.read_receipt(task.shard) or folder.is_finished()):
                 raise
-        task.warnings = tuple(self._warnings.items())
         return task
 
     def _saves(self, task: Task, chunk: int) -> Iterator[Save]:
@@ -110,9 +106,6 @@ class Worker:
                 count = len(records.texts) + len(records.bad)
                 tables.append(encode_records(records, job.encoder, job.plan.kept))
                 records.refuse_bad()
-                for warning, position in records.warnings.items():
-                    if warning not in self._warnings:
-                        self._warnings[warning] = records.locate(position)
             empty += count - len(records.bad) - len(tables[-1])
             bad += len(records.bad)
             room -= max(0, self._reader.position - start.position)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tokenlane.pretokenize._read.records import (
+    BadFileError,
     BadRecordError,
     choose_columns,
     decode,
@@ -21,11 +22,6 @@ _OFTEN_UNQUOTED = "\t|"  # Files with these separators are often written with no
 _MOST_TITLE_ROWS = 20
 _SNIFFED_CHARACTERS = 4096
 _NEEDS_HEADER = " A CSV file needs a header, with at most a title above it."
-_TITLE_SKIPPED = "this is the first record, as what stands above the header is taken for a title."
-_QUOTES_PARSED = (
-    "quotes were read as in CSV, which drops them and may join rows. If they are part of the text, "
-    "tokenize into a new folder with --csv-quotes keep. If not, --csv-quotes parse says so."
-)
 _BAD_QUOTE = (
     'a quote is not closed, or one inside the text is not written ""; '
     "if quotes are just text in this file, pass --csv-quotes keep"
@@ -66,9 +62,8 @@ def open_csv(stream: TextStream, usual_separator: str) -> ScanningReader:
             return json.dumps(fields, ensure_ascii=False), cells[len(texts) :]
         return cells[0], cells[1:]
 
-    quotes_in_doubt = separator in _OFTEN_UNQUOTED and not ('"' in header.text or spec.csv_quotes)
-    warnings = (_TITLE_SKIPPED,) if head[1:] else ()
-    return ScanningReader(stream, _rows(lines, reader.dialect, warnings, quotes_in_doubt), parse)
+    in_doubt = separator in _OFTEN_UNQUOTED and not ('"' in header.text or spec.csv_quotes)
+    return ScanningReader(stream, _rows(lines, reader.dialect, len(names), in_doubt), parse)
 
 
 def _read_head(lines: Lines, spec: TokenizeSpec, separators: str) -> tuple[list[_Line], str]:
@@ -117,10 +112,10 @@ def _reader(line: str, separator: str, spec: TokenizeSpec) -> Any:
     return csv.reader([line], delimiter=separator, skipinitialspace=spaced, quoting=quoting)
 
 
-def _rows(lines: Lines, dialect: Any, warnings: tuple[str, ...], in_doubt: bool) -> Iterator[Found]:
+def _rows(lines: Lines, dialect: Any, fields: int, in_doubt: bool) -> Iterator[Found]:
     """Each row's fields, or None if it has a bad quote. Blank lines are no rows.
 
-    `warnings` go with the first. If the quotes are `in_doubt`, a row that has any gets one more.
+    If quotes are `in_doubt`, the first row that begins a field with one must settle that.
     """
     taken: list[bytes] = []
     separator = dialect.delimiter.encode()
@@ -141,7 +136,11 @@ def _rows(lines: Lines, dialect: Any, warnings: tuple[str, ...], in_doubt: bool)
             lines.put_back(taken[1:])  # An open quote may have taken in good rows.
             row = None
         if row is None or taken[0].strip():
-            if in_doubt and separator + b'"' in separator + taken[0]:
-                warnings += (_QUOTES_PARSED,)
-            yield Found(position, line, row, warnings)
-            warnings = ()
+            if in_doubt and row and separator + b'"' in separator + taken[0]:
+                if all(it.count(separator) + 1 == fields and b'""' not in it for it in taken):
+                    raise BadFileError(
+                        f"has quotes in line {line} that may be CSV's or a part of the text. Pass "
+                        "--csv-quotes parse to drop them, or --csv-quotes keep"
+                    )
+                in_doubt = False
+            yield Found(position, line, row)

@@ -19,7 +19,6 @@ from tokenlane._storage.globs import matches
 from tokenlane._storage.hub import AS_FLAGS, CHECK_DATASET, files_of_split, hub_client
 from tokenlane._storage.options import check_hub_options
 from tokenlane._support.extras import require
-from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError, StorageError
 from tokenlane.pretokenize._settings import TokenizeSpec
 
@@ -143,7 +142,7 @@ def _asking(what: str, advice: str, options: Mapping[str, object] | None = None)
         ) from None
 
 
-def download_tokenizer(name: str) -> Path:
+def download_tokenizer(name: str, with_config: bool) -> Path:
     """A model's tokenizer.json, with its tokenizer_config.json beside it if it has one."""
     hub = require("huggingface_hub", extra="tokenize", conda="huggingface_hub")
     repo, _, revision = name.partition("@")
@@ -151,17 +150,13 @@ def download_tokenizer(name: str) -> Path:
     with _asking(f"the tokenizer.json of {name}", advice) as api:
         path = Path(api.hf_hub_download(repo, "tokenizer.json", revision=revision or None))
     config, commit = "tokenizer_config.json", path.parent.name
-    if hub.try_to_load_from_cache(repo, config, revision=commit) is None:  # Nor known to be absent.
-        with _asking(f"the {config} of {name}", "Check the network.") as api:
-            try:
-                api.hf_hub_download(repo, config, revision=commit)
-            except hub.errors.LocalEntryNotFoundError:
-                warn(
-                    f"the {config} of {name} is not in the cache and the Hub cannot be reached, so "
-                    "any tokens that only it has are not added. Run once with a network."
-                )
-            except hub.errors.EntryNotFoundError:
-                pass
+    # The cache also knows of files that are absent.
+    if with_config and hub.try_to_load_from_cache(repo, config, revision=commit) is None:
+        with (
+            _asking(f"the {config} of {name}", "It may add tokens. Check the network.") as api,
+            contextlib.suppress(hub.errors.RemoteEntryNotFoundError),
+        ):
+            api.hf_hub_download(repo, config, revision=commit)
     return path
 
 

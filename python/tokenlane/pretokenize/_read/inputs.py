@@ -8,12 +8,13 @@ import fnmatch
 import functools
 import glob
 import os
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import pyarrow as pa
 
-from tokenlane._catalog.discovery import claims_parquet, is_visible
+from tokenlane._catalog.discovery import claims_parquet, is_side_file, is_visible
 from tokenlane._catalog.folder import Folder
 from tokenlane._catalog.repeats import Shard
 from tokenlane._catalog.series import short_series
@@ -39,6 +40,7 @@ _FORMATS: dict[str, InputFormat] = {
     ".txt": "text",
     ".text": "text",
 }
+_ABOUT_THE_DATA = re.compile(r"(.*/)?(readme|licen[cs]e|notice|copying|citation)[^/]*", re.I)
 # The formats that heed each of these settings.
 _HEEDED_BY = {
     "text_column": {"parquet", "jsonl", "csv"},
@@ -95,10 +97,15 @@ def list_inputs(spec: TokenizeSpec, *, is_new: bool = True) -> list[Input]:
             folder.check()
             for doubt in folder.doubts():
                 warn(doubt)
-        _warn_of_empty_files(found)
+        if is_new:
+            _refuse_files_left_out(source, files, found)
+        if is_new and not (spec.lenient or spec.text_unit == "file"):
+            _refuse_empty_files(found, listing)
     _refuse_repeats(inputs)
-    _check_expanded_glob(spec.source)
-    _warn_of_idle_settings(inputs, spec)
+    if is_new:
+        _refuse_idle_settings(inputs, spec)
+    if is_new and not spec.lenient:
+        _check_expanded_glob(spec.source)
     return inputs
 
 
@@ -125,11 +132,11 @@ def _folder_of(source: str, listing: Listing, files: dict[str, File]) -> Folder:
     )
 
 
-def _warn_of_idle_settings(inputs: list[Input], spec: TokenizeSpec) -> None:
+def _refuse_idle_settings(inputs: list[Input], spec: TokenizeSpec) -> None:
     formats = {each.format for each in inputs}
     for name, heeded_by in _HEEDED_BY.items():
         if getattr(spec, name) is not None and not formats & heeded_by:
-            warn(
+            raise ConfigError(
                 f"{option(name)} has no effect, as {inputs[0].file.path} is read as "
                 f"{inputs[0].format}. Drop it, or name the right format with --input-format."
             )
@@ -141,15 +148,29 @@ def _check_expanded_glob(sources: tuple[str, ...]) -> None:
     pattern = f"{glob.escape(start)}*{os.path.splitext(sources[0])[1]}"
     if sources[1:] and all(map(os.path.isfile, sources)) and {*glob.glob(pattern)} <= {*sources}:
         for lack in short_series(sources, lambda it: fnmatch.fnmatchcase(it, pattern)):
-            warn(f"{lack}. If that is not meant, finish the copy or download.")
+            raise DataError(f"{lack}. Finish the copy or download, or pass --lenient.")
 
 
-def _warn_of_empty_files(inputs: list[Input]) -> None:
-    """An empty Parquet file is an error instead, when it is opened."""
-    empty = [file.path for file, format in inputs if not file.size and format != "parquet"]
-    if empty:
-        others = f", like {len(empty) - 1:,} more" if empty[1:] else ""
-        warn(f"{empty[0]} is empty (0 bytes){others}. If a copy failed, copy it again.")
+def _refuse_empty_files(inputs: list[Input], listing: Listing) -> None:
+    """A Spark job that marks its success leaves some. One of Parquet fails when it is opened."""
+    for file, format in inputs:
+        succeeded = os.path.join(os.path.dirname(file.name), "_SUCCESS") in listing.seen
+        if not (file.size or succeeded or format == "parquet"):
+            raise DataError(
+                f"{file.path} is empty (0 bytes). If a copy failed, copy it again. If not, pass "
+                "--lenient."
+            )
+
+
+def _refuse_files_left_out(source: str, files: list[File], inputs: list[Input]) -> None:
+    """Beside plain text, a script or a web page may be a document too."""
+    first, read = inputs[0], {it.file.name for it in inputs}
+    for name in (it.name for it in files if it.name not in read):
+        if not (_ABOUT_THE_DATA.fullmatch(name) or (first.format != "text" and is_side_file(name))):
+            raise ConfigError(
+                f"{source}: the name {name} does not tell its format. To read every file, pass "
+                f"--input-format. To leave it out, pass a glob, as in --files '*{first.suffix}*'."
+            )
 
 
 def _format_of(name: str) -> InputFormat | None:
@@ -162,10 +183,9 @@ def _with_formats(source: str, files: list[File], told: InputFormat | None) -> l
         return [Input(file, told) for file in files]
     formats = [_format_of(file.name) for file in files]
     inputs = [Input(file, found) for file, found in zip(files, formats, strict=True) if found]
-    others = [file.name for file, found in zip(files, formats, strict=True) if not found]
     if not inputs:
         raise ConfigError(
-            f"{source}: the name {others[0]} does not tell its format. "
+            f"{source}: the name {files[0].name} does not tell its format. "
             "Pass --input-format with parquet, jsonl, csv or text."
         )
     if odd := next((each for each in inputs if each.format != inputs[0].format), None):
@@ -173,11 +193,6 @@ def _with_formats(source: str, files: list[File], told: InputFormat | None) -> l
             f"{source} holds files of several formats, such as {inputs[0].file.name} and "
             f"{odd.file.name}. Pick the data, as with --files '*{inputs[0].suffix}*', "
             "or give each format as an input of its own."
-        )
-    if others:
-        warn(
-            f"{source}: left out {len(others):,} of {len(files):,} files, such as {others[0]}, "
-            "whose names tell no format. --input-format reads them all."
         )
     return inputs
 

@@ -18,7 +18,7 @@ _CHAT_LAYOUTS = [
 _CHAT_COLUMNS = {name: name for name in sorted({"input", "history"}.union(*_CHAT_LAYOUTS))}
 _CHAT_EXTRAS = {
     name: name for name in ("system", "system_prompt", "tools", "functions", "chat_template_kwargs")
-} | {"context": "context", "label": "label"}  # These two are read only to warn of them.
+} | {"context": "context", "label": "label"}  # These two are only checked.
 
 
 class BadFileError(Exception):
@@ -38,7 +38,6 @@ class Records:
         texts: For a conversation, the JSON of those fields that make it.
         positions: Where each text is from.
         bad: The position of each bad record, and its fault.
-        warnings: Warnings that complete "file, line 7: ", each with the first position it fits.
     """
 
     def __init__(self, spec: TokenizeSpec, locate: Callable[[int], str]) -> None:
@@ -48,7 +47,6 @@ class Records:
         self.texts: list[str] = []
         self.positions: list[int] = []
         self.bad: list[tuple[int, str]] = []
-        self.warnings: dict[str, int] = {}
 
     def add(self, position: int, text: str, kept: Sequence[object] = ()) -> None:
         """A text that is longer than the limit makes its record bad."""

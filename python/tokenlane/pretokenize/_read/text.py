@@ -120,7 +120,6 @@ class Found(NamedTuple):
     position: int
     line: int
     stored: object
-    warnings: tuple[str, ...] = ()
 
 
 class ScanningReader(_StreamReader):
@@ -138,10 +137,8 @@ class ScanningReader(_StreamReader):
         records = Records(stream.spec, lambda line: f"{stream.file.path}, line {line}")
         found = []
         while self._next and self._next.position < stop:
-            position, line, stored, warnings = self._next
+            position, line, stored = self._next
             if position >= start:
-                for warning in warnings:
-                    records.warnings.setdefault(warning, line)
                 found.append((line, stored))
             self._next = next(self._scan, None)
         self._add(records, found)
