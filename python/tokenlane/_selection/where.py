@@ -56,8 +56,8 @@ class Conditions:
         self._duckdb = require("duckdb", extra="where", conda="python-duckdb")
         self._texts = [*(("where", it) for it in texts), *(("times", it) for it in numbers)]
         self._checked: dict[pa.Schema, tuple[list[str], list[Any]]] = {}
-        with _interruptibly():
-            self._database = self._duckdb.connect(config=_SEALED)
+        self._database = self._duckdb.connect(config=_SEALED)
+        with self._interruptibly():
             self._database.execute(_SETUP)
             self._varying = self._varying_functions()
             self._nan_as_null = self._parse("nan_as_null(0)")
@@ -70,7 +70,7 @@ class Conditions:
         """For each condition, which rows meet it, with null as false. Then each of `numbers`."""
         used, expressions = self._for(file)
         try:
-            with _interruptibly():
+            with self._interruptibly():
                 found = pa.table(self._relation(table, used, file).select(*expressions))
         except (self._duckdb.Error, pa.ArrowException, OSError) as error:
             settings = " or ".join(dict(self._texts))
@@ -79,6 +79,16 @@ class Conditions:
                 "makes a failure null."
             ) from None
         return [it.fill_null(False) if it.type == pa.bool_() else it for it in found.columns]
+
+    @contextlib.contextmanager
+    def _interruptibly(self) -> Iterator[None]:
+        """DuckDB wraps what a signal's handler raises, such as KeyboardInterrupt."""
+        try:
+            yield
+        except RuntimeError as error:
+            # Its threads go on until the next query, and would crash a Python that is exiting.
+            self._call("?", "")
+            raise error.__cause__ or error from None
 
     def _for(self, file: FileColumns) -> tuple[list[str], list[Any]]:
         """The columns that are read of such a file, and the expressions."""
@@ -92,7 +102,7 @@ class Conditions:
 
     def _compile(self, setting: str, text: str, file: FileColumns) -> tuple[list[str], Any]:
         try:
-            with _interruptibly():
+            with self._interruptibly():
                 expression, tree = self._duckdb.SQLExpression(text), self._parse(text)
                 used = self._check(tree, file)
                 if (mended := self._mended(tree, _aliases(file.schema))) != json.loads(tree):
@@ -194,15 +204,6 @@ class Conditions:
         varying = {name for name, _, varies in functions if varies} - {"error"} | _VARYING_CALLS
         uses = re.compile(rf'\b(({"|".join(varying)})"?\(|{_VARYING_WORDS.pattern})')
         return varying | {name for name, macro, _ in functions if uses.search(macro or "")}
-
-
-@contextlib.contextmanager
-def _interruptibly() -> Iterator[None]:
-    """DuckDB wraps what a signal's handler raises, such as KeyboardInterrupt."""
-    try:
-        yield
-    except RuntimeError as error:
-        raise error.__cause__ or error from None
 
 
 def _is(node: Node, kind: str) -> bool:
