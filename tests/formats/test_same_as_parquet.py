@@ -14,6 +14,9 @@ import strategies
 from making import documents, quiet_loader, run_job, seen
 from tokenlane import Documents, Source
 
+# The EOS is not the delimiter: a flat file's source says where that stands, and Parquet's cannot.
+ORDERS = strategies.order_settings.map(lambda it: it | {"eos": it.get("eos") and 998})
+
 
 def twins(folder, name, files):
     """The files as a source of that format, and as one of Parquet."""
@@ -33,14 +36,13 @@ def numbered(lengths):
 @settings(max_examples=25)
 @given(
     lengths=strategies.row_groups.filter(lambda it: sum(map(sum, it))),
-    order=strategies.order_settings,
+    order=ORDERS,
     packing=strategies.packings,
     resources=strategies.resources,
     seq_len=st.integers(1, 24),
 )
 def test_the_stream_and_its_provenance(name, lengths, order, packing, resources, seq_len):
     options = {**order, **resources, "packing": packing, "truncate": packing == "rows"}
-    options["eos"] = order.get("eos") and 998  # Not the delimiter, which would not be added again.
     with tempfile.TemporaryDirectory() as folder:
         ours, parquet, stored = twins(Path(folder), name, numbered(lengths))
         with (
@@ -61,7 +63,7 @@ def test_the_stream_and_its_provenance(name, lengths, order, packing, resources,
 @settings(max_examples=6)
 @given(
     lengths=strategies.row_groups.filter(lambda it: sum(map(bool, itertools.chain(*it))) > 3),
-    order=strategies.order_settings,
+    order=ORDERS,
     packing=strategies.packings,
     chosen=st.sampled_from([{"where": "_row % 3 != 1"}, {"holdout": 0.3}, {}]),
 )

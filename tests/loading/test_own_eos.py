@@ -77,6 +77,16 @@ def test_no_document_gets_a_second_eos(tmp_path, row, packing, given):
         assert [it for batch in loader for it in pieces_of(batch)] == [given] * 6
 
 
+@pytest.mark.parametrize(
+    ("hint", "stored"), [("ends_with", [5, 6, 9, 7, 9, 8]), ("starts_with", [8, 9, 5, 6, 9, 7])]
+)
+def test_a_flat_files_delimiter_is_not_added_again(tmp_path, hint, stored):
+    np.save(tmp_path / "a.npy", np.array(stored, "uint16"))
+    source = Source(tmp_path / "a.npy", **{hint: 9})
+    loader = Loader(source, 12, 1, eos=9, shuffle=False, repeat=False)
+    assert [token for batch in loader for it in pieces_of(batch) for token in it] == stored
+
+
 @pytest.mark.parametrize("in_one_file", [True, False])
 def test_an_eos_that_only_some_documents_have_is_refused(tmp_path, in_one_file):
     rows = [[5, 6]] * 8 + [[5, 9]] * 2

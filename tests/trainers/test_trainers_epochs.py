@@ -454,7 +454,7 @@ def test_from_one_rank_to_two_the_updates_and_weights_are_the_same(examples, tmp
     trains = (under_transformers, under_trl, under_lightning)
     runs = [train(data_of(capped(examples)), tmp_path / train.__name__) for train in trains]
     (words, first), (words_too, second) = on_ranks(2, as_a_rank, examples, tmp_path)
-    assert words == words_too == 3
+    assert (words, words_too) == (3, 0)  # The first rank speaks for all.
     for run, (updates, weights), (others, _) in zip(runs, first, second, strict=True):
         joined = [sorted(a + b) for a, b in zip(updates, others, strict=True)]
         assert joined == [sorted(it) for it in run.updates[1:]]
