@@ -103,12 +103,22 @@ def test_a_prompt_and_an_answer_of_no_weight_are_no_targets_but_a_history_is(cha
 
 
 @pytest.mark.parametrize("format", FORMATS)
-@pytest.mark.parametrize("field", [{"context": "c"}, {"input": "i"}, {"label": False}], ids=str)
+@pytest.mark.parametrize(
+    "field",
+    [{"context": "c"}, {"context": ["c"]}, {"input": "i"}, {"label": False}, {"label": 0}],
+    ids=str,
+)
 def test_a_field_that_changes_the_meaning_is_not_dropped_in_silence(desk, chat, field, format):
     source = save(desk, format, {"prompt": "q", "completion": "a", **field})
     with pytest.raises(DataError, match=f'its "{next(iter(field))}" is.*--lenient'):
         chat(source)
     assert chat(source, lenient=True) == chat(lines([user("q"), assistant("a")]))
+
+
+def test_a_field_that_is_in_a_message_is_no_loss(chat):
+    talk = [user([{"type": "text", "text": "see a\nb"}]), assistant("a")]
+    record = {"messages": talk, "input": "a\nb", "context": ["see"], "label": 0}
+    assert chat(lines(record)) == chat(lines(talk))
 
 
 def test_a_tools_object_is_neither_left_out_nor_garbled_in_silence(chat):

@@ -53,12 +53,27 @@ def test_a_column_with_a_dot_in_its_name_wins_over_a_field(desk, name):
         "Corpus, third version\nid;text\n1;a\n2;b\n",
         "My corpus\nid,text\n1,a\n2,b\n",
         "Report;;\nMade on;Monday;\n;;\nid;text;url\n1;a;u\n2;b;v\n",
-        '# made by a script\n\n"A title, quoted"\ntext\na\nb\n',
+        '# made by a script\n\n"A title, quoted"\n\ntext\na\nb\n',
         "Corpus, third version\nExported,2024-01-02\n\nid,text\n1,a\n2,b\n",
     ],
 )
 def test_a_title_above_the_header_is_passed_over(desk, content):
     assert desk.read(desk.write("a.csv", content)) == ["a", "b"]
+
+
+def test_rows_above_the_word_text_in_a_lone_column_are_no_title(desk):
+    with pytest.raises(DataError, match=r"no column 'text' among \['word'\].*a blank line"):
+        desk.read(source := desk.write("a.csv", "word\nthe\ntext\nand\n"))
+    assert desk.read(source, text_column="word") == ["the", "text", "and"]
+
+
+def test_lenient_takes_them_for_one(desk):
+    assert desk.read(desk.write("a.csv", "A title\ntext\na\n"), lenient=True) == ["a"]
+
+
+def test_the_default_json_of_pandas_is_named(desk):
+    with pytest.raises(DataError, match='orient="records"'):
+        desk.read(desk.write("a.json", '{"text":{"0":"a","1":"b"}}'))
 
 
 @pytest.mark.parametrize("inside", [";", "|", "\t"])

@@ -74,9 +74,9 @@ def test_what_files_leaves_out_is_not_missing_and_a_guess_is_a_warning(desk):
     with pytest.warns(TokenlaneWarning, match="skip b-2.txt"):
         desk.tokenize(desk.folder / "in", desk.folder / "b", files="b*")
     expanded = sorted(desk.folder.glob("in/a*"))  # As a shell gives a glob.
-    with pytest.raises(DataError, match=r"lacks .*a-2-of-4.txt.*--lenient"):
+    with pytest.raises(DataError, match=r"lacks .*a-2-of-4.txt.*--allow-missing"):
         desk.tokenize(expanded, desk.folder / "a")
-    assert desk.tokenize(expanded, desk.folder / "a", lenient=True).documents == 3
+    assert desk.tokenize(expanded, desk.folder / "a", allow_missing=True).documents == 3
 
 
 def test_a_table_with_a_log_is_refused_unless_its_output_was_begun(desk, folder):
@@ -89,9 +89,11 @@ def test_a_table_with_a_log_is_refused_unless_its_output_was_begun(desk, folder)
 
 def test_an_empty_file_is_refused_unless_its_writer_marked_success(desk, folder):
     desk.write("in/a/c.jsonl.gz", "")
-    with pytest.raises(DataError, match=r"c\.jsonl\.gz is empty \(0 bytes\).*--lenient"):
+    with pytest.raises(DataError, match=r"c\.jsonl\.gz is empty \(0 bytes\).*--allow-missing"):
         desk.read(folder)
-    assert desk.tokenize(folder, desk.folder / "lenient", lenient=True).documents == len(NAMES)
+    assert desk.tokenize(folder, desk.folder / "allowed", allow_missing=True).documents == len(
+        NAMES
+    )
     desk.write("in/a/_SUCCESS", "")
     assert desk.read(folder) == NAMES
 
@@ -102,7 +104,7 @@ def test_an_empty_file_that_is_a_document_is_an_empty_one(desk):
 
 
 def test_what_describes_the_data_is_passed_over(desk, folder):
-    for name in ("README.md", "LICENSE", "make.py", "a/plot.png"):
+    for name in ("README.md", "LICENSE", "SHA256SUMS", "make.py", "a/plot.png"):
         desk.write(f"in/{name}", "x")
     assert desk.read(folder) == NAMES
 
@@ -143,9 +145,25 @@ def test_files_of_no_known_format_are_refused_or_read_as_told(desk, folder):
 
 def test_a_licence_among_the_data_is_not_taken_for_text(desk, folder):
     desk.write("in/LICENSE.txt", "Permission is granted")
-    with pytest.raises(ConfigError, match=r"several formats.*LICENSE\.txt.*--files"):
+    assert desk.read(folder) == NAMES
+    assert desk.tokenize(folder / "LICENSE.txt", desk.folder / "named").documents == 1
+
+
+@pytest.mark.parametrize("name", ["LICENSE.txt", "readme.txt", "md5sums.txt"])
+def test_a_description_in_the_format_of_the_data_needs_a_choice(desk, name):
+    desk.write(f"in/{name}", "about")
+    folder = desk.write("in/a.txt", "a").parent
+    with pytest.raises(ConfigError, match=f"{name} seems to describe.*--files.*-format text"):
         desk.read(folder)
-    assert desk.read(folder, files="*.jsonl") == NAMES
+    assert desk.read(folder, files="a*") == ["a"]
+    assert desk.tokenize(folder, desk.folder / "all", input_format="text").documents == 2
+
+
+@pytest.mark.parametrize("name", ["notice_of_meeting.md", "citations-00001", "license_plates.csv"])
+def test_a_name_that_only_begins_as_a_descriptions_is_not_passed_over(desk, name):
+    desk.write(f"in/{name}", "b")
+    with pytest.raises(ConfigError, match=name):
+        desk.read(desk.write("in/a.txt", "a").parent)
 
 
 def test_sources_that_would_lose_or_repeat_text_are_refused(desk, folder):

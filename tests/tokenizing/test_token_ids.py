@@ -51,11 +51,26 @@ def test_a_spelling_stays_text_unless_it_is_the_documents_own_end(desk):
 
 def test_text_that_may_be_formatted_needs_a_choice(desk):
     source = desk.write("a.txt", "a\n" + "<s>a</s>a\n" * 4)
-    with pytest.raises(ConfigError, match=r"a.txt, line 2: 4 of the first 5 .*special-tokens id"):
+    with pytest.raises(ConfigError, match=r"a.txt, line 2: 4 of 5 .*special-tokens id"):
         desk.tokenize(source)
     desk.tokenize(source, literal_special_tokens="id", shuffle_buffer=0)
     assert ids_of(desk.out)[1] == [BOS, A, EOS, A]
     assert desk.tokenize(source, shuffle_buffer=0).already_finished
+
+
+@pytest.mark.parametrize("eos", [None, EOS])
+def test_spellings_alone_between_documents_need_a_choice(desk, eos):
+    with pytest.raises(ConfigError, match=r"a.txt, line 15: 20 of 300 "):
+        desk.tokenize(desk.write("a.txt", ("a\n" * 14 + "</s>\n") * 20), eos=eos)
+
+
+def test_formatted_text_is_found_in_a_file_that_is_not_sampled(desk):
+    for name in "abcdefghijklmnopqrst":
+        desk.write(f"in/{name}.txt", ("<s>a</s>a\n" if name == "b" else f"{name}\n") * 10)
+    with pytest.raises(ConfigError, match=r"b.txt, line 1: 10 of 10 .*--lenient"):
+        desk.tokenize(desk.folder / "in")
+    assert desk.tokenize(desk.folder / "in", lenient=True).documents == 200
+    assert ids_of(desk.out).count([*b"<s>a</s>a"]) == 10
 
 
 @pytest.mark.parametrize("content", ["a</s>\n" * 50, "a\n" * 500 + "a</s>a\n" * 20])

@@ -151,8 +151,9 @@ class TokenizeSpec(Spec):
     skip_bad: bool = setting("Input", kinds.BOOLEAN, default=False)
     """Count bad records and go on, instead of stopping."""
     lenient: bool = setting("Input", kinds.BOOLEAN, default=False)
-    """Go on though a file is empty or missing from a list of shards, and take a record though its
-    tokens leave out or garble a part of it."""
+    """Take a record though its tokens may leave out or garble a part of it."""
+    allow_missing: bool = setting("Input", kinds.BOOLEAN, default=False)
+    """Go on though a file is empty, or missing from a list of shards."""
     max_document_size: Converted[int | str, int] = setting("Input", kinds.BYTES, default="64MB")
     """A longer text, in UTF-8, is a bad record."""
     storage_options: Mapping[str, object] | None = setting(

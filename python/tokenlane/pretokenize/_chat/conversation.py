@@ -61,13 +61,23 @@ def read_conversation(record: dict[str, Any]) -> Conversation | None:
 def unread_in(record: dict[str, Any], conversation: Conversation) -> Iterator[str]:
     """The faults of fields that would change a record's meaning, and are not in its messages."""
     for name in ("context", "input"):
-        value = record.get(name)
-        if isinstance(value, str) and not any(
-            value.strip() in str(it.get("content")) for it in conversation.messages
-        ):
-            yield f'its "{name}" is in no message, and would be left out; put it into one'
-    if str(record.get("label")).lower() == "false":
+        if value := record.get(name):
+            said = [part for it in conversation.messages for part in _strings(it.get("content"))]
+            if not all(any(part.strip() in it for it in said) for part in _strings(value)):
+                yield f'its "{name}" is in no message, and would be left out; put it into one'
+    # Beside a completion it is KTO's verdict. Elsewhere 0 may be the number of a class.
+    label = str(record.get("label")).lower()
+    if label == "false" or (label == "0" and "completion" in record):
         yield 'its "label" is false, yet its answer would be a target; drop the record'
+
+
+def _strings(value: object) -> list[str]:
+    """Those of a field, at any depth. Of a message they are only those of its content."""
+    if isinstance(value, dict):
+        value = value.get("content", [*value.values()])
+    if isinstance(value, list):
+        return [part for it in value for part in _strings(it)]
+    return [value] if isinstance(value, str) else []
 
 
 def _turns(record: dict[str, Any]) -> tuple[list[Any], list[Any]]:

@@ -10,8 +10,7 @@ _STILL_AN_ID = (
     "it spells a special token, which this vocabulary cannot give as text; to take the token's id, "
     "pass --lenient"
 )
-# Formatted text has so many spellings in a sample, and in such a share of the texts.
-_MANY_SPELLINGS, _MANY_TEXTS = 8, 0.1
+_MANY, _LARGE_SHARE = 8, 0.1
 
 
 def encode_texts(records: Records, encoder: Encoder) -> tuple[Integers, Integers]:
@@ -20,6 +19,8 @@ def encode_texts(records: Records, encoder: Encoder) -> tuple[Integers, Integers
     ids, lengths = encoder.encode(texts, as_text=spec.spellings_as_text)
     if spec.literal_special_tokens == "id" or not (rows := encoder.spelled_in(texts, ids, lengths)):
         return ids, lengths
+    if len(rows) >= _MANY and not spec.lenient:  # In a file that no sample was taken of.
+        refuse_formatted(records, encoder)
     each = np.split(ids, np.cumsum(lengths)[:-1])
     for row in rows:
         own = [texts[row] if spec.spellings_as_text else encoder.without_ends(texts[row])]
@@ -30,19 +31,21 @@ def encode_texts(records: Records, encoder: Encoder) -> tuple[Integers, Integers
     return np.concatenate(each), np.array(list(map(len, each)), np.int64)
 
 
-def refuse_formatted(sample: Records, encoder: Encoder) -> None:
-    """Spellings that are common may be meant as tokens, as where a chat template was applied."""
+def refuse_formatted(records: Records, encoder: Encoder) -> None:
+    """Spellings may be meant as tokens if they are common, or stand alone between documents."""
     if encoder.chat or encoder.spec.literal_special_tokens:
         return
-    rows = [
-        (position, count)
-        for position, text in zip(sample.positions, sample.texts, strict=True)
-        if (count := sum(map(encoder.without_ends(text).count, encoder.spellings.values())))
+    spellings, texts = {*encoder.spellings.values()}, records.texts
+    alone = [text.strip() in spellings for text in texts]
+    counts = [
+        is_alone or sum(map(encoder.without_ends(text).count, spellings))
+        for text, is_alone in zip(texts, alone, strict=True)
     ]
-    spellings = sum(count for _, count in rows)
-    if spellings >= _MANY_SPELLINGS and len(rows) >= _MANY_TEXTS * len(sample.texts):
+    rows = np.flatnonzero(counts)
+    if sum(alone) >= _MANY or (sum(counts) >= _MANY and len(rows) >= _LARGE_SHARE * len(texts)):
         raise ConfigError(
-            f"{sample.locate(rows[0][0])}: {len(rows):,} of the first {len(sample.texts):,} texts "
-            "spell special tokens. If they are formatted with those tokens, pass "
-            "--literal-special-tokens id. If it is only text, pass --literal-special-tokens text."
+            f"{records.locate(records.positions[rows[0]])}: {len(rows):,} of {len(texts):,} texts "
+            "here spell special tokens. If they are formatted with those tokens, pass "
+            "--literal-special-tokens id, and if it is only text, --literal-special-tokens text. A "
+            "folder that is begun cannot change: --lenient goes on in it, and keeps them as text."
         )

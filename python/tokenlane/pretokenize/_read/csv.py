@@ -21,7 +21,7 @@ _SEPARATORS = ",;\t|"
 _OFTEN_UNQUOTED = "\t|"  # Files with these separators are often written with no regard to quotes.
 _MOST_TITLE_ROWS = 20
 _SNIFFED_CHARACTERS = 4096
-_NEEDS_HEADER = " A CSV file needs a header, with at most a title above it."
+_NEEDS_HEADER = " A CSV file needs a header, with at most a title and a blank line above it."
 _BAD_QUOTE = (
     'a quote is not closed, or one inside the text is not written ""; '
     "if quotes are just text in this file, pass --csv-quotes keep"
@@ -98,7 +98,8 @@ def _sniff(header: str, separators: str) -> str:
 def _is_under_a_title(head: list[_Line], separators: str, spec: TokenizeSpec) -> bool:
     """A title is set apart, or fills fewer cells. Data above a cell "text" does neither."""
     *above, own = (max(_filled_cells(line, it, spec) for it in separators) for line in head)
-    return bool(above) and (head[-1].number > head[-2].number + 1 or max(above) < max(2, own))
+    own = max(own, 2) if spec.lenient else own  # Over a lone column, it may then be either.
+    return bool(above) and (head[-1].number > head[-2].number + 1 or max(above) < own)
 
 
 def _filled_cells(line: _Line, separator: str, spec: TokenizeSpec) -> int:
@@ -140,7 +141,7 @@ def _rows(lines: Lines, dialect: Any, fields: int, in_doubt: bool) -> Iterator[F
                 if all(it.count(separator) + 1 == fields and b'""' not in it for it in taken):
                     raise BadFileError(
                         f"has quotes in line {line} that may be CSV's or a part of the text. Pass "
-                        "--csv-quotes parse to drop them, or --csv-quotes keep"
+                        "--csv-quotes parse to drop them, or --csv-quotes keep with a new folder"
                     )
                 in_doubt = False
             yield Found(position, line, row)

@@ -40,7 +40,14 @@ _FORMATS: dict[str, InputFormat] = {
     ".txt": "text",
     ".text": "text",
 }
-_ABOUT_THE_DATA = re.compile(r"(.*/)?(readme|licen[cs]e|notice|copying|citation)[^/]*", re.I)
+_ABOUT_THE_DATA = re.compile(
+    r"""(.*/)? (
+        ((readme|licen[cs]e)([-_][a-z]+)? | notice | copying | citation | requirements | makefile
+            | (md5|sha\d+)sums?) (\.(txt|md|rst|html|pdf|cff|bib))?
+        | (metadata|dataset_infos?)\.json | thumbs\.db
+    )""",
+    re.IGNORECASE | re.VERBOSE,
+)
 # The formats that heed each of these settings.
 _HEEDED_BY = {
     "text_column": {"parquet", "jsonl", "csv"},
@@ -97,14 +104,15 @@ def list_inputs(spec: TokenizeSpec, *, is_new: bool = True) -> list[Input]:
             folder.check()
             for doubt in folder.doubts():
                 warn(doubt)
-        if is_new:
+        if is_new and not spec.input_format:
             _refuse_files_left_out(source, files, found)
-        if is_new and not (spec.lenient or spec.text_unit == "file"):
+            _refuse_what_is_no_data(source, found)
+        if is_new and not (spec.allow_missing or spec.text_unit == "file"):
             _refuse_empty_files(found, listing)
     _refuse_repeats(inputs)
     if is_new:
         _refuse_idle_settings(inputs, spec)
-    if is_new and not spec.lenient:
+    if is_new and not spec.allow_missing:
         _check_expanded_glob(spec.source)
     return inputs
 
@@ -148,7 +156,7 @@ def _check_expanded_glob(sources: tuple[str, ...]) -> None:
     pattern = f"{glob.escape(start)}*{os.path.splitext(sources[0])[1]}"
     if sources[1:] and all(map(os.path.isfile, sources)) and {*glob.glob(pattern)} <= {*sources}:
         for lack in short_series(sources, lambda it: fnmatch.fnmatchcase(it, pattern)):
-            raise DataError(f"{lack}. Finish the copy or download, or pass --lenient.")
+            raise DataError(f"{lack}. Finish the copy or download, or pass --allow-missing.")
 
 
 def _refuse_empty_files(inputs: list[Input], listing: Listing) -> None:
@@ -158,7 +166,7 @@ def _refuse_empty_files(inputs: list[Input], listing: Listing) -> None:
         if not (file.size or succeeded or format == "parquet"):
             raise DataError(
                 f"{file.path} is empty (0 bytes). If a copy failed, copy it again. If not, pass "
-                "--lenient."
+                "--allow-missing."
             )
 
 
@@ -169,8 +177,26 @@ def _refuse_files_left_out(source: str, files: list[File], inputs: list[Input]) 
         if not (_ABOUT_THE_DATA.fullmatch(name) or (first.format != "text" and is_side_file(name))):
             raise ConfigError(
                 f"{source}: the name {name} does not tell its format. To read every file, pass "
-                f"--input-format. To leave it out, pass a glob, as in --files '*{first.suffix}*'."
+                f"--input-format {first.format}. To leave it out, pass a glob, as in --files "
+                f"'*{first.suffix}*'."
             )
+
+
+def _refuse_what_is_no_data(source: str, inputs: list[Input]) -> None:
+    """Such as a LICENSE.txt among plain text."""
+    data = _without_descriptions(inputs)
+    if len(data) < len(inputs):
+        odd = next(it for it in inputs if _ABOUT_THE_DATA.fullmatch(it.file.name))
+        raise ConfigError(
+            f"{source}: {odd.file.name} seems to describe the data. Pick the data with --files and "
+            f"a glob that fits {data[0].file.name}. To read every file, pass --input-format "
+            f"{odd.format}."
+        )
+
+
+def _without_descriptions(inputs: list[Input]) -> list[Input]:
+    """All of them, if that would leave none."""
+    return [it for it in inputs if not _ABOUT_THE_DATA.fullmatch(it.file.name)] or inputs
 
 
 def _format_of(name: str) -> InputFormat | None:
@@ -188,13 +214,14 @@ def _with_formats(source: str, files: list[File], told: InputFormat | None) -> l
             f"{source}: the name {files[0].name} does not tell its format. "
             "Pass --input-format with parquet, jsonl, csv or text."
         )
-    if odd := next((each for each in inputs if each.format != inputs[0].format), None):
+    first, *others = _without_descriptions(inputs)
+    if odd := next((each for each in others if each.format != first.format), None):
         raise ConfigError(
-            f"{source} holds files of several formats, such as {inputs[0].file.name} and "
-            f"{odd.file.name}. Pick the data, as with --files '*{inputs[0].suffix}*', "
+            f"{source} holds files of several formats, such as {first.file.name} and "
+            f"{odd.file.name}. Pick the data, as with --files '*{first.suffix}*', "
             "or give each format as an input of its own."
         )
-    return inputs
+    return [it for it in inputs if it.format == first.format]
 
 
 def _refuse_repeats(inputs: list[Input]) -> None:

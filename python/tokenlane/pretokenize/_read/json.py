@@ -119,6 +119,8 @@ def _text(record: dict[str, Any], wanted: str) -> str:
     if not isinstance(text, str | None):
         shown = json.dumps(text, ensure_ascii=False)[:40]
         advice = f"; {USE_CHAT}" if shown.startswith("[{") else ""
+        if shown.startswith('{"0":'):
+            advice = '; in pandas, save the table with to_json(orient="records")'
         raise BadRecordError(f'"{wanted}" is {shown}, not a string{advice}')
     return text or ""
 
