@@ -14,15 +14,10 @@ from pathlib import Path
 import pytest
 
 import needs
+from ports import free_port
 
 ACCESS_KEY = "dummy-root-user"
 SECRET_KEY = "dummy-root-secret"
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 class MinioServer:

@@ -18,6 +18,7 @@ from pathlib import Path
 import pytest
 
 import needs
+from ports import free_port
 
 CPUS = 4
 _PROGRAMS = ["munged", "slurmctld", "slurmd", "sbatch", "scancel", "scontrol", "sinfo", "squeue"]
@@ -131,11 +132,6 @@ class Slurm:
             process.wait()
 
 
-def _free_ports():
-    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
-        return a.getsockname()[1], b.getsockname()[1]
-
-
 def _lay_out(folder):
     for name in ("bin", "state", "spool"):
         (folder / name).mkdir()
@@ -147,7 +143,7 @@ def _lay_out(folder):
     (folder / "slurm.conf").write_text(
         _CONFIGURATION.format(
             host=socket.gethostname().partition(".")[0],
-            ports=_free_ports(),
+            ports=(free_port(), free_port()),
             user=getpass.getuser(),
             folder=folder,
             cpus=CPUS,

@@ -6,7 +6,7 @@ import os
 import subprocess
 
 import needs
-from minio_server import free_port
+from ports import free_port
 
 _KEY = base64.b64encode(b"dummy-key").decode()
 

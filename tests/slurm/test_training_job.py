@@ -9,7 +9,7 @@ from documented import documented
 import needs
 from doc_blocks import ROOT
 from making import write
-from minio_server import free_port
+from ports import free_port
 from slurm_cluster import CPUS
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(600)]

@@ -14,7 +14,8 @@ from urllib.parse import quote
 import needs
 from fault_proxy import FaultProxy
 from hub_stand_in import Hub
-from minio_server import MinioServer, free_port
+from minio_server import MinioServer
+from ports import free_port
 
 _NUMBERS = itertools.count()
 

@@ -8,7 +8,6 @@ from trainer_kit import (
     SETTINGS,
     STEP,
     dataset,
-    free_port,
     joined,
     on_ranks,
     reference,
@@ -21,6 +20,7 @@ from trainer_kit import (
 import making
 import needs
 import tokenlane
+from ports import free_port
 
 L = needs.module("lightning.pytorch")
 DataModule = needs.module("tokenlane.torch.lightning").DataModule

@@ -14,8 +14,9 @@ import time
 from pathlib import Path
 
 import pytest
-from trainer_kit import LOOPBACK, STEP, VOCAB, free_port, torch
+from trainer_kit import LOOPBACK, STEP, VOCAB, torch
 
+from ports import free_port
 from tokenlane.checkpoint import Checkpoint
 
 SCRIPT = Path(__file__).parents[2] / "examples" / "train.py"

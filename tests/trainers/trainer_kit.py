@@ -5,7 +5,6 @@ import itertools
 import multiprocessing
 import os
 import random
-import socket
 import traceback
 import warnings
 from concurrent.futures import ProcessPoolExecutor
@@ -15,6 +14,7 @@ import pytest
 import making
 import needs
 import tokenlane
+from ports import free_port
 
 torch = needs.module("torch")
 needs.module("tokenlane.torch")
@@ -72,12 +72,6 @@ def refused(kind, match):
 
 def some_full(cases, *slow):
     return [pytest.param(it, marks=[pytest.mark.full] * (it in slow)) for it in cases]
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def on_ranks(world_size, function, *arguments):
