@@ -1,7 +1,6 @@
 """examples/train_jax.py gives the same losses when it is resumed on another number of hosts."""
 
 import re
-import socket
 import subprocess
 import sys
 
@@ -9,14 +8,13 @@ import pytest
 from large_kit import HERE, environment
 
 from making import documents, random_lengths, write
+from ports import free_port
 
 EXAMPLE = HERE.parents[1] / "examples" / "train_jax.py"
 
 
 def losses_of(data, out, hosts, steps):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    port = free_port()
     flags = f"--coordinator 127.0.0.1:{port} --hosts {hosts} --steps {steps} --seq-len 16"
     flags += " --global-batch-size 8 --vocab-size 100"
     variables = environment() | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}

@@ -10,6 +10,7 @@ _STILL_AN_ID = (
     "it spells a special token, which this vocabulary cannot give as text; to take the token's id, "
     "pass --lenient"
 )
+# Formatted text has so many spellings, in such a share of its texts.
 _MANY, _LARGE_SHARE = 8, 0.1
 
 
