@@ -66,9 +66,30 @@ def cut_evenly(items, count):
     return [items[begin:end] for begin, end in itertools.pairwise(edges)]
 
 
-def best_fit(documents, size, multiple=1):
+def capped(items, size, most):
+    """Bins of at most so many items."""
+    left, bins = sorted(items, key=len, reverse=True), []
+    while left:
+        share = min(most, -(-len(left) * size // sum(map(len, left))))
+        own, spared = [left.pop(0)], []
+        for length in sorted(map(len, left))[: share - 1]:
+            if len(own[0]) + sum(spared) + length <= size:
+                spared.append(length)
+        while len(own) < most:
+            spared = spared[:-1]
+            room = size - sum(map(len, own)) - sum(spared)
+            if not (fitting := [at for at, it in enumerate(left) if len(it) <= room]):
+                break
+            own.append(left.pop(fitting[0]))
+        bins.append([*itertools.chain(*own)])
+    return bins
+
+
+def best_fit(documents, size, multiple=1, most=None):
     items = [it[at : at + size] for it in documents for at in range(0, len(it), size)]
     items = [it + [0] * (-len(it) % multiple) for it in items]
+    if most:
+        return capped(items, size, most)
     bins = []
     for item in sorted(items, key=len, reverse=True):
         fitting = [it for it in bins if len(it) + len(item) <= size]
@@ -91,7 +112,9 @@ def joined(row_groups, eos, block_tokens):
     return groups
 
 
-def blocks_of(files, packing, seq_len, eos, block_tokens, truncate=False, piece_multiple=1):
+def blocks_of(
+    files, packing, seq_len, eos, block_tokens, truncate=False, piece_multiple=1, max_documents=None
+):
     """Each block as a list of units, and each unit as a list of tokens."""
     if packing == "best_fit":
         files = [joined(it, eos, block_tokens) for it in files]
@@ -105,7 +128,8 @@ def blocks_of(files, packing, seq_len, eos, block_tokens, truncate=False, piece_
             continue
         for block in cut_evenly(documents, min(count, len(documents))):
             block = [it[:seq_len] for it in block] if truncate else block
-            yield block if packing == "rows" else best_fit(block, seq_len, piece_multiple)
+            rules = seq_len, piece_multiple, max_documents
+            yield block if packing == "rows" else best_fit(block, *rules)
 
 
 # One source

@@ -79,7 +79,7 @@ Array<int32_t> fit(const Blocks& all, const Numbers& sizes, const Numbers& first
       first_parts.push_back(first_parts.back() + divide_up(lengths.back(), cut.seq_len));
     }
     std::vector<int32_t> bins(first_parts.back());
-    for (const Fitted& it : fit_documents(lengths, cut.seq_len).items) {
+    for (const Fitted& it : fit_documents(lengths, cut.seq_len, cut.max_documents).items) {
       bins[first_parts[it.document] + (it.start / cut.seq_len)] = it.bin;
     }
     return bins;
@@ -103,9 +103,10 @@ void bind_blocks(nb::module_& module) {
       .value("ROWS", Packing::kRows)
       .value("BEST_FIT", Packing::kBestFit);
   nb::class_<Cut>(module, "Cut")
-      .def(nb::init<Packing, int64_t, std::optional<int32_t>, int64_t, bool, int64_t, bool, bool>(),
+      .def(nb::init<Packing, int64_t, std::optional<int32_t>, int64_t, bool, int64_t, bool, bool,
+                    int64_t>(),
            "packing"_a, "block_tokens"_a, "eos"_a.none(), "seq_len"_a, "truncate"_a = false,
-           "piece_multiple"_a = 1, "joins"_a = false, "rounds"_a = false)
+           "piece_multiple"_a = 1, "joins"_a = false, "rounds"_a = false, "max_documents"_a = 0)
       .def("without_bins",
            [](const Cut& it) {
              return Cut{.packing = Packing::kRows,

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <numeric>
 #include <queue>
+#include <utility>
 #include <vector>
 
 #include "support/limits.h"
@@ -24,22 +26,7 @@ void sort_longest_first(LargeVector<Fitted>& items, int64_t capacity) {
   }
 }
 
-}  // namespace
-
-Fit fit_documents(std::span<const int32_t> lengths, int64_t capacity) {
-  capacity = std::min(capacity, kMaxSliceTokens);
-  Fit fit;
-  int64_t items = 0;
-  for (const int32_t length : lengths) items += divide_up(length, capacity);
-  fit.items.reserve(items);
-  for (int32_t document = 0; document < std::ssize(lengths); ++document) {
-    for (int64_t start = 0; start < lengths[document]; start += capacity) {
-      const auto size = static_cast<int32_t>(std::min(capacity, lengths[document] - start));
-      fit.items.push_back({document, static_cast<int32_t>(start), size});
-    }
-  }
-  sort_longest_first(fit.items, capacity);
-
+void fit_best(Fit& fit, int64_t capacity) {
   // A bin is its room, and then its number. Items only get shorter, so one that comes to hold them
   // has less room than all that do already, and those stay in order, with the best last.
   std::vector<int64_t> holding;
@@ -57,6 +44,76 @@ Fit fit_documents(std::span<const int32_t> lengths, int64_t capacity) {
     if (bin >= needed) continue;
     if (bin >> 32 > 0) too_full.push(bin);
     holding.pop_back();
+  }
+}
+
+// Best fit leaves the shortest items for last, where a cap would make nearly empty bins of them.
+// So here each bin takes its share of those.
+void fit_capped(Fit& fit, int64_t capacity, int64_t most_items) {
+  LargeVector<Fitted>& items = fit.items;
+  const auto end = static_cast<int32_t>(items.size());
+  // An item that is in a bin points to a later one, and any other to itself.
+  LargeVector<int32_t> next(end + 1);
+  std::iota(next.begin(), next.end(), 0);
+  const auto longest_within = [&](int64_t room) {
+    auto at = static_cast<int32_t>(
+        std::ranges::lower_bound(items, room, std::greater(), &Fitted::size) - items.begin());
+    while (next[at] != at) at = next[at] = next[next[at]];
+    return at;
+  };
+  LargeVector<int32_t> waiting(next.begin(), next.end() - 1);  // Some are in bins by now.
+  std::vector<int32_t> spared;
+  int64_t tokens_left = 0;
+  for (const Fitted& it : items) tokens_left += it.size;
+
+  for (int64_t items_left = end; items_left > 0; ++fit.bins) {
+    const int64_t share = std::min(most_items, divide_up(items_left * capacity, tokens_left));
+    int64_t room = capacity - items[longest_within(capacity)].size;
+    // Room is kept for the shortest, and given up for one of them at a time.
+    for (; std::ssize(spared) + 1 < std::min(share, items_left); waiting.pop_back()) {
+      const int32_t shortest = waiting.back();
+      if (next[shortest] != shortest) continue;
+      if (items[shortest].size > room) break;
+      room -= items[shortest].size;
+      spared.push_back(shortest);
+    }
+    int32_t offset = 0;
+    int32_t at = longest_within(capacity);
+    for (int64_t count = 0; count < most_items && at != end; ++count, --items_left) {
+      items[at].bin = fit.bins;
+      items[at].offset = std::exchange(offset, offset + items[at].size);
+      next[at] = at + 1;
+      if (count > 0) room -= items[at].size;
+      if (!spared.empty()) {
+        room += items[spared.back()].size;
+        waiting.push_back(spared.back());
+        spared.pop_back();
+      }
+      at = longest_within(room);
+    }
+    tokens_left -= offset;
+  }
+}
+
+}  // namespace
+
+Fit fit_documents(std::span<const int32_t> lengths, int64_t capacity, int64_t most_items) {
+  capacity = std::min(capacity, kMaxSliceTokens);
+  Fit fit;
+  int64_t items = 0;
+  for (const int32_t length : lengths) items += divide_up(length, capacity);
+  fit.items.reserve(items);
+  for (int32_t document = 0; document < std::ssize(lengths); ++document) {
+    for (int64_t start = 0; start < lengths[document]; start += capacity) {
+      const auto size = static_cast<int32_t>(std::min(capacity, lengths[document] - start));
+      fit.items.push_back({document, static_cast<int32_t>(start), size});
+    }
+  }
+  sort_longest_first(fit.items, capacity);
+  if (most_items > 0) {
+    fit_capped(fit, capacity, most_items);
+  } else {
+    fit_best(fit, capacity);
   }
   return fit;
 }

@@ -28,6 +28,8 @@ struct Fit {
 // A document longer than `capacity` is first split into full bins and a rest. Then the longest item
 // goes first (ties: in storage order) to the bin with the least room that holds it (ties: the
 // oldest), or else to a new bin. The lengths must add up to no more than kMaxSliceTokens.
-Fit fit_documents(std::span<const int32_t> lengths, int64_t capacity);
+//
+// With `most_items` above 0, no bin has more, and bins are filled one at a time: see docs/order.md.
+Fit fit_documents(std::span<const int32_t> lengths, int64_t capacity, int64_t most_items);
 
 }  // namespace tokenlane

@@ -84,6 +84,7 @@ std::string Cut::bins_key() const {
   return text("seq_len=", seq_len, " block_tokens=", block_tokens, eos ? " eos" : "",
               truncate ? " truncate" : "",
               piece_multiple > 1 ? text(" piece_multiple=", piece_multiple) : "",
+              max_documents > 0 ? text(" max_documents=", max_documents) : "",
               joins ? " joined" : "", rounds ? " rounded" : "");
 }
 

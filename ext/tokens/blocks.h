@@ -26,6 +26,7 @@ struct Cut {
   bool joins = false;          // Whether row groups that fit in one block together count as one.
   // Whether a row group has the nearest number of blocks, and not the fewest that would hold it.
   bool rounds = false;
+  int64_t max_documents = 0;  // The most pieces in a sequence, or 0 for any number.
 
   // The file with the row groups that blocks are cut from.
   [[nodiscard]] std::shared_ptr<const IndexedFile> joined(

@@ -16,7 +16,7 @@ Fit fit_all(int64_t count, const auto& size_of, const Blocks& blocks, int64_t bl
     lengths[i] = static_cast<int32_t>(blocks.cut().size_in_bins(size));
   }
   if (tokens > kMaxSliceTokens) throw too_many_tokens(chunk, tokens);
-  Fit fit = fit_documents(lengths, blocks.cut().seq_len);
+  Fit fit = fit_documents(lengths, blocks.cut().seq_len, blocks.cut().max_documents);
   if (fit.bins != bins) {
     throw DataError(text(chunk.name(), ": its rows do not have the lengths that were indexed.",
                          " Delete the cached index and start again."));

@@ -34,7 +34,7 @@ void add_bins(const ChunkRef& chunk, const Cut& cut, const auto& scan, std::vect
       if (tokens > kMaxSliceTokens) throw too_many_tokens(chunk, tokens);
       documents.push_back(static_cast<int32_t>(cut.size_in_bins(size)));
       if (std::ssize(documents) < block_size) continue;
-      bins.push_back(fit_documents(documents, cut.seq_len).bins);
+      bins.push_back(fit_documents(documents, cut.seq_len, cut.max_documents).bins);
       documents.clear();
       tokens = 0;
       block_size = cut.block_range(chunk, ++block).size();

@@ -29,6 +29,7 @@ class BatchWriter {
   void write_row(const Draw& draw, std::span<const Span> spans, const Reading* reading) {
     row_start_ = next_;
     may_go_on_ = false;
+    documents_ = 0;
     reading_ = reading;
     offsets_left_ = batch_.width - (options_.lookahead ? 1 : 0);
     const size_t first_boundary = batch_.boundaries.size();
@@ -96,6 +97,8 @@ class BatchWriter {
         overflow(portion, *piece, cut);
       if (cut.packing == Packing::kBestFit && piece->start == cut.seq_len) ++batch_.split_documents;
       if (!goes_on) {
+        if (++documents_ > cut.max_documents && cut.max_documents > 0)
+          crowded(portion, *piece, cut);
         const int64_t file = portion.block.file;
         if (piece->follows_gap) batch_.after_gaps.push_back(std::ssize(batch_.origins));
         begin_piece(piece->row < 0 ? PieceOrigin{file}
@@ -183,6 +186,13 @@ class BatchWriter {
     batch_.truncated_tokens += size - cut.seq_len;
   }
 
+  // Bins keep the cap, but know nothing of the documents inside rows that are packed already.
+  [[noreturn]] static void crowded(const TokenLot& portion, const Piece& piece, const Cut& cut) {
+    throw DataError(text(portion.block.chunk.name(), ", row ", portion.first_row + piece.row,
+                         " of the file: it is packed already, and gives its sequence more than",
+                         " max_documents=", cut.max_documents, ". Raise that, or leave it out."));
+  }
+
   void transform() {
     std::fill_n(batch_.labels.data<int32_t>(), batch_.rows * batch_.width, kIgnoredLabel);
     const Key key = Key(options_.seed).with(kKernelPurpose);
@@ -211,6 +221,7 @@ class BatchWriter {
   const Reading* reading_ = nullptr;
   int64_t row_start_ = 0;
   int64_t offsets_left_ = 0;
+  int64_t documents_ = 0;
   bool may_go_on_ = false;  // Whether its last piece is there, for the next to continue.
   int64_t next_ = 0;
 };

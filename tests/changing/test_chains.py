@@ -108,6 +108,8 @@ def test_no_token_is_lost_or_repeated_and_each_is_accounted_for(
         source = Source(paths, 3 if other else None, holdout=holdout, **own)
         settings = fixed | {name: link[name] for name in OF_THE_LOADER}
         settings["global_batch_size"] = rng.choice([6, 12])
+        if link["packing"] == "best_fit" and seed % 2:
+            settings["max_documents"] = 1 + (len(sequences) + seed) % 3
         if whole_epochs:
             named = rng.choice([["default"], ["other"], ["default", "other"]])
             settings |= {"epoch_of": named} if other else {"whole_epochs": True}

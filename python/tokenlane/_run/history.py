@@ -140,6 +140,7 @@ class History:
         cut = _core.Cut(
             _core.Packing[shape.packing.upper()], record.block_tokens or 0, eos, seq_len,
             shape.truncate, shape.piece_multiple, shape.packing == "best_fit", True,
+            shape.max_documents or 0,
         )  # fmt: skip
         selection = self._selection(name, record, selections, cut)
         blocks = selections.blocks(Need(selection, cut))

@@ -63,6 +63,8 @@ def _filled_in(spec: SpecT, saved: Checkpoint | None) -> SpecT:
                 raise damaged(f"its {name} is {value!r}") from None
     if values["order"] == 2:
         values.setdefault("visits", DEFAULT_VISITS)
+    if getattr(spec, "packing", None) not in (None, "best_fit"):
+        values.pop("max_documents", None)  # It goes with the bins.
     # The files were opened for the `eos` that was given.
     lacking = {it for it in values.keys() - {"eos"} if getattr(spec, it) in (None, "auto")}
     changes = {name: values[name] for name in lacking}

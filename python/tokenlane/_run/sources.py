@@ -20,7 +20,7 @@ from tokenlane._spec.loader import LoaderSpec, Packing
 from tokenlane._storage.access import Access
 from tokenlane._support.side_by_side import side_by_side
 from tokenlane.checkpoint import Checkpoint, SourceRecord
-from tokenlane.errors import StorageError
+from tokenlane.errors import ConfigError, StorageError
 
 _PIECE_COST = 8  # What it takes to describe a piece that is held, in tokens.
 
@@ -105,7 +105,7 @@ def _select(sources: list["OpenSource"], spec: LoaderSpec) -> None:
 
 def _packing_for(sources: list["OpenSource"], spec: LoaderSpec) -> Packing:
     """That of a new run which names none."""
-    stays_whole = any(it.answer_columns or it.is_packed for it in sources)
+    stays_whole = spec.max_documents or any(it.answer_columns or it.is_packed for it in sources)
     return "best_fit" if stays_whole and not spec.lookahead and spec.order != 1 else "concat"
 
 
@@ -156,20 +156,25 @@ class OpenSource(StoredSource):
 
     def need(self, layout: Layout[LoaderSpec], seq_len: int) -> Need:
         spec = layout.spec
-        size, *rules = self.cut(layout)
-        packing, bins = (
-            _core.Packing[str(spec.packing).upper()],
-            (spec.truncate, spec.piece_multiple),
-        )
-        return Need(
-            self.selection, _core.Cut(packing, size, self.added_eos, seq_len, *bins, *rules)
-        )
+        size, joins, rounds = self.cut(layout)
+        cut = _core.Cut(
+            _core.Packing[str(spec.packing).upper()], size, self.added_eos, seq_len,
+            spec.truncate, spec.piece_multiple, joins, rounds, spec.max_documents or 0,
+        )  # fmt: skip
+        return Need(self.selection, cut)
 
     def data(self, layout: Layout[LoaderSpec], seq_len: int) -> Data:
         """A resume may bring other blocks than those that it was opened for."""
         spec = layout.spec
-        bins = spec.packing != "concat" and (seq_len, spec.truncate, spec.piece_multiple)
-        if (key := (self.cut(layout), spec.packing, bins)) not in self._data:
+        bins = seq_len, spec.truncate, spec.piece_multiple, spec.max_documents
+        key = self.cut(layout), spec.packing, spec.packing != "concat" and bins
+        if key not in self._data:
+            if spec.max_documents and spec.packing != "rows" and self.joins_documents(self.files):
+                raise ConfigError(
+                    f"{self.catalog.where}: by its {self.boundaries or 'attention_mask'}, its rows "
+                    f"are packed already, so max_documents={spec.max_documents} cannot hold. If "
+                    'none of them has more documents, give packing="rows". Else leave it out.'
+                )
             blocks = self.selections.blocks(self.need(layout, seq_len))
             self._data[key] = Data(self.catalog, blocks, self.entries, self.added_eos)
         return self._data[key]

@@ -308,7 +308,7 @@ class StoredSource:
     @property
     def _runs_on(self) -> bool:
         """Whether each document's last token is followed by the first of the next."""
-        is_whole = self.answer_columns or self.is_packed
+        is_whole = self.answer_columns or self.is_packed or self._spec.max_documents
         return self._spec.packing == "concat" or not (self._spec.packing or is_whole)
 
 

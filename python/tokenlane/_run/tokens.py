@@ -270,6 +270,9 @@ class TokenRun(Run):
             piece_multiple=self.spec.piece_multiple
             if shape.packing == self.spec.packing == "rows"
             else shape.piece_multiple,
+            max_documents=self.spec.max_documents
+            if shape.packing == "rows"
+            else shape.max_documents,
             lookahead=self.spec.lookahead and shape.packing == "concat",
         )
         return run

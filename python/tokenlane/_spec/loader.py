@@ -109,7 +109,7 @@ class LoaderSpec(StreamSpec):
     packing: Packing | None = setting(ORDER, kinds.choice(Packing), default=None, fixes_order=True)
     """ "concat" joins documents and cuts them at each row's end. "best_fit" cuts only those longer
     than a row. "rows" gives each a row of its own. By default the checkpoint's, else "best_fit" if
-    any source has labels, masks or packed rows, else "concat"."""
+    any source has labels, masks or packed rows, or with `max_documents`, else "concat"."""
     truncate: bool = setting(
         ORDER,
         kinds.BOOLEAN,
@@ -126,6 +126,14 @@ class LoaderSpec(StreamSpec):
     )
     """Pad each piece to a multiple of this, for context parallelism. It needs "best_fit" or "rows".
     Under "rows" a resume may change it."""
+    max_documents: int | None = setting(
+        ORDER,
+        kinds.integer(1, MAX_ID),
+        default=None,
+        fixes_order=lambda it: it.max_documents and it.packing == "best_fit",
+    )
+    """The most pieces in a row, apart from its padding. No token is dropped for it. It needs
+    "best_fit" or "rows". By default the checkpoint's, else there is no cap."""
     whole_epochs: bool | None = setting(
         ORDER, kinds.BOOLEAN, default=None, fixes_order=lambda it: it.whole_epochs and it.repeat
     )
@@ -182,6 +190,15 @@ class LoaderSpec(StreamSpec):
             )
         if self.piece_multiple > 1 and self.packing == "concat":
             raise ConfigError('piece_multiple needs packing="best_fit" or "rows", not "concat".')
+        if self.max_documents and (self.packing == "concat" or self.lookahead):
+            cause = "lookahead=True needs " * (not self.packing)
+            raise ConfigError(
+                f'{cause}packing="concat"{", which" * bool(cause)} cuts rows at fixed places, so '
+                f'max_documents={self.max_documents} cannot hold. Give packing="best_fit", with no '
+                "lookahead, or leave max_documents out."
+            )
+        if self.max_documents and self.order == 1 and self.packing != "rows":
+            raise ConfigError("order 1 has no max_documents. Leave it out, or start a new run.")
         if self.seq_len % self.piece_multiple:
             raise ConfigError(
                 f"piece_multiple={self.piece_multiple} does not divide seq_len={self.seq_len}. "

@@ -31,6 +31,7 @@ class Shape:
     seq_len: Positive | None = None  # Only bins depend on it.
     lanes: Positive | None = None
     block_tokens: Positive | None = None
+    max_documents: Positive | None = None
 
     @classmethod
     def of(cls, settings: Mapping[str, Any], seq_len: int) -> Self:
@@ -40,8 +41,9 @@ class Shape:
 
     @property
     def of_blocks(self) -> tuple[object, ...]:
-        """What decides a block's units."""
-        return self.packing, self.truncate, self.piece_multiple, self.seq_len
+        """What decides a block's units. It is in the keys of saved rests."""
+        cap = [self.max_documents] if self.max_documents else []
+        return self.packing, self.truncate, self.piece_multiple, self.seq_len, *cap
 
     def visits_of(self, record: "SourceRecord") -> int:
         return record.visits or self.visits

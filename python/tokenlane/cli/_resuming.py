@@ -40,7 +40,7 @@ def as_saved(
         settings |= {key: it for key, it in saved.settings.items() if key in LoaderSpec.settings}
         settings |= {"lanes": "auto"} if "join_row_groups" in saved.settings else {}  # Its bins.
         if (packing := recipe.settings.get("packing", settings["packing"])) != "best_fit":
-            settings["truncate"] = packing == "rows"
+            settings |= {"truncate": packing == "rows", "max_documents": None}
     if BATCH_SIZES.isdisjoint(recipe.settings):
         if not saved.phases:
             raise ConfigError(

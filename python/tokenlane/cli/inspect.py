@@ -172,7 +172,7 @@ class _Sample:
 
     def _count_sequences(self) -> int:
         """How many a single epoch gives, with the added EOS."""
-        same = ("seq_len", "packing", "block_tokens", "truncate", "order", "lanes")
+        same = ("seq_len", "packing", "block_tokens", "truncate", "max_documents", "order", "lanes")
         given = {name: getattr(self._spec, name) for name in same}
         with self._open(batch_size=1, eos=self._facts["added_eos"], **given) as loader:
             return len(loader)
