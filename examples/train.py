@@ -163,7 +163,7 @@ def train(args: argparse.Namespace, device: torch.device) -> None:
         sums = torch.stack([loss / dataset.world_size, loss.new_tensor(len(signals))])
         dist.all_reduce(sums)
         mean_loss, stopping = sums.tolist()
-        if args.log:
+        if args.log_steps:
             line = {"step": step, "loss": mean_loss, "sequences": sequences}
             with open(args.out / f"log-{dataset.rank}.jsonl", "a") as log:
                 log.write(json.dumps(line | {"world_size": dataset.world_size}) + "\n")
@@ -189,7 +189,7 @@ def main() -> None:
     parser.add_argument("--width", type=int, default=64)
     parser.add_argument("--layers", type=int, default=2)
     parser.add_argument("--lost", action="append", default=[], help="a file to go on without")
-    parser.add_argument("--log", action="store_true", help="write OUT/log-RANK.jsonl")
+    parser.add_argument("--log-steps", action="store_true", help="write OUT/log-RANK.jsonl")
     train(parser.parse_args(), join_job())
     dist.barrier()  # No rank exits before the checkpoint is written.
     dist.destroy_process_group()

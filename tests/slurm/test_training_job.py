@@ -22,7 +22,7 @@ TINY = [
     "--width=8",
     "--layers=1",
     "--save-every=1000000",
-    "--log",
+    "--log-steps",
 ]
 
 

@@ -5,6 +5,7 @@ import json
 import math
 import os
 import random
+import re
 import runpy
 import shutil
 import signal
@@ -16,11 +17,12 @@ from pathlib import Path
 import pytest
 from trainer_kit import LOOPBACK, STEP, VOCAB, torch
 
+import needs
 from ports import free_port
 from tokenlane.checkpoint import Checkpoint
 
 SCRIPT = Path(__file__).parents[2] / "examples" / "train.py"
-TINY = f"--vocab-size {VOCAB} --seq-len 8 --width 16 --layers 1 --global-batch-size {STEP} --log"
+TINY = f"--vocab-size {VOCAB} --seq-len 8 --width 16 --layers 1 --global-batch-size {STEP}"
 ENDLESS = 10**9
 
 
@@ -29,7 +31,7 @@ def running(corpus, out, ranks, steps, *more):
     """Under torchrun, or alone if `ranks` is None."""
     launcher = ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
     launcher += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
-    options = [*TINY.split(), f"--steps={steps}", "--save-every=4", *more]
+    options = [*TINY.split(), f"--steps={steps}", "--save-every=4", "--log-steps", *more]
     command = [sys.executable, *(launcher if ranks else []), SCRIPT, corpus, out, *options]
     with subprocess.Popen(command, env=os.environ | LOOPBACK) as job:
         try:
@@ -148,3 +150,13 @@ def test_the_examples_model_keeps_documents_apart():
     packed = model(torch.tensor([[5, 6, 7, 8, 9]]), torch.tensor([[0, 1, 0, 1, 2]]))
     alone = model(torch.tensor([[7, 8]]), torch.tensor([[0, 1]]))
     torch.testing.assert_close(packed[:, 2:4], alone)
+
+
+@pytest.mark.parametrize("script", sorted(SCRIPT.parent.glob("*.py")), ids=lambda it: it.name)
+def test_torchrun_takes_no_flag_of_an_example_for_its_own(script):
+    """Some Pythons match abbreviations even among the script's arguments, so ask before it too."""
+    parser = needs.module("torch.distributed.run").get_args_parser()
+    flags = re.findall(r'add_argument\(\s*"(--[\w-]+)', script.read_text())
+    assert "--steps" in flags
+    assert parser.parse_args([script.name, *flags]).training_script_args == flags
+    assert parser.parse_known_args([*flags, script.name])[1] == flags
