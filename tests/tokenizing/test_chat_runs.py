@@ -66,6 +66,11 @@ def test_a_run_goes_on_only_with_its_own_template_and_targets(desk, source):
             desk.tokenize(source, **SMALL | change)
 
 
+def test_the_index_has_the_text_of_the_template_that_was_used(desk, source):
+    desk.tokenize(source, chat=True, chat_template=desk.write("t.jinja", TEMPLATES["opens"]))
+    assert index_of(desk.out)["chat"]["template"] == TEMPLATES["opens"]
+
+
 def test_a_run_keeps_the_date_on_which_it_began(desk, source):
     chat_model(desk.folder, "{{ strftime_now('%d %b %Y') }}" + TEMPLATES["chatml"])
     desk.tokenize(source, part=(0, 2), **SMALL)

@@ -38,10 +38,11 @@ class ChatModel:
     eos: int | None
     date: str
 
-    def recorded(self) -> dict[str, str | None]:
-        """Its entry in index.json."""
+    def recorded(self) -> dict[str, object]:
+        """Its entry in index.json. `template` is as a tokenizer's `chat_template` holds it."""
         dated = any("strftime_now" in source for source in self.templates.values())
         return {
+            "template": self.templates if len(self.templates) > 1 else self.templates["default"],
             "template_sha256": _sha256(json.dumps([self.templates, self.named_tokens])),
             "tokenizer_sha256": _sha256(self.definition),
             "date": self.date if dated else None,
