@@ -86,24 +86,24 @@ def test_a_resume_keeps_the_cap_unless_it_is_changed(tmp_path):
 @pytest.mark.parametrize("other", [{"packing": "concat"}, {"lookahead": True}], ids=str)
 def test_fixed_cuts_are_refused(tmp_path, other):
     write_folder(tmp_path)
-    with pytest.raises(ConfigError, match='max_documents=4 cannot hold. Give packing="best_fit"'):
+    with pytest.raises(ConfigError, match=r'max_documents=4 cannot hold. Give packing="best_fit"'):
         Loader(tmp_path, 16, 2, max_documents=4, **other)
 
 
 def test_a_run_that_began_with_concat_must_be_told_to_change(tmp_path):
     write_folder(tmp_path)
     state = Loader(tmp_path, 16, 2).checkpoint()
-    with pytest.raises(CheckpointError, match='checkpoint.*Give packing="best_fit"'):
+    with pytest.raises(CheckpointError, match=r'checkpoint.*Give packing="best_fit"'):
         Loader(tmp_path, 16, 2, max_documents=4).resume(state, allow_changes=True)
 
 
 def test_rows_that_are_packed_already_keep_the_cap_or_are_refused(tmp_path):
     columns = {"input_ids": [[1, 2, 3, 4]] * 8, "seq_lengths": [[2, 2]] * 7 + [[1, 1, 2]]}
     path = write(tmp_path / "a.parquet", columns)
-    with pytest.raises(ConfigError, match='packed already.*give packing="rows"'):
+    with pytest.raises(ConfigError, match=r'packed already.*give packing="rows"'):
         Loader(path, 8, 2, max_documents=3)
     assert most_pieces(Loader(path, 8, 2, max_documents=3, packing="rows", repeat=False)) == 3
-    with pytest.raises(DataError, match="row 7 of the file.*max_documents=2"):
+    with pytest.raises(DataError, match=r"row 7 of the file.*max_documents=2"):
         take(Loader(path, 8, 2, max_documents=2, packing="rows"), 4)
 
 
