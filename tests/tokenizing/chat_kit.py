@@ -1,8 +1,12 @@
 """Small chat templates of the usual kinds, and ways to read ids and labels back as text."""
 
+import csv
+import io
 import itertools
 import json
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 from text_kit import byte_tokenizer, table_of
 
 SPECIAL = {256: "<s>", 257: "</s>", 258: "<|start|>", 259: "<|end|>", 260: "<|call|>"}
@@ -92,6 +96,23 @@ def lines(*records):
     """JSON Lines, in which a list stands for a record's messages."""
     whole = ({"messages": it} if isinstance(it, list) else it for it in records)
     return "".join(json.dumps(record) + "\n" for record in whole)
+
+
+FORMATS = ["jsonl", "json", "csv", "parquet"]
+
+
+def save(desk, format, *records):
+    name = f"a.{format}"
+    if format == "parquet":
+        pq.write_table(pa.Table.from_pylist(records), desk.folder / name)
+        return desk.folder / name
+    if format == "csv":
+        rows = [
+            [it if isinstance(it, str) else json.dumps(it) for it in r.values()] for r in records
+        ]
+        csv.writer(text := io.StringIO(), delimiter=";").writerows([records[0], *rows])
+        return desk.write(name, "\ufeff" + text.getvalue())
+    return desk.write(name, json.dumps(records, indent=1) if format == "json" else lines(*records))
 
 
 def spell(ids):

@@ -1,13 +1,11 @@
 """Every layout of a conversation, in every format, and the mistakes that people make with them."""
 
-import csv
-import io
 import json
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from chat_kit import TEMPLATES, assistant, calling, lines, system, tool, user
+from chat_kit import FORMATS, TEMPLATES, assistant, calling, lines, save, shown, system, tool, user
 from text_kit import index_of, table_of
 
 from tokenlane import ConfigError, DataError
@@ -34,21 +32,6 @@ LAYOUTS = {
     "alpaca": {"system": "S", "instruction": 'Say "é",', "input": "now", "output": "語"},
     "no input": {"system": "S", "instruction": ASKED, "input": "", "output": "語"},
 }
-FORMATS = ["jsonl", "json", "csv", "parquet"]
-
-
-def save(desk, format, *records):
-    name = f"a.{format}"
-    if format == "parquet":
-        pq.write_table(pa.Table.from_pylist(records), desk.folder / name)
-        return desk.folder / name
-    if format == "csv":
-        rows = [
-            [it if isinstance(it, str) else json.dumps(it) for it in r.values()] for r in records
-        ]
-        csv.writer(text := io.StringIO(), delimiter=";").writerows([records[0], *rows])
-        return desk.write(name, "\ufeff" + text.getvalue())
-    return desk.write(name, json.dumps(records, indent=1) if format == "json" else lines(*records))
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -149,14 +132,14 @@ def test_another_column_is_named_and_kept_ones_follow_the_good_records(desk, cha
         ({"messages": str(TALK)}, "as Python prints it"),
         ({"prompt": str([{"content": "q", "role": "user"}]), "completion": "a"}, "Python prints"),
         ({"messages": [7]}, "message 1 is 7, not a JSON object"),
-        ([{"role": "bot", "content": "a"}], 'the role "bot"'),
-        ([{"role": "user", "text": "q"}], r'no "content", only \["role", "text"\]'),
+        ([{"role": "cat", "content": "a"}], 'the role "cat"'),
+        ([{"role": "user", "says": "q"}], r'no "content", only \["role", "says"\]'),
         ([user("q"), assistant(None)], "content of message 2 is null"),
         ([user([{"type": "image"}]), assistant("a")], "image"),
         ([user("q"), assistant("", tool_calls=[{}])], 'no "name"'),
         ([user("q"), assistant("a", weight=0.5)], "only 0 and 1"),
         ({"prompt": None, "completion": "a"}, "the prompt is missing"),
-        ({"instruction": "q", "output": 7}, '"output" is 7, not a string'),
+        ({"instruction": "q", "output": True}, '"output" is true, not a string'),
         ({"instruction": "q", "output": "a", "history": ["x"]}, "pairs"),
         ({"system": "other", "messages": TALK}, "two system turns"),
         ({"messages": json.dumps([user("\ud83d"), assistant("a")])}, "half of a UTF-16 pair"),
@@ -169,9 +152,12 @@ def test_a_bad_record_is_located_and_explained(chat, record, cause):
 
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize("layout", ["messages", "sharegpt", "strings", "alpaca"])
-def test_chat_records_without_the_switch_say_so(desk, layout, format):
-    with pytest.raises(DataError, match="chat records, so add --chat"):
-        desk.tokenize(save(desk, format, LAYOUTS[layout]))
+def test_records_that_need_the_template_get_it_unasked(desk, chat, layout, format):
+    source = save(desk, format, LAYOUTS[layout])
+    expected, out = chat(source), desk.folder / "unasked"
+    for already_finished in (False, True):
+        assert desk.tokenize(source, out).already_finished == already_finished
+    assert shown(out) == expected
 
 
 @pytest.mark.parametrize("format", ["jsonl", "parquet"])
@@ -184,11 +170,11 @@ def test_messages_named_as_the_text_say_so_too(desk, format):
     ("settings", "message"),
     [
         ({"train_on": "user"}, "--train-on"),
-        ({"chat": False, "train_on": "last"}, "add --chat"),
+        ({"chat": False, "text_column": "text", "train_on": "last"}, "add --chat"),
         ({"eos": "</s>"}, "leave --eos out"),
         ({"format": "npy"}, "hold no labels"),
         ({"keep": ["labels"]}, 'not "input_ids" or "labels"'),
-        ({"literal_special_tokens": "text"}, "leave it out"),
+        ({"kind": "text"}, "has no turns"),
         ({"input_format": "text"}, "has no turns"),
         ({"chat_template": "absent.jinja"}, "--chat-template cannot be read"),
     ],

@@ -60,7 +60,7 @@ def test_a_run_goes_on_only_with_its_own_template_and_targets(desk, source):
     for change, message in [
         ({"train_on": "all"}, '--train-on was "assistant" and is now "all"'),
         ({"chat_template": other}, "the chat template's SHA-256 was"),
-        ({"chat": False}, "begun with --chat"),
+        ({"chat": False, "kind": "text"}, "begun with --chat"),
     ]:
         with pytest.raises(tokenlane.ConfigError, match=message):
             desk.tokenize(source, **SMALL | change)

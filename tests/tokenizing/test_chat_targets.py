@@ -52,10 +52,10 @@ def random_talks(count, words):
         ),
         (
             "strips",
-            "<|start|>system\nS<|end|>\n<|start|>user\nq <|end|>\n<|start|>assistant\n«a\n<|end|>»"
+            "<|start|>system\nS<|end|>\n<|start|>user\nq <|end|>\n<|start|>assistant\na\n<|end|>"
             "\n<|start|>user\né<|end|>\n<|start|>assistant\n«<think></think>語<|end|>»\n",
         ),
-        ("opens", "<s>User:SUser:q Bot:« a\n</s>»User:éBot:«語</s>»"),
+        ("opens", "<s>User:SUser:q Bot: a\n</s>User:éBot:«語</s>»"),
         ("folds", "<s>[INST] q [/INST]« <think>r</think> a </s>»<s>[INST] S: é [/INST]« 語 </s>»"),
         (
             "three ends",
@@ -67,7 +67,7 @@ def random_talks(count, words):
 def test_the_targets_are_the_answers_as_the_template_wrote_them(desk, chat, template, expected):
     assert chat(lines(TALK), template) == [expected]
     assert ids_of(desk.out) == [load(desk.folder).apply_chat_template(TALK)["input_ids"]]
-    only_last = expected.replace("«", "", 1).replace("»", "", 1)
+    only_last = re.sub("«([^»]*)»(?=.*«)", r"\1", expected, flags=re.DOTALL)
     assert chat(lines(TALK), train_on="last") == [only_last]
     assert chat(lines(TALK), train_on="all") == [f"«{re.sub('[«»]', '', expected)}»"]
 
@@ -104,7 +104,7 @@ def test_a_tool_call_is_a_target_and_its_result_is_not(desk, chat, template, end
 def test_an_answer_may_come_first_twice_in_a_row_or_after_no_text(chat):
     talk = [assistant("a"), user(""), assistant("b"), assistant(""), tool({"x": 1}), assistant("c")]
     [text] = chat(lines(talk))
-    assert re.findall("«(.*?)<.end.>»", text) == ["a", "b", "", "c"]
+    assert re.findall("«(.*?)<.end.>»", text) == ["a", "b", "c"]
 
 
 def test_what_the_generation_prompt_gives_is_no_target(chat):
@@ -139,7 +139,7 @@ def test_a_template_that_refuses_or_garbles_a_form_of_message_gets_the_plainest(
         ("chatml", [user("q")], "no answer"),
         ("chatml", [user("q"), calling("f", {"x": "<|end|>"})], "spells the end-of-turn token"),
         ("three ends", [user("q"), calling("f", ["<|start|>assistant:"]), USE[3]], "exactly one"),
-        (CALLS_ALONE + "{{ messages[-1].content }}", SAYS_AND_CALLS, "not written with its tool"),
+        (CALLS_ALONE + "{{ messages[-1].content }}", SAYS_AND_CALLS, "not written in its own"),
         (
             TEMPLATES["chatml"] + "{% if messages[-1].content.endswith('?') %}!{% endif %}",
             [user("q"), assistant("a?")],
@@ -151,7 +151,7 @@ def test_targets_that_cannot_be_proved_make_a_bad_record(desk, chat, template, t
     records = lines(TALK[3:], talk, TALK[3:])
     with pytest.raises(DataError, match=f"a.jsonl, line 2: .*{cause}.*--skip-bad"):
         chat(records, template, literal_special_tokens="id")
-    assert len(chat(records, skip_bad=True)) == 2
+    assert len(chat(records, skip_bad=True, literal_special_tokens="id")) == 2
     assert json.loads((desk.out / "index.json").read_text())["skipped"] == {"empty": 0, "bad": 1}
 
 
@@ -166,7 +166,7 @@ def test_targets_that_cannot_be_proved_make_a_bad_record(desk, chat, template, t
         ("marked", {"messages": TALK, "tools": TOOLS}, "leaves out the tools"),
         (TEMPLATES["chatml"].replace("in messages", "in messages[-4:]"), TALK, "the system turn"),
         (TEMPLATES["opens"].replace("{{ eos_token }}", ""), TALK, "no token to stop at"),
-        ("chatml", [user("q"), assistant([{"type": "why"}, {"text": "a"}])], "as Python prints"),
+        (TEMPLATES["chatml"].replace("or ''", "[:3] ~ message.content[4:]"), TALK, "changes an"),
         (CALLS_ALONE, SAYS_AND_CALLS, "leaves out the text beside a tool call"),
     ],
 )
@@ -195,11 +195,6 @@ def test_a_run_begun_in_version_2_goes_on_as_its_template_writes(desk, chat):
     path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 2}))
     assert desk.tokenize(source, **job).finished
     assert ids_of(desk.out) == load(desk.folder).apply_chat_template(talks)["input_ids"]
-
-
-def test_a_message_that_spells_a_special_token_is_a_bad_record(chat):
-    with pytest.raises(DataError, match=r"line 1: it spells .* </s>.*--literal-special-tokens id"):
-        chat(lines([user("</s>"), assistant("a")]), lenient=True)
 
 
 def test_the_last_answer_ends_in_the_tag_that_ends_the_others(chat):

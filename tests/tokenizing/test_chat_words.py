@@ -6,7 +6,7 @@ import random
 import pytest
 
 import needs
-from tokenlane.pretokenize._encode import conversations
+from tokenlane.pretokenize._encode import words
 
 PIECES = [
     *" \n\r\t\xa0\u2003\u180e\x1c\x85.'sS1é\u0301語🙂",
@@ -36,8 +36,8 @@ def trained(kind):
     tokenizer = library.Tokenizer(library.models.BPE())
     tokenizer.pre_tokenizer = {
         "digits": steps.Sequence([steps.Digits(True), gpt2]),
-        "llama": split(conversations._KNOWN_PATTERNS[0]["Regex"]),
-        "qwen": split(conversations._KNOWN_PATTERNS[1]["Regex"]),
+        "llama": split(words._KNOWN_PATTERNS[0]["Regex"]),
+        "qwen": split(words._KNOWN_PATTERNS[1]["Regex"]),
         "lines": split(r"[^\n]+"),
         "metaspace": steps.Metaspace(prepend_scheme="first", split=False),
     }.get(kind, gpt2)
@@ -60,10 +60,10 @@ CUT = ["gpt2", "digits", "llama", "qwen"]
     "kind", [*CUT, "lines", "metaspace", "prefix", "strip", "rstrip", "spaced"]
 )
 def test_words_give_what_the_whole_text_gives(kind, monkeypatch):
-    monkeypatch.setattr(conversations, "_MOST_WORDS", 100)
+    monkeypatch.setattr(words, "_MOST_WORDS", 100)
     tokenizer, rng = trained(kind), random.Random(1)
-    assert conversations.splits_at_spaces(json.loads(tokenizer.to_str())) == (kind in CUT)
-    known = conversations.Words(tokenizer, tokenizer.to_str())
+    assert words.splits_at_spaces(json.loads(tokenizer.to_str())) == (kind in CUT)
+    known = words.Words(tokenizer, tokenizer.to_str())
     for _ in range(300):
         text = f"the{text_of(rng, 40)}"
         start, stop = sorted(rng.sample(range(len(text) + 1), 2))

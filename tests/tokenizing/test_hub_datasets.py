@@ -211,7 +211,12 @@ def test_offline_a_tokenizer_cached_without_its_config_is_refused(desk, hub, mon
         (URL + "@v1", {"revision": "v2"}, ConfigError, "disagree"),
         (URL + "s", {}, StorageError, "Repository Not Found.*hf auth login"),
         ("hf://org/web", {}, ConfigError, "write hf://datasets/org/name"),
-        (URL, {"tokenizer": "org/absent"}, StorageError, "tokenizer.json of org/absent"),
+        (
+            URL,
+            {"tokenizer": "org/absent", "config": "de"},
+            StorageError,
+            "tokenizer.json of org/absent",
+        ),
     ],
 )
 def test_a_wrong_choice_says_what_there_is(desk, hub, url, choice, error, message):

@@ -51,9 +51,9 @@ def test_an_unfinished_run_goes_on_from_its_saves(tmp_path, name):
     assert ids_of(out) == ids_of(FOLDER / "first-parquet")
 
 
-def test_a_plan_is_written_in_version_3_and_its_index_in_version_1(desk):
+def test_a_plan_is_written_in_version_4_and_its_index_in_version_1(desk):
     source = desk.write("a.csv", "text\n" + "some words\n" * 900)
     desk.tokenize(source, shard_size=3000, part=(0, 2))
-    assert json.loads((desk.out / "_unfinished/plan.json").read_text())["version"] == 3
+    assert json.loads((desk.out / "_unfinished/plan.json").read_text())["version"] == 4
     assert desk.tokenize(source, shard_size=3000).finished
     assert json.loads((desk.out / "index.json").read_text())["version"] == 1

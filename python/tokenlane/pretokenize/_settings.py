@@ -21,12 +21,18 @@ TextUnit = Literal["line", "paragraph", "file"]
 CsvQuotes = Literal["parse", "keep"]
 LiteralSpecialTokens = Literal["id", "text"]
 Engine = Literal["tokenizers", "gigatoken"]
+RecordKind = Literal["text", "sft", "pairs"]
 TrainOn = Literal["assistant", "last", "all"]
 OutputFormat = Literal["parquet", "npy"]
 Dtype = Literal["uint8", "uint16", "uint32", "int16", "int32", "int64"]
 
 IDS_COLUMN = "input_ids"
 LABELS_COLUMN = "labels"
+PAIR_COLUMNS = ("prompt_ids", "chosen_ids", "rejected_ids")
+ORIGIN = ("input_file", "input_line")
+RULES = (
+    4  # The version of plan.json. A run keeps the rules for records of the one that it began in.
+)
 AS_STRING = ":string"
 _IMPLIED = {"text_unit": "line", "csv_quotes": "parse", "train_on": "assistant"}
 # What these settings were in a run that did not record them.
@@ -74,6 +80,8 @@ def _check_keep(name: str, keep: Any) -> list[str]:
 
 
 def _token(text: str) -> str | int:
+    if text.lower() in ("none", "false"):
+        return False
     return int(text) if re.fullmatch("-?[0-9]+", text) else text
 
 
@@ -103,7 +111,8 @@ class TokenizeSpec(Spec):
     bos: str | int | None = setting("Tokenizer", _TOKEN, default=None)
     """A token or an id that begins every document, once."""
     eos: str | int | None = setting("Tokenizer", _TOKEN, default=None)
-    """A token or an id that ends every document, once."""
+    """A token or an id that ends every document, once. By default the tokenizer's EOS. False, or
+    "none" as a flag, adds none."""
     add_special_tokens: bool = setting(
         "Tokenizer", kinds.BOOLEAN, default=True, flag="special-tokens"
     )
@@ -112,17 +121,28 @@ class TokenizeSpec(Spec):
         "Tokenizer", kinds.choice(LiteralSpecialTokens), default=None, fixes_order=True
     )
     """What a special token's spelling in a text becomes: its "id", or ordinary "text". By default
-    it is text, but for a document's own BOS and EOS. In a conversation it makes a bad record."""
+    it is text, but for a document's own BOS and EOS."""
 
+    kind: RecordKind | None = setting(
+        "Conversations",
+        kinds.choice(RecordKind),
+        default=None,
+        fixes_order=lambda spec: spec.kind != "text",
+    )
+    """What a record is: a "text"; for "sft", a conversation, or a prompt and its completion; or one
+    of the "pairs" of a chosen and a rejected answer. By default the first records tell."""
     chat: bool = setting("Conversations", kinds.BOOLEAN, default=False)
-    """Whether the records are conversations, to be tokenized as transformers' `apply_chat_template`
-    does. The shards then have a column `labels` too."""
+    """Whether to tokenize as transformers' `apply_chat_template` does. Messages always are, so this
+    is for a prompt and completions that are strings."""
     chat_template: Converted[PathName | None, str | None] = setting(
         "Conversations", _PATH, default=None
     )
     """A Jinja file, in place of the model's."""
     train_on: TrainOn | None = setting(
-        "Conversations", kinds.choice(TrainOn), default=None, fixes_order=lambda spec: spec.chat
+        "Conversations",
+        kinds.choice(TrainOn),
+        default=None,
+        fixes_order=lambda spec: spec.kind == "sft",
     )
     """The targets: the turns of the "assistant" (the default), its "last", or "all" tokens."""
 
@@ -149,7 +169,7 @@ class TokenizeSpec(Spec):
     files: str | None = setting("Input", _text("GLOB", "one glob"), default=None)
     """A glob that picks among the files of each folder or Hub dataset."""
     skip_bad: bool = setting("Input", kinds.BOOLEAN, default=False)
-    """Count bad records and go on, instead of stopping."""
+    """Go on past bad records, and list them in the output's `_bad_records.jsonl`."""
     lenient: bool = setting("Input", kinds.BOOLEAN, default=False)
     """Take a record though its tokens may leave out or garble a part of it."""
     allow_missing: bool = setting("Input", kinds.BOOLEAN, default=False)
@@ -211,17 +231,17 @@ class TokenizeSpec(Spec):
         if not any(map(is_on_hub, self.source)):
             for_hub = ["config", "split", "revision", "cache_dir"]
             self._refuse(for_hub, "{} applies only to hf://datasets/ inputs; leave it out.")
+        if self.chat_template is not None:
+            object.__setattr__(self, "chat", True)
         if self.chat:
             ends = ["bos", "eos"]
-            self._refuse(ends, "with --chat the template places the special tokens; leave {} out.")
-        else:
-            for_chat = ["chat_template", "train_on"]
-            self._refuse(for_chat, "{} applies only to conversations; add --chat.")
-        if self.chat and self.spellings_as_text:
-            raise ConfigError(
-                "--literal-special-tokens text would spoil the chat template's own tokens; "
-                "leave it out with --chat."
-            )
+            self._refuse(ends, "the chat template places the special tokens; leave {} out.")
+        if self.kind == "text" and self.chat:
+            raise ConfigError("a text has no turns for a chat template; drop --kind or --chat.")
+        if self.kind in ("text", "pairs"):
+            self._refuse(["train_on"], "{} applies only to conversations; add --chat, or drop it.")
+        if self.kind == "pairs":
+            self._refuse(["text_column"], "a pair's columns go by their names; leave {} out.")
         if self.engine == "gigatoken" and (self.chat or self.spellings_as_text):
             flag = "--chat" if self.chat else "--literal-special-tokens text"
             raise ConfigError(f"gigatoken cannot do what {flag} needs. Leave --engine out.")
@@ -235,9 +255,9 @@ class TokenizeSpec(Spec):
     def _check_columns(self) -> None:
         if self.format == "npy" and self.keep:
             raise ConfigError("npy shards hold only ids; drop --keep, or use --format parquet.")
-        if self.format == "npy" and self.chat:
-            raise ConfigError("npy shards hold no labels; with --chat, use --format parquet.")
-        written = [IDS_COLUMN, LABELS_COLUMN] if self.chat else [IDS_COLUMN]
+        if self.format == "npy" and self.kind in ("sft", "pairs"):
+            raise ConfigError("npy shards hold no labels and no pairs; use --format parquet.")
+        written = [*self.written_columns, *ORIGIN * (self.kind in ("sft", "pairs"))]
         for name in self.kept_names:
             if not name or [*written, *self.kept_names].count(name) > 1:
                 taken = " or ".join(f'"{column}"' for column in written)
@@ -247,8 +267,15 @@ class TokenizeSpec(Spec):
 
     @property
     def column(self) -> str:
-        """The text's. Empty if conversations are found by their layout."""
-        return ("" if self.chat else "text") if self.text_column is None else self.text_column
+        """The text's. Empty if examples are found by their layout."""
+        usual = "text" if self.kind == "text" else ""
+        return usual if self.text_column is None else self.text_column
+
+    @property
+    def written_columns(self) -> Sequence[str]:
+        """Those with a value for each token."""
+        by_kind = {"sft": (IDS_COLUMN, LABELS_COLUMN), "pairs": PAIR_COLUMNS}
+        return by_kind.get(self.kind or "", [IDS_COLUMN])
 
     @property
     def kept_names(self) -> list[str]:

@@ -61,10 +61,11 @@ def open_chat_model(spec: TokenizeSpec, file: Path, date: str) -> ChatModel:
     model = ChatModel(**load(spec.tokenizer, str(file)), date=date)
     if given is not None:
         return replace(model, templates={"default": given})
-    if "default" not in model.templates:
+    if spec.chat and "default" not in model.templates:
         raise ConfigError(
             f"the tokenizer {spec.tokenizer} has no chat template. Give that of an "
-            "instruction-tuned model, or pass --chat-template FILE."
+            "instruction-tuned model, or pass --chat-template FILE. To read one column as plain "
+            "text, name it as --text-column."
         )
     return model
 

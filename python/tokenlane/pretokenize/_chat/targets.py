@@ -11,26 +11,14 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from tokenlane.pretokenize._chat.conversation import (
-    Conversation,
-    function_of,
-    in_plainest_form,
-    mended,
-)
-from tokenlane.pretokenize._chat.template import Message, Template
+from tokenlane.pretokenize._chat.conversation import Conversation
+from tokenlane.pretokenize._chat.messages import Message, function_of, texts_of
+from tokenlane.pretokenize._chat.template import Template
 from tokenlane.pretokenize._read.records import BadRecordError
-from tokenlane.pretokenize._settings import TrainOn
 
 _MARK = "7~0~3~{}~9~1"  # No filter changes these characters.
 _MARKS = re.compile(_MARK.format(r"(\d{1,9})"))
-
-
-class Rendered(NamedTuple):
-    """`targets` are ranges of the text's characters. `losses` say what the template spoilt."""
-
-    text: str
-    targets: list[tuple[int, int]]
-    losses: list[str]
+GARBLES = "writes a part of a message in quotes, or as Python prints it"
 
 
 class _Mark(NamedTuple):
@@ -38,70 +26,88 @@ class _Mark(NamedTuple):
     at: int
 
 
-def render(
-    conversation: Conversation, template: Template, train_on: TrainOn | None, *, mends: bool
-) -> Rendered:
-    """Raises `BadRecordError` if the template refuses it or the targets cannot be proved."""
-    messages, answers, tools, _ = conversation
-    try:
-        text = template.render(messages, tools)
-    except BadRecordError:
-        messages = list(map(in_plainest_form, messages))
-        text = template.render(messages, tools)
-    if mends and _is_garbled(messages, text):
-        messages = list(map(mended, messages))
-        text = template.render(messages, tools)
-    marked = [_marked(message, _MARK.format(number)) for number, message in enumerate(messages)]
-    parts = _MARKS.split(template.render(marked, tools))
-    marks, at = [], 0
-    for before, number in zip(parts[::2], parts[1::2], strict=False):
-        at += len(before)
-        marks.append(_Mark(int(number), at))
+class Rendering:
+    """One conversation in one template. What cannot be proved raises `BadRecordError`.
 
-    def is_ignored(number: int) -> bool:
+    Attributes:
+        losses: What the template spoils, each as the end of "the chat template ...".
+    """
+
+    def __init__(self, conversation: Conversation, template: Template) -> None:
+        self.conversation, self._template = conversation, template
+        messages, _, tools, _ = conversation
+        self.text = template.render(messages, tools)
+        marked = [_marked(message, _MARK.format(number)) for number, message in enumerate(messages)]
+        numbered = enumerate(tools or (), len(messages))
+        marked_tools = [_marked_tool(tool, _MARK.format(number)) for number, tool in numbered]
+        parts = _MARKS.split(template.render(marked, marked_tools or None))
+        self._is_exact = "".join(parts[::2]) == self.text
+        self._marks: list[_Mark] = []
+        at, shown = 0, {*map(int, parts[1::2])}
+        for before, number in zip(parts[::2], map(int, parts[1::2]), strict=False):
+            at += len(before)
+            if number < len(messages):
+                self._marks.append(_Mark(number, at))
+        self._places = {it.message: place for place, it in reversed([*enumerate(self._marks)])}
+
+        self.losses = list(_left_out(messages, self.text))
+        if not shown.issuperset(range(len(messages), len(messages) + len(marked_tools))):
+            self.losses.append("leaves out the tools")
+        for number, message in enumerate(messages):
+            if number not in shown and (marked[number] is not message or self._ignores(number)):
+                if message["role"] != "system":
+                    what = "a tool call in " if "tool_calls" in message else ""
+                    raise BadRecordError(
+                        f"the chat template leaves out {what}message {number + 1} "
+                        f"({message['role']}); pass one that writes it as --chat-template"
+                    )
+                self.losses.append("leaves out the system turn")
+
+    def _ignores(self, number: int) -> bool:
         """For content that bears no mark, such as a tool's object. One such is tried."""
+        messages, _, tools, _ = self.conversation
         if number != next((n for n, it in enumerate(messages) if _is_object(it)), None):
             return False
         other = [*messages[:number], messages[number] | {"content": _MARK}, *messages[number + 1 :]]
-        return template.render(other, tools) == text
+        return self._template.render(other, tools) == self.text
 
-    losses = list(_left_out(messages, tools, text))
-    shown = {mark.message for mark in marks}
-    for number, message in enumerate(messages):
-        if number not in shown and (marked[number] is not message or is_ignored(number)):
-            if message["role"] != "system":
-                what = "a tool call in " if "tool_calls" in message else ""
-                raise BadRecordError(
-                    f"the chat template leaves out {what}message {number + 1} "
-                    f"({message['role']}); pass one that writes it as --chat-template"
-                )
-            losses.append(_loss("leaves out the system turn"))
-    if train_on == "all":
-        return Rendered(text, [(0, len(text))], losses)
+    def turn(self, number: int) -> tuple[int, int]:
+        """The characters of an answer, as the model would write it."""
+        messages, own = self.conversation.messages, self._place_of(number)
+        start = _start(self.text, messages, self._marks, own, self._template)
+        if (end := self._end(own)) is None:
+            if "tool_calls" in messages[number]:
+                raise _unproved(f"no end-of-turn token follows the call in message {number + 1}")
+            self.losses.append("ends an answer with no token to stop at")
+            end = self._marks[own].at
+        said = _answer_in(messages[number])
+        if said and not all(it in self.text[start:end] for it in said) and said[0] in self.text:
+            raise _unproved(f"the text of message {number + 1} is not written in its own turn")
+        return start, end
 
-    if not answers:
-        raise BadRecordError("it has no answer of the assistant's to train on")
-    if "".join(parts[::2]) != text:
-        raise _unproved("the chat template's text depends on how a message ends")
-    targets = []
-    for number in answers[-1:] if train_on == "last" else answers:
-        if number not in shown:
-            raise _unproved(f"message {number + 1} has no text")
-        own = next(place for place, mark in enumerate(marks) if mark.message == number)
-        start = _start(text, messages, marks, own, template)
-        if (end := _end(text, messages, marks, own, template)) is None:
-            end = marks[own].at
-            # In GLM's, only the next turn's tag ends an answer, and the model stops at that.
-            if mends and len(template.ends) == 1 and not text[end:].strip():
-                text += min(template.ends)
-                end = len(text)
+    def close(self) -> None:
+        """In GLM's template only the next turn's tag ends an answer. Give the last one its tag."""
+        number, template = len(self.conversation.messages) - 1, self._template
+        last = self.conversation.messages[number]
+        if last["role"] != "assistant" or number not in self._places or not self._is_exact:
+            return
+        if self._end(own := self._places[number]) is None:
+            calls = "tool_calls" in last
+            ends = (calls and template.ends_of_calls - template.ends) or template.ends
+            if len(ends) == 1 and (calls or not self.text[self._marks[own].at :].strip()):
+                self.text += min(ends)
             else:
-                losses.append(_loss("ends an answer with no token to stop at"))
-        said = _beside_calls(messages[number])
-        if said not in text[start:end] and said in text:
-            raise _unproved(f"the text of message {number + 1} is not written with its tool call")
-        targets.append((start, end))
-    return Rendered(text, targets, losses)
+                self.losses.append("ends an answer with no token to stop at")
+
+    def _end(self, own: int) -> int | None:
+        return _end(self.text, self.conversation.messages, self._marks, own, self._template)
+
+    def _place_of(self, number: int) -> int:
+        if not self._is_exact:
+            raise _unproved("the chat template's text depends on how a message ends")
+        if number not in self._places:
+            raise _unproved(f"message {number + 1} has no text")
+        return self._places[number]
 
 
 def _unproved(cause: str) -> BadRecordError:
@@ -111,10 +117,7 @@ def _unproved(cause: str) -> BadRecordError:
 def _marked(message: Message, mark: str) -> Message:
     """With the mark on its last call's name, or else on its text. Itself if it has neither."""
     if calls := message.get("tool_calls"):
-        function = function_of(calls[-1])
-        function = function | {"name": function["name"] + mark}
-        last = calls[-1] | {"function": function} if "function" in calls[-1] else function
-        return message | {"tool_calls": [*calls[:-1], last]}
+        return message | {"tool_calls": [*calls[:-1], _with_mark_on("name", calls[-1], mark)]}
     content = message["content"]
     if isinstance(content, str) and (content.strip() or message["role"] == "assistant"):
         return message | {"content": _ending_in(mark, content)}
@@ -122,6 +125,16 @@ def _marked(message: Message, mark: str) -> Message:
         case [*parts, {"text": str(text)} as part] if text.strip():
             return message | {"content": [*parts, part | {"text": _ending_in(mark, text)}]}
     return message
+
+
+def _marked_tool(tool: dict[str, Any], mark: str) -> dict[str, Any]:
+    has_words = isinstance(words := function_of(tool).get("description"), str) and words.strip()
+    return _with_mark_on("description" if has_words else "name", tool, mark)
+
+
+def _with_mark_on(field: str, call: dict[str, Any], mark: str) -> dict[str, Any]:
+    function = function_of(call) | {field: _ending_in(mark, function_of(call)[field])}
+    return call | {"function": function} if "function" in call else function
 
 
 def _is_object(message: Message) -> bool:
@@ -159,50 +172,40 @@ def _end(
     calls = messages[number].get("tool_calls")
     ends = template.ends_of_calls if calls else template.ends
     found = [at + len(end) for end in ends if (at := text.find(end, start, stop)) >= 0]
-    if calls and not found:
-        raise _unproved(f"no end-of-turn token follows the tool call in message {number + 1}")
     if calls and any(end in json.dumps(calls[-1], ensure_ascii=False) for end in ends):
         raise _unproved(f"the tool call in message {number + 1} spells the end-of-turn token")
     return min(found, default=None)
 
 
-def _loss(what: str) -> str:
-    return f"the chat template {what}; pass another as --chat-template"
+def _left_out(messages: list[Message], text: str) -> Iterator[str]:
+    """Of what bears no mark."""
 
+    def lacks(words: str) -> bool:
+        return words not in text and json.dumps(words, ensure_ascii=False)[1:-1] not in text
 
-def _left_out(
-    messages: list[Message], tools: list[dict[str, Any]] | None, text: str
-) -> Iterator[str]:
-    if tools and function_of(tools[0])["name"] not in text:
-        yield _loss("leaves out the tools")
-    if _reasoning(messages[-1]) not in text:
-        yield _loss("leaves out the last answer's reasoning")
-    if any(_beside_calls(it) not in text for it in messages):
-        yield _loss("leaves out the text beside a tool call")
-    if _is_garbled(messages, text):
-        yield _loss("writes a message's parts as Python prints them")
-
-
-def _is_garbled(messages: list[Message], text: str) -> bool:
-    """Whether it has arguments that are JSON text in quotes, or content as Python prints it."""
-    quoted = []
     for message in messages:
-        arguments = [function_of(call).get("arguments") for call in message.get("tool_calls", ())]
-        quoted += [json.dumps(it, ensure_ascii=False) for it in arguments if isinstance(it, str)]
-        content = message.get("content")
-        if isinstance(content, list | dict) and str(content) != json.dumps(content):
-            quoted.append(str(content))
-    return any(it in text for it in quoted)
+        functions = [call["function"] for call in message.get("tool_calls", ())]
+        if any(it not in text for it in _answer_in(message)):
+            yield "leaves out the text beside a tool call" if functions else "changes an answer"
+        if any(lacks(it.strip()) for it in texts_of(message)[:-1]):
+            yield "leaves out a part of a message"
+        if any(lacks(it["name"]) or any(map(lacks, _argument_names(it))) for it in functions):
+            yield "leaves out a tool call or its arguments"
+        values = [message["content"], *(it.get("arguments") for it in functions)]
+        printed = [str(it) for it in values if isinstance(it, list | dict) and "'" in str(it)]
+        quoted = [json.dumps(it, ensure_ascii=False) for it in values[1:] if isinstance(it, str)]
+        if any(it in text for it in printed + quoted if it != '""'):
+            yield GARBLES
 
 
-def _beside_calls(message: Message) -> str:
-    """What a turn says besides its tool calls and its reasoning. It bears no mark."""
-    content = message.get("content") if "tool_calls" in message else None
-    return content.rpartition("</think>")[2].strip() if isinstance(content, str) else ""
+def _argument_names(function: dict[str, Any]) -> list[str]:
+    arguments = function.get("arguments")
+    if isinstance(arguments, str):
+        return re.findall(r'^\s*\{\s*"(\w+)"', arguments)
+    return list(arguments) if isinstance(arguments, dict) else []
 
 
-def _reasoning(message: Message) -> str:
-    if message["role"] != "assistant":
-        return ""
-    inside = str(message.get("content")).rpartition("</think>")[0].rpartition("<think>")[2]
-    return str(message.get("reasoning_content") or message.get("thinking") or inside).strip()
+def _answer_in(message: Message) -> list[str]:
+    """The texts of the assistant's, without its tool calls and its reasoning."""
+    texts = texts_of(message) if message["role"] == "assistant" else []
+    return [said for it in texts if (said := it.rpartition("</think>")[2].strip())]

@@ -18,10 +18,10 @@ import jinja2.parser
 import jinja2.sandbox
 
 from tokenlane.errors import ConfigError
+from tokenlane.pretokenize._chat.messages import Message
 from tokenlane.pretokenize._chat.model import ChatModel
 from tokenlane.pretokenize._read.records import BadRecordError
 
-Message = dict[str, Any]
 _ASKED, _ANSWER, _AGAIN, _NAME, _RESULT = "qqaskedqq", "qqanswerqq", "qqagainqq", "qqfqq", "qqrqq"
 _USER = {"role": "user", "content": _ASKED}
 _ASSISTANT = {"role": "assistant", "content": _ANSWER}
@@ -48,7 +48,8 @@ class Template:
     """
 
     def __init__(self, model: ChatModel, name: str, options: dict[str, Any]) -> None:
-        self._compiled = _compile(model.templates[name])
+        self.source = model.templates[name]
+        self._compiled = _compile(self.source)
         today = datetime.datetime.fromisoformat(model.date)
         usual = {"documents": None, "strftime_now": today.strftime}
         self._variables = {**usual, **model.named_tokens, **options}

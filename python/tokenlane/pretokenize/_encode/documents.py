@@ -1,6 +1,6 @@
-"""Tables of tokenized documents: the ids, any labels, then the kept columns.
+"""Tables of tokenized documents: the columns of ids, and then the kept ones.
 
-The kept columns are those that `--keep` carries along, in one type for all shards.
+Those are what `--keep` carries along, in one type for all shards, and each example's origin.
 """
 
 import contextlib
@@ -14,7 +14,13 @@ from tokenlane.errors import DataError
 from tokenlane.pretokenize._encode.encoder import Encoder, Integers
 from tokenlane.pretokenize._encode.texts import encode_texts
 from tokenlane.pretokenize._read.records import Records
-from tokenlane.pretokenize._settings import AS_STRING, IDS_COLUMN, LABELS_COLUMN, TokenizeSpec
+from tokenlane.pretokenize._settings import (
+    AS_STRING,
+    LABELS_COLUMN,
+    ORIGIN,
+    PAIR_COLUMNS,
+    TokenizeSpec,
+)
 
 # What else is found in JSON is stored as text: a struct would drop the fields that come later.
 _JSON_TYPES = {
@@ -28,44 +34,62 @@ _JSON_TYPES = {
 def encode_records(records: Records, encoder: Encoder, kept: pa.Schema) -> pa.Table:
     """A row for each text that gives a token. Adds to the bad records."""
     try:
-        columns, lengths = _encode(records, encoder)
+        columns = _encode(records, encoder)
     except DataError as error:
         raise DataError(f"{records.locate(records.positions[0])} or soon after: {error}") from None
-    offsets = np.concatenate([[0], np.cumsum(lengths)])
-    lists = [_lists(values, offsets) for values in columns.values()]
+    lists = [
+        _lists(values, np.concatenate([[0], np.cumsum(lengths)])) for values, lengths in columns
+    ]
+    if ORIGIN[0] in kept.names and ORIGIN[0] not in records.kept:
+        lines = [records.before() + it for it in records.positions]
+        records.kept |= dict(zip(ORIGIN, ([records.file.label] * len(lines), lines), strict=True))
     others = [_kept_column(records, field) for field in kept]
-    table = pa.Table.from_arrays([*lists, *others], [*columns, *kept.names])
+    table = pa.Table.from_arrays([*lists, *others], [*encoder.spec.written_columns, *kept.names])
+    lengths = columns[-1][1]
     return table if lengths.all() else take(table, np.flatnonzero(lengths))
 
 
-def _encode(records: Records, encoder: Encoder) -> tuple[dict[str, Integers], Integers]:
-    """Columns end to end, and each record's length."""
-    if encoder.chat:
-        # This brings in jinja2, which plain text does without.
-        from tokenlane.pretokenize._encode.conversations import encode_conversations
+def _encode(records: Records, encoder: Encoder) -> list[tuple[Integers, Integers]]:
+    """Each column end to end, with each record's length in it."""
+    if encoder.spec.kind == "text":
+        return [encode_texts(records, encoder)]
+    # This brings in jinja2, which plain text does without.
+    from tokenlane.pretokenize._encode.examples import encode_examples
 
-        ids, labels, lengths = encode_conversations(records, encoder)
-        return {IDS_COLUMN: ids, LABELS_COLUMN: labels}, lengths
-    ids, lengths = encode_texts(records, encoder)
-    return {IDS_COLUMN: ids}, lengths
+    examples, columns = encode_examples(records, encoder), []
+    for number, name in enumerate(encoder.spec.written_columns):
+        none = np.empty(0, np.int32 if name == LABELS_COLUMN else encoder.dtype)
+        rows = [it[number] if it else none for it in examples]
+        lengths = np.array([*map(len, rows)], np.int64)
+        columns.append((np.concatenate([none, *rows]).astype(none.dtype), lengths))
+    return columns
 
 
 def take(documents: pa.Table, rows: Integers) -> pa.Table:
     """Arrow takes lists id by id but strings whole, so the ids go through as strings of bytes."""
-    ids, offsets = ids_and_offsets(documents)
+    name, (ids, offsets) = documents.schema.names[0], ids_and_offsets(documents)
     buffers = [None, pa.py_buffer(offsets * ids.itemsize), pa.py_buffer(ids)]
     strings = pa.Array.from_buffers(pa.large_binary(), len(documents), buffers)
-    taken = documents.set_column(0, IDS_COLUMN, strings).take(as_arrow(rows))
-    _, byte_offsets, data = _whole(taken[IDS_COLUMN]).buffers()
+    taken = documents.set_column(0, name, strings).take(as_arrow(rows))
+    _, byte_offsets, data = _whole(taken[0]).buffers()
     offsets = np.frombuffer(byte_offsets, np.int64, len(rows) + 1) // ids.itemsize
-    return taken.set_column(0, IDS_COLUMN, _lists(np.frombuffer(data, ids.dtype), offsets))
+    return taken.set_column(0, name, _lists(np.frombuffer(data, ids.dtype), offsets))
 
 
-def ids_and_offsets(documents: pa.Table) -> tuple[Integers, Integers]:
+def ids_and_offsets(documents: pa.Table, column: int = 0) -> tuple[Integers, Integers]:
     """All ids end to end, and where each document begins, with the end as a last entry."""
-    lists = _whole(documents[IDS_COLUMN])
+    lists = _whole(documents[column])
     offsets = np.from_dlpack(lists.offsets)
     return np.from_dlpack(lists.values)[offsets[0] : offsets[-1]], offsets - offsets[0]
+
+
+def id_columns(documents: pa.Table) -> range:
+    return range(len(PAIR_COLUMNS) if documents.schema.names[0] == PAIR_COLUMNS[0] else 1)
+
+
+def tokens_before(documents: pa.Table) -> Integers:
+    """Before each document, and then in all. A pair's prompt counts once."""
+    return np.sum([ids_and_offsets(documents, it)[1] for it in id_columns(documents)], axis=0)
 
 
 def _whole(column: pa.ChunkedArray) -> Any:
@@ -102,6 +126,8 @@ def infer_schema(samples: list[Records], spec: TokenizeSpec) -> pa.Schema:
             )
         else:
             types[name] = _JSON_TYPES.get(found, pa.string())
+    if spec.kind != "text":
+        types |= dict(zip(ORIGIN, (pa.string(), pa.int64()), strict=True))
     return pa.schema(types)
 
 

@@ -26,7 +26,7 @@ from tokenlane._support.vocabulary import mark_of
 from tokenlane.errors import ConfigError, DataError
 from tokenlane.pretokenize._chat.model import open_chat_model
 from tokenlane.pretokenize._encode.gigatoken import gigatoken_of
-from tokenlane.pretokenize._read.files import download_tokenizer
+from tokenlane.pretokenize._read.files import download_beside, download_tokenizer
 from tokenlane.pretokenize._settings import Dtype, TokenizeSpec
 
 Integers = NDArray[Any]
@@ -37,6 +37,11 @@ _TOKENIZER_WANTED = "Give --tokenizer a tokenizer.json, its folder or a Hub name
 _Ends = tuple[list[int], list[int]]  # The ids before a text, and those after it.
 
 _ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
+_NAMES_THE_EOS = [
+    ("tokenizer_config.json", "eos_token"),
+    ("special_tokens_map.json", "eos_token"),
+    ("config.json", "eos_token_id"),
+]
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
@@ -47,18 +52,20 @@ class Encoder:
         config_tokens: The ids of the tokens that only tokenizer_config.json has.
         spellings: The text of each special token, by its id.
         chat: What turns conversations into texts, if the records are such.
-        mends: Whether a conversation that the template would spoil is put right.
+        rules: The version of plan.json in which the run began, whose rules for records it keeps.
     """
 
     def __init__(
-        self, spec: TokenizeSpec, *, with_config_tokens: bool, date: str, mends: bool
+        self, spec: TokenizeSpec, *, with_config_tokens: bool, date: str, rules: int
     ) -> None:
         """Load the tokenizer, and check the settings against it. `date` is for a chat template."""
         path = _find_file(spec.tokenizer, with_config_tokens)
-        self.spec, self.mends = spec, mends
-        self.chat = open_chat_model(spec, path, date) if spec.chat else None
-        if self.chat:
-            self.definition, from_config = _lossless(self.chat.definition), list[str]()
+        self.spec, self.rules = spec, rules
+        # Examples get the ids that TRL gives them, so their tokenizer is that of transformers.
+        model = None if spec.kind == "text" else open_chat_model(spec, path, date)
+        self.chat = model if spec.chat else None
+        if model:
+            self.definition, from_config = _lossless(model.definition), list[str]()
         else:
             self.definition, from_config = _load(spec.tokenizer, path, with_config_tokens)
         self.sha256 = hashlib.sha256(path.read_bytes()).hexdigest()
@@ -66,6 +73,10 @@ class Encoder:
         vocabulary: dict[str, int] = tokenizer.get_vocab(with_added_tokens=True)
         self.vocabulary_mark = mark_of(tokenizer)
         self.prefix, self.suffix = _choose_ends(spec, tokenizer, vocabulary)
+        if spec.eos is None and spec.add_special_tokens and not (self.suffix or spec.chat):
+            named = model.eos if model else _named_eos(spec.tokenizer, path, vocabulary)
+            # One that begins every document parts them already.
+            self.suffix = [] if named is None or named in self.prefix else [named]
         self.largest_id = max([0, *vocabulary.values(), *self.prefix, *self.suffix])
         self.dtype = _choose_dtype(spec.tokenizer, spec.dtype, self.largest_id)
         self.config_tokens = {token: vocabulary[token] for token in from_config}
@@ -219,11 +230,15 @@ def _find_file(name: str, with_config: bool) -> Path:
     path = os.path.expanduser(name)
     if os.path.isdir(path):
         path = os.path.join(path, "tokenizer.json")
-    elif not (os.path.exists(path) or name.endswith(".json") or name.startswith((".", "/", "~"))):
+    elif not _is_on_disk(name):
         return download_tokenizer(name, with_config)
     if not os.path.isfile(path):
         raise ConfigError(f"{quoted(path)} does not exist. {_TOKENIZER_WANTED}")
     return Path(path)
+
+
+def _is_on_disk(name: str) -> bool:
+    return os.path.exists(name) or name.endswith(".json") or name.startswith((".", "/", "~"))
 
 
 def _load(name: str, path: Path, with_config_tokens: bool) -> tuple[str, list[str]]:
@@ -307,7 +322,7 @@ def _settle(
     setting: str, asked: str | int | None, own: list[int], vocabulary: dict[str, int]
 ) -> list[int]:
     """The ids for one end of a document, outermost first, given those that the tokenizer adds."""
-    if asked is None:
+    if asked is None or asked is False:
         return own
     if isinstance(asked, str) and asked in vocabulary:
         asked = vocabulary[asked]
@@ -326,6 +341,26 @@ def _settle(
             f"Drop {setting}, or add --no-special-tokens to use yours alone."
         )
     return own or [asked]
+
+
+def _named_eos(name: str, file: Path, vocabulary: dict[str, int]) -> int | None:
+    """The id of the EOS that the files beside a tokenizer.json name, if they name one."""
+    for beside, key in _NAMES_THE_EOS if file.name == "tokenizer.json" else ():
+        if not _is_on_disk(name):
+            download_beside(name, file, beside, "Check the network, or give --eos.")
+        if (path := file.with_name(beside)).exists():
+            try:
+                named = json.loads(path.read_bytes()).get(key)
+                named = named["content"] if isinstance(named, dict) else named
+                named = named[0] if isinstance(named, list) else named
+                if (eos := vocabulary.get(named, named)) in vocabulary.values():
+                    return int(eos)
+            except (OSError, ValueError, AttributeError, LookupError, TypeError) as error:
+                raise ConfigError(
+                    f"{path} cannot be read ({error!r}), and it may name the EOS. Restore it, or "
+                    "give --eos."
+                ) from None
+    return None
 
 
 def _looks_special(token: str) -> bool:

@@ -34,7 +34,7 @@ def encode_texts(records: Records, encoder: Encoder) -> tuple[Integers, Integers
 
 def refuse_formatted(records: Records, encoder: Encoder) -> None:
     """Spellings may be meant as tokens if they are common, or stand alone between documents."""
-    if encoder.chat or encoder.spec.literal_special_tokens:
+    if encoder.spec.literal_special_tokens:
         return
     spellings, texts = {*encoder.spellings.values()}, records.texts
     alone = [text.strip() in spellings for text in texts]

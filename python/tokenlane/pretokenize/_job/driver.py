@@ -15,11 +15,12 @@ from tokenlane._support.units import format_bytes
 from tokenlane._support.warn import warn
 from tokenlane.errors import DataError, StorageError
 from tokenlane.pretokenize._encode.encoder import Encoder, library_version, one_thread
-from tokenlane.pretokenize._job.folder import Folder, Json, list_files, make_manifest
+from tokenlane.pretokenize._job.folder import Folder, Json, list_files, make_manifest, settings_of
+from tokenlane.pretokenize._job.kind import with_kind
 from tokenlane.pretokenize._job.plan import CHUNK_BYTES, Plan, make_plan
 from tokenlane.pretokenize._job.workers import Job, Task, work
 from tokenlane.pretokenize._read.inputs import list_inputs
-from tokenlane.pretokenize._settings import UNRECORDED, TokenizeSpec
+from tokenlane.pretokenize._settings import RULES, TokenizeSpec
 from tokenlane.pretokenize._summary import Summary
 
 _LARGE_INPUT = 10**9  # Bytes of text: some minutes of a core with the slow engine.
@@ -29,9 +30,15 @@ def run(spec: TokenizeSpec) -> Summary:
     share, folder = choose_part(spec.part), Folder(spec.out)
     with _writing(spec.out):
         begun = folder.read_manifest() or {}
-    encoder = _open_encoder(spec, begun)
-    spec = encoder.spec
+    spec = _as_begun(spec, begun) if begun else spec
     inputs = list_inputs(spec, is_new=not begun)
+    spec = spec if begun else with_kind(spec, inputs)
+    encoder = Encoder(
+        spec,
+        with_config_tokens=not begun or bool(begun.get("config_tokens")) or spec.kind != "text",
+        date=begun.get("chat", {}).get("date") or datetime.date.today().isoformat(),
+        rules=begun.get("version", RULES),
+    )
     manifest, files = make_manifest(inputs, encoder), list_files(inputs)
     with _writing(spec.out), one_thread():
         # Each turn looks afresh, as other runs may begin or finish the folder at any moment.
@@ -47,20 +54,21 @@ def run(spec: TokenizeSpec) -> Summary:
     return _summarize(index, already_finished=True)
 
 
-def _open_encoder(spec: TokenizeSpec, begun: Json) -> Encoder:
-    """A run that has begun keeps its chat template's date, and the rules that it began under."""
-    is_early = bool(begun) and begun["version"] < 3  # Its records were taken as they came.
-    if begun and not spec.literal_special_tokens:
-        recorded = UNRECORDED | begun.get("settings", {})
-        spec = replace(spec, literal_special_tokens=recorded["literal_special_tokens"])
-    if is_early:
-        spec = replace(spec, lenient=True, csv_quotes=spec.csv_quotes or "parse")
-    return Encoder(
+def _as_begun(spec: TokenizeSpec, begun: Json) -> TokenizeSpec:
+    """What the user leaves out is as the run recorded it, so that no new default disturbs it."""
+    settings, suffix = settings_of(begun), begun.get("tokenizer", {}).get("suffix")
+    kind = spec.kind or ("sft" if spec.chat and settings["kind"] == "text" else settings["kind"])
+    chat = spec.chat or ("chat" in begun and kind != "text")
+    spec = replace(
         spec,
-        with_config_tokens=not begun or bool(begun.get("config_tokens")) or "chat" in begun,
-        date=begun.get("chat", {}).get("date") or datetime.date.today().isoformat(),
-        mends=not is_early,
+        kind=kind,
+        chat=chat,
+        eos=spec.eos if chat or spec.eos is not None else suffix[-1] if suffix else False,
+        literal_special_tokens=spec.literal_special_tokens or settings["literal_special_tokens"],
     )
+    if begun["version"] < 3:  # Its records were taken as they came.
+        spec = replace(spec, lenient=True, csv_quotes=spec.csv_quotes or "parse")
+    return spec
 
 
 @contextlib.contextmanager
@@ -103,7 +111,7 @@ def _make_shards(job: Job, share: ArrayPart) -> int:
 
 def _warn_of_slow_engine(encoder: Encoder, size: int) -> None:
     is_slow = encoder.spec.engine == "tokenizers" and library_version().startswith("0.")
-    if is_slow and size > _LARGE_INPUT and not encoder.chat:
+    if is_slow and size > _LARGE_INPUT and encoder.spec.kind == "text":
         warn(
             f"tokenizers {library_version()} takes about ten times as long over these "
             f"{format_bytes(size)} as version 1 does. To cure that, run `pip install "

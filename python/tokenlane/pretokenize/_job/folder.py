@@ -26,7 +26,7 @@ from tokenlane.errors import ConfigError, DataError
 from tokenlane.pretokenize._encode.encoder import Encoder, library_version
 from tokenlane.pretokenize._job.plan import InputOffset, Plan
 from tokenlane.pretokenize._read.inputs import Input
-from tokenlane.pretokenize._settings import UNRECORDED, option
+from tokenlane.pretokenize._settings import RULES, UNRECORDED, option
 
 _UNFINISHED = "_unfinished"
 _DISCARDED = ".discarded-"
@@ -36,7 +36,7 @@ Json = dict[str, Any]
 
 FORMAT = "tokenlane-shards"
 INDEX_VERSION = 1
-PLAN_VERSION = 3
+PLAN_VERSION = RULES
 
 
 class Save(NamedTuple):
@@ -285,6 +285,12 @@ def _differences(saved: Json, asked: Json, file_change: str | None = None) -> li
     return found
 
 
+def settings_of(manifest: Json) -> Json:
+    """With those that an earlier release did not record."""
+    kind = {"kind": "sft" if "chat" in manifest else "text"}
+    return UNRECORDED | kind | dict(manifest.get("settings", {}))
+
+
 def _choices(manifest: Json) -> Json:
     chat = manifest.get("chat", {})
     return {
@@ -296,7 +302,7 @@ def _choices(manifest: Json) -> Json:
         "what tokenizer_config.json adds": manifest.get("config_tokens", {}),
         "--engine": manifest["tokenizer"].get("engine", "tokenizers"),
         "--dtype": manifest["dtype"],
-        **{option(name): value for name, value in (UNRECORDED | manifest["settings"]).items()},
+        **{option(name): value for name, value in settings_of(manifest).items()},
     }
 
 

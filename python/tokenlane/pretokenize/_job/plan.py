@@ -89,7 +89,7 @@ def make_plan(inputs: list[Input], encoder: Encoder) -> Plan:
             sizes[number] = max(1, sampled[number].unpacked_size if number in sampled else estimate)
         samples += sampled.values()
 
-    for sample in samples:
+    for sample in samples if spec.kind == "text" else ():
         refuse_formatted(sample.records, encoder)
     kept = infer_schema([sample.records for sample in samples], spec)
     written = sum(_bytes_from(it.records, encoder, kept) for it in samples)
@@ -112,8 +112,8 @@ def _bytes_from(records: Records, encoder: Encoder, kept: pa.Schema) -> float:
     """About how many bytes of a shard these records make, judged by the starts of some."""
     characters = sum(map(len, records.texts))
     step = characters // _ENCODED_CHARACTERS + 1
-    longest = None if encoder.chat else _ENCODED_CHARACTERS
-    few = Records(encoder.spec, records.locate)
+    longest = _ENCODED_CHARACTERS if encoder.spec.kind == "text" else None
+    few = Records(encoder.spec, records.file, records.unit, records.before)
     few.texts = [text[:longest] for text in records.texts[::step]]
     few.positions = records.positions[::step]
     few.kept = {name: values[::step] for name, values in records.kept.items()}

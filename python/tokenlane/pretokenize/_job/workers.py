@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from tokenlane.errors import TokenlaneError
-from tokenlane.pretokenize._encode.documents import encode_records, ids_and_offsets
+from tokenlane.pretokenize._encode.documents import encode_records, tokens_before
 from tokenlane.pretokenize._encode.encoder import Encoder, one_thread
 from tokenlane.pretokenize._job.folder import Folder, Json, Save
 from tokenlane.pretokenize._job.plan import CHUNK_BYTES, InputOffset, Plan
@@ -138,7 +138,7 @@ class Worker:
 
 
 def _tokens_in(save: Save) -> int:
-    return len(ids_and_offsets(save.documents)[0])
+    return int(tokens_before(save.documents)[-1])
 
 
 class Scheduler:

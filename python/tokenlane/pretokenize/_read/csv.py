@@ -57,7 +57,7 @@ def open_csv(stream: TextStream, usual_separator: str) -> ScanningReader:
                 f"text that holds {separator!r} or a line break must be in quotes"
             )
         cells = [decode(row[column].encode("latin-1")) for column in columns]
-        if spec.chat:
+        if spec.kind != "text":
             fields = dict(zip(texts, cells, strict=False))
             return json.dumps(fields, ensure_ascii=False), cells[len(texts) :]
         return cells[0], cells[1:]

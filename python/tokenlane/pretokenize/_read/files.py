@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -44,6 +44,7 @@ class File:
         path: Where it is, for opening it and for messages.
         name: Its path below the source that named it, which survives a move of the whole input.
         version: Changes when the content does.
+        folder_length: That of the start of its path which all the input's files share.
     """
 
     path: str
@@ -51,6 +52,12 @@ class File:
     size: int
     version: str
     store: "Store"
+    folder_length: int = field(default=0, kw_only=True)
+
+    @property
+    def label(self) -> str:
+        """Tells it from the input's other files, wherever they are moved together."""
+        return self.path[self.folder_length :].encode(errors="backslashreplace").decode()
 
     def open(self) -> pa.NativeFile:
         if is_remote(self.path):
@@ -144,20 +151,28 @@ def _asking(what: str, advice: str, options: Mapping[str, object] | None = None)
 
 def download_tokenizer(name: str, with_config: bool) -> Path:
     """A model's tokenizer.json, with its tokenizer_config.json beside it if it has one."""
-    hub = require("huggingface_hub", extra="tokenize", conda="huggingface_hub")
     repo, _, revision = name.partition("@")
     advice = "Give a model that has one, or a local file. A gated model needs `hf auth login`."
     with _asking(f"the tokenizer.json of {name}", advice) as api:
         path = Path(api.hf_hub_download(repo, "tokenizer.json", revision=revision or None))
-    config, commit = "tokenizer_config.json", path.parent.name
+    if with_config:
+        download_beside(
+            name, path, "tokenizer_config.json", "It may add tokens. Check the network."
+        )
+    return path
+
+
+def download_beside(name: str, tokenizer: Path, file: str, advice: str) -> None:
+    """Another file of the model, if it has one."""
+    hub = require("huggingface_hub", extra="tokenize", conda="huggingface_hub")
+    repo, commit = name.partition("@")[0], tokenizer.parent.name
     # The cache also knows of files that are absent.
-    if with_config and hub.try_to_load_from_cache(repo, config, revision=commit) is None:
+    if hub.try_to_load_from_cache(repo, file, revision=commit) is None:
         with (
-            _asking(f"the {config} of {name}", "It may add tokens. Check the network.") as api,
+            _asking(f"the {file} of {name}", advice) as api,
             contextlib.suppress(hub.errors.RemoteEntryNotFoundError),
         ):
-            api.hf_hub_download(repo, config, revision=commit)
-    return path
+            api.hf_hub_download(repo, file, revision=commit)
 
 
 def list_dataset(url: str, spec: TokenizeSpec) -> Listing:

@@ -10,6 +10,7 @@ import glob
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -110,6 +111,8 @@ def list_inputs(spec: TokenizeSpec, *, is_new: bool = True) -> list[Input]:
         if is_new and not (spec.allow_missing or spec.text_unit == "file"):
             _refuse_empty_files(found, listing)
     _refuse_repeats(inputs)
+    shared = os.path.commonprefix([it.file.path for it in inputs]).rfind("/") + 1
+    inputs = [it._replace(file=replace(it.file, folder_length=shared)) for it in inputs]
     if is_new:
         _refuse_idle_settings(inputs, spec)
     if is_new and not spec.allow_missing:
@@ -238,10 +241,10 @@ def open_reader(source: Input, spec: TokenizeSpec) -> Reader:
         return ParquetReader(source.file, spec)
     if source.format == "text" and spec.keep:
         raise ConfigError(f"{source.file.path} is plain text, with no other column; drop --keep.")
-    if source.format == "text" and spec.chat:
+    if source.format == "text" and spec.kind != "text":
         raise ConfigError(
-            f"{source.file.path} is read as plain text, which has no turns. Drop --chat, or name "
-            "the file's format with --input-format."
+            f"{source.file.path} is read as plain text, which has no turns. Drop --chat and "
+            "--kind, or name the file's format with --input-format."
         )
     stream = TextStream(source.file, spec)
     if source.format == "jsonl":

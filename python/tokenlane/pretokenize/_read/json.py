@@ -14,8 +14,8 @@ from tokenlane.pretokenize._read.records import (
     USE_CHAT,
     BadRecordError,
     decode,
-    find_chat_columns,
     find_column,
+    find_text_columns,
     no_such_column,
 )
 from tokenlane.pretokenize._read.stream import TextStream
@@ -43,7 +43,9 @@ class JsonLinesReader(LineReader):
 
     def _parse_at_once(self, text: bytes, lines: dict[int, bytes]) -> list[str] | None:
         spec = self._stream.spec
-        if spec.keep or spec.chat or not all(line.startswith(b"{") for line in lines.values()):
+        if spec.keep or spec.kind != "text":
+            return None
+        if not all(line.startswith(b"{") for line in lines.values()):
             return None
         if not lines or max(map(len, lines.values())) > spec.max_document_size:
             return None
@@ -104,7 +106,7 @@ def _parse_record(spec: TokenizeSpec, stored: bytes) -> Parsed:
     """The text and the kept values of one JSON object."""
     spelled = decode(stored)
     record = _parse_object(spelled)
-    text = (_conversation if spec.chat else _text)(record, spec.column)
+    text = (_text if spec.kind == "text" else _example)(record, spec)
     kept = [_field(record, name) for name in spec.kept_names]
     kept = [None if value is _ABSENT else value for value in kept]
     if "\\ud" in spelled or "\\uD" in spelled:
@@ -112,10 +114,10 @@ def _parse_record(spec: TokenizeSpec, stored: bytes) -> Parsed:
     return text, kept
 
 
-def _text(record: dict[str, Any], wanted: str) -> str:
-    text = _field(record, wanted)
+def _text(record: dict[str, Any], spec: TokenizeSpec) -> str:
+    text = _field(record, wanted := spec.column)
     if text is _ABSENT:
-        raise BadRecordError(no_such_column(wanted, _field_names(record), is_text=True))
+        raise BadRecordError(no_such_column(spec, _field_names(record)))
     if not isinstance(text, str | None):
         shown = json.dumps(text, ensure_ascii=False)[:40]
         advice = f"; {USE_CHAT}" if shown.startswith("[{") else ""
@@ -125,10 +127,10 @@ def _text(record: dict[str, Any], wanted: str) -> str:
     return text or ""
 
 
-def _conversation(record: dict[str, Any], wanted: str) -> str:
+def _example(record: dict[str, Any], spec: TokenizeSpec) -> str:
     names = _field_names(record)
-    if not (found := find_chat_columns(wanted, names)):
-        raise BadRecordError(no_such_column(wanted, names, is_text=True))
+    if not (found := find_text_columns(spec, names)):
+        raise BadRecordError(no_such_column(spec, names))
     return json.dumps({it: _field(record, name) for it, name in found.items()}, ensure_ascii=False)
 
 

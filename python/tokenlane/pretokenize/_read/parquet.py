@@ -81,20 +81,20 @@ class ParquetReader(Reader):
     """A row's position is as if all rows of its row group were equally long."""
 
     def __init__(self, file: File, spec: TokenizeSpec) -> None:
-        self._path = file.path
+        self._source = file
         self._file = _open(file)
         self._spec = spec
         no_rows = pa.Table.from_batches([], self._file.schema_arrow)
         metadata = self._file.metadata
         groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
         if not any(group.num_rows for group in groups):  # Writers give these any schema, or none.
-            wanted = [spec.column or "messages", *spec.kept_names]
+            wanted = [spec.column or "messages", "chosen", "rejected", *spec.kept_names]
             no_rows = pa.schema(dict.fromkeys(wanted, pa.null())).empty_table()
             groups = []
         self._texts, self._kept = choose_columns(file.path, spec, _names(no_rows))
         self._columns = list(dict.fromkeys([*self._texts.values(), *self._kept.values()]))
         self._rest = _pick(no_rows, self._columns)
-        if not spec.chat:
+        if spec.kind == "text":
             self._check_is_text(self._rest.schema[0])
 
         least_row_bytes = self._typical_text_bytes() if groups else 1
@@ -112,14 +112,14 @@ class ParquetReader(Reader):
         if kind not in ("string", "binary", "null"):
             advice = f" Or {USE_CHAT}." if "list<" in kind and "struct<" in kind else ""
             raise DataError(
-                f'{self._path}: column "{field.name}" is {field.type}, not text. '
+                f'{self._source.path}: column "{field.name}" is {field.type}, not text. '
                 f"Pass a column of strings as --text-column, or a field as in doc.text.{advice}"
             )
 
     def _stored_texts(self, table: pa.Table) -> list[bytes | None]:
-        """A conversation's text is the JSON of the columns that make it."""
+        """An example's text is the JSON of the columns that make it."""
         columns = [table[name] for name in self._texts.values()]
-        if not self._spec.chat:
+        if self._spec.kind == "text":
             return list(columns[0].cast(pa.large_binary()).to_pylist())
         values = [[_as_json(it, column.type) for it in column.to_pylist()] for column in columns]
         rows = (dict(zip(self._texts, row, strict=True)) for row in zip(*values, strict=True))
@@ -178,7 +178,7 @@ class ParquetReader(Reader):
     def read(self, start: int, stop: int) -> Records:
         first, last = self._first_row_from(start), self._first_row_from(stop)
         table = self._read_rows(first, last)
-        records = Records(self._spec, lambda row: f"{self._path}, row {row + 1}")
+        records = Records(self._spec, self._source, "row", lambda: 1)
         for row, text in enumerate(self._stored_texts(table), first):
             try:
                 records.add(row, text.decode() if text else "")

@@ -1,24 +1,21 @@
 """What every format's reader gives."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+import contextlib
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
 from tokenlane._support.quoting import quoted
 from tokenlane.errors import DataError
-from tokenlane.pretokenize._settings import TokenizeSpec
+from tokenlane.pretokenize._read.files import File
+from tokenlane.pretokenize._read.layouts import EXTRAS, FIELDS, has_layout
+from tokenlane.pretokenize._settings import RecordKind, TokenizeSpec
 
 USE_CHAT = "these look like chat records, so add --chat"
-_CHAT_LAYOUTS = [
-    {"messages"},
-    {"conversations"},
-    {"conversation"},
-    {"prompt", "completion"},
-    {"instruction", "output"},
-]
-_CHAT_COLUMNS = {name: name for name in sorted({"input", "history"}.union(*_CHAT_LAYOUTS))}
-_CHAT_EXTRAS = {
-    name: name for name in ("system", "system_prompt", "tools", "functions", "chat_template_kwargs")
-} | {"context": "context", "label": "label"}  # These two are only checked.
+_WANTED = {
+    "sft": 'conversation among [{}]; it takes "messages", "conversations", a question and an '
+    'answer such as "prompt" and "completion", or a --text-column of messages',
+    "pairs": 'pair among [{}]; it takes "chosen" and "rejected"',
+}
 
 
 class BadFileError(Exception):
@@ -33,16 +30,18 @@ class Records:
     """Some records of one file.
 
     Attributes:
-        locate: Puts a position into words, such as "a.jsonl, line 7". It may read the file again.
+        unit: What a position counts: "line" or "row".
+        before: Gives what makes a position its number in the file. It may read the file again.
         kept: For each kept column, an Arrow array or a list with a value for each text.
-        texts: For a conversation, the JSON of those fields that make it.
+        texts: For an example, the JSON of those fields that make it.
         positions: Where each text is from.
         bad: The position of each bad record, and its fault.
     """
 
-    def __init__(self, spec: TokenizeSpec, locate: Callable[[int], str]) -> None:
-        self._spec = spec
-        self.locate = locate
+    def __init__(
+        self, spec: TokenizeSpec, file: File, unit: str, before: Callable[[], int] = lambda: 0
+    ) -> None:
+        self._spec, self.file, self.unit, self.before = spec, file, unit, before
         self.kept: dict[str, Any] = {name: [] for name in spec.kept_names}
         self.texts: list[str] = []
         self.positions: list[int] = []
@@ -63,11 +62,22 @@ class Records:
         for column, value in zip(self.kept.values(), kept, strict=False):
             column.append(value)
 
+    @contextlib.contextmanager
+    def trying(self, position: int) -> Iterator[None]:
+        """A `BadRecordError` ends the block, and makes this record bad."""
+        try:
+            yield
+        except BadRecordError as fault:
+            self.bad.append((position, str(fault)))
+
+    def locate(self, position: int) -> str:
+        return f"{self.file.path}, {self.unit} {self.before() + position}"
+
     def refuse_bad(self) -> None:
         if self.bad and not self._spec.skip_bad:
             position, fault = min(self.bad)
             raise DataError(
-                f"{self.locate(position)}: {fault}. To skip and count bad records, pass --skip-bad."
+                f"{self.locate(position)}: {fault}. To skip and list bad records, pass --skip-bad."
             )
 
 
@@ -95,22 +105,21 @@ def find_column(wanted: str, names: Iterable[str]) -> str | None:
     return alike[0] if len(alike) == 1 else None
 
 
-def find_chat_columns(text_column: str, names: Collection[str]) -> dict[str, str]:
-    """The columns that make a conversation, by their usual names. Empty if they make none."""
-    wanted = {"messages": text_column} if text_column else _CHAT_COLUMNS
-    spelled = {name.strip().casefold() for name in names}
-    found = {
-        usual: name
-        for usual, asked in (wanted | _CHAT_EXTRAS).items()
-        if asked.strip().casefold() in spelled and (name := find_column(asked, names))
-    }
-    return found if any(found.keys() >= layout for layout in _CHAT_LAYOUTS) else {}
+def find_example_columns(
+    kind: RecordKind | None, text_column: str, names: Collection[str]
+) -> dict[str, str]:
+    """The columns that make an example, by their usual names. Empty if they make none."""
+    known = {*EXTRAS, "label"} if text_column else FIELDS[kind]
+    wanted = {it: it for it in sorted(known & {name.strip().casefold() for name in names})}
+    wanted |= {"messages": text_column} if text_column else {}
+    found = {usual: name for usual, asked in wanted.items() if (name := find_column(asked, names))}
+    return found if has_layout(kind, found) else {}
 
 
 def find_text_columns(spec: TokenizeSpec, names: Collection[str]) -> dict[str, str]:
-    """The columns that make a text or a conversation, by their usual names. Empty if none do."""
-    if spec.chat:
-        return find_chat_columns(spec.column, names)
+    """The columns that make a text or an example, by their usual names. Empty if none do."""
+    if spec.kind != "text":
+        return find_example_columns(spec.kind, spec.column, names)
     return {} if (name := find_column(spec.column, names)) is None else {"text": name}
 
 
@@ -120,10 +129,10 @@ def choose_columns(
     """A table's text columns, and its kept ones by the names asked for. All must be there, once."""
     texts, kept = find_text_columns(spec, names), {}
     if not texts:
-        raise DataError(f"{where}: {no_such_column(spec.column, names, is_text=True)}.{advice}")
+        raise DataError(f"{where}: {no_such_column(spec, names)}.{advice}")
     for wanted in spec.kept_names:
         if (name := find_column(wanted, names)) is None:
-            raise DataError(f"{where}: {no_such_column(wanted, names, is_text=False)}.")
+            raise DataError(f"{where}: {no_such_column(spec, names, kept=wanted)}.")
         kept[wanted] = name
     for name in [*texts.values(), *kept.values()]:
         if names.count(name) > 1:
@@ -131,17 +140,14 @@ def choose_columns(
     return texts, kept
 
 
-def no_such_column(wanted: str, names: Collection[str], *, is_text: bool) -> str:
-    """`wanted` is empty if a conversation was looked for."""
+def no_such_column(spec: TokenizeSpec, names: Collection[str], kept: str = "") -> str:
+    """For that `kept` column, or else for those of the text or the example."""
     found = [quoted(name[:40]) for name in names]
     listed = ", ".join(found[:12]) + (", ..." if len(found) > 12 else "")
-    if is_text and not wanted:
-        return (
-            f'there is no conversation among [{listed}]; it takes "messages", "conversations", '
-            '"prompt" and "completion", "instruction" and "output", or a --text-column of messages'
-        )
-    advice = f"pass the right one as {'--text-column' if is_text else '--keep'}"
-    if is_text and wanted == "text" and find_chat_columns("", names):
+    if not (wanted := kept or spec.column):
+        return "there is no " + _WANTED[spec.kind or "sft"].format(listed)
+    advice = f"pass the right one as {'--keep' if kept else '--text-column'}"
+    if not kept and wanted == "text" and find_example_columns("sft", "", names):
         advice = f"{USE_CHAT}, or {advice}"
     return f"there is no column {quoted(wanted)} among [{listed}]; {advice}"
 

@@ -42,15 +42,26 @@ class _StreamReader(Reader):
 class LineReader(_StreamReader):
     """Plain text, in which each line that is not blank is a document. It can start at any line."""
 
+    def __init__(self, stream: TextStream, parse: Callable[[Any], Parsed] = _as_text) -> None:
+        super().__init__(stream, parse)
+        # The lines before the last jump are counted only if someone asks.
+        self._jumped: Callable[[], int] = lambda: 0
+        self._since = 0
+
     def read(self, start: int, stop: int) -> Records:
         stream = self._stream
         if stream.position < start:
             stream.skip_to(start - 1)
             stream.read_line()
-        records = Records(stream.spec, functools.partial(self._locate, stream.position))
+            count = functools.partial(self._lines_before, stream.position)
+            self._jumped, self._since = functools.cache(count), 0
+        records = Records(stream.spec, stream.file, "line", self._jumped)
         if stream.position < stop:
             text = stream.read_lines(stop - stream.position)
-            lines = {at: it for at, it in enumerate(_split_lines(text)) if it and not it.isspace()}
+            split = _split_lines(text)
+            numbered = enumerate(split, self._since + 1)
+            lines = {at: it for at, it in numbered if it and not it.isspace()}
+            self._since += len(split)
             if texts := self._parse_at_once(text, lines):
                 records.texts, records.positions = texts, list(lines)
             else:
@@ -62,14 +73,14 @@ class LineReader(_StreamReader):
         """The texts of all these lines, if there is a quicker way than one by one."""
         return None
 
-    def _locate(self, position: int, lines_after: int) -> str:
-        number = lines_after + 1
+    def _lines_before(self, position: int) -> int:
+        number = 0
         with closing(TextStream(self._stream.file, self._stream.spec)) as stream:
             while text := stream.position < position and stream.read_lines(
                 min(position - stream.position, 1 << 20)
             ):
                 number += len(_split_lines(text))
-        return f"{self._stream.file.path}, line {number}"
+        return number
 
 
 def _split_lines(text: bytes) -> list[bytes]:
@@ -134,7 +145,7 @@ class ScanningReader(_StreamReader):
 
     def read(self, start: int, stop: int) -> Records:
         stream = self._stream
-        records = Records(stream.spec, lambda line: f"{stream.file.path}, line {line}")
+        records = Records(stream.spec, stream.file, "line")
         found = []
         while self._next and self._next.position < stop:
             position, line, stored = self._next

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenlane._support.atomic import written_whole
-from tokenlane.pretokenize._encode.documents import ids_and_offsets, take
+from tokenlane.pretokenize._encode.documents import id_columns, ids_and_offsets, take, tokens_before
 from tokenlane.pretokenize._encode.encoder import Integers
-from tokenlane.pretokenize._settings import IDS_COLUMN, OutputFormat
+from tokenlane.pretokenize._settings import OutputFormat
 from tokenlane.pretokenize._write.ids_writer import IDS_PATH, PAGE_TOKENS, IdsWriter
 
 _ROW_GROUP_TOKENS = 1 << 20
@@ -47,18 +47,19 @@ def estimate_bytes(documents: pa.Table, output_format: OutputFormat) -> float:
         return ids.nbytes + offsets.nbytes
     # A row group seldom holds more than 2^16 different ids, whatever the vocabulary.
     token_bytes = 1 if ids.max(initial=0) < 256 else 2.1
+    count, tokens = len(id_columns(documents)), int(tokens_before(documents)[-1])
     kept = b"".join(
-        pa.record_batch(batch.columns[1:], batch.schema.names[1:]).serialize()
+        pa.record_batch(batch.columns[count:], batch.schema.names[count:]).serialize()
         for batch in documents.to_batches()
-        if batch.num_columns > 1
+        if batch.num_columns > count
     )
-    return len(ids) * token_bytes + 4 * len(documents) + len(pa.compress(kept, "zstd"))
+    return tokens * token_bytes + 4 * len(documents) + len(pa.compress(kept, "zstd"))
 
 
 def _counted(tables: Iterable[pa.Table], entry: dict[str, Any]) -> Iterator[pa.Table]:
     for table in tables:
         entry["documents"] += len(table)
-        entry["tokens"] += len(ids_and_offsets(table)[0])
+        entry["tokens"] += int(tokens_before(table)[-1])
         yield table
 
 
@@ -73,7 +74,7 @@ def _write_parquet(tables: Iterable[pa.Table], eos: int | None, file: BinaryIO) 
     metadata = {} if eos is None else {"tokenlane.eos": str(eos)}
     groups = _row_groups(tables)
     first = next(groups)
-    groups, id_type = itertools.chain([first], groups), first[IDS_COLUMN].type.value_type
+    groups, id_type = itertools.chain([first], groups), first[0].type.value_type
     if first.num_columns == 1:
         writer = IdsWriter(file, np.dtype(str(id_type)))
         for group in groups:
@@ -82,11 +83,14 @@ def _write_parquet(tables: Iterable[pa.Table], eos: int | None, file: BinaryIO) 
         return
     # Arrow's writer takes columns of any type. It is set as near to `IdsWriter` as it goes.
     element = pa.field(IDS_PATH[-1], id_type, nullable=False)
-    schema = first.schema.set(0, pa.field(IDS_COLUMN, pa.list_(element), nullable=False))
+    schema, count = first.schema, len(id_columns(first))
+    for column, name in enumerate(schema.names[:count]):
+        schema = schema.set(column, pa.field(name, pa.list_(element), nullable=False))
+    paths = [".".join([name, *IDS_PATH[1:]]) for name in schema.names[:count]]
     with pq.ParquetWriter(
         file,
         schema,
-        compression=dict.fromkeys(schema.names[1:], "zstd") | {".".join(IDS_PATH): "none"},
+        compression=dict.fromkeys(schema.names[count:], "zstd") | dict.fromkeys(paths, "none"),
         dictionary_pagesize_limit=1 << 30,  # Never fall back to plain pages.
         data_page_size=2 * PAGE_TOKENS,
         data_page_version="2.0",
@@ -103,7 +107,7 @@ def _row_groups(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
     held: list[pa.Table] = []
     room = _ROW_GROUP_TOKENS
     for table in tables:
-        offsets = ids_and_offsets(table)[1]
+        offsets = tokens_before(table)
         first = 0
         while (last := int(np.searchsorted(offsets, offsets[first] + room))) < len(offsets):
             yield pa.concat_tables([*held, table[first:last]]).combine_chunks()

@@ -1,0 +1,49 @@
+"""What the records are, where the user has not said: texts, examples for SFT, or pairs."""
+
+import contextlib
+import json
+from dataclasses import replace
+from typing import Any
+
+from tokenlane.errors import ConfigError, DataError
+from tokenlane.pretokenize._chat.conversation import needs_template
+from tokenlane.pretokenize._read.inputs import Input, open_reader, reading
+from tokenlane.pretokenize._read.layouts import has_layout
+from tokenlane.pretokenize._settings import RecordKind, TokenizeSpec
+
+_SAMPLED_BYTES = 64 << 10
+_SAMPLED_FILES = 4
+
+
+def with_kind(spec: TokenizeSpec, inputs: list[Input]) -> TokenizeSpec:
+    """With `kind` and `chat` as the first records need them."""
+    usual: RecordKind = "sft" if spec.chat else "text"
+    if spec.text_column is not None or spec.kind == "text" or inputs[0].format == "text":
+        spec = replace(spec, kind=spec.kind or usual)
+        return replace(spec, chat=spec.kind == "sft")
+    records = _first_records(spec, inputs)
+    kinds: list[RecordKind] = ["sft", "pairs"] if spec.chat else ["text", "sft", "pairs"]
+    found = [it for it in kinds if any(has_layout(it, record) for record in records)]
+    if found == ["sft", "pairs"] and not (spec.kind or spec.chat):
+        raise ConfigError(
+            f"{inputs[0].file.path} has preference pairs and other answers too. Pass "
+            "--kind pairs, or --kind sft."
+        )
+    kind: RecordKind = spec.kind or (found[0] if found else usual)
+    own = [it for it in records if kind != "text" and has_layout(kind, it)]
+    chat = spec.chat or any(needs_template(it, is_pair=kind == "pairs") for it in own)
+    return replace(spec, kind=kind, chat=chat)
+
+
+def _first_records(spec: TokenizeSpec, inputs: list[Input]) -> list[dict[str, Any]]:
+    """Their fields of any layout. The run itself will explain what cannot be read."""
+    probe = replace(spec, kind=None, keep=())
+    for source in inputs[:_SAMPLED_FILES]:
+        with (
+            contextlib.suppress(DataError, ConfigError),
+            reading(source),
+            contextlib.closing(open_reader(source, probe)) as reader,
+        ):
+            if texts := reader.read(0, _SAMPLED_BYTES).texts:
+                return [*map(json.loads, texts)]
+    return []
