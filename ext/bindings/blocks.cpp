@@ -122,6 +122,7 @@ void bind_blocks(nb::module_& module) {
       .def(nb::init<std::shared_ptr<Store>, Index, Cut>())
       .def_prop_ro("units", [](const Blocks& all) { return all.starts()->back(); })
       .def_prop_ro("blocks", [](const Blocks& all) { return all.starts()->size() - 1; })
+      .def_prop_ro("documents", &Blocks::documents)
       .def("bytes_to_keep", bytes_to_keep)
       .def("file_of", [](const Blocks& all, int64_t block) { return all.block(block).file; })
       .def_prop_ro("is_concat",

@@ -49,6 +49,7 @@ void bind_prefetcher(nb::module_& module);
 void bind_forecast(nb::module_& module);
 void bind_token_array(nb::module_& module);
 void bind_tokens(nb::module_& module);
+void bind_items(nb::module_& module);
 void bind_tables(nb::module_& module);
 void bind_documents(nb::module_& module);
 void bind_kernel(nb::module_& module);

@@ -17,6 +17,7 @@ NB_MODULE(_core, module) {
   bind_forecast(module);
   bind_token_array(module);
   bind_tokens(module);
+  bind_items(module);
   bind_tables(module);
   bind_documents(module);
   bind_kernel(module);

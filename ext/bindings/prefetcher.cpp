@@ -51,7 +51,9 @@ void bind_prefetcher(nb::module_& module) {
       .def_prop_ro("padding_tokens", counted<&Meter::padding_tokens>)
       .def_prop_ro("split_documents", counted<&Meter::split_documents>)
       .def_prop_ro("truncated_documents", counted<&Meter::truncated_documents>)
-      .def_prop_ro("truncated_tokens", counted<&Meter::truncated_tokens>);
+      .def_prop_ro("truncated_tokens", counted<&Meter::truncated_tokens>)
+      .def_prop_ro("repeating_rows", counted<&Meter::repeating_rows>)
+      .def_prop_ro("repeating_tokens", counted<&Meter::repeating_tokens>);
 
   const nb::class_<Batch> batch(module, "Batch");
   nb::class_<Packer>(module, "Packer")

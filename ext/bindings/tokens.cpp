@@ -25,11 +25,6 @@ Array<int32_t> matrix_view(const TokenBatch& batch, const Buffer& buffer) {
                     batch.shared_from_this());
 }
 
-std::optional<Array<int32_t>> labels_of(const TokenBatch& batch) {
-  if (batch.labels.size() == 0) return std::nullopt;
-  return matrix_view(batch, batch.labels);
-}
-
 TokenArray tokens_of(const TokenBatch& batch) {
   return {std::static_pointer_cast<const TokenBatch>(batch.shared_from_this())};
 }
@@ -90,7 +85,7 @@ void bind_tokens(nb::module_& module) {
   nb::class_<TokenBatch, Batch>(module, "TokenBatch")
       .def_ro("step", &TokenBatch::step)
       .def_prop_ro("tokens", tokens_of, nb::sig("def tokens(self) -> TokenArray"))
-      .def_prop_ro("labels", labels_of, kAsView)
+      .def_ro("width", &TokenBatch::width)
       .def("aligned",
            [](const TokenBatch& it, size_t i) { return matrix_view(it, it.aligned.at(i)); })
       .def_prop_ro("boundaries", vector_view<&TokenBatch::boundaries>, kAsView)
@@ -103,12 +98,9 @@ void bind_tokens(nb::module_& module) {
       .def("losses", losses);
   bind_reading(module);
 
-  const nb::class_<Transform> transform(module, "Transform");
   nb::class_<PackOptions>(module, "PackOptions")
-      .def(nb::init<int32_t, std::vector<int32_t>, bool, bool, bool,
-                    std::shared_ptr<const Transform>, uint64_t, bool>(),
-           "pad"_a, "fills"_a, "lookahead"_a, "pad_damage"_a, "trace"_a, "transform"_a.none(),
-           "seed"_a, "lists_rows_ahead"_a);
+      .def(nb::init<int32_t, std::vector<int32_t>, bool, bool, bool, uint64_t, bool>(), "pad"_a,
+           "fills"_a, "lookahead"_a, "pad_damage"_a, "trace"_a, "seed"_a, "lists_rows_ahead"_a);
   nb::class_<TokenPacker, Packer>(module, "TokenPacker")
       .def(nb::init<std::vector<Reading>, PackOptions>());
 

@@ -29,6 +29,14 @@ template <typename Stored, typename T>
   return bits <= Stored{std::numeric_limits<T>::max()};
 }
 
+// The same for Loops::count_other.
+[[gnu::always_inline]] inline int32_t count_other_plain(const int32_t* values, int32_t count,
+                                                        int32_t value) {
+  int32_t others = 0;
+  for (int32_t i = 0; i < count; ++i) others += values[i] == value ? 0 : 1;
+  return others;
+}
+
 // The loops that write tokens as T: uint16_t, or int32_t. Each may read kBufferPadding bytes past
 // its inputs. One that returns false met a value that is out of range, and has written rubbish.
 template <typename T>
@@ -46,6 +54,9 @@ struct Loops {
   DecodeLoops<uint16_t> narrow;
   DecodeLoops<int32_t> wide;
   void (*widen)(const uint16_t* values, int64_t count, int32_t* out);
+  void (*to_int64)(const int32_t* values, int64_t count, int64_t* out);
+  // How many of the values are not `value`.
+  int32_t (*count_other)(const int32_t* values, int32_t count, int32_t value);
 
   template <typename T>
   [[nodiscard]] const DecodeLoops<T>& writing() const {

@@ -170,6 +170,14 @@ VECTORIZED void widen(const uint16_t* values, int64_t count, int32_t* out) {
   widen_eight(values + last, out + last);
 }
 
+VECTORIZED void to_int64(const int32_t* values, int64_t count, int64_t* out) {
+  for (int64_t i = 0; i < count; ++i) out[i] = values[i];
+}
+
+VECTORIZED int32_t count_other(const int32_t* values, int32_t count, int32_t value) {
+  return count_other_plain(values, count, value);
+}
+
 template <typename T>
 constexpr DecodeLoops<T> kDecode{look_up<T>, from_plain<uint32_t, T>, from_plain<uint64_t, T>};
 
@@ -180,7 +188,8 @@ std::vector<Loops> find_usable() {
 #else
   const char* name = "vector";
 #endif
-  return {{name, kDecode<uint16_t>, kDecode<int32_t>, widen}, scalar_loops()};
+  return {{name, kDecode<uint16_t>, kDecode<int32_t>, widen, to_int64, count_other},
+          scalar_loops()};
 }
 
 }  // namespace

@@ -22,6 +22,8 @@ class Meter {
   std::atomic<int64_t> split_documents = 0;
   std::atomic<int64_t> truncated_documents = 0;
   std::atomic<int64_t> truncated_tokens = 0;
+  std::atomic<int64_t> repeating_rows = 0;
+  std::atomic<int64_t> repeating_tokens = 0;
 
   void add_time(Activity activity, std::chrono::nanoseconds time) {
     nanoseconds_[static_cast<size_t>(activity)] += time.count();

@@ -4,14 +4,11 @@
 #include <cmath>
 #include <numeric>
 
-#include "support/random.h"
 #include "tokens/kept_chunk.h"
 #include "tokens/line.h"
 
 namespace tokenlane {
 namespace {
-
-constexpr uint64_t kKernelPurpose = 5;  // No order takes it for a key.
 
 // Writes one batch, row after row.
 class BatchWriter {
@@ -23,7 +20,6 @@ class BatchWriter {
     batch_.sequences.reserve(batch.rows);
     batch_.sources.reserve(batch.rows);
     copies_.reserve(4 * batch.rows);
-    rows_.reserve(batch.rows);
   }
 
   void write_row(const Draw& draw, std::span<const Span> spans, const Reading* reading) {
@@ -32,12 +28,10 @@ class BatchWriter {
     documents_ = 0;
     reading_ = reading;
     offsets_left_ = batch_.width - (options_.lookahead ? 1 : 0);
-    const size_t first_boundary = batch_.boundaries.size();
     for (const Span& span : spans) write_span(draw, span, reading->blocks->cut());
     batch_.lengths.push_back(static_cast<int32_t>(next_ - row_start_));
     batch_.sequences.push_back(draw.sequence);
     batch_.sources.push_back(draw.source);
-    rows_.push_back({first_boundary, batch_.boundaries.size()});
 
     const int64_t padding = row_start_ + batch_.width - next_;
     if (padding > 0) {
@@ -53,7 +47,6 @@ class BatchWriter {
       batch_.origins.shrink_to_fit();
     }
     run_copies();
-    if (options_.transform) transform();
   }
 
  private:
@@ -64,10 +57,6 @@ class BatchWriter {
     const TokenLot* portion;
     Range values;
     int64_t to;
-  };
-  struct RowBoundaries {
-    size_t begin;
-    size_t end;
   };
 
   void write_span(const Draw& draw, const Span& span, const Cut& cut) {
@@ -193,30 +182,9 @@ class BatchWriter {
                          " max_documents=", cut.max_documents, ". Raise that, or leave it out."));
   }
 
-  void transform() {
-    std::fill_n(batch_.labels.data<int32_t>(), batch_.rows * batch_.width, kIgnoredLabel);
-    const Key key = Key(options_.seed).with(kKernelPurpose);
-    std::vector<int32_t> boundaries;
-    for (int64_t row = 0; row < batch_.rows; ++row) {
-      const auto length = static_cast<size_t>(batch_.lengths[row]);
-      if (length == 0) continue;
-      const auto start = static_cast<int32_t>(row * batch_.width);
-      boundaries.clear();
-      for (size_t i = rows_[row].begin; i <= rows_[row].end; ++i) {
-        boundaries.push_back(batch_.boundaries[i] - start);
-      }
-      options_.transform->apply({.number = batch_.sequences[row],
-                                 .key = key.with(batch_.sequences[row]).hash(),
-                                 .tokens = {batch_.tokens.data<int32_t>() + start, length},
-                                 .labels = {batch_.labels.data<int32_t>() + start, length},
-                                 .boundaries = boundaries});
-    }
-  }
-
   TokenBatch& batch_;
   const PackOptions& options_;
   std::vector<Copy> copies_;
-  std::vector<RowBoundaries> rows_;
   // Of the current row.
   const Reading* reading_ = nullptr;
   int64_t row_start_ = 0;
@@ -240,7 +208,7 @@ int64_t TokenPacker::lot_bytes(int32_t source, int64_t block, int64_t units) con
 }
 
 int64_t TokenPacker::batch_bytes(int64_t rows, int64_t length) const {
-  const int64_t buffers = 1 + std::ssize(options_.fills) + (options_.transform ? 1 : 0);
+  const int64_t buffers = 1 + std::ssize(options_.fills);
   return buffers * BufferPool::capacity_for(rows * width(length) * int64_t{sizeof(int32_t)});
 }
 
@@ -279,7 +247,6 @@ std::shared_ptr<Batch> TokenPacker::pack(const BatchPlan& plan, Workspace& works
   batch->width = width(plan.length);
   const int64_t bytes = batch->rows * batch->width * int64_t{sizeof(int32_t)};
   batch->tokens = workspace.pool->take(bytes);
-  if (options_.transform) batch->labels = workspace.pool->take(bytes);
   batch->aligned.resize(options_.fills.size());
   for (Buffer& column : batch->aligned) column = workspace.pool->take(bytes);
 

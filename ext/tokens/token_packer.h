@@ -7,7 +7,6 @@
 
 #include "prefetch/packer.h"
 #include "tokens/token_portion.h"
-#include "tokens/transform.h"
 
 namespace tokenlane {
 
@@ -29,12 +28,11 @@ struct LostTokens {
 };
 
 // The buffers hold int32, `rows` by `width`.
-struct TokenBatch final : Batch {
+struct TokenBatch : Batch {
   int64_t step = 0;
   int64_t rows = 0;
   int64_t width = 0;
   Buffer tokens;
-  Buffer labels;  // Only with a transform.
   std::vector<Buffer> aligned;
   // Over the flattened rows. A row's edge is a boundary, and padding is a piece of its own.
   std::vector<int32_t> boundaries;
@@ -60,7 +58,6 @@ struct PackOptions {
   bool lookahead = false;
   bool pad_damage = false;
   bool trace = false;
-  std::shared_ptr<const Transform> transform;
   uint64_t seed = 0;
   bool lists_rows_ahead = false;  // It needs `trace`.
 };
@@ -80,9 +77,11 @@ class TokenPacker final : public Packer {
   std::unique_ptr<Fetched> fetch(Portion& portion, Workspace& workspace) const override;
   std::shared_ptr<Batch> pack(const BatchPlan& plan, Workspace& workspace) const override;
 
- private:
+  // The tokens in a row of so many units.
   [[nodiscard]] int64_t width(int64_t length) const;
+  [[nodiscard]] const PackOptions& options() const { return options_; }
 
+ private:
   std::vector<Reading> sources_;
   PackOptions options_;
   std::shared_ptr<RowsAhead> rows_ahead_ =

@@ -2,20 +2,19 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenlane import _core
-from tokenlane._config.targets import IGNORED_LABEL, TARGET_COLUMNS, fill_of
+from tokenlane._core import Content
 from tokenlane._map.keys import Indices
+from tokenlane._run.formats import Array, fields_of
 from tokenlane._run.origins import Origins
-from tokenlane._run.relaid import Relaid, count_before, positions_in
 from tokenlane._run.run import Position
 from tokenlane._run.tokens import TokenRun
 from tokenlane._show import Shown
-from tokenlane.errors import ConfigError
 from tokenlane.provenance import Pieces
 
 
@@ -24,15 +23,13 @@ class Batch:
 
     def __init__(
         self,
-        packed: _core.TokenBatch | Relaid,
+        packed: _core.FinishedBatch,
         run: TokenRun,
         checkpoint_at: Callable[[Position], bytes],
         after: Position,
         origins: Origins | None = None,
     ) -> None:
-        self._origins = origins or Origins(run, cast(_core.TokenBatch, packed))
-        if run.spec.piece_multiple > 1 and not isinstance(packed, Relaid):
-            packed = Relaid.spread(packed, run)
+        self._origins = origins or Origins(run, packed)
         self._packed, self._run = packed, run
         self._checkpoint_at, self._after = checkpoint_at, after
 
@@ -59,7 +56,7 @@ class Batch:
     @cached_property
     def sources(self) -> list[str | None]:
         """Each row's source. Filler, at the end of a whole epoch or of the data, has None."""
-        return [self._run.names[it] if it >= 0 else None for it in self._packed.sources]
+        return self._origins.names(self._packed.sources)
 
     @property
     def lengths(self) -> NDArray[np.int32]:
@@ -69,16 +66,7 @@ class Batch:
     @cached_property
     def mask(self) -> NDArray[np.bool_]:
         """In the shape of `tokens`: True at real tokens, and False at padding."""
-        if self._has_stored_mask:
-            return np.where(self._stored["attention_mask"], self._filled, False)
-        return self._filled
-
-    @cached_property
-    def _filled(self) -> NDArray[np.bool_]:
-        """Where the tokens come from the files, whose own padding may be among them."""
-        if isinstance(self._packed, Relaid) and self._packed.mask is not None:
-            return self._packed.mask
-        return np.arange(self.tokens.shape[1]) < self.lengths[:, None]
+        return self._array(Content.MASK, "bool")
 
     @cached_property
     def cu_seqlens(self) -> NDArray[np.int32]:
@@ -87,40 +75,17 @@ class Batch:
         A row's edge is a boundary, and a row's padding is a piece of its own. The padding for a
         `piece_multiple` is part of the piece before it.
         """
-        edges, run = self._packed.boundaries, self._run
-        if not self._has_stored_mask:
-            return edges
-        changes = np.flatnonzero(np.diff(self._stored["attention_mask"].ravel())) + 1
-        finer = np.union1d(edges, changes[self._filled.ravel()[changes]]).astype(np.int32)
-        if run.spec.piece_multiple > 1 and len(finer) > len(edges):
-            raise ConfigError(
-                "piece_multiple cannot pad pieces that an attention_mask marks inside rows. "
-                'Drop stored padding with Source(unpad="attention_mask").'
-            )
-        return finer
+        return self._array(Content.EDGES)
 
     @cached_property
     def pieces(self) -> Pieces:
         """Where each piece of `cu_seqlens` came from, and its `document_columns`."""
-        return self._pieces_at(self.cu_seqlens[:-1], self.cu_seqlens)
-
-    def _pieces_at(self, starts: NDArray[np.int32], cu_seqlens: NDArray[np.int32]) -> Pieces:
-        packed = self._packed
-        own = np.searchsorted(packed.boundaries, starts, "right") - 1
-        numbers = packed.numbers[own] if isinstance(packed, Relaid) else own
-        if self._has_stored_mask:
-            numbers = np.where(self._stored["attention_mask"].ravel()[starts], numbers, -1)
-        return self._origins.pieces(cu_seqlens, numbers, starts - packed.boundaries[own])
-
-    @property
-    def _has_stored_mask(self) -> bool:
-        """It marks padding that was not dropped, and may number packed documents."""
-        return "attention_mask" in self._run.columns.keys() - (self._run.spec.extra_columns or {})
+        return self._origins.pieces(self._array(Content.ORIGINS))
 
     @cached_property
     def cu_seqlens_unpadded(self) -> NDArray[np.int32]:
         """The real tokens before each of `cu_seqlens`."""
-        return count_before(self.cu_seqlens, self.mask)
+        return self._array(Content.REAL_EDGES)
 
     @cached_property
     def max_seqlen(self) -> int:
@@ -130,66 +95,29 @@ class Batch:
     @cached_property
     def position_ids(self) -> NDArray[np.int32]:
         """Each token's position in its piece, in the shape of `tokens`."""
-        return positions_in(self.cu_seqlens, np.int32).reshape(self.tokens.shape)
+        return self._array(Content.POSITIONS)
 
     @cached_property
     def extra(self) -> dict[str, NDArray[Any]]:
         """`extra_columns`, and the files' own labels and masks: int32, or bool if stored so."""
-        named = self._run.spec.extra_columns or {}
-        return self._unshifted | {name: self._stored[name] for name in named}
+        columns = self._run.columns
+        return {
+            name: self._packed.aligned(number).astype(columns.type_of(name), copy=False)
+            for name, number in columns.shown.items()
+        }
 
     @cached_property
     def labels(self) -> NDArray[np.int32] | None:
         """In the shape of `tokens`, not shifted: each target's label, and -100 elsewhere.
 
-        They are what the `transform` wrote, or else what the files' labels and masks say. With
-        neither they are None, and each real token is a target.
+        The files' labels and masks, the `transform` and `mask_repeats` decide them. With none of
+        those they are None, and each real token is a target.
         """
-        columns = self._unshifted
-        names = [it for it in TARGET_COLUMNS if it in columns]
-        if self._packed.labels is not None or not names:
-            return self._packed.labels
-        targets = np.logical_and.reduce([self.mask, *(columns[it] != fill_of(it) for it in names)])
-        labels = np.asarray(columns.get("labels", self.tokens), np.int32)
-        return np.where(targets & (labels >= 0), labels, np.int32(IGNORED_LABEL))
+        return self._packed.labels
 
-    @cached_property
-    def _stored(self) -> dict[str, NDArray[Any]]:
-        arrays: dict[str, NDArray[Any]] = {}
-        for number, name in enumerate(self._run.columns):
-            values = self._packed.aligned(number)
-            is_boolean = all(name in it.boolean_columns for it in self._run.sources.values())
-            arrays[name] = values.astype(bool) if is_boolean else values
-        return arrays
-
-    @cached_property
-    def _unshifted(self) -> dict[str, NDArray[Any]]:
-        """With each value at its own token, and -100 for an id that stands for no label."""
-        arrays, ids = dict(self._stored), np.asarray(self.tokens)
-        for source in (it for it in self._run.sources.values() if it.answer_columns):
-            is_its = np.array([it == source.name for it in self.sources])[:, None]
-            shifted = dict.fromkeys(source.shifted, is_its)
-            if "labels" in source.answer_columns:
-                flat = ids.ravel(), arrays["labels"].ravel(), self.cu_seqlens[:-1]
-                if (at := source.labels.shifted_at(*flat)).any() or source.labels.are_shifted:
-                    shifted = dict.fromkeys(source.answer_columns, is_its & at.reshape(ids.shape))
-            for name, where in shifted.items():
-                moved = self._moved(arrays[name], fill_of(name), source.added_eos)
-                arrays[name] = np.where(where, moved, arrays[name])
-            if (ignored := source.labels.ignored_id) is not None:
-                is_ignored = is_its & (arrays["labels"] == ignored) & (ids != ignored)
-                arrays["labels"] = np.where(is_ignored, np.int32(IGNORED_LABEL), arrays["labels"])
-        return arrays
-
-    def _moved(self, values: NDArray[Any], fill: int, added_eos: int | None) -> NDArray[Any]:
-        """One place to the right in each piece. An added EOS that is a target stays one."""
-        moved = np.roll(values, 1, axis=1)
-        if added_eos is not None:
-            lasts = self.cu_seqlens[1:] - 1
-            own = lasts[(np.ravel(self.tokens)[lasts] == added_eos) & (moved.flat[lasts] == fill)]
-            moved.flat[own] = values.flat[own]
-        moved[(self.position_ids == 0) | ~self.mask] = fill
-        return moved
+    def _array(self, content: Content, dtype: str = "int32") -> NDArray[Any]:
+        (array,) = self._packed.arrays(fields_of({"": Array(content, dtype)})).values()
+        return array
 
     def checkpoint(self) -> bytes:
         """Resumes right after this batch, whatever the loader has handed out since."""
@@ -203,10 +131,6 @@ class Batch:
             rows: The numbers of those to show. By default all.
         """
         Shown(self, tokenizer, rows).show()
-
-    def _rows(self, rows: list[int]) -> "Batch":
-        packed = Relaid.taken(self._packed, self._run, rows)
-        return Batch(packed, self._run, self._checkpoint_at, self._after, self._origins)
 
     def __repr__(self) -> str:
         return f"<Batch of step {self.step}, tokens {self.tokens.shape}>"

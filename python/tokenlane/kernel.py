@@ -12,7 +12,7 @@ from collections.abc import Iterable, Set
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from tokenlane._config.checks import MAX_ID, check_int
+from tokenlane._config.checks import MAX_ID, check_bool, check_int
 from tokenlane._config.paths import check_local_file
 from tokenlane._support.quoting import quoted
 from tokenlane.errors import ConfigError
@@ -42,12 +42,21 @@ class Kernel:
         library: A shared library built with `tokenlane_kernel.h`, or a `.mojo` file.
         name: The function.
         parameters: What the function gets with each sequence. They are copied now.
+        causal: True if each label is for the token before it to predict. The labels then begin as
+            those that the batch would have had. False if each is for its own place's output, so
+            that no format shifts them. It can be left out if each label is its own token's id.
     """
 
+    causal: bool | None = None
     _special: frozenset[int] | None = None  # Only `masked_lm` has them. They end its parameters.
 
     def __init__(
-        self, library: str | os.PathLike[str], name: str, parameters: bytes | NDArray[Any] = b""
+        self,
+        library: str | os.PathLike[str],
+        name: str,
+        parameters: bytes | NDArray[Any] = b"",
+        *,
+        causal: bool | None = None,
     ) -> None:
         self._library = check_local_file("library", library)
         if not os.path.isfile(self._library):
@@ -58,7 +67,7 @@ class Kernel:
             raise ConfigError(
                 f"name={quoted(name)}: pass the name of a function in {self._library}."
             )
-        self._name = name
+        self._name, self.causal = name, None if causal is None else check_bool("causal", causal)
         self._parameters = _as_bytes(parameters)
 
     @classmethod
@@ -93,7 +102,7 @@ class Kernel:
             )
         bounds = [round(rate * share * 2**31) for share in (mask_share, min(changed, 1), 1)]
         parameters = _as_words([*bounds, mask_id, vocab_size])
-        kernel = cls(_shipped("mojo") / "masked_lm.mojo", "masked_lm", parameters)
+        kernel = cls(_shipped("mojo") / "masked_lm.mojo", "masked_lm", parameters, causal=False)
         kernel._special = frozenset(special)
         return kernel
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
+from tokenlane import _core
 from tokenlane._base_loader import BaseLoader, BatchT, Track
 from tokenlane._config.checks import check_bool, check_int
 from tokenlane._config.paths import PathName, check_paths, is_remote
@@ -159,7 +160,7 @@ class TokenLoader(BaseLoader[TokenRun, BatchT]):
         packed = (run := track.run.as_of(step)).batch_at(step, rank, world_size)
         self._watch.see_damage(run, packed)
         after, origins = track.cursor.at(packed.step + 1), Origins(run, packed, (rank, world_size))
-        return Batch(packed, run, track.checkpoint, after, origins)
+        return Batch(cast(_core.FinishedBatch, packed), run, track.checkpoint, after, origins)
 
     def documents(
         self, step: int, rank: int | None = None, world_size: int | None = None

@@ -20,6 +20,7 @@ class Stats:
         padding_tokens: Those of the padding.
         truncated_documents, truncated_tokens: What `truncate=True` has cut short, and dropped.
         split_documents: Those that "best_fit" has cut in parts.
+        repeating_rows, repeating_tokens: The rows that `mask_repeats` has left with no target.
 
     Of the whole job, by source:
         epochs: How often it has been through the source.
@@ -44,6 +45,8 @@ class Stats:
     epochs: dict[str, float]
     tokens: dict[str, int]
     split_documents: int = 0
+    repeating_rows: int = 0
+    repeating_tokens: int = 0
     trained_tokens: dict[str, int] = field(default_factory=dict)
     skipped_tokens: dict[str, int] = field(default_factory=dict)
     excluded_tokens: dict[str, int] = field(default_factory=dict)

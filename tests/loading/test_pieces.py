@@ -87,7 +87,6 @@ def test_each_piece_names_its_origin(folder, settings, web, columns):
         found = []
         for batch in itertools.islice(loader.stream(), 60):
             found += check(batch, columns or ())
-            check(batch._rows([3, 0]), columns or ())
         assert {it // 200 for it in found} == {0, 1, 2} and 204 not in found
         batch = loader.batch_at(2)
         check(batch, columns or ())

@@ -64,7 +64,7 @@ constexpr Trouble kLocal{};
 constexpr Trouble kColdDisk{.longest_wait_us = 300};
 constexpr Trouble kRemote{.requests_in_flight = 5, .longest_wait_us = 300};
 
-std::vector<int32_t> contents_of(const TokenBatch& batch) {
+std::vector<int32_t> contents_of(const FinishedBatch& batch) {
   std::vector<int32_t> all = batch.boundaries;
   for (const Buffer* buffer : {&batch.tokens, &batch.labels, batch.aligned.data()}) {
     const int32_t* first = buffer->data<int32_t>();
@@ -86,7 +86,7 @@ struct Job {
                  .lanes = 6,
                  .shuffle = true,
                  .epochs = 2,
-                 .options = {.transform = std::make_shared<LabelWithKey>()}} {
+                 .targets = {.transform = std::make_shared<LabelWithKey>()}} {
     MemoryStore store(file);
     index = index_of(store, settings.cut, kWithLabels);
     Loading alone = start(kLocal, 1);
@@ -177,7 +177,7 @@ TEST_CASE("a buffer that is used again is never one that somebody holds") {
   const Job job(Packing::kConcat, true);
   for (const int64_t batches : {20, 500}) {
     Loading loading = job.start(kRemote, 4, job.budget_of(batches));
-    std::vector<std::shared_ptr<TokenBatch>> kept;
+    std::vector<std::shared_ptr<FinishedBatch>> kept;
     while (auto batch = loading.next()) {
       REQUIRE(contents_of(*batch) == job.expected.at(batch->step));
       if (batch->step % 3 == 0) kept.push_back(std::move(batch));

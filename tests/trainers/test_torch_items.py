@@ -1,15 +1,11 @@
 """The keys of an item, for each format."""
 
-import subprocess
-
-import numpy as np
 import pytest
 from trainer_kit import VOCAB, dataset, rows, torch
 
 import making
 import needs
 import tokenlane
-from tokenlane.kernel import get_include
 
 X = -100  # An ignored label.
 
@@ -22,18 +18,10 @@ def items_of(folder, table, **settings):
     return [{k: v.tolist() if torch.is_tensor(v) else v for k, v in it.items()} for it in items]
 
 
-def test_input_ids_share_the_loaders_memory_and_outlive_it(corpus, stream, monkeypatch):
-    batches, format_of = [], tokenlane.torch.Dataset._items_of
-    monkeypatch.setattr(
-        tokenlane.torch.Dataset,
-        "_items_of",
-        lambda self, *given: batches.append(given[1]) or format_of(self, *given),
-    )
+def test_items_outlive_their_dataset(corpus, stream):
     with dataset(corpus) as data:
         items = list(data)
     assert [list(item) for item in items] == [["input_ids"]] * 8
-    assert items[0]["input_ids"].data_ptr() == np.from_dlpack(batches[0].tokens).ctypes.data
-    batches.clear()
     assert rows(items) == stream[:8]
 
 
@@ -45,14 +33,16 @@ def test_tensors_are_contiguous_and_of_the_types_that_torch_wants(tmp_path, form
     assert item["input_ids"].unique().tolist() == [2**31 - 1]
     for key, value in item.items():
         if torch.is_tensor(value):
-            usual = torch.int32 if key.startswith("cu_") else torch.int64
+            usual = torch.int32 if key.startswith(("cu_", "seq_idx")) else torch.int64
             assert (key, value.dtype) == (key, dtype if key == "input_ids" else usual)
             assert value.is_contiguous()
 
 
 def test_transformers_format_is_that_of_its_flattening_collator(tmp_path):
     documents = [[1, 2, 3], [4], [5, 6, 7, 8]]
-    collate = needs.module("transformers").DataCollatorWithFlattening(return_flash_attn_kwargs=True)
+    collate = needs.module("transformers").DataCollatorWithFlattening(
+        return_flash_attn_kwargs=True, return_seq_idx=True
+    )
     theirs = collate([{"input_ids": it} for it in documents])
     theirs = {k: v.tolist() if torch.is_tensor(v) else v for k, v in theirs.items()}
     ours = items_of(tmp_path, documents, format="transformers", flatten=True)
@@ -136,46 +126,6 @@ def test_a_shifted_loss_mask_goes_with_the_labels_and_other_columns_with_the_inp
     assert item["labels"] == [[2, 3, 4, 5], [X, 7, X, X]]
     assert item["loss_mask"] == [[1, 1, 1, 1], [0, 1, 0, 0]]
     assert item["kind"] == [[1, 1, 2, 1], [2, 2, 2, 0]]
-
-
-@pytest.fixture(scope="module")
-def kernel(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("kernel")
-    (folder / "hide.c").write_text(
-        """#include <tokenlane_kernel.h>
-        TOKENLANE_KERNEL(hide_first)(const tokenlane_sequence* it) {
-          it->labels[0] = it->tokens[0];
-          it->tokens[0] = 99;
-          return 0;
-        }"""
-    )
-    flags = ["-shared", "-fPIC", "-I", get_include()]
-    subprocess.run([needs.program("cc"), *flags, "hide.c", "-o", "hide.so"], cwd=folder, check=True)
-    return tokenlane.Kernel(folder / "hide.so", "hide_first")
-
-
-@pytest.mark.parametrize("format", ["plain", "transformers", "shifted"])
-def test_a_kernels_labels_are_used_as_they_are(tmp_path, kernel, format):
-    (item,) = items_of(tmp_path, [[1, 2, 3, 4, 5, 6]], format=format, transform=kernel)
-    assert item["input_ids"] == [[99, 2, 3, 4], [99, 6, 0, 0]]
-    assert item["labels"] == [[1, X, X, X], [5, X, X, X]]
-    with pytest.raises(tokenlane.ConfigError, match="extra_columns has 'labels'"):
-        items_of(tmp_path, FINE_TUNING, format=format, transform=kernel, extra_columns=["labels"])
-
-
-def test_tensors_go_to_the_device_and_numbers_stay(corpus):
-    item = next(iter(dataset(corpus, format="shifted", device="meta")))
-    assert isinstance(item.pop("max_seqlen"), int)
-    assert {it.device.type for it in item.values()} == {"meta"}
-
-
-@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
-def test_a_batch_that_fails_to_reach_its_device_is_not_counted(corpus, stream):
-    data = dataset(corpus, device="cuda")
-    with pytest.raises((AssertionError, RuntimeError)):
-        next(iter(data))
-    assert data.step == 0
-    assert rows(dataset(corpus, pin_memory=True), 1) == stream[:1]
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ class StoredLabels(NamedTuple):
     def shown_by(cls, ids: Int32s, labels: Int32s, starts: Int32s) -> Self:
         as_own, as_next = _matches(ids, labels, starts)
         found = cls(are_shifted=bool(as_next.sum() > as_own.sum()))
-        meant = np.where(found.shifted_at(ids, labels, starts), np.roll(ids, -1), ids)
+        meant = np.where(found._shifted_at(ids, labels, starts), np.roll(ids, -1), ids)
         is_other = (labels >= 0) & (labels != meant)
         lasts = np.unique(labels[is_other & found.are_shifted])
         is_other[starts - 1] = False  # What follows a row's last token is not stored.
@@ -41,10 +41,8 @@ class StoredLabels(NamedTuple):
             return found._replace(last_id=int(lasts[0]) if len(lasts) == 1 else None)
         return cls(are_ids=False, are_a_text=bool(np.all(labels[starts] >= 0)))
 
-    def shifted_at(self, ids: Int32s, labels: Int32s, starts: Int32s) -> Booleans:
+    def _shifted_at(self, ids: Int32s, labels: Int32s, starts: Int32s) -> Booleans:
         """For each token, whether its label is shifted. Each document decides, if it can."""
-        if not self.are_ids or not (self.are_shifted or np.any((labels >= 0) & (labels != ids))):
-            return np.zeros(len(ids), bool)
         as_own, as_next = (np.add.reduceat(it, starts) for it in _matches(ids, labels, starts))
         is_shifted = np.where(as_own == as_next, self.are_shifted, as_next > as_own)
         return np.repeat(is_shifted, np.diff(starts, append=len(ids)))

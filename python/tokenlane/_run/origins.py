@@ -1,5 +1,7 @@
 """Where the pieces of a packed batch came from."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -24,8 +26,13 @@ class Origins:
         columns = run.spec.document_columns and run.document_columns
         self._columns = columns.of(packed, self._sources(), run.data) if columns else {}
 
-    def pieces(self, cu_seqlens: NDArray[np.int32], numbers: Int64s, offsets: Int64s) -> Pieces:
-        """Each begins `offsets` into the packed piece of that number. Padding has the number -1."""
+    def names(self, sources: Iterable[int]) -> list[str | None]:
+        return [self._run.names[it] if it >= 0 else None for it in sources]
+
+    def pieces(self, origins: NDArray[np.int32]) -> Pieces:
+        """From each one's size, its packed piece or else -1, and how far into that it begins."""
+        sizes, numbers, offsets = origins[:, 0], origins[:, 1], origins[:, 2]
+        cu_seqlens = np.append(0, sizes).cumsum(dtype=np.int32)
         run, files = self._run, self._packed.origins[numbers, 0]
         is_padding = (numbers < 0) | (files < 0)
         sources = np.where(is_padding, -1, self._sources()[numbers])
@@ -45,7 +52,7 @@ class Origins:
 
     def _sources(self) -> Int64s:
         packed = self._packed
-        return np.array(packed.sources)[packed.boundaries[:-1] // packed.tokens.shape[1]]
+        return np.array(packed.sources)[packed.boundaries[:-1] // packed.width]
 
     def _with_rows(self) -> Int64s:
         """A stream makes no pass over a file only to number its rows, so that is made up here."""

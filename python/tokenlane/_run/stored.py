@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import itertools
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Sequence, Set
 
 import numpy as np
 from numpy.typing import NDArray
@@ -115,14 +115,14 @@ class StoredSource:
     def reading(
         self,
         blocks: _core.Blocks,
-        columns: Mapping[str, int],
+        columns: Sequence[tuple[str, int]],
         exclusions: _core.Exclusions,
         keeps: bool,
         checks_eos: bool,
     ) -> _core.Reading:
         """Where its files do not say otherwise, each token is a target, and so is an added EOS."""
         aligned = []
-        for name, fill in columns.items():
+        for name, fill in columns:
             if name in self._named:
                 aligned.append(_core.Aligned(self.aligned[name], fill))
             elif name == "labels":
@@ -170,11 +170,10 @@ class StoredSource:
         self.column = self.catalog.index.columns[0]
 
     def _open_with_targets(self, catalogs: Catalogs) -> None:
-        if self._spec.stored_targets or self._spec.transform is None:
-            found = self.stored_columns - {*self._named}
-            self.stored_targets = [
-                it for it in TARGET_COLUMNS if it in found and self._spelt.get(it, it) != self.unpad
-            ]
+        found = self.stored_columns - {*self._named}
+        self.stored_targets = [
+            it for it in TARGET_COLUMNS if it in found and self._spelt.get(it, it) != self.unpad
+        ]
         try:
             self._open(catalogs)
         except DataError as error:

@@ -14,11 +14,12 @@ from tokenlane._catalog.passes import BY_A_LOADER, Indexing
 from tokenlane._config.checks import check_int
 from tokenlane._config.ranks import Ranks
 from tokenlane._config.schedule import Schedule
-from tokenlane._config.targets import TARGET_COLUMNS, fill_of
 from tokenlane._run import resume
 from tokenlane._run.course import Course
 from tokenlane._run.data import Data
 from tokenlane._run.epochs import Account, EpochPlan, RunningEpochs
+from tokenlane._run.finishing import Columns, interval_rules, target_rules
+from tokenlane._run.formats import Format, fixed_room
 from tokenlane._run.history import History
 from tokenlane._run.layout import Layout
 from tokenlane._run.orders import plan_epochs, token_layout
@@ -26,6 +27,7 @@ from tokenlane._run.refusals import refuse_new_sources
 from tokenlane._run.run import Position, Run
 from tokenlane._run.sources import Corpus, open_corpus
 from tokenlane._run.weights import check_weights, digest_of, weights_of
+from tokenlane._spec.dataset import DatasetSpec
 from tokenlane._spec.loader import LoaderSpec
 from tokenlane._state.omissions import Lost, added_up
 from tokenlane._state.timeline import count_tokens
@@ -90,14 +92,12 @@ class TokenRun(Run):
         self._begun = frozenset(read)
         read -= {*carried}
         self._unchecked = [name for name in self.names if name not in read]
-        # The batches' aligned arrays, each with what it holds at padding.
-        stored = {name for it in self.sources.values() for name in it.stored_targets}
-        self.columns = dict(spec.extra_columns or {})
-        self.columns |= {name: fill_of(name) for name in TARGET_COLUMNS if name in stored}
+        self.columns = Columns(spec, list(self.sources.values()))
 
     def _follow(self, epochs: EpochPlan) -> None:
         self.epochs, self.timeline = epochs, epochs.timeline
         self.end_step, self.runs_out = epochs.end_step, epochs.runs_out
+        vars(self).pop("format", None)
 
     def _carried_by(
         self, step: int, known: Mapping[str, _core.Tape | None]
@@ -294,7 +294,7 @@ class TokenRun(Run):
             )
         rows = phase.step_size // ranks
         _check_batch_tokens(rows, phase.seq_len)
-        packer = self.packer(step, trace=trace)
+        packer = self.packer(step, trace=trace, as_items=False)
         # The loader's own budget may be in use, and nothing here is needed twice.
         least = packer.least_budget(rows, phase.seq_len if self.spec.packing == "concat" else 1)
         resources = _core.Resources(self.threads, max(min(self.spec.memory_budget, 2**26), least))
@@ -309,7 +309,7 @@ class TokenRun(Run):
 
     def documents(self, traced: _core.TokenBatch) -> list[Piece]:
         """Where the pieces of a batch came from, if it was packed with `trace`."""
-        edges, width, pieces = traced.boundaries.tolist(), traced.tokens.shape[1], []
+        edges, width, pieces = traced.boundaries.tolist(), traced.width, []
         sequences, sources = traced.sequences.tolist(), traced.sources
         for n, (file, row, start) in enumerate(traced.origins.tolist()):
             if file >= 0:
@@ -362,7 +362,7 @@ class TokenRun(Run):
             min((it.lanes or 0) * (it.block_tokens or 0), it.tokens) // (it.visits or visits)
             for it in records
         )
-        held = _BYTES_A_TOKEN_HELD * in_lanes * (1 + len(self.columns))
+        held = _BYTES_A_TOKEN_HELD * in_lanes * (1 + len(self.columns.fills))
         kept, quarter = {}, spec.memory_budget // 4
         room = min(quarter, 3 * quarter - held // self.world_size)
         for record, name, blocks in sorted(
@@ -373,17 +373,30 @@ class TokenRun(Run):
                 kept[name], room = size, room - size
         return kept
 
+    @functools.cached_property
+    def format(self) -> Format | None:
+        """That of a `Dataset`'s items."""
+        spec, sources = self.spec, self.sources.values()
+        if not isinstance(spec, DatasetSpec):
+            return None
+        fixed = fixed_room(spec, sources, self.blocks, self.world_size)
+        return Format(spec, sources, self.columns, fixed, runs_out=self.runs_out)
+
     def packer(
-        self, step: int = -1, *, trace: bool = False, kept: Container[str] = ()
-    ) -> _core.TokenPacker:
-        """With what is excluded at that step."""
+        self,
+        step: int = -1,
+        *,
+        trace: bool = False,
+        as_items: bool = True,
+        kept: Container[str] = (),
+    ) -> _core.Packer:
+        """With what is excluded at that step. With `trace`, its batches are left as packed."""
         options = _core.PackOptions(
             pad=self.spec.pad,
-            fills=list(self.columns.values()),
+            fills=[fill for _, fill in self.columns.fills],
             lookahead=bool(self.spec.lookahead),
             pad_damage=self.spec.on_damage == "pad",
             trace=trace or self.spec.numbers_rows,
-            transform=self.corpus.transform,
             seed=self.spec.seed,
             lists_rows_ahead=bool(self.spec.document_columns and self.document_columns),
         )
@@ -393,8 +406,15 @@ class TokenRun(Run):
                 self.omissions.excluded_at(step, name, data.catalog.fingerprint)
             )
             how = name in kept, name not in self._begun
-            readings.append(self.sources[name].reading(data.blocks, self.columns, excluded, *how))
-        return _core.TokenPacker(readings, options)
+            readings.append(
+                self.sources[name].reading(data.blocks, self.columns.fills, excluded, *how)
+            )
+        packer = _core.TokenPacker(readings, options)
+        if trace:
+            return packer
+        targets = target_rules(self.spec, self.corpus, self.names, self.columns)
+        layout = self.format.layout if as_items and self.format else None
+        return _core.Finisher(packer, interval_rules(self.spec, self.columns), targets, layout)
 
     def _data_for(self, seq_len: int) -> list[Data]:
         return [it.data(self.layout, seq_len) for it in self.sources.values()]

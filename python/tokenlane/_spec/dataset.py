@@ -22,14 +22,15 @@ ITEMS = "What an item holds"
 Format = Literal["plain", "transformers", "shifted", "megatron"]
 Includable = Literal[
     "attention_mask", "cu_seqlens", "cu_seqlens_unpadded", "ends_step", "epoch", "lengths",
-    "max_seqlen", "pieces", "position_ids", "sequence_ids", "sources", "step", "step_targets",
+    "max_seqlen", "pieces", "position_ids", "seq_idx", "sequence_ids", "sources", "step",
+    "step_targets",
 ]  # fmt: skip
 
 SHIFTING = ("shifted", "megatron")
-FLASH_KEYS = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k")
+_FLASH_KEYS = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k")
 _OWN_KEYS = {
     "plain": ("input_ids",),
-    "transformers": ("input_ids", "position_ids", "use_cache", *FLASH_KEYS),
+    "transformers": ("input_ids", "position_ids", "seq_idx", "use_cache", *_FLASH_KEYS),
     "shifted": ("input_ids", "position_ids", "cu_seqlens", "max_seqlen"),
     "megatron": ("tokens", "position_ids", "cu_seqlens", "cu_seqlens_padded", "max_seqlen"),
 }
@@ -37,7 +38,8 @@ _OWN_KEYS = {
 
 def _check_include(name: str, keys: Any) -> tuple[str, ...]:
     listed = keys if isinstance(keys, Iterable) and not isinstance(keys, str) else [keys]
-    return tuple(check_choice(f"a key in {name}", it, get_args(Includable)) for it in listed)
+    checked = (check_choice(f"a key in {name}", it, get_args(Includable)) for it in listed)
+    return tuple(dict.fromkeys(checked))
 
 
 def _check_dtype(name: str, dtype: Any) -> str:
@@ -58,9 +60,10 @@ class TensorSpec(Spec):
     device: "torch.device | str | int | None" = setting(
         ITEMS, kinds.OBJECT._replace(flag={}), default=None
     )
-    """Where to copy the tensors. With `pin_memory`, the copy does not wait."""
-    pin_memory: bool = setting(ITEMS, kinds.BOOLEAN, default=False)
-    """Put the tensors in page-locked memory, if there is an accelerator."""
+    """Where to send each item, as one copy that the host does not wait for."""
+    pin_memory: bool | None = setting(ITEMS, kinds.BOOLEAN, default=None)
+    """Put the tensors in page-locked memory, if there is an accelerator. By default only on their
+    way to a `device`."""
 
 
 class TableDatasetSpec(TensorSpec, TableSpec):
@@ -92,10 +95,13 @@ class DatasetSpec(TensorSpec, LoaderSpec):
         ITEMS, Kind(_check_include, {}), default=()
     )
     """More keys: "attention_mask", "cu_seqlens", "cu_seqlens_unpadded", "ends_step", "epoch",
-    "lengths", "max_seqlen", "pieces", "position_ids", "sequence_ids", "sources", "step",
-    "step_targets". `document_columns` brings "pieces" with it."""
+    "lengths", "max_seqlen", "pieces", "position_ids", "seq_idx", "sequence_ids", "sources",
+    "step", "step_targets". `document_columns` brings "pieces" with it."""
     flatten: bool = setting(ITEMS, kinds.BOOLEAN, default=False)
     """Join a batch's rows into one, for flash attention."""
+    static_shapes: bool = setting(ITEMS, kinds.BOOLEAN, default=False)
+    """For a compiled step or a CUDA graph: fill `cu_seqlens` out to one length with empty pieces,
+    and give `seq_len` as `max_seqlen`. With `max_documents` that length is sure to hold."""
     dtype: Converted["torch.dtype | str", str] = setting(
         ITEMS, Kind(_check_dtype, {}), default="int32"
     )
@@ -112,20 +118,20 @@ class DatasetSpec(TensorSpec, LoaderSpec):
             vars(self)["include"] = (*self.include, "pieces")
         has_transform, named = self.transform is not None, self.extra_columns or {}
         if self.lookahead is None and self.format in SHIFTING and self.packing:
-            vars(self)["lookahead"] = self.packing == "concat" and not has_transform
+            vars(self)["lookahead"] = self.packing == "concat" and self.is_causal
         taken = {*_OWN_KEYS[self.format], *self.include, *["labels"] * has_transform}
         if clashes := [name for name in named if name in taken]:
             raise ConfigError(
                 f"extra_columns has {clashes[0]!r}, and these settings give the item a key of that "
                 "name already. Leave the column out."
             )
-        if not self.cross_documents and (self.format == "plain" or has_transform):
+        if not self.cross_documents and (self.format == "plain" or not self.is_causal):
             raise ConfigError(
                 'cross_documents=False is for the labels of format="shifted" or "megatron", with '
-                "no transform. Leave it out."
+                "no transform that has causal=False. Leave it out."
             )
-        if self.format == "megatron" and (self.flatten or has_transform):
-            raise ConfigError('format="megatron" takes no flatten=True, and no transform.')
+        if self.format == "megatron" and self.flatten:
+            raise ConfigError('format="megatron" takes no flatten=True.')
         if self.format == "transformers" and self.lookahead:
             raise ConfigError(
                 'format="transformers" leaves shifting to the model. Leave out lookahead, or use '

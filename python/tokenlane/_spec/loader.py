@@ -170,6 +170,11 @@ class LoaderSpec(StreamSpec):
     `extra_columns=[]`."""
     transform: Kernel | None = setting(BATCH, Kind(_check_transform, None), default=None)
     """A kernel to run on each sequence, which also fills `batch.labels`."""
+    mask_repeats: bool = setting(BATCH, kinds.BOOLEAN, default=False)
+    """Leave no target in a row in which some 1 to 13 tokens come 32 times running, as OLMo does
+    against spikes in the loss."""
+    eod: int | None = setting(BATCH, kinds.TOKEN_ID, default=None)
+    """An id after which a new piece begins, also inside a stored document. It adds no token."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -178,10 +183,10 @@ class LoaderSpec(StreamSpec):
             vars(self)["stored_targets"] = False
         if self.lookahead and self.packing not in ("concat", None):
             raise ConfigError(f'lookahead=True needs packing="concat", not "{self.packing}".')
-        if self.lookahead and self.transform is not None:
+        if self.lookahead and not self.is_causal:
             raise ConfigError(
-                "lookahead=True cannot go with a transform, which would change the last token one "
-                "way here and another way in the row that begins with it. Leave one of them out."
+                "lookahead=True is for labels that are shifted, and those of this transform are "
+                "not. Leave it out."
             )
         if self.truncate and self.packing == "concat":
             raise ConfigError(
@@ -219,6 +224,11 @@ class LoaderSpec(StreamSpec):
                 "whole_epochs=True gives every token once. Leave the weights out, or name the "
                 "sources of which one pass is an epoch, as epoch_of=[...]."
             )
+
+    @property
+    def is_causal(self) -> bool:
+        """Whether a label may be for the token before it to predict."""
+        return self.transform is None or self.transform.causal is not False
 
     @property
     def numbers_rows(self) -> bool:

@@ -55,7 +55,7 @@ class BaseDataset(BaseLoader[RunT, Item], IterableDataset[Item]):
             packed, after = self._packed_at(track.run, position)
             self._made = self._items_of(track, packed, after), after
         items, after = self._made
-        item = Item(self._placement(items[number])) if self._placement.moves else items[number]
+        item = self._placement(items[number]) if self._placement.moves else items[number]
         vars(item).update(vars(items[number]), step=position.step, micro_step=number)
         item.ends_step = number + 1 == len(items)
         if not item.ends_step:

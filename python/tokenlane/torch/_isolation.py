@@ -9,7 +9,6 @@ import torch
 from tokenlane._spec.dataset import SHIFTING
 from tokenlane._support.warn import warn
 from tokenlane.torch._base import refuse_in_new_run
-from tokenlane.torch._tensors import marks_targets_or_pieces
 from tokenlane.torch.dataset import Dataset
 
 _FIRST, _SECOND = 4, 2  # The tokens in the two documents of a trial's row.
@@ -65,9 +64,7 @@ class _Trial:
     def __init__(self, dataset: Any, model: Any) -> None:
         self._model = model
         self._spec = dataset._spec
-        self._has_positions = "position_ids" in self._spec.include or marks_targets_or_pieces(
-            dataset._run
-        )
+        self._has_positions = "position_ids" in self._spec.include or dataset._run.format.is_marked
         self._device = next(model.parameters()).device
         batch_size = dataset._run.largest_batch
         # Some kernels keep documents apart only in a single row. But there a model that looks both

@@ -35,13 +35,14 @@ class Placement:
     pin_memory: bool
 
     @classmethod
-    def checked(cls, device: Device | None, pin_memory: bool) -> Self:
+    def checked(cls, device: Device | None, pin_memory: bool | None) -> Self:
         try:
             target = None if device is None else torch.device(device)
         except (RuntimeError, TypeError):
             raise ConfigError(f'device is {quoted(device)}; give one such as "cuda:0".') from None
         on_cpu = target is None or target.type == "cpu"
-        return cls(None if on_cpu else target, pin_memory and _has_accelerator())
+        pins = not on_cpu if pin_memory is None else pin_memory
+        return cls(None if on_cpu else target, pins and _has_accelerator())
 
     @property
     def moves(self) -> bool:
@@ -55,15 +56,25 @@ class Placement:
                 "pin_memory=True."
             )
 
-    def __call__(self, value: Any) -> Any:
-        """Tensors, also inside dicts. The copy from pinned memory does not wait for the device."""
-        if isinstance(value, dict):
-            return {key: self(it) for key, it in value.items()}
-        if not isinstance(value, torch.Tensor):
-            return value
-        if self.pin_memory:
-            value = value.pin_memory()
-        return value if self.device is None else value.to(self.device, non_blocking=self.pin_memory)
+    def __call__(self, item: Item) -> Item:
+        """A new item, without the attributes."""
+        tensors = {key: it for key, it in item.items() if isinstance(it, torch.Tensor)}
+        if self.device is None:
+            return Item(item | {key: it.pin_memory() for key, it in tensors.items()})
+        return Item(item | self._sent(tensors))
+
+    def _sent(self, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        """As one copy. torch hands out its pinned memory again only once that copy has ended."""
+        keys = sorted(tensors, key=lambda it: -tensors[it].itemsize)  # So that each is aligned.
+        parts = [tensors[it].reshape(-1).view(torch.uint8) for it in keys]
+        sizes = [len(it) for it in parts]
+        joined = torch.empty(sum(sizes), dtype=torch.uint8, pin_memory=self.pin_memory)
+        sent = torch.cat(parts, out=joined).to(self.device, non_blocking=self.pin_memory)
+        # Views of one buffer could neither be saved together nor be changed in place.
+        return {
+            key: it.view(tensors[key].dtype).view(tensors[key].shape).clone()
+            for key, it in zip(keys, torch.split(sent, sizes), strict=True)
+        }
 
 
 def _has_accelerator() -> bool:

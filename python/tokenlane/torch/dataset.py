@@ -5,23 +5,22 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import cast
 
-import numpy as np
-from numpy.typing import NDArray
+import torch
 
 from tokenlane import _core
 from tokenlane._base_loader import Track
 from tokenlane._config.spec import constructor_of
+from tokenlane._run.formats import Format
+from tokenlane._run.origins import Origins
 from tokenlane._run.run import Cursor, Position
 from tokenlane._run.tokens import TokenRun
 from tokenlane._spec.dataset import DatasetSpec
 from tokenlane._spec.loader import PartlyRead
 from tokenlane._support import frameworks
-from tokenlane.batch import Batch
 from tokenlane.errors import ConfigError
 from tokenlane.loader import TokenLoader
 from tokenlane.torch._base import BaseDataset
 from tokenlane.torch._items import Item
-from tokenlane.torch._tensors import count_targets, tensors_of
 
 
 class Dataset(BaseDataset[TokenRun], TokenLoader[Item]):
@@ -88,26 +87,39 @@ class Dataset(BaseDataset[TokenRun], TokenLoader[Item]):
         return super()._between_steps()
 
     def _items_of(
-        self, track: Track[TokenRun], packed: _core.TokenBatch, after: Position
+        self, track: Track[TokenRun], packed: _core.FinishedBatch, after: Position
     ) -> list[Item]:
-        spec, size = cast(DatasetSpec, track.run.spec), self._spec.micro_batch_size
-        batch = Batch(packed, track.run, track.checkpoint, after)
-        parts = [batch] if size is None else micro_batches(batch, size)
-        items = [Item(tensors_of(it, spec)) for it in parts]
-        targets = sum(count_targets(*it, spec) for it in zip(parts, items, strict=True))
-        for part, item in zip(parts, items, strict=True):
-            filler = 0 if part.lengths.all() else part.sources.count(None)
-            item.real_rows, item.step_targets = len(part.lengths) - filler, targets
-            if "ends_step" in spec.include:
-                item["ends_step"] = item is items[-1]
-            if "step_targets" in spec.include:
-                item["step_targets"] = targets
+        run, include = track.run, self._spec.include
+        format_ = cast(Format, run.format)
+        made = packed.items(format_.layout, Item, torch.from_numpy)
+        targets = sum([count for *_, count in made])
+        for item, real_rows, longest, _ in made:
+            item.real_rows, item.step_targets = real_rows, targets
+            item.update(dict.fromkeys(format_.longest, longest), **format_.constants)
+        items: list[Item] = [it[0] for it in made]
+        origins = Origins(run, packed)
+        for item, key in itertools.product(items, include):
+            match key:
+                case "pieces":
+                    item[key] = origins.pieces(item[key].numpy())
+                    item[key]._labels_are_aligned = format_.labels_are_aligned
+                case "sources":
+                    item[key] = origins.names(item[key].tolist())
+                case "step":
+                    item[key] = packed.step
+                case "epoch":
+                    item[key] = run.epoch_of(packed.step)
+                case "ends_step":
+                    item[key] = item is items[-1]
+                case "step_targets":
+                    item[key] = targets
         return items
 
     @property
     def _packs_documents(self) -> bool:
         run = self._track.run
-        return run.spec.packing != "rows" or any(it.is_packed for it in run.sources.values())
+        is_parted = run.spec.eod is not None or any(it.is_packed for it in run.sources.values())
+        return is_parted or run.spec.packing != "rows"
 
     def _check_ranks(self) -> None:
         super()._check_ranks()
@@ -118,20 +130,6 @@ class Dataset(BaseDataset[TokenRun], TokenLoader[Item]):
                 "mask with a causal one, so packed documents would attend to each other. Give the "
                 'dataset packing="rows", or format="shifted" in your own loop if they may.'
             )
-
-
-def attention_costs(batch: Batch) -> NDArray[np.int64]:
-    """For each row, the sum of its pieces' squared lengths."""
-    (count, width), edges = batch.tokens.shape, batch.cu_seqlens
-    squares = np.diff(edges).astype(np.int64) ** 2
-    return np.add.reduceat(squares, np.searchsorted(edges, np.arange(count) * width))
-
-
-def micro_batches(batch: Batch, size: int) -> list[Batch]:
-    """The costliest rows first, so that ranks meet theirs together. Filler comes last."""
-    is_filler = np.array([it is None for it in batch.sources])
-    rows = np.lexsort((-attention_costs(batch), is_filler)).tolist()
-    return [batch._rows(rows[at : at + size]) for at in range(0, len(rows), size)]
 
 
 def count_micro_batches(run: TokenRun, steps: range, size: int) -> int:

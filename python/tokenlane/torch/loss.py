@@ -30,15 +30,14 @@ def targets_per_rank(
         group: The data-parallel ranks. By default the job's.
     """
     count = torch.tensor(labels) if isinstance(labels, int) else (labels != IGNORED_LABEL).sum()
-    ranks = 1
-    if dist.is_available() and dist.is_initialized():
-        # Such as "cuda:nccl" or "cpu:gloo,cuda:gloo", whatever the group's backend is called.
-        devices = [it.partition(":")[0] for it in dist.get_backend_config(group).split(",")]
-        if count.device.type not in devices:
-            count = count.to(devices[0])
-        dist.all_reduce(count, group=group)
-        ranks = dist.get_world_size(group)
-    return count.clamp(min=1) / ranks
+    if not (dist.is_available() and dist.is_initialized()):
+        return count.clamp(min=1) / 1
+    # Such as "cuda:nccl" or "cpu:gloo,cuda:gloo", whatever the group's backend is called.
+    devices = [it.partition(":")[0] for it in dist.get_backend_config(group).split(",")]
+    if count.device.type not in devices:  # A copy from the host would wait, and a fill does not.
+        count = torch.full((), int(count), device=devices[0])
+    dist.all_reduce(count, group=group)
+    return count.clamp(min=1) / dist.get_world_size(group)
 
 
 class LossBy:

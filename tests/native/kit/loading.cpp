@@ -84,19 +84,22 @@ Loading::Loading(std::shared_ptr<Store> store, const Index& index, Settings sett
     reading.aligned.push_back({column});
   }
   settings.options.fills.resize(reading.aligned.size());
+  settings.targets.sources.resize(settings.sources);
   steps_ = steps;
   new_order_ = [=] {
     return order_of(source->starts(), length, settings.lanes, settings.shuffle, settings.sources);
   };
   prefetcher_ = std::make_unique<Prefetcher>(
       new_order_(),
-      std::make_shared<TokenPacker>(std::vector(settings.sources, reading), settings.options),
+      std::make_shared<Finisher>(
+          std::make_shared<TokenPacker>(std::vector(settings.sources, reading), settings.options),
+          IntervalRules(), settings.targets, settings.layout),
       Share{.step_sizes = {{.step_size = settings.batch_size}}, .steps = {0, steps}},
       settings.resources, std::make_shared<Meter>());
 }
 
-std::shared_ptr<TokenBatch> Loading::next() try {
-  return std::static_pointer_cast<TokenBatch>(wait_for_batch(*prefetcher_));
+std::shared_ptr<FinishedBatch> Loading::next() try {
+  return std::static_pointer_cast<FinishedBatch>(wait_for_batch(*prefetcher_));
 } catch (const Cancelled&) {
   return nullptr;
 }

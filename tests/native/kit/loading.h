@@ -5,10 +5,10 @@
 #include <memory>
 #include <vector>
 
+#include "items/finisher.h"
 #include "kit/memory_store.h"
 #include "prefetch/prefetcher.h"
 #include "table/table_packer.h"
-#include "tokens/token_packer.h"
 
 namespace tokenlane::kit {
 
@@ -21,6 +21,8 @@ struct Settings {
   int64_t epochs = 1;  // With the step that runs into the next.
   bool keeps_chunks = false;
   PackOptions options;
+  TargetRules targets;
+  std::optional<ItemLayout> layout;
   Resources resources{.threads = 1, .memory_budget = 64 * kMiB};
 };
 
@@ -44,7 +46,7 @@ class Loading {
   Loading(std::shared_ptr<Store> store, const Index& index, Settings settings);
 
   // Waits for the next batch. Null after the last, or after close().
-  std::shared_ptr<TokenBatch> next();
+  std::shared_ptr<FinishedBatch> next();
   // The tokens of all batches to come.
   std::vector<int32_t> rest();
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "include/tokenlane_kernel.h"
-#include "tokens/transform.h"
+#include "items/transform.h"
 
 namespace tokenlane {
 

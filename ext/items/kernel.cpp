@@ -1,4 +1,4 @@
-#include "tokens/kernel.h"
+#include "items/kernel.h"
 
 #include <dlfcn.h>
 

@@ -12,7 +12,7 @@ struct Sequence {
   int64_t number = 0;
   uint64_t key = 0;  // Drawn from the seed and the number.
   std::span<int32_t> tokens;
-  std::span<int32_t> labels;            // As many, all kIgnoredLabel at first.
+  std::span<int32_t> labels;            // As many.
   std::span<const int32_t> boundaries;  // Of its pieces: 0 first, the number of tokens last.
 };
 
