@@ -68,7 +68,7 @@ def _as_rank(function, arguments, name, rank, ranks):
     dist.init_process_group("gloo", f"file://{name}.group", rank=rank, world_size=ranks)
     try:
         result = function(**arguments)
-    except TokenlaneError as error:
+    except (TokenlaneError, TokenlaneWarning) as error:
         traceback.print_exc()
         result = error
     Path(f"{name}-{rank}").write_bytes(pickle.dumps(result))

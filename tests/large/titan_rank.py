@@ -25,6 +25,7 @@ from tokenlane.torch.titan import FROM_0_4, DataLoader  # noqa: E402
 if FROM_0_4:
     from torchtitan.components.validator import Validator
     from torchtitan.distributed import ParallelismContext
+    from torchtitan.models.common.attention.attention import create_varlen_metadata_for_document
     from torchtitan.models.common.decoder_sharding import decoder_input_sharding
 else:
     from torchtitan.components.validate import Validator
@@ -86,8 +87,9 @@ def checkpointer(loader, folder):
     return config.build(**others, base_folder=str(folder))
 
 
-def one_pass(recipe, place):
-    wanted = Validator.Config(steps=-1, dataloader=DataLoader.Config(recipe=recipe, held_out=True))
+def one_pass(recipe, place, config):
+    held_out = DataLoader.Config(recipe=recipe, held_out=True, **config)
+    wanted = Validator.Config(steps=-1, dataloader=held_out)
     names = ["parallelism", "tokenizer", "loss_fn", "metrics_processor"]
     names += ["parallelism_context"] if FROM_0_4 else ["parallel_dims", "validation_context"]
     sizes = {"seq_len": WIDTH, **sizes_for(WIDTH)}
@@ -99,7 +101,7 @@ def one_pass(recipe, place):
 def on_rank(recipe, folder, steps=(), peers=1, validates=False, width=WIDTH, **config):
     place = {"dp_world_size": dist.get_world_size() // peers, "dp_rank": dist.get_rank() // peers}
     if validates:
-        return one_pass(recipe, place)
+        return one_pass(recipe, place, config)
     wanted = DataLoader.Config(recipe=recipe, **config)
     loader = wanted.build(**place, tokenizer=None, **sizes_for(width))
     manager, cut = checkpointer(loader, folder), cutter(peers) if peers > 1 else None
@@ -112,7 +114,14 @@ def on_rank(recipe, folder, steps=(), peers=1, validates=False, width=WIDTH, **c
             found[-1].append(as_rows(tensors) | {"part": cut and cut(tensors).flatten().tolist()})
             if FROM_0_4:
                 assert batch.loss_token_counts == (batch.labels != -100).sum()
-                assert batch.routing_token_counts.tolist() == [(batch.input > 0).sum()]
+                assert batch.routing_token_counts.tolist() == [(~batch.padding_mask).sum()]
+                assert ((batch.input == 0) == batch.padding_mask)[batch.positions > 0].all()
+                create_varlen_metadata_for_document(  # It asserts the caps.
+                    batch.positions,
+                    padding_mask=batch.padding_mask,
+                    max_num_documents=loader.max_num_documents,
+                    max_context_length=width,
+                )
         manager.save(step)
     manager.close()
     loader.close()

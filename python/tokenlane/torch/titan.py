@@ -8,6 +8,8 @@ from typing import Any
 import torch
 
 from tokenlane._spec.recipe import Recipe, overridden
+from tokenlane._support.warn import warn
+from tokenlane.checkpoint import Checkpoint, from_state_dict
 from tokenlane.errors import ConfigError, DataError
 from tokenlane.torch.dataset import Dataset
 
@@ -49,7 +51,8 @@ class DataLoader(BaseDataLoader):  # type: ignore[misc]
             sizes["num_tokens_per_microbatch"] if FROM_0_4 else sizes["local_batch_size"] * seq_len
         )
         self.config, self.rows, self.ends_step = config, tokens // seq_len, True
-        self.max_num_documents = getattr(config, "max_num_documents", None)
+        self.max_num_documents: Any = getattr(config, "max_num_documents", None)  # From 0.4.
+        self._has_warned = False
         recipe = Recipe.read(config.recipe)
         settings, sources = recipe.settings, recipe.make_sources()
         if tokens % seq_len or settings.get("seq_len", seq_len) != seq_len:
@@ -76,13 +79,33 @@ class DataLoader(BaseDataLoader):  # type: ignore[misc]
         fixed |= {"include": ["attention_mask"], "flatten": False, "device": None}
         fixed |= {"rank": dp_rank, "world_size": dp_world_size}
         fixed |= {"pin_memory": torch.cuda.is_available()}
-        self.dataset = Dataset(sources, **overridden(usual | settings, fixed))
-        for file in config.exclude_files:
+        self._sources, self._settings = sources, overridden(usual | settings, fixed)
+        self._row_cap = self._share_of_cap()
+        try:
+            self.dataset = self._open(self._row_cap)
+        except ConfigError:  # "concat" and rows that are packed already take no cap.
+            self.dataset = self._open(None)
+
+    def _share_of_cap(self) -> int | None:
+        """The documents that a row may have, so that any micro-batch of rows is within the cap."""
+        if not (cap := self.max_num_documents):
+            return None
+        if (least := self.rows * (self._settings.get("max_documents") or 1)) > cap:
+            raise ConfigError(
+                f"{self.config.recipe}: a micro-batch of {self.rows} rows may have {least} "
+                f"documents, and max_num_documents is {cap}. Raise that."
+            )
+        return int(cap // self.rows)
+
+    def _open(self, row_cap: int | None) -> Dataset:
+        dataset = Dataset(self._sources, **{"max_documents": row_cap} | self._settings)
+        for file in self.config.exclude_files:
             try:
-                self.dataset.exclude(files=[file])
+                dataset.exclude(files=[file])
             except ConfigError:
-                if not config.held_out:  # Validation lacks the files of a source with no holdout.
+                if not self.config.held_out:  # It lacks the files of a source with no holdout.
                     raise
+        return dataset
 
     def __iter__(self) -> Iterator[Any]:
         for item in self.dataset.stream():
@@ -93,12 +116,9 @@ class DataLoader(BaseDataLoader):  # type: ignore[misc]
     def flattened(self, item: Mapping[str, torch.Tensor]) -> Any:
         labels, positions = item["labels"].flatten(), item["position_ids"].flatten()
         padding, layers = ~item["attention_mask"].flatten(), self.config.num_mtp_layers
-        documents = int(((positions == 0) & ~padding).sum())
-        if documents > (self.max_num_documents or documents):
-            raise DataError(
-                f"a micro-batch has {documents} documents, and max_num_documents is "
-                f"{self.max_num_documents}. Raise that: tokenlane does not pack by it."
-            )
+        if self.max_num_documents:
+            padding = with_one_run_in_a_row(padding, item["position_ids"])
+            positions = self.within_cap(positions, padding)
         targets, routed = get_mtp_token_counts(
             target_mask=labels >= 0,
             positions=positions,
@@ -114,6 +134,26 @@ class DataLoader(BaseDataLoader):  # type: ignore[misc]
             routing_token_counts=routed,
         )
 
+    def within_cap(self, positions: torch.Tensor, padding: torch.Tensor) -> torch.Tensor:
+        """Under "concat" documents may meet, so those past the cap join the one before."""
+        starts, spec = positions == 0, self.dataset._run.spec
+        over = int((starts & ~padding).sum()) - self.max_num_documents
+        if over <= 0:
+            return positions
+        fault = f"a micro-batch has {over} documents more than max_num_documents"
+        cure = f'give the recipe packing="best_fit", max_documents={self._row_cap}'
+        if spec.packing != "concat":
+            raise DataError(
+                f"{fault}={self.max_num_documents}. Raise that. Or, unless the rows are packed "
+                f"already, {cure} and allow_changes."
+            )
+        if not (self._settings.get("packing") or self._has_warned):
+            self._has_warned = True
+            warn(f"{fault}, so some see each other. To end that, {cure} and allow_changes.")
+        places = torch.arange(len(positions))
+        starts[places[starts & ~padding & (places % spec.seq_len > 0)][-over:]] = False
+        return places - (places * starts).cummax(0).values
+
     def state_dict(self) -> dict[str, Any]:
         if not self.ends_step:
             raise ConfigError(
@@ -123,8 +163,18 @@ class DataLoader(BaseDataLoader):  # type: ignore[misc]
         return self.dataset.state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        stored: Mapping[str, Any] = Checkpoint.from_bytes(from_state_dict(state_dict)).settings
+        if stored.get("max_documents", 0) < (self._row_cap or 0):
+            self.dataset = self._open(None)  # A run with no cap, or a lower one, keeps its rows.
         self.dataset.load_state_dict(state_dict)
         self.ends_step = True
 
     def close(self) -> None:
         self.dataset.close()
+
+
+def with_one_run_in_a_row(padding: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
+    """torchtitan takes no more. A piece that only begins with stored padding is a document."""
+    width = positions.shape[1]
+    in_last_piece = torch.arange(width) >= width - 1 - positions[:, -1:]
+    return padding & ((positions > 0) | in_last_piece).flatten()
