@@ -189,6 +189,7 @@ class Source(Spec):
     """A share of each file's rows that no source of the run trains on. `held_out()` gives them."""
 
     _is_held_out = False  # Only `held_out()` sets it.
+    _part = cast("tuple[Fraction, Fraction] | None", None)  # Of the holdout, if not all of it.
     _is_of_order_1 = False  # Whether 0.1.0 pickled it, so that it keeps its holdout.
     _shown = cast("tuple[str, ...] | None", None)  # The columns of a `datasets.Dataset`.
 

@@ -4,7 +4,6 @@ import hashlib
 import pickle
 import random
 import shutil
-from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +11,6 @@ import pytest
 from holdout_rule import held_out_of
 from scored_rows import numbers_in, scored  # noqa: F401
 
-import needs
 from making import documents, pieces_of, quiet_loader, take, write
 from tokenlane import (
     CheckpointError,
@@ -287,14 +285,3 @@ def test_a_samplers_state_keeps_to_its_rule(web, view):
         old.load_state_dict(new.state_dict())
     for sampler in (old, new):
         sampler.load_state_dict(sampler.state_dict())
-
-
-@pytest.mark.parametrize("inexact", [False, True])
-def test_megatrons_record_of_order_1_needs_that_order(web, tmp_path, inexact):
-    megatron = needs.module("tokenlane.torch.megatron")
-    args = SimpleNamespace(load=None, save=tmp_path / "saved", rank=0)
-    old, new = (open_loader(Source(web, holdout=0.1), order=it) for it in (1, None))
-    megatron.follow_record(args, old, 0, False)
-    with pytest.raises(CheckpointError, match=TO_BOTH):
-        megatron.follow_record(args, new, 8, inexact)
-    megatron.follow_record(args, old, 8, inexact)

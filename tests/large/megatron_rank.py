@@ -5,13 +5,14 @@ import sys
 import torch
 from megatron.core import mpu, utils
 from megatron.core import num_microbatches_calculator as sizes
+from megatron.core.datasets.gpt_dataset import _get_ltor_masks_and_position_ids
 from megatron.training import argument_utils, arguments, global_vars, training
 
 from tokenlane.torch.megatron import Provider
 
 USUAL = """
     --num-layers 2 --hidden-size 16 --num-attention-heads 2 --max-position-embeddings 64
-    --seq-length 16 --train-iters 100 --lr 0.1 --tokenizer-type NullTokenizer --vocab-size 99999
+    --seq-length 16 --lr 0.1 --tokenizer-type NullTokenizer --vocab-size 99999
     --eval-iters 1 --eval-interval 10 --transformer-impl local --distributed-backend gloo
     --dataloader-type external --no-create-attention-mask-in-dataloader --no-one-logger
 """
@@ -50,10 +51,21 @@ def next_batch(iterator, args):
     return [{key: it.tolist() for key, it in of.items() if it is not None} for of in (whole, part)]
 
 
-def on_rank(flags, consumed=0, steps=3, provider=None):
+def as_megatron_marks(tokens, args):
+    """The loss mask and the positions that its own dataset gives a row."""
+    eod, resets = global_vars.get_tokenizer().eod, args.reset_position_ids
+    _, *marks = _get_ltor_masks_and_position_ids(
+        tokens, eod, resets, False, args.eod_mask_loss, False
+    )
+    return [it.tolist() for it in marks]
+
+
+def on_rank(flags, consumed=0, steps=3, provider=None, validated=0, evaluations=16, calls=None):
+    """`calls` has the methods of the provider's dataset to call before a step, by its number."""
     torch.cuda.current_device = lambda: "cpu"
     arguments.get_device_arch_version = lambda: 10
-    sys.argv = ["pretrain_gpt.py", *USUAL.split(), *flags.split()]
+    length = [] if "--train-samples" in flags else ["--train-iters", "100"]
+    sys.argv = ["pretrain_gpt.py", *USUAL.split(), *length, *flags.split()]
     args = arguments.parse_args()
     arguments.validate_args(args)
     global_vars.set_global_variables(args, argument_utils.pretrain_cfg_container_from_args(args))
@@ -61,13 +73,23 @@ def on_rank(flags, consumed=0, steps=3, provider=None):
         args.tensor_model_parallel_size, context_parallel_size=args.context_parallel_size
     )
     state, found = global_vars.get_train_state(), []
-    state.consumed_train_samples = consumed
+    state.consumed_train_samples, state.consumed_valid_samples = consumed, validated
+    if args.phase_transition_iterations:
+        state.iteration = consumed // args.global_batch_size
+    provider = Provider(**provider or {})
     with OnTheCpu():
-        train, valid, _ = training.build_train_valid_test_data_iterators(Provider(**provider or {}))
-        for _ in range(steps):
+        train, *others = training.build_train_valid_test_data_iterators(provider)
+        for step in range(steps * state.do_train):
+            for name, given in (calls or {}).get(step, {}).items():
+                getattr(provider.dataset, name)(**given)
             sizes.update_num_microbatches(state.consumed_train_samples)
             found.append([next_batch(train, args) for _ in range(sizes.get_num_microbatches())])
             state.consumed_train_samples += sizes.get_current_global_batch_size()
-        held_out = [next_batch(valid, args)[0] for _ in range(16 * state.do_valid)]
+        held_out, test = (
+            [next_batch(it, args)[0] for _ in range(evaluations * is_done)]
+            for it, is_done in zip(others, (state.do_valid, state.do_test), strict=True)
+        )
+    rows = [row for step in found for whole, _ in step for row in whole["tokens"]]
+    own = [as_megatron_marks(torch.tensor(it), args) for it in rows]
     peer = mpu.get_tensor_model_parallel_rank() + mpu.get_context_parallel_rank()
-    return {"steps": found, "held_out": held_out, "peer": peer}
+    return {"steps": found, "held_out": held_out, "test": test, "own": own, "peer": peer}

@@ -1,6 +1,5 @@
 """Megatron-LM's own code reads the provider, and resumes on another number of ranks."""
 
-import argparse
 import itertools
 import json
 
@@ -12,8 +11,8 @@ from making import documents, random_lengths, rows_of, write
 from tokenlane import CheckpointError, ConfigError, Loader, Source, StorageError
 from tokenlane.checkpoint import Checkpoint
 
-megatron = needs.module("tokenlane.torch.megatron")
-blend, RECORD = megatron.blend, megatron.RECORD
+blend = needs.module("tokenlane.torch.megatron").blend
+RECORD = "tokenlane-checkpoint.json"
 
 pytestmark = pytest.mark.timeout(JOBS_SECONDS + 60)
 
@@ -33,16 +32,6 @@ def test_a_blend_becomes_sources_as_megatron_reads_it():
     for words in ("0.3 /a /b", "0.3 /a /b /c"):
         with pytest.raises(ConfigError, match="give each path a weight, or none"):
             blend(words)
-
-
-def test_answers_need_a_flag_that_keeps_their_documents_apart(folder):
-    def packing(sft, **settings):
-        data = megatron.Dataset(folder / "chat", WIDTH, 1, format="megatron", **settings)
-        return megatron.packing_of(argparse.Namespace(sft=sft), data)
-
-    assert (packing(True), packing(False, packing="concat")) == ("best_fit", "concat")
-    with pytest.raises(ConfigError, match="--sft"):
-        packing(False)
 
 
 @pytest.fixture(scope="module")
@@ -105,6 +94,9 @@ def jobs(folder):
         "source ahead": job(1, laid, "", consumed=24, steps=5, provider=ahead(folder, c=50)),
         "none ahead": job(1, laid, "", consumed=24, provider=ahead(folder)),
         "order 1, held out": job(1, f"--load {folder}/old", consumed=24),
+        "order 1, inexact": job(1, f"--load {folder}/old", consumed=24, provider={"inexact": True}),
+        "answers": job(1, "", chat),
+        "answers that meet": job(1, "", chat, provider={"packing": "concat"}),
         "epoch_of": job(1, "", provider={"epoch_of": "0-a"}),
         "excluding": job(1, "", provider={"exclude": {"files": [folder / "a" / "0.parquet"]}}),
         "other seed": job(1, "--seed 1", consumed=24),
@@ -218,6 +210,7 @@ def test_boundaries_and_masks_follow_the_flags(jobs):
 
 @pytest.mark.full
 def test_sft_pads_each_document_for_the_cut_and_trains_on_the_answers(jobs):
+    assert jobs["answers that meet"][0]["steps"]
     for whole, _ in itertools.chain(*jobs["sft"][0]["steps"]):
         (tokens,), (labels,), (edges,) = (whole[it] for it in ("tokens", "labels", "cu_seqlens"))
         assert not any(it % 4 for it in edges)
@@ -249,10 +242,12 @@ def test_validation_has_the_holdout_and_exclusions_hold(folder, jobs):
 @pytest.mark.parametrize(
     ("job", "kind", "message"),
     [
-        ("other seed", CheckpointError, "24 samples so far differs in seed."),
-        ("other blend", CheckpointError, "differs in the weights."),
-        ("no record", CheckpointError, "so far is missing."),
-        ("taken folder", CheckpointError, "checkpoints of a run that differs in seed."),
+        ("other seed", CheckpointError, "24 samples so far: the checkpoint has seed=1234"),
+        ("other blend", CheckpointError, "the weights were (0-a 0.3, 1-b 0.7)"),
+        ("no record", CheckpointError, "so far: it is missing."),
+        ("taken folder", CheckpointError, "checkpoints of another run. Give another --save"),
+        ("answers", ConfigError, "Give it --sft"),
+        ("order 1, inexact", CheckpointError, "Give order=1"),
         ("order 1, held out", CheckpointError, "Give order=1"),
         ("epoch_of", ConfigError, "Leave out whole_epochs, epoch_of"),
         ("wrong path", StorageError, "/c"),

@@ -59,8 +59,8 @@ class HoldoutRule(Protocol):
     key: str  # Tells it from any other in the keys of saved selections.
     counts_empty_rows: bool  # If not, its edges count only the rows that have a token.
 
-    def alone(self) -> Self:
-        """Without what the run's other sources hold out."""
+    def alone(self) -> "HoldoutRule":
+        """For the other side: all of the holdout, without what the run's other sources hold out."""
 
     def edges_in(self, files: Sequence[Any]) -> "Callable[[int], NDArray[np.int64]]":
         """For an indexed file's number: where each run that is held out begins and ends, rising."""

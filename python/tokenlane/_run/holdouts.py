@@ -6,9 +6,9 @@ from fractions import Fraction
 
 from tokenlane._catalog.catalog import Catalog
 from tokenlane._catalog.selections import Selections
-from tokenlane._config.source_parts import Selection
+from tokenlane._config.source_parts import HoldoutRule, Selection
 from tokenlane._run.order1.holdout import EvenlySpaced
-from tokenlane._selection.shares import ByFile
+from tokenlane._selection.shares import ByFile, PartOf
 from tokenlane._state.fingerprint import FileMark
 from tokenlane.checkpoint import Checkpoint
 from tokenlane.errors import CheckpointError
@@ -40,7 +40,8 @@ def _with_own_holdout(source: Source, selections: Selections, order: int | None)
         return selection
     old = replace(selection, rule=EvenlySpaced(selection.holdout))
     is_old = order == 1 if order else source._is_of_order_1 or selections.is_saved(old)
-    return old if is_old else replace(selection, rule=ByFile(selection.holdout, {}))
+    rule: HoldoutRule = EvenlySpaced(selection.holdout) if is_old else ByFile(selection.holdout, {})
+    return replace(selection, rule=PartOf(rule, *source._part) if source._part else rule)
 
 
 def is_by_file(selection: Selection) -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenlane import _core
+from tokenlane._config.source_parts import HoldoutRule
 from tokenlane._state.fingerprint import FileMark
 from tokenlane._support import splitmix
 
@@ -48,6 +49,34 @@ class ByFile:
             key = splitmix.key_of(*mark)
             draws = splitmix.draws(key, min(rows, _MOST_RUNS))
             return _first_runs(rows, self.share_of(mark), key, draws)
+
+        return of_file
+
+
+class PartOf:
+    """Of each run that a rule holds out, the rows from one share of its length up to another."""
+
+    def __init__(self, rule: HoldoutRule, start: Fraction, stop: Fraction) -> None:
+        self._rule, self._shares = rule, (start, stop)
+        self.key, self.counts_empty_rows = (
+            f"{rule.key} from {start} to {stop}",
+            rule.counts_empty_rows,
+        )
+
+    def alone(self) -> HoldoutRule:
+        return self._rule.alone()
+
+    def edges_in(self, files: Sequence[_core.IndexedFile]) -> Callable[[int], Numbers]:
+        whole = self._rule.edges_in(files)
+
+        def of_file(number: int) -> Numbers:
+            starts, ends = whole(number).reshape(-1, 2).T
+            before = np.cumsum([0, *(ends - starts)])
+            # Rounding goes on from run to run and differs by file, so single rows are shared too.
+            phase = int(splitmix.key_of(*mark_of(files[number]), 3)[0] >> np.uint64(48)) / 2**16
+            cuts = (np.floor(before * float(it) + phase).astype(np.int64) for it in self._shares)
+            first, end = (starts + np.diff(it) for it in cuts)
+            return np.setxor1d(first[first < end], end[first < end], assume_unique=True)
 
         return of_file
 
