@@ -5,7 +5,7 @@ import json
 import shutil
 
 import pytest
-from large_kit import JOBS_SECONDS, run_jobs
+from large_kit import HERE, JOBS_SECONDS, run_jobs
 from test_megatron import RECORD, WIDTH, blend, steps_of
 
 from making import documents, random_lengths, rows_of, write
@@ -14,6 +14,7 @@ from tokenlane import CheckpointError, ConfigError, Loader, Source
 pytestmark = [pytest.mark.full, pytest.mark.timeout(JOBS_SECONDS + 60)]
 
 STEP = 8
+FIXTURE, TOKENS = (HERE.parent / "fixtures" / it for it in ("megatron_record", "tokens"))
 GONE = {"documents": [("a/0.parquet", row) for row in range(0, 200, 2)]}
 
 
@@ -97,6 +98,7 @@ def jobs(folder):
         "bucket 0": job("msc://own/run", 0, flags="--enable-msc", exclude=GONE),
         "bucket 2": job("msc://own/run", 2, flags="--enable-msc"),
         "no client": job("msc://own/run", 0),
+        "fixture": job("unused", 4, f"3 {TOKENS}/web 1 {TOKENS}/code", f"--load {FIXTURE}"),
         "damaged": job("damaged", 2),
         "later": job("later", 2),
     }
@@ -190,3 +192,7 @@ def test_the_record_goes_with_checkpoints_in_a_bucket(folder, jobs):
 def test_what_would_lose_the_place_is_refused(jobs, job, kind, message):
     (error,) = jobs[job]
     assert isinstance(error, kind) and message in str(error)
+
+
+def test_a_stored_record_goes_on_with_the_same_tokens(jobs):
+    assert steps_of(jobs["fixture"]) == json.loads((FIXTURE / "steps.json").read_text())

@@ -98,7 +98,7 @@ class DataLoader(BaseDataLoader):  # type: ignore[misc]
         return int(cap // self.rows)
 
     def _open(self, row_cap: int | None) -> Dataset:
-        dataset = Dataset(self._sources, **{"max_documents": row_cap} | self._settings)
+        dataset = Dataset(self._sources, **overridden({"max_documents": row_cap}, self._settings))
         for file in self.config.exclude_files:
             try:
                 dataset.exclude(files=[file])

@@ -3,7 +3,9 @@
 docs/formats.md describes the file.
 """
 
+import contextlib
 import hashlib
+import importlib
 import json
 from collections import defaultdict
 from collections.abc import Mapping
@@ -171,13 +173,10 @@ def _places_of(run: TokenRun) -> Mapping[str, str]:
 def _folder(args: Any, name: str | None) -> Any:
     if "://" not in (name or ""):
         return Path(name or "")
-    try:
-        import multistorageclient
-    except ModuleNotFoundError:
-        multistorageclient = None
-    if not (multistorageclient and getattr(args, "enable_msc", False)):
-        raise ConfigError(
-            f"{name}: Megatron would take this URL for a local folder. Give it --enable-msc, and "
-            "run `pip install multi-storage-client`."
-        )
-    return multistorageclient.Path(name)
+    if getattr(args, "enable_msc", False):
+        with contextlib.suppress(ModuleNotFoundError):
+            return importlib.import_module("multistorageclient").Path(name)
+    raise ConfigError(
+        f"{name}: Megatron would take this URL for a local folder. Give it --enable-msc, and run "
+        "`pip install multi-storage-client`."
+    )
