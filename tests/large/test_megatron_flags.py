@@ -96,7 +96,7 @@ def test_the_index_is_cached_where_megatrons_would_be(folder, jobs):
     assert jobs["cache"]["steps"] == jobs["two"]["steps"] and any((folder / "cache").iterdir())
 
 
-@pytest.mark.parametrize("job", ["plain", "pad is eod"])
+@pytest.mark.parametrize("job", ["plain", "mask", "reset", "both", "pad is eod"])
 def test_masks_and_positions_are_those_of_megatrons_dataset(jobs, job):
     assert rows(jobs[job], "tokens") and sorted(rows(jobs[job], "tokens")) == sorted(
         rows(jobs["plain"], "tokens")

@@ -42,6 +42,8 @@ class Flags:
         fixed = {"source": sources, "seq_len": args.seq_length, "format": "megatron"}
         fixed |= {"global_batch_size": size, "dtype": "int64", "rank": 0, "world_size": 1}
         fixed |= {"cross_documents": False} if args.sft or args.eod_mask_loss else {}
+        if (args.eod_mask_loss or args.reset_position_ids) and not self._keeps_apart:
+            fixed["eod"] = self._tokenizer.eod  # Its cu_seqlens go by the stored documents alone.
         return Dataset(**overridden(usual | self._settings, fixed | more))
 
     def for_rank(self, start: Dataset, size: int, rows: int) -> Dataset:
