@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 SOURCE = Path(__file__).parents[1] / "python"
-FIRST = ["Loader", "Source", "Batch", "Stats", "Piece", "Pieces", "Dataset"]
+FIRST = ["Loader", "Source", "FillInTheMiddle", "Batch", "Stats", "Piece", "Pieces", "Dataset"]
 OPENING = """\
 <!-- Made by tools/reference.py. Change the docstrings, and run `make format`. -->
 # Reference

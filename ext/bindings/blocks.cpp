@@ -4,6 +4,7 @@
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 
+#include <algorithm>
 #include <numeric>
 
 #include "bindings/common.h"
@@ -67,30 +68,28 @@ Array<int64_t> runs_of(const Blocks& all, int64_t file) {
   }));
 }
 
-// For pieces of those sizes, of which each block has those from its `firsts` on: the bin within its
-// block of each part that they are split into, in storage order.
+// For pieces of those sizes, of which each block has those from its `firsts` on. Two numbers for
+// each part that they are split into, in storage order: its start in its piece, and the first unit
+// of its bin within the block.
 Array<int32_t> fit(const Blocks& all, const Numbers& sizes, const Numbers& firsts) {
-  const Cut& cut = all.cut();
   const auto fit_block = [&](int64_t block, const Workspace& /*workspace*/) {
-    std::vector<int32_t> lengths;
-    std::vector<int64_t> first_parts{0};
-    for (int64_t i = firsts(block); i < firsts(block + 1); ++i) {
-      lengths.push_back(static_cast<int32_t>(cut.size_in_bins(sizes(i))));
-      first_parts.push_back(first_parts.back() + divide_up(lengths.back(), cut.seq_len));
+    const std::vector<int32_t> lengths(sizes.data() + firsts(block),
+                                       sizes.data() + firsts(block + 1));
+    LargeVector<Fitted> items = fit_documents(lengths, all.cut().bin_rules()).items;
+    std::ranges::sort(items, {}, [](const Fitted& it) { return std::pair(it.document, it.start); });
+    std::vector<int32_t> parts;
+    for (const Fitted& it : items) {
+      parts.insert(parts.end(), {it.start, static_cast<int32_t>(it.bin * all.cut().units_a_bin())});
     }
-    std::vector<int32_t> bins(first_parts.back());
-    for (const Fitted& it : fit_documents(lengths, cut.seq_len, cut.max_documents).items) {
-      bins[first_parts[it.document] + (it.start / cut.seq_len)] = it.bin;
-    }
-    return bins;
+    return parts;
   };
   std::vector<int64_t> numbers(firsts.size() - 1);
   std::iota(numbers.begin(), numbers.end(), 0);
-  std::vector<int32_t> bins;
+  std::vector<int32_t> parts;
   for (const auto& own : read_each(numbers, threads_for(all.store()), fit_block)) {
-    bins.insert(bins.end(), own.begin(), own.end());
+    parts.insert(parts.end(), own.begin(), own.end());
   }
-  return array_of(std::move(bins));
+  return array_of(std::move(parts));
 }
 
 }  // namespace
@@ -104,9 +103,10 @@ void bind_blocks(nb::module_& module) {
       .value("BEST_FIT", Packing::kBestFit);
   nb::class_<Cut>(module, "Cut")
       .def(nb::init<Packing, int64_t, std::optional<int32_t>, int64_t, bool, int64_t, bool, bool,
-                    int64_t>(),
+                    int64_t, int64_t, bool>(),
            "packing"_a, "block_tokens"_a, "eos"_a.none(), "seq_len"_a, "truncate"_a = false,
-           "piece_multiple"_a = 1, "joins"_a = false, "rounds"_a = false, "max_documents"_a = 0)
+           "piece_multiple"_a = 1, "joins"_a = false, "rounds"_a = false, "max_documents"_a = 0,
+           "sentinels"_a = 0, "bins_as_concat"_a = false)
       .def("without_bins",
            [](const Cut& it) {
              return Cut{.packing = Packing::kRows,
@@ -127,6 +127,9 @@ void bind_blocks(nb::module_& module) {
       .def("file_of", [](const Blocks& all, int64_t block) { return all.block(block).file; })
       .def_prop_ro("is_concat",
                    [](const Blocks& all) { return all.cut().packing == Packing::kConcat; })
+      .def_prop_ro("has_bins",
+                   [](const Blocks& all) { return all.cut().packing == Packing::kBestFit; })
+      .def_prop_ro("units_a_bin", [](const Blocks& all) { return all.cut().units_a_bin(); })
       .def("first_blocks", first_blocks)
       .def("sizes", sizes_of)
       .def("stored_runs", runs_of)

@@ -60,21 +60,29 @@ void bind_reading(nb::module_& module) {
       .value("STARTS", Boundaries::kStarts);
   nb::class_<Aligned>(module, "Aligned").def(nb::init<int32_t, int32_t>());
   module.attr("ONES") = Aligned::kOnes;
+  nb::class_<Filling>(module, "Filling")
+      .def(nb::init<int64_t, int64_t, int32_t, int32_t, int32_t, std::optional<int32_t>,
+                    std::optional<int32_t>>(),
+           "rate"_a, "spm_rate"_a, "prefix"_a, "middle"_a, "suffix"_a, "bos"_a.none(),
+           "eos"_a.none());
+  module.attr("ALWAYS") = Filling::kAlways;
+  module.attr("SENTINELS") = Filling::kSentinels;
   nb::class_<Reading>(module, "Reading")
       .def(
           "__init__",
           [](Reading* self, std::shared_ptr<const Blocks> blocks, std::vector<Aligned> aligned,
              Boundaries boundaries, std::shared_ptr<const Exclusions> exclusions, bool keeps_chunks,
-             std::optional<int32_t> sampled_eos) {
+             std::optional<int32_t> sampled_eos, std::optional<Filling> filling) {
             new (self) Reading{std::move(blocks),
                                std::move(aligned),
                                boundaries,
                                std::move(exclusions),
                                keeps_chunks ? std::make_shared<ChunkCache>() : nullptr,
-                               sampled_eos};
+                               sampled_eos,
+                               filling};
           },
           "blocks"_a, "aligned"_a, "boundaries"_a, "exclusions"_a, "keeps_chunks"_a,
-          "sampled_eos"_a.none());
+          "sampled_eos"_a.none(), "filling"_a.none());
 }
 
 }  // namespace
@@ -94,6 +102,7 @@ void bind_tokens(nb::module_& module) {
       .def_ro("sources", &TokenBatch::sources)
       .def_prop_ro("origins", origins_of, kAsView)
       .def_ro("after_gaps", &TokenBatch::after_gaps)
+      .def_ro("infilled", &TokenBatch::infilled)
       .def("take_rows_ahead", take_rows_ahead)
       .def("losses", losses);
   bind_reading(module);

@@ -27,6 +27,9 @@ class Finisher final : public Packer {
   [[nodiscard]] int64_t batch_bytes(int64_t rows, int64_t length) const override;
   [[nodiscard]] Overheads overheads(int64_t rows, int64_t length) const override;
   [[nodiscard]] int64_t lookahead() const override { return packer_->lookahead(); }
+  [[nodiscard]] int64_t lookahead_of(int32_t source) const override {
+    return packer_->lookahead_of(source);
+  }
   [[nodiscard]] bool pads_damage() const override { return packer_->pads_damage(); }
   [[nodiscard]] int requests_in_flight() const override { return packer_->requests_in_flight(); }
   std::unique_ptr<Fetched> fetch(Portion& portion, Workspace& workspace) const override {

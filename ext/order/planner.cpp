@@ -28,7 +28,6 @@ class VisitPlanner final : public Planner {
       : Planner(job),
         order_(&order),
         drawer_(order),
-        lookahead_(job.packer.lookahead()),
         last_positions_(last_positions()),
         open_(order.sources().size()) {}
 
@@ -113,13 +112,13 @@ class VisitPlanner final : public Planner {
     for (RecentRows::Part& part : recent_.take(row_of(turn))) {
       add_to_row(turn, std::move(part.lot), part.line);
     }
-    if (units_done() >= epoch.length() + lookahead_) return true;
+    if (units_done() >= epoch.length() + lookahead(turn)) return true;
     Window* window = turn.lane == Turn::kNoLane ? nullptr : &window_at(turn);
     Range units =
         epoch.units_of(window != nullptr ? window->lane().row_at(turn.number) : epoch.rows());
     const int64_t size = epoch.tape().size();
     units.end =
-        std::min(units.end + lookahead_, std::max(turn.limit - epoch.positions().begin, size));
+        std::min(units.end + lookahead(turn), std::max(turn.limit - epoch.positions().begin, size));
     while (units_done() < units.size()) {
       const Range left{units.begin + units_done(), units.end};
       const bool is_added = window != nullptr && left.begin < size
@@ -129,6 +128,10 @@ class VisitPlanner final : public Planner {
     }
     if (window != nullptr) pass(*window, turn);
     return true;
+  }
+
+  [[nodiscard]] int64_t lookahead(const Turn& turn) const {
+    return job().packer.lookahead_of(turn.source);
   }
 
   static RecentRows::Row row_of(const Turn& turn) {
@@ -149,7 +152,7 @@ class VisitPlanner final : public Planner {
       open.heads = std::make_unique<Heads>(open.epoch->tape().blocks().size(), head_bytes_);
     }
     std::unique_ptr<Window>& window = open.windows[turn.lane];
-    if (!window) window = std::make_unique<Window>(*open.epoch, turn.lane, lookahead_);
+    if (!window) window = std::make_unique<Window>(*open.epoch, turn.lane, lookahead(turn));
     if (!window->turns().holds(turn.number)) open_window(*window, turn, Spread::kNever);
     window->move_to(turn.number);
     return *window;
@@ -217,8 +220,8 @@ class VisitPlanner final : public Planner {
     Heads& heads = *open_[turn.source].heads;
     std::vector<Lot> lots = window.holding(block).split();
     Range reach = window.reach();
-    const Range head{epoch.tape().block(block).begin, reach.begin + lookahead_};
-    const bool is_of_one_row = !head.empty() && head.size() < epoch.length() + lookahead_;
+    const Range head{epoch.tape().block(block).begin, reach.begin + lookahead(turn)};
+    const bool is_of_one_row = !head.empty() && head.size() < epoch.length() + lookahead(turn);
     // A read for only a few rows need not come near the block's start.
     const bool keeps_head = is_of_one_row && std::ssize(lots) == Holding::kLots &&
                             heads.wants(block) && may_keep_heads();
@@ -294,7 +297,6 @@ class VisitPlanner final : public Planner {
 
   const Order* order_;
   Drawer drawer_;
-  int64_t lookahead_;
   std::vector<int64_t> last_positions_;  // Of the mixture's sources, at the end of the share.
   // The visits of the rank's open windows, and what they come to if ranks share no lane.
   int64_t open_bytes_ = 0;

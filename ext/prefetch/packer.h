@@ -121,8 +121,9 @@ class Packer {
   [[nodiscard]] virtual int64_t batch_bytes(int64_t rows, int64_t length) const = 0;
   [[nodiscard]] virtual Overheads overheads(int64_t rows, int64_t length) const = 0;
 
-  // How many units each row holds beyond its own.
+  // How many units each row holds beyond its own, and how many of those a source fills.
   [[nodiscard]] virtual int64_t lookahead() const { return 0; }
+  [[nodiscard]] virtual int64_t lookahead_of(int32_t /*source*/) const { return lookahead(); }
   // Whether a read that fails becomes padding. Then which units a read is for must depend on
   // neither the budget nor a resume.
   [[nodiscard]] virtual bool pads_damage() const { return false; }

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "support/limits.h"
+#include "support/range.h"
 
 namespace tokenlane {
 namespace {
@@ -95,25 +96,57 @@ void fit_capped(Fit& fit, int64_t capacity, int64_t most_items) {
   }
 }
 
-}  // namespace
-
-Fit fit_documents(std::span<const int32_t> lengths, int64_t capacity, int64_t most_items) {
-  capacity = std::min(capacity, kMaxSliceTokens);
+Fit fit_in_order(std::span<const int32_t> lengths, const BinRules& rules) {
   Fit fit;
-  int64_t items = 0;
-  for (const int32_t length : lengths) items += divide_up(length, capacity);
-  fit.items.reserve(items);
+  int64_t offset = rules.capacity;
   for (int32_t document = 0; document < std::ssize(lengths); ++document) {
-    for (int64_t start = 0; start < lengths[document]; start += capacity) {
-      const auto size = static_cast<int32_t>(std::min(capacity, lengths[document] - start));
-      fit.items.push_back({document, static_cast<int32_t>(start), size});
+    for (int32_t start = 0; start < lengths[document];) {
+      if (offset + rules.spare >= rules.capacity) {
+        ++fit.bins;
+        offset = 0;
+      }
+      const int64_t size =
+          std::min(lengths[document] - start + rules.spare, rules.capacity - offset);
+      fit.items.push_back({document, start, static_cast<int32_t>(size), fit.bins - 1,
+                           static_cast<int32_t>(offset)});
+      start += static_cast<int32_t>(size - rules.spare);
+      offset += size;
     }
   }
-  sort_longest_first(fit.items, capacity);
-  if (most_items > 0) {
-    fit_capped(fit, capacity, most_items);
+  return fit;
+}
+
+LargeVector<Fitted> split_documents(std::span<const int32_t> lengths, const BinRules& rules) {
+  const int64_t most = rules.capacity - rules.spare;
+  const auto kept = [&](int64_t length) {
+    return rules.truncate ? std::min(length, most) : length;
+  };
+  int64_t count = 0;
+  for (const int32_t length : lengths) count += divide_up(kept(length), most);
+  LargeVector<Fitted> items;
+  items.reserve(count);
+  for (int32_t document = 0; document < std::ssize(lengths); ++document) {
+    for (int64_t start = 0; start < kept(lengths[document]); start += most) {
+      const int64_t room = std::min(most, lengths[document] - start) + rules.spare;
+      const int64_t size =
+          std::min(divide_up(room, rules.multiple) * rules.multiple, rules.capacity);
+      items.push_back({document, static_cast<int32_t>(start), static_cast<int32_t>(size)});
+    }
+  }
+  return items;
+}
+
+}  // namespace
+
+Fit fit_documents(std::span<const int32_t> lengths, BinRules rules) {
+  rules.capacity = std::min(rules.capacity, kMaxSliceTokens);
+  if (rules.in_order) return fit_in_order(lengths, rules);
+  Fit fit{.items = split_documents(lengths, rules)};
+  sort_longest_first(fit.items, rules.capacity);
+  if (rules.most_items > 0) {
+    fit_capped(fit, rules.capacity, rules.most_items);
   } else {
-    fit_best(fit, capacity);
+    fit_best(fit, rules.capacity);
   }
   return fit;
 }

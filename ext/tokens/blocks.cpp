@@ -85,6 +85,7 @@ std::string Cut::bins_key() const {
               truncate ? " truncate" : "",
               piece_multiple > 1 ? text(" piece_multiple=", piece_multiple) : "",
               max_documents > 0 ? text(" max_documents=", max_documents) : "",
+              sentinels > 0 ? " sentinels" : "", bins_as_concat ? " as concat" : "",
               joins ? " joined" : "", rounds ? " rounded" : "");
 }
 
@@ -114,6 +115,8 @@ Blocks::Blocks(std::shared_ptr<Store> store, Index index, Cut cut)
           throw DataError(text(chunk.name(), ": the index lacks its bins, or miscounts them.",
                                " Delete the cached index and start again."));
         }
+        units *= cut_.units_a_bin();
+        if (units > kMaxSliceTokens) throw too_many_tokens(chunk, units);
       }
       starts.push_back(starts.back() + units);
     });

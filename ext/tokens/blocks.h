@@ -10,6 +10,7 @@
 
 #include "catalog/reader.h"
 #include "prefetch/packer.h"
+#include "tokens/best_fit.h"
 
 namespace tokenlane {
 
@@ -27,6 +28,10 @@ struct Cut {
   // Whether a row group has the nearest number of blocks, and not the fewest that would hold it.
   bool rounds = false;
   int64_t max_documents = 0;  // The most pieces in a sequence, or 0 for any number.
+  int64_t sentinels = 0;      // The room that each piece keeps for fill-in-the-middle.
+  // Whether its bins stand in for rows of Packing::kConcat, which have no such room. They then take
+  // the documents in order, and count `seq_len` units each, as the other sources' rows do.
+  bool bins_as_concat = false;
 
   // The file with the row groups that blocks are cut from.
   [[nodiscard]] std::shared_ptr<const IndexedFile> joined(
@@ -36,10 +41,12 @@ struct Cut {
   [[nodiscard]] int64_t tokens_in(const Chunk& chunk) const;
   [[nodiscard]] int64_t blocks_in(const Chunk& chunk) const;
   [[nodiscard]] Range block_range(const ChunkRef& chunk, int64_t number) const;
-  // The room that a document of this size, with its EOS, takes in bins.
-  [[nodiscard]] int64_t size_in_bins(int64_t size) const {
-    return divide_up(truncate ? std::min(size, seq_len) : size, piece_multiple) * piece_multiple;
+  [[nodiscard]] BinRules bin_rules() const {
+    return {seq_len, truncate, sentinels, piece_multiple, max_documents, bins_as_concat};
   }
+  [[nodiscard]] int64_t units_a_bin() const { return bins_as_concat ? seq_len : 1; }
+  // The most tokens of one document in a row or a bin.
+  [[nodiscard]] int64_t longest_piece() const { return seq_len - sentinels; }
   // The key of IndexedFile::bins.
   [[nodiscard]] std::string bins_key() const;
 };

@@ -9,8 +9,9 @@ void EosCount::add(const LargeVector<Piece>& line, const Values& tokens) {
     const int32_t end = piece.first_value + piece.tokens;
     const bool meets_next =
         i + 1 < line.size() && line[i + 1].start == 0 && line[i + 1].first_value == end;
-    const bool is_last =
-        cut_.packing == Packing::kConcat ? meets_next : piece.size() < cut_.seq_len;
+    const bool is_last = cut_.packing == Packing::kConcat || cut_.bins_as_concat
+                             ? meets_next
+                             : piece.size() < cut_.longest_piece();
     if (piece.tokens == 0 || piece.excluded || !(is_added ? piece.eos : is_last)) continue;
     int32_t last = 0;
     tokens.copy(end - 1, 1, &last);

@@ -35,9 +35,11 @@ std::vector<Range> units_of(const Blocks& blocks, int64_t block, Range range,
   const Pieces documents = read_pieces(blocks, block, all, workspace);
   const Layout layout(documents, blocks, block, all, nullptr, fragments);
   std::vector<Range> units;
-  for (int32_t unit = 0; unit < (fragments.tokens.empty() ? all.end : fragments.units); ++unit) {
-    for (const Piece& piece : layout.line_of(Lot{Take{unit, 1}})) {
-      if (piece.row == documents[range.begin].row) units.push_back({unit, unit + 1});
+  const int64_t end = fragments.tokens.empty() ? all.end : fragments.units;
+  const auto size = static_cast<int32_t>(blocks.cut().units_a_bin());
+  for (Take take{0, size}; take.first < end; take.first += size) {
+    for (const Piece& piece : layout.line_of(Lot{take})) {
+      if (piece.row == documents[range.begin].row) units.push_back(take.units());
     }
   }
   return units;

@@ -5,19 +5,19 @@
 namespace tokenlane {
 namespace {
 
-// So many pieces of those sizes, in bins. Throws DataError unless they take so many.
-Fit fit_all(int64_t count, const auto& size_of, const Blocks& blocks, int64_t block, int64_t bins) {
+// So many pieces of those sizes, in bins. Throws DataError unless they make so many units.
+Fit fit_all(int64_t count, const auto& size_of, const Blocks& blocks, int64_t block,
+            int64_t units) {
   const ChunkRef chunk = blocks.block(block).chunk;
   int64_t tokens = 0;
   LargeVector<int32_t> lengths(count);
   for (int64_t i = 0; i < count; ++i) {
-    const int64_t size = size_of(i);
-    tokens += std::max(size, blocks.cut().size_in_bins(size));
-    lengths[i] = static_cast<int32_t>(blocks.cut().size_in_bins(size));
+    tokens += size_of(i);
+    lengths[i] = static_cast<int32_t>(size_of(i));
   }
   if (tokens > kMaxSliceTokens) throw too_many_tokens(chunk, tokens);
-  Fit fit = fit_documents(lengths, blocks.cut().seq_len, blocks.cut().max_documents);
-  if (fit.bins != bins) {
+  Fit fit = fit_documents(lengths, blocks.cut().bin_rules());
+  if (fit.bins * blocks.cut().units_a_bin() != units) {
     throw DataError(text(chunk.name(), ": its rows do not have the lengths that were indexed.",
                          " Delete the cached index and start again."));
   }
@@ -53,7 +53,7 @@ Piece cut_from(const Piece& piece, Range within) {
 }
 
 Range offsets_of(Range units, const Cut& cut) {
-  if (cut.packing == Packing::kConcat) return units;
+  if (cut.packing == Packing::kConcat || cut.bins_as_concat) return units;
   return {units.begin * cut.seq_len, units.end * cut.seq_len};
 }
 
@@ -148,12 +148,15 @@ void Layout::add_tokens(const Take& take, LargeVector<Piece>& line) const {
 }
 
 void Layout::add_bin(const Take& take, LargeVector<Piece>& line) const {
-  for (const Fitted& item : std::ranges::equal_range(fit_.items, take.first, {}, &Fitted::bin)) {
+  const int64_t bin = take.first / cut_.units_a_bin();
+  for (const Fitted& item : std::ranges::equal_range(fit_.items, bin, {}, &Fitted::bin)) {
     // As with Packing::kRows, one that is too long stays whole until it is packed.
     const Piece document = piece(item.document);
-    const Range own = item.tokens().within({0, document.size()});  // Without room for padding.
+    const int64_t end = int64_t{item.start} + item.size - cut_.sentinels;
+    const Range own{item.start, std::min(end, document.size())};  // Without room for padding.
     line.push_back(cut_.truncate ? document : cut_from(document, own));
-    line.back().line_offset = (take.at * cut_.seq_len) + item.offset;
+    line.back().line_offset = offsets_of({take.at, take.at}, cut_).begin + item.offset;
+    line.back().follows_gap = cut_.bins_as_concat && !fragments_.empty();
   }
 }
 

@@ -1,7 +1,7 @@
 // A lot's line: the pieces of its takes, in the order that batches use them.
 //
 // Offsets on a line count tokens. Where a unit is a whole sequence, unit u starts at u * seq_len
-// and the gaps between pieces are padding.
+// and the gaps between pieces are padding. So they are in bins that stand in for concatenated rows.
 #pragma once
 
 #include "tokens/best_fit.h"

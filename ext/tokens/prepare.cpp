@@ -30,11 +30,11 @@ void add_bins(const ChunkRef& chunk, const Cut& cut, const auto& scan, std::vect
     for (const int64_t length : lengths) {
       if (length == 0) continue;
       const int64_t size = length + (cut.eos ? 1 : 0);
-      tokens += std::max(size, cut.size_in_bins(size));
+      tokens += size;
       if (tokens > kMaxSliceTokens) throw too_many_tokens(chunk, tokens);
-      documents.push_back(static_cast<int32_t>(cut.size_in_bins(size)));
+      documents.push_back(static_cast<int32_t>(size));
       if (std::ssize(documents) < block_size) continue;
-      bins.push_back(fit_documents(documents, cut.seq_len, cut.max_documents).bins);
+      bins.push_back(fit_documents(documents, cut.bin_rules()).bins);
       documents.clear();
       tokens = 0;
       block_size = cut.block_range(chunk, ++block).size();

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "tokens/blocks.h"
+#include "tokens/fill_in.h"
 
 namespace tokenlane {
 
@@ -52,7 +53,7 @@ struct Aligned {
   static constexpr int32_t kOnes = -1;
 
   int32_t column = kOnes;  // Of the index.
-  int32_t at_eos = 0;
+  int32_t at_eos = 0;      // At sentinels too, unless its column is that of the tokens.
 };
 
 struct Reading {
@@ -63,6 +64,7 @@ struct Reading {
   // Null unless it keeps chunks: see kept_chunk.h. Its own, since what is kept depends on the cut.
   std::shared_ptr<const ChunkCache> kept = nullptr;
   std::optional<int32_t> sampled_eos = std::nullopt;  // To be checked: see eos_count.h.
+  std::optional<Filling> filling = std::nullopt;      // The cut must keep room for it.
 };
 
 }  // namespace tokenlane

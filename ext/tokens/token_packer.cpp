@@ -76,15 +76,20 @@ class BatchWriter {
     bool goes_on =
         may_go_on_ && !span.starts_piece && (piece->line_offset < offsets.begin || piece->goes_on);
     for (; piece != end && piece->line_offset < offsets.end; ++piece, goes_on = false) {
-      const Range used = Range{0, piece->size()}.within(
+      Range used = Range{0, piece->size()}.within(
           {offsets.begin - piece->line_offset, offsets.end - piece->line_offset});
       if (piece->excluded) {
         lose(draw, portion, std::min(used.end, own.end - piece->line_offset) - used.begin);
         continue;
       }
-      if (cut.packing != Packing::kConcat && used.end < piece->size())
-        overflow(portion, *piece, cut);
-      if (cut.packing == Packing::kBestFit && piece->start == cut.seq_len) ++batch_.split_documents;
+      if (cut.packing != Packing::kConcat) {
+        used.end = std::min(used.end, cut.longest_piece());
+        if (used.end < piece->size()) overflow(portion, *piece, cut);
+      }
+      if (cut.packing == Packing::kBestFit && !cut.bins_as_concat &&
+          piece->start == cut.longest_piece()) {
+        ++batch_.split_documents;
+      }
       if (!goes_on) {
         if (++documents_ > cut.max_documents && cut.max_documents > 0)
           crowded(portion, *piece, cut);
@@ -97,16 +102,41 @@ class BatchWriter {
       may_go_on_ = true;
 
       const Range stored = used.within({0, piece->tokens});
-      copies_.push_back({reading_,
-                         &portion,
-                         {piece->first_value + stored.begin, piece->first_value + stored.end},
-                         next_});
-      if (copies_.size() == kMostCopiesHeld) run_copies();
-      next_ += stored.size();
+      const Range values{piece->first_value + stored.begin, piece->first_value + stored.end};
+      const std::optional<Filling>& filling = reading_->filling;
+      if (const auto parts = filling
+                                 ? filling->draw(portion.columns[0], values, options_.seed,
+                                                 draw.sequence, piece->line_offset - offsets.begin)
+                                 : std::nullopt) {
+        write_infilled(portion, *filling, *parts);
+      } else {
+        write_values(portion, values);
+      }
       if (used.end > piece->tokens) {
         fill(1, cut.eos.value_or(0), [&](size_t i) { return reading_->aligned[i].at_eos; });
       }
     }
+  }
+
+  void write_values(const TokenLot& portion, Range values) {
+    copies_.push_back({reading_, &portion, values, next_});
+    if (copies_.size() == kMostCopiesHeld) run_copies();
+    next_ += values.size();
+  }
+
+  void write_infilled(const TokenLot& portion, const Filling& filling, const Infilled& parts) {
+    const auto write_after = [&](int32_t sentinel, Range values) {
+      fill(1, sentinel, [&](size_t i) {
+        return reading_->aligned[i].column == 0 ? sentinel : reading_->aligned[i].at_eos;
+      });
+      write_values(portion, values);
+    };
+    batch_.infilled.push_back(std::ssize(batch_.origins) - 1);
+    write_values(portion, parts.head);
+    write_after(filling.prefix, parts.prefix);
+    write_after(filling.suffix, parts.suffix);
+    write_after(filling.middle, parts.middle);
+    write_values(portion, parts.tail);
   }
 
   void lose(const Draw& draw, const TokenLot& portion, int64_t tokens) {
@@ -169,10 +199,11 @@ class BatchWriter {
       throw DataError(text(chunk.name(), ", row ", chunk.first_row() + piece.row,
                            " of the file: it has ", size, " tokens",
                            piece.eos ? " with its EOS" : "", ", more than seq_len=", cut.seq_len,
+                           cut.sentinels > 0 ? " holds beside the three sentinels of fim" : "",
                            ". Raise seq_len, pass truncate=True, or use packing=\"best_fit\"."));
     }
     ++batch_.truncated_documents;
-    batch_.truncated_tokens += size - cut.seq_len;
+    batch_.truncated_tokens += size - cut.longest_piece();
   }
 
   // Bins keep the cap, but know nothing of the documents inside rows that are packed already.

@@ -38,6 +38,7 @@ struct TokenBatch : Batch {
   std::vector<int32_t> boundaries;
   std::vector<PieceOrigin> origins;  // One for each piece.
   std::vector<int64_t> after_gaps;   // The pieces whose first token is no label for the one before.
+  std::vector<int64_t> infilled;     // The pieces that have the sentinels of fill-in-the-middle.
   // For each row.
   std::vector<int32_t> lengths;
   std::vector<int64_t> sequences;
@@ -71,6 +72,10 @@ class TokenPacker final : public Packer {
   [[nodiscard]] int64_t lot_bytes(int32_t source, int64_t block, int64_t units) const override;
   [[nodiscard]] int64_t batch_bytes(int64_t rows, int64_t length) const override;
   [[nodiscard]] int64_t lookahead() const override { return options_.lookahead ? 1 : 0; }
+  [[nodiscard]] int64_t lookahead_of(int32_t source) const override {
+    // Which token comes first in the next row is drawn for that row's own sequence.
+    return sources_[source].filling ? 0 : lookahead();
+  }
   [[nodiscard]] bool pads_damage() const override { return options_.pad_damage; }
   [[nodiscard]] Overheads overheads(int64_t rows, int64_t length) const override;
   [[nodiscard]] int requests_in_flight() const override;

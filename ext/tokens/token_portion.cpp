@@ -215,6 +215,7 @@ class FetchedTokens final : public Fetched {
   // columns that batches need.
   std::span<const Values> mark(LargeVector<Piece>& line, const DecodedRange& decoded) const {
     std::span<const Values> columns = decoded.columns;
+    const size_t with_room = line.size();
     if (reading_.boundaries == Boundaries::kLengths) {
       cut_at_lengths(line, decoded.lengths, blocks_.cut());
     } else if (reading_.boundaries == Boundaries::kStarts) {
@@ -222,6 +223,10 @@ class FetchedTokens final : public Fetched {
     } else if (reading_.boundaries == Boundaries::kPositions) {
       cut_at_positions(line, columns.back(), blocks_.cut());
       columns = columns.first(columns.size() - 1);
+    }
+    if (reading_.filling && line.size() > with_room) {
+      throw ConfigError(text(block_.chunk.name(), ": its rows are packed already, and have no room",
+                             " for the sentinels of fim. Leave it out for this source."));
     }
     if (excluded_ != nullptr) {
       for (Piece& piece : line) piece.excluded = excluded_->has(piece.row);
@@ -268,7 +273,7 @@ void TokenLot::prefetch() const {
 int64_t token_lot_bytes(const Blocks& blocks, int64_t block, int64_t units) {
   const Cut& cut = blocks.cut();
   const auto [tokens, documents] = estimate(blocks, block, units);
-  const int64_t splits = cut.packing == Packing::kBestFit ? units : 1;
+  const int64_t splits = cut.packing == Packing::kBestFit ? units / cut.units_a_bin() : 1;
   const int64_t kept = std::min(tokens, offsets_of({0, units}, cut).size() + 1);
   return ((documents + splits) * int64_t{sizeof(Piece)}) +
          values_bytes(blocks.block(block).chunk, kept);

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from tokenlane.batch import Batch as Batch
     from tokenlane.column import Column as Column
     from tokenlane.documents import Documents as Documents
+    from tokenlane.fim import FillInTheMiddle as FillInTheMiddle
     from tokenlane.kernel import Kernel as Kernel
     from tokenlane.loader import Loader as Loader
     from tokenlane.prefix_crop import PrefixCrop as PrefixCrop
@@ -42,6 +43,7 @@ _MODULE_OF = {
     "Batch": "batch",
     "Column": "column",
     "Documents": "documents",
+    "FillInTheMiddle": "fim",
     "Kernel": "kernel",
     "LengthSampler": "sampler",
     "Loader": "loader",

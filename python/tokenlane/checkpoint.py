@@ -121,6 +121,10 @@ class Checkpoint:
                 raise ValueError("a source's lanes or blocks")
             if max(own.visits or 1, self.shape_of(own).visits) > MAX_VISITS:
                 raise ValueError("a source's visits")
+        for fim in (it.fim for it in records if it.fim):
+            ids = fim.prefix, fim.middle, fim.suffix, fim.bos or 0, fim.eos or 0
+            if max(fim.rate, fim.spm_rate) > 1 or max(*ids, fim.seq_len or 0) > MAX_ID:
+                raise ValueError("a source's fim")
         if self.weights.keys[:1] != (0,) or sorted(self.weights.keys) != list(self.weights.keys):
             raise ValueError("the schedule of weights")
         for weights in (*self.weights.values, *(phase.weights for phase in self.phases)):

@@ -19,6 +19,7 @@ from tokenlane._config.spec import Converted, Kind, Spec, setting
 from tokenlane._storage.options import given_options
 from tokenlane._support.quoting import quoted
 from tokenlane.errors import ConfigError
+from tokenlane.fim import FIM, FillInTheMiddle
 
 if TYPE_CHECKING:
     import pyarrow
@@ -165,6 +166,10 @@ class Source(Spec):
     """For rows that are packed already: a column with the lengths of the documents in each, or with
     "start" in its name and their starts, or with "position" in its name and each token's position.
     By default "seq_lengths", "seq_lens", "seq_start_id", "cu_seqlens" or "position_ids"."""
+    fim: Converted[FillInTheMiddle | Mapping[str, float] | None, FillInTheMiddle | None] = setting(
+        _READING, FIM, default=None
+    )
+    """Fill-in-the-middle for its documents: a `FillInTheMiddle`, or the arguments of one."""
     where: str | None = setting(_CHOICE, Kind(_check_where, {"metavar": "SQL"}), default=None)
     """An SQL condition that a row must meet, such as "score >= 3". It sees the files' columns and
     hive partitions, and `_tokens`, `_file` and `_row`. It needs DuckDB."""
@@ -236,6 +241,7 @@ class Source(Spec):
     def __getstate__(self) -> dict[str, Any]:
         """Its arguments, in plain types: trainers pickle it into their checkpoints."""
         given = {name: it for name, it in vars(self).items() if it is not None}
+        given |= {"fim": dict(vars(self.fim))} if self.fim else {}
         return given | ({"weight": dict(self.weight.points())} if self.weight else {})
 
     def __setstate__(self, state: dict[str, Any]) -> None:

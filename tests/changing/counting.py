@@ -8,9 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 import tokenlane
+from loading.fim_model import IDS
 from making import WASTEFUL, filtered, pieces_of, quiet_loader, write
 
 EOS = 0
+ADDED = {EOS, *IDS.values()}
 
 
 class Corpus:
@@ -36,13 +38,13 @@ class Corpus:
 
     def seen(self, tokens):
         """For `loader.seen()`, by file and row."""
-        counts = Counter((it - 1) // 1000 for it in tokens if it != EOS)
+        counts = Counter((it - 1) // 1000 for it in tokens if it not in ADDED)
         return {(self.paths[it // 1000], it % 1000): count for it, count in counts.items()}
 
 
 def epoch_of(source, **settings):
     """What an epoch has, by a single pass in storage order."""
-    once = source._with(weight=None, max_epochs=None)
+    once = source._with(weight=None, max_epochs=None, fim=None)
     with quiet_loader(
         once, seq_len=100, batch_size=8, shuffle=False, repeat=False, **settings
     ) as it:
@@ -66,7 +68,7 @@ def run(source, world_size, steps, state=None, partly_read="rest", **settings):
 
 
 def tokens_of(sequences, name="default"):
-    return [it for _, source, row in sequences if source == name for it in row if it != EOS]
+    return [it for _, source, row in sequences if source == name for it in row if it not in ADDED]
 
 
 def seen_of(loader, *arguments):

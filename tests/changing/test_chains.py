@@ -9,12 +9,14 @@ import pyarrow as pa
 import pytest
 
 from changing.counting import EOS, Corpus, epoch_of, run, seen_of, tokens_of
+from loading.fim_model import IDS
 from making import WASTEFUL, quiet_loader
-from tokenlane import Source
+from tokenlane import FillInTheMiddle, Source
 from tokenlane.checkpoint import Checkpoint
 
 pytestmark = pytest.mark.filterwarnings(*WASTEFUL)
 
+FIM = FillInTheMiddle(**IDS)
 OF_A_SOURCE = {
     "files": [(0, 1), (0, 1, 2), (1, 2), (0, 2, 3), (0, 1, 2, 3)],
     "where": [None, None, "score >= 2", "score < 3", "_tokens > 20"],
@@ -102,9 +104,11 @@ def test_no_token_is_lost_or_repeated_and_each_is_accounted_for(
         "rest" if fixed["eos"] == EOS else rng.choice(["rest", "whole"]),
     )
     other = {"other": Source(corpus.paths[3], 1, where="id < 3005")} if seed % 3 == 0 else {}
+    fills = random.Random(seed)
     for link in chain_of(rng):
         own = {name: link[name] for name in OF_A_SOURCE if name != "files"}
         paths = [corpus.paths[it] for it in link["files"] if it != 3 or not other]
+        own["fim"] = fills.choice([None, FIM, FIM]) if seed % 4 > 1 else None
         source = Source(paths, 3 if other else None, holdout=holdout, **own)
         settings = fixed | {name: link[name] for name in OF_THE_LOADER}
         settings["global_batch_size"] = rng.choice([6, 12])

@@ -38,7 +38,7 @@ WRONG = {
 RESULTS = {"Batch", "Piece", "Pieces", "Stats", "TableBatch", "merge", "torch.LossBy"}
 TAKERS = [
     *("Column", "Documents", "Kernel", "LengthSampler", "Loader", "PrefixCrop", "Shard", "Source"),
-    *("TableLoader", "TokenFile", "Windows", "tokenize"),
+    *("TableLoader", "TokenFile", "Windows", "tokenize", "FillInTheMiddle"),
     *("torch.Dataset", "torch.TableDataset", "torch.DataLoader"),
     *("torch.lightning.DataModule", "torch.megatron.Provider"),
 ]
@@ -86,6 +86,7 @@ def right_arguments(name):
     return {
         "Column": {"length": 4},
         "Documents": {"source": "data.parquet"},
+        "FillInTheMiddle": {"prefix": 7, "middle": 8, "suffix": 9},
         "Kernel": {"library": "kernel.so", "name": "mask"},
         "LengthSampler": {"dataset": documents, "batch_size": 2},
         "Loader": tokens,

@@ -101,7 +101,7 @@ def _bytes_read(
     largest = max(files, key=lambda it: it.tokens)
     page = _OWN_PAGE_BYTES if largest.writer.startswith("tokenlane") else _USUAL_PAGE_BYTES
     page = _HUGE_PAGE_BYTES if source.has_huge_pages else page
-    size = whole if run.spec.packing == "best_fit" else units * unit_bytes
+    size = whole if blocks.has_bins else units * unit_bytes
     if largest.reader.name == "Parquet":
         is_whole = is_remote(largest.info.path) & (chunk <= _REMOTE_CHUNK_BYTES)
         size = np.where(is_whole, chunk, np.minimum(size + page, chunk))

@@ -46,6 +46,7 @@ class Course:
         partly_read: str | None,
     ) -> None:
         self._saved, self._corpus, self._spec = saved, corpus, layout.spec
+        self._layout = layout
         self._is_allowed, self._partly_read = allow_changes, partly_read
         self._shape = Shape.of(layout.settings, layout.spec.seq_len)
         self._outgrown: dict[str, int] = {}  # Each source's old rows, if the new ones hold more.
@@ -73,8 +74,15 @@ class Course:
         if not (can_change and self._is_allowed):
             resume.refuse_other_data(name, old, source.column, catalog, self._advice_on_files)
         resume.refuse_other_column(name, old, source.column)
+        fim = source.filling(self._layout)
+        was_filled, is_filled = (it and it.arguments for it in (old.fim, fim))
         if not can_change:
+            resume.refuse_other_settings({"fim": was_filled}, {"fim": is_filled})
             return
+        if was_filled != is_filled:
+            yield f"fim of source {name!r} was {was_filled} and is {is_filled}"
+        elif old.fim and fim and old.fim.seq_len and fim.seq_len not in (None, old.fim.seq_len):
+            yield f"seq_len was {old.fim.seq_len} and is {fim.seq_len}"
         if old.holdout != holdouts.share_withheld(source.selection):
             raise CheckpointError(
                 f"the checkpoint has holdout={old.holdout and float(old.holdout)} for source "

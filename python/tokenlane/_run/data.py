@@ -8,7 +8,22 @@ from dataclasses import dataclass
 from tokenlane import _core
 from tokenlane._catalog.catalog import Catalog
 from tokenlane._catalog.selections import Entry
+from tokenlane._run.layout import Cut
+from tokenlane._spec.loader import LoaderSpec
 from tokenlane._state.omissions import Exclusion
+from tokenlane._state.records import Filling, Shape
+
+
+def cut_for(
+    shape: Shape | LoaderSpec, blocks: Cut, seq_len: int, eos: int | None, fim: Filling | None
+) -> _core.Cut:
+    """Rows of "concat" have no room for sentinels, so with `fim` bins stand in for them."""
+    as_concat = bool(fim) and shape.packing == "concat"
+    return _core.Cut(
+        _core.Packing["BEST_FIT" if as_concat else str(shape.packing).upper()],
+        blocks.block_tokens, eos, seq_len, shape.truncate, shape.piece_multiple, blocks.joins,
+        blocks.rounds, shape.max_documents or 0, _core.SENTINELS * bool(fim), as_concat,
+    )  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -17,6 +32,7 @@ class Data:
     blocks: _core.Blocks
     entries: list[Entry]  # What each of the blocks' files is.
     eos: int | None  # That is added.
+    fim: Filling | None
 
     @functools.cached_property
     def entries_of(self) -> dict[int, list[int]]:

@@ -109,7 +109,8 @@ class Format:
         if self.is_marked:
             return arrays | _POSITIONS
         is_endless = spec.repeat and not (spec.whole_epochs or self._runs_out)
-        is_full = spec.packing == "concat" and is_endless
+        has_fim = any(it.fim for it in spec.source.values())
+        is_full = spec.packing == "concat" and is_endless and not has_fim
         arrays.setdefault(
             "attention_mask", Array(Content.MASK_IF_PADDED if is_full else Content.MASK, "bool")
         )

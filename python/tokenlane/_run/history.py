@@ -11,7 +11,8 @@ from tokenlane._catalog.selections import Need, Selections
 from tokenlane._config.checks import MAX_COUNT
 from tokenlane._config.schedule import Schedule
 from tokenlane._config.source_parts import Selection
-from tokenlane._run.data import Data
+from tokenlane._run.data import Data, cut_for
+from tokenlane._run.layout import Cut, packs_bins
 from tokenlane._run.orders import has_running_epochs, plan_epochs
 from tokenlane._run.rest import Rest, Turn
 from tokenlane._run.sources import Corpus, OpenSource
@@ -137,17 +138,14 @@ class History:
         is_added = given not in (None, NO_EOS) and "eos" not in (record.inferred or ())
         files = [it for it in selections.catalog.files if it.tokens]
         eos = eos_to_add(files, given if is_added else None)
-        cut = _core.Cut(
-            _core.Packing[shape.packing.upper()], record.block_tokens or 0, eos, seq_len,
-            shape.truncate, shape.piece_multiple, shape.packing == "best_fit", True,
-            shape.max_documents or 0,
-        )  # fmt: skip
+        joins = packs_bins(shape.packing, bool(record.fim))
+        cut = cut_for(shape, Cut(record.block_tokens or 0, joins, True), seq_len, eos, record.fim)
         selection = self._selection(name, record, selections, cut)
         blocks = selections.blocks(Need(selection, cut))
         if (selections.digest(selection), blocks.units) != (record.selection, record.units):
             selections.forget(selection)
             raise _unknown(f"which rows source {name!r} chose")
-        return Data(selections.catalog, blocks, selections.entries(selection), eos)
+        return Data(selections.catalog, blocks, selections.entries(selection), eos, record.fim)
 
     def _selection(
         self, name: str, record: SourceRecord, selections: Selections, cut: _core.Cut

@@ -16,6 +16,7 @@ from tokenlane._run.epochs import Blocks, EpochPlan, RunningEpochs
 from tokenlane._run.whole_epochs import WholeEpochs
 from tokenlane._selection.shares import DENSE_LAYERS
 from tokenlane._spec.stream import StreamSpec
+from tokenlane._state.records import Filling
 from tokenlane._state.timeline import Weights
 from tokenlane.checkpoint import Checkpoint, SourceRecord
 
@@ -86,9 +87,13 @@ class Layout(Generic[SpecT]):
         layout._saved = {name: it for name, it in self._saved.items() if name not in names}
         return layout
 
+    def saved_filling(self, name: str) -> Filling | None:
+        return self._saved[name].fim if name in self._saved else None
+
     def cut(self: "Layout[Any]", name: str, has_huge_pages: bool) -> Cut:
         """For a source of tokens."""
-        spec, has_bins = self.spec, self.spec.packing == "best_fit"
+        spec = self.spec
+        has_bins = packs_bins(spec.packing, bool(spec.source[name].fim))
         size = spec.block_tokens or (name in self._saved and self._saved[name].block_tokens)
         if not size:
             for_bins = min(_LEAST_BINS * spec.seq_len, _LARGEST_BLOCK) * has_bins
@@ -129,6 +134,10 @@ class Layout(Generic[SpecT]):
     def count_lanes(self, records: Mapping[str, SourceRecord]) -> int:
         """Of the whole job."""
         return sum(it.lanes or 0 for it in records.values())
+
+
+def packs_bins(packing: str | None, has_fim: bool) -> bool:
+    return packing == "best_fit" or (packing == "concat" and has_fim)
 
 
 def has_huge_pages(files: Sequence[_core.IndexedFile]) -> bool:

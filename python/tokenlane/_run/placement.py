@@ -12,7 +12,6 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from tokenlane import _core
-from tokenlane._state.records import Shape
 from tokenlane._support.cover import Cover, Numbers, running
 
 _UNITS_IN_A_BLOCK = 2**32  # At most.
@@ -39,14 +38,12 @@ class Placement:
     def __init__(
         self,
         blocks: _core.Blocks,
-        shape: Shape,
         entry: int,
         numbers: range,
         rows: Callable[[], Numbers],
     ) -> None:
         self.numbers = numbers.start, numbers.stop
-        self._blocks, self._shape, self._rows = blocks, shape, rows
-        self._is_concat = shape.packing == "concat"
+        self._blocks, self._rows, self._is_concat = blocks, rows, blocks.is_concat
         self._begins, ends = blocks.stored_runs(entry).reshape(-1, 2).T
         self._starts = running(ends - self._begins)  # Of those runs, among the chosen tokens.
         self.chosen = Cover.of(self._begins, ends)
@@ -100,7 +97,7 @@ class Placement:
         counts = np.diff(chosen.before(edges))
         if not self._is_concat:
             blocks, units = np.divmod(self._parts_of(chosen).units, _UNITS_IN_A_BLOCK)
-            np.maximum.at(counts := np.zeros_like(counts), blocks, units + 1)
+            np.maximum.at(counts := np.zeros_like(counts), blocks, units + self._blocks.units_a_bin)
         return np.stack([block, begins - edges[block], ends - edges[block]], 1), counts
 
     @functools.cached_property
@@ -133,16 +130,14 @@ class Placement:
 
     def _parts(self, begins: Numbers, ends: Numbers) -> _Parts:
         """As the packer makes them of those documents: see line.cpp."""
-        firsts, seq_len = np.searchsorted(begins, self._block_edges), self._shape.seq_len or 1
+        firsts = np.searchsorted(begins, self._block_edges)
         block = np.repeat(np.arange(len(firsts) - 1), np.diff(firsts))
-        if self._shape.packing == "rows":
+        if not self._blocks.has_bins:
             unit = np.arange(len(begins)) - firsts[block]
         else:
-            unit = self._blocks.fit(ends - begins, firsts).astype(np.int64)
-        if len(unit) > len(begins):  # Documents were split.
-            splits = -((begins - ends) // seq_len)
-            within = np.arange(len(unit)) - np.repeat(running(splits)[:-1], splits)
-            block, begins, ends = (np.repeat(it, splits) for it in (block, begins, ends))
-            begins += within * seq_len
-            ends = np.minimum(ends, begins + seq_len)
+            starts, unit = self._blocks.fit(ends - begins, firsts).reshape(-1, 2).T
+            if len(unit) > len(begins):  # Documents were split.
+                document, later = np.cumsum(starts == 0) - 1, np.flatnonzero(starts)
+                block, begins, ends = block[document], begins[document] + starts, ends[document]
+                ends[later - 1] = begins[later]
         return _Parts(begins, ends, block * _UNITS_IN_A_BLOCK + unit)

@@ -84,7 +84,7 @@ class Rest:
         return _core.carry(
             len(sizes.runs) // 4, self._group_units(int(headings[-3])), headings,
             lists_in([sizes], sizes.runs.start), stretches, earlier, given, lists_in(files, 0),
-            new.shape.packing == "concat",
+            new.counts_tokens,
         )  # fmt: skip
 
     def _group_units(self, size: int) -> int:
@@ -95,7 +95,7 @@ class Rest:
         def rows_of(version: Version) -> object:
             it = version.record
             counts = it.tokens, it.units, it.block_tokens  # They differ with an added EOS.
-            return it.fingerprint.key, it.selection, counts, version.shape.of_blocks
+            return it.fingerprint.key, it.selection, counts, version.of_blocks
 
         turns = [[rows_of(it), since, it.order_until(step)] for it, since, step in self._turns]
         new = self._new.record.group_units, self._new.shape.visits_of(self._new.record)
@@ -128,7 +128,7 @@ class Rest:
 
         new.catalog.make_pass(
             key, written, self._work, lambda done: selections.keep([key], lambda: layers(done)),
-            reads_all=bool(self._whole_over) or new.shape.packing != "concat",
+            reads_all=bool(self._whole_over) or not new.counts_tokens,
         )  # fmt: skip
 
     @functools.cached_property
@@ -144,7 +144,7 @@ class Rest:
 
         def blocks_of(version: Version, number: int) -> object:
             tags = [version.data.entries[it].tag for it in version.data.entries_of[number]]
-            return tags, version.shape.of_blocks, version.record.block_tokens
+            return tags, version.of_blocks, version.record.block_tokens
 
         return (
             not self._whole_over

@@ -10,13 +10,15 @@ from tokenlane._catalog.selections import BY_DOCUMENT, Entry, Need
 from tokenlane._config.paths import check_cache_dir
 from tokenlane._config.source_parts import Selection
 from tokenlane._run.answers import count_answers
-from tokenlane._run.data import Data
+from tokenlane._run.data import Data, cut_for
+from tokenlane._run.filling import filling_of, ids_at_edges
 from tokenlane._run.holdouts import is_by_file, share_withheld, with_holdouts
 from tokenlane._run.layout import Cut, Layout, Sized
 from tokenlane._run.orders import token_layout
 from tokenlane._run.stored import StoredSource
 from tokenlane._selection.shares import DENSE_LAYERS
 from tokenlane._spec.loader import LoaderSpec, Packing
+from tokenlane._state.records import Filling
 from tokenlane._storage.access import Access
 from tokenlane._support.side_by_side import side_by_side
 from tokenlane.checkpoint import Checkpoint, SourceRecord
@@ -154,30 +156,49 @@ class OpenSource(StoredSource):
     def cut(self, layout: Layout[LoaderSpec]) -> Cut:
         return layout.cut(self.name, self.has_huge_pages)
 
+    def filling(self, layout: Layout[LoaderSpec]) -> Filling | None:
+        """What a stored run took from the files is not taken again."""
+        if not (fim := self.given.fim):
+            return None
+        saved = layout.saved_filling(self.name)
+        bos, eos = (saved.bos, saved.eos) if saved else self._ids_at_edges
+        return filling_of(fim, self, layout.spec, bos, eos)
+
+    @functools.cached_property
+    def _ids_at_edges(self) -> tuple[int | None, int | None]:
+        return ids_at_edges(self, self._spec.eod)
+
     def need(self, layout: Layout[LoaderSpec], seq_len: int) -> Need:
-        spec = layout.spec
-        size, joins, rounds = self.cut(layout)
-        cut = _core.Cut(
-            _core.Packing[str(spec.packing).upper()], size, self.added_eos, seq_len,
-            spec.truncate, spec.piece_multiple, joins, rounds, spec.max_documents or 0,
-        )  # fmt: skip
+        cut = cut_for(layout.spec, self.cut(layout), seq_len, self.added_eos, self.filling(layout))
         return Need(self.selection, cut)
 
     def data(self, layout: Layout[LoaderSpec], seq_len: int) -> Data:
         """A resume may bring other blocks than those that it was opened for."""
-        spec = layout.spec
+        spec, fim = layout.spec, self.filling(layout)
         bins = seq_len, spec.truncate, spec.piece_multiple, spec.max_documents
-        key = self.cut(layout), spec.packing, spec.packing != "concat" and bins
+        key = self.cut(layout), spec.packing, spec.packing != "concat" and bins, fim
         if key not in self._data:
-            if spec.max_documents and spec.packing != "rows" and self.joins_documents(self.files):
-                raise ConfigError(
-                    f"{self.catalog.where}: by its {self.boundaries or 'attention_mask'}, its rows "
-                    f"are packed already, so max_documents={spec.max_documents} cannot hold. If "
-                    'none of them has more documents, give packing="rows". Else leave it out.'
-                )
+            self._refuse_packed_rows(spec)
             blocks = self.selections.blocks(self.need(layout, seq_len))
-            self._data[key] = Data(self.catalog, blocks, self.entries, self.added_eos)
+            self._data[key] = Data(self.catalog, blocks, self.entries, self.added_eos, fim)
         return self._data[key]
+
+    def _refuse_packed_rows(self, spec: LoaderSpec) -> None:
+        """Bins know nothing of the documents inside them."""
+        if self.given.fim:
+            fault = "have no room for the sentinels of fim. Leave it out for this source"
+        elif spec.max_documents and spec.packing != "rows":
+            fault = (
+                f"max_documents={spec.max_documents} cannot hold. If none of them has more "
+                'documents, give packing="rows". Else leave it out'
+            )
+        else:
+            return
+        if self.joins_documents(self.files):
+            raise ConfigError(
+                f"{self.catalog.where}: by its {self.boundaries or 'attention_mask'}, its rows are "
+                f"packed already, and {fault}."
+            )
 
     def sized(self, layout: Layout[LoaderSpec], blocks: _core.Blocks) -> Sized:
         spec = layout.spec
@@ -206,5 +227,6 @@ class OpenSource(StoredSource):
             max_epochs=self.given.max_epochs if self._spec.repeat else None,
             holdout=share_withheld(self.selection),
             inferred=tuple(self.inferred) or None,
+            fim=self.filling(layout),
             chosen_by=self.chosen_by if layout.spec.order == 2 else None,
         )

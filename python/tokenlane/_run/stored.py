@@ -70,6 +70,7 @@ class StoredSource:
             self._find_shift()
         files = self._files
         eos = spec.eos if source.eos is None else None if source.eos is False else source.eos
+        self.given_eos = eos
         self.own_eos = None if eos == spec.eos else NO_EOS if eos is None else eos
         self.added_eos, self.has_huge_pages = eos_to_add(files, eos), has_huge_pages(files)
         self.sampled_eos = None if literal else self.added_eos
@@ -119,6 +120,7 @@ class StoredSource:
         exclusions: _core.Exclusions,
         keeps: bool,
         checks_eos: bool,
+        filling: _core.Filling | None,
     ) -> _core.Reading:
         """Where its files do not say otherwise, each token is a target, and so is an added EOS."""
         aligned = []
@@ -130,7 +132,8 @@ class StoredSource:
             else:
                 aligned.append(_core.Aligned(self.aligned.get(name, _core.ONES), 1))
         eos = self.sampled_eos if checks_eos else None
-        return _core.Reading(blocks, aligned, _kind_of(self.boundaries), exclusions, keeps, eos)
+        boundaries = _kind_of(self.boundaries)
+        return _core.Reading(blocks, aligned, boundaries, exclusions, keeps, eos, filling)
 
     def targets_by(self, name: str, values: NDArray[np.int32]) -> NDArray[np.bool_]:
         """The tokens that one of its columns leaves as targets, if it is stored as most is."""
@@ -288,7 +291,7 @@ class StoredSource:
         if files and all(eos in (it.hints.ends_with, it.hints.starts_with) for it in files):
             self.sampled_eos = None
             return files[0].hints.ends_with == eos or self._runs_on
-        samples = self._sample_unpadded()
+        samples = self.sample_unpadded()
         if not any(len(it.ends) for it in samples):
             return False
         if all(np.all(it.values[it.ends - 1] == eos) for it in samples):
@@ -298,7 +301,7 @@ class StoredSource:
             return True
         return False
 
-    def _sample_unpadded(self) -> list[Sample]:
+    def sample_unpadded(self) -> list[Sample]:
         if self.unpad and not self.unpad.isdecimal():
             return [ids.only(mask.values != 0) for ids, mask in self._sample_list(self.unpad)]
         samples = [ids for (ids,) in self.samples(self._files)]

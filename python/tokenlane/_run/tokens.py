@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+from collections import Counter
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
@@ -18,6 +19,7 @@ from tokenlane._run import resume
 from tokenlane._run.course import Course
 from tokenlane._run.data import Data
 from tokenlane._run.epochs import Account, EpochPlan, RunningEpochs
+from tokenlane._run.filling import for_packer
 from tokenlane._run.finishing import Columns, interval_rules, target_rules
 from tokenlane._run.formats import Format, fixed_room
 from tokenlane._run.history import History
@@ -242,7 +244,7 @@ class TokenRun(Run):
         versions = self._past.versions.values() if resume.can_change(self._start) else ()
         for it in (it for own in versions for it in own):
             with contextlib.suppress(CheckpointError):
-                it.data_for(it.shape.seq_len or 1)
+                it.data  # noqa: B018
                 it.first_tape(it.record.start)
         self.corpus.catalogs.save(path)
 
@@ -311,10 +313,12 @@ class TokenRun(Run):
         """Where the pieces of a batch came from, if it was packed with `trace`."""
         edges, width, pieces = traced.boundaries.tolist(), traced.width, []
         sequences, sources = traced.sequences.tolist(), traced.sources
+        sentinels = Counter(dict.fromkeys(traced.infilled, _core.SENTINELS))
         for n, (file, row, start) in enumerate(traced.origins.tolist()):
             if file >= 0:
                 sequence, source = sequences[edges[n] // width], sources[edges[n] // width]
-                path, end = self.data[source].paths[file], start + edges[n + 1] - edges[n]
+                path = self.data[source].paths[file]
+                end = start + edges[n + 1] - edges[n] - sentinels[n]
                 pieces.append(Piece(sequence, self.names[source], path, row, start, end))
         return pieces
 
@@ -405,7 +409,7 @@ class TokenRun(Run):
             excluded = data.exclusions(
                 self.omissions.excluded_at(step, name, data.catalog.fingerprint)
             )
-            how = name in kept, name not in self._begun
+            how = name in kept, name not in self._begun, for_packer(data.fim)
             readings.append(
                 self.sources[name].reading(data.blocks, self.columns.fills, excluded, *how)
             )

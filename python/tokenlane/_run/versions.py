@@ -54,7 +54,19 @@ class Version:
 
     @functools.cached_property
     def data(self) -> Data:
-        return self.data_for(self.shape.seq_len or 1)
+        fim = self.record.fim
+        return self.data_for(self.shape.seq_len or (fim and fim.seq_len) or 1)
+
+    @property
+    def of_blocks(self) -> tuple[object, ...]:
+        """What decides a block's units. It is in the keys of saved rests."""
+        fim = self.record.fim
+        return *self.shape.of_blocks, *(["fim", fim.seq_len] if fim else [])
+
+    @property
+    def counts_tokens(self) -> bool:
+        """Whether its units are stored tokens, and not rows or bins."""
+        return self.shape.packing == "concat" and not self.record.fim
 
     @functools.cached_property
     def carried(self) -> _core.Tape:
@@ -114,7 +126,7 @@ class Version:
     def placements(self, file: int, rows: Rows) -> list[Placement]:
         firsts, blocks = self.first_blocks, self.data.blocks
         return [
-            Placement(blocks, self.shape, it, range(firsts[it], firsts[it + 1]), rows)
+            Placement(blocks, it, range(firsts[it], firsts[it + 1]), rows)
             for it in self.data.entries_of[file]
             if firsts[it] < firsts[it + 1]
         ]
@@ -140,6 +152,8 @@ class Version:
         position, end, blocks = self.position(step), self.record.carried_end, placement.numbers
         if position == since:
             return NOTHING
+        if cut_at and self.record.fim:
+            cut_at -= _core.SENTINELS
         if step not in self._left:
             order = self.order(step)
             self._left[step] = order.given_at(position) or order.tape_at(position)

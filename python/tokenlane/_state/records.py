@@ -41,12 +41,34 @@ class Shape:
 
     @property
     def of_blocks(self) -> tuple[object, ...]:
-        """What decides a block's units. It is in the keys of saved rests."""
+        """What decides a block's units."""
         cap = [self.max_documents] if self.max_documents else []
         return self.packing, self.truncate, self.piece_multiple, self.seq_len, *cap
 
     def visits_of(self, record: "SourceRecord") -> int:
         return record.visits or self.visits
+
+
+@dataclass(frozen=True)
+class Filling:
+    """A source's fill-in-the-middle."""
+
+    rate: Fraction
+    spm_rate: Fraction
+    prefix: int
+    middle: int
+    suffix: int
+    bos: int | None = None  # These two ids stay where they are.
+    eos: int | None = None
+    seq_len: Positive | None = (
+        None  # Under "concat", where bins of that size stand in for its rows.
+    )
+
+    @property
+    def arguments(self) -> dict[str, float]:
+        """Those of `FillInTheMiddle`."""
+        rates = {"rate": float(self.rate), "spm_rate": float(self.spm_rate)}
+        return rates | {"prefix": self.prefix, "middle": self.middle, "suffix": self.suffix}
 
 
 @dataclass(frozen=True)
@@ -74,6 +96,7 @@ class SourceRecord:
     max_epochs: Positive | None = None
     holdout: Fraction | None = None  # The share of its files that no source may train on.
     inferred: tuple[str, ...] | None = None  # The settings that were taken from its files.
+    fim: Filling | None = None
     # What order 2 has picked for it.
     block_tokens: Positive | None = None
     group_units: Positive | None = None

@@ -109,7 +109,7 @@ def _for_sources(flag: str, key: str, text: str, sources: Collection[str]) -> tu
     """The sources that a flag's text is for, and its value."""
     name, equals, value = text.partition("=")
     names, value = ([name], value) if equals and name in sources else (list(sources), text)
-    if value == text and equals and key not in ("where", "without", "times"):  # Those may hold a =.
+    if value == text and equals and key not in ("where", "without", "times", "fim"):  # With a =.
         raise ConfigError(f"{flag} names {quoted(name)}, and the sources are {', '.join(sources)}.")
     kind = Source.settings[key].kind
     parse = json.loads if kind is kinds.BOOLEAN else (kind.flag or {}).get("type", str)

@@ -94,6 +94,7 @@ def _sources(
             "max_epochs": record.max_epochs,
             "column": vars(args).get("column") or record.column,
             "eos": False if record.eos == NO_EOS else record.eos,
+            "fim": record.fim and record.fim.arguments,
             **given[name],
         }
     return sources

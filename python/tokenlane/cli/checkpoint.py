@@ -79,6 +79,7 @@ def _own(source: SourceRecord) -> str:
     eos = False if source.eos == NO_EOS else source.eos
     settings = {"eos": eos, "max_epochs": source.max_epochs, "selection": source.selection}
     settings |= {"lanes": source.lanes, "block_tokens": source.block_tokens}
+    settings["fim"] = str(float(source.fim.rate)) if source.fim else None
     settings["holdout"] = str(float(source.holdout)) if source.holdout else None
     return ", ".join(f"{name} {it!s:.12}" for name, it in settings.items() if it is not None)
 

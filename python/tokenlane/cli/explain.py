@@ -5,9 +5,10 @@ With both, the checkpoint tells the steps before it, and the recipe those after.
 """
 
 import argparse
-import itertools
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from tokenlane import _core
 from tokenlane._checks.watch import Watch
@@ -138,10 +139,6 @@ def _traced(
 def _add_texts(
     pieces: list[dict[str, Any]], packed: _core.TokenBatch, decode: Callable[[list[int]], str]
 ) -> None:
-    rows: dict[int, Any] = dict(
-        zip(packed.sequences.tolist(), memoryview(packed.tokens).tolist(), strict=True)
-    )
-    for sequence, in_row in itertools.groupby(pieces, lambda piece: piece["sequence"]):
-        tokens = iter(rows[sequence])
-        for piece in in_row:
-            piece["text"] = decode(list(itertools.islice(tokens, piece["end"] - piece["start"])))
+    tokens, edges = np.ravel(packed.tokens), packed.boundaries
+    for piece, number in zip(pieces, np.flatnonzero(packed.origins[:, 0] >= 0), strict=True):
+        piece["text"] = decode(tokens[edges[number] : edges[number + 1]].tolist())
