@@ -9,12 +9,16 @@ import torch
 from tokenlane._spec.dataset import SHIFTING
 from tokenlane._support.warn import warn
 from tokenlane.torch._base import refuse_in_new_run
+from tokenlane.torch._model_inputs import InputForm, is_causal, is_hybrid, shares_rows, takes_tokens
 from tokenlane.torch.dataset import Dataset
 
 _FIRST, _SECOND = 4, 2  # The tokens in the two documents of a trial's row.
+_AS_IT_IS = InputForm()
 
 
-def refuse_documents_that_meet(dataset: object, model: Any, training: object) -> None:
+def refuse_documents_that_meet(
+    dataset: object, model: Any, training: object, form: InputForm = _AS_IT_IS
+) -> None:
     """Every rank must call it, since a sharded model runs on all of them together.
 
     It reads no batch, and leaves the model and the random state as they were.
@@ -22,14 +26,15 @@ def refuse_documents_that_meet(dataset: object, model: Any, training: object) ->
     Args:
         model: Only a model of transformers is tried. None if there is none to be reached.
         training: The dataset that the trainer trains on, if any.
+        form: That in which the trainer gives the model an item.
     """
     if not isinstance(dataset, Dataset) or dataset._spec.format in SHIFTING:
         return
-    if not takes_tokens(model) or not (fault := _fault_if_pieces_meet(dataset, model)):
+    if not takes_tokens(model) or not (fault := _fault_if_pieces_meet(dataset, model, form)):
         return
     name = f"the {model.config.model_type} model"
     try:
-        meet = leaks_untried(model) or _Trial(dataset, model).documents_meet()
+        meet = leaks_untried(model) or _Trial(dataset, model, form).documents_meet()
     except Exception as error:  # A model may need more inputs, which is no reason not to train.
         if not dataset.rank:
             warn(f"trying {name} on two documents raised {error!r}, so it may be that {fault}")
@@ -38,11 +43,11 @@ def refuse_documents_that_meet(dataset: object, model: Any, training: object) ->
         refuse_in_new_run(training, f"in {name}, {fault}")
 
 
-def _fault_if_pieces_meet(dataset: Dataset, model: Any) -> str | None:
+def _fault_if_pieces_meet(dataset: Dataset, model: Any, form: InputForm) -> str | None:
     """With its cure. None if a row has nothing to keep apart, or its documents may meet."""
     run, given = dataset._run, dataset._spec
     is_plain = given.format == "plain"
-    if not dataset._packs_documents:
+    if not shares_rows(dataset):
         room = sum(it.units for it in run.blocks) * given.seq_len
         if is_plain or is_causal(model) or dataset.num_tokens >= room:
             return None
@@ -51,25 +56,38 @@ def _fault_if_pieces_meet(dataset: Dataset, model: Any) -> str | None:
         )
     if given.packing == "concat" or (is_plain and run.spec.packing == "concat"):
         return None  # Running text, as in most pretraining.
-    cure = 'format="transformers"' if is_plain else 'packing="rows", with one document in each'
+    cure = 'Give the dataset packing="rows", with one document in each'
+    if is_plain:
+        cure = 'Give the dataset format="transformers"'
+    elif not dataset._packs_documents:
+        cure = "Leave out the dataset's flatten=True"
+    other = "train a model that follows position_ids, such as Llama"
+    if form.by_row:
+        other = (
+            "start a process for each GPU, as torchrun does, since DataParallel has no boundaries"
+        )
+    elif is_hybrid(model):
+        other = "install its kernels (causal-conv1d, and flash-linear-attention or mamba-ssm)"
+        other += " and give flatten=True" * (not form.one_row and not given.flatten)
     return (
-        f"packed documents see each other. Give the dataset {cure}, or train a model that follows "
-        'position_ids, such as Llama. If they may see each other, give packing="concat".'
+        f"packed documents see each other. {cure}, or {other}. If they may see each other, give "
+        'packing="concat".'
     )
 
 
 class _Trial:
     """Two rows of two documents, with the keys that the dataset's batches have."""
 
-    def __init__(self, dataset: Any, model: Any) -> None:
-        self._model = model
+    def __init__(self, dataset: Any, model: Any, form: InputForm) -> None:
+        self._model, self._form = model, form
         self._spec = dataset._spec
         self._has_positions = "position_ids" in self._spec.include or dataset._run.format.is_marked
         self._device = next(model.parameters()).device
         batch_size = dataset._run.largest_batch
         # Some kernels keep documents apart only in a single row. But there a model that looks both
         # ways would see the same tokens after a swap, so it always gets two.
-        self._one_row = (self._spec.flatten or batch_size == 1) and is_causal(model)
+        is_joined = self._spec.flatten or batch_size == 1 or form.one_row
+        self._one_row = is_joined and is_causal(model)
 
     def documents_meet(self) -> bool:
         """Whether the second documents' outputs change when the first ones swap rows.
@@ -91,7 +109,7 @@ class _Trial:
         """Those at the second documents' tokens."""
         # Past the user's hooks, which may count batches. A sharded model needs its own.
         run: Callable[..., Any] = self._model if is_sharded(self._model) else self._model.forward
-        outputs: torch.Tensor = run(**self._inputs(rows))[0]
+        outputs: torch.Tensor = run(**self._form(self._inputs(rows)))[0]
         if outputs.ndim != 3:
             raise ValueError("it has no output for each token")
         return outputs.reshape(*rows.shape, -1)[:, _FIRST:].float()
@@ -109,6 +127,7 @@ class _Trial:
             edges = rows.new_tensor([0, *[_FIRST, _SECOND] * 2]).cumsum(0, dtype=torch.int32)
             inputs.update(cu_seq_lens_q=edges, cu_seq_lens_k=edges, use_cache=False)
             inputs.update(max_length_q=_FIRST, max_length_k=_FIRST)
+            inputs["seq_idx"] = ((positions == 0).cumsum(0, dtype=torch.int32) - 1).view(shape)
         return inputs
 
 
@@ -125,17 +144,6 @@ def _leaving_no_trace(model: torch.nn.Module, device: torch.device) -> Iterator[
     finally:
         for module in training:
             module.training = True
-
-
-def takes_tokens(model: Any) -> bool:
-    """Whether it is a model of transformers, or a wrapper of one, that needs only token ids."""
-    of_transformers = getattr(model, "main_input_name", None) == "input_ids"
-    return of_transformers and not model.config.is_encoder_decoder
-
-
-def is_causal(model: Any) -> bool:
-    """BERT's kin can generate even when they are not set up as decoders."""
-    return bool(model.can_generate() and getattr(model.config, "is_decoder", True))
 
 
 def is_sharded(model: Any) -> bool:

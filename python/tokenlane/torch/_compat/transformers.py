@@ -19,9 +19,10 @@ from tokenlane.errors import ConfigError
 from tokenlane.provenance import Pieces
 from tokenlane.torch._base import BaseDataset, refuse_in_new_run, single_pass
 from tokenlane.torch._epochs import TrainerEpochs
-from tokenlane.torch._isolation import is_causal, refuse_documents_that_meet, takes_tokens
+from tokenlane.torch._isolation import refuse_documents_that_meet
 from tokenlane.torch._items import Item
 from tokenlane.torch._keeper import KeepPosition, transformers
+from tokenlane.torch._model_inputs import InputForm, is_causal, reshaped, takes_tokens
 from tokenlane.torch.dataset import Dataset
 from tokenlane.torch.tables import TableDataset
 
@@ -61,8 +62,9 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     _weight: torch.Tensor | None = None  # Of this update's batches, if their losses are means.
 
     @functools.cached_property
-    def _tried(self) -> weakref.WeakSet[BaseDataset[Any]]:
-        return weakref.WeakSet()
+    def _forms(self) -> weakref.WeakKeyDictionary[object, InputForm]:
+        """Of each dataset that the model has been tried on."""
+        return weakref.WeakKeyDictionary()
 
     @functools.cached_property
     def _passes(self) -> weakref.WeakKeyDictionary[object, BaseDataset[Any]]:
@@ -98,16 +100,20 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
 
     def _try_model(self, dataset: BaseDataset[Any]) -> None:
         """Once it is on its device and sharded. DDP's wrapper is left out, as in evaluation."""
-        if dataset not in self._tried:
+        if dataset not in self._forms:
             self._check_against_model(dataset)
-            self._tried.add(dataset)
+            self._forms[dataset] = self._form_for(dataset)
+
+    def _form_for(self, dataset: BaseDataset[Any]) -> InputForm:
+        model = self.accelerator.unwrap_model(self.model, keep_torch_compile=False)
+        return InputForm.of(dataset, model, is_split=self.args.n_gpu > 1)
 
     def _check_against_model(self, dataset: BaseDataset[Any]) -> None:
         if isinstance(dataset, Dataset):
             self._refuse_other_tokenizer(dataset)
             self._refuse_other_labels(dataset)
         model = self.model_wrapped if self.is_deepspeed_enabled else self.model
-        refuse_documents_that_meet(dataset, model, self.train_dataset)
+        refuse_documents_that_meet(dataset, model, self.train_dataset, self._form_for(dataset))
 
     def _refuse_other_labels(self, dataset: Dataset) -> None:
         for it in dataset._run.sources.values():
@@ -195,6 +201,11 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
                 f'the dataset has format="{dataset._spec.format}", and the model would shift '
                 'its labels again. Give it format="transformers".'
             )
+        if args.n_gpu > 1 and any("cu_seq" in it for it in getattr(dataset._spec, "include", ())):
+            raise ConfigError(
+                f"the Trainer has {args.n_gpu} GPUs in one process, and its DataParallel would cut "
+                "the dataset's cu_seqlens apart. Start a process for each GPU, as torchrun does."
+            )
         if self._misses_collator():
             raise ConfigError(
                 "the Trainer's data_collator would not run, since the dataset's items are whole "
@@ -242,6 +253,11 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
                 self.args, self.state, self.control
             )
         self.args.gradient_accumulation_steps = in_epoch  # `KeepPosition` puts it back.
+
+    def training_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        if self._keeper is not None:
+            inputs = self._forms[self.train_dataset](inputs)
+        return super().training_step(model, inputs, *args, **kwargs)
 
     def compute_loss(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         inputs = _without_pieces(inputs)
@@ -327,14 +343,17 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         return output._replace(num_samples=round(rows))
 
     def prediction_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        if self._evaluation is not None:
-            self._try_model(self._evaluation.dataset)
         if "labels" not in inputs:  # Then the model is called without `compute_loss`.
             inputs = _without_pieces(inputs)
-        loss, *others = super().prediction_step(model, inputs, *args, **kwargs)
-        if self._evaluation is not None and loss is not None:
-            loss = self._evaluation.add(loss)
-        return loss, *others
+        if self._evaluation is None:
+            return super().prediction_step(model, inputs, *args, **kwargs)
+        self._try_model(self._evaluation.dataset)
+        form = self._forms[self._evaluation.dataset]
+        loss, *others = super().prediction_step(model, form(inputs), *args, **kwargs)
+        if form.one_row:
+            rows = inputs["input_ids"].shape
+            others = recursively_apply(reshaped, others, (1, rows.numel()), rows)
+        return None if loss is None else self._evaluation.add(loss), *others
 
 
 class _Evaluation:
