@@ -45,6 +45,16 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """CI skips only for want of a GPU, or of the corpus, which is no part of the project."""
+    report = yield
+    is_allowed = any(it in str(report.longrepr) for it in ("a GPU", "TOKENLANE_CORPUS"))
+    if os.environ.get("CI") and report.skipped and not is_allowed:
+        report.outcome = "failed"
+    return report
+
+
 @pytest.fixture(autouse=True, scope="session")
 def private_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))

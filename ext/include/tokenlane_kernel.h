@@ -26,7 +26,7 @@ typedef struct tokenlane_sequence {
 
   int64_t length;  /* At least 1. Padding is left out. */
   int32_t* tokens; /* May be changed in place. */
-  int32_t* labels; /* As many, all -100 at first. */
+  int32_t* labels; /* As many, all -100 at first unless the Kernel has causal=True. */
 
   int64_t pieces;
   const int32_t* boundaries; /* pieces + 1 of them: 0 first, length last. */
