@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "catalog/index.h"
@@ -10,8 +11,11 @@
 
 namespace tokenlane {
 
+// Whether a table's column is of strings. Its values are then their numbers in Cells::texts.
+inline bool is_text(const Leaf& leaf) { return leaf.bits == 0; }
+
 // The size of a value in a batch: 1, 2, 4 or 8.
-inline int value_bytes(const Leaf& leaf) { return std::max(leaf.bits / 8, 1); }
+inline int value_bytes(const Leaf& leaf) { return is_text(leaf) ? 4 : std::max(leaf.bits / 8, 1); }
 
 // Between the file and the batch a value is held in 2, 4 or 8 bytes, the fewest that are enough, as
 // an integer whose cast to the batch's size gives its bits. Calls `work` with a zero of that type.
@@ -27,8 +31,14 @@ inline int full_held_bytes(const Leaf& leaf) { return std::max(value_bytes(leaf)
 // The size that holds the chunk's values, if its flags are right.
 inline int held_bytes(const ChunkRef& chunk) {
   const int32_t flags = chunk.chunk().flags;
+  if (is_text(chunk.column().leaf)) return 4;
   if ((flags & Chunk::kNarrow) != 0) return 2;
   return std::min(full_held_bytes(chunk.column().leaf), (flags & Chunk::kFitsInt32) != 0 ? 4 : 8);
+}
+
+// About what a chunk's strings take. They may take more if they come from a dictionary.
+inline int64_t text_bytes(const Leaf& leaf, const Chunk& chunk) {
+  return is_text(leaf) ? chunk.decompressed_bytes : 0;
 }
 
 struct Cells {
@@ -38,6 +48,7 @@ struct Cells {
   int held_bytes = 0;
   Buffer values;
   Buffer valid;  // A byte for each value; of size 0 if none is null.
+  std::vector<std::string> texts;
 
   [[nodiscard]] Range list(size_t level, int64_t number) const {
     return {offsets[level][number], offsets[level][number + 1]};
@@ -45,6 +56,7 @@ struct Cells {
   [[nodiscard]] int64_t bytes() const {
     int64_t total = values.capacity() + valid.capacity();
     for (const auto& level : offsets) total += std::ssize(level) * int64_t{sizeof(int32_t)};
+    for (const auto& it : texts) total += std::ssize(it) + int64_t{sizeof(std::string)};
     return total;
   }
 };

@@ -28,7 +28,7 @@ bool fits(const arrow::DataType& type, Role role) {
   if (role == Role::kTable) {
     const arrow::Type::type cell = cell_type(type).id();
     return arrow::is_integer(cell) || arrow::is_floating(cell) || arrow::is_temporal(cell) ||
-           cell == arrow::Type::BOOL;
+           cell == arrow::Type::BOOL || arrow::is_string(cell);
   }
   const arrow::Type::type item = item_type(type);
   // pandas gives the items no type in a file whose lists are all empty.
@@ -63,11 +63,11 @@ const char* likely_cause(const arrow::DataType& type) {
   return "";
 }
 
-// How to make numbers of a table's column.
+// How to make a column fit a table.
 std::string likely_cure(const Columns::Field& field) {
   const arrow::DataType& type = cell_type(*field.type);
   const arrow::Type::type cell = type.id();
-  if (arrow::is_base_binary_like(cell)) return " Encode its values as integer ids.";
+  if (arrow::is_base_binary_like(cell)) return " If it holds text, cast it to strings.";
   if (arrow::is_decimal(cell)) return " Cast it to floats or integers.";
   if (cell == arrow::Type::NA) return " It has only nulls here: write the file with its real type.";
   if (cell == arrow::Type::STRUCT && type.num_fields() > 0) {
@@ -98,7 +98,9 @@ std::string Columns::default_column() const {
 std::vector<std::string> Columns::lists() const {
   std::vector<std::string> names;
   for (const Entry& field : fields_) {
-    const bool has_numbers = fits(*field.type, Role::kAligned) || fits(*field.type, Role::kTable);
+    const bool has_numbers =
+        fits(*field.type, Role::kAligned) ||
+        (fits(*field.type, Role::kTable) && !arrow::is_string(cell_type(*field.type).id()));
     if (!field.in_list && arrow::is_list(field.type->id()) && has_numbers)
       names.push_back(field.name);
   }
@@ -122,9 +124,10 @@ size_t Columns::find(const std::string& name, Role role) const {
     throw DataError(text(path_, ": several columns are named \"", wanted, "\". Rename them."));
   }
   if (role == Role::kTable && !fits(*field->type, role)) {
-    throw DataError(text(path_, ": column \"", wanted, "\" is ", field->type->ToString(),
-                         ", but a table takes numbers, booleans and times: alone, in lists, or in",
-                         " lists of lists.", likely_cure(*field)));
+    throw DataError(
+        text(path_, ": column \"", wanted, "\" is ", field->type->ToString(),
+             ", but a table takes numbers, booleans, times and strings: alone, in lists,",
+             " or in lists of lists.", likely_cure(*field)));
   }
   if (!fits(*field->type, role) && (role != Role::kAligned || !is_mask_of_floats(*field))) {
     throw DataError(text(path_, ": column \"", wanted, "\" is ", field->type->ToString(),
@@ -173,7 +176,7 @@ std::string Columns::advice_for_tables() const {
   for (const Entry& field : fields_) {
     if (fits(*field.type, Role::kTable)) names.push_back(field.name);
   }
-  if (names.empty()) return "The file has no column of numbers, booleans or times.";
+  if (names.empty()) return "The file has no column of numbers, booleans, times or strings.";
   return text("Every file must have it. This one's usable columns are ", quoted(names), ".");
 }
 

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <numeric>
+#include <unordered_map>
 
 namespace tokenlane {
 namespace {
@@ -19,7 +20,8 @@ Kept cut_lists(const Cells& cells, size_t level, std::span<const int32_t> lists,
   Kept kept{std::vector<int32_t>(lists.size()), std::vector<int32_t>(lists.size() + 1)};
   for (size_t i = 0; i < lists.size(); ++i) {
     const Range list = cells.list(level, lists[i]);
-    const int64_t size = std::min<int64_t>(list.size(), shape.lengths[level]);
+    const int64_t size =
+        shape.lengths.empty() ? list.size() : std::min<int64_t>(list.size(), shape.lengths[level]);
     kept.firsts[i] = static_cast<int32_t>(shape.keep_last ? list.end - size : list.begin);
     kept.offsets[i + 1] = kept.offsets[i] + static_cast<int32_t>(size);
   }
@@ -56,11 +58,22 @@ Buffer gather(const T* from, const Kept& kept, BufferPool& pool) {
   return gathered;
 }
 
+// Copies the strings that the values stand for, each once, and numbers them anew.
+void gather_texts(const Cells& from, Cells& into) {
+  std::unordered_map<int32_t, int32_t> numbers;
+  for (int32_t& value : std::span(into.values.data<int32_t>(), into.values.size() / 4)) {
+    const auto [found, is_new] = numbers.emplace(value, into.texts.size());
+    if (is_new) into.texts.push_back(from.texts[value]);
+    value = found->second;
+  }
+}
+
 void gather_values(const Cells& from, const auto& which, Cells& into, BufferPool& pool) {
   into.values = with_held_type(from.held_bytes, [&]<typename Held>(Held) {
     return gather(from.values.data<const Held>(), which, pool);
   });
   if (from.valid.size() > 0) into.valid = gather(from.valid.data<const uint8_t>(), which, pool);
+  if (!from.texts.empty()) gather_texts(from, into);
 }
 
 }  // namespace

@@ -4,6 +4,8 @@
 #include <string_view>
 #include <tuple>
 
+#include "support/limits.h"
+
 namespace tokenlane {
 namespace {
 
@@ -35,10 +37,18 @@ void check_types(const IndexedFile& file, const IndexedFile& first) {
   }
 }
 
-int64_t blocks_in(const IndexedFile& file, int32_t group, int64_t block_values) {
+int64_t values_in(const IndexedFile& file, int32_t group) {
   int64_t values = 0;
-  for (const Column& column : file.columns) values += column.chunks[group].tokens;
-  return std::min<int64_t>(divide_up(values, block_values), file.columns[0].chunks[group].rows);
+  for (const Column& column : file.columns) {
+    const Chunk& chunk = column.chunks[group];
+    values += chunk.tokens + std::min(text_bytes(column.leaf, chunk) / 4, kMaxRowGroupValues);
+  }
+  return values;
+}
+
+int64_t blocks_in(const IndexedFile& file, int32_t group, int64_t block_values) {
+  return std::min<int64_t>(divide_up(values_in(file, group), block_values),
+                           file.columns[0].chunks[group].rows);
 }
 
 // All columns as stored, with a usual megabyte over at each end; one of them decoded; and the line.
@@ -71,7 +81,7 @@ Table::Table(std::shared_ptr<Store> store, Index index, int64_t block_values)
       }
       groups_.push_back({file.get(), group, std::ssize(starts) - 1});
       scratch_bytes_ = std::max(scratch_bytes_, scratch_for(*file, group, blocks));
-      for (const Column& column : file->columns) values_ += column.chunks[group].tokens;
+      values_ += values_in(*file, group);
       const int64_t before = starts.back();
       for (int64_t block = 1; block <= blocks; ++block) {
         starts.push_back(before + scale(file->columns[0].chunks[group].rows, block, blocks));

@@ -31,9 +31,11 @@ class Table {
   // The columns of the first file with rows, whose types all the others share.
   [[nodiscard]] const std::vector<Column>& columns() const { return groups_[0].file->columns; }
 
+  [[nodiscard]] const Index& index() const { return index_; }
+
   // About the most that reading one block takes beside what is kept of it.
   [[nodiscard]] int64_t scratch_bytes() const { return scratch_bytes_; }
-  // In all its columns.
+  // In all its columns. Four bytes of a string count as one.
   [[nodiscard]] int64_t values() const { return values_; }
   // About what all its chunks take in memory, decompressed.
   [[nodiscard]] int64_t decompressed_bytes() const;

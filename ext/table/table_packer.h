@@ -1,36 +1,25 @@
-// A table's rows into padded arrays with masks.
+// The packer of a table that is read by itself.
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <vector>
 
-#include "prefetch/packer.h"
-#include "table/shape.h"
-#include "table/table.h"
+#include "table/table_batch.h"
 
 namespace tokenlane {
-
-// Each array has an owner of its own, so that keeping a small one does not keep the large ones.
-struct PaddedColumn {
-  Leaf leaf;
-  std::vector<size_t> shape;
-  std::shared_ptr<Buffer> values;
-  std::shared_ptr<Buffer> mask;  // A byte for each value: 0 for a null or for padding.
-};
-
-struct TableBatch final : Batch {
-  int64_t step = 0;
-  std::vector<PaddedColumn> columns;
-  std::vector<int64_t> sequences;  // Of each row.
-};
 
 // For an order whose sequences are single rows of the table.
 class TablePacker final : public Packer {
  public:
-  // Throws ConfigError unless each column has a shape, with a length for each level of its lists.
-  // With `keep_chunks` it holds up to Table::decompressed_bytes(), which are among its overheads.
-  TablePacker(std::shared_ptr<const Table> table, std::vector<Shape> shapes, bool keep_chunks);
+  // From each of these steps on, the sequence from which rows only fill the step.
+  using EpochEnds = std::map<int64_t, int64_t>;
+
+  // Throws as check_shapes(). With `keep_chunks` it holds up to Table::decompressed_bytes(), which
+  // are among its overheads.
+  TablePacker(std::shared_ptr<const Table> table, std::vector<Shape> shapes, bool keep_chunks,
+              EpochEnds epoch_ends = {});
 
   [[nodiscard]] int64_t lot_bytes(int32_t source, int64_t block, int64_t units) const override;
   [[nodiscard]] int64_t batch_bytes(int64_t rows, int64_t length) const override;
@@ -43,6 +32,7 @@ class TablePacker final : public Packer {
   std::shared_ptr<const Table> table_;
   std::vector<Shape> shapes_;
   std::unique_ptr<ChunkCache> kept_;
+  EpochEnds epoch_ends_;
 };
 
 }  // namespace tokenlane

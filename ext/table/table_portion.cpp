@@ -8,9 +8,8 @@ namespace {
 class FetchedRows final : public Fetched {
  public:
   FetchedRows(const Table& table, const ChunkCache* kept, const std::vector<Shape>& shapes,
-              Portion& portion, Workspace& workspace)
-      : shapes_(shapes), portion_(portion), units_(portion.needed()) {
-    const RowBlock block = table.rows_of(portion.block, units_);
+              const RowBlock& block, Portion& portion, Workspace& workspace)
+      : shapes_(shapes), file_(block.chunk.file), portion_(portion), units_(portion.needed()) {
     const auto read = [&](int32_t column) {
       return block.chunk.reader().read_cells(
           table.store(), kept != nullptr ? *kept : table.cache(),
@@ -38,6 +37,7 @@ class FetchedRows final : public Fetched {
     std::vector<LargeVector<int32_t>> rows;
     for (const Lot& takes : portion_.lots({})) {
       TableLot& lot = *lots.emplace_back(std::make_unique<TableLot>());
+      lot.file = file_;
       lot.first = takes.front().at;
       const bool has_gaps = takes.back().at - lot.first >= std::ssize(takes);
       lot.offsets.reserve(has_gaps ? takes.size() : 0);
@@ -61,6 +61,7 @@ class FetchedRows final : public Fetched {
 
  private:
   const std::vector<Shape>& shapes_;
+  const IndexedFile* file_;
   Portion& portion_;
   Range units_;  // Those that are read.
   Gate::Permit permit_;
@@ -69,9 +70,7 @@ class FetchedRows final : public Fetched {
 
 }  // namespace
 
-int64_t table_lot_bytes(const Table& table, const std::vector<Shape>& shapes, int64_t block,
-                        int64_t rows) {
-  const ChunkRef first = table.rows_of(block, {}).chunk;
+int64_t table_lot_bytes(const ChunkRef& first, const std::vector<Shape>& shapes, int64_t rows) {
   int64_t bytes = 0;
   for (int32_t column = 0; column < std::ssize(shapes); ++column) {
     const ChunkRef chunk = first.in_column(column);
@@ -81,15 +80,17 @@ int64_t table_lot_bytes(const Table& table, const std::vector<Shape>& shapes, in
       bytes += count * int64_t{sizeof(int32_t)};
       count = static_cast<int64_t>(std::min<Int128>(Int128{count} * length, stored));
     }
-    bytes += BufferPool::capacity_for(count * held_bytes(chunk));
+    bytes += BufferPool::capacity_for(count * held_bytes(chunk)) +
+             scale(text_bytes(chunk.column().leaf, chunk.chunk()), rows, chunk.chunk().rows);
   }
   return bytes;
 }
 
 std::unique_ptr<Fetched> fetch_table_portion(const Table& table, const ChunkCache* kept,
-                                             const std::vector<Shape>& shapes, Portion& portion,
+                                             const std::vector<Shape>& shapes,
+                                             const RowBlock& block, Portion& portion,
                                              Workspace& workspace) {
-  return std::make_unique<FetchedRows>(table, kept, shapes, portion, workspace);
+  return std::make_unique<FetchedRows>(table, kept, shapes, block, portion, workspace);
 }
 
 }  // namespace tokenlane

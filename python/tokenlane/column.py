@@ -26,7 +26,7 @@ class Column:
 
     Args:
         length: None for one value a row, a number for a list, and the outer and the inner length
-            for a list of lists.
+            for a list of lists. Strings come whole, so their column takes no setting.
         padding: The value at padding and at nulls. The batch's type must hold it.
         side: Where a short list is padded and a long one is cut. "left" keeps the last items.
         pad_to: "longest" makes each batch as long as its longest list, up to `length`.

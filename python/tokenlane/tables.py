@@ -13,7 +13,10 @@ from tokenlane._spec.table import TableSpec
 
 
 class TableBatch(dict[str, Any]):
-    """A dict of NumPy arrays, which speak DLPack. Each is valid for as long as anyone holds it."""
+    """A dict of NumPy arrays, which speak DLPack, and of lists for strings.
+
+    Each is valid for as long as anyone holds it.
+    """
 
     step: int
     epoch: int
@@ -61,8 +64,7 @@ class TableLoader(RowLoader[TableBatch]):
 
     def _take(self, track: Track[TableRun], position: Position) -> tuple[TableBatch, Position]:
         packed, after = self._packed_at(track.run, position)
-        arrays = track.run.arrays_of(packed)
-        batch = TableBatch(arrays | track.run.masks_without_filler(arrays))
+        batch = TableBatch(zip(self._spec.keys, packed.arrays(), strict=True))
         batch.step, batch.epoch = packed.step, track.run.epoch_of(packed.step)
         batch._checkpoint = functools.partial(track.checkpoint, after)
         return batch, after

@@ -2,12 +2,13 @@
 
 import hashlib
 import json
+import re
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from table_kit import assert_column, read_all
+from table_kit import assert_column, open_table, read_all
 
 import needs
 from tokenlane import Column, DataError
@@ -62,7 +63,14 @@ def test_public_files_give_their_expected_values(name):
     for column in times:
         wanted = pq.read_table(path, columns=[column])[column].cast(pa.int64()).fill_null(0)
         assert read_all(path, [column], shuffle=False)[column].tolist() == wanted.to_pylist()
+    tables = [table := pq.read_table(path), table.flatten(), table.flatten().flatten()]
     for column in expected["other_columns"].keys() - checked - times:
+        stored = next(it[column] for it in tables if column in it.column_names)
+        if re.fullmatch(r"(list<\w+: )?string( not null)?>?", str(stored.type)):
+            (batch,) = open_table(path, [column], batch_size=len(stored), shuffle=False)
+            is_list = pa.types.is_list(stored.type)
+            assert batch[column] == [it or [] if is_list else it for it in stored.to_pylist()]
+            continue
         with pytest.raises(DataError, match=f'column "{column}" is .* but a table takes numbers'):
             read_all(path, [column])
 

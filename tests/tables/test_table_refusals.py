@@ -74,8 +74,8 @@ def test_bad_settings_are_refused(table, settings, message):
 @pytest.mark.parametrize(
     ("cell", "advice"),
     [
-        ("text", "integer ids"),
-        (["text"], "integer ids"),
+        (b"text", "cast it to strings"),
+        ([b"text"], "cast it to strings"),
         (decimal.Decimal("1.5"), "Cast it to floats"),
         ({"a": 1}, "Name its fields"),
         ([], "only nulls"),
@@ -91,7 +91,7 @@ def test_an_unsupported_type_is_refused_by_name(tmp_path, cell, advice):
 
 def test_a_column_that_one_file_lacks_is_refused_at_once(tmp_path):
     write(tmp_path / "a.parquet", {"x": [1], "y": [2]})
-    write(tmp_path / "b.parquet", {"x": [1], "z": [2], "s": ["text"]})
+    write(tmp_path / "b.parquet", {"x": [1], "z": [2], "s": [b"text"]})
     with pytest.raises(DataError, match=r'b.parquet: column "y" is missing.* are "x", "z"\.'):
         open_table(tmp_path, ["x", "y"], batch_size=1)
 

@@ -1,6 +1,7 @@
 #include "formats/parquet/arrow_values.h"
 
 #include <arrow/buffer.h>
+#include <arrow/util/utf8.h>
 #include <parquet/column_page.h>
 #include <parquet/column_reader.h>
 #include <parquet/exception.h>
@@ -57,9 +58,8 @@ uint16_t number(parquet::FixedLenByteArray half) { return load_unaligned<uint16_
 Int128 number(std::floating_point auto value) { return whole_number(value); }
 auto number(auto value) { return value; }
 
-// `Meant` is the type that the stored bits stand for.
-template <typename Physical, typename Meant>
-void read_values(parquet::ColumnReader& column, Range wanted, const OnValue& on_value) {
+template <typename Physical>
+void for_each_stored(parquet::ColumnReader& column, Range wanted, const auto& on_stored) {
   auto& reader = static_cast<parquet::TypedColumnReader<Physical>&>(column);
   std::array<typename Physical::c_type, 2048> values;
   for (int64_t first = 0; first < wanted.end;) {
@@ -68,21 +68,47 @@ void read_values(parquet::ColumnReader& column, Range wanted, const OnValue& on_
                      values.data(), &count);
     if (count == 0) throw Malformed("it has fewer values than its levels say");
     for (int64_t i = std::max<int64_t>(wanted.begin - first, 0); i < count; ++i) {
-      on_value(first + i, static_cast<Meant>(number(values[i])));
+      on_stored(first + i, values[i]);
     }
     first += count;
   }
 }
 
+// `Meant` is the type that the stored bits stand for.
+template <typename Physical, typename Meant>
+void read_values(parquet::ColumnReader& column, Range wanted, const OnValue& on_value) {
+  for_each_stored<Physical>(column, wanted, [&](int64_t at, const auto& stored) {
+    on_value(at, static_cast<Meant>(number(stored)));
+  });
+}
+
+parquet::ColumnDescriptor flat_column(parquet::Type::type type, int bytes) {
+  return {parquet::schema::PrimitiveNode::Make("item", parquet::Repetition::REQUIRED, type,
+                                               parquet::ConvertedType::NONE, bytes),
+          0, 0};
+}
+
 }  // namespace
+
+void decode_texts(const Page& page, int64_t count, Range wanted,
+                  std::vector<std::string>& texts) try {
+  const parquet::ColumnDescriptor flat = flat_column(parquet::Type::BYTE_ARRAY, 0);
+  const auto reader =
+      parquet::ColumnReader::Make(&flat, std::make_unique<GivenPages>(nullptr, page, count));
+  arrow::util::InitializeUTF8();
+  for_each_stored<parquet::ByteArrayType>(*reader, wanted, [&](int64_t, const auto& bytes) {
+    const std::string_view stored(bytes);
+    if (!arrow::util::ValidateUTF8(stored)) throw Malformed("it has a string that is not UTF-8");
+    texts.emplace_back(stored);
+  });
+} catch (const parquet::ParquetException& cause) {
+  throw Malformed(text("its strings cannot be decoded: ", cause.what()));
+}
 
 void decode_with_arrow(const Leaf& leaf, const Page* dictionary, const Page& page, int64_t count,
                        Range wanted, const OnValue& on_value) try {
   const auto type = static_cast<parquet::Type::type>(leaf.physical_type);
-  const parquet::ColumnDescriptor flat(
-      parquet::schema::PrimitiveNode::Make("item", parquet::Repetition::REQUIRED, type,
-                                           parquet::ConvertedType::NONE, leaf.bits / 8),
-      0, 0);
+  const parquet::ColumnDescriptor flat = flat_column(type, leaf.bits / 8);
   const auto reader =
       parquet::ColumnReader::Make(&flat, std::make_unique<GivenPages>(dictionary, page, count));
   const bool is_unsigned = leaf.is_unsigned != 0;

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <functional>
+#include <string>
+#include <vector>
 
 #include "catalog/leaf.h"
 #include "formats/parquet/page.h"
@@ -16,5 +18,9 @@ using OnValue = std::function<void(int64_t index, Int128 value)>;
 // encoding. `dictionary` may be null. Throws Malformed.
 void decode_with_arrow(const Leaf& leaf, const Page* dictionary, const Page& page, int64_t count,
                        Range wanted, const OnValue& on_value);
+
+// Appends the `wanted` of a page's `count` strings, in any encoding that needs no dictionary.
+// Throws Malformed.
+void decode_texts(const Page& page, int64_t count, Range wanted, std::vector<std::string>& texts);
 
 }  // namespace tokenlane

@@ -35,7 +35,9 @@ Cells CellDecoder<Held>::finish() && {
   if (lists_.rows_begun() < rows_.end || lists_.rows_begun() > chunk_.chunk().rows) {
     throw miscounted_rows(chunk_);
   }
-  Cells cells{.held_bytes = sizeof(Held), .values = std::move(values_)};
+  Cells cells{.held_bytes = sizeof(Held),
+              .values = std::move(values_),
+              .texts = std::move(decoder_).texts()};
   std::move(lists_).finish(cells, *workspace_.pool);
   return cells;
 }

@@ -29,6 +29,7 @@ class CellRead final : public PendingRead<Cells> {
     const int64_t page = scale(chunk.decompressed_bytes, extent_.page_bytes, chunk.stored_bytes);
     return std::min(page, kMaxPageBytes) +
            (likely_items(chunk_, rows_.size()) * held_bytes(chunk_)) +
+           scale(text_bytes(chunk_.column().leaf, chunk), rows_.size(), chunk.rows) +
            (rows_.size() * int64_t{sizeof(int32_t)});
   }
 

@@ -3,6 +3,7 @@
 #include <parquet/types.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "catalog/cells.h"
 #include "formats/parquet/arrow_values.h"
@@ -27,18 +28,26 @@ void NumberDecoder<Held>::set_dictionary(const Page& page) {
   const int64_t entries = page.header.values;
   const bool plain = page.header.encoding == parquet::Encoding::PLAIN ||
                      page.header.encoding == parquet::Encoding::PLAIN_DICTIONARY;
-  if (!plain || entries * leaf_.bits > std::ssize(page.values) * 8) {
+  if (!plain || entries * (is_text(leaf_) ? 32 : leaf_.bits) > std::ssize(page.values) * 8) {
     throw Malformed("its dictionary is cut short, or not plain");
   }
   entries_ = pool_.take(entries * int64_t{sizeof(Held)});
-  decode_plain(page.values, {0, entries}, entries_.data<Held>());
+  if (is_text(leaf_)) {
+    Page as_data = page;
+    as_data.header.encoding = parquet::Encoding::PLAIN;
+    add_texts(as_data, entries, {0, entries}, entries_.data<Held>());
+  } else {
+    decode_plain(page.values, {0, entries}, entries_.data<Held>());
+  }
   dictionary_ = {entries_.data<Held>(), static_cast<uint32_t>(entries)};
 }
 
 template <typename Held>
-void NumberDecoder<Held>::decode(const Page& page, int64_t count, Range wanted, Held* out) const {
+void NumberDecoder<Held>::decode(const Page& page, int64_t count, Range wanted, Held* out) {
   if (wanted.empty()) return;
-  if (page.header.encoding == parquet::Encoding::PLAIN) {
+  if (is_text(leaf_) && !uses_dictionary(page.header)) {
+    add_texts(page, count, wanted, out);
+  } else if (page.header.encoding == parquet::Encoding::PLAIN) {
     decode_plain(page.values, wanted, out);
   } else if (uses_dictionary(page.header)) {
     if (!dictionary_.look_up(page.values, {&wanted, 1}, best_loops(), out)) {
@@ -47,6 +56,12 @@ void NumberDecoder<Held>::decode(const Page& page, int64_t count, Range wanted, 
   } else {
     decode_rare(page, count, wanted, out);
   }
+}
+
+template <typename Held>
+void NumberDecoder<Held>::add_texts(const Page& page, int64_t count, Range wanted, Held* out) {
+  std::iota(out, out + wanted.size(), static_cast<Held>(texts_.size()));
+  decode_texts(page, count, wanted, texts_);
 }
 
 template <typename Held>

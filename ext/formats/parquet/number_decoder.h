@@ -1,8 +1,11 @@
-// A page's values of any of a table's types, as the integers that hold them.
+// A page's values of any of a table's types, as the integers that hold them. A string is held
+// as its number among the decoder's texts.
 #pragma once
 
 #include <cstdint>
 #include <exception>
+#include <string>
+#include <vector>
 
 #include "formats/parquet/dictionary.h"
 #include "formats/parquet/page.h"
@@ -26,9 +29,12 @@ class NumberDecoder {
   void set_dictionary(const Page& page);
 
   // Writes the `wanted` of the page's `count` values.
-  void decode(const Page& page, int64_t count, Range wanted, Held* out) const;
+  void decode(const Page& page, int64_t count, Range wanted, Held* out);
+
+  std::vector<std::string> texts() && { return std::move(texts_); }
 
  private:
+  void add_texts(const Page& page, int64_t count, Range wanted, Held* out);
   void decode_plain(Bytes values, Range wanted, Held* out) const;
   template <typename Stored>
   void convert(Bytes values, Range wanted, Held* out) const;
@@ -38,6 +44,7 @@ class NumberDecoder {
   BufferPool& pool_;
   Buffer entries_;
   Dictionary<Held> dictionary_;
+  std::vector<std::string> texts_;
 };
 
 }  // namespace tokenlane

@@ -13,8 +13,6 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any, NamedTuple, Self
 
-import numpy as np
-
 from tokenlane import _core
 from tokenlane._catalog.catalog import Catalog
 from tokenlane._config.checks import MAX_COUNT
@@ -178,9 +176,9 @@ class TableRun(Run):
             0
         )
 
-        shapes, self._conversions = plan_columns(spec.columns, table, self.largest_batch)
+        shapes = plan_columns(spec.columns, table, self.largest_batch)
         self._packer = functools.partial(_core.TablePacker, table, shapes)
-        least = self._packer(keep_chunks=False).least_budget(self.largest_batch, 1)
+        least = self._packer(keep_chunks=False, epoch_ends={}).least_budget(self.largest_batch, 1)
         spec.check_budget(least)
         # Among several ranks, each would end up holding what the others read.
         self._keeps_chunks = (
@@ -209,26 +207,13 @@ class TableRun(Run):
             refuse_files(self.catalog)
         end_epoch = self.epoch_of(step) + (_EPOCHS_AT_ONCE if self.spec.repeat else 1)
         end = self.first_step_of(end_epoch)
-        step_sizes = [_core.StepsFrom(*it) for it in self.steps.step_sizes(step, end_epoch)]
+        epochs, rows = self.steps.step_sizes(step, end_epoch), self.steps.rows
+        step_sizes = [_core.StepsFrom(*it) for it in epochs]
+        ends = {first: (sequence // rows + 1) * rows for first, sequence, _ in epochs}
         share = _core.Share(step_sizes, _core.Range(step, end), *self.ranks)
         resources = _core.Resources(self.threads, self.spec.memory_budget)
-        packer = self._packer(keep_chunks=self._keeps_chunks)
+        packer = self._packer(keep_chunks=self._keeps_chunks, epoch_ends=ends)
         return _core.Prefetcher(self._order, packer, share, resources, meter), end
-
-    def arrays_of(self, packed: _core.TableBatch) -> dict[str, Any]:
-        """A batch, by its keys. The columns' masks are as if filler were real."""
-        row_mask = np.zeros(self.largest_batch, bool)
-        row_mask[: packed.rows_before((self.epoch_of(packed.step) + 1) * self.steps.rows)] = True
-        arrays = dict(zip(self.spec.keys, [*packed.arrays(), row_mask], strict=True))
-        for convert in self._conversions:
-            name, where = convert.column, f"{self.catalog.where}, step {packed.step}"
-            arrays[name] = convert(arrays[name], arrays[self.spec.masks[name]], where)
-        return arrays
-
-    def masks_without_filler(self, arrays: dict[str, Any]) -> dict[str, Any]:
-        """To replace those in a batch that has any."""
-        real = arrays[self.spec.row_mask]
-        return {} if real[-1] else {it: (arrays[it].T & real).T for it in self.spec.masks.values()}
 
     def on_ranks(self, ranks: Ranks) -> Self:
         return type(self)(self._given, self.catalog, ranks, self._layout)

@@ -36,12 +36,13 @@ class TableDataset(BaseDataset[TableRun], RowLoader[Item]):
     def _items_of(
         self, track: Track[TableRun], packed: _core.TableBatch, after: Position
     ) -> list[Item]:
-        arrays = track.run.arrays_of(packed)
-        masks = track.run.masks_without_filler(arrays)
-        item = Item((key, torch.from_numpy(array)) for key, array in (arrays | masks).items())
-        item.real_rows = int(arrays[self._spec.row_mask].sum())
+        spec, arrays = self._spec, packed.arrays()
+        values = (it if isinstance(it, list) else torch.from_numpy(it) for it in arrays)
+        item = Item(zip(spec.keys, values, strict=True))
+        item.real_rows = packed.real_rows
         if not item.real_rows:
-            item._masks_if_real = {key: torch.from_numpy(arrays[key]) for key in masks}
+            masks = map(torch.from_numpy, packed.masks_if_real())
+            item._masks_if_real = dict(zip(spec.masks.values(), masks, strict=True))
         return [item]
 
     @property
@@ -57,7 +58,7 @@ class TableDataset(BaseDataset[TableRun], RowLoader[Item]):
         state = super().state_dict(step, after=after)
         return state | {_WHOLE_KEY: True} if state and self._has_whole_epochs else state
 
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> None:
         """As `Dataset.load_state_dict`."""
-        super().load_state_dict(state_dict)
+        super().load_state_dict(state_dict, *args, **kwargs)
         self._was_made_whole = _WHOLE_KEY in state_dict

@@ -90,6 +90,7 @@ def write_tables(folder):
         "bool": pa.array([None if number is None else number > 9 for number in numbers]),
         "required": pa.array(range(60), pa.uint8()),
         "lists": pa.array(lists, pa.list_(pa.float64())),
+        "strings": pa.array(lists, pa.list_(pa.int64())).cast(pa.list_(pa.string())),
         "nested": pa.array([lists[i : i + i % 4] for i in range(16)] + [None]),
     }
     layouts = {

@@ -61,7 +61,8 @@ std::shared_ptr<TableBatch> load_table(std::shared_ptr<Store> store, const Index
   const auto table = std::make_shared<const Table>(std::move(store), index, block_values);
   std::vector<Shape> shapes;
   for (const Column& column : table->columns()) {
-    shapes.push_back({std::vector<int32_t>(column.leaf.max_repetition, 3), block_values % 2 == 0});
+    const int lists = is_text(column.leaf) ? 0 : column.leaf.max_repetition;
+    shapes.push_back({std::vector<int32_t>(lists, 3), block_values % 2 == 0});
   }
   Prefetcher prefetcher(
       order_of(table->starts(), 1, 4, true),
