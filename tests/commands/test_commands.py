@@ -139,7 +139,8 @@ def test_plan_reports_epochs_and_mixing_from_the_index_alone(run, tmp_path):
     needs.module("matplotlib")
     result = run("plan", *flags, "--json")
     plan = as_json(result)
-    assert plan["sources"]["web"] == {"tokens": 15_360, "epochs": 0.384}
+    shares = {"targets": 15_360, "share_of_targets": 0.75}
+    assert plan["sources"]["web"] == {"tokens": 15_360, "epochs": 0.384, **shares}
     assert "'code' repeats 51.2 times" in result[2]
     assert sum(plan["mixing"]["distances"]) < sum(plan["mixing"]["shuffle_distances"])
     assert (tmp_path / "mix.png").read_bytes().startswith(b"\x89PNG")

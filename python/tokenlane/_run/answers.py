@@ -1,4 +1,4 @@
-"""How many of a source's rows would have their answers cut off from their prompts."""
+"""A source's targets, and how many of its rows would have them cut off from their prompts."""
 
 import contextlib
 from typing import NamedTuple
@@ -24,6 +24,8 @@ class Answers(NamedTuple):
     parted: int = 0  # Too long, and with a prompt.
     emptied: int = 0  # Too long, and with all of their targets past `seq_len`.
     longest: int = 0  # The tokens of the longest row.
+    targets: int = 0
+    early_targets: int = 0  # Those within `seq_len`.
 
     def plus(self, other: "Answers") -> "Answers":
         total = Answers(*map(sum, zip(self, other, strict=True)))
@@ -34,7 +36,7 @@ def count_answers(source: StoredSource, selection: Selection, seq_len: int) -> A
     """From one pass over its labels and masks. The index keeps the counts, beside the bins."""
     catalog, total = source.catalog, Answers()
     eos, digest = source.added_eos is not None, source.selections.digest(selection)
-    key = f"answers by {source.answer_columns} in {digest}: {seq_len=} {eos=}"
+    key = f"targets by {source.answer_columns} in {digest}: {seq_len=} {eos=}"
     files = catalog.files
     counts = {n: Answers(*bins[key]) for n, it in enumerate(files) if key in (bins := it.bins)}
     if lacking := [n for n in range(len(files)) if n not in counts]:
@@ -68,11 +70,13 @@ def _count(source: StoredSource, blocks: _core.Blocks, block: int, seq_len: int)
         in_row = np.add.reduceat(targets, starts, dtype=np.int64)
         lengths = sizes + (source.added_eos is not None)
         long = np.flatnonzero(lengths > seq_len)
-        parted = emptied = 0
+        with_eos = in_row.sum() + len(ends) * (source.added_eos is not None)
+        parted = emptied = late = 0
         for start, size in zip(starts[long], sizes[long], strict=True):
             row = targets[start : start + size]
             parted += bool(np.any(row[2:] & ~row[1:-1]))
             emptied += bool(row.any() and not row[:seq_len].any())
+            late += int(row[seq_len:].sum()) + (source.added_eos is not None)
         found = len(ends), np.count_nonzero(in_row), len(long), parted, emptied, lengths.max()
-        return Answers(*map(int, found))
+        return Answers(*map(int, (*found, with_eos, with_eos - late)))
     return Answers()

@@ -1,4 +1,4 @@
-"""Forecast a run from the index alone: each source's epochs, the cost, and the mixing.
+"""Forecast a run: each source's epochs and share of the targets, the cost, and the mixing.
 
 With --checkpoint it forecasts a change of course from there instead, and reads a few batches.
 """
@@ -13,6 +13,7 @@ from tokenlane._checks.change import Outlook, forecast_change
 from tokenlane._checks.files import doubts_of_files
 from tokenlane._checks.forecast import cost_advice, cost_rows, forecast_cost, warn_of_repeats
 from tokenlane._checks.mixing import Mixing, forecast_mixing, forecast_neighbours, forecast_spans
+from tokenlane._checks.targets import targets_in_epoch
 from tokenlane._config.checks import check_int
 from tokenlane._config.paths import is_remote
 from tokenlane._run.tokens import TokenRun
@@ -41,8 +42,11 @@ def run(args: argparse.Namespace) -> int:
     planned.check_sources()
     steps, last_steps = _end_of(planned, args.tokens), planned.epochs.last_steps()
     progress = planned.progress(steps).items()
+    targets = {name: int(it * targets_in_epoch(planned, name)) for name, (it, _) in progress}
     sources = {
-        name: {"tokens": int(it * size), "epochs": float(it)} for name, (it, size) in progress
+        name: {"tokens": int(it * size), "epochs": float(it), "targets": targets[name]}
+        | {"share_of_targets": targets[name] / max(sum(targets.values()), 1)}
+        for name, (it, size) in progress
     }
     cost, mixing = forecast_cost(planned), forecast_mixing(planned, steps)
     warn_of_repeats(planned, steps)
@@ -61,8 +65,11 @@ def run(args: argparse.Namespace) -> int:
             | {"neighbours": list(map(dataclasses.asdict, neighbours))}
         )
         return 0
-    rows = [(name, it["tokens"], f"{it['epochs']:,.2f}") for name, it in sources.items()]
-    print_table([("source", "tokens", "epochs"), *rows])
+    rows = [
+        (name, it["tokens"], f"{it['epochs']:,.2f}", it["targets"], f"{it['share_of_targets']:.1%}")
+        for name, it in sources.items()
+    ]
+    print_table([("source", "tokens", "epochs", "targets", "share of targets"), *rows])
     for name, step in sorted(last_steps.items(), key=lambda it: it[1]):
         dealt = count_tokens(planned.timeline.before(step))
         say(f"{name} runs out at step {step:,}, after {dealt:,} tokens of the run.")
