@@ -7,19 +7,15 @@ import shutil
 from pathlib import Path
 
 import pytest
-from trl_kit import llama, tokenizer
+from trl_kit import TEMPLATE, llama, tokenizer
 
 from doc_blocks import code_blocks
 from tokenlane.cli import main
 
-TEMPLATE = (
-    "{% for it in messages %}{{ 1 if it.role == 'user' else 2 }} {{ it.content }} 0 {% endfor %}"
-    "{% if add_generation_prompt %}2 {% endif %}"
-)
-
 
 def code(language):
-    blocks = code_blocks("fine-tuning.md", language)
+    """Of the numbered steps."""
+    blocks = code_blocks("fine-tuning.md", language)[:2]
     return [it.replace("HuggingFaceTB/SmolLM2-135M-Instruct", "./tiny") for it in blocks]
 
 

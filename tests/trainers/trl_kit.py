@@ -23,20 +23,26 @@ ARGUMENTS = {
     "save_strategy": "no",
     "dataloader_pin_memory": False,
 }
+TEMPLATE = (
+    "{% for it in messages %}{{ 1 if it.role == 'user' else 2 }} {{ it.content }} 0 {% endfor %}"
+    "{% if add_generation_prompt %}2 {% endif %}"
+)
 
 
-def llama(seed=0):
+def llama(seed=0, kind=transformers.LlamaForCausalLM, **more):
     torch.manual_seed(seed)
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
     config = transformers.LlamaConfig(
-        vocab_size=VOCAB, num_attention_heads=2, initializer_range=0.3, **sizes
+        vocab_size=VOCAB, num_attention_heads=2, initializer_range=0.3, **sizes, **more
     )
-    return transformers.LlamaForCausalLM(config)
+    return kind(config)
 
 
 def tokenizer():
     """Each id is written as its number."""
-    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({str(n): n for n in range(VOCAB)}))
+    words = tokenizers.Tokenizer(
+        tokenizers.models.WordLevel({str(n): n for n in range(VOCAB)}, "3")
+    )
     words.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
     fast = transformers.PreTrainedTokenizerFast(tokenizer_object=words)
     fast.eos_token = fast.pad_token = "0"

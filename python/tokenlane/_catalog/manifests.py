@@ -24,6 +24,7 @@ class ShardIndex:
     eos: int | None
     tokenizer_name: str
     tokenizer_mark: str  # Empty if 0.1.0 wrote it.
+    chat_template: str | dict[str, str] | None  # As a tokenizer holds it.
 
     def unlisted(self, paths: Iterable[str]) -> list[str]:
         """Those that are named as its shards are, and are none."""
@@ -69,7 +70,8 @@ def _parse_shard_index(path: str, content: dict[str, Any]) -> ShardIndex:
             sizes[f"{folder}/{shard['offsets']}"] = int(shard["offsets_bytes"])
     eos, tokenizer = content.get("eos"), content.get("tokenizer", {})
     eos = None if eos is None else int(eos)
-    return ShardIndex(path, sizes, eos, *(str(tokenizer.get(it, "")) for it in ("name", "mark")))
+    name, mark = (str(tokenizer.get(it, "")) for it in ("name", "mark"))
+    return ShardIndex(path, sizes, eos, name, mark, content.get("chat", {}).get("template"))
 
 
 def as_saved_by_datasets(found: Found) -> Found:

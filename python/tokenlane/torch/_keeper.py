@@ -10,6 +10,7 @@ from tokenlane._support.extras import require
 from tokenlane.errors import CheckpointError
 from tokenlane.torch._base import BaseDataset
 from tokenlane.torch._epochs import TrainerEpochs, has_run_out, warn_of_running_out
+from tokenlane.torch._template import adopt_template
 
 transformers: Any = require("transformers", extra="transformers", conda="transformers accelerate")
 
@@ -109,6 +110,7 @@ class KeepPosition(transformers.TrainerCallback):  # type: ignore[misc]
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._on_begin()
+        adopt_template(self._dataset, kwargs["processing_class"], args)
         self._dataset._commit()
         # Made only for a save: with many exclusions the dataset's state has megabytes.
         state.stateful_callbacks.pop(_STATE_KEY, None)

@@ -1,105 +1,111 @@
-"""A table of preference pairs: a prompt, the completion that was chosen and the one rejected."""
+"""Preference pairs: a prompt, the completion that was chosen and the one rejected."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from tokenlane._config.paths import Paths
-from tokenlane._map.keys import Int64s
-from tokenlane.column import Column, lengths_of
-from tokenlane.documents import Documents
-from tokenlane.errors import ConfigError, DataError
-from tokenlane.torch._items import Item
+from tokenlane._base_loader import BaseLoader, Track
+from tokenlane._config.ranks import Ranks
+from tokenlane._run.pairs import PairRun, open_pairs, stored_columns
+from tokenlane._run.resume import TABLE_PACKING
+from tokenlane._spec.dataset import TableDatasetSpec
+from tokenlane._spec.pairs import MARGIN, PairSpec, by_part
+from tokenlane.checkpoint import Checkpoint
+from tokenlane.errors import CheckpointError, ConfigError, TokenlaneError
+from tokenlane.source import LONE_NAME, Sources
+from tokenlane.torch.dataset import Dataset
 from tokenlane.torch.tables import TableDataset
 
-_PARTS = ("prompt", "chosen", "rejected")
-_KEYS = ("prompt_ids", "chosen_ids", "rejected_ids")  # Of TRL's examples.
+_COMPLETIONS = ("chosen_ids", "rejected_ids")
+_USUAL = ("prompt_ids", *_COMPLETIONS, MARGIN)
+_OF_MIXTURES = ("epoch_of", "allow_changes", "index")
 
 
 def preference_dataset(
-    source: Paths, batch_size: int | None = None, *, columns: Sequence[str] = _KEYS, **settings: Any
+    source: Sources,
+    batch_size: int | None = None,
+    *,
+    columns: Sequence[str] | None = None,
+    **settings: Any,
 ) -> TableDataset:
-    """A table for `DPOTrainer`, with each column as long as its longest row.
+    """Pairs for `DPOTrainer` or `RewardTrainer`, with each column as long as its longest row.
+
+    It also has a `Dataset`'s `exclude`, `skip`, `set_weights`, `documents`, `find` and `seen`, in
+    which a pair is a document.
 
     Args:
-        columns: Three lists of token ids, with "prompt", "chosen" and "rejected" in their names.
-            A completion does not repeat its prompt.
-        settings: Those of `TableDataset`.
+        source: As for a `Loader`: a path, a `Source`, or a mapping of names to those. A weight is
+            a share of the pairs.
+        columns: Lists of token ids, with "prompt", "chosen" and "rejected" in their names. A
+            completion does not repeat its prompt. A reward model needs no prompt, and may have a
+            "margin". By default those that the files have of "prompt_ids", "chosen_ids",
+            "rejected_ids" and "margin".
+        settings: Those of `TableDataset`, and a `Dataset`'s `epoch_of`, `allow_changes` and
+            `index`. With `drop_last`, `block_values` or `order=1` it is a plain table of a path.
     """
-    whole = {
-        name: Column(int(_lengths_of(name, source, settings).max()), side="right")
-        for name in _in_order(columns)
-    }
-    return TableDataset(source, whole, batch_size, **settings)
+    if unknown := settings.keys() - {*TableDatasetSpec.settings, *_OF_MIXTURES}:
+        raise TypeError(f"preference_dataset() got an unexpected argument {min(unknown)!r}")
+    of_tables = {it: settings.pop(it, None) for it in ("drop_last", "block_values")}
+    of_tables["order"] = settings.get("order") == 1 and settings.pop("order")
+    as_rows: dict[str, Any] = {"packing": "rows", "truncate": True, "stored_targets": False}
+
+    def opened(names: Sequence[str]) -> PairDataset:
+        own: dict[str, Any] = {"columns": list(names), "column": by_part(names)["chosen"]}
+        return PairDataset(PairSpec(source, 1, batch_size, **settings, **as_rows, **own))
+
+    if columns is None:
+        stored = {*stored_columns(opened(_COMPLETIONS)._track.run.catalogs), *_COMPLETIONS}
+        columns = [it for it in _USUAL if it in stored]
+    pairs = opened(columns)
+    if given := {name: it for name, it in of_tables.items() if it}:
+        return pairs._as_table(ConfigError, f"{min(given)}= is for a plain table", **given)
+    return pairs
 
 
-class Pairs:
-    """Turns a table's batches back into examples. It refuses a table that would cut any."""
+class PairDataset(Dataset, TableDataset):
+    """It goes through its data as a `Dataset` does, and has the items of a `TableDataset`."""
 
-    def __init__(self, dataset: TableDataset) -> None:
-        spec, self._where = dataset._spec, dataset._run.catalog.where
-        names = _in_order(list(spec.columns))
-        self._arrays = [(name, spec.masks[name]) for name in names]
-        self.row_mask = spec.row_mask
-        self._lengths = [_lengths_of(it, spec.source, vars(spec)) for it in names]
-        for name, lengths in zip(names, self._lengths, strict=True):
-            if empty := dataset.num_rows - len(lengths):
-                raise DataError(
-                    f'{self._where}: column "{name}" is empty or null in {empty:,} of '
-                    f"{dataset.num_rows:,} rows. Take those pairs out."
-                )
-            (room,) = lengths_of(spec.columns[name])
-            if lengths.max() > room:
-                raise ConfigError(
-                    f'{self._where}: column "{name}" has length={room}, which would cut '
-                    f"{(lengths > room).sum():,} of its rows. Give it length={lengths.max()}, or "
-                    "let tokenlane.torch.trl.preference_dataset() choose the lengths."
-                )
+    _spec: PairSpec  # type: ignore[assignment]
+    _run: PairRun
+    _track: Track[PairRun]  # type: ignore[assignment]
+    _SPEC = PairSpec  # type: ignore[assignment]
+    _items_of = TableDataset._items_of  # type: ignore[assignment]
 
-    def check_max_length(self, max_length: int | None, keeps_start: bool) -> None:
-        """TRL's collator cuts each prompt and completion to it, and says nothing."""
-        if max_length and keeps_start and (lost := (self._lengths[0] >= max_length).sum()):
-            raise ConfigError(
-                f"{self.cut_by(max_length)} It leaves no token of the completions in {lost:,}."
+    def __init__(self, spec: PairSpec) -> None:
+        BaseLoader.__init__(self, spec)
+
+    def _open(self, ranks: Ranks) -> PairRun:  # type: ignore[override]
+        return open_pairs(self._spec, ranks)
+
+    @property
+    def num_rows(self) -> int:
+        """The pairs that the sources have."""
+        return sum(it.units for it in self._track.run.blocks)
+
+    def resume(self, state: bytes | str, *args: Any, **kwargs: Any) -> None:
+        """From a table's checkpoint, it becomes that table, and so goes on with the same rows."""
+        saved = Checkpoint.from_bytes(state)
+        if saved.settings.get("packing") != TABLE_PACKING:
+            super().resume(state, *args, **kwargs)
+            return
+        columns = dict(self._track.run.corpus.columns)
+        if not any(f'"{MARGIN}"' in it.column for it in saved.sources.values()):
+            columns.pop(MARGIN, None)
+        table = self._as_table(
+            CheckpointError, "the checkpoint is a plain table's", columns=columns
+        )
+        table._ranks, table._follows_job = self._ranks, self._follows_job
+        table.resume(state)
+        self.close()
+        self.__class__, self.__dict__ = TableDataset, vars(table)  # type: ignore[assignment]
+
+    def _as_table(self, error: type[TokenlaneError], cause: str, **more: Any) -> TableDataset:
+        run, given = self._track.run, vars(self._spec)
+        source = self._spec.source.get(LONE_NAME)
+        if not source or len(run.names) > 1 or source.selection or run.omissions.exclusions:
+            raise error(
+                f"{cause}, which has no mixture, selection or exclusion. Give only the path."
             )
-
-    def cut_by(self, max_length: int | None) -> str | None:
-        """How many pairs are longer, in words."""
-        prompt, chosen, rejected = self._lengths
-        whole = prompt + np.maximum(chosen, rejected)
-        if max_length is None or whole.max() <= max_length:
-            return None
-        return (
-            f"{self._where}: max_length={max_length} cuts {(whole > max_length).sum():,} of "
-            f"{len(whole):,} pairs short. The longest has {whole.max():,} tokens; max_length=None "
-            "keeps all whole."
-        )
-
-    def examples_in(self, item: Item) -> list[dict[str, list[int]]]:
-        parts = [
-            [
-                row[real].tolist()
-                for row, real in zip(item[ids].cpu(), item[mask].cpu(), strict=True)
-            ]
-            for ids, mask in self._arrays
-        ]
-        return [dict(zip(_KEYS, pair, strict=True)) for pair in zip(*parts, strict=True)]
-
-
-def _in_order(columns: Sequence[str]) -> list[str]:
-    """The prompt's, the chosen one's and the rejected one's."""
-    matches = [[name for name in columns if part in name] for part in _PARTS]
-    names = [match[0] for match in matches if len(match) == 1]
-    if len(set(names)) != len(_PARTS) or len(columns) != len(_PARTS):
-        raise ConfigError(
-            f"the columns are {columns!r}; give three lists of token ids, one with each of "
-            '"prompt", "chosen" and "rejected" in its name.'
-        )
-    return names
-
-
-def _lengths_of(column: str, source: Paths, settings: Mapping[str, Any]) -> Int64s:
-    """Of the rows that have a token."""
-    access = {name: settings.get(name) for name in ("cache_dir", "storage_options")}
-    return Documents(source, column=column, stored_targets=False, cache_bytes=0, **access).lengths()
+        settings = {it: given[it] for it in TableDatasetSpec.settings if it in given}
+        settings["storage_options"] = source.storage_options or given["storage_options"]
+        settings |= {"source": source.paths, "columns": run.corpus.columns}
+        return TableDataset(**settings | more)

@@ -274,7 +274,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             return loss
         rows = inputs[row_mask].sum().float()
         if kwargs.get("num_items_in_batch") is None:  # The ranks' means count by their real rows.
-            return loss * (rows / self.accelerator.reduce(rows, "mean"))
+            return loss * (rows / self.accelerator.reduce(rows, "mean")).nan_to_num()
         return loss * (rows > 0)
 
     def _row_mask_to_apply(self) -> str | None:
