@@ -10,7 +10,7 @@ import numpy as np
 
 import corpora
 from timing import in_new_process, in_turns, medians, peak_memory, report
-from tokenlane import Loader, Source, _core
+from tokenlane import FillInTheMiddle, Loader, Source, _core
 
 SEQ_LEN, BATCH_SIZE, RANKS = 2048, 32, 8
 BUDGET = 4 * 2**30
@@ -76,8 +76,32 @@ def packings(tokens: int, rounds: int) -> None:
     report("  percent of padding", 100 * padding, 1, at_most=True)
 
 
+def rules(tokens: int, rounds: int) -> None:
+    """Each rule of the packing, against the same run without it."""
+    data, padding = corpora.linked(corpora.web()), {}
+    filled = Source(data, fim=FillInTheMiddle(prefix=50_257, middle=50_258, suffix=50_259))
+
+    def run(name: str, source: Any, **settings: Any) -> int:
+        settings |= {"eos": 50_260, "cache_dir": corpora.DATA / "cache"}
+        streamed = stream(loader := Loader(source, SEQ_LEN, BATCH_SIZE, **settings), tokens)
+        padding[name] = loader.stats.padding_tokens / streamed
+        return streamed
+
+    runs: dict[str, tuple[Any, dict[str, Any]]] = {
+        "concat": (data, {}),
+        "concat, fim": (filled, {}),
+        "best_fit": (data, {"packing": "best_fit"}),
+        "best_fit, fim": (filled, {"packing": "best_fit"}),
+        "max_documents=4": (data, {"max_documents": 4}),
+    }
+    each = {name: functools.partial(run, name, it[0], **it[1]) for name, it in runs.items()}
+    in_turns(each, 1)  # Counts the bins, once.
+    for name, (rate, cpu) in in_turns(each, rounds).items():
+        print(f"{name}: {rate / 1e6:,.0f} Mtokens/s, {cpu:.2f} CPU ns, {padding[name]:.2%} padding")
+
+
 if __name__ == "__main__":
-    parts = {"sources": sources, "packings": packings}
+    parts = {"sources": sources, "packings": packings, "rules": rules}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     parser.add_argument("--tokens", type=float, default=2e9)

@@ -91,8 +91,9 @@ class BatchWriter {
         ++batch_.split_documents;
       }
       if (!goes_on) {
-        if (++documents_ > cut.max_documents && cut.max_documents > 0)
+        if (++documents_ > cut.max_documents && cut.max_documents > 0) {
           crowded(portion, *piece, cut);
+        }
         const int64_t file = portion.block.file;
         if (piece->follows_gap) batch_.after_gaps.push_back(std::ssize(batch_.origins));
         begin_piece(piece->row < 0 ? PieceOrigin{file}
@@ -103,15 +104,7 @@ class BatchWriter {
 
       const Range stored = used.within({0, piece->tokens});
       const Range values{piece->first_value + stored.begin, piece->first_value + stored.end};
-      const std::optional<Filling>& filling = reading_->filling;
-      if (const auto parts = filling
-                                 ? filling->draw(portion.columns[0], values, options_.seed,
-                                                 draw.sequence, piece->line_offset - offsets.begin)
-                                 : std::nullopt) {
-        write_infilled(portion, *filling, *parts);
-      } else {
-        write_values(portion, values);
-      }
+      write_stored(portion, values, draw.sequence, piece->line_offset - offsets.begin);
       if (used.end > piece->tokens) {
         fill(1, cut.eos.value_or(0), [&](size_t i) { return reading_->aligned[i].at_eos; });
       }
@@ -124,7 +117,15 @@ class BatchWriter {
     next_ += values.size();
   }
 
-  void write_infilled(const TokenLot& portion, const Filling& filling, const Infilled& parts) {
+  // A piece's values, whose room begins at `offset` in that sequence.
+  void write_stored(const TokenLot& portion, Range values, int64_t sequence, int64_t offset) {
+    const std::optional<Filling>& filling = reading_->filling;
+    std::optional<Infilled> parts;
+    if (filling) parts = filling->draw(portion.columns[0], values, options_.seed, sequence, offset);
+    if (!filling || !parts) {
+      write_values(portion, values);
+      return;
+    }
     const auto write_after = [&](int32_t sentinel, Range values) {
       fill(1, sentinel, [&](size_t i) {
         return reading_->aligned[i].column == 0 ? sentinel : reading_->aligned[i].at_eos;
@@ -132,11 +133,11 @@ class BatchWriter {
       write_values(portion, values);
     };
     batch_.infilled.push_back(std::ssize(batch_.origins) - 1);
-    write_values(portion, parts.head);
-    write_after(filling.prefix, parts.prefix);
-    write_after(filling.suffix, parts.suffix);
-    write_after(filling.middle, parts.middle);
-    write_values(portion, parts.tail);
+    write_values(portion, parts->head);
+    write_after(filling->prefix, parts->prefix);
+    write_after(filling->suffix, parts->suffix);
+    write_after(filling->middle, parts->middle);
+    write_values(portion, parts->tail);
   }
 
   void lose(const Draw& draw, const TokenLot& portion, int64_t tokens) {

@@ -70,10 +70,11 @@ class Documents:
     ) -> None:
         given = self._source = source if isinstance(source, Source) else Source(source)
         adds_eos = given.eos is not None and given.eos is not False
-        if adds_eos or any((given.weight, given.max_epochs, given.times, given.boundaries)):
+        of_a_run = given.weight, given.max_epochs, given.times, given.boundaries, given.fim
+        if adds_eos or any(of_a_run):
             raise ConfigError(
                 "Documents gives each document as it is stored. Leave eos and weight out, and "
-                "max_epochs, times and boundaries."
+                "max_epochs, times, boundaries and fim."
             )
         self._column = given.column or (None if column is None else check_column("column", column))
         self._cache = Lru(0 if cache_bytes == 0 else parse_bytes("cache_bytes", cache_bytes))

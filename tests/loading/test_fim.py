@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import model
 import needs
 import strategies
+import tokenlane
 from loading import fim_model
 from loading.fim_model import IDS, MIDDLE, PREFIX, SUFFIX, as_stored
 from making import (
@@ -276,6 +277,31 @@ def test_what_it_would_spoil_is_refused(tmp_path, columns, settings, message):
     write(tmp_path / "a.parquet", {"input_ids": [[1, 2, 3]] * 4, **columns})
     with pytest.raises(ConfigError, match=message):
         Loader(Source(tmp_path, fim=HALF), **{"seq_len": 8, "batch_size": 2} | settings)
+
+
+def test_what_gives_documents_as_they_are_stored_refuses_it(tmp_path):
+    write_folder(tmp_path)
+    with pytest.raises(ConfigError, match="and fim"):
+        tokenlane.Documents(Source(tmp_path, fim=HALF))
+
+
+def test_the_commands_count_the_room_for_sentinels(tmp_path):
+    write(tmp_path / "a.parquet", documents([13, 13, 14], 1))
+    flags = tmp_path, "--fim", "prefix=1,middle=2,suffix=3", "--seq-len", 16
+    assert "37.5% with concat" in command("inspect", *flags).stdout
+    assert "it has 14 tokens, more than 13" in command("verify", *flags).stdout
+
+
+def test_a_saved_index_has_the_bins_and_a_lost_file_becomes_padding(tmp_path):
+    write_folder(tmp_path / "data", first=1)
+    source, index = Source(tmp_path / "data", fim=HALF), tmp_path / "run.index"
+    before = epoch_of(source, 32)
+    Loader(source, 32, 4).save_index(index)
+    (lost := tmp_path / "data/part-1.parquet").unlink()
+    loader = Loader(source, 32, 4, repeat=False, index=index, cache_dir=tmp_path / "empty")
+    loader.exclude(files=[lost])
+    kept = [it for it in before if not 31_000 <= max(it) < 38_000]
+    assert [piece for batch in loader for piece in pieces_of(batch)] == kept != before
 
 
 def test_packed_rows_that_samples_miss_stop_the_reading(tmp_path):

@@ -7,12 +7,13 @@ from pathlib import Path
 import pytest
 
 from making import WASTEFUL, rows_of
-from tokenlane import Loader, Source, TableLoader
+from tokenlane import FillInTheMiddle, Loader, Source, TableLoader
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 FOLDER, WEB, CODE = FIXTURES / "order2", FIXTURES / "tokens/web", FIXTURES / "tokens/code"
 BOTH = {"web": WEB, "code": CODE}
 SMALL = {"block_tokens": 40}  # So that there are several stretches and lanes.
+FIM = FillInTheMiddle(0.7, prefix=991, middle=992, suffix=993)
 # Each run is a list of loaders. Each took a few steps and handed its checkpoint to the next.
 RUNS = {
     "defaults": [(WEB, {})],
@@ -27,6 +28,14 @@ RUNS = {
     "whole_epochs": [(BOTH, {"whole_epochs": True, **SMALL})],
     "epoch_of": [({"web": Source(WEB, 1), "code": Source(CODE, 4)}, {"epoch_of": "code", **SMALL})],
     "holdout": [(Source(WEB, holdout=0.2), SMALL)],
+    "max_documents": [
+        (WEB, {"max_documents": 3, "seq_len": 40}),
+        (WEB, {"max_documents": 2, "seq_len": 40}),
+    ],
+    "fim": [
+        ({"web": Source(WEB, 1), "code": Source(CODE, 3, fim=FIM)}, {"eos": 999, "seq_len": it})
+        for it in (19, 12)
+    ],
     "changed": [(WEB, {"seq_len": 5, **SMALL}), (WEB, {"seq_len": 19}), (WEB, {})],
 }
 

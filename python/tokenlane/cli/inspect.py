@@ -14,6 +14,7 @@ from tokenlane._checks.forecast import cost_advice, cost_rows, forecast_cost, la
 from tokenlane._config.checks import MAX_ID
 from tokenlane._config.targets import IGNORED_LABEL, TARGET_COLUMNS
 from tokenlane._map.keys import Int64s
+from tokenlane._run.layout import packs_bins
 from tokenlane._run.sources import OpenSource
 from tokenlane._spec.loader import LoaderSpec
 from tokenlane._support.units import format_bytes
@@ -21,6 +22,7 @@ from tokenlane.cli._loader_options import add_run_options, open_checked, recipe_
 from tokenlane.cli._output import add_json_option, add_legend, drawing, print_json, print_table, say
 from tokenlane.documents import Documents
 from tokenlane.errors import ConfigError, DataError, TokenlaneWarning
+from tokenlane.fim import FillInTheMiddle
 from tokenlane.loader import Loader
 from tokenlane.source import LONE_NAME, Source
 
@@ -126,10 +128,8 @@ class _Sample:
     """
 
     def __init__(self, source: Source, spec: LoaderSpec, facts: Mapping[str, Any]) -> None:
-        self._source, self._spec = (
-            source._with(weight=None, eos=None, max_epochs=None, times=None),
-            spec,
-        )
+        self._source = source._with(weight=None, eos=None, max_epochs=None, times=None, fim=None)
+        self._spec, self._fim = spec, source.fim
         self._reading = {it: getattr(spec, it) for it in _READING}
         self._facts = facts
         places = _MOST_TOKENS_SCANNED // facts["largest_row_group"]
@@ -156,7 +156,7 @@ class _Sample:
         seq_len, packing = spec.seq_len, spec.packing
         mean_within = float(np.minimum(lengths, seq_len).mean())
         padding = {packing: 0.0, "rows": 1 - mean_within / seq_len}
-        if packing == "best_fit":
+        if packs_bins(packing, bool(self._fim)):
             kept = mean_within * facts["documents"] if spec.truncate else facts["tokens"]
             room = self._count_sequences() * seq_len
             padding[packing] = max(1 - kept / room, 0.0)
@@ -174,7 +174,7 @@ class _Sample:
         """How many a single epoch gives, with the added EOS."""
         same = ("seq_len", "packing", "block_tokens", "truncate", "max_documents", "order", "lanes")
         given = {name: getattr(self._spec, name) for name in same}
-        with self._open(batch_size=1, eos=self._facts["added_eos"], **given) as loader:
+        with self._open(self._fim, batch_size=1, eos=self._facts["added_eos"], **given) as loader:
             return len(loader)
 
     def _targets(self) -> dict[str, Any] | None:
@@ -209,10 +209,10 @@ class _Sample:
             "is_sample": is_sample,
         }
 
-    def _open(self, **settings: Any) -> Loader:
+    def _open(self, fim: FillInTheMiddle | None = None, **settings: Any) -> Loader:
         settings |= {"rank": 0, "world_size": 1, "repeat": False, **self._reading}
         with _quietly():
-            return Loader(self._source, **settings)
+            return Loader(self._source._with(fim=fim), **settings)
 
 
 def _quietly() -> Any:

@@ -120,12 +120,15 @@ def _verify(
         _core.WantedColumn(it, _core.Role.ALIGNED if it in aligned else _core.Role.TOKENS)
         for it in others
     ]
+    vocabulary, longest_row = limits
+    if longest_row and source.fim:
+        longest_row = max(longest_row - _core.SENTINELS, 1)
     faults: list[dict[str, object]] = []
     unreadable = 0
 
     def examine(files: list[_core.ListedFile]) -> list[_core.IndexedFile | None]:
         nonlocal unreadable
-        demands = _core.Demands(columns, *limits)
+        demands = _core.Demands(columns, vocabulary, longest_row)
         with progress_bar("verifying") as show:
             verdicts = _core.verify_files(store, files, demands, lambda it: show(it, len(files)))
         for file, verdict in zip(files, verdicts, strict=True):
