@@ -6,8 +6,8 @@ import pytest
 from large_kit import JOBS_SECONDS, run_jobs
 from test_megatron import RECORD, WIDTH, blend, steps_of
 
-from making import documents, write
-from tokenlane import ConfigError, Documents, Loader, Source
+from making import documents, rows_of, write
+from tokenlane import ConfigError, Documents, FillInTheMiddle, Loader, Source
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(JOBS_SECONDS + 60)]
 
@@ -38,7 +38,15 @@ def jobs(folder):
         return 1, {"flags": f"{usual} --data-path {folder / data} --split {split} {flags}", **more}
 
     apart, skip = "--dataloader-inter-document-masking", f"--skip-train --save {folder}/unused"
+    fim = "--fim-data --fim-prefix-token 1 --fim-middle-token 2 --fim-suffix-token 3"
+    fim += f" --fim-eod-token {EOD} --fim-rate 0.9 --fim-spm-rate 0.25"
     every = {
+        "fim": job(f"{fim} --save {folder}/fim"),
+        "fim, resumed": job(f"{fim} --load {folder}/fim", consumed=24),
+        "fim, left out": job(f"--load {folder}/fim", consumed=24),
+        "fim, packed": job(fim, "packed"),
+        "fim, one id": job(f"{fim} --fim-middle-token 1"),
+        "fim, fragments": job(f"{fim} --fim-split-sample 4"),
         "two": job(""),
         "three": job("", split="80,15,5"),
         "order 1": job(f"--load {folder}/old", split="80,15,5", consumed=8, provider={"order": 1}),
@@ -122,3 +130,21 @@ def test_the_pad_id_is_no_target(jobs):
         == [[it * (it != PAD) for it in row] for row in tokens]
         != tokens
     )
+
+
+def test_fill_in_the_middle_has_the_flags_rates_and_tokens(folder, jobs):
+    fim = FillInTheMiddle(0.9, spm_rate=0.25, prefix=1, middle=2, suffix=3)
+    sources = blend([folder / "web"], holdout=0.2, fim=fim)
+    batches = itertools.islice(Loader(sources, WIDTH, 8, seed=1234, eod=EOD).stream(), 6)
+    found = steps_of([jobs["fim"]]) + steps_of([jobs["fim, resumed"]])
+    assert [[row[:-1] for row in it] for it in found] == [sorted(rows_of(it)) for it in batches]
+    assert {1, 2, 3} < {it for batch in jobs["fim"]["held_out"] for it in batch["tokens"][0]}
+    assert "fim of source '0-web' was" in str(jobs["fim, left out"])
+    assert "--fim-data, with 1 1 3" in str(jobs["fim, one id"])
+    assert "cannot follow --fim-split-sample" in str(jobs["fim, fragments"])
+
+
+def test_no_span_is_moved_across_an_eod(jobs):
+    texts = [bytes(min(it, 9) for it in row) for row in rows(jobs["fim, packed"], "tokens")]
+    filled = [it for text in texts for it in text.split(bytes([EOD])) if 1 in it]
+    assert filled and all(it.count(1) == it.count(2) == it.count(3) for it in filled)

@@ -9,15 +9,16 @@ import torch
 
 from tokenlane._spec.recipe import overridden
 from tokenlane.errors import ConfigError
+from tokenlane.fim import FillInTheMiddle
 from tokenlane.torch._megatron.blends import Sources
 from tokenlane.torch.dataset import Dataset
 
 # Megatron's settings that its own datasets carry out, and these do not.
 _UNSUPPORTED = (
-    "reset_attention_mask", "full_validation", "multiple_validation_sets", "fim_data",
-    "use_varlen_dataset", "dynamic_context_parallel", "hybrid_context_parallel",
-    "sequence_packing_scheduler",
+    "reset_attention_mask", "full_validation", "multiple_validation_sets", "use_varlen_dataset",
+    "dynamic_context_parallel", "hybrid_context_parallel", "sequence_packing_scheduler",
 )  # fmt: skip
+_UNSUPPORTED_IN_FIM = ("fim_split_sample", "fim_no_prefix")
 
 
 class Flags:
@@ -28,11 +29,18 @@ class Flags:
         self.args, self._tokenizer, self._settings = args, tokenizer, dict(settings)
         self._keeps_apart = args.sft or getattr(args, "dataloader_inter_document_masking", False)
         self._pad = None if args.sft else _pad_of(args, tokenizer)
+        # Megatron's cu_seqlens go by the stored documents alone, and an eod would part those.
+        goes_by_eod = (args.eod_mask_loss or args.reset_position_ids) and not self._keeps_apart
+        self._fim, self._eod = None, tokenizer.eod if goes_by_eod else None
+        if vars(args).get("fim_data") and not args.sft:
+            self._fim, self._eod = _fim_of(args, tokenizer)
         self._pins = torch.cuda.is_available() and getattr(args, "pin_memory", True)
 
     def open(self, sources: Sources, size: int = 1, **more: Any) -> Dataset:
         """In steps of `size`, by default for one rank alone."""
         args = self.args
+        if self._fim:
+            sources = {name: it._with(fim=it.fim or self._fim) for name, it in sources.items()}
         chunks = 2 * args.context_parallel_size if args.context_parallel_size > 1 else 1
         multiple = chunks * (args.tensor_model_parallel_size if args.sequence_parallel else 1)
         usual = {"seed": args.seed}
@@ -42,8 +50,7 @@ class Flags:
         fixed = {"source": sources, "seq_len": args.seq_length, "format": "megatron"}
         fixed |= {"global_batch_size": size, "dtype": "int64", "rank": 0, "world_size": 1}
         fixed |= {"cross_documents": False} if args.sft or args.eod_mask_loss else {}
-        if (args.eod_mask_loss or args.reset_position_ids) and not self._keeps_apart:
-            fixed["eod"] = self._tokenizer.eod  # Its cu_seqlens go by the stored documents alone.
+        fixed |= {} if self._eod is None else {"eod": self._eod}
         return Dataset(**overridden(usual | self._settings, fixed | more))
 
     def for_rank(self, start: Dataset, size: int, rows: int) -> Dataset:
@@ -73,7 +80,7 @@ class Flags:
         batch = {key: item[key] for key in keys}
         if not (self._keeps_apart or args.reset_position_ids):
             batch["position_ids"] = _counting(*item["tokens"].shape, pinned=bool(self._pins))
-        if self._keeps_apart and args.eod_mask_loss and not args.sft:
+        if args.eod_mask_loss and not args.sft and self._eod != self._tokenizer.eod:
             batch["loss_mask"].masked_fill_(batch["tokens"] == self._tokenizer.eod, 0)
         if self._pad is not None:
             batch["loss_mask"].masked_fill_(batch["labels"] == self._pad, 0)
@@ -86,6 +93,17 @@ class Flags:
 def _counting(rows: int, width: int, *, pinned: bool) -> torch.Tensor:
     positions = torch.arange(width).repeat(rows, 1)
     return positions.pin_memory() if pinned else positions
+
+
+def _fim_of(args: Any, tokenizer: Any) -> tuple[FillInTheMiddle, int | None]:
+    """With the id that no span may be moved across."""
+    words = [getattr(args, f"fim_{it}_token") for it in ("prefix", "middle", "suffix", "eod")]
+    prefix, middle, suffix, eod = tokenizer._tokenizer.tokens_to_ids(words)  # As Megatron does.
+    sentinels = {"prefix": prefix, "middle": middle, "suffix": suffix}
+    try:
+        return FillInTheMiddle(args.fim_rate, spm_rate=args.fim_spm_rate, **sentinels), eod
+    except ConfigError as error:
+        raise ConfigError(f"--fim-data, with {' '.join(words[:3])}: {error}") from None
 
 
 def _pad_of(args: Any, tokenizer: Any) -> int | None:
@@ -104,7 +122,8 @@ def _check(args: Any, settings: Mapping[str, Any]) -> None:
         raise ConfigError(
             "give Megatron --dataloader-type external and --no-create-attention-mask-in-dataloader."
         )
-    for name in filter(vars(args).get, _UNSUPPORTED):
+    given = vars(args).get
+    for name in filter(given, _UNSUPPORTED + _UNSUPPORTED_IN_FIM * bool(given("fim_data"))):
         instead = ", and give --dataloader-inter-document-masking" * ("attention" in name)
         flag = name.replace("_", "-")
         raise ConfigError(f"tokenlane cannot follow --{flag}. Leave it out{instead}.")
