@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from types import SimpleNamespace
 
 import pytest
 from large_kit import JOBS_SECONDS, run_jobs
@@ -12,6 +13,7 @@ from tokenlane import CheckpointError, ConfigError, Loader, Source, StorageError
 from tokenlane.checkpoint import Checkpoint
 
 blend = needs.module("tokenlane.torch.megatron").blend
+Record = needs.module("tokenlane.torch._megatron.record").Record
 RECORD = "tokenlane-checkpoint.json"
 
 pytestmark = pytest.mark.timeout(JOBS_SECONDS + 60)
@@ -58,6 +60,20 @@ def folder(tmp_path_factory):
     old = Loader(blend(f"0.3 {folder}/a 0.7 {folder}/b"), WIDTH, 1, seed=1234, order=1, lanes=4)
     (folder / "old" / RECORD).write_bytes(old.checkpoint())
     return folder
+
+
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize("packing", ["concat", "best_fit"])
+def test_the_record_counts_its_way_to_the_loaders_checkpoint(folder, tmp_path, order, packing):
+    """Through a schedule of weights, and past the end of a source."""
+    weights = {0: 1, 5 * WIDTH + 3: 4, 70 * WIDTH: 2}
+    sources = {"a": Source(folder / "a", weights), "b": Source(folder / "b", 1, max_epochs=1)}
+    loader = Loader(sources, WIDTH, 1, order=order, packing=packing)
+    (tmp_path / RECORD).write_bytes(loader.checkpoint())
+    record = Record(SimpleNamespace(load=str(tmp_path), save=None), 1)
+    for samples in (0, 5, 6, 7, 69, 70, 71, 500):
+        loader.seek(samples)
+        assert record.state_at(samples) == Checkpoint.from_bytes(loader.checkpoint())
 
 
 def ahead(folder, b=1, c=None):

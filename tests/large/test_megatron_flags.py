@@ -52,6 +52,9 @@ def jobs(folder):
         "order 1": job(f"--load {folder}/old", split="80,15,5", consumed=8, provider={"order": 1}),
         "no training": job("--skip-train", split="0,3,1", evaluations=40),
         "no validation": job("", split="80,0,20"),
+        "excluding": job(
+            "", provider={"exclude": {"documents": [("0.parquet", it) for it in range(100)]}}
+        ),
         "later": job("", validated=8),
         "skip": job(skip, consumed=24, validated=8),
         "cache": job(f"--data-cache-path {folder}/cache"),
@@ -148,3 +151,8 @@ def test_no_span_is_moved_across_an_eod(jobs):
     texts = [bytes(min(it, 9) for it in row) for row in rows(jobs["fim, packed"], "tokens")]
     filled = [it for text in texts for it in text.split(bytes([EOD])) if 1 in it]
     assert filled and all(it.count(1) == it.count(2) == it.count(3) for it in filled)
+
+
+def test_excluded_documents_stay_out_of_validation(jobs):
+    expected = {it for it in numbers(jobs["two"]["held_out"]) if it > 100}
+    assert numbers(jobs["excluding"]["held_out"]) - {0} == expected

@@ -71,6 +71,7 @@ class Provider:
             begins_phase = state.iteration in (vars(args).get("phase_transition_iterations") or ())
             start = self._going_on(flags, train, record, consumed, begins_phase)
             flags.follow(start)
+            record.note(consumed, start)
         # All are opened now, so that a wrong path does not end the run hours later.
         validated = 0 if args.skip_train else state.consumed_valid_samples
         for_evaluation = [
@@ -79,7 +80,6 @@ class Provider:
         ]
         if start is None or args.skip_train:
             return None, *for_evaluation
-        record.note(consumed, start)
         return self._for_training(flags, start, record, consumed), *for_evaluation
 
     def _going_on(
@@ -112,15 +112,13 @@ class Provider:
         """Megatron has set a step's size by the time that it asks for the step's first item."""
         from megatron.core.num_microbatches_calculator import get_current_running_global_batch_size
 
-        size, noted = 0, dataset._run
+        size, rows, noted = 0, flags.args.micro_batch_size, dataset._run
         while True:
             if dataset._run is not noted:  # By `exclude`, `skip` or `set_weights`.
                 record.note(consumed, dataset)
             if size != (wanted := get_current_running_global_batch_size()):
                 dataset.close()
-                self.dataset = dataset = flags.for_rank(
-                    dataset, wanted, flags.args.micro_batch_size
-                )
+                self.dataset = dataset = flags.for_rank(dataset, wanted, rows)
                 size, items = wanted, dataset.stream()
             noted = dataset._run
             for item in items:

@@ -38,7 +38,8 @@ class Record:
 
     def __init__(self, args: Any, samples: int) -> None:
         self.file = _folder(args, (args.load if samples else None) or args.save) / RECORD
-        self._target = _folder(args, args.save) / RECORD if args.save and args.rank == 0 else None
+        writes = args.save and args.rank == 0 and not args.skip_train
+        self._target = _folder(args, args.save) / RECORD if writes else None
         self.states: dict[int, Checkpoint] = {}
         self._places: dict[str, str] = {}  # A digest of each source's path, by its name.
         tracker = self.file.with_name("latest_checkpointed_iteration.txt")
