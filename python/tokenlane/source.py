@@ -7,10 +7,11 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY
 from decimal import Decimal
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, cast
+from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
 from tokenlane._config import hf_dataset, kinds
 from tokenlane._config.checks import check_name
+from tokenlane._config.hf_dataset import HuggingFaceDataset
 from tokenlane._config.old_pickles import old_source
 from tokenlane._config.paths import PathName, Paths, check_paths
 from tokenlane._config.schedule import Schedule
@@ -33,13 +34,6 @@ _PLACE, _SHARE, _READING = "Where it lies", "Its share", "How to read it"
 _CHOICE = "Which documents"
 
 Weight = float | Mapping[Any, float | Mapping[str, float]]
-
-
-class HuggingFaceDataset(Protocol):
-    """Stands for `datasets.Dataset` in annotations."""
-
-    @property
-    def cache_files(self) -> list[dict[str, Any]]: ...
 
 
 def _check_path(_: str, path: Any) -> tuple[str, ...]:

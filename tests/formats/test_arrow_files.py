@@ -188,26 +188,14 @@ def test_a_missing_shard_or_split_is_refused_with_a_warm_cache_too(datasets, sav
 @pytest.mark.parametrize(
     ("change", "said"),
     [
-        (lambda it: it.shuffle(seed=0), r"flatten_indices\(\)"),
-        (lambda it: it.filter(lambda row: len(row["input_ids"]) > 9), r"flatten_indices\(\)"),
-        (lambda it: it.select(range(5)), "slice.*save_to_disk"),
-        (lambda it: it.map(lambda row: row, keep_in_memory=True), "memory.*save_to_disk"),
-        (lambda it: it.add_column("more", ROWS), "memory.*save_to_disk"),
-        (lambda it: it.rename_column("labels", "tokens"), "rename_columns.*save_to_disk"),
-        (lambda it: it.remove_columns("input_ids"), "removed column"),
         (lambda it: it.with_transform(lambda rows: rows), "transform"),
         (lambda it: it.to_iterable_dataset(), "IterableDataset"),
         (lambda it: it.train_test_split(0.5), "one split"),
     ],
 )
-def test_a_dataset_that_differs_from_its_files_says_what_to_call(datasets, saved, change, said):
+def test_a_dataset_whose_rows_are_not_stored_says_what_to_call(datasets, saved, change, said):
     with pytest.raises(ConfigError, match=said):
         Loader(change(datasets.load_from_disk(saved)), 8, 1)
-
-
-def test_what_the_refusal_advises_works(datasets, saved):
-    shuffled = datasets.load_from_disk(saved).shuffle(seed=0)
-    assert read_documents(shuffled.flatten_indices()) == list(shuffled["input_ids"])
 
 
 def test_a_damaged_count_of_rows_loses_none(tmp_path):

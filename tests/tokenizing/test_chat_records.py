@@ -30,6 +30,16 @@ LAYOUTS = {
     "other name": {"system_prompt": "S", "messages": TALK[1:], "context": "", "label": True},
     "lists": {"prompt": TALK[:2], "completion": TALK[2:]},
     "alpaca": {"system": "S", "instruction": 'Say "é",', "input": "now", "output": "語"},
+    "dolly": {"system": "S", "instruction": 'Say "é",', "context": "now", "response": "語"},
+    "openorca": {"system_prompt": "S", "question": ASKED, "response": "語", "id": "7"},
+    "solution": {"system": "S", "problem": ASKED, "solution": "語", "answer": "not read"},
+    "input": {"system": "S", "input": TALK[1:2], "output": "語", "reasoning": "off"},
+    "repeated": {"prompt": TALK[:2], "completion": TALK},
+    "bare strings": {"system": "S", "dialog": [ASKED, "語"]},
+    "exchanges": {"conversation": [{"system": "S", "input": ASKED, "output": "語"}]},
+    "parts": {
+        "messages": [{"role": it["role"], "content": [{"value": it["content"]}]} for it in TALK]
+    },
     "no input": {"system": "S", "instruction": ASKED, "input": "", "output": "語"},
 }
 
@@ -98,6 +108,47 @@ def test_a_field_that_changes_the_meaning_is_not_dropped_in_silence(desk, chat, 
     assert chat(source, lenient=True) == chat(lines([user("q"), assistant("a")]))
 
 
+@pytest.mark.parametrize(
+    ("record", "name"),
+    [
+        ({"question": "q", "choices": ["x", "y"], "answer": 1}, "choices"),
+        ({"instruction": "Answer", "question": "q", "answer": "a"}, "question"),
+        ({"messages": [user("q"), assistant("a"), user("p")], "response": "b"}, "response"),
+        ([user("q"), assistant("a", mask=1)], "mask"),
+    ],
+)
+def test_no_other_layout_drops_a_part_of_the_question_or_an_answer(chat, record, name):
+    with pytest.raises(DataError, match=f'"{name}".*--lenient'):
+        chat(lines(record))
+
+
+@pytest.mark.parametrize(
+    "flag",
+    [{"loss": False}, {"loss_mask": 0}, {"loss_weight": 0.0}, {"train": "False"}, {"masked": True}],
+    ids=str,
+)
+def test_a_flag_of_any_name_keeps_an_answer_out_of_the_loss(chat, flag):
+    kept = {name: name != "masked" for name in flag}
+    talk = [user("q"), assistant("a", **flag), user("p"), assistant("b", **kept)]
+    assert chat(lines(talk), "opens") == ["<s>User:qBot:a</s>User:pBot:«b</s>»"]
+
+
+def test_calls_and_results_in_parts_are_those_of_any_other_record(chat):
+    used = {"type": "tool_use", "id": "a", "name": "add", "input": {"x": 1}}
+    result = {"type": "tool_result", "tool_use_id": "a", "content": "2"}
+    talk = [user("q"), assistant([used]), user([result]), assistant("b")]
+    theirs = {"messages": talk, "tools": [{"name": "add", "input_schema": {}}]}
+    tools = [{"type": "function", "function": {"name": "add", "parameters": {}}}]
+    assert chat(lines(theirs)) == chat(lines({"messages": [*USE[:3], talk[3]], "tools": tools}))
+
+
+def test_an_empty_answer_is_no_target(desk, chat):
+    talks = [[user("q"), assistant(" \n")], [user("q"), assistant("a"), user("p"), assistant("")]]
+    assert chat(lines(*talks), "opens") == ["<s>User:qBot:«a</s>»User:pBot:</s>"]
+    assert len(chat(lines(*talks, TALK), train_on="last")) == 1
+    assert index_of(desk.out)["skipped"] == {"empty": 2, "bad": 0}
+
+
 def test_a_field_that_is_in_a_message_is_no_loss(chat):
     talk = [user([{"type": "text", "text": "see a\nb"}]), assistant("a")]
     record = {"messages": talk, "input": "a\nb", "context": ["see"], "label": 0}
@@ -135,6 +186,8 @@ def test_another_column_is_named_and_kept_ones_follow_the_good_records(desk, cha
         ([{"role": "cat", "content": "a"}], 'the role "cat"'),
         ([{"role": "user", "says": "q"}], r'no "content", only \["role", "says"\]'),
         ([user("q"), assistant(None)], "content of message 2 is null"),
+        ([user("q"), assistant([{"type": "why"}])], "a part of message 2 .* not text"),
+        ([user("q"), assistant([{"text": "a", "train": False}])], "only whole turns"),
         ([user([{"type": "image"}]), assistant("a")], "image"),
         ([user("q"), assistant("", tool_calls=[{}])], 'no "name"'),
         ([user("q"), assistant("a", weight=0.5)], "only 0 and 1"),

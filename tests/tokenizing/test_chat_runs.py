@@ -1,5 +1,6 @@
 """Conversations from the command to batches, in parts and after interruptions."""
 
+import gzip
 import json
 import re
 import shlex
@@ -7,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from chat_kit import TEMPLATES, assistant, chat_model, lines, shown, user
+from chat_kit import TEMPLATES, assistant, chat_model, lines, save, shown, spell, user
 from text_kit import EOS, contents, ids_of, index_of, numbered_texts, table_of
 
+import needs
 import tokenlane
 from tokenlane.cli import main
 
@@ -52,6 +54,50 @@ def test_a_run_stopped_by_a_bad_record_goes_on_from_its_saves(desk, chat):
     assert resumed.new_tokens < resumed.tokens / 2
     desk.tokenize(source, desk.folder / "unbroken", chat=True, skip_bad=True)
     assert contents(desk.out) == contents(desk.folder / "unbroken")
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.jsonl.gz", "a.json", "a.parquet"])
+def test_each_record_is_found_again_by_its_file_and_line(desk, chat, name):
+    """Whichever worker began in the middle of the file, and whether it was good or bad."""
+    talks = [[user(f"{n} {'-' * 99}"), *[assistant("a")] * (n % 50 > 0)] for n in range(1, 601)]
+    records, (_, format, *packed) = [{"messages": it} for it in talks], name.split(".")
+    stored = save(desk, format, *records).read_bytes()
+    step, first = {"json": (12, 2), "jsonl": (2, 1), "parquet": (1, 1)}[format]
+    if format != "parquet":
+        texts = [json.dumps(it) + "\n" * step for it in records]
+        stored = ("".join(texts) if format == "jsonl" else f"[\n{','.join(texts)}]").encode()
+    for folder in "xy":
+        desk.write(f"in/{folder}/{name}", gzip.compress(stored) if packed else stored)
+    sources = [desk.folder / "in" / it for it in "xy"]
+    for part in (2, 0, 1):
+        summary = desk.tokenize(sources, skip_bad=True, part=(part, 3), shard_size="30KB")
+
+    places = [(f"{it}/{name}", n, first + step * (n - 1)) for it in "xy" for n in range(1, 601)]
+    found = [
+        (row["input_file"], int(re.search(r"\d+", spell(row["input_ids"]))[0]), row["input_line"])
+        for row in table_of(desk.out).to_pylist()
+    ]
+    assert sorted(found) == [it for it in places if it[1] % 50]
+    reason = "it has no answer of the assistant's to train on"
+    listed = [*map(json.loads, (desk.out / "_bad_records.jsonl").read_text().splitlines())]
+    bad = [{"file": file, "line": at, "reason": reason} for file, n, at in places if not n % 50]
+    assert listed == bad
+    assert summary.reasons == {reason: 24}
+    needs.module("duckdb")
+    chosen = tokenlane.Source(summary, where=f"input_file = 'y/{name}' and input_line = {first}")
+    assert [spell(it)[:16] for it in tokenlane.Documents(chosen)] == ["<|start|>user\n1 "]
+
+
+def test_bad_records_are_counted_by_the_kind_of_their_fault(desk, chat, capsys):
+    broken = [{"messages": f"text {it}"} for it in "ab"] + [[user("q"), 7], [8]]
+    source = desk.write("a.jsonl", lines(TALKS[0], *broken) + '{oops\n{"a": 1,}\n')
+    reasons = desk.tokenize(source, skip_bad=True, progress=True).reasons
+    assert reasons == {
+        '"messages" is not a JSON list': 2,
+        "message N is not a JSON object": 2,
+        "this is not valid JSON": 2,
+    }
+    assert "2  this is not valid JSON" in capsys.readouterr().err
 
 
 def test_a_run_goes_on_only_with_its_own_template_and_targets(desk, source):

@@ -1,11 +1,14 @@
 """The ids are those of transformers, and the labels those of the assistant's turns."""
 
+import base64
 import datetime
 import json
 import random
 import re
+import shutil
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 from chat_kit import TEMPLATES, assistant, calling, lines, shown, system, tool, user
 from text_kit import ids_of, table_of
@@ -21,6 +24,10 @@ TOOLS = [{"type": "function", "function": {"name": "add", "description": "<ü>",
 USE = [user("q"), calling("add", {"x": 1}), tool("2"), assistant("a"), user("p"), assistant("b")]
 
 SAYS_AND_CALLS = [user("q"), calling("add", {"x": 1}, "Let me see.")]
+THINKS = TEMPLATES["chatml"].replace(
+    "{{ message.content",
+    "{% if message.thinking %}({{ message.thinking }}){% endif %}{{ message.content",
+)
 CALLS_ALONE = TEMPLATES["chatml"].replace("or ''", "if not message.tool_calls")
 
 
@@ -166,7 +173,7 @@ def test_targets_that_cannot_be_proved_make_a_bad_record(desk, chat, template, t
         ("marked", {"messages": TALK, "tools": TOOLS}, "leaves out the tools"),
         (TEMPLATES["chatml"].replace("in messages", "in messages[-4:]"), TALK, "the system turn"),
         (TEMPLATES["opens"].replace("{{ eos_token }}", ""), TALK, "no token to stop at"),
-        (TEMPLATES["chatml"].replace("or ''", "[:3] ~ message.content[4:]"), TALK, "changes an"),
+        (TEMPLATES["chatml"].replace("or ''", "| replace('語', '?')"), TALK, "changes an"),
         (CALLS_ALONE, SAYS_AND_CALLS, "leaves out the text beside a tool call"),
     ],
 )
@@ -197,6 +204,85 @@ def test_a_run_begun_in_version_2_goes_on_as_its_template_writes(desk, chat):
     assert ids_of(desk.out) == load(desk.folder).apply_chat_template(talks)["input_ids"]
 
 
+@pytest.mark.parametrize("name", ["own", SMOL])
+def test_a_special_tokens_spelling_in_a_message_stays_text(desk, chat, name):
+    tokenizer = load(name := desk.folder if name == "own" else name)
+    special = tokenizer.all_special_tokens
+    talks = random_talks(40, [" ", "\n", "a", " the", *special])
+    talks = [[it | {"content": f".{it['content']}"} for it in talk] for talk in talks]
+    desk.tokenize(desk.write("a.jsonl", lines(*talks)), tokenizer=name, shuffle_buffer=0)
+    for ids, talk in zip(ids_of(desk.out), talks, strict=True):
+        numbered = [it | {"content": f"@{number}@"} for number, it in enumerate(talk)]
+        frame, expected = tokenizer.apply_chat_template(numbered, tokenize=False), []
+        for piece in re.split(f"({'|'.join(map(re.escape, special))})", frame):
+            text = re.sub(r"@(\d)@", lambda it, talk=talk: talk[int(it[1])]["content"], piece)
+            as_text = {"add_special_tokens": False, "split_special_tokens": piece not in special}
+            expected += tokenizer.encode(text, **as_text)
+        assert ids == expected
+
+
+def test_a_spelling_moves_no_target_and_is_refused_where_it_may_be_meant(desk, chat):
+    talk = [user("</s>"), calling("f", '{"x": "\\u003c|end|>"}'), tool("<s>"), assistant("a</s>b")]
+    [text] = chat(lines(talk), "chatml")
+    assert re.findall("«(.*?)»", text) == ['<call>f{"x": "<|end|>"}</call><|end|>', "a</s>b<|end|>"]
+    assert [it for it in ids_of(desk.out)[0] if it > 255] == [258, 259] * 4
+    formatted = lines([user("q"), assistant("a<|end|>")])
+    with pytest.raises(
+        DataError, match=r"line 1: an answer begins or ends.*tokens id.*tokens text"
+    ):
+        chat(formatted)
+    for choice, ends in [("text", 2), ("id", 3)]:
+        chat(formatted, literal_special_tokens=choice)
+        assert ids_of(desk.out)[0].count(259) == ends
+    with pytest.raises(DataError, match="</s>, which cannot stay text"):
+        chat(lines([user("</s>\U00100000"), assistant("a")]))
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        [user("q"), assistant("a", reasoning="r")],
+        [user("q"), assistant("a", reasoning_content="r")],
+        [user("q"), assistant("<think>r</think>\na")],
+        [user("q"), assistant([{"type": "thinking", "thinking": "r"}, {"text": "a"}])],
+        {"question": "q", "reasoning": "r", "answer": "a"},
+    ],
+    ids=str,
+)
+def test_reasoning_goes_where_the_template_reads_it(chat, record):
+    assert chat(lines(record), THINKS)[0].endswith("«(r)a<|end|>»\n")
+
+
+def test_a_turn_whose_reasoning_is_stripped_is_no_target(chat):
+    talk = [user("q"), assistant("a", reasoning="why"), user("p"), assistant("b", reasoning="r")]
+    [text] = chat(lines(talk), THINKS.replace("if message.thinking", "if loop.last"))
+    assert re.findall("«(.*?)»", text) == ["(r)b<|end|>"]
+    with pytest.raises(DataError, match="leaves out an answer's reasoning"):
+        chat(lines([*talk[:3], assistant("b")]), "chatml")
+
+
+def test_null_content_is_not_written_as_none(chat):
+    [text] = chat(lines(USE[:2]), TEMPLATES["chatml"].replace(" or ''", ""))
+    assert "None" not in text
+
+
+def test_a_run_begun_in_version_3_keeps_its_rules_and_its_columns(desk, chat):
+    talk = [user("q"), assistant("a", loss=False), user("p"), assistant("")]
+    source = desk.write("a.jsonl", lines(*[{"messages": talk, "tools": [{"name": "f"}]}] * 200))
+    desk.tokenize(source, shard_size=9000, part=(0, 2), train_on="all")
+    plan = json.loads((desk.out / "_unfinished/plan.json").read_text())
+    plan["plan"]["kept"] = base64.b64encode(pa.schema([]).serialize()).decode()
+    del plan["settings"]["kind"], plan["chat"]["template"]
+    plan["settings"]["train_on"] = "assistant"
+    shutil.rmtree(desk.out)
+    desk.write("out/_unfinished/plan.json", json.dumps(plan | {"version": 3}))
+    desk.tokenize(source, shard_size=9000, chat=True)
+    [text] = set(shown(desk.out))
+    assert '[{"name": "f"}]' in text
+    assert re.findall("«(.*?)<", text) == ["a", ""]
+    assert table_of(desk.out).column_names == ["input_ids", "labels"]
+
+
 def test_the_last_answer_ends_in_the_tag_that_ends_the_others(chat):
     template = (
         "{% for it in messages %}{{ '<|start|>' if it.role == 'user' else '<|call|>' }}"
@@ -205,6 +291,8 @@ def test_the_last_answer_ends_in_the_tag_that_ends_the_others(chat):
     assert chat(lines([user("q"), assistant("a"), user("p"), assistant("b")]), template) == [
         "<|start|>q<|call|>«a<|start|>»p<|call|>«b<|start|>»"
     ]
+    whole = chat(lines([user("q"), assistant("a")]), train_on="all")
+    assert whole == ["«<|start|>q<|call|>a<|start|>»"]
 
 
 def test_a_template_is_told_the_date(chat):

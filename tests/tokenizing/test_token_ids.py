@@ -1,4 +1,4 @@
-"""Special tokens are never doubled or guessed, and no id is cut off or narrowed."""
+"""Special tokens are never doubled or made up, and no id is cut off or narrowed."""
 
 import json
 
@@ -6,6 +6,7 @@ import pytest
 from text_kit import BOS, EOS, byte_tokenizer, ids_of, index_of, jsonl, word_tokenizer
 
 import needs
+from making import quiet_loader
 from tokenlane import ConfigError, DataError, TokenlaneError
 from tokenlane.pretokenize._encode.encoder import open_decoder
 
@@ -251,3 +252,34 @@ def test_a_message_that_quotes_a_setting_is_short_and_shows_no_secret(desk, sett
         desk.tokenize(desk.write("a.csv", "text\na"), **settings)
     message = str(raised.value).replace(str(desk.folder), "")
     assert "dummy-secret" not in message and len(message) < 300
+
+
+@pytest.mark.parametrize(
+    ("file", "content"),
+    [
+        ("tokenizer_config.json", {"eos_token": "</s>"}),
+        ("tokenizer_config.json", {"eos_token": {"content": "</s>"}}),
+        ("config.json", {"eos_token_id": [EOS, 3]}),
+    ],
+)
+def test_a_document_ends_in_the_eos_that_the_models_files_name(desk, file, content):
+    desk.write(file, json.dumps(content))
+    source = desk.write("a.txt", "a\nb</s>\n")
+    assert desk.tokenize(source, shuffle_buffer=0).eos == EOS
+    assert ids_of(desk.out) == [[97, EOS], [98, EOS]]
+    with quiet_loader(desk.out, seq_len=4, batch_size=1, eos=EOS, repeat=False) as loader:
+        assert [it.tokens.tolist()[0].count(EOS) for it in loader] == [2]
+    for number, none in enumerate([{"eos": False}, {"add_special_tokens": False}, {"bos": EOS}]):
+        assert desk.tokenize(source, desk.folder / str(number), **none).eos is None
+
+
+def test_a_run_that_began_with_no_eos_goes_on_with_none(desk):
+    source = desk.write("a.txt", "some words\n" * 900)
+    desk.write("tokenizer_config.json", '{"eos_token": "</s>"}')
+    assert not desk.tokenize(source, eos=False, shard_size=3000, part=(0, 2)).finished
+    assert desk.tokenize(source, shard_size=3000).tokens == 9000
+
+
+def test_gpt2_ends_its_documents_though_only_its_config_names_the_eos(desk):
+    desk.tokenize(desk.write("a.txt", "a"), tokenizer="openai-community/gpt2")
+    assert ids_of(desk.out) == [[64, 50256]]

@@ -11,7 +11,8 @@ import time
 from pathlib import Path
 
 import pytest
-from text_kit import EOS, Desk, byte_tokenizer, contents, jsonl, numbered_texts, texts_of
+from chat_kit import save
+from text_kit import EOS, Desk, byte_tokenizer, contents, index_of, jsonl, numbered_texts, texts_of
 
 import needs
 from tokenlane import ConfigError, DataError, StorageError, TokenlaneWarning
@@ -201,9 +202,7 @@ CHANGES = {
     ),
     "input (c.jsonl was added|was 2 file)": lambda desk: desk.write("in/c.jsonl", "\n") and {},
     "input (b.jsonl was removed|was 2 file)": lambda desk: (desk.folder / "in/b.jsonl").unlink(),
-    "input (a.jsonl )?was modified": lambda desk: (
-        desk.write("in/a.jsonl", jsonl(numbered_texts(30)).replace("lane", "lame")) and {}
-    ),
+    "input (a.jsonl is now empty|was 2 file)": lambda desk: desk.write("in/a.jsonl", "") and {},
 }
 
 
@@ -215,6 +214,45 @@ def test_another_tokenizer_setting_or_input_is_refused(desk, small, message, par
     with pytest.raises(ConfigError, match=f"holds another run: .*{message}"):
         small(**CHANGES[message](desk) or {})
     assert sorted(desk.out.rglob("*")) == before
+
+
+@pytest.mark.parametrize("format", ["jsonl", "parquet"])
+def test_a_finished_folder_takes_the_same_bytes_again_and_no_others(desk, format):
+    texts = [f"{number} {'word ' * 999}" for number in range(700)]
+
+    def export(texts, time):
+        path = save(desk, format, *({"text": it} for it in texts))
+        os.utime(path, (time, time))
+        return desk.tokenize(path, shard_size="1MB")
+
+    assert export(texts, 1).shards > 1
+    assert export(texts, 2).already_finished
+    for row in (0, 350, 699):
+        with pytest.raises(ConfigError, match=r"holds another run: .*input"):
+            export([*texts[:row], texts[row].replace("word", "ward"), *texts[row + 1 :]], 3)
+
+
+def test_only_the_shards_of_a_mended_file_are_made_again(desk):
+    files = [[f"{name} {it}" for it in numbered_texts(1500)] for name in "abc"]
+
+    def export(*last):
+        for name, texts in zip("abc", files, strict=True):
+            desk.write(f"in/{name}.jsonl", jsonl(texts) + "".join(last) * (name == "c"))
+        return desk.tokenize(desk.folder / "in", shard_size="100KB", shuffle_buffer=0)
+
+    with pytest.raises(DataError, match=r"c\.jsonl, line 1501"):
+        export("{oops")
+    files[2][:2] = ["a longer text " * 99]
+    with pytest.raises(DataError, match=r"c\.jsonl, line 1500"):
+        export("{oops")
+    del files[2][:900]
+    summary = export(jsonl(["mended"]))
+    assert texts_of(desk.out) == [*files[0], *files[1], *files[2], "mended"]
+    assert {it["file"] for it in index_of(desk.out)["shards"]} == {*contents(desk.out)} - {
+        "index.json"
+    }
+    assert 0 < summary.new_tokens < 0.7 * summary.tokens
+    assert export(jsonl(["mended"])).already_finished
 
 
 def test_a_run_goes_on_after_its_input_tokenizer_and_output_have_moved(desk, small):

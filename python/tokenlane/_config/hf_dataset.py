@@ -1,8 +1,12 @@
-"""A Hugging Face `datasets.Dataset` as the Arrow files that it is a view of."""
+"""A Hugging Face `datasets.Dataset`: the rows that it shows, and Arrow files of just those."""
 
+import hashlib
 import sys
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, Protocol
 
+from tokenlane._config.paths import check_cache_dir
+from tokenlane._support.atomic import written_whole
 from tokenlane.errors import ConfigError
 
 # What a table may have done to its file and still have the same rows and values.
@@ -15,7 +19,14 @@ _HARMLESS = {
     "select",
     "remove_column",
 }
-_SAVE_IT = 'Call dataset.save_to_disk("folder") first, and give that folder.'
+_BATCH_ROWS = 1000
+
+
+class HuggingFaceDataset(Protocol):
+    """Stands for `datasets.Dataset` in annotations."""
+
+    @property
+    def cache_files(self) -> list[dict[str, Any]]: ...
 
 
 def refuse_splits(source: object) -> None:
@@ -26,32 +37,73 @@ def refuse_splits(source: object) -> None:
         )
 
 
-def files_of(dataset: Any) -> list[str] | None:
-    """In the order of its rows, or None if this is no Dataset.
-
-    Raises:
-        ConfigError: Its files do not hold just what it shows.
-    """
-    refuse_splits(dataset)
-    if _is(dataset, "IterableDataset"):
+def is_dataset(source: Any) -> bool:
+    """Raises `ConfigError` for one whose rows are not stored."""
+    refuse_splits(source)
+    if _is(source, "IterableDataset"):
         raise ConfigError(
             "source is an IterableDataset, which has no files of its own. Give the files that it "
             "reads, or load it without streaming=True."
         )
-    if not _is(dataset, "Dataset"):
-        return None
-    if dataset._indices is not None:
-        raise ConfigError(
-            "the Dataset has an index mapping, as shuffle(), filter() and select() leave, so its "
-            f"files hold other rows. Call dataset.flatten_indices() first. Or: {_SAVE_IT}"
-        )
-    if dataset.format["type"] == "custom":
+    if _is(source, "Dataset") and source.format["type"] == "custom":
         raise ConfigError(
             "the Dataset has a transform, which is not in its files. Apply it with dataset.map(), "
             "or call dataset.reset_format()."
         )
+    return _is(source, "Dataset")
+
+
+def files_of(dataset: Any) -> list[str] | None:
+    """Its own if they hold just its rows, else a copy in the cache. None if this is no Dataset."""
+    if not is_dataset(dataset):
+        return None
     rows_of_blocks = getattr(dataset.data, "blocks", [[dataset.data]])
-    return [_file_of(blocks) for blocks in rows_of_blocks]
+    if dataset._indices is None and all(map(_is_as_stored, rows_of_blocks)):
+        return [str(blocks[0].path) for blocks in rows_of_blocks]
+    return [_copy_of(as_tables(dataset))]
+
+
+def as_tables(dataset: Any) -> Any:
+    """The same rows and the columns that it shows, with each slice an Arrow table."""
+    return dataset.with_format("arrow", columns=list(columns_of(dataset) or ()))
+
+
+def measure(tables: Any) -> tuple[str, int]:
+    """A digest of its rows, and their bytes. Its own fingerprint may differ in each process."""
+    digest, size = hashlib.sha256(tables[:0].schema.remove_metadata().serialize()), 0
+    for batch in _batches(tables):
+        digest.update(serialized := batch.serialize())
+        size += len(serialized)
+    return digest.hexdigest()[:32], size
+
+
+def _batches(tables: Any) -> Iterator[Any]:
+    """Cut and laid out in one way, however the rows are stored."""
+    for table in tables.iter(_BATCH_ROWS):
+        yield from table.combine_chunks().take(list(range(len(table)))).to_batches()
+
+
+def _copy_of(tables: Any) -> str:
+    """Named for its rows, so that all ranks and all later runs find the same file."""
+    import pyarrow as pa
+
+    path = check_cache_dir(None) / "datasets" / measure(tables)[0] / "dataset.arrow"
+    try:
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            schema = tables[:0].schema.remove_metadata()
+            with (
+                written_whole(path, first_wins=True) as file,
+                pa.ipc.new_stream(file, schema) as to,
+            ):
+                for batch in _batches(tables):
+                    to.write_batch(batch)
+    except OSError as error:
+        raise ConfigError(
+            f"the Dataset's rows cannot be copied into the cache ({error}). Set XDG_CACHE_HOME to "
+            'a folder with room, or call dataset.save_to_disk("folder") and give that folder.'
+        ) from None
+    return str(path)
 
 
 def columns_of(dataset: Any) -> tuple[str, ...] | None:
@@ -62,21 +114,15 @@ def columns_of(dataset: Any) -> tuple[str, ...] | None:
     return tuple(dataset.column_names if shown["output_all_columns"] else shown["columns"])
 
 
-def _file_of(side_by_side: list[Any]) -> str:
-    table = side_by_side[0]
-    if not all(hasattr(it, "path") for it in side_by_side):
-        raise ConfigError(f"the Dataset lives in memory, or some of it does. {_SAVE_IT}")
-    changes = [name for name, *_ in table.replays if name not in _HARMLESS]
-    if len(side_by_side) > 1:
-        changes.append("a join of columns")
+def _is_as_stored(side_by_side: list[Any]) -> bool:
+    table, *joined = side_by_side
+    if joined or not hasattr(table, "path"):
+        return False
     # With one of these gone, the file's default column would not be the Dataset's.
-    if {"input_ids", "tokens"}.intersection(_stored_names(table.path)) - {*table.column_names}:
-        changes.append("a removed column of tokens")
-    if changes:
-        raise ConfigError(
-            f"the Dataset differs from its file {table.path}, by {changes[0]}. {_SAVE_IT}"
-        )
-    return str(table.path)
+    removed = {"input_ids", "tokens"}.intersection(_stored_names(table.path)) - {
+        *table.column_names
+    }
+    return not removed and all(name in _HARMLESS for name, *_ in table.replays)
 
 
 def _stored_names(path: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Turn text or conversations into shards of token ids, in parallel and resumably.
+"""Turn text, conversations or preference pairs into shards of token ids, in parallel and resumably.
 
 Run the same command again to go on after any interruption.
 """
@@ -10,8 +10,8 @@ from typing import Any
 from tokenlane._config.kinds import add_flags, given_flags
 from tokenlane._support.quoting import quoted
 from tokenlane.cli._output import say
-from tokenlane.pretokenize import Summary, tokenize
 from tokenlane.pretokenize._settings import TokenizeSpec
+from tokenlane.pretokenize._summary import Summary, counted, describe_skipped
 
 
 class _OneValue(argparse.Action):
@@ -37,37 +37,33 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from tokenlane.pretokenize._job import driver  # It brings in pyarrow.
+
     try:
-        summary = tokenize(**given_flags(args, TokenizeSpec))
+        summary = driver.run(TokenizeSpec(**given_flags(args, TokenizeSpec)))
     except KeyboardInterrupt:
         print(
             "tokenlane: interrupted. The work so far is saved: run the same command to go on.",
             file=sys.stderr,
         )
         return 130
-    for line in _describe(args.out, summary, chat=getattr(args, "chat", False)):
+    for line in _describe(args.out, summary):
         say(line)
     return 0
 
 
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def _describe(out: str, summary: Summary, *, chat: bool) -> list[str]:
+def _describe(out: str, summary: Summary) -> list[str]:
     if not summary.finished:
         return [
-            f"This part is done. {out} lacks {_counted(summary.shards_left, 'shard')} of other "
+            f"This part is done. {out} lacks {counted(summary.shards_left, 'shard')} of other "
             "parts, and the last of them to finish writes the index."
         ]
     lines = [
         f"{out} is {'already ' if summary.already_finished else ''}finished: "
-        f"{_counted(summary.tokens, 'token')} of {_counted(summary.documents, 'document')} "
-        f"in {_counted(summary.shards, 'shard')}."
+        f"{counted(summary.tokens, 'token')} of {counted(summary.documents, 'document')} "
+        f"in {counted(summary.shards, 'shard')}."
     ]
-    if summary.empty or summary.bad:
-        empty, bad = _counted(summary.empty, "empty text"), _counted(summary.bad, "bad record")
-        lines.append(f"Skipped {empty} and {bad}.")
-    if summary.eos is None and not chat:
+    lines += describe_skipped(summary)
+    if summary.eos is None:
         lines.append("No token ends the documents. If the model needs one, give the Loader eos=.")
     return lines

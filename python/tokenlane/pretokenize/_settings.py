@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from tokenlane._config import kinds
 from tokenlane._config.checks import check_bool, check_column
+from tokenlane._config.hf_dataset import HuggingFaceDataset, is_dataset
 from tokenlane._config.paths import PathName, Paths, check_path, check_paths, is_on_hub, is_remote
 from tokenlane._config.spec import Converted, Kind, Spec, order_settings, setting
 from tokenlane._storage.globs import matches
@@ -54,6 +55,14 @@ def _text(metavar: str, wanted: str) -> Kind:
     return Kind(check, {"metavar": metavar})
 
 
+def _check_source(_: str, source: Any) -> tuple[Any, ...]:
+    if is_dataset(source):
+        return (source,)
+    if isinstance(source, list | tuple) and any(map(is_dataset, source)):
+        return tuple(part for it in source for part in _check_source("", it))
+    return check_paths("the input", source)
+
+
 def _check_out(_: str, out: PathName) -> Path:
     path = check_path("the output", out)
     if "://" in path or path.startswith("s3:/"):  # pathlib drops the second slash.
@@ -94,10 +103,10 @@ _HUB_NAME = _text("NAME", "a name")
 class TokenizeSpec(Spec):
     """A setting that fixes the order is recorded with the shards, and a run cannot change it."""
 
-    source: Converted[Paths, tuple[str, ...]] = setting(
-        "Input", Kind(lambda _, it: check_paths("the input", it), None)
-    )
-    """Files, folders, globs, URLs or `hf://datasets/org/name`."""
+    source: Converted[
+        Paths | HuggingFaceDataset | Sequence[PathName | HuggingFaceDataset], tuple[Any, ...]
+    ] = setting("Input", Kind(_check_source, None))
+    """Files, folders, globs, URLs or `hf://datasets/org/name`. In Python, a `datasets.Dataset`."""
     out: Converted[PathName, Path] = setting("Output", Kind(_check_out, None))
     """A new or empty folder, or that of an unfinished run."""
     _: KW_ONLY
@@ -226,9 +235,9 @@ class TokenizeSpec(Spec):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not any(map(is_remote, self.source)):
+        if not any(map(is_remote, self.paths)):
             check_storage_options(self.storage_options)
-        if not any(map(is_on_hub, self.source)):
+        if not any(map(is_on_hub, self.paths)):
             for_hub = ["config", "split", "revision", "cache_dir"]
             self._refuse(for_hub, "{} applies only to hf://datasets/ inputs; leave it out.")
         if self.chat_template is not None:
@@ -264,6 +273,11 @@ class TokenizeSpec(Spec):
                 raise ConfigError(
                     f"--keep names {quoted(name)}; give each column once, and not {taken}."
                 )
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        """The inputs that are no `datasets.Dataset`."""
+        return tuple(it for it in self.source if isinstance(it, str))
 
     @property
     def column(self) -> str:

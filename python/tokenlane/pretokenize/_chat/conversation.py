@@ -44,8 +44,7 @@ def read_conversation(record: Record) -> list[Conversation]:
     elif names := exchange_in(record):
         context = _question(record, names[0])
         turns = _turns(record, names[1], "assistant")
-        thought = first_of(record, layouts.REASONING)
-        if turns and isinstance(thought, str) and thought.lower() not in _EFFORTS:
+        if turns and (thought := _reasoning(record)):
             turns[-1].setdefault("reasoning_content", thought)
         if names[0] != "prompt":  # The answers of a history are targets too.
             context, turns = [], context + turns
@@ -58,6 +57,13 @@ def read_conversation(record: Record) -> list[Conversation]:
         if not any(it["content"] for it in messages if it["role"] != "assistant"):
             raise BadRecordError(_NO_PROMPT)
     return conversations
+
+
+def read_as_before(record: Record) -> list[Conversation]:
+    """For a run that began before version 4: it read fewer fields, and wrapped no tool."""
+    known = {name: it for name, it in record.items() if name not in ("context", *layouts.REASONING)}
+    tools = [parsed(it, "a tool", dict) for it in _tools(record)]
+    return [it._replace(tools=tools or None) for it in read_conversation(known)]
 
 
 def read_pair(record: Record) -> list[Conversation]:
@@ -115,16 +121,18 @@ def needs_template(record: Record, *, is_pair: bool) -> bool:
         return True
     if is_pair:
         return "prompt" not in filled and not filled.isdisjoint(layouts.QUESTIONS)
-    return not own <= record.keys()
+    return not own <= record.keys() or bool(_reasoning(record))
 
 
 def unread_in(record: Record, messages: list[Message]) -> Iterator[str]:
     """The faults of fields that would change a record's meaning, and are not in its messages."""
     is_whole = "prompt" in record or first_of(record, layouts.MESSAGES)
-    for name in layouts.CONTEXT if is_whole else (*layouts.CONTEXT, *layouts.QUESTIONS):
+    names = [*layouts.CONTEXT, *(() if is_whole else layouts.QUESTIONS + layouts.ONLY_CHECKED)]
+    is_unanswered = first_of(record, layouts.MESSAGES) and messages[-1]["role"] == "user"
+    for name in [*names, *(layouts.ANSWERS if is_unanswered else ())]:
         if value := record.get(name):
             said = [part for it in messages for part in _strings(it["content"])]
-            value = parsed(value, name, list) if spells_messages(value) else value
+            value = parsed(value, name, (list, dict)) if spells_messages(value) else value
             if not all(any(part.strip() in it for it in said) for part in _strings(value)):
                 yield f'its "{name}" is in no message, and would be left out; put it into one'
     # Beside a completion it is KTO's verdict. Elsewhere 0 may be the number of a class.
@@ -151,10 +159,18 @@ def _conversation(record: Record, context: list[Message], turns: list[Message]) 
             context = [{"role": "system", "content": system}, *context]
         elif texts_of(first) != [system]:
             raise BadRecordError('"system" and its first message are two system turns; keep one')
-    listed = _listed(record, _filled(record, layouts.TOOLS) or "tools")
-    tools = [wrapped(tool, "a tool") for tool in listed]
+    tools = [wrapped(tool, "a tool") for tool in _tools(record)]
     options = parsed(record.get("chat_template_kwargs") or {}, '"chat_template_kwargs"', dict)
     return Conversation(context + turns, len(context), tools or None, options)
+
+
+def _tools(record: Record) -> Any:
+    return _listed(record, _filled(record, layouts.TOOLS) or "tools")
+
+
+def _reasoning(record: Record) -> str:
+    thought = first_of(record, layouts.REASONING)
+    return thought if isinstance(thought, str) and thought.lower() not in _EFFORTS else ""
 
 
 def _pair_in(record: Record) -> tuple[str, str] | None:

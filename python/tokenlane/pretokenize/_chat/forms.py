@@ -7,7 +7,7 @@ from collections import deque
 from typing import Any, NamedTuple
 
 from tokenlane.pretokenize._chat.conversation import Conversation
-from tokenlane.pretokenize._chat.messages import Message, first_of, parsed, texts_of
+from tokenlane.pretokenize._chat.messages import Message, as_part, first_of, parsed, texts_of
 from tokenlane.pretokenize._read.layouts import REASONING
 
 INLINE, IN_A_PART = "<think>", "part"
@@ -83,7 +83,7 @@ def in_form(conversation: Conversation, form: Form) -> Conversation:
         if "tool_calls" in message and not message["content"]:
             message["content"] = form.no_text
         elif form.parts and isinstance(message["content"], str):
-            message["content"] = [{"type": "text", "text": message["content"]}]
+            message["content"] = [as_part(message["content"])]
     if tools and form.bare_tools:
         tools = [it["function"] for it in tools]
     return conversation._replace(messages=messages, tools=tools)
@@ -100,7 +100,7 @@ def _place_reasoning(message: Message, place: str) -> None:
     if place == INLINE:
         message["content"] = f"<think>\n{thought}\n</think>\n\n{text}"
     elif place == IN_A_PART:
-        parts = [{"type": "thinking", "thinking": thought}, {"type": "text", "text": text}]
+        parts = [{"type": "thinking", "thinking": thought}, as_part(text)]
         message["content"] = parts if text else parts[:1]
     else:
         message[place], message["content"] = thought, text

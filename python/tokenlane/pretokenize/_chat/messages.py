@@ -143,7 +143,7 @@ def _with_parts_read(message: Message, what: str) -> Iterator[Message]:
             has_results = True
             yield {"role": "tool", "content": text or "", "tool_call_id": part.get("tool_use_id")}
         elif kind in _TEXT_PARTS and (isinstance(text, str) or "" in part.values()):
-            texts.append({"type": "text", "text": text or ""})
+            texts.append(as_part(text or ""))
         else:
             raise BadRecordError(f"a part of {what} is {shown(given)}, not text")
     if texts or not has_results:
@@ -179,6 +179,10 @@ def is_target(message: Message, flags: Iterable[str] = LOSS_FLAGS) -> bool:
                 f'an answer has the "{name}" {shown(message[name])}; only 0 and 1 are read'
             )
     return all(value != LOSS_FLAGS[name] for name, value in values.items())
+
+
+def as_part(text: str) -> dict[str, str]:
+    return {"type": "text", "text": text}
 
 
 def texts_of(message: Message) -> list[str]:

@@ -6,6 +6,7 @@ stripped. A turn then runs from its header, the first after the message before i
 end-of-turn token after its own mark. So nothing that a message spells can pass for either.
 """
 
+import contextlib
 import json
 import re
 from collections.abc import Iterator
@@ -39,7 +40,7 @@ class Rendering:
         self.text = template.render(messages, tools)
         marked = [_marked(message, _MARK.format(number)) for number, message in enumerate(messages)]
         numbered = enumerate(tools or (), len(messages))
-        marked_tools = [_marked_tool(tool, _MARK.format(number)) for number, tool in numbered]
+        marked_tools = [_with_marked_name(tool, _MARK.format(number)) for number, tool in numbered]
         parts = _MARKS.split(template.render(marked, marked_tools or None))
         self._is_exact = "".join(parts[::2]) == self.text
         self._marks: list[_Mark] = []
@@ -51,6 +52,11 @@ class Rendering:
         self._places = {it.message: place for place, it in reversed([*enumerate(self._marks)])}
 
         self.losses = list(_left_out(messages, self.text))
+        if "None" in self.text and any(it["content"] is None for it in messages):
+            filled = [it | {"content": "x"} if it["content"] is None else it for it in messages]
+            with contextlib.suppress(BadRecordError):
+                if template.render(filled, tools).count("None") < self.text.count("None"):
+                    self.losses.append(GARBLES)
         if not shown.issuperset(range(len(messages), len(messages) + len(marked_tools))):
             self.losses.append("leaves out the tools")
         for number, message in enumerate(messages):
@@ -117,7 +123,7 @@ def _unproved(cause: str) -> BadRecordError:
 def _marked(message: Message, mark: str) -> Message:
     """With the mark on its last call's name, or else on its text. Itself if it has neither."""
     if calls := message.get("tool_calls"):
-        return message | {"tool_calls": [*calls[:-1], _with_mark_on("name", calls[-1], mark)]}
+        return message | {"tool_calls": [*calls[:-1], _with_marked_name(calls[-1], mark)]}
     content = message["content"]
     if isinstance(content, str) and (content.strip() or message["role"] == "assistant"):
         return message | {"content": _ending_in(mark, content)}
@@ -127,13 +133,8 @@ def _marked(message: Message, mark: str) -> Message:
     return message
 
 
-def _marked_tool(tool: dict[str, Any], mark: str) -> dict[str, Any]:
-    has_words = isinstance(words := function_of(tool).get("description"), str) and words.strip()
-    return _with_mark_on("description" if has_words else "name", tool, mark)
-
-
-def _with_mark_on(field: str, call: dict[str, Any], mark: str) -> dict[str, Any]:
-    function = function_of(call) | {field: _ending_in(mark, function_of(call)[field])}
+def _with_marked_name(call: dict[str, Any], mark: str) -> dict[str, Any]:
+    function = function_of(call) | {"name": function_of(call)["name"] + mark}
     return call | {"function": function} if "function" in call else function
 
 
@@ -152,9 +153,10 @@ def _start(
 ) -> int:
     number, stop = marks[own]
     after_tool = number and messages[number - 1]["role"] in ("tool", "ipython")
-    header, prompt = template.opening_after_tool if after_tool else template.opening
+    header, prompt, bare = template.opening_after_tool if after_tool else template.opening
     before = marks[own - 1] if own else _Mark(-1, 0)
-    start = text.find(header, before.at, stop)
+    if (start := text.find(header, before.at, stop)) < 0:
+        start = text.find(header := bare, before.at, stop)
     # Unless a mark ends the message before, the search has passed over some of that one's text.
     passed_over = before.message != number - 1 or (number and "tool_calls" in messages[number - 1])
     if start < 0 or (passed_over and text.count(header, before.at, stop) > 1):

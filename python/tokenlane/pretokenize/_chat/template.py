@@ -18,13 +18,15 @@ import jinja2.parser
 import jinja2.sandbox
 
 from tokenlane.errors import ConfigError
-from tokenlane.pretokenize._chat.messages import Message
+from tokenlane.pretokenize._chat.messages import Message, as_part
 from tokenlane.pretokenize._chat.model import ChatModel
+from tokenlane.pretokenize._read.layouts import REASONING
 from tokenlane.pretokenize._read.records import BadRecordError
 
 _ASKED, _ANSWER, _AGAIN, _NAME, _RESULT = "qqaskedqq", "qqanswerqq", "qqagainqq", "qqfqq", "qqrqq"
 _USER = {"role": "user", "content": _ASKED}
 _ASSISTANT = {"role": "assistant", "content": _ANSWER}
+_REASONED = _ASSISTANT | dict.fromkeys(REASONING, "qqthoughtqq")
 _FOLLOW_UP = {"role": "user", "content": _AGAIN}
 _TOOL = {"role": "tool", "tool_call_id": "call00001", "name": _NAME, "content": _RESULT}
 
@@ -35,10 +37,12 @@ class Opening(NamedTuple):
     Attributes:
         header: What every turn has, such as "<|im_start|>assistant\\n".
         prompt: What the model is given. It may go on with "<think>", which earlier turns lack.
+        bare: What is left of the header in a turn with reasoning, if that says there is none.
     """
 
     header: str
     prompt: str
+    bare: str
 
 
 class Template:
@@ -71,6 +75,15 @@ class Template:
             raise BadRecordError(f"the chat template refuses it ({error})") from None
 
     @functools.cached_property
+    def wants_parts(self) -> bool:
+        """Whether it reads content only as a list of parts, as some for images do."""
+        with contextlib.suppress(BadRecordError):
+            return _ANSWER not in self.render([_USER, _ASSISTANT])
+        with contextlib.suppress(BadRecordError):
+            return bool(self.render([_USER | {"content": [as_part(_ASKED)]}]))
+        return False
+
+    @functools.cached_property
     def opening(self) -> Opening:
         return self._opening_after([_USER], _ASKED)
 
@@ -95,11 +108,15 @@ class Template:
         closing = len(_common(prompt, self._after(last, messages)))
         lead = self._after(last, [*messages, _ASSISTANT, _FOLLOW_UP, _ASSISTANT], until=_ANSWER)
         if header := "".join(_common(prompt[closing:], lead[closing:])).lstrip():
-            return Opening(header, "".join(prompt[closing:]).lstrip())
+            bare = header
+            with contextlib.suppress(BadRecordError):
+                reasoned = self._after(last, [*messages, _REASONED], until=_ANSWER)
+                bare = "".join(_common(prompt[closing:], reasoned[closing:])).lstrip()
+            return Opening(header, "".join(prompt[closing:]).lstrip(), min(bare or header, header))
         # There is no generation prompt. What stands before its last tag may vary with the record.
         tag = max((at for at, piece in enumerate(lead) if len(piece) > 1), default=0)
         if header := "".join(lead[tag:]).lstrip().rstrip(" "):
-            return Opening(header, header)
+            return Opening(header, header, header)
         raise BadRecordError("the chat template puts nothing before the assistant's turns")
 
     @functools.cached_property
@@ -135,6 +152,8 @@ class Template:
         self, word: str, messages: list[Message], *, until: str = "", prompt: bool = False
     ) -> list[str]:
         """The pieces of the rendered messages from `word` to `until`, or to the end."""
+        if self.wants_parts:
+            messages = [it | {"content": [as_part(it["content"] or "")]} for it in messages]
         _, found, rest = self.render(messages, prompt=prompt).partition(word)
         if not found or until not in rest:
             raise BadRecordError("the chat template leaves out messages of a trial conversation")

@@ -160,13 +160,12 @@ class Writer:
         thought, result = {"reasoning_content": _THOUGHT}, {"role": "tool", "content": "qqrqq"}
         tools = [{"type": "function", "function": _TOOL}]
         trials: list[tuple[list[Any], Any, list[dict[str, Any]]]] = [
-            ([_ANSWER], None, [{"parts": it} for it in (False, True)]),
             ([_ANSWER], tools, [{"bare_tools": it} for it in (False, True)]),
             ([_CALL, result, _ANSWER], None, calls),
             ([_CALL | thought], None, [{"reasoning": it} for it in places]),
             ([_ANSWER | thought], None, [{"reasoning": it} for it in places]),
         ]
-        form = Form()
+        form = Form(parts=self._template.wants_parts)
         for turns, offered, choices in trials:
             trial = Conversation([_ASKED, *turns], 0, offered, {})
             forms = (form._replace(**it) for it in choices)

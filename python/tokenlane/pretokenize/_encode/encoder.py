@@ -37,11 +37,7 @@ _TOKENIZER_WANTED = "Give --tokenizer a tokenizer.json, its folder or a Hub name
 _Ends = tuple[list[int], list[int]]  # The ids before a text, and those after it.
 
 _ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
-_NAMES_THE_EOS = [
-    ("tokenizer_config.json", "eos_token"),
-    ("special_tokens_map.json", "eos_token"),
-    ("config.json", "eos_token_id"),
-]
+_NAMES_THE_EOS = [("tokenizer_config.json", "eos_token"), ("config.json", "eos_token_id")]
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 

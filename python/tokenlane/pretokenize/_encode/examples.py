@@ -10,6 +10,7 @@ import numpy as np
 from tokenlane._config.targets import IGNORED_LABEL
 from tokenlane.pretokenize._chat.conversation import (
     Record,
+    read_as_before,
     read_conversation,
     read_pair,
     read_texts,
@@ -23,6 +24,7 @@ from tokenlane.pretokenize._encode.texts import encode_texts
 from tokenlane.pretokenize._encode.words import Words
 from tokenlane.pretokenize._read.json import refuse_lone_surrogates
 from tokenlane.pretokenize._read.records import BadRecordError, Records
+from tokenlane.pretokenize._settings import RULES
 
 Example = list[Integers]  # The values of each column. Empty if the record is empty or bad.
 _MOST_WRITERS = 64
@@ -122,7 +124,8 @@ class _Chats:
     def encode(self, fields: str) -> Example:
         spec, is_pair = self._encoder.spec, self._encoder.spec.kind == "pairs"
         record: Record = json.loads(fields)
-        if not (conversations := (read_pair if is_pair else read_conversation)(record)):
+        read = read_conversation if self._encoder.rules == RULES else read_as_before
+        if not (conversations := (read_pair if is_pair else read)(record)):
             return []
         messages, _, tools, options = conversations[0]
         name = "tool_use" if tools and "tool_use" in self._model.templates else "default"

@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import errno
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -23,6 +24,7 @@ from tokenlane.pretokenize._read.inputs import list_inputs
 from tokenlane.pretokenize._settings import RULES, TokenizeSpec
 from tokenlane.pretokenize._summary import Summary
 
+_MOST_REASONS = 20
 _LARGE_INPUT = 10**9  # Bytes of text: some minutes of a core with the slow engine.
 
 
@@ -39,19 +41,19 @@ def run(spec: TokenizeSpec) -> Summary:
         date=begun.get("chat", {}).get("date") or datetime.date.today().isoformat(),
         rules=begun.get("version", RULES),
     )
-    manifest, files = make_manifest(inputs, encoder), list_files(inputs)
+    manifest = make_manifest(inputs, encoder)
     with _writing(spec.out), one_thread():
         # Each turn looks afresh, as other runs may begin or finish the folder at any moment.
-        while not (index := folder.read_index(manifest)):
+        while not (index := folder.read_index(manifest, inputs)):
             folder.refuse_other_data()
-            if plan := folder.read_plan(manifest, files):
+            if plan := folder.read_plan(manifest, inputs):
                 if folder.is_finished():  # Just now, and the plan is a latecomer's.
                     continue
                 job = Job(inputs, spec, encoder, plan, folder)
                 return _conclude(job, manifest, _make_shards(job, share))
-            folder.offer_plan(manifest, files, make_plan(inputs, encoder))
+            folder.offer_plan(manifest, list_files(inputs), make_plan(inputs, encoder))
         folder.drop_work()
-    return _summarize(index, already_finished=True)
+    return _summarize(spec.out, index, already_finished=True)
 
 
 def _as_begun(spec: TokenizeSpec, begun: Json) -> TokenizeSpec:
@@ -125,22 +127,24 @@ def _conclude(job: Job, manifest: Json, new_tokens: int) -> Summary:
     """Write the index if every shard is complete, whoever made it."""
     folder = job.folder
     receipts = list(filter(None, map(folder.read_receipt, range(job.plan.shards))))
-    index = folder.read_index(manifest)
+    index = folder.read_index(manifest, job.inputs)
     if index is None:
         index = _make_index(manifest, receipts)
         if left := job.plan.shards - len(receipts):
-            return _summarize(index, new_tokens=new_tokens, shards_left=left)
+            return _summarize(folder.path, index, new_tokens=new_tokens, shards_left=left)
         if not index["documents"]:
             folder.drop_work()
-            raise _no_text(job, **index["skipped"])
-        folder.write_index(index)
+            raise _no_text(job, [*index["reasons"]], **index["skipped"])
+        folder.write_index(index, job.plan.shards)
     folder.drop_work()
-    return _summarize(index, new_tokens=new_tokens)
+    return _summarize(folder.path, index, new_tokens=new_tokens)
 
 
-def _no_text(job: Job, empty: int, bad: int) -> DataError:
+def _no_text(job: Job, reasons: list[str], empty: int, bad: int) -> DataError:
     if bad:
-        cause = f"{empty:,} records are empty and {bad:,} are bad. Drop --skip-bad to see why"
+        cause = f"{empty:,} records are empty and {bad:,} are bad"
+        cause += f", most often as {reasons[0]}" if reasons else ""
+        cause += ". Drop --skip-bad to see where"
     elif empty:
         cause = f"all {empty:,} records are empty. Check --text-column"
     else:
@@ -150,16 +154,27 @@ def _no_text(job: Job, empty: int, bad: int) -> DataError:
 
 def _make_index(manifest: Json, receipts: list[Json]) -> Json:
     shards = [receipt["shard"] for receipt in receipts if "shard" in receipt]
+    reasons = Counter[str]()
+    for receipt in receipts:
+        reasons.update(receipt.get("reasons", {}))
+    checksums = [receipt.get("checksum") for receipt in receipts]  # Earlier releases made none.
     return manifest | {
+        **({} if None in checksums else {"checksum": f"{sum(filter(None, checksums)):x}"}),
         "documents": sum(shard["documents"] for shard in shards),
         "tokens": sum(shard["tokens"] for shard in shards),
         "skipped": {why: sum(receipt[why] for receipt in receipts) for why in ("empty", "bad")},
+        "reasons": dict(reasons.most_common(_MOST_REASONS)),
         "shards": shards,
     }
 
 
 def _summarize(
-    index: Json, *, new_tokens: int = 0, shards_left: int = 0, already_finished: bool = False
+    out: Path,
+    index: Json,
+    *,
+    new_tokens: int = 0,
+    shards_left: int = 0,
+    already_finished: bool = False,
 ) -> Summary:
     return Summary(
         finished=not shards_left,
@@ -172,6 +187,8 @@ def _summarize(
         empty=index["skipped"]["empty"],
         bad=index["skipped"]["bad"],
         eos=index["eos"],
+        reasons=index.get("reasons", {}),
+        out=out,
     )
 
 

@@ -16,6 +16,7 @@ import re
 import shutil
 import uuid
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,8 +26,10 @@ from tokenlane._support.atomic import written_whole
 from tokenlane.errors import ConfigError, DataError
 from tokenlane.pretokenize._encode.encoder import Encoder, library_version
 from tokenlane.pretokenize._job.plan import InputOffset, Plan
+from tokenlane.pretokenize._read.files import HubFile
 from tokenlane.pretokenize._read.inputs import Input
 from tokenlane.pretokenize._settings import RULES, UNRECORDED, option
+from tokenlane.pretokenize._summary import BAD_RECORDS
 
 _UNFINISHED = "_unfinished"
 _DISCARDED = ".discarded-"
@@ -49,6 +52,7 @@ class Save(NamedTuple):
     stop: InputOffset
     empty: int
     bad: int
+    rejected: Sequence[Json] = ()  # Each bad record's place and reason. Earlier saves have none.
 
 
 class Folder:
@@ -57,6 +61,7 @@ class Folder:
         self._work = path / _UNFINISHED
         self._index = path / "index.json"
         self._plan = self._work / "plan.json"
+        self._stamps: dict[int, str] = {}  # For the shards whose input is not that of the plan.
 
     def refuse_other_data(self) -> None:
         if self.path.exists() and not self.path.is_dir():
@@ -64,7 +69,9 @@ class Folder:
         names = sorted(os.listdir(self.path)) if self.path.exists() else []
         begun = self._plan.exists() or self._index.exists()
         for name in names:
-            ours = name == _UNFINISHED or (begun and _SHARD_FILE.fullmatch(name))
+            ours = name == _UNFINISHED or (
+                begun and (_SHARD_FILE.fullmatch(name) or name == BAD_RECORDS)
+            )
             if not (ours or name.startswith(".") or name in ("lost+found", self._index.name)):
                 raise ConfigError(
                     f"the output {self.path} holds other data, such as {name}. "
@@ -75,11 +82,13 @@ class Folder:
         """What the run in this folder was asked to make, whether it is finished or not."""
         return self._read(self._plan) or self._read(self._index)
 
-    def read_index(self, manifest: Json) -> Json | None:
+    def read_index(self, manifest: Json, inputs: list[Input]) -> Json | None:
         """The index if the folder is finished. It must be of this manifest, with all its shards."""
         index = self._read(self._index)
         if index is None:
             return None
+        if _has_same_bytes(index, manifest, inputs):
+            manifest = manifest | {"input": index["input"]}
         self._refuse_another_run(self._index, index, manifest)
         for shard in index["shards"]:
             if not self._is_there(shard):
@@ -89,15 +98,35 @@ class Folder:
                 )
         return index
 
-    def read_plan(self, manifest: Json, files: list[list[object]]) -> Plan | None:
-        """The plan of an unfinished run, which must be of this manifest."""
+    def read_plan(self, manifest: Json, inputs: list[Input]) -> Plan | None:
+        """The plan of an unfinished run, which must be of this manifest, but for mended files."""
         saved = self._read(self._plan)
         if saved is None:
             return None
-        change = _first_file_change(saved.get("files", []), files)
+        then, now = saved.get("files", []), list_files(inputs)
+        if not (change := _first_file_change(then, inputs)):
+            manifest = manifest | {"input": saved["input"]}
         self._refuse_another_run(self._plan, saved, manifest, change)
         kept = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(saved["plan"]["kept"])))
-        return Plan(**saved["plan"] | {"kept": kept})
+        plan = Plan(**saved["plan"] | {"kept": kept})
+        if modified := {number for number, file in enumerate(now) if file != then[number]}:
+            self._stamp(plan, inputs, modified)
+        return plan
+
+    def _stamp(self, plan: Plan, inputs: list[Input], modified: set[int]) -> None:
+        """The work on modified files gets new names, so that it is done again and none is deleted.
+
+        Only a file whose shards are all complete can be shown to have the same bytes.
+        """
+        files = {it: modified & plan.shares_of(it).keys() for it in range(plan.shards)}
+        doubted: set[int] = set()
+        for shard in filter(files.__getitem__, files):
+            recorded = self._receipt(shard).get("checksum")
+            if recorded is None or recorded != plan.checksum_of(shard, inputs):
+                doubted |= files[shard]
+        for shard, own in files.items():
+            if stale := list_files([inputs[it] for it in sorted(own & doubted)]):
+                self._stamps[shard] = f"-{_digest(stale)[:16]}"
 
     def offer_plan(self, manifest: Json, files: list[list[object]], plan: Plan) -> None:
         """Begin a run. Of several that begin at once, the first one's plan stays."""
@@ -143,13 +172,13 @@ class Folder:
 
     def saves(self, shard: int) -> Path:
         """The folder for a shard's work in progress."""
-        return self._work / str(shard)
+        return self._work / f"{shard}{self._stamps.get(shard, '')}"
 
     def _save_path(self, shard: int, start: InputOffset) -> Path:
         return self.saves(shard) / f"{start.file}-{start.position}.save"
 
     def write_save(self, shard: int, start: InputOffset, save: Save) -> None:
-        notes = {"save": json.dumps([save.stop, save.empty, save.bad])}
+        notes = {"save": json.dumps(save[1:])}
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, save.documents.schema.with_metadata(notes)) as writer:
             writer.write_table(save.documents)
@@ -168,21 +197,29 @@ class Folder:
         if not stream or zlib.crc32(stream) != int.from_bytes(checksum):
             return None
         table = pa.ipc.open_stream(pa.py_buffer(stream)).read_all()
-        stop, empty, bad = json.loads(table.schema.metadata[b"save"])
-        return Save(table.replace_schema_metadata(), InputOffset(*stop), empty, bad)
+        stop, *skipped = json.loads(table.schema.metadata[b"save"])
+        return Save(table.replace_schema_metadata(), InputOffset(*stop), *skipped)
 
-    def write_receipt(self, shard: int, receipt: Json) -> None:
+    def write_receipt(self, shard: int, receipt: Json, rejected: list[Json]) -> None:
         """Record that a shard is in place, and drop the work that it was made from."""
-        self._write(self._work / f"{shard}.json", receipt)
+        listed = self.saves(shard).with_suffix(".bad")
+        if rejected or listed.exists():
+            with written_whole(listed, self._work) as file:
+                file.writelines(map(_encoded, rejected))
+        self._write(self.saves(shard).with_suffix(".json"), receipt)
         shutil.rmtree(self.saves(shard), ignore_errors=True)
 
     def read_receipt(self, shard: int) -> Json | None:
         """None unless the shard is complete. A range with no document has no "shard" entry."""
+        receipt = self._receipt(shard)
+        is_whole = "shard" not in receipt or self._is_there(receipt["shard"])
+        return receipt if receipt and is_whole else None
+
+    def _receipt(self, shard: int) -> Json:
         try:
-            receipt: Json = json.loads((self._work / f"{shard}.json").read_bytes())
+            return dict(json.loads(self.saves(shard).with_suffix(".json").read_bytes()))
         except (FileNotFoundError, ValueError):
-            return None
-        return receipt if "shard" not in receipt or self._is_there(receipt["shard"]) else None
+            return {}
 
     def _is_there(self, shard: Json) -> bool:
         sizes = {shard["file"]: shard["bytes"]}
@@ -196,15 +233,20 @@ class Folder:
     def is_finished(self) -> bool:
         return self._index.exists()
 
-    def write_index(self, index: Json) -> None:
+    def write_index(self, index: Json, shards: int) -> None:
+        """After the list of bad records, if there are any."""
+        lists = [self.saves(shard).with_suffix(".bad") for shard in range(shards)]
+        # Another run that has just finished takes the work away.
+        with contextlib.suppress(FileNotFoundError):
+            if lists := [*filter(Path.exists, lists)]:
+                with written_whole(self.path / BAD_RECORDS, self._work) as file:
+                    file.writelines(map(Path.read_bytes, lists))
         self._write(self._index, index, first_wins=True)
 
     def _write(self, path: Path, value: Json, *, first_wins: bool = False) -> None:
-        text = json.dumps(value, indent=1, ensure_ascii=False) + "\n"
         try:
             with written_whole(path, self._work, first_wins=first_wins) as file:
-                # A file name that is not UTF-8 holds surrogates, which become JSON's escapes.
-                file.write(text.encode(errors="backslashreplace"))
+                file.write(_encoded(value, indent=1))
         except FileNotFoundError:
             if not self.is_finished():  # Otherwise another run was first, and has tidied up.
                 raise
@@ -216,6 +258,25 @@ class Folder:
                 self._work.rename(self.path / f"{_DISCARDED}{uuid.uuid4().hex}")
         for discarded in self.path.glob(f"{_DISCARDED}*"):
             shutil.rmtree(discarded, ignore_errors=True)
+
+
+def _encoded(value: Json, indent: int | None = None) -> bytes:
+    """A file name that is not UTF-8 holds surrogates, which become JSON's escapes."""
+    text = json.dumps(value, indent=indent, ensure_ascii=False) + "\n"
+    return text.encode(errors="backslashreplace")
+
+
+def _digest(files: list[list[Any]]) -> str:
+    return hashlib.sha256(json.dumps(files).encode()).hexdigest()
+
+
+def _has_same_bytes(index: Json, manifest: Json, inputs: list[Input]) -> bool:
+    """Whether the input of a finished run was only written again, or copied."""
+    then, now = index.get("input", {}), manifest["input"]
+    if then.get("fingerprint") == now["fingerprint"] or then.get("bytes") != now["bytes"]:
+        return False
+    checksums = (it.file.checksum(number) for number, it in enumerate(inputs))
+    return "checksum" in index and index["checksum"] == f"{sum(checksums):x}"
 
 
 def list_files(inputs: list[Input]) -> list[list[Any]]:
@@ -248,7 +309,7 @@ def make_manifest(inputs: list[Input], encoder: Encoder) -> Json:
             "first_file": inputs[0].file.path,
             "files": len(inputs),
             "bytes": sum(source.file.size for source in inputs),
-            "fingerprint": hashlib.sha256(json.dumps(list_files(inputs)).encode()).hexdigest(),
+            "fingerprint": _digest(list_files(inputs)),
         },
     }
 
@@ -306,10 +367,17 @@ def _choices(manifest: Json) -> Json:
     }
 
 
-def _first_file_change(saved: list[list[Any]], asked: list[list[Any]]) -> str:
-    before, after = ({name: rest for name, *rest in files} for files in (saved, asked))
-    for name in before | after:
-        if before.get(name) != after.get(name):
-            change = "added" if name not in before else "modified" if name in after else "removed"
-            return f"the input {name} was {change}"
-    return "the inputs or their order changed"
+def _first_file_change(saved: list[list[Any]], inputs: list[Input]) -> str | None:
+    """None if the files are the same ones, though some may be mended."""
+    asked = list_files(inputs)
+    before, after = ({name for name, *_ in files} for files in (saved, asked))
+    for name in sorted(before ^ after):
+        return f"the input {name} was {'added' if name in after else 'removed'}"
+    if [it[:2] for it in saved] != [it[:2] for it in asked]:
+        return "the inputs or their order changed"
+    for (name, _, size, version), (file, _) in zip(saved, inputs, strict=True):
+        if size and not file.size:
+            return f"the input {name} is now empty"
+        if isinstance(file, HubFile) and file.version != version:  # By its publisher.
+            return f"the input {name} was modified, so give the earlier --revision"
+    return None

@@ -64,6 +64,24 @@ class Plan:
         file = bisect.bisect_right(self._starts, offset) - 1
         return InputOffset(file, offset - self._starts[file])
 
+    def shares_of(self, shard: int) -> dict[int, tuple[int, int, int]]:
+        """By each file's number, where a shard starts and stops in it, and the file's size."""
+        chunks = self.chunks_of(shard)
+        start, stop = self.start_of(chunks.start), self.start_of(chunks.stop)
+        return {
+            file: (
+                start.position if file == start.file else 0,
+                stop.position if file == stop.file else self.sizes[file],
+                self.sizes[file],
+            )
+            for file in range(start.file, stop.file + bool(stop.position))
+        }
+
+    def checksum_of(self, shard: int, inputs: list[Input]) -> int:
+        """Of a shard's share of the stored bytes. Those of all add up to that of the input."""
+        shares = self.shares_of(shard).items()
+        return sum(inputs[number].file.checksum(number, *share) for number, share in shares)
+
 
 class _Sample(NamedTuple):
     records: Records

@@ -25,7 +25,7 @@ from tokenlane.pretokenize._encode.encoder import Encoder, one_thread
 from tokenlane.pretokenize._job.folder import Folder, Json, Save
 from tokenlane.pretokenize._job.plan import CHUNK_BYTES, InputOffset, Plan
 from tokenlane.pretokenize._read.inputs import Input, must_be_scanned, open_reader, reading
-from tokenlane.pretokenize._read.records import Reader
+from tokenlane.pretokenize._read.records import Reader, kind_of_fault
 from tokenlane.pretokenize._settings import TokenizeSpec
 from tokenlane.pretokenize._write.shards import shuffled, write_shard
 
@@ -92,7 +92,8 @@ class Worker:
         job = self._job
         tables = []
         room = 2 * CHUNK_BYTES
-        empty = bad = 0
+        empty = 0
+        rejected: list[Json] = []
         while start < end and room > 0:
             stop = min(end, InputOffset(start.file, start.position + room))
             with reading(source := job.inputs[start.file]):
@@ -106,28 +107,40 @@ class Worker:
                 count = len(records.texts) + len(records.bad)
                 tables.append(encode_records(records, job.encoder, job.plan.kept))
                 records.refuse_bad()
+                rejected += records.rejected()
             empty += count - len(records.bad) - len(tables[-1])
-            bad += len(records.bad)
             room -= max(0, self._reader.position - start.position)
             start = min(end, InputOffset(start.file + 1, 0)) if self._reader.ended else stop
-        return Save(pa.concat_tables(tables), start, empty, bad)
+        return Save(pa.concat_tables(tables), start, empty, len(rejected), rejected)
 
     def _write(self, task: Task) -> None:
         job, spec, shard = self._job, self._job.spec, task.shard
         receipt: Json = {"empty": 0, "bad": 0}
-        tables = self._saved_documents(task, receipt)
+        rejected: list[Json] = []
+        tables, stem = (
+            self._saved_documents(task, receipt, rejected),
+            job.folder.stem(shard, job.plan.shards),
+        )
         if (first := next(tables, None)) is not None:
             tables = shuffled(chain([first], tables), spec.shuffle_buffer, spec.seed, shard)
-            stem, scratch = job.folder.stem(shard, job.plan.shards), job.folder.saves(shard)
+            scratch = job.folder.saves(shard)
             receipt["shard"] = write_shard(tables, spec.format, job.encoder.eos, stem, scratch)
-        job.folder.write_receipt(shard, receipt)
+        else:  # Before its input was mended, it may have had documents.
+            for stale in stem.parent.glob(f"{stem.name}.*"):
+                stale.unlink(missing_ok=True)
+        receipt["checksum"] = job.plan.checksum_of(shard, job.inputs)
+        receipt["reasons"] = Counter(kind_of_fault(it["reason"]) for it in rejected)
+        job.folder.write_receipt(shard, receipt, rejected)
 
-    def _saved_documents(self, task: Task, skipped: Json) -> Iterator[pa.Table]:
-        """A shard's documents in the input's order. Counts the other records in `skipped`."""
+    def _saved_documents(
+        self, task: Task, skipped: Json, rejected: list[Json]
+    ) -> Iterator[pa.Table]:
+        """A shard's documents in the input's order. Notes the records that are skipped."""
         for chunk in self._job.plan.chunks_of(task.shard):
             for save in self._saves(task, chunk):
                 skipped["empty"] += save.empty
                 skipped["bad"] += save.bad
+                rejected += save.rejected
                 if len(save.documents):
                     yield save.documents
 

@@ -1,6 +1,7 @@
 """Input files, on a disk or in any store, and datasets and tokenizers on the Hugging Face Hub."""
 
 import contextlib
+import hashlib
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -25,10 +26,12 @@ from tokenlane.pretokenize._settings import TokenizeSpec
 T = TypeVar("T")
 
 READ_BYTES = 4 << 20  # At a time. In a remote store each read is a request.
+_BLOCK_BYTES = 1 << 20
 LFS_POINTER = {
     b"version https://git-lfs": "is a Git LFS pointer, not the file itself. Run `git lfs pull`"
 }
 _NOT_DATA = {"README.md", "config.json", "dataset_info.json", "dataset_infos.json"}
+_NOTHING = contextlib.nullcontext()
 
 
 def look_up(table: Mapping[bytes, T], head: bytes) -> T | None:
@@ -73,6 +76,18 @@ class File:
         """Raise StorageError if what was read so far may not be of the listed version."""
         if not is_remote(self.path):  # There, each read is pinned to the version.
             self._as_listed()
+
+    def checksum(self, key: int, start: int = 0, stop: int = 1, whole: int = 1) -> int:
+        """Of the share of its bytes from `start` to `stop` of `whole`. Those of shares add up."""
+        blocks, total = self.size // _BLOCK_BYTES + 1, 0
+        # The version that a store gives is one of the content already.
+        with self.open() if type(self) is File and not is_remote(self.path) else _NOTHING as file:
+            for block in range(blocks * start // whole, blocks * stop // whole):
+                content = file.read_at(_BLOCK_BYTES, block * _BLOCK_BYTES) if file else b""
+                place = ascii([key, self.name, block, "" if file else self.version])
+                total += int.from_bytes(hashlib.sha256(place.encode() + content).digest()[:16])
+        self.check_unchanged()
+        return total
 
     def _as_listed(self) -> _core.FileInfo:
         self.store.reach(self.path)

@@ -24,6 +24,7 @@ from tokenlane._support.quoting import quoted
 from tokenlane._support.warn import warn
 from tokenlane.errors import ConfigError, DataError, StorageError
 from tokenlane.pretokenize._read.csv import open_csv
+from tokenlane.pretokenize._read.dataset import DatasetFile, DatasetReader, find_dataset
 from tokenlane.pretokenize._read.files import File, HubFile, Listing, Store, list_dataset
 from tokenlane.pretokenize._read.json import open_json
 from tokenlane.pretokenize._read.parquet import ENCRYPTED, ParquetReader
@@ -86,10 +87,15 @@ def list_inputs(spec: TokenizeSpec, *, is_new: bool = True) -> list[Input]:
     """
     store = Store(None, spec.storage_options)
     # Before the first request, so that no store gets credentials that may be another's.
-    store.keep_apart(spec.source)
-    store.reach(*(it for it in spec.source if not is_on_hub(it)))
+    store.keep_apart(spec.paths)
+    store.reach(*(it for it in spec.paths if not is_on_hub(it)))
     inputs: list[Input] = []
-    for source in spec.source:
+    for number, source in enumerate(spec.source):
+        if dataset := find_dataset(source, number, store):
+            if spec.files:
+                raise ConfigError(f"--files has no effect on {dataset.path}; drop it.")
+            inputs.append(Input(dataset, "parquet"))  # It has the same columns and types.
+            continue
         if is_on_hub(source):
             listing = list_dataset(source, spec)
         else:
@@ -115,8 +121,8 @@ def list_inputs(spec: TokenizeSpec, *, is_new: bool = True) -> list[Input]:
     inputs = [it._replace(file=replace(it.file, folder_length=shared)) for it in inputs]
     if is_new:
         _refuse_idle_settings(inputs, spec)
-    if is_new and not spec.allow_missing:
-        _check_expanded_glob(spec.source)
+    if is_new and spec.paths and not spec.allow_missing:
+        _check_expanded_glob(spec.paths)
     return inputs
 
 
@@ -237,6 +243,8 @@ def _refuse_repeats(inputs: list[Input]) -> None:
 
 
 def open_reader(source: Input, spec: TokenizeSpec) -> Reader:
+    if isinstance(source.file, DatasetFile):
+        return DatasetReader(source.file, spec)
     if source.format == "parquet":
         return ParquetReader(source.file, spec)
     if source.format == "text" and spec.keep:

@@ -7,12 +7,12 @@ from tokenlane.pretokenize._settings import RecordKind
 
 MESSAGES = ("messages", "conversations", "conversation", "dialog", "dialogue", "chat")
 QUESTIONS = ("instruction", "question", "query", "problem", "prompt", "input", "inputs")
-_ANSWERS = ("completion", "output", "response", "solution", "answer", "target", "targets")
+ANSWERS = ("completion", "output", "response", "solution", "answer", "target", "targets")
 # A question's name and its answer's, of which the first that a record fills is read.
 EXCHANGES = [
     ("prompt", "completion"),
     ("instruction", "output"),
-    *itertools.product(QUESTIONS, _ANSWERS),
+    *itertools.product(QUESTIONS, ANSWERS),
     ("human", "assistant"),
     ("user", "assistant"),
 ]
@@ -22,6 +22,7 @@ PAIRS = [
     ("response_chosen", "response_rejected"),
 ]
 CONTEXT = ("input", "context")
+ONLY_CHECKED = ("choices", "options", "passage")  # Each must be in a message already.
 SYSTEM = ("system", "system_prompt", "system_message")
 TOOLS = ("tools", "functions")
 REASONING = ("reasoning_content", "reasoning", "thinking", "thought", "reasoning_text")
@@ -34,7 +35,7 @@ _LAYOUTS: dict[RecordKind | None, list[tuple[str, ...]]] = {
     "pairs": [*PAIRS],
     None: [*_TEXT, *_SFT, *PAIRS],
 }
-_BESIDE = {*EXTRAS, *MESSAGES, *QUESTIONS, *REASONING, "label"}
+_BESIDE = {*EXTRAS, *MESSAGES, *QUESTIONS, *REASONING, *ONLY_CHECKED, "label"}
 FIELDS = {kind: _BESIDE.union(*layouts) for kind, layouts in _LAYOUTS.items()}
 """All that are read of a record of each kind, or of any."""
 

@@ -1,6 +1,7 @@
 """What every format's reader gives."""
 
 import contextlib
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
@@ -24,6 +25,13 @@ class BadFileError(Exception):
 
 class BadRecordError(Exception):
     """One record cannot be used. The message completes "file, line 7: "."""
+
+
+def kind_of_fault(fault: str) -> str:
+    """Without its advice and what differs from record to record, so that faults can be counted."""
+    fault = re.sub(r" is .*, not (?=a |text)", " is not ", fault, flags=re.DOTALL)
+    fault = re.split(r";|, or take it| among \[|, only \[|(?<=JSON) \(|(?<=list|ject) \(", fault)[0]
+    return re.sub(r"(?<=message )\d+|(?<=has )[\d,]+|(?<=row )\d+", "N", fault)[:200]
 
 
 class Records:
@@ -72,6 +80,13 @@ class Records:
 
     def locate(self, position: int) -> str:
         return f"{self.file.path}, {self.unit} {self.before() + position}"
+
+    def rejected(self) -> list[dict[str, Any]]:
+        """The place and the reason of each bad record."""
+        return [
+            {"file": self.file.label, "line": self.before() + position, "reason": fault}
+            for position, fault in sorted(self.bad)
+        ]
 
     def refuse_bad(self) -> None:
         if self.bad and not self._spec.skip_bad:
