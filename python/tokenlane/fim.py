@@ -49,6 +49,12 @@ class FillInTheMiddle(Spec):
                 "give three different ids. A tokenizer gives its unknown id for a name it lacks."
             )
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, FillInTheMiddle) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash(tuple(vars(self).values()))
+
     def __repr__(self) -> str:
         return f"FillInTheMiddle({', '.join(f'{k}={it}' for k, it in vars(self).items())})"
 

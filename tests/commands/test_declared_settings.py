@@ -53,6 +53,7 @@ OF_THE_LOADER = {
     "packing": ("--packing best_fit", "best_fit", "best_fit"),
     "truncate": ("--truncate", "true", True),
     "piece_multiple": ("--piece-multiple 2", "2", 2),
+    "max_documents": ("--max-documents 2", "2", 2),
     "whole_epochs": ("--whole-epochs", "true", True),
     "epoch_of": ("--epoch-of default", "[default]", ["default"]),
     "pad": ("--pad -1", "-1", -1),
@@ -73,6 +74,11 @@ OF_A_SOURCE = {
     "starts_with": ("--starts-with 3", "3", 3),
     "unpad": ("--unpad kept", "kept", "kept"),
     "boundaries": ("--boundaries parts", "parts", "parts"),
+    "fim": (
+        "--fim rate=0.9,prefix=1,middle=2,suffix=3",
+        "{rate: 0.9, prefix: 1, middle: 2, suffix: 3}",
+        tokenlane.FillInTheMiddle(0.9, prefix=1, middle=2, suffix=3),
+    ),
     "where": ("--where '_row >= 3'", "_row >= 3", "_row >= 3"),
     "without": ("--without bad.csv", "bad.csv", "bad.csv"),
     "times": (

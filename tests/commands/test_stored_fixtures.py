@@ -15,6 +15,7 @@ import pytest
 from command_kit import as_json, refusal
 
 import needs
+from loading.fim_model import PREFIX
 from making import WASTEFUL, quiet_loader, rows_of
 from tokenizing.text_kit import EOS, byte_tokenizer, ids_of
 from tokenlane import Source
@@ -56,7 +57,9 @@ RUNS = {
     "order2/concat": WEB,
     "order2/defaults": WEB,
     "order2/epoch_of": BOTH,
+    "order2/fim": BOTH,
     "order2/holdout": f"{WEB} --holdout 0.2",
+    "order2/max_documents": WEB,
     "order2/rows": WEB,
     "order2/single_pass": BOTH,
     "order2/unshuffled": WEB,
@@ -95,6 +98,7 @@ UNFINISHED = {
 }
 PICKLES = ["pickles/0.1.0.pickle", "pickles/0.2.0.pickle"]
 FIRST_PICKLE, SAMPLED = "tokens/mixture.pickle", "pickles/0.2.0-sampled.pickle"
+FILLED = "pickles/0.2.0-fim.pickle"
 LOADERS = ["pickles/0.1.0-loaders.pickle", "pickles/0.2.0-loaders.pickle"]
 
 pytestmark = pytest.mark.filterwarnings(*WASTEFUL)
@@ -104,7 +108,7 @@ def test_no_fixture_is_left_out():
     inputs = ["shards/texts.jsonl", "pickles/bad_rows.csv"]
     batches = [it.replace(".checkpoint", ".batches.json") for it in CHECKPOINTS]
     known = {*CHECKPOINTS, *DATA, *INDEXES, RUN_INDEX, *UNFINISHED, *PICKLES, FIRST_PICKLE, SAMPLED}
-    known |= {*LOADERS, *inputs, *batches, "table/batches.json", "versions"}
+    known |= {*LOADERS, FILLED, *inputs, *batches, "table/batches.json", "versions"}
     files = [it.relative_to(FIXTURES) for it in FIXTURES.rglob("*") if it.is_file()]
     assert [it for it in files if known.isdisjoint(map(str, [it, *it.parents]))] == []
     assert [it for it in known if not (FIXTURES / it).exists()] == []
@@ -154,7 +158,7 @@ def as_row(pieces, width, multiple):
     row = []
     for piece in pieces:
         ids = list(map(int, piece["text"].split()))
-        assert len(ids) == piece["end"] - piece["start"]
+        assert len(ids) - 3 * (PREFIX in ids) == piece["end"] - piece["start"]
         row += ids + [0] * (-len(ids) % multiple)
     return row + [0] * (width - len(row))
 
@@ -277,7 +281,9 @@ def test_each_release_pickled_the_same_sources():
 
 def test_a_pickle_has_each_setting_of_a_source():
     """A new setting needs a new pickle beside these."""
-    sources = [source for path in [*PICKLES, SAMPLED] for source in unpickled(path).values()]
+    sources = [
+        source for path in [*PICKLES, SAMPLED, FILLED] for source in unpickled(path).values()
+    ]
     given = {name for it in sources for name in Source.settings if getattr(it, name) is not None}
     assert given == set(Source.settings)
 
