@@ -10,10 +10,10 @@ namespace {
 template <typename Value>
 class ColumnWriter {
  public:
-  ColumnWriter(const Shape& shape, uint8_t* values, uint8_t* mask)
+  ColumnWriter(const Shape& shape, void* values, uint8_t* mask)
       : shape_(shape),
         padding_(static_cast<Value>(shape.padding)),
-        values_(reinterpret_cast<Value*>(values)),
+        values_(static_cast<Value*>(values)),
         mask_(mask) {}
 
   void write(std::span<const TableRow> rows, size_t column) const {

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from tokenlane._catalog.catalog import Catalog
+from tokenlane._run.run import Run
 from tokenlane._run.tokens import TokenRun
 from tokenlane.torch._base import BaseDataset, refuse_in_new_run
 
@@ -9,28 +11,12 @@ from tokenlane.torch._base import BaseDataset, refuse_in_new_run
 def adopt_template(dataset: BaseDataset[Any], processor: Any, args: Any) -> None:
     """Give the trainer's tokenizer or processor the template that the shards record.
 
-    Of several, it keeps its own if that is one of them. Sources that are only mixed in on top of
-    `epoch_of` have no say, unless the others record none.
+    Of several, it keeps its own if that is one of them.
     """
-    run = dataset._run
-    catalogs = [run.catalogs]
-    if isinstance(run, TokenRun):
-        catalogs.insert(0, [run.sources[it].catalog for it in run.spec.epoch_of or ()])
-    recorded = (
-        {
-            it.path: it.chat_template
-            for of in some
-            for it in of.survey.shard_indexes
-            if it.chat_template
-        }
-        for some in catalogs
-    )
-    templates = next(filter(None, recorded), {})
-    if (
-        not templates
-        or processor is None
-        or getattr(processor, "chat_template", None) in templates.values()
-    ):
+    templates = _recorded(dataset._run)
+    if not templates or processor is None:
+        return
+    if getattr(processor, "chat_template", None) in templates.values():
         return
     path, template = next(iter(templates.items()))
     if other := next((of for of, it in templates.items() if it != template), None):
@@ -50,3 +36,15 @@ def adopt_template(dataset: BaseDataset[Any], processor: Any, args: Any) -> None
         processor.chat_template = getattr(processor, "tokenizer", processor).chat_template = (
             template
         )
+
+
+def _recorded(run: Run) -> dict[str, Any]:
+    """By the path of each index.json. Those of `epoch_of` alone, if they have any."""
+
+    def of(catalogs: list[Catalog]) -> dict[str, Any]:
+        indexes = (it for catalog in catalogs for it in catalog.survey.shard_indexes)
+        return {it.path: it.chat_template for it in indexes if it.chat_template}
+
+    if not isinstance(run, TokenRun):
+        return of(run.catalogs)
+    return of([run.sources[it].catalog for it in run.spec.epoch_of or ()]) or of(run.catalogs)
