@@ -59,5 +59,6 @@ dependencies:
       - gcp-storage-emulator
       - gcsfs
       - gigatoken
+      - peft
       - datasets>=4  # So that pip keeps an fsspec that it takes.
       - trl>=1.20
