@@ -55,13 +55,22 @@ def folder(tmp_path_factory):
     sources = {"0-a": ramped, "1-b": {"path": "b", "weight": 0.7, "holdout": 0.1}}
     (folder / "annealed.json").write_text(json.dumps({"source": sources}))
     write(folder / "c0" / "0.parquet", documents(lengths, first=100))
-    for name in ("old", "laid"):
+    for name in ("old", "laid", "spent"):
         (folder / name).mkdir()
     old = Loader(blend(f"0.3 {folder}/a 0.7 {folder}/b"), WIDTH, 1, seed=1234, order=1, lanes=4)
     (folder / "old" / RECORD).write_bytes(old.checkpoint())
+    start = Loader(seq_len=WIDTH, batch_size=1, seed=1234, order=1, **spent(folder)).checkpoint()
+    (folder / "spent" / RECORD).write_bytes(start)
     return folder
 
 
+def spent(folder):
+    """A provider's settings, with a source that ends."""
+    sources = {"a": Source(folder / "a", 1), "b": Source(folder / "b", 1, max_epochs=5)}
+    return {"source": sources, "lanes": 1}
+
+
+@pytest.mark.filterwarnings("ignore::tokenlane.TokenlaneWarning")  # Of order 1's small sources.
 @pytest.mark.parametrize("order", [1, 2])
 @pytest.mark.parametrize("packing", ["concat", "best_fit"])
 def test_the_record_counts_its_way_to_the_loaders_checkpoint(folder, tmp_path, order, packing):
@@ -73,7 +82,7 @@ def test_the_record_counts_its_way_to_the_loaders_checkpoint(folder, tmp_path, o
     record = Record(SimpleNamespace(load=str(tmp_path), save=None), 1)
     for samples in (0, 5, 6, 7, 69, 70, 71, 500):
         loader.seek(samples)
-        assert record.state_at(samples) == Checkpoint.from_bytes(loader.checkpoint())
+        assert record.state_at(samples, loader._run) == Checkpoint.from_bytes(loader.checkpoint())
 
 
 def ahead(folder, b=1, c=None):
@@ -109,6 +118,9 @@ def jobs(folder):
         "weights ahead": job(1, laid, "", consumed=24, provider=ahead(folder, b=50)),
         "source ahead": job(1, laid, "", consumed=24, steps=5, provider=ahead(folder, c=50)),
         "none ahead": job(1, laid, "", consumed=24, provider=ahead(folder)),
+        "order 1, spent": job(
+            1, f"--load {folder}/spent --eval-iters 0", "", consumed=200, provider=spent(folder)
+        ),
         "order 1, held out": job(1, f"--load {folder}/old", consumed=24),
         "order 1, inexact": job(1, f"--load {folder}/old", consumed=24, provider={"inexact": True}),
         "answers": job(1, "", chat),
@@ -175,6 +187,11 @@ def test_a_record_of_order_1_selects_it(folder, jobs):
     sources = blend(f"0.3 {folder}/a 0.7 {folder}/b")
     loader = Loader(sources, WIDTH, 8, seed=1234, lookahead=True, order=1, lanes=4)
     assert steps_of(jobs["order 1"]) == [sorted(rows_of(loader.batch_at(it))) for it in (3, 4, 5)]
+    loader = Loader(
+        seq_len=WIDTH, batch_size=8, seed=1234, lookahead=True, order=1, **spent(folder)
+    )
+    expected = [sorted(rows_of(loader.batch_at(it))) for it in (25, 26, 27)]
+    assert steps_of(jobs["order 1, spent"]) == expected and max(map(max, expected))[0] < 50_000
 
 
 @pytest.mark.full

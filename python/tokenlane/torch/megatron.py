@@ -86,7 +86,8 @@ class Provider:
         self, flags: Flags, sources: Sources, record: Record, consumed: int, begins_phase: bool
     ) -> Dataset:
         """The whole job's training data, after those samples."""
-        dataset, saved = flags.open(sources), record.state_at(consumed)
+        dataset = flags.open(sources)
+        saved = record.state_at(consumed, dataset._run)
         if saved and "source" not in self.settings:
             names = record.names_for(dataset._run, saved, others_are_new=begins_phase)
             if any(name != it for name, it in names.items()):
@@ -98,6 +99,8 @@ class Provider:
             if saved:
                 may_change = begins_phase or differs_only_ahead(dataset._run, saved)
                 record.resume(dataset, saved, may_change)
+            elif record.states:
+                raise CheckpointError("it does not tell where the run then stood.")
             elif consumed:
                 raise CheckpointError("it is missing. Copy it along with the checkpoint.")
             if not consumed and (len(record.states) > 1 or dataset._run.changes):

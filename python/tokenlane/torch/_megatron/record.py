@@ -61,10 +61,10 @@ class Record:
         except (ValueError, KeyError, TypeError, AttributeError):
             raise CheckpointError(f"{self.file}: is damaged. Use another copy of it.") from None
 
-    def state_at(self, samples: int) -> Checkpoint | None:
-        """Where the run stood after so many, if it is known."""
+    def state_at(self, samples: int, run: TokenRun) -> Checkpoint | None:
+        """Where it stood after so many, if that is known. `run` has today's data and settings."""
         last = max((it for it in self.states if it <= samples), default=None)
-        return None if last is None else _later(self.states[last], samples - last)
+        return None if last is None else _later(self.states[last], samples - last, run)
 
     def resume(self, dataset: Dataset, state: Checkpoint, may_change: bool = False) -> None:
         """Without all that the run has ever excluded of those files, even after that state."""
@@ -91,7 +91,7 @@ class Record:
     def note(self, samples: int, dataset: Dataset) -> None:
         """The run goes on from where that stands. What was noted after those samples is undone."""
         self.states = {at: it for at, it in self.states.items() if at < samples}
-        if (own := replace(_state_of(dataset), lost={})) != self.state_at(samples):
+        if (own := replace(_state_of(dataset), lost={})) != self.state_at(samples, dataset._run):
             self.states[samples] = own
         self._places |= _places_of(dataset._run)
         if self._target is None:
@@ -150,9 +150,15 @@ def _state_of(dataset: Dataset) -> Checkpoint:
     return Checkpoint.from_bytes(dataset.checkpoint())
 
 
-def _later(state: Checkpoint, samples: int) -> Checkpoint:
-    """By arithmetic alone, since its data and settings may be the provider's no more."""
-    timeline = plan_epochs(state, Schedule.of([(0, 1)])).timeline
+def _later(state: Checkpoint, samples: int, run: TokenRun) -> Checkpoint | None:
+    """By arithmetic, since its data and settings may be those of `run` no more."""
+    blocks, live = None, state.weights.values[0]
+    if state.order == 1 and any(state.sources[it].max_epochs for it in live):
+        own = run.laid_out_as(state)  # There a source's blocks decide where it stops.
+        blocks = {name: it for name, it in zip(own.names, own.blocks, strict=True) if name in live}
+        if len(blocks) < len(live):
+            return None
+    timeline = plan_epochs(state, Schedule.of([(0, 1)]), blocks).timeline
     phases, spent = (
         timeline.before(state.step + samples),
         {**state.spent, **timeline.schedules.spent},
