@@ -9,12 +9,12 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-import corpora
 import torch
-from timing import in_turns
 
+import corpora
 import tokenlane
 import tokenlane.torch
+from timing import in_turns
 
 FORMATS = ("plain", "transformers", "shifted", "megatron")
 SHAPES = ((4, 4096), (32, 2048), (64, 8192))

@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "bindings/common.h"
+#include "catalog/by_token.h"
 #include "catalog/move.h"
 #include "catalog/pinned_store.h"
 #include "catalog/sidecar.h"
@@ -127,6 +128,15 @@ void bind_files(nb::module_& module) {
       .def_prop_ro("largest_row_group", largest_row_group)
       .def_prop_ro("codec", codec)
       .def_prop_ro("dtype", [](const IndexedFile& it) { return dtype_name(it.columns.at(0).leaf); })
+      .def("values_a_token",
+           [](const IndexedFile& file, int32_t i) {
+             const bool has_lists = file.columns.at(i).leaf.max_repetition > 1;
+             return has_lists ? std::optional(values_a_token(file, i)) : std::nullopt;
+           })
+      .def("keeps_floats",
+           [](const IndexedFile& file, size_t i) {
+             return file.columns.at(i).leaf.is_float == Leaf::kKeptAsFloat;
+           })
       .def("column_type",
            [](const IndexedFile& file, size_t i) { return text_to_str(file.columns.at(i).type); });
 

@@ -88,7 +88,8 @@ void bind_fields(nb::module_& module) {
       .value("LONGEST", Content::kLongest)
       .value("SEQUENCES", Content::kSequences)
       .value("SOURCES", Content::kSources);
-  nb::class_<Field>(module, "Field").def(nb::init<std::string, Content, ElementType, int32_t>());
+  nb::class_<Field>(module, "Field")
+      .def(nb::init<std::string, Content, ElementType, int32_t, int32_t>());
   nb::class_<FixedRoom>(module, "FixedRoom")
       .def(nb::init<int64_t, int64_t>(), "each_row"_a, "spare"_a);
   nb::class_<ItemLayout>(module, "ItemLayout")

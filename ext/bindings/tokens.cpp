@@ -20,9 +20,10 @@ auto vector_view(TokenBatch& batch) {
 }
 
 Array<int32_t> matrix_view(const TokenBatch& batch, const Buffer& buffer) {
-  return numpy_view(buffer.data<int32_t>(),
-                    {static_cast<size_t>(batch.rows), static_cast<size_t>(batch.width)},
-                    batch.shared_from_this());
+  return numpy_view(
+      buffer.data<int32_t>(),
+      {static_cast<size_t>(batch.rows), static_cast<size_t>(batch.width * batch.depth_of(buffer))},
+      batch.shared_from_this());
 }
 
 TokenArray tokens_of(const TokenBatch& batch) {
@@ -108,8 +109,10 @@ void bind_tokens(nb::module_& module) {
   bind_reading(module);
 
   nb::class_<PackOptions>(module, "PackOptions")
-      .def(nb::init<int32_t, std::vector<int32_t>, bool, bool, bool, uint64_t, bool>(), "pad"_a,
-           "fills"_a, "lookahead"_a, "pad_damage"_a, "trace"_a, "seed"_a, "lists_rows_ahead"_a);
+      .def(nb::init<int32_t, std::vector<int32_t>, std::vector<int32_t>, bool, bool, bool, uint64_t,
+                    bool>(),
+           "pad"_a, "fills"_a, "depths"_a, "lookahead"_a, "pad_damage"_a, "trace"_a, "seed"_a,
+           "lists_rows_ahead"_a);
   nb::class_<TokenPacker, Packer>(module, "TokenPacker")
       .def(nb::init<std::vector<Reading>, PackOptions>());
 

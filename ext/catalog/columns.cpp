@@ -30,11 +30,12 @@ bool fits(const arrow::DataType& type, Role role) {
     return arrow::is_integer(cell) || arrow::is_floating(cell) || arrow::is_temporal(cell) ||
            cell == arrow::Type::BOOL || arrow::is_string(cell);
   }
-  const arrow::Type::type item = item_type(type);
+  if (!arrow::is_list(type.id())) return false;
+  const bool is_aligned = role == Role::kAligned;
+  const arrow::Type::type item = is_aligned ? cell_type(type).id() : item_type(type);
   // pandas gives the items no type in a file whose lists are all empty.
-  const bool untyped = arrow::is_list(type.id()) && item == arrow::Type::NA;
-  return arrow::is_integer(item) || untyped ||
-         (role == Role::kAligned && item == arrow::Type::BOOL);
+  return arrow::is_integer(item) || item_type(type) == arrow::Type::NA ||
+         (is_aligned && (arrow::is_floating(item) || item == arrow::Type::BOOL));
 }
 
 // A tensor of floats, or pandas, leaves these as floats that are whole numbers.
@@ -129,12 +130,23 @@ size_t Columns::find(const std::string& name, Role role) const {
              ", but a table takes numbers, booleans, times and strings: alone, in lists,",
              " or in lists of lists.", likely_cure(*field)));
   }
-  if (!fits(*field->type, role) && (role != Role::kAligned || !is_mask_of_floats(*field))) {
+  if (role == Role::kAligned && !fits(*field->type, role)) {
     throw DataError(text(path_, ": column \"", wanted, "\" is ", field->type->ToString(),
-                         ", not a list of integers", role == Role::kAligned ? " or booleans." : ".",
-                         likely_cause(*field->type), " ", advice(role)));
+                         ", not a list with a number, a boolean or a list of those for each token.",
+                         " For one value a row, name it in document_columns. ", advice(role)));
+  }
+  if (!fits(*field->type, role)) {
+    throw DataError(text(path_, ": column \"", wanted, "\" is ", field->type->ToString(),
+                         ", not a list of integers.", likely_cause(*field->type), " ",
+                         advice(role)));
   }
   return field - fields_.data();
+}
+
+bool Columns::keeps_floats(size_t number, Role role) const {
+  const Field& field = fields_[number];
+  return role == Role::kAligned && arrow::is_floating(cell_type(*field.type).id()) &&
+         !is_mask_of_floats(field);
 }
 
 const Columns::Entry* Columns::named(const std::string& name, bool in_list) const {

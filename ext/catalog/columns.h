@@ -38,6 +38,8 @@ class Columns {
   // A column's number, in the order added. An empty name asks for the default column. Throws
   // DataError if there is none that fits.
   [[nodiscard]] size_t find(const std::string& name, Role role) const;
+  // Whether it is read as floats in that role, and not as the whole numbers that they equal.
+  [[nodiscard]] bool keeps_floats(size_t number, Role role) const;
 
  private:
   struct Entry : Field {

@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "catalog/whole_number.h"
+#include "catalog/floats.h"
 #include "support/limits.h"
 
 namespace tokenlane {
@@ -37,6 +37,12 @@ std::string why_not_allowed(Int128 value, Range allowed, Role role) {
 DataError misplaced_rows(const ChunkRef& chunk) {
   return DataError{text(chunk.name(), ": its rows are not where the file's metadata says. Restore",
                         " the file or write it again.")};
+}
+
+DataError uneven_lists(const std::string& place) {
+  return DataError{text(place,
+                        ": its inner lists are not all of one width, with one for each token.",
+                        " Fill the shorter ones out.")};
 }
 
 DataError too_many_tokens(const ChunkRef& chunk, int64_t tokens) {

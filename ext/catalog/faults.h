@@ -36,6 +36,7 @@ inline constexpr const char* kNullItem = "a null inside the list. Drop it or fil
 
 // For a chunk whose rows, once read, contradict the file's own account of where they lie.
 DataError misplaced_rows(const ChunkRef& chunk);
+DataError uneven_lists(const std::string& place);
 // For a range with more than kMaxSliceTokens.
 DataError too_many_tokens(const ChunkRef& chunk, int64_t tokens);
 

@@ -50,7 +50,13 @@ class FileView : public Reader {
     file_.rows = stored_->rows;
     for (const Column& column : stored_->columns) {
       file_.columns.push_back({column.name, column.type, column.leaf, column.chunks});
+      file_.columns.back().width = column.width;
     }
+  }
+
+  // Unless the view has other row groups.
+  [[nodiscard]] ChunkRef as_stored(const ChunkRef& chunk) const {
+    return {stored_.get(), chunk.column_number, chunk.row_group};
   }
 
   std::shared_ptr<const IndexedFile> stored_;

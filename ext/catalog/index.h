@@ -64,6 +64,7 @@ struct Column {
   std::vector<Chunk> chunks;  // One for each row group.
   std::vector<Note> notes;    // Whatever else the reader wants to remember.
   std::map<int32_t, std::shared_ptr<const SeekTable>> seek_tables;  // Built ahead, by row group.
+  int32_t width = 1;  // The values of each token. Only a view sets it: see by_token.h.
 };
 
 // What the user, or a manifest, says of a file that does not say it itself.

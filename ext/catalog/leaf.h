@@ -6,8 +6,9 @@ namespace tokenlane {
 
 // What a column is wanted for, which decides what it may hold.
 enum class Role : uint8_t {
-  kTokens,   // A list of integers from 0 to 2^31 - 1.
-  kAligned,  // A list of 32-bit integers or booleans, one for each token.
+  kTokens,  // A list of integers from 0 to 2^31 - 1.
+  // For each token a 32-bit integer, a float or a boolean, or a list of those of one width.
+  kAligned,
   // Numbers or booleans: alone, in lists, or in lists of lists. Its chunks count every row as a
   // document and every level as a token, so that no value is read to index them.
   kTable,
@@ -16,6 +17,8 @@ enum class Role : uint8_t {
 // The type of a column's innermost values in one file. The physical type and the definition levels
 // are Parquet's, and other readers leave them at 0.
 struct Leaf {
+  static constexpr uint8_t kKeptAsFloat = 2;  // As `is_float`: see floats.h.
+
   int32_t physical_type = 0;   // A parquet::Type::type.
   int16_t max_repetition = 0;  // How many lists lie round a value.
   int16_t max_definition = 0;

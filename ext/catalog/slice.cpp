@@ -11,17 +11,19 @@ Values ValuesJoiner::join(BufferPool& pool) {
   int64_t total = 0;
   for (const auto& [values, count] : parts) {
     all.narrow = all.narrow && (values.narrow || count == 0);
+    all.width = values.width;
     total += count;
   }
   all.buffer = pool.take(total * all.item_bytes());
   int64_t next = 0;
   for (const auto& [values, count] : parts) {
     if (all.narrow) {
-      std::copy_n(values.buffer.data<uint16_t>(), count, all.buffer.data<uint16_t>() + next);
+      std::copy_n(values.buffer.data<uint16_t>(), count * all.width,
+                  all.buffer.data<uint16_t>() + next);
     } else {
       values.copy(0, count, all.buffer.data<int32_t>() + next);
     }
-    next += count;
+    next += count * all.width;
   }
   return all;
 }

@@ -53,20 +53,21 @@ struct Pieces {
   bool operator==(const Pieces&) const = default;
 };
 
-// Decoded values: 16 bits each where they all fit, else 32.
+// Decoded values: 16 bits each where they all fit, else 32. Indices and counts are of tokens.
 struct Values {
   Buffer buffer;
   bool narrow = false;
+  int32_t width = 1;  // The values of each token.
 
-  [[nodiscard]] int64_t item_bytes() const { return narrow ? 2 : 4; }
+  [[nodiscard]] int64_t item_bytes() const { return int64_t{width} * (narrow ? 2 : 4); }
   [[nodiscard]] const uint8_t* at(int64_t index) const {
     return buffer.data() + (index * item_bytes());
   }
   void copy(int64_t first, int64_t count, int32_t* out) const {
     if (narrow) {
-      best_loops().widen(buffer.data<uint16_t>() + first, count, out);
+      best_loops().widen(buffer.data<uint16_t>() + (first * width), count * width, out);
     } else {
-      std::copy_n(buffer.data<int32_t>() + first, count, out);
+      std::copy_n(buffer.data<int32_t>() + (first * width), count * width, out);
     }
   }
 };
@@ -107,6 +108,7 @@ struct SliceRequest {
   // If there are any, a reader may leave the values outside these parts of the range unset. They
   // are in rising order, and must outlive the read.
   std::span<const Range> wanted;
+  int32_t width = 1;  // That which its inner lists must have, if it has any.
 };
 
 }  // namespace tokenlane

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "catalog/alignment.h"
+#include "catalog/by_token.h"
 #include "catalog/pinned_store.h"
 
 namespace tokenlane {
@@ -15,6 +16,7 @@ void refuse_evident_faults(Store& store, const IndexedFile& file,
                            const std::vector<WantedColumn>& columns, Workspace& workspace) {
   for (int32_t number = 0; number < std::ssize(file.columns); ++number) {
     const Role role = columns[number].role;
+    const int64_t width = values_a_token(file, number);
     for (int32_t group = 0; group < std::ssize(file.columns[number].chunks); ++group) {
       const ChunkRef ref{&file, number, group};
       const Chunk& tokens = file.columns[0].chunks[group];
@@ -22,8 +24,8 @@ void refuse_evident_faults(Store& store, const IndexedFile& file,
         file.reader->find_faults(store, ref, allowed_values(role), workspace,
                                  [](const Fault& fault) { throw DataError(fault.message); });
       }
-      if (role == Role::kAligned &&
-          (ref.chunk().tokens != tokens.tokens || ref.chunk().documents != tokens.documents)) {
+      if (role == Role::kAligned && (ref.chunk().tokens != tokens.tokens * width ||
+                                     ref.chunk().documents != tokens.documents)) {
         refuse_misaligned(store, ref, workspace);
       }
     }

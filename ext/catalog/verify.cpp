@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <atomic>
 
+#include "catalog/by_token.h"
+
 namespace tokenlane {
 namespace {
 
@@ -32,10 +34,11 @@ void verify_row_group(Store& store, ChunkRef tokens, const Demands& demands, Wor
   }
   for (int32_t number = 1; number < columns; ++number) {
     if (demands.columns[number].role != Role::kAligned) continue;
+    const int64_t width = values_a_token(*tokens.file, number);
     const std::vector<int64_t> others =
         read_row_lengths(store, tokens.in_column(number), workspace);
     for (int64_t row = 0; row < std::min(std::ssize(lengths), std::ssize(others)); ++row) {
-      if (others[row] == lengths[row]) continue;
+      if (others[row] == lengths[row] * width) continue;
       add(tokens.in_column(number), row, others[row], " values for ", lengths[row], " tokens.");
     }
   }

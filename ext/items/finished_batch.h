@@ -54,7 +54,7 @@ struct FinishedBatch final : TokenBatch {
   }
   // A row of one of its buffers.
   [[nodiscard]] int32_t* row_of(const Buffer& buffer, int64_t row) const {
-    return buffer.data<int32_t>() + (row * width);
+    return buffer.data<int32_t>() + (row * width * depth_of(buffer));
   }
 
   void count(Meter& meter) const override {

@@ -34,14 +34,15 @@ void add_parts(FinishedBatch& batch, int64_t row, const Interval& whole,
 }
 
 // From the row's end, so that nothing is overwritten before it has moved.
-void spread(int32_t* values, std::span<const Interval> from, std::span<const Interval> to,
-            int32_t fill) {
+void spread(int32_t* values, int64_t depth, std::span<const Interval> from,
+            std::span<const Interval> to, int32_t fill) {
+  const auto at = [&](int32_t token) { return values + (token * depth); };
   for (size_t i = from.size(); i-- > 0;) {
-    int32_t* const end = values + to[i].start + from[i].size;
+    int32_t* const end = at(to[i].start + from[i].size);
     if (to[i].start > from[i].start) {
-      std::copy_backward(values + from[i].start, values + from[i].start + from[i].size, end);
+      std::copy_backward(at(from[i].start), at(from[i].start + from[i].size), end);
     }
-    std::fill_n(end, to[i].size - from[i].size, fill);
+    std::fill(end, at(to[i].start + to[i].size), fill);
   }
 }
 
@@ -88,7 +89,8 @@ void pad_intervals(FinishedBatch& batch, int32_t multiple, const PackOptions& op
     }
     if (end > batch.width) throw std::logic_error("the packing kept no room for piece_multiple");
     const auto move = [&](const Buffer& buffer, int32_t fill) {
-      spread(batch.row_of(buffer, row), filled, std::span(padded).last(filled.size()), fill);
+      spread(batch.row_of(buffer, row), batch.depth_of(buffer), filled,
+             std::span(padded).last(filled.size()), fill);
     };
     move(batch.tokens, options.pad);
     if (batch.labels.size() > 0) move(batch.labels, kIgnoredLabel);

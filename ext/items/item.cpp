@@ -135,9 +135,11 @@ class ItemWriter {
         return {static_cast<size_t>(intervals_in_all_), 3};
       default:
         if (!is_for_each_token(field.content)) return {rows};
-        const auto width = static_cast<size_t>(width_);
-        return layout_.flattens ? std::vector{size_t{1}, rows * width} : std::vector{rows, width};
     }
+    std::vector<size_t> shape{rows, static_cast<size_t>(width_)};
+    if (layout_.flattens) shape = {1, rows * width_};
+    if (field.depth > 0) shape.push_back(field.depth);
+    return shape;
   }
 
   [[nodiscard]] int64_t room_for(int64_t intervals, int64_t rows) const {
@@ -193,7 +195,8 @@ class ItemWriter {
         return out.copy(from_labels(
             [](int32_t it) { return it == kIgnoredLabel ? 0 : std::bit_cast<int32_t>(1.0F); }));
       case Content::kColumn:
-        return out.copy(values_in(batch_.aligned[field.column]).first(width_));
+        return out.copy({batch_.row_of(batch_.aligned[field.column], row_),
+                         static_cast<size_t>(width_) * std::max(field.depth, 1)});
       case Content::kNextInColumn:
         out.copy(values_in(batch_.aligned[field.column]).subspan(1));
         return out.fill(1 - layout_.lookahead, 0);
@@ -290,7 +293,9 @@ class ItemWriter {
 
 int64_t ItemLayout::bytes_for(int64_t tokens) const {
   int64_t bytes = 0;
-  for (const Field& it : fields) bytes += is_for_each_token(it.content) ? bytes_of(it.type) : 0;
+  for (const Field& it : fields) {
+    if (is_for_each_token(it.content)) bytes += bytes_of(it.type) * std::max(it.depth, 1);
+  }
   return tokens * bytes;
 }
 

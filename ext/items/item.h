@@ -42,6 +42,7 @@ struct Field {
   Content content = Content::kTokens;
   ElementType type = ElementType::kInt32;
   int32_t column = 0;  // Among the batch's aligned ones, if the content is a column's.
+  int32_t depth = 0;   // If that has a list for each token, its length.
 };
 
 // Edges are filled out to room for so many intervals. If they need more, it grows fourfold.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "catalog/by_token.h"
 #include "catalog/joined.h"
 
 namespace tokenlane {
@@ -91,7 +92,7 @@ std::string Cut::bins_key() const {
 
 Blocks::Blocks(std::shared_ptr<Store> store, Index index, Cut cut)
     : store_(std::move(store)), stored_(std::move(index)), index_(stored_), cut_(cut) {
-  for (auto& file : index_.files) file = cut_.joined(file);
+  for (auto& file : index_.files) file = cut_.joined(by_token(file));
   const int64_t blocks = count_blocks(index_, cut_);
   origins_.reserve(blocks);
   BlockStarts starts{0};

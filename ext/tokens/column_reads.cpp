@@ -48,7 +48,7 @@ int64_t values_bytes(const ChunkRef& chunk, int64_t tokens) {
   int64_t bytes = 0;
   for (const Column& column : chunk.file->columns) {
     const bool narrow = column.chunks[chunk.row_group].is(Chunk::kNarrow);
-    bytes += BufferPool::capacity_for(tokens * (narrow ? 2 : 4));
+    bytes += BufferPool::capacity_for(tokens * column.width * (narrow ? 2 : 4));
   }
   return bytes;
 }

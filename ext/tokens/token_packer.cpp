@@ -155,7 +155,9 @@ class BatchWriter {
   void fill(int64_t count, int32_t token, const auto& aligned_value) {
     std::fill_n(batch_.tokens.data<int32_t>() + next_, count, token);
     for (size_t i = 0; i < batch_.aligned.size(); ++i) {
-      std::fill_n(batch_.aligned[i].data<int32_t>() + next_, count, aligned_value(i));
+      const int64_t depth = options_.depths[i];
+      std::fill_n(batch_.aligned[i].data<int32_t>() + (next_ * depth), count * depth,
+                  aligned_value(i));
     }
     next_ += count;
   }
@@ -179,17 +181,17 @@ class BatchWriter {
   }
 
   void run(const Copy& copy) {
-    const auto write = [&](int32_t column, const Buffer& target) {
-      int32_t* out = target.data<int32_t>() + copy.to;
+    const auto write = [&](int32_t column, const Buffer& target, int64_t depth) {
+      int32_t* out = target.data<int32_t>() + (copy.to * depth);
       if (column == Aligned::kOnes) {
         std::fill_n(out, copy.values.size(), 1);
       } else {
         copy.portion->columns[column].copy(copy.values.begin, copy.values.size(), out);
       }
     };
-    write(0, batch_.tokens);
+    write(0, batch_.tokens, 1);
     for (size_t i = 0; i < batch_.aligned.size(); ++i) {
-      write(copy.reading->aligned[i].column, batch_.aligned[i]);
+      write(copy.reading->aligned[i].column, batch_.aligned[i], options_.depths[i]);
     }
   }
 
@@ -240,7 +242,7 @@ int64_t TokenPacker::lot_bytes(int32_t source, int64_t block, int64_t units) con
 }
 
 int64_t TokenPacker::batch_bytes(int64_t rows, int64_t length) const {
-  const int64_t buffers = 1 + std::ssize(options_.fills);
+  const int64_t buffers = std::reduce(options_.depths.begin(), options_.depths.end(), int64_t{1});
   return buffers * BufferPool::capacity_for(rows * width(length) * int64_t{sizeof(int32_t)});
 }
 
@@ -279,8 +281,9 @@ std::shared_ptr<Batch> TokenPacker::pack(const BatchPlan& plan, Workspace& works
   batch->width = width(plan.length);
   const int64_t bytes = batch->rows * batch->width * int64_t{sizeof(int32_t)};
   batch->tokens = workspace.pool->take(bytes);
-  batch->aligned.resize(options_.fills.size());
-  for (Buffer& column : batch->aligned) column = workspace.pool->take(bytes);
+  for (const int64_t depth : options_.depths) {
+    batch->aligned.push_back(workspace.pool->take(bytes * depth));
+  }
 
   // Each lane's portion has left the CPU's caches since its last row. Fetch them side by side.
   for (const Span& span : plan.spans) __builtin_prefetch(span.contents);

@@ -27,7 +27,7 @@ struct LostTokens {
   std::string damage;  // Empty if they were excluded.
 };
 
-// The buffers hold int32, `rows` by `width`.
+// The buffers hold int32, `rows` by `width`. An aligned one may have several for each token.
 struct TokenBatch : Batch {
   int64_t step = 0;
   int64_t rows = 0;
@@ -50,12 +50,17 @@ struct TokenBatch : Batch {
   int64_t truncated_documents = 0;
   int64_t truncated_tokens = 0;
 
+  // How many values one of its buffers has for each token.
+  [[nodiscard]] int64_t depth_of(const Buffer& buffer) const {
+    return buffer.size() / (rows * width * int64_t{sizeof(int32_t)});
+  }
   void count(Meter& meter) const override;
 };
 
 struct PackOptions {
   int32_t pad = 0;
-  std::vector<int32_t> fills;  // What each aligned array holds at padding.
+  std::vector<int32_t> fills;   // What each aligned array holds at padding.
+  std::vector<int32_t> depths;  // How many values it has for each token.
   bool lookahead = false;
   bool pad_damage = false;
   bool trace = false;

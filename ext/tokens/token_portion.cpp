@@ -51,7 +51,7 @@ void copy_values(std::span<const Values> columns, TokenLot& lot, const Cut& cut,
   const int64_t tokens = tokens_used(lot.line, cut);
   for (const Values& column : columns) {
     const int64_t item_bytes = column.item_bytes();
-    lot.columns.push_back({pool.take(tokens * item_bytes), column.narrow});
+    lot.columns.push_back({pool.take(tokens * item_bytes), column.narrow, column.width});
     uint8_t* out = lot.columns.back().buffer.data();
     for (const Piece& piece : lot.line) {
       out = std::copy_n(column.at(piece.first_value), tokens_used(piece, cut) * item_bytes, out);

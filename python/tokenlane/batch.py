@@ -99,12 +99,8 @@ class Batch:
 
     @cached_property
     def extra(self) -> dict[str, NDArray[Any]]:
-        """`extra_columns`, and the files' own labels and masks: int32, or bool if stored so."""
-        columns = self._run.columns
-        return {
-            name: self._packed.aligned(number).astype(columns.type_of(name), copy=False)
-            for name, number in columns.shown.items()
-        }
+        """`extra_columns`, and the files' own labels and masks: int32, float32 or bool."""
+        return self._run.columns.arrays_of(self._packed)
 
     @cached_property
     def labels(self) -> NDArray[np.int32] | None:

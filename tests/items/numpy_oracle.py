@@ -29,10 +29,7 @@ class Batch:
         self.tokens, self.lengths = np.asarray(packed.tokens), packed.lengths
         self.sequence_ids = packed.sequences
         self.sources = np.array([*run.names, None], object)[packed.sources]
-        self.stored = {
-            name: packed.aligned(number).astype(run.columns.type_of(name))
-            for name, number in run.columns.shown.items()
-        }
+        self.stored = run.columns.arrays_of(packed)
         self.mask = np.arange(self.tokens.shape[1]) < self.lengths[:, None]
         self.is_start, self.follows_gap = np.zeros((2, *self.tokens.shape), bool)
         self.is_start.flat[packed.boundaries[:-1]] = True

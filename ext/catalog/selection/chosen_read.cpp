@@ -39,8 +39,9 @@ class ChosenRead final : public PendingRead<Slice> {
       most_runs_ = std::max(most_runs_, ++count);
     });
     const Chunk& chunk = request.chunk.chunk();
-    const int64_t stored_bytes = (chunk.tokens * (chunk.is(Chunk::kNarrow) ? 2 : 4)) +
-                                 (chunk.documents * int64_t{2 * sizeof(Pieces::Entry)});
+    const int64_t stored_bytes =
+        (chunk.tokens * request.chunk.column().width * (chunk.is(Chunk::kNarrow) ? 2 : 4)) +
+        (chunk.documents * int64_t{2 * sizeof(Pieces::Entry)});
     for (const auto& ends : groups) {
       SliceRequest stored = request;
       stored.range = stored_range(ends, request.axis, request.range);

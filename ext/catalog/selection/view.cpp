@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "catalog/by_token.h"
 #include "catalog/file_view.h"
 #include "catalog/selection/chosen_read.h"
 
@@ -100,10 +101,6 @@ class View final : public FileView {
 
  private:
   using Sections = std::span<const Section>;
-
-  [[nodiscard]] ChunkRef as_stored(const ChunkRef& chunk) const {
-    return {stored_.get(), chunk.column_number, chunk.row_group};
-  }
 
   [[nodiscard]] Sections sections_of(const ChunkRef& chunk) const {
     return std::ranges::equal_range(chosen_.sections, chunk.row_group, {}, &Section::row_group);
@@ -243,7 +240,7 @@ class View final : public FileView {
 
 std::shared_ptr<const IndexedFile> view_of(const std::shared_ptr<const IndexedFile>& stored,
                                            ChosenFile chosen) {
-  return FileView::entry_of(std::make_shared<const View>(stored, std::move(chosen)));
+  return FileView::entry_of(std::make_shared<const View>(by_token(stored), std::move(chosen)));
 }
 
 std::vector<Range> stored_runs(Store& store, const IndexedFile& file, Axis axis,

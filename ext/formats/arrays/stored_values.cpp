@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "catalog/faults.h"
-#include "catalog/whole_number.h"
+#include "catalog/floats.h"
 
 namespace tokenlane {
 namespace {
@@ -61,13 +61,9 @@ std::string type_name(const Leaf& leaf) {
 }
 
 Int128 value_at(const Buffer& stored, const Leaf& leaf, int64_t index) {
-  if (leaf.is_float != 0) {
-    if (leaf.bits == 16) return whole_number_of_half(stored.data<uint16_t>()[index]);
-    if (leaf.bits == 32) return whole_number(stored.data<float>()[index]);
-    if (leaf.bits == 64) return whole_number(stored.data<double>()[index]);
-  }
-  return with_stored_type(
+  const Int128 value = with_stored_type(
       leaf, [&]<typename Stored>(Stored) { return Int128{stored.data<Stored>()[index]}; });
+  return leaf.is_float != 0 ? from_float(static_cast<uint64_t>(value), leaf) : value;
 }
 
 std::optional<int64_t> first_outside(const Buffer& stored, const Leaf& leaf, Range indices,
@@ -89,6 +85,7 @@ std::optional<int64_t> first_outside(const Buffer& stored, const Leaf& leaf, Ran
 }
 
 std::optional<Values> convert(Buffer& stored, const Leaf& leaf, bool try_narrow, BufferPool& pool) {
+  if (leaf.is_float == Leaf::kKeptAsFloat && leaf.bits == 32) return Values{std::move(stored)};
   if (leaf.is_float != 0) return convert_floats(stored, leaf, pool);
   if (leaf.bits == 16 && leaf.is_unsigned != 0) return Values{std::move(stored), true};
   if (try_narrow) {

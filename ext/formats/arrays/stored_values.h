@@ -41,7 +41,7 @@ decltype(auto) with_stored_type(const Leaf& leaf, const auto& work) {
   }
 }
 
-// A float gives its whole_number().
+// A float gives what from_float() makes of it.
 Int128 value_at(const Buffer& stored, const Leaf& leaf, int64_t index);
 
 // The first of the values at `indices` that is not `allowed`.

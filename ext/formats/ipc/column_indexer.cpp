@@ -14,6 +14,14 @@ namespace {
 constexpr size_t kNotesABatch = sizeof(ListBatch) / sizeof(Note);
 using BatchNotes = std::array<Note, kNotesABatch>;
 
+// With what the type says of such lists.
+ListBatch blank_batch(const arrow::DataType& list) {
+  if (list.id() == arrow::Type::FIXED_SIZE_LIST) {
+    return {.list_size = static_cast<const arrow::FixedSizeListType&>(list).list_size()};
+  }
+  return {.offset_bytes = static_cast<int16_t>(list.id() == arrow::Type::LARGE_LIST ? 8 : 4)};
+}
+
 }  // namespace
 
 int64_t count_batches(const Column& column) {
@@ -29,20 +37,20 @@ ColumnIndexer::ColumnIndexer(const FileInfo& file, const Fields& fields, const W
     : file_(file), counter_(file) {
   const size_t number = fields.columns.find(wanted.name, wanted.role);
   const auto& [name, type] = fields.columns[number];
-  const arrow::DataType& item = *type->field(0)->type();
+  const arrow::DataType& within = *type->field(0)->type();
+  if (arrow::is_list(within.id())) inner_ = blank_batch(within);
+  const arrow::DataType& item = inner_ ? *within.field(0)->type() : within;
   items_have_type_ = item.id() != arrow::Type::NA;
   column_ = {name,
              type->ToString(),
              list_of(items_have_type_ ? item.bit_width() : 8, !arrow::is_signed_integer(item.id())),
              {Chunk{}}};
   if (arrow::is_floating(item.id())) column_.leaf = list_of_floats(item.bit_width());
+  if (fields.columns.keeps_floats(number, wanted.role)) column_.leaf.is_float = Leaf::kKeptAsFloat;
+  column_.leaf.max_repetition = inner_ ? 2 : 1;
   column_.leaf.role = wanted.role;
   path_ = fields.paths[number];
-  if (type->id() == arrow::Type::FIXED_SIZE_LIST) {
-    blank_.list_size = static_cast<const arrow::FixedSizeListType&>(*type).list_size();
-  } else {
-    blank_.offset_bytes = type->id() == arrow::Type::LARGE_LIST ? 8 : 4;
-  }
+  blank_ = blank_batch(*type);
 }
 
 void ColumnIndexer::add(Store& store, const BatchMetadata& metadata, Workspace& workspace) {
@@ -59,7 +67,23 @@ void ColumnIndexer::add(Store& store, const BatchMetadata& metadata, Workspace& 
   batch.codec = static_cast<int16_t>(metadata.codec);
   if (metadata.nodes[field.node].nulls != 0) batch.validity = *buffer;
   if (batch.offset_bytes > 0) batch.offsets = *++buffer;
-  if (items_have_type_) batch.values = buffer[2];
+  items_node_ = field.node + (inner_ ? 2 : 1);
+  if (inner_) {  // Its validity and any offsets come before the items'.
+    ListBatch lists = *inner_;
+    lists.codec = batch.codec;
+    if (metadata.nodes[field.node + 1].nulls != 0) lists.validity = buffer[1];
+    buffer += lists.offset_bytes > 0 ? 2 : 1;
+    if (lists.offset_bytes > 0) lists.offsets = *buffer;
+    const int64_t width = check_width(BatchReader(store, file_, lists, workspace),
+                                      metadata.nodes[field.node + 1].length);
+    const int64_t size = batch.offset_bytes > 0 ? width : batch.list_size * width;
+    if (size > kMaxSliceTokens) throw too_large_for_a_row_group(file_);
+    batch.list_size = static_cast<int32_t>(size);
+  }
+  if (items_have_type_) {
+    items_validity_ = buffer[1];
+    batch.values = buffer[2];
+  }
   const SeekPoint first = counter_.reached();
   batch.rows = {first.rows, first.rows + metadata.rows};
 
@@ -77,11 +101,25 @@ void ColumnIndexer::add(Store& store, const BatchMetadata& metadata, Workspace& 
                std::min(batch.values.size(), kMaxPageBytes) + reader.size_of(batch.values));
 }
 
+int64_t ColumnIndexer::check_width(const BatchReader& lists, int64_t count) {
+  int64_t next = 0;
+  lists.scan_rows({0, count}, [&](std::span<const Range> some) {
+    for (const Range items : some) {
+      if (width_ == 0) width_ = std::min(items.size(), kMaxSliceTokens);
+      if (items.empty() || items.begin != next || items.size() != width_) {
+        throw uneven_lists(text(file_.path, ": column \"", column_.name, '"'));
+      }
+      next = items.end;
+    }
+  });
+  return width_;
+}
+
 void ColumnIndexer::count_rows(const BatchReader& reader, const BatchMetadata& metadata,
                                ListBatch& batch) {
   const int64_t value_bytes = reader.size_of(batch.values);
   const int64_t stored_items =
-      std::min(metadata.nodes[path_.back().node + 1].length,
+      std::min(metadata.nodes[items_node_].length,
                column_.leaf.bits == 1 ? 8 * value_bytes : value_bytes / width_of(column_.leaf));
   Range items_so_far;
   bool has_gaps = false;
@@ -121,17 +159,14 @@ void ColumnIndexer::refuse_hidden_nulls(const BatchReader& reader, const BatchMe
       }
     }
   }
-  const FieldPosition& field = path_.back();
-  if (items_have_type_ && metadata.nodes[field.node + 1].nulls == 0) return;
+  if (items_have_type_ && metadata.nodes[items_node_].nulls == 0) return;
   const auto first = std::ranges::find_if_not(rows, &Range::empty);
   if (first == rows.end()) return;
   if (!items_have_type_) throw refuse(first - rows.begin(), ", position 0: ", kNullItem);
   int64_t end = 0;
   for (const Range& items : rows) end = items.empty() ? end : items.end;
   std::vector<uint8_t> valid(end - first->begin);
-  reader.read_bits(
-      metadata.buffers[field.first_buffer(metadata) + (blank_.offset_bytes > 0 ? 2 : 1)],
-      first->begin, valid);
+  reader.read_bits(items_validity_, first->begin, valid);
   for (int64_t row = 0; row < std::ssize(rows); ++row) {
     for (int64_t item = rows[row].begin; item < rows[row].end; ++item) {
       if (valid[item - first->begin] == 0)

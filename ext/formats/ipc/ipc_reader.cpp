@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "catalog/by_token.h"
 #include "catalog/file_bytes.h"
 #include "formats/ipc/column_indexer.h"
 
@@ -85,9 +86,14 @@ class IpcReader final : public ArrayReader {
       for (ColumnIndexer& indexer : indexers) indexer.add(store, *batch, workspace);
       file.rows += batch->rows;
     }
-    for (ColumnIndexer& indexer : indexers) file.columns.push_back(std::move(indexer).finish());
-    for (int32_t column = 0; column < std::ssize(indexers); ++column)
+    for (int32_t column = 0; column < std::ssize(indexers); ++column) {
+      const int64_t width = indexers[column].width();
+      file.columns.push_back(std::move(indexers[column]).finish());
+      if (width > 0 && width != values_a_token(file, column)) {
+        throw uneven_lists(ChunkRef{&file, column}.name());
+      }
       sample(store, file, column, workspace);
+    }
     return file;
   } catch (const Malformed& cause) {
     throw damaged(listed.info, cause.what());

@@ -25,9 +25,11 @@ void BatchReader::scan_rows(Range rows, const OnRows& on_rows) const {
     std::vector<uint8_t> offsets((count + 1) * batch_.offset_bytes);
     if (!offsets.empty()) read_bytes(batch_.offsets, first * batch_.offset_bytes, offsets);
     const auto start_of = [&](int64_t row) -> int64_t {
-      if (batch_.offset_bytes == 4) return load_unaligned<int32_t>(&offsets[4 * row]);
-      if (batch_.offset_bytes == 8) return load_unaligned<int64_t>(&offsets[8 * row]);
-      return (first + row) * batch_.list_size;
+      if (batch_.offset_bytes == 0) return (first + row) * batch_.list_size;
+      const int64_t offset = batch_.offset_bytes == 4 ? load_unaligned<int32_t>(&offsets[4 * row])
+                                                      : load_unaligned<int64_t>(&offsets[8 * row]);
+      const int64_t width = std::max(batch_.list_size, 1);
+      return Range{0, (kMaxRowGroupValues / width) + 1}.holds(offset) ? offset * width : -1;
     };
     std::vector<Range> items(count);
     for (int64_t row = 0; row < count; ++row) {

@@ -22,8 +22,9 @@ struct ListBatch {
   Range values;
   // The item that the first token is, or -1 if null rows leave gaps between the tokens.
   int64_t first_item = 0;
-  int32_t list_size = 0;     // For lists of a fixed size.
-  int16_t offset_bytes = 0;  // For all others: 4 or 8.
+  // The items in a list of a fixed size. With offsets, those in each inner list, if it has any.
+  int32_t list_size = 0;
+  int16_t offset_bytes = 0;  // 4 or 8, unless the lists have a fixed size.
   int16_t codec = 0;
 };
 

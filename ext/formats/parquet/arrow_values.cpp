@@ -12,7 +12,7 @@
 #include <deque>
 #include <memory>
 
-#include "catalog/whole_number.h"
+#include "catalog/floats.h"
 
 namespace tokenlane {
 namespace {
@@ -53,9 +53,10 @@ class GivenPages final : public parquet::PageReader {
   std::deque<std::shared_ptr<parquet::Page>> pages_;
 };
 
-// A float16 is passed on as its bits.
+// Floats are passed on as their bits.
 uint16_t number(parquet::FixedLenByteArray half) { return load_unaligned<uint16_t>(half.ptr); }
-Int128 number(std::floating_point auto value) { return whole_number(value); }
+uint32_t number(float value) { return std::bit_cast<uint32_t>(value); }
+uint64_t number(double value) { return std::bit_cast<uint64_t>(value); }
 auto number(auto value) { return value; }
 
 template <typename Physical>
@@ -112,6 +113,9 @@ void decode_with_arrow(const Leaf& leaf, const Page* dictionary, const Page& pag
   const auto reader =
       parquet::ColumnReader::Make(&flat, std::make_unique<GivenPages>(dictionary, page, count));
   const bool is_unsigned = leaf.is_unsigned != 0;
+  const auto on_float = [&](int64_t at, Int128 bits) {
+    on_value(at, leaf.role == Role::kTable ? bits : from_float(static_cast<uint64_t>(bits), leaf));
+  };
   switch (type) {
     case parquet::Type::INT32:
       (is_unsigned ? read_values<parquet::Int32Type, uint32_t>
@@ -122,20 +126,17 @@ void decode_with_arrow(const Leaf& leaf, const Page* dictionary, const Page& pag
                    : read_values<parquet::Int64Type, int64_t>)(*reader, wanted, on_value);
       break;
     case parquet::Type::FLOAT:
-      read_values<parquet::FloatType, Int128>(*reader, wanted, on_value);
+      read_values<parquet::FloatType, uint32_t>(*reader, wanted, on_float);
       break;
     case parquet::Type::DOUBLE:
-      read_values<parquet::DoubleType, Int128>(*reader, wanted, on_value);
+      read_values<parquet::DoubleType, uint64_t>(*reader, wanted, on_float);
       break;
     case parquet::Type::BOOLEAN:
       read_values<parquet::BooleanType, bool>(*reader, wanted, on_value);
       break;
     case parquet::Type::FIXED_LEN_BYTE_ARRAY:
       if (leaf.bits != 16) throw Malformed("its values are not numbers");
-      read_values<parquet::FLBAType, uint16_t>(*reader, wanted, [&](int64_t at, Int128 bits) {
-        on_value(at, leaf.role == Role::kTable ? bits
-                                               : whole_number_of_half(static_cast<uint16_t>(bits)));
-      });
+      read_values<parquet::FLBAType, uint16_t>(*reader, wanted, on_float);
       break;
     default:
       throw Malformed("its values are not integers");

@@ -125,6 +125,7 @@ void add_column(Store& store, const parquet::FileMetaData& footer, const Schema&
   const auto& [name, type] = schema.columns[number];
   Column& column = file.columns.emplace_back(name, type->ToString(), field.leaf);
   column.leaf.role = role;
+  if (schema.columns.keeps_floats(number, role)) column.leaf.is_float = Leaf::kKeptAsFloat;
   column.chunks.resize(footer.num_row_groups());
   for (int32_t group = 0; group < footer.num_row_groups(); ++group) {
     const auto row_group = footer.RowGroup(group);

@@ -84,6 +84,7 @@ bool count_from_footer(const parquet::ColumnChunkMetaData& meta, const std::stri
   auto empty = empty_rows_by_histogram(meta, leaf, chunk);
   if (!empty) empty = empty_rows_by_null_count(meta, writer, chunk.rows);
   if (!empty || *empty > chunk.rows) return false;
+  if (*empty > 0 && leaf.max_repetition > 1) return false;  // They may be lists inside rows.
   chunk.tokens = meta.num_values() - *empty;
   chunk.documents = static_cast<int32_t>(chunk.rows - *empty);
   return (chunk.tokens > 0) == (chunk.documents > 0);

@@ -27,8 +27,9 @@ std::optional<PageMap> map_from_headers(Store& store, ChunkRef chunk, bool need_
     const PageHeader& header = pages.header();
     const int64_t empty = header.nulls.value_or(0);
     // Null items count as empty rows here, and must not make the documents run backwards.
-    has_rows = has_rows && header.kind == PageHeader::Kind::kDataV2 && empty <= header.rows &&
-               starts_with_row(pages.peek(std::min(header.repetition_bytes, 16)));
+    has_rows =
+        has_rows && header.kind == PageHeader::Kind::kDataV2 && empty <= header.rows &&
+        starts_with_row(pages.peek(std::min(header.repetition_bytes, 16)), chunk.column().leaf);
     usable = (has_rows || !need_rows) && empty >= 0 && empty <= header.values;
     if (!usable) return false;
     point.offset = pages.offset();

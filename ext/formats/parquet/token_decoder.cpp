@@ -3,6 +3,7 @@
 #include <parquet/types.h>
 
 #include <algorithm>
+#include <cstring>
 #include <limits>
 
 #include "formats/parquet/arrow_values.h"
@@ -79,7 +80,13 @@ bool TokenDecoder<T>::decode_plain(Bytes values, Range wanted, T* out) const {
     return wanted.end * size <= std::ssize(values) &&
            loop(values.data() + (wanted.begin * size), wanted.size(), out);
   };
-  return (leaf_.physical_type == parquet::Type::INT32 &&
+  const auto copy = [](const uint8_t* floats, int64_t count, T* to) {
+    std::memcpy(to, floats, count * sizeof(T));
+    return true;
+  };
+  const bool are_kept = leaf_.is_float == Leaf::kKeptAsFloat && leaf_.bits == 8 * sizeof(T);
+  return (leaf_.physical_type == parquet::Type::FLOAT && are_kept && convert(copy, 4)) ||
+         (leaf_.physical_type == parquet::Type::INT32 &&
           convert(loops_.writing<T>().from_int32, 4)) ||
          (leaf_.physical_type == parquet::Type::INT64 &&
           convert(loops_.writing<T>().from_int64, 8));

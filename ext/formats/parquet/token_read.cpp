@@ -64,6 +64,9 @@ class TokenSink final : public PageSink {
     const SeekPoint point = tally_.before(rows_, offset);
     tally_.add(rows_);
     if (rows_.null_count > 0) refuse_null(request_.chunk, find_row(point, rows_.nulls[0]));
+    if (rows_.inner_width != 0 && rows_.inner_width != request_.width) {
+      throw uneven_lists(request_.chunk.name());
+    }
     if (point.tokens + rows_.items > extent_.to.tokens) return false;  // finish() refuses it.
     const Range taken = cutter_.add_rows(point, rows_.continued, rows_.lengths);
     try {

@@ -18,6 +18,7 @@ class Array(NamedTuple):
     content: Content
     dtype: str = "int32"
     column: int = 0
+    depth: int = 0
 
 
 _LABELS, _EDGES = Array(Content.LABELS, "int64"), Array(Content.EDGES)
@@ -38,8 +39,8 @@ _POSITIONS = {"position_ids": _INCLUDABLE["position_ids"]}
 
 def fields_of(arrays: dict[str, Array]) -> list[_core.Field]:
     return [
-        _core.Field(key, content, _core.ElementType[dtype], column)
-        for key, (content, dtype, column) in arrays.items()
+        _core.Field(key, content, _core.ElementType[dtype], *of_column)
+        for key, (content, dtype, *of_column) in arrays.items()
     ]
 
 
@@ -72,8 +73,8 @@ class Format:
         self.longest: list[str] = []
         self.constants: dict[str, object] = {}
         self._shown = {
-            name: Array(Content.COLUMN, columns.type_of(name), number)
-            for name, number in columns.shown.items()
+            name: Array(Content.COLUMN, it.dtype, columns.shown[name], it.width or 0)
+            for name, it in columns.types.items()
         }
         self._named = {name: self._shown[name] for name in spec.extra_columns or ()}
         self._ids = {"input_ids": Array(Content.TOKENS, spec.dtype)}

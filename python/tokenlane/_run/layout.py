@@ -26,7 +26,7 @@ DEFAULT_VISITS = 4
 DEFAULT_BLOCK_VALUES = 2**22
 
 _BLOCK_TOKENS = 2**20
-_LARGEST_BLOCK = 2**26
+_LEAST_BLOCK, _LARGEST_BLOCK = 2**15, 2**26
 _LEAST_BINS = 32  # In a block. With fewer, many stay half empty.
 # These writers leave a row group in a few huge pages, and a visit decompresses a page whole.
 _HUGE_PAGE_WRITERS, _HUGE_PAGE_BLOCK = ("DuckDB", "fastparquet"), 2**23
@@ -90,7 +90,7 @@ class Layout(Generic[SpecT]):
     def saved_filling(self, name: str) -> Filling | None:
         return self._saved[name].fim if name in self._saved else None
 
-    def cut(self: "Layout[Any]", name: str, has_huge_pages: bool) -> Cut:
+    def cut(self: "Layout[Any]", name: str, has_huge_pages: bool, bulk: int) -> Cut:
         """For a source of tokens."""
         spec = self.spec
         has_bins = packs_bins(spec.packing, bool(spec.source[name].fim))
@@ -98,6 +98,7 @@ class Layout(Generic[SpecT]):
         if not size:
             for_bins = min(_LEAST_BINS * spec.seq_len, _LARGEST_BLOCK) * has_bins
             usual = _HUGE_PAGE_BLOCK if has_huge_pages else _BLOCK_TOKENS
+            usual = max(usual // bulk, _LEAST_BLOCK)
             size = max(usual // (DENSE_LAYERS if spec.source[name].times else 1), for_bins)
         return Cut(size, joins=has_bins, rounds=True)
 

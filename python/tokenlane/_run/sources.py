@@ -154,7 +154,7 @@ class OpenSource(StoredSource):
         return self.stored_tokens + (0 if self.added_eos is None else self.count_documents())
 
     def cut(self, layout: Layout[LoaderSpec]) -> Cut:
-        return layout.cut(self.name, self.has_huge_pages)
+        return layout.cut(self.name, self.has_huge_pages, self.bulk)
 
     def filling(self, layout: Layout[LoaderSpec]) -> Filling | None:
         """What a stored run took from the files is not taken again."""
@@ -203,7 +203,7 @@ class OpenSource(StoredSource):
     def sized(self, layout: Layout[LoaderSpec], blocks: _core.Blocks) -> Sized:
         spec = layout.spec
         rows = blocks.units // spec.seq_len if spec.packing == "concat" else blocks.units
-        cost = self.tokens + _PIECE_COST * (rows + self._stored_documents)
+        cost = self.tokens * self.bulk + _PIECE_COST * (rows + self._stored_documents)
         visits = None
         if self.given.times and spec.visits:
             # The layers spread the documents as visits do, but only visits spread one's rows.

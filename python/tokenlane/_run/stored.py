@@ -12,6 +12,7 @@ from tokenlane import _core
 from tokenlane._catalog.catalog import Wanted
 from tokenlane._catalog.catalogs import Catalogs
 from tokenlane._config.targets import ANSWER_COLUMNS, OTHER_SPELLINGS, TARGET_COLUMNS
+from tokenlane._run.column_types import ColumnType, is_plain, types_in
 from tokenlane._run.labels import StoredLabels
 from tokenlane._run.layout import has_huge_pages
 from tokenlane._run.samples import Sample, joined, marks_only_padding, spread, take_samples
@@ -83,17 +84,17 @@ class StoredSource:
             ids = {it for it in itertools.chain([eos], *marks) if it is not None and it >= 0}
             self.spared = spec.transform._would_mask(ids)
             self.inferred += ["special_ids"] * bool(self.spared)
-        self.boolean_columns = {
-            name
-            for name, number in self.aligned.items()
-            if all("bool" in file.column_type(number).rpartition(":")[2] for file in files)
-        }
 
     @property
     def answer_columns(self) -> list[str]:
         """Those that tell its targets from tokens that are only there to be read, as a prompt."""
         is_used = self._spec.stored_targets is not False
         return [it for it in ANSWER_COLUMNS if is_used and it in self.aligned]
+
+    @property
+    def bulk(self) -> int:
+        """About how many times the usual memory a token takes, with its lists."""
+        return 1 + 2 * sum(it.width or 0 for own in self.column_types.values() for it in own)
 
     @property
     def is_packed(self) -> bool:
@@ -171,6 +172,16 @@ class StoredSource:
         self.selections = catalogs.open(self.name, columns)
         self.catalog = self.selections.catalog
         self.column = self.catalog.index.columns[0]
+        self.column_types: dict[str, dict[ColumnType, str]] = {}
+        for number, (column, _) in enumerate(columns[1:], 1):
+            name = [*names, ""][number - 1]
+            types = self.column_types[name] = types_in(self._files, number)
+            if name in ("", *TARGET_COLUMNS) and not is_plain(types):
+                kind, path = next(it for it in types.items() if not is_plain([it[0]]))
+                raise DataError(
+                    f'{path}: column "{column}" has {kind}. Save one integer for each token, or '
+                    "give the column another name."
+                )
 
     def _open_with_targets(self, catalogs: Catalogs) -> None:
         found = self.stored_columns - {*self._named}
@@ -230,6 +241,8 @@ class StoredSource:
         try:
             index = _core.build_index(store, some, wanted, _core.Index(), None)
         except (DataError, StorageError):  # Reading it with the tokens raises that again.
+            return []
+        if not is_plain(types_in([it for it in index.files if it.tokens], 1)):
             return []
         return _sample(store, index.columns, index.files, [1])
 

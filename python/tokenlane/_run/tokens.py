@@ -366,7 +366,7 @@ class TokenRun(Run):
             min((it.lanes or 0) * (it.block_tokens or 0), it.tokens) // (it.visits or visits)
             for it in records
         )
-        held = _BYTES_A_TOKEN_HELD * in_lanes * (1 + len(self.columns.fills))
+        held = _BYTES_A_TOKEN_HELD * in_lanes * (1 + sum(self.columns.widths))
         kept, quarter = {}, spec.memory_budget // 4
         room = min(quarter, 3 * quarter - held // self.world_size)
         for record, name, blocks in sorted(
@@ -398,6 +398,7 @@ class TokenRun(Run):
         options = _core.PackOptions(
             pad=self.spec.pad,
             fills=[fill for _, fill in self.columns.fills],
+            depths=self.columns.widths,
             lookahead=bool(self.spec.lookahead),
             pad_damage=self.spec.on_damage == "pad",
             trace=trace or self.spec.numbers_rows,

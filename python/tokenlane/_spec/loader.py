@@ -30,13 +30,18 @@ def _check_block_tokens(name: str, given: Any) -> int:
     )
 
 
-def _check_extra_columns(name: str, columns: Any) -> dict[str, int]:
+def _check_fill(name: str, fill: Any) -> float:
+    if isinstance(fill, float) and not (fill.is_integer() and abs(fill) <= MAX_ID):
+        return fill
+    is_whole = isinstance(fill, float) or fill in (0, 1)
+    return check_int(name, int(fill) if is_whole else fill, -MAX_ID - 1, MAX_ID)
+
+
+def _check_extra_columns(name: str, columns: Any) -> dict[str, float]:
     """Each column with what it holds at padding and at an added EOS."""
     if isinstance(columns, Mapping):
         return {
-            check_column("an extra column", it): check_int(
-                f"the fill of {it!r}", int(fill) if fill in (0, 1) else fill, -MAX_ID - 1, MAX_ID
-            )
+            check_column("an extra column", it): _check_fill(f"the fill of {it!r}", fill)
             for it, fill in columns.items()
         }
     if not isinstance(columns, Sequence):
@@ -152,13 +157,14 @@ class LoaderSpec(StreamSpec):
     lookahead: bool | None = setting(BATCH, kinds.BOOLEAN, default=None)
     """Add the next stored token to each row, for labels that are shifted. By default it is off,
     unless a `Dataset`'s format needs it."""
-    extra_columns: Converted[Sequence[str] | Mapping[str, int] | None, dict[str, int] | None] = (
-        setting(
-            BATCH, Kind(_check_extra_columns, {"type": kinds.names, "metavar": "A,B"}), default=None
-        )
+    extra_columns: Converted[
+        Sequence[str] | Mapping[str, float] | None, dict[str, float] | None
+    ] = setting(
+        BATCH, Kind(_check_extra_columns, {"type": kinds.names, "metavar": "A,B"}), default=None
     )
-    """Columns to pack along with the tokens, as `batch.extra`. At padding and at an added EOS,
-    "labels" holds -100 and others 0; a mapping gives each its own fill."""
+    """Columns with a number, or a list of one width, for each token, to pack along as
+    `batch.extra`. At padding and at an added EOS, "labels" holds -100 and others 0; a mapping gives
+    each its own fill."""
     document_columns: Converted[Sequence[str] | None, list[str] | None] = setting(
         BATCH, Kind(_check_document_columns, {"type": kinds.names, "metavar": "A,B"}), default=None
     )

@@ -75,8 +75,9 @@ void check(ByteReader input) try {
               rows.lengths == expected->lengths && rows.documents == expected->documents &&
               rows.nulls == expected->nulls && rows.null_count == std::ssize(rows.nulls),
           "the rows are the model's");
-  promise(page.header.values == 0 || starts_with_row(page.repetition) == (rows.continued == 0),
-          "the first level tells whether a row goes on");
+  promise(
+      page.header.values == 0 || starts_with_row(page.repetition, leaf) == (rows.continued == 0),
+      "the first level tells whether a row goes on");
 } catch (const EndOfBytes&) {
   return;
 }

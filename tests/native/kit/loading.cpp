@@ -85,6 +85,7 @@ Loading::Loading(std::shared_ptr<Store> store, const Index& index, Settings sett
     reading.aligned.push_back({column});
   }
   settings.options.fills.resize(reading.aligned.size());
+  settings.options.depths.resize(reading.aligned.size(), 1);
   settings.targets.sources.resize(settings.sources);
   steps_ = steps;
   new_order_ = [=] {

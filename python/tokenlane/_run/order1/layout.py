@@ -30,7 +30,7 @@ class RingLayout(Layout[SpecT]):
     def settings(self) -> dict[str, Any]:
         return super().settings | ({"join_row_groups": True} if self._joins else {})
 
-    def cut(self, name: str, has_huge_pages: bool) -> Cut:
+    def cut(self, name: str, has_huge_pages: bool, bulk: int) -> Cut:
         return Cut(self.settings["block_tokens"], self._joins, rounds=False)
 
     def with_lanes(self, records: Mapping[str, SourceRecord], *_: Any) -> dict[str, SourceRecord]:
