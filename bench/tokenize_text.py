@@ -67,7 +67,7 @@ def time_tokenlane(
 ) -> Timing:
     out = corpus.with_name("shards")
     command = [sys.executable, "-m", "tokenlane", "tokenize", corpus, out, "--quiet"]
-    command += ["--shard-size", shard_size, "--engine", engine]
+    command += ["--shard-size", shard_size, "--engine", engine, "--eos", "none"]  # As the peers.
     start = time.perf_counter()
     subprocess.check_output([*command, "--tokenizer", tokenizer, "--workers", str(cores)])
     seconds = time.perf_counter() - start

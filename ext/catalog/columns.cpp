@@ -178,9 +178,11 @@ std::string Columns::advice(Role role) const {
   for (const Entry& field : fields_) {
     if (!field.in_list) names.push_back(field.name + ": " + field.type->ToString());
   }
-  return text(role == Role::kTokens ? "The file has no list of token ids"
-                                    : "Every file of every source needs each of extra_columns",
-              "; its columns are ", quoted(names), ".");
+  return text(
+      role == Role::kTokens ? "The file has no list of token ids"
+                            : "Every file of every source needs each of extra_columns",
+      "; its columns are ", quoted(names), ".",
+      role == Role::kTokens ? " For text or conversations, run tokenlane tokenize first." : "");
 }
 
 std::string Columns::advice_for_tables() const {

@@ -4,7 +4,9 @@ Each word of a case occurs once. One that begins with A is the assistant's and m
 one that begins with U must be there and no target. With `-s` the counts are printed.
 """
 
+import contextlib
 import json
+import os
 import re
 import shutil
 from collections import Counter
@@ -125,6 +127,7 @@ def test_every_record_is_right_or_refused_with_its_cause(desk):
             faults.append("a plain record is not taken")
         if "call" not in texts and trl.chat_template_utils.supports_tool_calling(tokenizer):
             faults.append("TRL finds that it can call tools")
+        faults += differences_from_trl(desk, tokenizer, names.index("two turns"))
         wrong += (f"{path.stem}: {it}" for it in faults)
 
     print(f"\n{len(templates)} templates, {len(CASES)} cases each: {right.total()} taken")
@@ -132,6 +135,36 @@ def test_every_record_is_right_or_refused_with_its_cause(desk):
         print(f"{count:6} {name}")
     assert not wrong, "\n".join(wrong)
     assert right.total() + causes.total() == len(templates) * len(CASES)
+
+
+def differences_from_trl(desk, tokenizer, row):
+    """In a plain conversation, and in a pair. Only a tag to stop at may be added."""
+
+    def theirs(messages, **options):
+        if "Uqq" not in rendered_or_empty(tokenizer, [ASKED]):
+            messages = [
+                it | {"content": [{"type": "text", "text": it["content"]}]} for it in messages
+            ]
+        return tokenizer.apply_chat_template(messages, **options)["input_ids"]
+
+    whole = theirs(CASES["two turns"])
+    if whole not in ((ids := table_of(desk.out)["input_ids"][row].as_py()), ids[:-1]):
+        yield "the ids are not those of transformers"
+    source = desk.write("b.jsonl", lines({"chosen": [ASKED, FIRST], "rejected": [ASKED, LAST]}))
+    shutil.rmtree(desk.out)
+    desk.tokenize(source)
+    [pair] = table_of(desk.out).to_pylist()
+    sides = [theirs([ASKED, it]) for it in (FIRST, LAST)]
+    prompt = os.path.commonprefix([theirs([ASKED], add_generation_prompt=True), *sides])
+    for side, name in zip(sides, ["chosen_ids", "rejected_ids"], strict=True):
+        if pair["prompt_ids"] != prompt or side[len(prompt) :] not in (pair[name], pair[name][:-1]):
+            yield f"the {name} are not those of TRL"
+
+
+def rendered_or_empty(tokenizer, messages):
+    with contextlib.suppress(Exception):
+        return tokenizer.apply_chat_template(messages, tokenize=False)
+    return ""
 
 
 def decoder_of(tokenizer):

@@ -41,8 +41,7 @@ def encode_records(records: Records, encoder: Encoder, kept: pa.Schema) -> pa.Ta
         _lists(values, np.concatenate([[0], np.cumsum(lengths)])) for values, lengths in columns
     ]
     if ORIGIN[0] in kept.names and ORIGIN[0] not in records.kept:
-        lines = [records.before() + it for it in records.positions]
-        records.kept |= dict(zip(ORIGIN, ([records.file.label] * len(lines), lines), strict=True))
+        records.kept |= zip(ORIGIN, _origins(records), strict=True)
     others = [_kept_column(records, field) for field in kept]
     table = pa.Table.from_arrays([*lists, *others], [*encoder.spec.written_columns, *kept.names])
     lengths = columns[-1][1]
@@ -63,6 +62,14 @@ def _encode(records: Records, encoder: Encoder) -> list[tuple[Integers, Integers
         lengths = np.array([*map(len, rows)], np.int64)
         columns.append((np.concatenate([none, *rows]).astype(none.dtype), lengths))
     return columns
+
+
+def _origins(records: Records) -> tuple[Any, Any]:
+    """Each record's file and line."""
+    name, count = records.file.label.encode(), len(records.positions)
+    offsets = np.arange(count + 1, dtype=np.int32) * len(name)
+    files = pa.StringArray.from_buffers(count, pa.py_buffer(offsets), pa.py_buffer(name * count))
+    return files, as_arrow(np.array(records.positions, np.int64) + records.before())
 
 
 def take(documents: pa.Table, rows: Integers) -> pa.Table:
