@@ -34,6 +34,17 @@ int64_t count_blocks(const Index& index, const Cut& cut) {
   return blocks;
 }
 
+// `bins` is the index's count for one of the chunk's blocks, or 0 if it has none.
+int64_t units_of_bins(int64_t bins, const ChunkRef& chunk, const Cut& cut) {
+  if (bins <= 0 || bins > cut.tokens_in(chunk.chunk())) {
+    throw DataError(text(chunk.name(), ": the index lacks its bins, or miscounts them.",
+                         " Delete the cached index and start again."));
+  }
+  if (bins > kMaxSliceTokens / cut.units_a_bin())
+    throw too_many_tokens(chunk, cut.tokens_in(chunk.chunk()));
+  return bins * cut.units_a_bin();
+}
+
 }  // namespace
 
 std::shared_ptr<const IndexedFile> Cut::joined(
@@ -111,13 +122,7 @@ Blocks::Blocks(std::shared_ptr<Store> store, Index index, Cut cut)
       int64_t units = cut_.block_range(chunk, block).size();
       if (cut_.packing == Packing::kBestFit) {
         const bool counted = bins != file.bins.end() && next_bins < bins->second.size();
-        units = counted ? bins->second[next_bins++] : 0;
-        if (units <= 0 || units > cut_.tokens_in(chunk.chunk())) {
-          throw DataError(text(chunk.name(), ": the index lacks its bins, or miscounts them.",
-                               " Delete the cached index and start again."));
-        }
-        units *= cut_.units_a_bin();
-        if (units > kMaxSliceTokens) throw too_many_tokens(chunk, units);
+        units = units_of_bins(counted ? bins->second[next_bins++] : 0, chunk, cut_);
       }
       starts.push_back(starts.back() + units);
     });

@@ -90,16 +90,7 @@ class BatchWriter {
           piece->start == cut.longest_piece()) {
         ++batch_.split_documents;
       }
-      if (!goes_on) {
-        if (++documents_ > cut.max_documents && cut.max_documents > 0) {
-          crowded(portion, *piece, cut);
-        }
-        const int64_t file = portion.block.file;
-        if (piece->follows_gap) batch_.after_gaps.push_back(std::ssize(batch_.origins));
-        begin_piece(piece->row < 0 ? PieceOrigin{file}
-                                   : PieceOrigin{file, portion.first_row + piece->row,
-                                                 piece->start + used.begin});
-      }
+      if (!goes_on) begin_document(portion, *piece, used.begin, cut);
       may_go_on_ = true;
 
       const Range stored = used.within({0, piece->tokens});
@@ -145,6 +136,16 @@ class BatchWriter {
     may_go_on_ = false;
     batch_.losses.push_back(
         {draw.source, block.file, block.chunk.row_group, tokens, portion.damage});
+  }
+
+  // From that token of the piece on.
+  void begin_document(const TokenLot& portion, const Piece& piece, int64_t first, const Cut& cut) {
+    if (++documents_ > cut.max_documents && cut.max_documents > 0) crowded(portion, piece, cut);
+    if (piece.follows_gap) batch_.after_gaps.push_back(std::ssize(batch_.origins));
+    const int64_t file = portion.block.file;
+    begin_piece(piece.row < 0
+                    ? PieceOrigin{file}
+                    : PieceOrigin{file, portion.first_row + piece.row, piece.start + first});
   }
 
   void begin_piece(const PieceOrigin& origin) {

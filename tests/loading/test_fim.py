@@ -169,12 +169,14 @@ def test_a_row_keeps_room_for_the_sentinels(tmp_path):
 
 def test_columns_move_with_their_tokens(tmp_path):
     rows = documents(random_lengths(40), 1)
-    write(tmp_path / "a.parquet", {"input_ids": rows, "tag": [[-n for n in it] for it in rows]})
-    loader = Loader(Source(tmp_path, fim=HALF), 32, 64, eos=EOS, extra_columns={"tag": 7})
-    batch = next(loader.stream())
+    tags, pairs = [[-n for n in it] for it in rows], [[[n / 2, n] for n in it] for it in rows]
+    write(tmp_path / "a.parquet", {"input_ids": rows, "tag": tags, "pair": pairs})
+    fills = {"tag": 7, "pair": 0}
+    batch = next(Loader(Source(tmp_path, fim=HALF), 32, 64, eos=EOS, extra_columns=fills).stream())
     tokens = np.asarray(batch.tokens)
     assert PREFIX in tokens
     assert np.array_equal(batch.extra["tag"], np.where(tokens >= 1000, -tokens, 7))
+    assert np.array_equal(batch.extra["pair"], (tokens * (tokens >= 1000))[..., None] * [0.5, 1])
 
 
 def test_sentinels_are_targets_beside_a_source_with_labels(tmp_path):

@@ -202,10 +202,9 @@ class LoaderSpec(StreamSpec):
         if self.piece_multiple > 1 and self.packing == "concat":
             raise ConfigError('piece_multiple needs packing="best_fit" or "rows", not "concat".')
         if self.max_documents and (self.packing == "concat" or self.lookahead):
-            cause = "lookahead=True needs " * (not self.packing)
             raise ConfigError(
-                f'{cause}packing="concat"{", which" * bool(cause)} cuts rows at fixed places, so '
-                f'max_documents={self.max_documents} cannot hold. Give packing="best_fit", with no '
+                '"concat", which a lookahead needs too, cuts rows at fixed places, so '
+                f'max_documents={self.max_documents} cannot hold. Give packing="best_fit" and no '
                 "lookahead, or leave max_documents out."
             )
         if self.max_documents and self.order == 1 and self.packing != "rows":
