@@ -90,7 +90,10 @@ def test_an_object_overwritten_with_as_many_bytes_is_noticed(desk, minio):
             opened.read(READ_BYTES)
     with pytest.raises(StorageError, match=r"a\.txt changed"):
         file.open()
-    with pytest.raises(ConfigError, match=r"a\.txt was modified"):
+    desk.tokenize(url, shard_size="5KB", storage_options=options)
+    assert texts_of(desk.out) == ["bbb"] * 2000
+    minio.put(url, b"ccc\n" * 2000)
+    with pytest.raises(ConfigError, match="an input was modified"):
         desk.tokenize(url, shard_size="5KB", storage_options=options)
 
 

@@ -50,7 +50,8 @@ def test_real_tokenizers_give_their_own_ids_under_both_generations(desk, other_g
     desk.tokenize(source, shuffle_buffer=0)
     reference = needs.module("tokenizers").Tokenizer.from_pretrained(name)
     reference = reference.compile() if hasattr(reference, "compile") else reference
-    assert ids_of(desk.out) == [reference.encode(text).ids for text in texts]
+    eos = [50256] if name == GPT2 else []  # The others add their own.
+    assert ids_of(desk.out) == [reference.encode(text).ids + eos for text in texts]
 
     other = desk.folder / "other"
     desk.run(source, other, "--shuffle-buffer", 0, env=other_generation, check=True)
