@@ -6,7 +6,7 @@ import functools
 import itertools
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -26,11 +26,17 @@ def take(batches: Iterator[Any], steps: int, tokens_in_one: int) -> int:
     return steps * tokens_in_one
 
 
-def microseconds_when_ready(items: Iterator[Any]) -> float:
-    """The median, with freeing the item before. The pause stands for a step of training."""
+def compute(seconds: float) -> None:
+    end = time.perf_counter() + seconds
+    while time.perf_counter() < end:
+        pass
+
+
+def microseconds_when_ready(items: Iterator[Any], train: Callable[[float], None]) -> float:
+    """The median, with freeing the item before. A core that has slept wakes with cold caches."""
     times = []
     for _ in range(100):
-        time.sleep(0.01)
+        train(0.01)
         start = time.perf_counter()
         _item = next(items)
         times.append(time.perf_counter() - start)
@@ -46,7 +52,7 @@ def main() -> None:
     folder = corpora.linked(corpora.web())
     corpora.warm(folder)
 
-    print(f"{'':24} {'Mtokens/s':>10} {'of Loader':>10} {'µs an item':>11}")
+    print(f"{'':24} {'Mtokens/s':>10} {'of Loader':>10} {'µs an item':>11} {'after a sleep':>14}")
     for rows, seq_len in SHAPES:
         loaders: dict[str, Any] = {"Loader": tokenlane.Loader(folder, seq_len, rows)}
         loaders |= {it: tokenlane.torch.Dataset(folder, seq_len, rows, format=it) for it in FORMATS}
@@ -59,9 +65,12 @@ def main() -> None:
         in_turns(works, 1)  # Each lane opens its first block.
         rates = {name: it.tokens_per_second for name, it in in_turns(works, options.rounds).items()}
         for name, rate in rates.items():
+            busy, idle = (
+                microseconds_when_ready(streams[name], it) for it in (compute, time.sleep)
+            )
             print(
                 f"{f'{rows} x {seq_len}':10} {name:13} {rate / 1e6:10.0f} "
-                f"{rate / rates['Loader']:10.2f} {microseconds_when_ready(streams[name]):11.1f}",
+                f"{rate / rates['Loader']:10.2f} {busy:11.0f} {idle:14.0f}",
                 flush=True,
             )
             loaders[name].close()

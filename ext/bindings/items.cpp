@@ -32,17 +32,29 @@ void add_arrays(const Item& item, const ItemLayout& layout, const auto& wrap, nb
   }
 }
 
-// Puts each item's arrays into a new dict of that kind, and gives it with the item's counts.
-auto items_of(const FinishedBatch& batch, const ItemLayout& layout, nb::handle kind,
-              nb::handle wrap) {
-  List<Tuple<nb::any, int64_t, int64_t, int64_t>> items;
-  for (const Item& item : batch.items) {
-    const nb::object arrays = kind();
-    add_arrays(item, layout, wrap, arrays);
-    items.append(nb::make_tuple(arrays, item.real_rows, item.max_seqlen, item.targets));
+// Makes items of a batch, as dicts of one `kind` whose arrays have gone through `wrap`.
+struct ItemMaker {
+  ItemLayout layout;
+  std::vector<nb::str> longest;  // The keys that get `max_seqlen`.
+  nb::typed<nb::dict, nb::str, bool> constants;
+
+  [[nodiscard]] List<nb::any> make(const FinishedBatch& batch, nb::handle kind,
+                                   nb::handle wrap) const {
+    int64_t targets = 0;
+    for (const Item& item : batch.items) targets += item.targets;
+    List<nb::any> items;
+    for (const Item& item : batch.items) {
+      const nb::object made = kind();
+      add_arrays(item, layout, wrap, made);
+      for (const nb::str& key : longest) made[key] = item.max_seqlen;
+      for (const auto [key, value] : constants) made[key] = value;
+      made.attr("real_rows") = item.real_rows;
+      made.attr("step_targets") = targets;
+      items.append(made);
+    }
+    return items;
   }
-  return items;
-}
+};
 
 // Of a batch that has no items.
 Arrays whole_arrays(const FinishedBatch& batch, std::vector<Field> fields) {
@@ -122,8 +134,11 @@ void bind_items(nb::module_& module) {
   bind_rules(module);
   nb::class_<FinishedBatch, TokenBatch>(module, "FinishedBatch")
       .def_prop_ro("labels", labels_of, nb::rv_policy::reference)
-      .def("items", items_of)
       .def("arrays", whole_arrays);
+  nb::class_<ItemMaker>(module, "ItemMaker")
+      .def(nb::init<ItemLayout, std::vector<nb::str>, nb::typed<nb::dict, nb::str, bool>>())
+      .def_ro("layout", &ItemMaker::layout)
+      .def("make", &ItemMaker::make);
   nb::class_<Finisher, Packer>(module, "Finisher")
       .def(nb::init<std::shared_ptr<const TokenPacker>, IntervalRules, TargetRules,
                     std::optional<ItemLayout>>(),

@@ -47,6 +47,8 @@ int64_t Finisher::batch_bytes(int64_t rows, int64_t length) const {
 Overheads Finisher::overheads(int64_t rows, int64_t length) const {
   Overheads overheads = packer_->overheads(rows, length);
   overheads.batch_bytes *= 2;  // An interval takes about what a packed piece does.
+  if (layout_)
+    overheads.uncached_bytes = batch_bytes(rows, length) - packer_->batch_bytes(rows, length);
   return overheads;
 }
 

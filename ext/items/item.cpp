@@ -27,14 +27,23 @@ class Output {
 
   // Floats are copied bit for bit.
   void copy(std::span<const int32_t> values) {
-    if (type_ == ElementType::kInt64) {
-      best_loops().to_int64(values.data(), std::ssize(values), take<int64_t>(std::ssize(values)));
+    const int64_t count = std::ssize(values);
+    if (type_ == ElementType::kBool) {
+      std::ranges::copy(values, take<bool>(count));
+    } else if (type_ == ElementType::kInt64) {
+      best_loops().send_int64(values.data(), count, take<int64_t>(count));
     } else {
-      write(std::ssize(values), [&](auto* out) { std::ranges::copy(values, out); });
+      best_loops().send_int32(values.data(), count, take<int32_t>(count));
     }
   }
   void fill(int64_t count, int64_t value) {
-    write(count, [&]<typename T>(T* out) { std::fill_n(out, count, static_cast<T>(value)); });
+    if (type_ == ElementType::kBool) {
+      std::fill_n(take<bool>(count), count, value != 0);
+    } else if (type_ == ElementType::kInt64) {
+      std::fill_n(take<int64_t>(count), count, value);
+    } else {
+      std::fill_n(take<int32_t>(count), count, static_cast<int32_t>(value));
+    }
   }
   void add(int64_t value) { fill(1, value); }
 
@@ -42,15 +51,6 @@ class Output {
   template <typename T>
   T* take(int64_t count) {
     return reinterpret_cast<T*>(std::exchange(next_, next_ + (count * sizeof(T))));
-  }
-  void write(int64_t count, const auto& into) {
-    if (type_ == ElementType::kBool) {
-      into(take<bool>(count));
-    } else if (type_ == ElementType::kInt64) {
-      into(take<int64_t>(count));
-    } else {
-      into(take<int32_t>(count));
-    }
   }
 
   uint8_t* next_;
@@ -78,6 +78,10 @@ class ItemWriter {
 
   Item write(BufferPool& pool, const std::shared_ptr<Buffer>& tokens) && {
     lay_out(pool, tokens);
+    thread_local std::vector<int32_t> scratch;  // So that it stays in this core's cache.
+    scratch.resize(batch_.width + 1 + width_);
+    made_ = std::span(scratch).first(width_);
+    own_labels_ = std::span(scratch).subspan(width_);
     for (const int32_t row : rows_) {
       look_at(row);
       if (has_labels_) find_labels();
@@ -172,9 +176,8 @@ class ItemWriter {
     const std::optional<int32_t> column = layout_.labels_column;
     const Buffer& decided = batch_.labels.size() > 0 ? batch_.labels : batch_.tokens;
     const std::span<const int32_t> own = values_in(column ? batch_.aligned[*column] : decided);
-    own_labels_.assign(own.begin(), own.end());
-    own_labels_.push_back(kIgnoredLabel);
-    labels_ = std::span(own_labels_).subspan(layout_.shifts ? 1 : 0, width_);
+    *std::ranges::copy(own, own_labels_.begin()).out = kIgnoredLabel;
+    labels_ = own_labels_.subspan(layout_.shifts ? 1 : 0, width_);
     if (column) return;
     for (const Interval& it : batch_.intervals_in(row_)) {
       int32_t* const first = own_labels_.data() + it.start;
@@ -194,6 +197,16 @@ class ItemWriter {
       case Content::kLossMask:
         return out.copy(from_labels(
             [](int32_t it) { return it == kIgnoredLabel ? 0 : std::bit_cast<int32_t>(1.0F); }));
+      case Content::kPositions:
+        for (const Interval& it : intervals_)
+          std::iota(&made_[it.start], &made_[it.start] + it.size, 0);
+        return out.copy(made_);
+      case Content::kIntervalNumbers:
+        for (auto number = static_cast<int32_t>(intervals_before_);
+             const Interval& it : intervals_) {
+          std::fill_n(&made_[it.start], it.size, number++);
+        }
+        return out.copy(made_);
       case Content::kColumn:
         return out.copy({batch_.row_of(batch_.aligned[field.column], row_),
                          static_cast<size_t>(width_) * std::max(field.depth, 1)});
@@ -214,16 +227,9 @@ class ItemWriter {
   }
 
   void write_intervals(Content content, Output& out) {
-    int64_t number = intervals_before_;
     int64_t real = 0;
     for (const Interval& it : intervals_) {
       switch (content) {
-        case Content::kPositions:
-          out.copy(counting_up(it.size));
-          break;
-        case Content::kIntervalNumbers:
-          out.fill(it.size, number++);
-          break;
         case Content::kEdges:
           out.add(tokens_before_ + it.start);
           break;
@@ -253,17 +259,8 @@ class ItemWriter {
   }
 
   std::span<const int32_t> from_labels(const auto& convert) {
-    converted_.resize(labels_.size());
-    std::ranges::transform(labels_, converted_.begin(), convert);
-    return converted_;
-  }
-
-  std::span<const int32_t> counting_up(int32_t count) {
-    if (counted_.empty()) {
-      counted_.resize(item_.max_seqlen);
-      std::iota(counted_.begin(), counted_.end(), 0);
-    }
-    return std::span(counted_).first(count);
+    std::ranges::transform(labels_, made_.begin(), convert);
+    return made_;
   }
 
   const FinishedBatch& batch_;
@@ -279,14 +276,13 @@ class ItemWriter {
   // Of the current row.
   int32_t row_ = 0;
   std::vector<Interval> intervals_;
-  std::vector<int32_t> own_labels_;  // Each at its own token.
+  std::span<int32_t> own_labels_;    // Each at its own token, and then -100.
+  std::span<int32_t> made_;          // Any other array, on its way out.
   std::span<const int32_t> labels_;  // Each at its input.
   // In the rows before it.
   int64_t tokens_before_ = 0;
   int64_t real_before_ = 0;
   int64_t intervals_before_ = 0;
-  std::vector<int32_t> converted_;
-  std::vector<int32_t> counted_;
 };
 
 }  // namespace

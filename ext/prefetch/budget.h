@@ -27,8 +27,10 @@ struct Budget {
         // A load that needs more than this still goes ahead, alone.
         scratch_bytes(std::clamp(overheads.loading_bytes, total_bytes / 8, total_bytes / 4 * 3)),
         // Enough to spare most wake-ups, and few enough to stay in the CPU's cache.
-        batches_ahead(std::clamp<int64_t>(std::min(total_bytes / 8, 8 * kMiB) / batch_bytes,
-                                          total_bytes >= 16 * batch_bytes ? 2 : 1, 256)),
+        batches_ahead(
+            std::clamp<int64_t>(std::min(total_bytes / 8 / batch_bytes,
+                                         8 * kMiB / (batch_bytes - overheads.uncached_bytes)),
+                                total_bytes >= 16 * batch_bytes ? 2 : 1, 256)),
         portion_bytes(std::max<int64_t>(total_bytes - scratch_bytes - plan_bytes -
                                             overheads.kept_bytes -
                                             ((batches_ahead + 1) * batch_bytes),

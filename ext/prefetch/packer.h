@@ -106,9 +106,10 @@ struct Batch : std::enable_shared_from_this<Batch> {
 
 // Memory that goes beside the portions and the batches' arrays.
 struct Overheads {
-  int64_t loading_bytes = 0;  // About the most that reading and decoding one portion takes.
-  int64_t batch_bytes = 0;    // What a batch takes to describe its rows.
-  int64_t kept_bytes = 0;     // What the packer holds for as long as it lives.
+  int64_t loading_bytes = 0;   // About the most that reading and decoding one portion takes.
+  int64_t batch_bytes = 0;     // What a batch takes to describe its rows.
+  int64_t kept_bytes = 0;      // What the packer holds for as long as it lives.
+  int64_t uncached_bytes = 0;  // Those of a batch that take no room in the CPU's caches.
 };
 
 // Any thread may call any method.

@@ -54,7 +54,9 @@ struct Loops {
   DecodeLoops<uint16_t> narrow;
   DecodeLoops<int32_t> wide;
   void (*widen)(const uint16_t* values, int64_t count, int32_t* out);
-  void (*to_int64)(const int32_t* values, int64_t count, int64_t* out);
+  // These two write past the CPU's caches if they can, which spares reading what was there.
+  void (*send_int32)(const int32_t* values, int64_t count, int32_t* out);
+  void (*send_int64)(const int32_t* values, int64_t count, int64_t* out);
   // How many of the values are not `value`.
   int32_t (*count_other)(const int32_t* values, int32_t count, int32_t value);
 

@@ -18,7 +18,8 @@ bool look_up(const uint8_t* packed, int width, int64_t groups, const T* dictiona
 
 void widen(const uint16_t* values, int64_t count, int32_t* out) { std::copy_n(values, count, out); }
 
-void to_int64(const int32_t* values, int64_t count, int64_t* out) {
+template <typename T>
+void send(const int32_t* values, int64_t count, T* out) {
   std::copy_n(values, count, out);
 }
 
@@ -29,8 +30,8 @@ constexpr DecodeLoops<T> kDecode{look_up<T>, convert_plain<uint32_t, T>,
 }  // namespace
 
 const Loops& scalar_loops() {
-  static constexpr Loops kScalar{"scalar", kDecode<uint16_t>, kDecode<int32_t>,
-                                 widen,    to_int64,          count_other_plain};
+  static constexpr Loops kScalar{"scalar",      kDecode<uint16_t>, kDecode<int32_t>, widen,
+                                 send<int32_t>, send<int64_t>,     count_other_plain};
   return kScalar;
 }
 

@@ -10,6 +10,7 @@
 #include "support/byte_reader.h"
 
 #ifdef __x86_64__
+#include <immintrin.h>
 #define VECTORIZED [[gnu::target("avx2")]]
 #else
 #define VECTORIZED
@@ -170,8 +171,24 @@ VECTORIZED void widen(const uint16_t* values, int64_t count, int32_t* out) {
   widen_eight(values + last, out + last);
 }
 
-VECTORIZED void to_int64(const int32_t* values, int64_t count, int64_t* out) {
-  for (int64_t i = 0; i < count; ++i) out[i] = values[i];
+template <typename T>
+VECTORIZED void send(const int32_t* values, int64_t count, T* out) {
+  int64_t i = 0;
+#ifdef __x86_64__
+  // Only whole cache lines.
+  constexpr int64_t kLine = 64 / sizeof(T);
+  const auto askew = static_cast<int64_t>(reinterpret_cast<uintptr_t>(out) / sizeof(T) % kLine);
+  const int64_t first = std::min((kLine - askew) % kLine, count);
+  const int64_t end = first + ((count - first) / kLine * kLine);
+  std::copy_n(values, first, out);
+  for (i = first; i < end; i += kLine / 2) {
+    const __m256i half = sizeof(T) == 4 ? load<__m256i>(values + i)
+                                        : _mm256_cvtepi32_epi64(load<__m128i>(values + i));
+    _mm256_stream_si256(reinterpret_cast<__m256i*>(out + i), half);
+  }
+  _mm_sfence();
+#endif
+  std::copy(values + i, values + count, out + i);
 }
 
 VECTORIZED int32_t count_other(const int32_t* values, int32_t count, int32_t value) {
@@ -188,8 +205,9 @@ std::vector<Loops> find_usable() {
 #else
   const char* name = "vector";
 #endif
-  return {{name, kDecode<uint16_t>, kDecode<int32_t>, widen, to_int64, count_other},
-          scalar_loops()};
+  return {
+      {name, kDecode<uint16_t>, kDecode<int32_t>, widen, send<int32_t>, send<int64_t>, count_other},
+      scalar_loops()};
 }
 
 }  // namespace

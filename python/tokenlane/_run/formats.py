@@ -53,9 +53,8 @@ class Format:
     Attributes:
         is_marked: Whether the files mark targets or pieces, so that even a plain item has labels
             and positions.
-        layout: Their arrays.
-        longest: The keys whose value is an item's `max_seqlen`.
-        constants: Those that have one value in every item.
+        labels_are_aligned: Whether each lies at the output that predicts it.
+        maker: It has the arrays for the workers to write, and wraps them as items.
     """
 
     def __init__(
@@ -70,8 +69,8 @@ class Format:
         self._spec, self._columns, self._runs_out = spec, columns, runs_out
         marks = (it.answer_columns or it.stored_targets or it.is_packed for it in sources)
         self.is_marked = spec.is_causal and any(marks)
-        self.longest: list[str] = []
-        self.constants: dict[str, object] = {}
+        self._longest: list[str] = []
+        self._constants: dict[str, bool] = {}
         self._shown = {
             name: Array(Content.COLUMN, it.dtype, columns.shown[name], it.width or 0)
             for name, it in columns.types.items()
@@ -83,14 +82,14 @@ class Format:
         if "attention_mask" in spec.include and "attention_mask" not in self._shown:
             arrays["attention_mask"] = _INCLUDABLE["attention_mask"]
         if "max_seqlen" in spec.include and spec.format in ("plain", "transformers"):
-            self.longest.append("max_seqlen")
+            self._longest.append("max_seqlen")
 
         kernel, is_shifting = spec.transform, spec.format in SHIFTING
         shifts = is_shifting and spec.is_causal
         are_apart = not spec.cross_documents if is_shifting else not kernel or bool(kernel.causal)
         is_as_stored = spec.format == "plain" and "labels" in self._named and not spec.mask_repeats
         self.labels_are_aligned = is_shifting or bool(kernel and not kernel.causal)
-        self.layout = _core.ItemLayout(
+        layout = _core.ItemLayout(
             fields_of(arrays),
             flattens=spec.flatten,
             lookahead=is_shifting and bool(spec.lookahead),
@@ -101,6 +100,7 @@ class Format:
             fixed=fixed,
             micro_batch_size=spec.micro_batch_size or 0,
         )
+        self.maker = _core.ItemMaker(layout, self._longest, self._constants)
 
     def _plain(self) -> dict[str, Array]:
         """With both `position_ids` and an `attention_mask`, transformers would join the pieces."""
@@ -118,15 +118,15 @@ class Format:
         return arrays
 
     def _transformers(self) -> dict[str, Array]:
-        self.longest = ["max_length_q", "max_length_k"]
+        self._longest = ["max_length_q", "max_length_k"]
         # With a cache, transformers ignores the pieces unless it uses flash attention.
-        self.constants = {"use_cache": False}
+        self._constants = {"use_cache": False}
         edges = {"cu_seq_lens_q": _EDGES, "cu_seq_lens_k": _EDGES}
         numbers = {"seq_idx": _INCLUDABLE["seq_idx"]}  # For the convolutions of hybrid models.
         return self._ids | self._named | {"labels": _LABELS} | _POSITIONS | edges | numbers
 
     def _shifted(self) -> dict[str, Array]:
-        self.longest, named = ["max_seqlen"], dict(self._named)
+        self._longest, named = ["max_seqlen"], dict(self._named)
         if mask := named.get("loss_mask"):
             settled = self._columns.settled["loss_mask"]
             named["loss_mask"] = Array(Content.NEXT_IN_COLUMN, mask.dtype, settled)

@@ -418,7 +418,7 @@ class TokenRun(Run):
         if trace:
             return packer
         targets = target_rules(self.spec, self.corpus, self.names, self.columns)
-        layout = self.format.layout if as_items and self.format else None
+        layout = self.format.maker.layout if as_items and self.format else None
         return _core.Finisher(packer, interval_rules(self.spec, self.columns), targets, layout)
 
     def _data_for(self, seq_len: int) -> list[Data]:

@@ -101,7 +101,7 @@ class DatasetSpec(TensorSpec, LoaderSpec):
     """Join a batch's rows into one, for flash attention."""
     static_shapes: bool = setting(ITEMS, kinds.BOOLEAN, default=False)
     """For a compiled step or a CUDA graph: fill `cu_seqlens` out to one length with empty pieces,
-    and give `seq_len` as `max_seqlen`. With `max_documents` that length is sure to hold."""
+    and give `seq_len` as `max_seqlen`. Give `max_documents` too, or a crowded item is longer."""
     dtype: Converted["torch.dtype | str", str] = setting(
         ITEMS, Kind(_check_dtype, {}), default="int32"
     )

@@ -55,9 +55,10 @@ class BaseDataset(BaseLoader[RunT, Item], IterableDataset[Item]):
             packed, after = self._packed_at(track.run, position)
             self._made = self._items_of(track, packed, after), after
         items, after = self._made
-        item = self._placement(items[number]) if self._placement.moves else items[number]
-        vars(item).update(vars(items[number]), step=position.step, micro_step=number)
-        item.ends_step = number + 1 == len(items)
+        item = items[number]
+        item.step, item.micro_step, item.ends_step = position.step, number, number + 1 == len(items)
+        if self._placement.moves:
+            item = self._placement(item)
         if not item.ends_step:
             return item, position._replace(micro_step=number + 1)
         self._made = None

@@ -57,11 +57,14 @@ class Placement:
             )
 
     def __call__(self, item: Item) -> Item:
-        """A new item, without the attributes."""
         tensors = {key: it for key, it in item.items() if isinstance(it, torch.Tensor)}
+        placed = item.copy()
+        vars(placed).update(vars(item))
         if self.device is None:
-            return Item(item | {key: it.pin_memory() for key, it in tensors.items()})
-        return Item(item | self._sent(tensors))
+            placed.update({key: it.pin_memory() for key, it in tensors.items()})
+        else:
+            placed.update(self._sent(tensors))
+        return placed
 
     def _sent(self, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         """As one copy. torch hands out its pinned memory again only once that copy has ended."""

@@ -91,12 +91,9 @@ class Dataset(BaseDataset[TokenRun], TokenLoader[Item]):
     ) -> list[Item]:
         run, include = track.run, self._spec.include
         format_ = cast(Format, run.format)
-        made = packed.items(format_.layout, Item, torch.from_numpy)
-        targets = sum([count for *_, count in made])
-        for item, real_rows, longest, _ in made:
-            item.real_rows, item.step_targets = real_rows, targets
-            item.update(dict.fromkeys(format_.longest, longest), **format_.constants)
-        items: list[Item] = [it[0] for it in made]
+        items: list[Item] = format_.maker.make(packed, Item, torch.from_numpy)
+        if not include:
+            return items
         origins = Origins(run, packed)
         for item, key in itertools.product(items, include):
             match key:
@@ -112,7 +109,7 @@ class Dataset(BaseDataset[TokenRun], TokenLoader[Item]):
                 case "ends_step":
                     item[key] = item is items[-1]
                 case "step_targets":
-                    item[key] = targets
+                    item[key] = item.step_targets
         return items
 
     @property
