@@ -141,3 +141,12 @@ def test_what_does_not_fit_is_refused(stored, corpus, tmp_path):
     as_text().to_parquet(tmp_path / "text.parquet")
     with pytest.raises(tokenlane.DataError, match="prompt"):
         table(tmp_path / "text.parquet")
+
+
+def test_completions_that_repeat_their_prompts_are_refused(tmp_path):
+    columns = pairs()
+    for name in ("chosen_ids", "rejected_ids"):
+        columns[name] = [a + b for a, b in zip(columns["prompt_ids"], columns[name], strict=True)]
+    making.write(tmp_path / "pairs/a.parquet", columns)
+    with pytest.raises(tokenlane.ConfigError, match="begins with its whole prompt"):
+        trainer_for(table(tmp_path / "pairs"), tmp_path / "run", max_steps=1).train()

@@ -14,6 +14,7 @@ from tokenlane.torch._pairs import PairDataset
 from tokenlane.torch.tables import TableDataset
 
 Example = dict[str, Any]
+_FEWEST_REPEATED = 6  # Tokens of prompts. Fewer may be repeated by chance.
 
 
 def examples_in(item: Item, masks: dict[str, str]) -> list[Example]:
@@ -44,6 +45,7 @@ class Pairs:
     def __init__(self, dataset: TableDataset, *, needs_prompts: bool) -> None:
         spec, self.where = dataset._spec, " and ".join(it.where for it in dataset._run.catalogs)
         self.row_mask, self._masks = spec.row_mask, spec.masks
+        self._is_first = True
         self._names = by_part(list(spec.columns))
         if needs_prompts and "prompt" not in self._names:
             raise ConfigError(
@@ -75,6 +77,21 @@ class Pairs:
             f"{self.where}: max_length={max_length} {verb} {(whole > max_length).sum():,} of "
             f"{len(whole):,} pairs. The longest has {whole.max():,} tokens; max_length=None keeps "
             f'all whole, and Source(..., where="{tokens} <= {max_length}") leaves those out.'
+        )
+
+    def repeated_in(self, examples: list[Example]) -> str | None:
+        """In words, if these are the first pairs, and each completion begins with its prompt."""
+        is_first, self._is_first = self._is_first, False
+        prompts = [it.get("prompt_ids", []) for it in examples if is_first]
+        if sum(map(len, prompts)) < _FEWEST_REPEATED or any(
+            pair[part][: len(prompt)] != prompt
+            for prompt, pair in zip(prompts, examples, strict=True)
+            for part in ("chosen_ids", "rejected_ids")
+        ):
+            return None
+        return (
+            f"{self.where}: each completion of the first batch begins with its whole prompt, which "
+            "the model would read twice. Store them without it, as tokenlane tokenize does."
         )
 
     def examples_in(self, item: Item) -> list[Example]:

@@ -38,7 +38,10 @@ class CollatesPairs(Mixin):  # type: ignore[misc]
 
     def _collate(self, item: Item, pairs: Pairs) -> Item:
         """In place, since the Trainer looks at an item again after its step."""
-        batch = self.data_collator(list(map(self._as_prepared, pairs.examples_in(item))))
+        examples = pairs.examples_in(item)
+        if item.real_rows and (fault := pairs.repeated_in(examples)):
+            refuse_in_new_run(self.train_dataset, fault)
+        batch = self.data_collator(list(map(self._as_prepared, examples)))
         batch[pairs.row_mask] = item[pairs.row_mask]
         item.clear()
         item.update(batch)
