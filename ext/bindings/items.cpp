@@ -1,4 +1,5 @@
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -100,14 +101,19 @@ void bind_fields(nb::module_& module) {
       .value("LONGEST", Content::kLongest)
       .value("SEQUENCES", Content::kSequences)
       .value("SOURCES", Content::kSources);
+  nb::enum_<FirstLabel>(module, "FirstLabel")
+      .value("KEPT", FirstLabel::kKept)
+      .value("DROPPED_AFTER_GAP", FirstLabel::kDroppedAfterGap)
+      .value("DROPPED_IF_OWN_ID", FirstLabel::kDroppedIfOwnId)
+      .value("DROPPED", FirstLabel::kDropped);
   nb::class_<Field>(module, "Field")
       .def(nb::init<std::string, Content, ElementType, int32_t, int32_t>());
   nb::class_<FixedRoom>(module, "FixedRoom")
       .def(nb::init<int64_t, int64_t>(), "each_row"_a, "spare"_a);
   nb::class_<ItemLayout>(module, "ItemLayout")
-      .def(nb::init<std::vector<Field>, bool, int64_t, bool, bool, bool, std::optional<int32_t>,
+      .def(nb::init<std::vector<Field>, bool, int64_t, bool, FirstLabel, std::optional<int32_t>,
                     std::optional<FixedRoom>, int64_t>(),
-           "fields"_a, "flattens"_a, "lookahead"_a, "shifts"_a, "masks_gaps"_a, "masks_starts"_a,
+           "fields"_a, "flattens"_a, "lookahead"_a, "shifts"_a, "first_label"_a,
            "labels_column"_a.none(), "fixed"_a.none(), "micro_batch_size"_a);
 }
 
@@ -122,9 +128,9 @@ void bind_rules(nb::module_& module) {
            "mostly_shifted"_a, "ignored_id"_a.none(), "added_eos"_a.none());
   nb::class_<TargetRules>(module, "TargetRules")
       .def(nb::init<Id, Columns, std::vector<StoredTargets>, std::shared_ptr<const Transform>, bool,
-                    bool, uint64_t, bool>(),
+                    bool, uint64_t, bool, std::vector<std::pair<int32_t, int32_t>>>(),
            "labels"_a.none(), "masks"_a, "sources"_a, "transform"_a.none(), "kernel_sees_targets"_a,
-           "needs_own_ids"_a, "seed"_a, "masks_repeats"_a);
+           "needs_own_ids"_a, "seed"_a, "masks_repeats"_a, "blanks"_a);
 }
 
 }  // namespace

@@ -63,9 +63,9 @@ void bind_reading(nb::module_& module) {
   module.attr("ONES") = Aligned::kOnes;
   nb::class_<Filling>(module, "Filling")
       .def(nb::init<int64_t, int64_t, int32_t, int32_t, int32_t, std::optional<int32_t>,
-                    std::optional<int32_t>>(),
+                    std::optional<int32_t>, std::optional<int32_t>>(),
            "rate"_a, "spm_rate"_a, "prefix"_a, "middle"_a, "suffix"_a, "bos"_a.none(),
-           "eos"_a.none());
+           "eos"_a.none(), "eod"_a.none());
   module.attr("ALWAYS") = Filling::kAlways;
   module.attr("SENTINELS") = Filling::kSentinels;
   nb::class_<Reading>(module, "Reading")

@@ -71,7 +71,7 @@ void find_intervals(FinishedBatch& batch, const IntervalRules& rules) {
 void pad_intervals(FinishedBatch& batch, int32_t multiple, const PackOptions& options) {
   if (batch.intervals.size() > batch.origins.size()) {
     throw ConfigError(
-        "piece_multiple cannot pad pieces that an attention_mask or eod marks inside rows. Drop "
+        "piece_multiple cannot pad pieces that an attention_mask marks inside rows. Drop "
         "stored padding with Source(unpad=\"attention_mask\"), or leave out piece_multiple.");
   }
   std::vector<Interval> padded;

@@ -182,7 +182,12 @@ class ItemWriter {
     for (const Interval& it : batch_.intervals_in(row_)) {
       int32_t* const first = own_labels_.data() + it.start;
       std::fill(first + it.real, first + it.size, kIgnoredLabel);
-      if (layout_.masks_starts || (layout_.masks_gaps && it.follows_gap)) *first = kIgnoredLabel;
+      const FirstLabel rule = layout_.first_label;
+      if (rule == FirstLabel::kDropped ||
+          (rule == FirstLabel::kDroppedAfterGap && it.follows_gap) ||
+          (rule == FirstLabel::kDroppedIfOwnId && *first == values_in(batch_.tokens)[it.start])) {
+        *first = kIgnoredLabel;
+      }
     }
   }
 

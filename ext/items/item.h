@@ -51,13 +51,15 @@ struct FixedRoom {
   int64_t spare = 0;
 };
 
+// What becomes of the label of an interval's first token, which another document would predict.
+enum class FirstLabel : uint8_t { kKept, kDroppedAfterGap, kDroppedIfOwnId, kDropped };
+
 struct ItemLayout {
   std::vector<Field> fields;
-  bool flattens = false;      // Whether what it has for each token is one row.
-  int64_t lookahead = 0;      // The tokens at each row's end that are labels and no inputs.
-  bool shifts = false;        // Whether an input's label is that of the token after it.
-  bool masks_gaps = false;    // Whether a token is no target if its interval follows a gap.
-  bool masks_starts = false;  // Whether it is none if it begins any interval.
+  bool flattens = false;  // Whether what it has for each token is one row.
+  int64_t lookahead = 0;  // The tokens at each row's end that are labels and no inputs.
+  bool shifts = false;    // Whether an input's label is that of the token after it.
+  FirstLabel first_label = FirstLabel::kKept;
   std::optional<int32_t> labels_column;  // One to take the labels from as they are stored.
   std::optional<FixedRoom> fixed;
   int64_t micro_batch_size = 0;  // With 0, a batch is one item.

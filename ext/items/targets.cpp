@@ -79,7 +79,10 @@ class RowTargets {
     return start < inputs && has_repeats({tokens_ + start, tokens_ + inputs});
   }
 
-  void drop() { std::fill_n(labels_, length_, kIgnoredLabel); }
+  void drop() {
+    std::fill_n(labels_, length_, kIgnoredLabel);
+    for (const auto& [number, none] : rules_.blanks) std::fill_n(column(number), length_, none);
+  }
 
  private:
   [[nodiscard]] int32_t* column(int32_t number) const {

@@ -31,6 +31,8 @@ struct TargetRules {
   bool needs_own_ids = false;  // Whether each of the kernel's labels must be its token's id.
   uint64_t seed = 0;
   bool masks_repeats = false;
+  // The columns that mark answers, each with what it holds in a row that repeats.
+  std::vector<std::pair<int32_t, int32_t>> blanks;
 
   [[nodiscard]] bool any() const { return labels || !masks.empty() || transform || masks_repeats; }
 };

@@ -25,6 +25,7 @@ std::optional<Infilled> Filling::draw(const Values& tokens, Range piece, uint64_
   const bool has_bos = find_id(tokens, {piece.begin, piece.begin + 1}, bos) == piece.begin;
   Range text{piece.begin + (has_bos ? 1 : 0), piece.end};
   text.end = find_id(tokens, text, eos);
+  text.end = find_id(tokens, text, eod);
   if (text.empty()) return std::nullopt;
 
   const int64_t one = text.begin + random.below(text.size() + 1);

@@ -30,7 +30,9 @@ struct Filling {
   int32_t middle = 0;
   int32_t suffix = 0;
   std::optional<int32_t> bos;
+  // The text that is rearranged ends at the first of either.
   std::optional<int32_t> eos;
+  std::optional<int32_t> eod;
 
   // For those of the `tokens`, whose room begins at `offset` in that sequence. Nothing if they stay
   // as they are.

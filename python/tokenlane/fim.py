@@ -40,6 +40,8 @@ class FillInTheMiddle(Spec):
     """The id of `<middle>`."""
     suffix: int = setting(_SENTINELS, kinds.TOKEN_ID)
     """The id of `<suffix>`."""
+    eos: int | None = setting(_SENTINELS, kinds.TOKEN_ID, default=None)
+    """The id that ends a document, and stays last. By default the source's own."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -50,13 +52,14 @@ class FillInTheMiddle(Spec):
             )
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, FillInTheMiddle) and vars(self) == vars(other)
+        return isinstance(other, FillInTheMiddle) and repr(self) == repr(other)
 
     def __hash__(self) -> int:
-        return hash(tuple(vars(self).values()))
+        return hash(repr(self))
 
     def __repr__(self) -> str:
-        return f"FillInTheMiddle({', '.join(f'{k}={it}' for k, it in vars(self).items())})"
+        given = (f"{name}={it}" for name, it in vars(self).items() if it is not None)
+        return f"FillInTheMiddle({', '.join(given)})"
 
 
 del FillInTheMiddle.__dataclass_fields__  # As for Source.
@@ -69,7 +72,7 @@ def _check_fim(name: str, given: Any) -> FillInTheMiddle:
     if not (isinstance(given, Mapping) and {"prefix", "middle", "suffix"} <= given.keys() <= known):
         raise ConfigError(
             f"{name} is {quoted(given)}; give a tokenlane.FillInTheMiddle, or its arguments: "
-            "prefix, middle and suffix, and if need be rate and spm_rate."
+            "prefix, middle and suffix, and if need be rate, spm_rate and eos."
         )
     return FillInTheMiddle(**given)
 

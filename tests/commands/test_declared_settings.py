@@ -61,6 +61,8 @@ OF_THE_LOADER = {
     "extra_columns": ("--extra-columns other,scores", "[other, scores]", ["other", "scores"]),
     "document_columns": ("--document-columns size", "[size]", ["size"]),
     "stored_targets": ("--stored-targets", "true", True),
+    "mask_repeats": ("--mask-repeats", "true", True),
+    "eod": ("--eod 3", "3", 3),
 }
 OF_A_SOURCE = {
     "path": ("", "more.parquet", "more.parquet"),

@@ -67,7 +67,7 @@ RUNS = {
 }
 OF_A_TABLE, OF_THE_PICKLES = "table/checkpoint.json", "pickles/every_setting.checkpoint"
 CHECKPOINTS = [*(f"{it}.checkpoint" for it in RUNS), OF_A_TABLE, OF_THE_PICKLES]
-CHECKPOINTS += ["order2/table.checkpoint"]
+CHECKPOINTS += ["order2/table.checkpoint", "shards/pairs.checkpoint"]
 
 # Each dataset's flags, and its files, documents and tokens.
 DATA = {
@@ -94,6 +94,7 @@ INDEXES = {"tokens/web.index": WEB, "tokens/web-3.index": WEB} | {
 RUN_INDEX = "tokens/run.index"
 UNFINISHED = {
     "shards/first-unfinished": [],
+    "shards/hashed-unfinished": [],
     "shards/literal-unfinished": ["--literal-special-tokens", "text"],
 }
 PICKLES = ["pickles/0.1.0.pickle", "pickles/0.2.0.pickle"]
@@ -109,6 +110,7 @@ def test_no_fixture_is_left_out():
     batches = [it.replace(".checkpoint", ".batches.json") for it in CHECKPOINTS]
     known = {*CHECKPOINTS, *DATA, *INDEXES, RUN_INDEX, *UNFINISHED, *PICKLES, FIRST_PICKLE, SAMPLED}
     known |= {*LOADERS, FILLED, *inputs, *batches, "table/batches.json", "versions"}
+    known |= {"megatron_record", "shards/pairs"}
     files = [it.relative_to(FIXTURES) for it in FIXTURES.rglob("*") if it.is_file()]
     assert [it for it in files if known.isdisjoint(map(str, [it, *it.parents]))] == []
     assert [it for it in known if not (FIXTURES / it).exists()] == []

@@ -29,7 +29,7 @@ class Batch:
         self.tokens, self.lengths = np.asarray(packed.tokens), packed.lengths
         self.sequence_ids = packed.sequences
         self.sources = np.array([*run.names, None], object)[packed.sources]
-        self.stored = run.columns.arrays_of(packed)
+        self.stored = copy.deepcopy(run.columns.arrays_of(packed))
         self.mask = np.arange(self.tokens.shape[1]) < self.lengths[:, None]
         self.is_start, self.follows_gap = np.zeros((2, *self.tokens.shape), bool)
         self.is_start.flat[packed.boundaries[:-1]] = True
@@ -108,7 +108,10 @@ class Batch:
         targets = np.logical_and.reduce([self.mask, *marks])
         for row, (ids, real) in enumerate(zip(self.tokens, self.mask, strict=True)):
             apart = np.where(real, ids, -1 - np.arange(len(ids)))[: spec.seq_len]
-            targets[row] &= not (spec.mask_repeats and has_repeats(apart))
+            if spec.mask_repeats and has_repeats(apart):
+                targets[row] = False
+                for name in columns.keys() & {*TARGET_COLUMNS[:-1]}:
+                    columns[name][row] = self.stored[name][row] = none_of(name)
         labels = np.asarray(columns.get("labels", self.tokens), np.int32)
         return np.where(targets & (labels >= 0), labels, np.int32(X))
 
@@ -188,7 +191,7 @@ def plain(inputs, spec):
     elif spec.packing != "concat" or not is_endless or inputs.lengths.min() < inputs.width:
         item.setdefault("attention_mask", inputs.attention_mask)
     if spec.mask_repeats:
-        item["labels"] = inputs.targets(cross_documents=False)
+        item.setdefault("labels", inputs.targets(cross_documents=False))
     return item
 
 

@@ -40,7 +40,7 @@ class Transfers(TorchDispatchMode):
 @pytest.mark.parametrize("format", FORMATS)
 def test_an_item_goes_as_one_copy_and_its_numbers_stay(small, format):
     (expected,) = first(dataset(small, format), 1)
-    with Transfers() as transfers:
+    with Transfers() as transfers, torch.device("meta"):
         (item,) = first(dataset(small, format, device="meta"), 1)
     assert (transfers.count, list(item), vars(item)) == (1, list(expected), vars(expected))
     for ours, it in zip(item.values(), expected.values(), strict=True):

@@ -101,3 +101,10 @@ def test_labels_of_two_meanings_are_refused_where_it_matters(item_of):
         item_of(TEXT, "hide_first", None, format="shifted")
     item = item_of(TEXT, "hide_first", True, format="shifted")
     assert (item["input_ids"][0], item["labels"][0]) == ([99, 2, 3, 4], [2, 3, 4, 5])
+
+
+@pytest.mark.parametrize(("name", "causal"), CAUSAL)
+@pytest.mark.parametrize("format", ["plain", "transformers"])
+def test_no_document_predicts_the_next_ones_first_token(item_of, name, causal, format):
+    item = item_of([[1, 2, 3, 4], [5, 6]], name, causal, seq_len=8, format=format)
+    assert item["labels"] == [[X, 2, X, 4, X, 6, X, X]]

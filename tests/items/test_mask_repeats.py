@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from numpy_oracle import has_repeats
 
 import making
+import needs
 import tokenlane
 
 SEQ_LEN = 512
@@ -47,3 +48,16 @@ def test_it_finds_what_a_plain_search_finds(tmp_path_factory, runs):
 
 def test_padding_is_no_repeat(tmp_path):
     assert masked(tmp_path, [[1, 2, 3], [0] * 31, [0] * 32]) == [False, False, True]
+
+
+@pytest.mark.parametrize("format", ["plain", "shifted"])
+def test_named_labels_and_masks_change_only_in_a_row_that_repeats(tmp_path, format):
+    rows = [list(range(1, 41)), [7] * 40]
+    shifted = [[*it[1:], -100] for it in rows]
+    table = {"input_ids": rows, "labels": shifted, "loss_mask": [[1] * 39 + [0]] * 2}
+    making.write(tmp_path / "a.parquet", table)
+    named = {"extra_columns": ["labels", "loss_mask"], "format": format, "shuffle": False}
+    dataset = needs.module("tokenlane.torch").Dataset(tmp_path, 40, 2, mask_repeats=True, **named)
+    item = next(iter(dataset))
+    assert item["labels"].tolist() == [shifted[0], [-100] * 40]
+    assert item["loss_mask"].sum(1).tolist() == [39, 0]

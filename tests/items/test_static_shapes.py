@@ -75,6 +75,17 @@ def test_with_a_cap_the_length_follows_from_it(web):
     assert {len(it["cu_seqlens"]) for it in data} == {4 * 6 + 1}
 
 
+@pytest.mark.parametrize("packing", ["concat", "best_fit"])
+@pytest.mark.parametrize("fim", [None, tokenlane.FillInTheMiddle(prefix=91, middle=92, suffix=93)])
+def test_without_a_cap_it_follows_from_the_documents(web, packing, fim):
+    source = tokenlane.Source(web, fim=fim)
+    data = tokenlane.torch.Dataset(
+        source, 256, 4, packing=packing, format="shifted", static_shapes=True
+    )
+    (length,) = {len(it["cu_seqlens"]) for it in data}
+    assert 100 < length < 140  # A row has six documents or so.
+
+
 def test_without_a_cap_a_crowded_item_gets_more_room_and_loses_no_piece(tmp_path):
     making.write(tmp_path / "a.parquet", [[1] * 4096] * 200 + [[2]] * 1024)
     data = tokenlane.torch.Dataset(
@@ -88,3 +99,9 @@ def test_without_a_cap_a_crowded_item_gets_more_room_and_loses_no_piece(tmp_path
 def test_micro_batches_of_two_sizes_are_refused(web):
     with pytest.raises(tokenlane.ConfigError, match="does not divide a rank's 5 rows"):
         tokenlane.torch.Dataset(web, 256, 5, micro_batch_size=2, static_shapes=True)
+
+
+def test_an_exclusion_adds_no_key(web):
+    data = tokenlane.torch.Dataset(web, 256, 4, static_shapes=True)
+    data.exclude(data.documents(1))
+    assert compilations(itertools.islice(data, 3)) == 1

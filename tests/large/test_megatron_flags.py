@@ -136,9 +136,9 @@ def test_the_pad_id_is_no_target(jobs):
 
 
 def test_fill_in_the_middle_has_the_flags_rates_and_tokens(folder, jobs):
-    fim = FillInTheMiddle(0.9, spm_rate=0.25, prefix=1, middle=2, suffix=3)
+    fim = FillInTheMiddle(0.9, spm_rate=0.25, prefix=1, middle=2, suffix=3, eos=EOD)
     sources = blend([folder / "web"], holdout=0.2, fim=fim)
-    batches = itertools.islice(Loader(sources, WIDTH, 8, seed=1234, eod=EOD).stream(), 6)
+    batches = itertools.islice(Loader(sources, WIDTH, 8, seed=1234).stream(), 6)
     found = steps_of([jobs["fim"]]) + steps_of([jobs["fim, resumed"]])
     assert [[row[:-1] for row in it] for it in found] == [sorted(rows_of(it)) for it in batches]
     assert {1, 2, 3} < {it for batch in jobs["fim"]["held_out"] for it in batch["tokens"][0]}

@@ -101,7 +101,7 @@ def test_a_row_whose_lengths_differ_is_named(tmp_path, labels):
         list(Loader(tmp_path, 2, 1, extra_columns=["labels"]))
 
 
-@pytest.mark.parametrize("values", [[[0.5]], [[2**40]], [[None]], [7]])
+@pytest.mark.parametrize("values", [[["a"]], [[2**40]], [[None]], [7]])
 def test_an_aligned_column_is_never_narrowed(tmp_path, values):
     write(tmp_path / "a.parquet", {"input_ids": [[1]], "odd": values})
     with pytest.raises(DataError, match="odd"):

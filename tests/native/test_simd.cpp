@@ -193,6 +193,25 @@ TEST_CASE("widening keeps ids over 32,767") {
   }
 }
 
+TEST_CASE("sending and counting are right at any alignment") {
+  for (const Loops& loops : usable_loops()) {
+    INFO(std::string(loops.name));
+    for (int count = 0; count <= 70; ++count) {
+      std::vector<int32_t> values(count);
+      std::iota(values.begin(), values.end(), -30);
+      REQUIRE(loops.count_other(values.data(), count, 0) == count - (count > 30 ? 1 : 0));
+      for (int skipped = 0; skipped < 16; ++skipped) {
+        std::vector<int32_t> narrow(skipped + count);
+        std::vector<int64_t> wide(skipped + count);
+        loops.send_int32(values.data(), count, narrow.data() + skipped);
+        loops.send_int64(values.data(), count, wide.data() + skipped);
+        REQUIRE(std::ranges::equal(std::span(narrow).subspan(skipped), values));
+        REQUIRE(std::ranges::equal(std::span(wide).subspan(skipped), values));
+      }
+    }
+  }
+}
+
 TEST_CASE("files from Arrow's writer read as with Arrow's reader, at each width that it uses") {
   for (int width = 1; width <= 18; ++width) {
     CAPTURE(width);

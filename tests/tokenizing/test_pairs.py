@@ -96,6 +96,13 @@ def test_every_layout_of_a_pair_has_its_prompt_once(desk, pairs, record, format)
     assert pairs(save(desk, format, record)) == [AS_CHAT]
 
 
+@pytest.mark.parametrize("format", ["jsonl", "parquet", "csv"])
+def test_a_pairs_margin_is_kept(desk, pairs, format):
+    records = [{"prompt": "q", "chosen": "a", "rejected": "b", "margin": it} for it in (1, 0.5)]
+    pairs(save(desk, format, *records))
+    assert table_of(desk.out)["margin"].to_pylist() == [1, 0.5]
+
+
 def test_strings_go_through_the_template_only_with_chat(desk, pairs):
     records = [
         {"prompt": "q:", "chosen": " yes", "rejected": " no"},

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 from text_kit import EOS, byte_tokenizer, ids_of
 
+import needs
 from making import pieces_of, quiet_loader
-from tokenlane import tokenize
+from tokenlane import Source, tokenize
 
 FOLDER = Path(__file__).parent.parent / "fixtures/shards"
 SETTINGS = {"eos": EOS, "shard_size": 1500, "workers": 1, "progress": False}
@@ -36,6 +37,17 @@ def test_stored_conversations_give_their_targets():
     job = {"seq_len": 200, "batch_size": 1, "packing": "rows", "stored_targets": True}
     labels = next(iter(quiet_loader(FOLDER / "chat", **job))).extra["labels"][0].tolist()
     assert [it for it in labels if it != -100] == [*b"4", 259]
+
+
+def test_a_stored_run_goes_on_with_the_same_stored_pairs():
+    source = Source(FOLDER / "pairs", where="input_line > 1")
+    pairs = needs.module("tokenlane.torch.trl").preference_dataset(source, 3)
+    pairs.resume((FOLDER / "pairs.checkpoint").read_bytes())
+    margins = json.loads((FOLDER / "pairs.batches.json").read_text())
+    for expected, item in zip(margins, pairs.stream(), strict=False):
+        assert item["margin"][: item.real_rows].tolist() == expected
+        chosen = [*f"yes {int(4 * expected[0])}".encode(), EOS]
+        assert item["chosen_ids"][0, : len(chosen)].tolist() == chosen
 
 
 @pytest.mark.parametrize("name", UNFINISHED)

@@ -17,20 +17,21 @@ def filling_of(
     fim: FillInTheMiddle, source: StoredSource, spec: LoaderSpec, bos: int | None, eos: int | None
 ) -> Filling:
     """`spec` is the run's."""
+    eos = eos if fim.eos is None else fim.eos
     _refuse(source, spec, {bos, eos} & {fim.prefix, fim.middle, fim.suffix})
     rates = Fraction(str(fim.rate)), Fraction(str(fim.spm_rate))
     seq_len = spec.seq_len if spec.packing == "concat" else None
     return Filling(*rates, fim.prefix, fim.middle, fim.suffix, bos, eos, seq_len)
 
 
-def for_packer(it: Filling | None) -> _core.Filling | None:
+def for_packer(it: Filling | None, eod: int | None) -> _core.Filling | None:
     if not it:
         return None
     rates = int(it.rate * _core.ALWAYS), int(it.spm_rate * _core.ALWAYS)
-    return _core.Filling(*rates, it.prefix, it.middle, it.suffix, it.bos, it.eos)
+    return _core.Filling(*rates, it.prefix, it.middle, it.suffix, it.bos, it.eos, eod)
 
 
-def ids_at_edges(source: StoredSource, eod: int | None) -> tuple[int | None, int | None]:
+def ids_at_edges(source: StoredSource) -> tuple[int | None, int | None]:
     """Its BOS and its EOS, as the settings, the files or else some of its documents have them."""
     samples = source.sample_unpadded()
     ids = np.concatenate([np.empty(0, np.int32), *(it.values for it in samples)])
@@ -47,7 +48,7 @@ def ids_at_edges(source: StoredSource, eod: int | None) -> tuple[int | None, int
     file = max(source.catalog.files, key=lambda it: it.tokens)
     boses = file.hints.starts_with, marking([it.values[it.edges[:-1]] for it in samples])
     last = marking([it.values[it.ends - 1] for it in samples])
-    eoses = eod, source.given_eos, file.recorded_eos, file.hints.ends_with, last
+    eoses = source.given_eos, file.recorded_eos, file.hints.ends_with, last
     bos, eos = (
         next((it for it in of if it is not None and it >= 0), None) for of in (boses, eoses)
     )

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenlane import _core
-from tokenlane._config.targets import TARGET_COLUMNS, fill_of
+from tokenlane._config.targets import ANSWER_COLUMNS, TARGET_COLUMNS, fill_of
 from tokenlane._run.column_types import ColumnType, common_type
 from tokenlane._run.sources import Corpus, OpenSource
 from tokenlane._spec.dataset import SHIFTING
@@ -94,4 +94,7 @@ def target_rules(
         needs_own_ids=is_unclear and getattr(spec, "format", None) in SHIFTING,
         seed=spec.seed,
         masks_repeats=spec.mask_repeats,
+        blanks=[
+            (n, fill_of(it)) for n, (it, _) in enumerate(columns.fills) if it in ANSWER_COLUMNS
+        ],
     )

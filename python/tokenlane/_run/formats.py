@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from tokenlane import _core
-from tokenlane._core import Content
+from tokenlane._core import Content, FirstLabel
 from tokenlane._run.finishing import Columns
 from tokenlane._run.sources import OpenSource
 from tokenlane._spec.dataset import SHIFTING, DatasetSpec
+from tokenlane._spec.loader import LoaderSpec
 from tokenlane.errors import ConfigError
 
 _SPARE_PIECES = 64  # In a fixed `cu_seqlens`, beyond twice those that an item has on average.
@@ -85,17 +86,14 @@ class Format:
             self._longest.append("max_seqlen")
 
         kernel, is_shifting = spec.transform, spec.format in SHIFTING
-        shifts = is_shifting and spec.is_causal
-        are_apart = not spec.cross_documents if is_shifting else not kernel or bool(kernel.causal)
-        is_as_stored = spec.format == "plain" and "labels" in self._named and not spec.mask_repeats
+        is_as_stored = spec.format == "plain" and "labels" in self._named
         self.labels_are_aligned = is_shifting or bool(kernel and not kernel.causal)
         layout = _core.ItemLayout(
             fields_of(arrays),
             flattens=spec.flatten,
             lookahead=is_shifting and bool(spec.lookahead),
-            shifts=shifts,
-            masks_gaps=shifts,
-            masks_starts=are_apart,
+            shifts=is_shifting and spec.is_causal,
+            first_label=_first_label(spec),
             labels_column=columns.shown["labels"] if is_as_stored else None,
             fixed=fixed,
             micro_batch_size=spec.micro_batch_size or 0,
@@ -111,7 +109,7 @@ class Format:
             return arrays | _POSITIONS
         is_endless = spec.repeat and not (spec.whole_epochs or self._runs_out)
         has_fim = any(it.fim for it in spec.source.values())
-        is_full = spec.packing == "concat" and is_endless and not has_fim
+        is_full = spec.packing == "concat" and is_endless and not spec.static_shapes and not has_fim
         arrays.setdefault(
             "attention_mask", Array(Content.MASK_IF_PADDED if is_full else Content.MASK, "bool")
         )
@@ -149,6 +147,21 @@ class Format:
         return arrays
 
 
+def _first_label(spec: DatasetSpec) -> FirstLabel:
+    if not spec.is_causal:
+        return FirstLabel.KEPT
+    if spec.format in SHIFTING:
+        return FirstLabel.DROPPED_AFTER_GAP if spec.cross_documents else FirstLabel.DROPPED
+    is_unclear = spec.transform is not None and spec.transform.causal is None
+    return FirstLabel.DROPPED_IF_OWN_ID if is_unclear else FirstLabel.DROPPED
+
+
+def most_documents(spec: LoaderSpec, sources: Iterable[OpenSource]) -> int | None:
+    """In a row, if the packing says."""
+    is_parted = spec.eod is not None or any(it.is_packed for it in sources)
+    return 1 if spec.packing == "rows" and not is_parted else spec.max_documents
+
+
 def fixed_room(
     spec: DatasetSpec, sources: Iterable[OpenSource], blocks: Iterable[_core.Blocks], ranks: int
 ) -> _core.FixedRoom | None:
@@ -162,8 +175,7 @@ def fixed_room(
                 f"static_shapes=True needs items of one size, and micro_batch_size={size} does not "
                 f"divide a rank's {rows} rows. Change one of them."
             )
-    is_parted = spec.eod is not None or any(it.is_packed for it in sources)
-    if cap := spec.max_documents or (spec.packing == "rows" and not is_parted):
+    if cap := most_documents(spec, sources):
         return _core.FixedRoom(each_row=cap + 1, spare=0)
     units = spec.seq_len if spec.packing == "concat" else 1
     mean = max(it.documents * units / max(it.units, 1) for it in blocks)

@@ -16,6 +16,7 @@ from tokenlane import _core
 from tokenlane._catalog.catalog import Catalog
 from tokenlane._catalog.passes import BY_A_LOADER
 from tokenlane._config.ranks import Ranks
+from tokenlane._config.targets import MARGIN
 from tokenlane._map.keys import Int64s
 from tokenlane._run.layout import DEFAULT_BLOCK_VALUES
 from tokenlane._run.orders import token_layout
@@ -23,7 +24,7 @@ from tokenlane._run.run import Position
 from tokenlane._run.sources import Corpus, OpenSource, open_corpus
 from tokenlane._run.table_columns import plan_columns
 from tokenlane._run.tokens import TokenRun
-from tokenlane._spec.pairs import MARGIN, PairSpec
+from tokenlane._spec.pairs import PairSpec
 from tokenlane.column import Column
 
 

@@ -166,7 +166,7 @@ class OpenSource(StoredSource):
 
     @functools.cached_property
     def _ids_at_edges(self) -> tuple[int | None, int | None]:
-        return ids_at_edges(self, self._spec.eod)
+        return ids_at_edges(self)
 
     def need(self, layout: Layout[LoaderSpec], seq_len: int) -> Need:
         cut = cut_for(layout.spec, self.cut(layout), seq_len, self.added_eos, self.filling(layout))

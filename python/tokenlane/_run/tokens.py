@@ -410,7 +410,7 @@ class TokenRun(Run):
             excluded = data.exclusions(
                 self.omissions.excluded_at(step, name, data.catalog.fingerprint)
             )
-            how = name in kept, name not in self._begun, for_packer(data.fim)
+            how = name in kept, name not in self._begun, for_packer(data.fim, self.spec.eod)
             readings.append(
                 self.sources[name].reading(data.blocks, self.columns.fills, excluded, *how)
             )

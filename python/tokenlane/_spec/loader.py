@@ -203,9 +203,9 @@ class LoaderSpec(StreamSpec):
             raise ConfigError('piece_multiple needs packing="best_fit" or "rows", not "concat".')
         if self.max_documents and (self.packing == "concat" or self.lookahead):
             raise ConfigError(
-                '"concat", which a lookahead needs too, cuts rows at fixed places, so '
-                f'max_documents={self.max_documents} cannot hold. Give packing="best_fit" and no '
-                "lookahead, or leave max_documents out."
+                f'"concat" cuts rows at fixed places, so max_documents={self.max_documents} cannot '
+                f'hold. Give packing="best_fit"{" and no lookahead" * bool(self.lookahead)}, or '
+                "leave max_documents out."
             )
         if self.max_documents and self.order == 1 and self.packing != "rows":
             raise ConfigError("order 1 has no max_documents. Leave it out, or start a new run.")
@@ -213,6 +213,11 @@ class LoaderSpec(StreamSpec):
             raise ConfigError(
                 f"piece_multiple={self.piece_multiple} does not divide seq_len={self.seq_len}. "
                 "Change one of them."
+            )
+        if self.piece_multiple > 1 and self.eod is not None:
+            raise ConfigError(
+                "a stored document has no room to pad the parts that eod cuts it into. Leave out "
+                "piece_multiple or eod."
             )
         if self.piece_multiple > 1 and any(it.boundaries for it in sources):
             raise ConfigError(

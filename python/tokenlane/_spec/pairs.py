@@ -5,13 +5,13 @@ from dataclasses import KW_ONLY
 
 from tokenlane._config import kinds
 from tokenlane._config.spec import setting
+from tokenlane._config.targets import MARGIN
 from tokenlane._spec.dataset import DatasetSpec
 from tokenlane._spec.stream import DATA
 from tokenlane._spec.table import MaskSpec
 from tokenlane.errors import ConfigError
 
 PARTS = ("prompt", "chosen", "rejected")
-MARGIN = "margin"
 _FOR_DOCUMENTS = (
     "column",
     "eos",

@@ -71,7 +71,9 @@ class Placement:
         keys = sorted(tensors, key=lambda it: -tensors[it].itemsize)  # So that each is aligned.
         parts = [tensors[it].reshape(-1).view(torch.uint8) for it in keys]
         sizes = [len(it) for it in parts]
-        joined = torch.empty(sum(sizes), dtype=torch.uint8, pin_memory=self.pin_memory)
+        joined = torch.empty(
+            sum(sizes), dtype=torch.uint8, device="cpu", pin_memory=self.pin_memory
+        )
         sent = torch.cat(parts, out=joined).to(self.device, non_blocking=self.pin_memory)
         # Views of one buffer could neither be saved together nor be changed in place.
         return {

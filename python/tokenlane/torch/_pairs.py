@@ -5,10 +5,11 @@ from typing import Any
 
 from tokenlane._base_loader import BaseLoader, Track
 from tokenlane._config.ranks import Ranks
+from tokenlane._config.targets import MARGIN
 from tokenlane._run.pairs import PairRun, open_pairs, stored_columns
 from tokenlane._run.resume import TABLE_PACKING
 from tokenlane._spec.dataset import TableDatasetSpec
-from tokenlane._spec.pairs import MARGIN, PairSpec, by_part
+from tokenlane._spec.pairs import PairSpec, by_part
 from tokenlane.checkpoint import Checkpoint
 from tokenlane.errors import CheckpointError, ConfigError, TokenlaneError
 from tokenlane.source import LONE_NAME, Sources

@@ -10,7 +10,7 @@ import torch
 from tokenlane import _core
 from tokenlane._base_loader import Track
 from tokenlane._config.spec import constructor_of
-from tokenlane._run.formats import Format
+from tokenlane._run.formats import Format, most_documents
 from tokenlane._run.origins import Origins
 from tokenlane._run.run import Cursor, Position
 from tokenlane._run.tokens import TokenRun
@@ -115,8 +115,7 @@ class Dataset(BaseDataset[TokenRun], TokenLoader[Item]):
     @property
     def _packs_documents(self) -> bool:
         run = self._track.run
-        is_parted = run.spec.eod is not None or any(it.is_packed for it in run.sources.values())
-        return is_parted or run.spec.packing != "rows"
+        return run.spec.eod is not None or most_documents(run.spec, run.sources.values()) != 1
 
     def _check_ranks(self) -> None:
         super()._check_ranks()

@@ -29,7 +29,7 @@ def targets_per_rank(
         labels: With -100 where a token is no target. Or their count, such as `item.step_targets`.
         group: The data-parallel ranks. By default the job's.
     """
-    count = torch.tensor(labels) if isinstance(labels, int) else (labels != IGNORED_LABEL).sum()
+    count = torch.full((), labels) if isinstance(labels, int) else (labels != IGNORED_LABEL).sum()
     if not (dist.is_available() and dist.is_initialized()):
         return count.clamp(min=1) / 1
     # Such as "cuda:nccl" or "cpu:gloo,cuda:gloo", whatever the group's backend is called.

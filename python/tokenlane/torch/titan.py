@@ -83,7 +83,9 @@ class DataLoader(BaseDataLoader):  # type: ignore[misc]
         self._row_cap = self._share_of_cap()
         try:
             self.dataset = self._open(self._row_cap)
-        except ConfigError:  # "concat" and rows that are packed already take no cap.
+        except ConfigError as error:  # "concat" and rows that are packed already take no cap.
+            if "max_documents" not in str(error):
+                raise
             self.dataset = self._open(None)
 
     def _share_of_cap(self) -> int | None:
@@ -165,6 +167,7 @@ class DataLoader(BaseDataLoader):  # type: ignore[misc]
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         stored: Mapping[str, Any] = Checkpoint.from_bytes(from_state_dict(state_dict)).settings
         if stored.get("max_documents", 0) < (self._row_cap or 0):
+            self.dataset.close()
             self.dataset = self._open(None)  # A run with no cap, or a lower one, keeps its rows.
         self.dataset.load_state_dict(state_dict)
         self.ends_step = True

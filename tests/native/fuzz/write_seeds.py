@@ -69,6 +69,8 @@ def write_parquet(folder):
     for kind in ("float16", "float32", "float64"):
         labels = pa.array(rows, pa.list_(pa.float32())).cast(pa.list_(pa.type_for_alias(kind)))
         write(kind, {"input_ids": rows, "labels": labels})
+    top = [row and [[i / 2, i] for i in row] for row in rows]
+    write("top_k", {"input_ids": rows, "labels": top})
     write("flags", {"input_ids": rows, "labels": [row and [i > 9 for i in row] for row in rows]})
 
     table = pa.table({"input_ids": rows})
@@ -168,6 +170,7 @@ def write_flat(folder):
 
 def write_ipc(folder):
     floats = pa.array(ROWS[:9], pa.list_(pa.float32()))
+    top = [row and [[i, i + 1] for i in row] for row in ROWS[:9]]
     fixed = pa.array([None if i % 4 == 1 else [i, 1] for i in range(20)], pa.list_(pa.uint16(), 2))
     for name, rows, options in [
         ("stream", pa.table({"tokens": pa.array([*ROWS, None], pa.list_(pa.int32()))}), {}),
@@ -177,10 +180,11 @@ def write_ipc(folder):
         ("lz4", pa.table({"tokens": ROWS}), {"compression": "lz4"}),
         ("labels", pa.table({"tokens": ROWS[:9], "labels": MASK[:9]}), {"compression": "zstd"}),
         ("floats", pa.table({"tokens": ROWS[:9], "labels": floats}), {}),
+        ("top_k", pa.table({"tokens": ROWS[:9], "labels": top}), {}),
         ("old", pa.table({"tokens": ROWS[:9]}), {"use_legacy_format": True}),
     ]:
         write = functools.partial(kit.write_arrow, rows=rows, batch_rows=11, **options)
-        write_bundle(folder / name, "Arrow", write, extra_column=name in ("labels", "floats"))
+        write_bundle(folder / name, "Arrow", write, extra_column="labels" in rows.column_names)
 
 
 def write_checkpoints(folder, data):

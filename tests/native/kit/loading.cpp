@@ -1,5 +1,6 @@
 #include "kit/loading.h"
 
+#include "catalog/by_token.h"
 #include "catalog/survey.h"
 #include "order/order.h"
 #include "tokens/prepare.h"
@@ -83,9 +84,9 @@ Loading::Loading(std::shared_ptr<Store> store, const Index& index, Settings sett
   if (settings.keeps_chunks) reading.kept = std::make_shared<ChunkCache>();
   for (int32_t column = 1; column < std::ssize(index.columns); ++column) {
     reading.aligned.push_back({column});
+    settings.options.depths.push_back(values_a_token(*index.files[0], column));
   }
   settings.options.fills.resize(reading.aligned.size());
-  settings.options.depths.resize(reading.aligned.size(), 1);
   settings.targets.sources.resize(settings.sources);
   steps_ = steps;
   new_order_ = [=] {

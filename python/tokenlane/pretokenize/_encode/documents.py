@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tokenlane._config.targets import MARGIN
 from tokenlane.errors import DataError
 from tokenlane.pretokenize._encode.encoder import Encoder, Integers
 from tokenlane.pretokenize._encode.texts import encode_texts
@@ -124,6 +125,8 @@ def infer_schema(samples: list[Records], spec: TokenizeSpec) -> pa.Schema:
         found = frozenset(type(value) for value in values if value is not None)
         if asked.endswith(AS_STRING):
             types[name] = pa.string()
+        elif name == MARGIN and spec.kind == "pairs" and not stored:
+            types[name] = pa.float64()
         elif stored:
             types[name] = stored[0]
         elif values and not found:
@@ -141,6 +144,9 @@ def infer_schema(samples: list[Records], spec: TokenizeSpec) -> pa.Schema:
 def _kept_column(records: Records, field: pa.Field) -> Any:
     """The kept values in the schema's type. One that would change is an error."""
     values = records.kept[field.name]
+    if field.name == MARGIN and field.type == pa.float64() and isinstance(values, list):
+        with contextlib.suppress(TypeError, ValueError):  # CSV has them as text.
+            values = [None if it in (None, "") else float(it) for it in values]
     if (column := _converted(values, field.type)) is not None:
         return column
     misfits = (at for at in range(len(values)) if not _converted(values[at : at + 1], field.type))

@@ -5,6 +5,7 @@ import json
 from dataclasses import replace
 from typing import Any
 
+from tokenlane._config.targets import MARGIN
 from tokenlane.errors import ConfigError, DataError
 from tokenlane.pretokenize._chat.conversation import needs_template
 from tokenlane.pretokenize._read.inputs import Input, open_reader, reading
@@ -16,7 +17,7 @@ _SAMPLED_FILES = 4
 
 
 def with_kind(spec: TokenizeSpec, inputs: list[Input]) -> TokenizeSpec:
-    """With `kind` and `chat` as the first records need them."""
+    """With `kind`, `chat` and `keep` as the first records need them."""
     usual: RecordKind = "sft" if spec.chat else "text"
     if spec.text_column is not None or spec.kind == "text" or inputs[0].format == "text":
         spec = replace(spec, kind=spec.kind or usual)
@@ -32,6 +33,8 @@ def with_kind(spec: TokenizeSpec, inputs: list[Input]) -> TokenizeSpec:
     kind: RecordKind = spec.kind or (found[0] if found else usual)
     own = [it for it in records if kind != "text" and has_layout(kind, it)]
     chat = spec.chat or any(needs_template(it, is_pair=kind == "pairs") for it in own)
+    if kind == "pairs" and MARGIN not in spec.kept_names and any(MARGIN in it for it in own):
+        spec = replace(spec, keep=[*spec.keep, MARGIN])
     return replace(spec, kind=kind, chat=chat)
 
 

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Collection
 
+from tokenlane._config.targets import MARGIN
 from tokenlane.pretokenize._settings import RecordKind
 
 MESSAGES = ("messages", "conversations", "conversation", "dialog", "dialogue", "chat")
@@ -38,6 +39,7 @@ _LAYOUTS: dict[RecordKind | None, list[tuple[str, ...]]] = {
 _BESIDE = {*EXTRAS, *MESSAGES, *QUESTIONS, *REASONING, *ONLY_CHECKED, "label"}
 FIELDS = {kind: _BESIDE.union(*layouts) for kind, layouts in _LAYOUTS.items()}
 """All that are read of a record of each kind, or of any."""
+FIELDS[None].add(MARGIN)
 
 
 def has_layout(kind: RecordKind | None, fields: Collection[str]) -> bool:

@@ -31,9 +31,10 @@ class Flags:
         self._pad = None if args.sft else _pad_of(args, tokenizer)
         # Megatron's cu_seqlens go by the stored documents alone, and an eod would part those.
         goes_by_eod = (args.eod_mask_loss or args.reset_position_ids) and not self._keeps_apart
-        self._fim, self._eod = None, tokenizer.eod if goes_by_eod else None
-        if vars(args).get("fim_data") and not args.sft:
-            self._fim, self._eod = _fim_of(args, tokenizer)
+        self._eod = tokenizer.eod if goes_by_eod else None
+        self._fim = (
+            _fim_of(args, tokenizer) if vars(args).get("fim_data") and not args.sft else None
+        )
         self._pins = torch.cuda.is_available() and getattr(args, "pin_memory", True)
 
     def open(self, sources: Sources, size: int = 1, **more: Any) -> Dataset:
@@ -80,7 +81,7 @@ class Flags:
         batch = {key: item[key] for key in keys}
         if not (self._keeps_apart or args.reset_position_ids):
             batch["position_ids"] = _counting(*item["tokens"].shape, pinned=bool(self._pins))
-        if args.eod_mask_loss and not args.sft and self._eod != self._tokenizer.eod:
+        if args.eod_mask_loss and not args.sft and self._eod is None:
             batch["loss_mask"].masked_fill_(batch["tokens"] == self._tokenizer.eod, 0)
         if self._pad is not None:
             batch["loss_mask"].masked_fill_(batch["labels"] == self._pad, 0)
@@ -95,13 +96,12 @@ def _counting(rows: int, width: int, *, pinned: bool) -> torch.Tensor:
     return positions.pin_memory() if pinned else positions
 
 
-def _fim_of(args: Any, tokenizer: Any) -> tuple[FillInTheMiddle, int | None]:
-    """With the id that no span may be moved across."""
+def _fim_of(args: Any, tokenizer: Any) -> FillInTheMiddle:
     words = [getattr(args, f"fim_{it}_token") for it in ("prefix", "middle", "suffix", "eod")]
     prefix, middle, suffix, eod = tokenizer._tokenizer.tokens_to_ids(words)  # As Megatron does.
-    sentinels = {"prefix": prefix, "middle": middle, "suffix": suffix}
+    sentinels = {"prefix": prefix, "middle": middle, "suffix": suffix, "eos": eod}
     try:
-        return FillInTheMiddle(args.fim_rate, spm_rate=args.fim_spm_rate, **sentinels), eod
+        return FillInTheMiddle(args.fim_rate, spm_rate=args.fim_spm_rate, **sentinels)
     except ConfigError as error:
         raise ConfigError(f"--fim-data, with {' '.join(words[:3])}: {error}") from None
 
