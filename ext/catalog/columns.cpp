@@ -168,6 +168,10 @@ std::vector<std::string> Columns::token_lists() const {
 std::string Columns::advice(Role role) const {
   if (role == Role::kTable) return advice_for_tables();
   const std::vector<std::string> lists = token_lists();
+  if (role == Role::kTokens && named("chosen_ids") != nullptr && named("rejected_ids") != nullptr) {
+    return "It has preference pairs, which tokenlane.torch.trl.preference_dataset() reads. To look"
+           " at one of its lists, pass column=\"chosen_ids\", or --column chosen_ids.";
+  }
   if (role == Role::kTokens && !lists.empty()) {
     return text("The file's integer lists are ", quoted(lists),
                 "; pass one as column=, which every",

@@ -59,6 +59,16 @@ def test_the_rewards_get_trls_own_rows_and_the_losses_are_its_own(tmp_path, as_m
     assert all(found[1][1::2]), "each step has a gradient"
 
 
+def test_a_list_of_structs_reaches_the_rewards_as_a_list_of_dicts(tmp_path):
+    cases = [[{"given": str(n), "wanted": "x"}] * (1 + n % 2) for n in range(ROWS)]
+    making.write(path := tmp_path / "a.parquet", rows() | {"answer": cases})
+    columns = ["prompt", "answer.given", "answer.wanted"]
+    seen, _ = train(
+        ours.prompt_dataset(path, columns, PROMPTS, shuffle=False), tmp_path, max_steps=1
+    )
+    assert seen[0][1] == [cases[0]] * 3 + [cases[1]] * 3
+
+
 def shuffled(folder, resume=None, arguments={}):  # noqa: B006
     data = ours.prompt_dataset(folder / "a.parquet", COLUMNS, PROMPTS)
     return train(data, folder, resume=resume, **arguments)

@@ -71,6 +71,15 @@ def test_pairs_with_no_prompt_and_with_margins_count_as_in_trl(tmp_path):
     assert found == trls_results(columns, tmp_path)
 
 
+def test_a_margin_that_only_some_sources_have_is_in_the_way_of_a_reward_model_alone(tmp_path):
+    making.write(tmp_path / "a.parquet", joined(margin=[1.0] * PAIRS))
+    making.write(tmp_path / "b.parquet", joined())
+    data = table({it: tmp_path / f"{it}.parquet" for it in "ab"})
+    assert sum(it.real_rows for it in data) == 2 * PAIRS
+    with pytest.raises(tokenlane.ConfigError, match="only some have a margin"):
+        trainer_for(data, tmp_path)
+
+
 @pytest.mark.full
 def test_a_run_goes_from_one_rank_to_three_of_which_one_gets_only_filler(tmp_path):
     making.write(tmp_path / "a.parquet", pairs(), row_group_size=4)

@@ -53,3 +53,25 @@ def test_a_choice_between_templates_is_refused(shards, tmp_path):
         saved_template(shards, tmp_path, ["new", "other"])
     with pytest.raises(tokenlane.ConfigError, match="another chat template than chat_template_pa"):
         saved_template(shards, tmp_path, ["new"], chat_template_path=str(shards / "other.jinja"))
+
+
+@pytest.mark.parametrize("end", ["<end>", "<start>"])
+def test_a_base_model_learns_to_stop_at_the_end_of_a_turn(shards, tmp_path, end):
+    words, model = tokenizer(), llama()
+    words.add_special_tokens({"additional_special_tokens": ["<start>", "<end>"]})
+    model.resize_token_embeddings(len(words), mean_resizing=False)
+    words.save_pretrained(tmp_path / "base")
+    (file := tmp_path / "t.jinja").write_text(
+        "{% for it in messages %}{{ 1 if it.role == 'user' else 2 }} {{ it.content }}"
+        + end
+        + "{% endfor %}{% if add_generation_prompt %}2 {% endif %}"
+    )
+    settings = {"tokenizer": str(tmp_path / "base"), "chat_template": file, "workers": 1}
+    out = tokenlane.tokenize(shards / "chats.jsonl", tmp_path / "out", **settings)
+    data = tokenlane.torch.Dataset(out, 16, 2, format="transformers")
+    config = ours.SFTConfig(tmp_path, **ARGUMENTS | {"max_steps": 1, "save_strategy": "steps"})
+    stops = [words.convert_tokens_to_ids(end), words.eos_token_id]
+    ours.SFTTrainer(model, config, train_dataset=data, processing_class=words).train()
+    saved = tmp_path / "checkpoint-1"
+    assert transformers.AutoTokenizer.from_pretrained(saved).eos_token == end
+    assert transformers.GenerationConfig.from_pretrained(saved).eos_token_id[:2] == stops

@@ -37,12 +37,11 @@ def open_pairs(spec: PairSpec, ranks: Ranks) -> "PairRun":
     return PairRun(PairCorpus(spec, opened.catalogs, opened.sources, layout), ranks, layout)
 
 
-def stored_columns(catalogs: Sequence[Catalog]) -> set[str]:
-    """The names that any of them has, to judge by the first file of each."""
+def schema_of(catalog: Catalog) -> Any:
+    """To judge by its first file."""
     from tokenlane._selection.columns import FileColumns  # It imports pyarrow.
 
-    firsts = ((it.store, next(file for file in it.files if file.rows)) for it in catalogs)
-    return {name for store, file in firsts for name in FileColumns(store, file, {}).schema.names}
+    return FileColumns(catalog.store, next(it for it in catalog.files if it.rows), {}).schema
 
 
 def row_lengths(catalog: Catalog, column: str) -> Int64s:

@@ -110,7 +110,7 @@ class KeepPosition(transformers.TrainerCallback):  # type: ignore[misc]
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._on_begin()
-        adopt_template(self._dataset, kwargs["processing_class"], args)
+        adopt_template(self._dataset, kwargs["processing_class"], kwargs["model"], args)
         self._dataset._commit()
         # Made only for a save: with many exclusions the dataset's state has megabytes.
         state.stateful_callbacks.pop(_STATE_KEY, None)

@@ -6,7 +6,7 @@ from typing import Any
 from tokenlane._base_loader import BaseLoader, Track
 from tokenlane._config.ranks import Ranks
 from tokenlane._config.targets import MARGIN
-from tokenlane._run.pairs import PairRun, open_pairs, stored_columns
+from tokenlane._run.pairs import PairRun, open_pairs, schema_of
 from tokenlane._run.resume import TABLE_PACKING
 from tokenlane._spec.dataset import TableDatasetSpec
 from tokenlane._spec.pairs import PairSpec, by_part
@@ -17,7 +17,6 @@ from tokenlane.torch.dataset import Dataset
 from tokenlane.torch.tables import TableDataset
 
 _COMPLETIONS = ("chosen_ids", "rejected_ids")
-_USUAL = ("prompt_ids", *_COMPLETIONS, MARGIN)
 _OF_MIXTURES = ("epoch_of", "allow_changes", "index")
 
 
@@ -53,10 +52,14 @@ def preference_dataset(
         own: dict[str, Any] = {"columns": list(names), "column": by_part(names)["chosen"]}
         return PairDataset(PairSpec(source, 1, batch_size, **settings, **as_rows, **own))
 
+    margins: set[bool] = set()
     if columns is None:
-        stored = {*stored_columns(opened(_COMPLETIONS)._track.run.catalogs), *_COMPLETIONS}
-        columns = [it for it in _USUAL if it in stored]
+        stored = [schema_of(it).names for it in opened(_COMPLETIONS)._track.run.catalogs]
+        columns = ["prompt_ids"] * any("prompt_ids" in it for it in stored) + [*_COMPLETIONS]
+        margins = {MARGIN in it for it in stored}
+        columns += [MARGIN] * (margins == {True})
     pairs = opened(columns)
+    pairs._has_some_margins = len(margins) > 1
     if given := {name: it for name, it in of_tables.items() if it}:
         return pairs._as_table(ConfigError, f"{min(given)}= is for a plain table", **given)
     return pairs
@@ -69,6 +72,7 @@ class PairDataset(Dataset, TableDataset):
     _run: PairRun
     _track: Track[PairRun]  # type: ignore[assignment]
     _SPEC = PairSpec  # type: ignore[assignment]
+    _has_some_margins = False  # Whether only some sources do, so that none is read.
     _items_of = TableDataset._items_of  # type: ignore[assignment]
 
     def __init__(self, spec: PairSpec) -> None:

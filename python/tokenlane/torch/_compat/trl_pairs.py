@@ -153,6 +153,11 @@ class RewardTrainer(ChecksPairs, Trainer, TakesDatasets, CollatesPairs, trl.Rewa
 
     def _open_pairs(self, dataset: TableDataset, args: Any) -> Pairs:
         pairs = Pairs(dataset, needs_prompts=False)
+        if getattr(dataset, "_has_some_margins", False):
+            raise ConfigError(
+                f"{pairs.where}: only some have a margin. Give the others 0, or to use none, "
+                'give preference_dataset() columns=["prompt_ids", "chosen_ids", "rejected_ids"].'
+            )
         if dropped := pairs.longer_than((args or trl.RewardConfig).max_length, "drops"):
             raise ConfigError(dropped)
         return pairs

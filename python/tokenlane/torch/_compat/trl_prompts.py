@@ -8,6 +8,7 @@ from typing import Any
 
 from tokenlane._base_loader import Batches, Track
 from tokenlane._config.paths import Paths
+from tokenlane._run.pairs import schema_of
 from tokenlane._run.run import Position
 from tokenlane.column import Column
 from tokenlane.errors import ConfigError
@@ -89,6 +90,9 @@ class _Generations(TrainerEpochs):
         together = args.gradient_accumulation_steps
         batches = dataset.num_rows // dataset._run.largest_batch * self._uses
         super().__init__(dataset, math.ceil(batches / together) * together, together)
+        self._lists = {
+            it.name for it in schema_of(dataset._run.catalog) if hasattr(it.type, "value_type")
+        }
         self._held: tuple[list[Example], Position] | None = None
 
     def __iter__(self) -> Iterator[Any]:
@@ -112,14 +116,14 @@ class _Generations(TrainerEpochs):
     def _own_share(self, rows: list[Example]) -> list[Example]:
         """Each prompt is there once for each of its completions, which may lie on several ranks."""
         trainer, args = self._trainer, self._trainer.args
-        copies = [it for it in map(_nested, rows) for _ in range(trainer.num_generations)]
+        copies = [_nested(it, self._lists) for it in rows for _ in range(trainer.num_generations)]
         size = args.per_device_train_batch_size * args.steps_per_generation
         first = trainer.accelerator.process_index // trainer._tp_size * size
         return list(map(copy.deepcopy, copies[first : first + size]))
 
 
-def _nested(row: Example) -> Example:
-    """With "a.b" and "a.c" as a dict's fields, or as those of messages if "a.role" is a list."""
+def _nested(row: Example, lists: set[str]) -> Example:
+    """With "a.b" and "a.c" as the fields of a dict, or of each dict if "a" is one of `lists`."""
     nested: Example = {}
     for name, value in row.items():
         outer, dot, field = name.partition(".")
@@ -128,7 +132,7 @@ def _nested(row: Example) -> Example:
         else:
             nested[name] = value
     for name, fields in nested.items():
-        if isinstance(fields, dict) and isinstance(fields.get("role"), list):
+        if isinstance(fields, dict) and name in lists:
             turns = zip(*fields.values(), strict=True)
             nested[name] = [dict(zip(fields, it, strict=True)) for it in turns]
     return nested
