@@ -23,7 +23,7 @@ def shared(*turns):
 
 
 LAYOUTS = {
-    "messages": {"messages": TALK, "prompt": "which is not read"},
+    "messages": {"messages": TALK, "prompt": ASKED.upper(), "id": 0, "model": "m", "score": 0},
     "system apart": {"System": "S", "Conversation": TALK[1:]},
     "sharegpt": {"conversations": shared(("system", "S"), ("human", ASKED), ("gpt", "語"))},
     "strings": {"system": "S", "prompt": ASKED, "completion": "語"},
@@ -192,7 +192,7 @@ def test_another_column_is_named_and_kept_ones_follow_the_good_records(desk, cha
         ([user("q"), assistant("", tool_calls=[{}])], 'no "name"'),
         ([user("q"), assistant("a", weight=0.5)], "only 0 and 1"),
         ({"prompt": None, "completion": "a"}, "the prompt is missing"),
-        ({"instruction": "q", "output": True}, '"output" is true, not a string'),
+        ({"instruction": "q", "output": {}}, '"output" is {}, not a string'),
         ({"instruction": "q", "output": "a", "history": ["x"]}, "pairs"),
         ({"system": "other", "messages": TALK}, "two system turns"),
         ({"messages": json.dumps([user("\ud83d"), assistant("a")])}, "half of a UTF-16 pair"),

@@ -21,7 +21,9 @@ def test_the_command_reports_its_counts_and_then_that_it_has_finished(desk, caps
     arguments = desk.command(source, desk.out, *options, "--skip-bad")[3:]
     assert main(arguments) == 0
     counts = (
-        "3 tokens of 1 document in 1 shard.\nSkipped 1 empty text and 1 bad record. "
+        "3 tokens of 1 document in 1 shard.\n"
+        "The records were read as --kind text, with no chat template.\n"
+        "Skipped 1 empty text and 1 bad record. "
         f"{desk.out}/_bad_records.jsonl lists the bad ones.\n         1  this is not valid JSON\n"
     )
     assert capsys.readouterr() == (

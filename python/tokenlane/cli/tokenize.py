@@ -63,6 +63,8 @@ def _describe(out: str, summary: Summary) -> list[str]:
         f"{counted(summary.tokens, 'token')} of {counted(summary.documents, 'document')} "
         f"in {counted(summary.shards, 'shard')}."
     ]
+    template = "with the" if summary.chat else "with no"
+    lines.append(f"The records were read as --kind {summary.kind}, {template} chat template.")
     lines += describe_skipped(summary)
     if summary.eos is None:
         lines.append("No token ends the documents. If the model needs one, give the Loader eos=.")

@@ -313,3 +313,7 @@ class TokenizeSpec(Spec):
         """The `settings` of index.json."""
         given = order_settings(self) | {"text_column": self.column}
         return {name: _IMPLIED.get(name) if it is None else it for name, it in given.items()}
+
+
+class EarlierSpec(TokenizeSpec):
+    """Of a run that began before version 4. It reads fewer columns, whose sizes place its rows."""

@@ -22,6 +22,8 @@ class Summary:
         bad: Records skipped under `skip_bad`.
         eos: The id that ends every document, if one does. For conversations, the tokenizer's EOS.
         reasons: How many records were bad for each of the commonest reasons.
+        kind: What the records were read as: "text", "sft" or "pairs".
+        chat: Whether they went through a chat template.
         out: The folder.
     """
 
@@ -36,6 +38,8 @@ class Summary:
     bad: int
     eos: int | None
     reasons: dict[str, int] = field(hash=False)
+    kind: str
+    chat: bool
     out: Path = field(compare=False)
 
     def __fspath__(self) -> str:

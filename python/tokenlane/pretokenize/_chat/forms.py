@@ -2,16 +2,22 @@
 
 import itertools
 import json
-import re
 from collections import deque
 from typing import Any, NamedTuple
 
-from tokenlane.pretokenize._chat.conversation import Conversation
-from tokenlane.pretokenize._chat.messages import Message, as_part, first_of, parsed, texts_of
-from tokenlane.pretokenize._read.layouts import REASONING
+from tokenlane.pretokenize._chat.aliases import calls_in
+from tokenlane.pretokenize._chat.conversation import Conversation, tools_in
+from tokenlane.pretokenize._chat.messages import (
+    Message,
+    as_part,
+    first_of,
+    parsed,
+    split_thought,
+    texts_of,
+)
+from tokenlane.pretokenize._read.layouts import REASONING, TOOLS
 
 INLINE, IN_A_PART = "<think>", "part"
-_THOUGHT = re.compile(r"\s*<think>(.*?)</think>\s*", re.DOTALL)
 _PLAIN_ROLES = {"developer": "system", "function": "tool", "ipython": "tool"}
 
 
@@ -56,12 +62,16 @@ def _with_arguments_parsed(call: dict[str, Any]) -> dict[str, Any]:
 
 def has_inline_reasoning(conversation: Conversation) -> bool:
     answers = (it for it in conversation.messages if it["role"] == "assistant")
-    return any(_THOUGHT.match("".join(texts_of(it))) for it in answers)
+    return any(_opens_with_thought("".join(texts_of(it))) for it in answers)
+
+
+def _opens_with_thought(text: str) -> bool:
+    return text.lstrip().startswith(INLINE) and text.count(INLINE) == text.count("</think>") == 1
 
 
 def in_form(conversation: Conversation, form: Form) -> Conversation:
     """Besides, each call has an id, and each result the id and the name of its call."""
-    messages, _, tools, _ = in_plainest_form(conversation)
+    messages, _, tools, _ = in_plainest_form(_without_own_tools(conversation))
     numbers, waiting = itertools.count(1), deque[tuple[object, dict[str, Any]]]()
     for message in messages:
         message["role"] = _PLAIN_ROLES.get(message["role"], message["role"])
@@ -89,10 +99,22 @@ def in_form(conversation: Conversation, form: Form) -> Conversation:
     return conversation._replace(messages=messages, tools=tools)
 
 
+def _without_own_tools(conversation: Conversation) -> Conversation:
+    """Few templates read the tools and the `function_calls` that a message has itself."""
+    messages = [dict(it) for it in conversation.messages]
+    tools = tools_in([{"tools": conversation.tools}, *messages])
+    for message in messages:
+        for name in TOOLS:
+            message.pop(name, None)
+        if written := message.pop("function_calls", None):
+            message.setdefault("tool_calls", calls_in(written))
+    return conversation._replace(messages=messages, tools=tools)
+
+
 def _place_reasoning(message: Message, place: str) -> None:
     thought, text = first_of(message, REASONING), message["content"]
-    if not thought and (inline := _THOUGHT.match(text)):
-        thought, text = inline[1].strip(), text[inline.end() :]
+    if not thought and _opens_with_thought(text):
+        thought, text = split_thought(text)
     if not place or thought is None or (place == INLINE and text != message["content"]):
         return
     for name in REASONING:

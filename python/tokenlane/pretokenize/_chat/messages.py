@@ -1,18 +1,20 @@
 """The spellings of one turn, all read into messages as transformers takes them."""
 
+import contextlib
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from tokenlane.pretokenize._read.layouts import EXCHANGES, REASONING
 from tokenlane.pretokenize._read.records import BadRecordError
 
 Message = dict[str, Any]
+Record = dict[str, Any]
 BLANK: tuple[object, ...] = (None, "", [])
 AS_PYTHON = re.compile(r"\[\{(?:'content': .*?)?'role': '(?:system|user|assistant)'")
 
-_ROLE_FIELDS, _CONTENT_FIELDS = ("role", "from", "speaker"), ("content", "value", "text", "parts")
+_ROLE_FIELDS, CONTENT_FIELDS = ("role", "from", "speaker"), ("content", "value", "text", "parts")
 _CALLERS = ("function_call", "tool_call")  # The roles whose content is a call.
 _ROLES = {
     **{
@@ -21,7 +23,7 @@ _ROLES = {
     **dict.fromkeys(
         ["gpt", "chatgpt", "bing", "bard", "model", "bot", "ai", *_CALLERS], "assistant"
     ),
-    **dict.fromkeys(["observation", "function_response", "tool_response"], "tool"),
+    **dict.fromkeys(["observation", "function_response", "tool_response", "environment"], "tool"),
     **dict.fromkeys(["human", "prompter"], "user"),
 }
 # Each flag, with the value that keeps an answer out of the loss.
@@ -62,7 +64,17 @@ def is_turn(value: object) -> bool:
     """Whether it has a known role, and something that is said."""
     if not isinstance(value, dict) or str(first_of(value, _ROLE_FIELDS)).lower() not in _ROLES:
         return False
-    return any(it in value for it in (*_CONTENT_FIELDS, "tool_calls"))
+    return any(it in value for it in (*CONTENT_FIELDS, "tool_calls"))
+
+
+def spells_messages(value: object) -> bool:
+    """Whether it is a list or a message, or those as text: in JSON, or as pandas prints them."""
+    if isinstance(value, str) and value.lstrip().startswith("["):
+        if AS_PYTHON.match(value):
+            return True
+        with contextlib.suppress(ValueError, RecursionError, LookupError):
+            return is_turn(json.loads(value)[0])
+    return isinstance(value, list) or is_turn(value)
 
 
 def read_turns(turns: list[Any]) -> list[Message]:
@@ -86,9 +98,9 @@ def read_turns(turns: list[Any]) -> list[Message]:
 
 
 def exchange_in(fields: dict[str, Any]) -> tuple[str, str] | None:
-    """The names of a question and of an answer that is filled."""
-    found = (it for it in EXCHANGES if it[0] in fields and fields.get(it[1]) not in BLANK)
-    return next(found, None)
+    """The names of an answer that is filled and of a question, which is filled if any is."""
+    found = [it for it in EXCHANGES if it[0] in fields and fields.get(it[1]) not in BLANK]
+    return min(found, key=lambda it: fields[it[0]] in BLANK, default=None)
 
 
 def _read_turn(fields: dict[str, Any], what: str) -> Iterator[Message]:
@@ -99,8 +111,8 @@ def _read_turn(fields: dict[str, Any], what: str) -> Iterator[Message]:
         raise BadRecordError(
             f"{what} has the role {shown(role)}; use system, user, assistant or tool"
         )
-    said = next((message[it] for it in _CONTENT_FIELDS if it in message), None)
-    for name in (*_ROLE_FIELDS, *_CONTENT_FIELDS):
+    said = next((message.pop(it) for it in CONTENT_FIELDS if it in message), None)
+    for name in _ROLE_FIELDS:
         message.pop(name, None)
     message = {"role": _ROLES[role.lower()], "content": said, **message}
     if role.lower() in _CALLERS:
@@ -114,10 +126,11 @@ def _read_turn(fields: dict[str, Any], what: str) -> Iterator[Message]:
     if isinstance(said, list) and message["role"] != "tool" and role.lower() not in _CALLERS:
         yield from _with_parts_read(message, what)
         return
-    if said is None and not calls and not any(it in fields for it in _CONTENT_FIELDS):
+    says_more = calls or first_of(message, ["refusal", "function_calls"])
+    if said is None and not says_more and not any(it in fields for it in CONTENT_FIELDS):
         raise BadRecordError(f'{what} has no "content", only {json.dumps(list(fields))}')
     is_result = said is not None and message["role"] == "tool"
-    if not (isinstance(message["content"], str) or is_result or (calls and said is None)):
+    if not (isinstance(message["content"], str) or is_result or (says_more and said is None)):
         raise BadRecordError(f"the content of {what} is {shown(said)}, not text")
     yield message
 
@@ -127,7 +140,7 @@ def _with_parts_read(message: Message, what: str) -> Iterator[Message]:
     texts, has_results = [], False
     for given in message["content"]:
         part = given if isinstance(given, dict) else {"text": given}
-        kind, text = part.get("type"), first_of(part, _CONTENT_FIELDS)
+        kind, text = part.get("type"), first_of(part, CONTENT_FIELDS)
         if str(kind).startswith(_MEDIA):
             raise BadRecordError(
                 f"{what} holds an image or other media, and only text is tokenized"
@@ -199,5 +212,30 @@ def reasoning_of(message: Message) -> str:
     """From a field of any name, or from between <think> and </think> in an answer."""
     if message["role"] != "assistant":
         return ""
-    inside = "".join(texts_of(message)).rpartition("</think>")[0].rpartition("<think>")[2]
-    return str(first_of(message, REASONING) or inside).strip()
+    return str(first_of(message, REASONING) or split_thought("".join(texts_of(message)))[0]).strip()
+
+
+def split_thought(text: str) -> tuple[str, str]:
+    """The reasoning before the last </think>, whose <think> may be missing, and what follows."""
+    before, _, answer = text.rpartition("</think>")
+    return before.rpartition("<think>")[2].strip(), answer.lstrip()
+
+
+def strings_in(value: object, inside: Callable[[Record], Iterable[object]]) -> list[str]:
+    """At any depth. `inside` gives what counts of an object."""
+    if isinstance(value, dict):
+        value = [*inside(value)]
+    if isinstance(value, list | tuple):
+        return [text for it in value for text in strings_in(it, inside)]
+    return [value] if isinstance(value, str) else []
+
+
+def is_said(texts: Iterable[str], said: list[str]) -> bool:
+    """Whether each text is a part of what is said, but for letter case and white space."""
+    others = {*texts}.difference(said)
+    whole = _plain(" ".join(said)) if others else ""
+    return all(_plain(it) in whole for it in others)
+
+
+def _plain(text: str) -> str:
+    return " ".join(text.casefold().split())

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tokenlane.pretokenize._chat.conversation import Conversation
-from tokenlane.pretokenize._chat.messages import texts_of
+from tokenlane.pretokenize._chat.messages import strings_in, texts_of
 from tokenlane.pretokenize._read.records import BadRecordError
 from tokenlane.pretokenize._settings import LiteralSpecialTokens
 
@@ -35,9 +35,11 @@ class Spellings:
     def hidden_in(self, conversation: Conversation) -> Conversation:
         """With stand-ins, or itself if it needs none. An answer's <think> is meant as the token."""
         messages, _, tools, options = conversation
-        if not any(map(self._spelled.search, strings := _strings([messages, tools, options]))):
+        strings = strings_in(conversation, dict.items)
+        if not any(map(self._spelled.search, strings)):
             return conversation
-        if any(map(_PRIVATE.search, strings)) or any(map(self._spelled.search, _strings(options))):
+        in_options = any(map(self._spelled.search, strings_in(options, dict.items)))
+        if in_options or any(map(_PRIVATE.search, strings)):
             raise self.refusal(conversation)
         hidden = []
         for message in messages:
@@ -64,19 +66,11 @@ class Spellings:
         return self._either.sub(lambda it: self._other[it[0]], text)
 
     def refusal(self, conversation: Conversation) -> BadRecordError:
-        strings = map(self.restored, _strings([*conversation]))
+        strings = map(self.restored, strings_in(conversation, dict.items))
         token = next(filter(None, map(self._spelled.search, strings)))[0]
         return BadRecordError(
             f"it spells the special token {token}, which cannot stay text there; {_AS_ID}"
         )
-
-
-def _strings(value: object) -> list[str]:
-    if isinstance(value, dict):
-        value = [*value, *value.values()]
-    if isinstance(value, list):
-        return [text for it in value for text in ([it] if isinstance(it, str) else _strings(it))]
-    return []
 
 
 def _changed(value: Any, change: Callable[[str], str]) -> Any:

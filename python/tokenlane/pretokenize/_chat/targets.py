@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tokenlane.pretokenize._chat.conversation import Conversation
-from tokenlane.pretokenize._chat.messages import Message, function_of, texts_of
+from tokenlane.pretokenize._chat.messages import Message, function_of, split_thought, texts_of
 from tokenlane.pretokenize._chat.template import Template
 from tokenlane.pretokenize._read.records import BadRecordError
 
@@ -210,4 +210,4 @@ def _argument_names(function: dict[str, Any]) -> list[str]:
 def _answer_in(message: Message) -> list[str]:
     """The texts of the assistant's, without its tool calls and its reasoning."""
     texts = texts_of(message) if message["role"] == "assistant" else []
-    return [said for it in texts if (said := it.rpartition("</think>")[2].strip())]
+    return [said for it in texts if (said := split_thought(it)[1].strip())]

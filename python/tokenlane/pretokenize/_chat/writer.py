@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -14,11 +15,17 @@ from tokenlane.pretokenize._chat.forms import (
     in_form,
     in_plainest_form,
 )
-from tokenlane.pretokenize._chat.messages import LOSS_FLAGS, is_target, reasoning_of, texts_of
+from tokenlane.pretokenize._chat.messages import (
+    LOSS_FLAGS,
+    first_of,
+    is_target,
+    reasoning_of,
+    texts_of,
+)
 from tokenlane.pretokenize._chat.spellings import Spellings
 from tokenlane.pretokenize._chat.targets import GARBLES, Rendering
 from tokenlane.pretokenize._chat.template import Template
-from tokenlane.pretokenize._read.layouts import REASONING
+from tokenlane.pretokenize._read.layouts import REASONING, TOOLS
 from tokenlane.pretokenize._read.records import BadRecordError
 from tokenlane.pretokenize._settings import RULES, TrainOn
 
@@ -70,8 +77,9 @@ class Writer:
         refusal, last = None, None
         for change in self._changes(conversations):
             try:
-                if last != (last := [*map(change, conversations)]):
-                    tried.append([*map(self._write, last)])
+                if (changed := [*map(change, conversations)]) != last:
+                    last = changed
+                    tried.append([*map(self._write, changed)])
             except BadRecordError as error:
                 refusal = error
             if tried and self._cost(tried[-1]) == (0, 0):
@@ -121,6 +129,8 @@ class Writer:
             shown = self._spellings.restored(rendering.text)
             if shown != self._template.render(given.messages, given.tools):
                 raise self._spellings.refusal(given)
+        if self._rules == RULES:
+            rendering.losses += self._passed_over(conversation, rendering.text)
         is_whole = self._train_on == "all"
         if self._rules >= (RULES if is_whole else 3):
             rendering.close()
@@ -146,6 +156,19 @@ class Writer:
         return Written(
             conversation, text, targets, losses, len(stripped), conversation is not given
         )
+
+    def _passed_over(self, conversation: Conversation, text: str) -> Iterator[str]:
+        """The losses of a message's own tools and calls, and of an answer's second reasoning."""
+        messages, _, tools, _ = conversation
+        for name in (*TOOLS, "function_calls"):
+            if any(it.get(name) for it in messages):
+                without = [{key: it[key] for key in it if key != name} for it in messages]
+                if self._template.render(without, tools) == text:
+                    yield f'leaves out the "{name}" of a message'
+        said = "".join(texts_of(messages[-1])) if messages[-1]["role"] == "assistant" else ""
+        thoughts = said.count("</think>") + bool(first_of(messages[-1], REASONING))
+        if thoughts > 1 and any(it.strip() not in text for it in re.split("</?think>", said)):
+            yield "changes an answer"
 
     @functools.cached_property
     def _form(self) -> Form:
@@ -199,5 +222,7 @@ def _reasoning_in(message: dict[str, Any]) -> str:
 
 def _says_something(answer: dict[str, Any]) -> bool:
     return bool(
-        "tool_calls" in answer or "".join(texts_of(answer)).strip() or _reasoning_in(answer)
+        first_of(answer, ["tool_calls", "function_calls"])
+        or "".join(texts_of(answer)).strip()
+        or _reasoning_in(answer)
     )

@@ -9,15 +9,15 @@ import numpy as np
 
 from tokenlane._config.targets import IGNORED_LABEL
 from tokenlane.pretokenize._chat.conversation import (
-    Record,
     read_as_before,
     read_conversation,
     read_pair,
     read_texts,
-    unread_in,
 )
+from tokenlane.pretokenize._chat.messages import Record, parsed
 from tokenlane.pretokenize._chat.spellings import Spellings
 from tokenlane.pretokenize._chat.template import Template
+from tokenlane.pretokenize._chat.unread import unread_in, unread_in_messages
 from tokenlane.pretokenize._chat.writer import Writer, Written
 from tokenlane.pretokenize._encode.encoder import Encoder, Integers
 from tokenlane.pretokenize._encode.texts import encode_texts
@@ -54,8 +54,8 @@ def _without_template(records: Records, encoder: Encoder) -> Iterator[Example]:
         found: list[str] = []
         with records.trying(position):
             texts = read_texts(record := json.loads(text), is_pair=is_pair)
-            said = [{"role": "user", "content": it} for it in texts]
-            _refuse(unread_in(record, said) if texts else (), lenient=spec.lenient)
+            said = [{"role": "assistant", "content": it} for it in texts]
+            _refuse(unread_in(record, said, is_pair=is_pair) if texts else (), lenient=spec.lenient)
             found = texts
         prompt, *completions = found or [""] * width
         prompts.texts.append(prompt)
@@ -127,8 +127,11 @@ class _Chats:
         read = read_conversation if self._encoder.rules == RULES else read_as_before
         if not (conversations := (read_pair if is_pair else read)(record)):
             return []
-        messages, _, tools, options = conversations[0]
+        _, _, tools, options = conversations[0]
         name = "tool_use" if tools and "tool_use" in self._model.templates else "default"
+        if record.get("documents") and "documents" in self._model.templates[name]:
+            options = {"documents": parsed(record["documents"], '"documents"', list)} | options
+            conversations = [it._replace(options=options) for it in conversations]
         writer = self._writer(name, json.dumps(options))
         if not (written := writer.write(conversations)):
             return []
@@ -136,7 +139,11 @@ class _Chats:
             refuse_lone_surrogates([it.text for it in written])
         spoilt = [loss for it in written for loss in it.losses]
         losses = [f"the chat template {it}; pass another as --chat-template" for it in spoilt]
-        _refuse([*losses, *unread_in(record, messages)], lenient=spec.lenient)
+        messages = [message for it in conversations for message in it.messages]
+        losses += unread_in(record, messages, is_pair=is_pair, written=written[0].text)
+        if self._encoder.rules == RULES:
+            losses += unread_in_messages(messages)
+        _refuse(losses, lenient=spec.lenient)
         if not is_pair:
             return _labelled(*self._ids(written[0]))
         prompt = written[0]._replace(text=writer.prompt_of(written[0]), targets=[])

@@ -6,7 +6,7 @@ import errno
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 
 from tqdm import tqdm
@@ -21,7 +21,7 @@ from tokenlane.pretokenize._job.kind import with_kind
 from tokenlane.pretokenize._job.plan import CHUNK_BYTES, Plan, make_plan
 from tokenlane.pretokenize._job.workers import Job, Task, work
 from tokenlane.pretokenize._read.inputs import list_inputs
-from tokenlane.pretokenize._settings import RULES, TokenizeSpec
+from tokenlane.pretokenize._settings import RULES, EarlierSpec, TokenizeSpec
 from tokenlane.pretokenize._summary import Summary
 
 _MOST_REASONS = 20
@@ -32,6 +32,7 @@ def run(spec: TokenizeSpec) -> Summary:
     share, folder = choose_part(spec.part), Folder(spec.out)
     with _writing(spec.out):
         begun = folder.read_manifest() or {}
+    is_lenient = spec.lenient
     spec = _as_begun(spec, begun) if begun else spec
     inputs = list_inputs(spec, is_new=not begun)
     spec = spec if begun else with_kind(spec, inputs)
@@ -53,6 +54,11 @@ def run(spec: TokenizeSpec) -> Summary:
                 return _conclude(job, manifest, _make_shards(job, share))
             folder.offer_plan(manifest, list_files(inputs), make_plan(inputs, encoder))
         folder.drop_work()
+        if is_lenient and any("--lenient" in it["reason"] for it in folder.bad_records()):
+            warn(
+                f"{spec.out} is finished, so --lenient does not bring back the records that it "
+                "skipped. To take them, give a new folder."
+            )
     return _summarize(spec.out, index, already_finished=True)
 
 
@@ -70,6 +76,8 @@ def _as_begun(spec: TokenizeSpec, begun: Json) -> TokenizeSpec:
     )
     if begun["version"] < 3:  # Its records were taken as they came.
         spec = replace(spec, lenient=True, csv_quotes=spec.csv_quotes or "parse")
+    if begun["version"] < RULES and "chat" in begun and "plan" in begun:
+        spec = EarlierSpec(**{it.name: getattr(spec, it.name) for it in fields(spec)})
     return spec
 
 
@@ -133,18 +141,19 @@ def _conclude(job: Job, manifest: Json, new_tokens: int) -> Summary:
         if left := job.plan.shards - len(receipts):
             return _summarize(folder.path, index, new_tokens=new_tokens, shards_left=left)
         if not index["documents"]:
+            first = next(folder.bad_records(job.plan.shards), None)
             folder.drop_work()
-            raise _no_text(job, [*index["reasons"]], **index["skipped"])
+            raise _no_text(job, first, **index["skipped"])
         folder.write_index(index, job.plan.shards)
     folder.drop_work()
     return _summarize(folder.path, index, new_tokens=new_tokens)
 
 
-def _no_text(job: Job, reasons: list[str], empty: int, bad: int) -> DataError:
+def _no_text(job: Job, first: Json | None, empty: int, bad: int) -> DataError:
     if bad:
         cause = f"{empty:,} records are empty and {bad:,} are bad"
-        cause += f", most often as {reasons[0]}" if reasons else ""
-        cause += ". Drop --skip-bad to see where"
+        if first:
+            cause += f". The first is line {first['line']} of {first['file']}: {first['reason']}"
     elif empty:
         cause = f"all {empty:,} records are empty. Check --text-column"
     else:
@@ -188,6 +197,8 @@ def _summarize(
         bad=index["skipped"]["bad"],
         eos=index["eos"],
         reasons=index.get("reasons", {}),
+        kind=settings_of(index)["kind"],
+        chat="chat" in index,
         out=out,
     )
 

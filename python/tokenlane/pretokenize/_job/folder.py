@@ -16,7 +16,7 @@ import re
 import shutil
 import uuid
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -232,6 +232,13 @@ class Folder:
 
     def is_finished(self) -> bool:
         return self._index.exists()
+
+    def bad_records(self, shards: int = 0) -> Iterator[Json]:
+        """Those that a finished folder lists, or else those of that many complete shards."""
+        lists = [self.saves(shard).with_suffix(".bad") for shard in range(shards)]
+        for path in lists or [self.path / BAD_RECORDS]:
+            with contextlib.suppress(FileNotFoundError, ValueError), path.open("rb") as file:
+                yield from map(json.loads, file)
 
     def write_index(self, index: Json, shards: int) -> None:
         """After the list of bad records, if there are any."""

@@ -3,13 +3,13 @@
 import contextlib
 import json
 from dataclasses import replace
-from typing import Any
 
 from tokenlane._config.targets import MARGIN
 from tokenlane.errors import ConfigError, DataError
 from tokenlane.pretokenize._chat.conversation import needs_template
+from tokenlane.pretokenize._chat.messages import Record, spells_messages
 from tokenlane.pretokenize._read.inputs import Input, open_reader, reading
-from tokenlane.pretokenize._read.layouts import has_layout
+from tokenlane.pretokenize._read.layouts import MESSAGES, has_layout
 from tokenlane.pretokenize._settings import RecordKind, TokenizeSpec
 
 _SAMPLED_BYTES = 64 << 10
@@ -25,6 +25,10 @@ def with_kind(spec: TokenizeSpec, inputs: list[Input]) -> TokenizeSpec:
     records = _first_records(spec, inputs)
     kinds: list[RecordKind] = ["sft", "pairs"] if spec.chat else ["text", "sft", "pairs"]
     found = [it for it in kinds if any(has_layout(it, record) for record in records)]
+    if "text" in found and not spec.kind:
+        _refuse_two_meanings(inputs[0], records)
+    if not records and not spec.kind:  # A table's header still tells.
+        found = [it for it in kinds if _opens(inputs[0], spec, it)][:1]
     if found == ["sft", "pairs"] and not (spec.kind or spec.chat):
         raise ConfigError(
             f"{inputs[0].file.path} has preference pairs and other answers too. Pass "
@@ -38,7 +42,32 @@ def with_kind(spec: TokenizeSpec, inputs: list[Input]) -> TokenizeSpec:
     return replace(spec, kind=kind, chat=chat)
 
 
-def _first_records(spec: TokenizeSpec, inputs: list[Input]) -> list[dict[str, Any]]:
+def _refuse_two_meanings(source: Input, records: list[Record]) -> None:
+    """A text may have a `prompt` or a number beside it, but no whole example."""
+    filled = [[name for name in it if _is_content(name, it[name])] for it in records]
+    others: dict[RecordKind, str] = {"sft": "conversations or answers", "pairs": "preference pairs"}
+    if found := [it for it in others if any(has_layout(it, names) for names in filled)]:
+        ways = ", or ".join(f"--kind {it} for the {others[it]}" for it in found)
+        raise ConfigError(
+            f'{source.file.path} has a "text", and {others[found[0]]} too. Pass --kind text to '
+            f"train on all of that text, or {ways}."
+        )
+
+
+def _is_content(name: str, value: object) -> bool:
+    return bool(value) and (
+        spells_messages(value) or (isinstance(value, str) and name not in MESSAGES)
+    )
+
+
+def _opens(source: Input, spec: TokenizeSpec, kind: RecordKind) -> bool:
+    with contextlib.suppress(DataError, ConfigError), reading(source):
+        open_reader(source, replace(spec, kind=kind)).close()
+        return True
+    return False
+
+
+def _first_records(spec: TokenizeSpec, inputs: list[Input]) -> list[Record]:
     """Their fields of any layout. The run itself will explain what cannot be read."""
     probe = replace(spec, kind=None, keep=())
     for source in inputs[:_SAMPLED_FILES]:

@@ -21,25 +21,39 @@ PAIRS = [
     ("chosen", "rejected"),
     ("chosen_response", "rejected_response"),
     ("response_chosen", "response_rejected"),
+    ("preferred_output", "non_preferred_output"),
 ]
-CONTEXT = ("input", "context")
-ONLY_CHECKED = ("choices", "options", "passage")  # Each must be in a message already.
+CALLS = ("query", "tools", "answers")  # xLAM's layout.
+CONTEXT = ("input", "context", "passage")
+ONLY_CHECKED = ("choices", "options", "history", "documents")  # Where they are not read.
 SYSTEM = ("system", "system_prompt", "system_message")
-TOOLS = ("tools", "functions")
+TOOLS = ("tools", "functions", "available_tools")
+# Templates read the first names. The others are read in a message, and the last in a record too.
 REASONING = ("reasoning_content", "reasoning", "thinking", "thought", "reasoning_text")
-EXTRAS = (*CONTEXT, *SYSTEM, *TOOLS, "history", "chat_template_kwargs")
+THOUGHTS = ("think", "reasoning_details")
+RECORD_REASONING = (*REASONING, *THOUGHTS, "rationale", "complex_cot", "chain_of_thought")
+EFFORTS = ("on", "off", "true", "false", "none", "low", "medium", "high")  # Not a reasoning.
+WEIGHTS = ("loss_mask", "weight", "loss_weight")
+MEDIA = ("image", "images", "image_url", "image_path", "audio", "audios", "video", "videos")
+EXTRAS = {*CONTEXT, *SYSTEM, *TOOLS, *WEIGHTS, *MEDIA}
+EXTRAS |= {"history", "documents", "chat_template_kwargs", "label"}
+# All that are read by a run that began before version 4 of the plan.
+EARLIER_LAYOUTS = [*zip(MESSAGES[:3]), *EXCHANGES[:2]]
+EARLIER_EXTRAS = {*SYSTEM[:2], *TOOLS[:2], "chat_template_kwargs", "context", "label"}
+EARLIER_FIELDS = EARLIER_EXTRAS.union(["input", "history"], *EARLIER_LAYOUTS)
 
-_TEXT, _SFT = [("text",)], [*zip(MESSAGES), *EXCHANGES]
+_TEXT, _SFT = [("text",)], [*zip(MESSAGES), *EXCHANGES, CALLS]
 _LAYOUTS: dict[RecordKind | None, list[tuple[str, ...]]] = {
     "text": [*_TEXT],
     "sft": _SFT,
     "pairs": [*PAIRS],
     None: [*_TEXT, *_SFT, *PAIRS],
 }
-_BESIDE = {*EXTRAS, *MESSAGES, *QUESTIONS, *REASONING, *ONLY_CHECKED, "label"}
+_BESIDE = {*EXTRAS, *MESSAGES, *QUESTIONS, *RECORD_REASONING, *ONLY_CHECKED}
 FIELDS = {kind: _BESIDE.union(*layouts) for kind, layouts in _LAYOUTS.items()}
 """All that are read of a record of each kind, or of any."""
 FIELDS[None].add(MARGIN)
+FIELDS["pairs"].add("text")
 
 
 def has_layout(kind: RecordKind | None, fields: Collection[str]) -> bool:

@@ -8,8 +8,14 @@ from typing import Any, Protocol
 from tokenlane._support.quoting import quoted
 from tokenlane.errors import DataError
 from tokenlane.pretokenize._read.files import File
-from tokenlane.pretokenize._read.layouts import EXTRAS, FIELDS, has_layout
-from tokenlane.pretokenize._settings import RecordKind, TokenizeSpec
+from tokenlane.pretokenize._read.layouts import (
+    EARLIER_EXTRAS,
+    EARLIER_FIELDS,
+    EXTRAS,
+    FIELDS,
+    has_layout,
+)
+from tokenlane.pretokenize._settings import EarlierSpec, RecordKind, TokenizeSpec
 
 USE_CHAT = "these look like chat records, so add --chat"
 _WANTED = {
@@ -121,10 +127,12 @@ def find_column(wanted: str, names: Iterable[str]) -> str | None:
 
 
 def find_example_columns(
-    kind: RecordKind | None, text_column: str, names: Collection[str]
+    kind: RecordKind | None, text_column: str, names: Collection[str], *, is_earlier: bool = False
 ) -> dict[str, str]:
     """The columns that make an example, by their usual names. Empty if they make none."""
-    known = {*EXTRAS, "label"} if text_column else FIELDS[kind]
+    known = EXTRAS if text_column else FIELDS[kind]
+    if is_earlier:
+        known = EARLIER_EXTRAS if text_column else EARLIER_FIELDS
     wanted = {it: it for it in sorted(known & {name.strip().casefold() for name in names})}
     wanted |= {"messages": text_column} if text_column else {}
     found = {usual: name for usual, asked in wanted.items() if (name := find_column(asked, names))}
@@ -134,7 +142,8 @@ def find_example_columns(
 def find_text_columns(spec: TokenizeSpec, names: Collection[str]) -> dict[str, str]:
     """The columns that make a text or an example, by their usual names. Empty if none do."""
     if spec.kind != "text":
-        return find_example_columns(spec.kind, spec.column, names)
+        is_earlier = isinstance(spec, EarlierSpec)
+        return find_example_columns(spec.kind, spec.column, names, is_earlier=is_earlier)
     return {} if (name := find_column(spec.column, names)) is None else {"text": name}
 
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from tokenlane.errors import DataError
 from tokenlane.pretokenize._read.files import File
+from tokenlane.pretokenize._read.layouts import MEDIA
 from tokenlane.pretokenize._read.records import (
     USE_CHAT,
     Reader,
@@ -75,7 +76,7 @@ class TableReader(Reader):
         columns = [table[name] for name in self._texts.values()]
         if self._spec.kind == "text":
             return list(columns[0].cast(pa.large_binary()).to_pylist())
-        values = [[_as_json(it, column.type) for it in column.to_pylist()] for column in columns]
+        values = [*map(_values, self._texts, columns)]
         rows = (dict(zip(self._texts, row, strict=True)) for row in zip(*values, strict=True))
         texts = (json.dumps(row, ensure_ascii=False, default=str) for row in rows)
         return [text.encode(errors="surrogateescape") for text in texts]
@@ -119,6 +120,13 @@ def _plain(stored: pa.DataType) -> pa.DataType:
     if pa.types.is_dictionary(stored):
         return _plain(stored.value_type)
     return {"string_view": pa.string(), "binary_view": pa.binary()}.get(str(stored), stored)
+
+
+def _values(name: str, column: pa.ChunkedArray) -> list[Any]:
+    """Of media, only whether there are any."""
+    if name in MEDIA:
+        return [bool(it) for it in column.to_pylist()]
+    return [_as_json(it, column.type) for it in column.to_pylist()]
 
 
 def _as_json(value: Any, stored: pa.DataType) -> Any:
