@@ -147,6 +147,7 @@ def test_every_pair_has_its_whole_prompt_once(desk, chat):
     ]
     others = [
         {"prompt": "p", "messages": LONGER[:3], **strings},
+        {"prompt": "p", "context": LONGER[:2], **strings},
         {"prompt": "Hi", "chosen": "Hi!", "rejected": "Hi."},
     ]
     chat(lines(TALK), "opens")
@@ -155,7 +156,7 @@ def test_every_pair_has_its_whole_prompt_once(desk, chat):
     rows = table_of(out).select(["prompt_ids", "chosen_ids", "rejected_ids"]).to_pylist()
     assert [[*map(spell, it.values())] for it in rows] == [
         *[["<s>User:qBot:", "yes</s>", "no</s>"]] * len(short),
-        ["<s>User:qBot:no</s>User:pBot:", "yes</s>", "no</s>"],
+        *[["<s>User:qBot:no</s>User:pBot:", "yes</s>", "no</s>"]] * 2,
         ["<s>User:HiBot:", "Hi!</s>", "Hi.</s>"],
     ]
     bad = {

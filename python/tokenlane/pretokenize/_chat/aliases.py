@@ -11,9 +11,10 @@ from tokenlane.pretokenize._chat.messages import (
     Message,
     Record,
     first_of,
+    is_turn,
     parsed,
+    read_turns,
     shown,
-    spells_messages,
     texts_of,
     wrapped,
 )
@@ -59,8 +60,12 @@ def usual_pair(record: Record) -> Record:
         if "messages" in (request := parsed(record.get("input"), "", dict)):
             given = {it: request[it] for it in ("messages", "tools") if it in request}
             return usual | given | {"input": None}
-    if spells_messages(context := record.get("context")) and "role" in str(context):
-        usual |= {"messages": context, "context": None}
+    with contextlib.suppress(BadRecordError):
+        if (context := parsed(record.get("context"), "", list)) and all(map(is_turn, context)):
+            is_answered = read_turns(context)[-1]["role"] == "assistant"
+            is_history = is_answered and first_of(record, layouts.QUESTIONS)
+            if not record.get(name := "history" if is_history else "messages"):
+                usual |= {name: context, "context": None}
     return usual
 
 
