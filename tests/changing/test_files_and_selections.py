@@ -56,7 +56,7 @@ def test_runs_that_differ_in_their_eos_alone_keep_their_rests_apart(corpus, tmp_
 
 
 def test_rests_with_several_pages_of_blocks_lose_no_token(tmp_path):
-    tokens = np.arange(1, 400_001, dtype=np.int32).reshape(4, 100, -1)
+    tokens = np.arange(1001, 401_001, dtype=np.int32).reshape(4, 100, -1)
     paths = [write(tmp_path / f"{n}.parquet", it.tolist()) for n, it in enumerate(tokens)]
     job = {"seq_len": 50, "global_batch_size": 100, "block_tokens": 2, "lanes": 7}
     found, state = [], None
