@@ -63,6 +63,10 @@ struct Values {
   [[nodiscard]] const uint8_t* at(int64_t index) const {
     return buffer.data() + (index * item_bytes());
   }
+  // For a width of 1.
+  [[nodiscard]] int32_t operator[](int64_t index) const {
+    return narrow ? buffer.data<uint16_t>()[index] : buffer.data<int32_t>()[index];
+  }
   void copy(int64_t first, int64_t count, int32_t* out) const {
     if (narrow) {
       best_loops().widen(buffer.data<uint16_t>() + (first * width), count * width, out);

@@ -7,11 +7,6 @@
 namespace tokenlane {
 namespace {
 
-int32_t value_at(const Values& values, int64_t index) {
-  return values.narrow ? values.buffer.data<uint16_t>()[index]
-                       : values.buffer.data<int32_t>()[index];
-}
-
 // `find_starts(piece, on_start)` tells where in a piece documents begin, in rising order.
 void cut_line(LargeVector<Piece>& line, const Cut& cut, const auto& find_starts) {
   LargeVector<Piece> finer;
@@ -47,7 +42,7 @@ void check_sums(const Pieces& rows, const Slice& lengths, const ChunkRef& chunk,
     const int64_t tokens = row.start + row.tokens;
     int64_t sum = 0;
     for (int64_t at = own.begin; at < own.end && sum != tokens; ++at) {
-      sum += value_at(lengths.values, at);
+      sum += lengths.values[at];
     }
     const bool may_go_on = cut.packing == Packing::kConcat && i + 1 == rows.size();
     if (sum == tokens || (may_go_on && sum > tokens)) continue;
@@ -63,9 +58,9 @@ void cut_at_positions(LargeVector<Piece>& line, const Values& positions, const C
   cut_line(line, cut, [&](const Piece& piece, const auto& on_start) {
     for (int64_t i = piece.goes_on ? 0 : 1; i < piece.tokens; ++i) {
       const int64_t at = piece.first_value + i;
-      const int64_t position = value_at(positions, at);
+      const int64_t position = positions[at];
       // The token before the first value is in another block.
-      if (at == 0 ? position == 0 : position - 1 != value_at(positions, at - 1)) on_start(i);
+      if (at == 0 ? position == 0 : position - 1 != positions[at - 1]) on_start(i);
     }
   });
 }
@@ -76,7 +71,7 @@ void cut_at_lengths(LargeVector<Piece>& line, const Slice& lengths, const Cut& c
     int64_t start = -piece.start;
     for (int64_t at = own.begin; at < own.end; ++at) {
       on_start(start);
-      start += value_at(lengths.values, at);
+      start += lengths.values[at];
     }
   });
 }
@@ -86,7 +81,7 @@ void cut_at_starts(LargeVector<Piece>& line, const Slice& starts, const Cut& cut
     const Range own = lengths_of(starts, piece.row);
     int64_t start = 0;
     for (int64_t at = own.begin; at < own.end; ++at) {
-      start = std::max<int64_t>(start, value_at(starts.values, at));
+      start = std::max<int64_t>(start, starts.values[at]);
       on_start(start - piece.start);
     }
   });

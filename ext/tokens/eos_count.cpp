@@ -13,10 +13,8 @@ void EosCount::add(const LargeVector<Piece>& line, const Values& tokens) {
                              ? meets_next
                              : piece.size() < cut_.longest_piece();
     if (piece.tokens == 0 || piece.excluded || !(is_added ? piece.eos : is_last)) continue;
-    int32_t last = 0;
-    tokens.copy(end - 1, 1, &last);
     ++documents_;
-    if ((last == eos_) == is_added) ++contrary_;
+    if ((tokens[end - 1] == eos_) == is_added) ++contrary_;
   }
 }
 
