@@ -18,7 +18,7 @@ int64_t bytes_of(ElementType type) {
   return type == ElementType::kInt64 ? 8 : 4;
 }
 
-bool is_for_each_token(Content content) { return content <= Content::kNextInColumn; }
+bool is_for_each_token(Content content) { return content <= Content::kMaskIfPadded; }
 
 // Where an array's next values go. It converts them to the array's type.
 class Output {
@@ -113,8 +113,8 @@ class ItemWriter {
       }
       array.memory = memory;
       array.offset = bytes;
-      const auto count = std::reduce(array.shape.begin(), array.shape.end(), int64_t{1},
-                                     std::multiplies<int64_t>());
+      const auto count =
+          std::reduce(array.shape.begin(), array.shape.end(), int64_t{1}, std::multiplies<>());
       bytes += divide_up(count * bytes_of(field.type), kArrayAlignment) * kArrayAlignment;
     }
     *memory = pool.take(bytes);
@@ -192,43 +192,51 @@ class ItemWriter {
   }
 
   void write_row(const Field& field, Output& out) {
+    if (field.content <= Content::kNextInColumn) {
+      out.copy(by_token(field));
+    } else if (field.content < Content::kLengths) {
+      write_intervals(field.content, out);
+    } else {
+      out.add(of_row(field.content));
+    }
+  }
+
+  std::span<const int32_t> by_token(const Field& field) {
     switch (field.content) {
       case Content::kTokens:
-        return out.copy(values_in(batch_.tokens).first(width_));
+        return values_in(batch_.tokens).first(width_);
       case Content::kLabels:
-        return out.copy(labels_);
+        return labels_;
       case Content::kLabelsOrZero:
-        return out.copy(from_labels([](int32_t it) { return it == kIgnoredLabel ? 0 : it; }));
+        return from_labels([](int32_t it) { return it == kIgnoredLabel ? 0 : it; });
       case Content::kLossMask:
-        return out.copy(from_labels(
-            [](int32_t it) { return it == kIgnoredLabel ? 0 : std::bit_cast<int32_t>(1.0F); }));
+        return from_labels(
+            [](int32_t it) { return it == kIgnoredLabel ? 0 : std::bit_cast<int32_t>(1.0F); });
       case Content::kPositions:
-        for (const Interval& it : intervals_)
+        for (const Interval& it : intervals_) {
           std::iota(&made_[it.start], &made_[it.start] + it.size, 0);
-        return out.copy(made_);
+        }
+        return made_;
       case Content::kIntervalNumbers:
         for (auto number = static_cast<int32_t>(intervals_before_);
              const Interval& it : intervals_) {
           std::fill_n(&made_[it.start], it.size, number++);
         }
-        return out.copy(made_);
+        return made_;
       case Content::kColumn:
-        return out.copy({batch_.row_of(batch_.aligned[field.column], row_),
-                         static_cast<size_t>(width_) * std::max(field.depth, 1)});
-      case Content::kNextInColumn:
-        out.copy(values_in(batch_.aligned[field.column]).subspan(1));
-        return out.fill(1 - layout_.lookahead, 0);
-      case Content::kLengths:
-        return out.add(std::min(batch_.lengths[row_], width_));
-      case Content::kLongest:
-        return out.add(longest());
-      case Content::kSequences:
-        return out.add(batch_.sequences[row_]);
-      case Content::kSources:
-        return out.add(batch_.sources[row_]);
+        return {batch_.row_of(batch_.aligned[field.column], row_),
+                static_cast<size_t>(width_) * std::max(field.depth, 1)};
       default:
-        return write_intervals(field.content, out);
+        made_.back() = 0;
+        std::ranges::copy(values_in(batch_.aligned[field.column]).subspan(1), made_.begin());
+        return made_;
     }
+  }
+
+  [[nodiscard]] int64_t of_row(Content content) const {
+    if (content == Content::kLengths) return std::min(batch_.lengths[row_], width_);
+    if (content == Content::kLongest) return longest();
+    return content == Content::kSequences ? batch_.sequences[row_] : batch_.sources[row_];
   }
 
   void write_intervals(Content content, Output& out) {

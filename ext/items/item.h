@@ -11,6 +11,7 @@
 
 namespace tokenlane {
 
+// The writer goes by this order.
 enum class Content : uint8_t {
   // For each token.
   kTokens,
@@ -19,10 +20,10 @@ enum class Content : uint8_t {
   kLossMask,
   kPositions,
   kIntervalNumbers,
-  kMask,          // True at real tokens.
-  kMaskIfPadded,  // The item lacks it unless one of its rows was not filled.
   kColumn,
   kNextInColumn,  // The next token's value, and 0 where a row has none.
+  kMask,          // True at real tokens.
+  kMaskIfPadded,  // The item lacks it unless one of its rows was not filled.
   // For each interval, and then the end: the tokens before it, or the real ones.
   kEdges,
   kRealEdges,

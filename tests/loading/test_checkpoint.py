@@ -175,3 +175,11 @@ def test_a_source_with_other_counts_is_refused(small, count):
     body["sources"]["default"][count] += 1
     with pytest.raises(CheckpointError, match=f"{small.tokens + 1:,} {count}"):
         Loader(small.folder, 8, 2).resume(seal(body), allow_changes=True)
+
+
+def test_one_that_miscounts_its_files_is_refused(small):
+    content = json.loads(state_at(small, 5))
+    del content["checksum"]
+    content["sources"]["default"]["fingerprint"]["files"] += 1
+    with pytest.raises(CheckpointError):
+        Loader(small.folder, 8, 2).resume(seal(content))

@@ -37,6 +37,8 @@ class Fingerprint:
 
     def is_same(self, other: Self) -> bool:
         """One that 0.1.0 stored has no names."""
+        if self.files != other.files:
+            return False
         return self.key == other.key if self.names and other.names else self.digest == other.digest
 
     def first_difference(self, marks: Sequence[FileMark]) -> range:

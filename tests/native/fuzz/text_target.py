@@ -26,7 +26,7 @@ KINDS = [
     ("a.tsv", "csv", {"csv_quotes": "keep"}),
     ("a.txt", "text", {}),
     ("a.txt", "text", {"text_unit": "paragraph"}),
-    ("a.jsonl", "jsonl", {"chat": True}),
+    ("a.jsonl", "jsonl", {"chat": True, "kind": "sft"}),
 ]
 
 
@@ -61,7 +61,8 @@ def check(data):
         return
     name, format, changes = KINDS[data[0] % len(KINDS)]
     source = Input(InMemory(name, name, len(data) - 2, "", None, data[2:]), format)
-    spec = TokenizeSpec(name, "out", tokenizer="none", max_document_size=1000, **changes)
+    changes = {"kind": "text", "max_document_size": 1000} | changes
+    spec = TokenizeSpec(name, "out", tokenizer="none", **changes)
     whole = records_in(source, spec, 2**30)
     assert records_in(source, spec, 16 + data[1]) == whole
     for text in whole[0] if whole else ():

@@ -184,7 +184,9 @@ def write_ipc(folder):
         ("old", pa.table({"tokens": ROWS[:9]}), {"use_legacy_format": True}),
     ]:
         write = functools.partial(kit.write_arrow, rows=rows, batch_rows=11, **options)
-        write_bundle(folder / name, "Arrow", write, extra_column="labels" in rows.column_names)
+        write_bundle(
+            folder / name, "Arrow", write, extra_column=name in ("labels", "floats", "top_k")
+        )
 
 
 def write_checkpoints(folder, data):
