@@ -78,7 +78,7 @@ def packings(tokens: int, rounds: int) -> None:
 
 def rules(tokens: int, rounds: int) -> None:
     """Each rule of the packing, against the same run without it."""
-    data, padding = corpora.linked(corpora.web()), {}
+    data, padding = corpora.linked(corpora.web(), 4), {}
     filled = Source(data, fim=FillInTheMiddle(prefix=50_257, middle=50_258, suffix=50_259))
 
     def run(name: str, source: Any, **settings: Any) -> int:
